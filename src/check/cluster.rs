@@ -1,0 +1,219 @@
+//! A table's servers and devices with their places in the file. Every form is read into this.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use super::numbers::leading_integer;
+use crate::format::{Node, canonical_json, canonical_members};
+use crate::table::{Device, Fields, Form, PhysicalDeviceId, RankId, RankTable, Server};
+use crate::text::brief;
+
+#[derive(Clone, Copy)]
+pub(super) struct Located<'d, T> {
+    pub value: T,
+    pub node: Node<'d>,
+}
+
+pub(super) type Text<'d> = Located<'d, Cow<'d, str>>;
+
+pub(super) struct Cluster<'d> {
+    pub form: Form,
+    pub root: Node<'d>,
+    pub servers: Vec<ServerEntry<'d>>,
+    /// Server by server.
+    pub devices: Vec<DeviceEntry<'d>>,
+    /// Whether every list could be read, so that the number of devices means something.
+    pub is_whole: bool,
+    /// The length of `super_pod_list`, where there is one.
+    pub super_pods: Option<usize>,
+    pub carried: Carried,
+}
+
+/// For the table, a server and a device: the keys that the model names. All others are carried as they are.
+/// With `None`, the object has no counterpart in the model and its keys are left behind.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Carried {
+    pub table: Option<Keys>,
+    pub server: Option<Keys>,
+    pub device: Option<Keys>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Keys {
+    pub modelled: &'static [&'static str],
+    /// Those of the carried keys that HCCL acts on.
+    pub read: &'static [&'static str],
+}
+
+pub(super) struct ServerEntry<'d> {
+    pub node: Node<'d>,
+    pub id: Option<Text<'d>>,
+    /// Present unless absent or `0.0.0.0`. The value is `None` if it is no address.
+    pub host_ip: Option<Located<'d, Option<IpAddr>>>,
+    /// Where to point for a fault of the devices as a set.
+    pub list: Node<'d>,
+    pub devices: Range<usize>,
+    pub super_pod: Option<Cow<'d, str>>,
+    pub pod_names: Vec<Cow<'d, str>>,
+}
+
+pub(super) struct DeviceEntry<'d> {
+    pub node: Node<'d>,
+    pub rank: Option<Located<'d, u32>>,
+    pub id: Option<Located<'d, u32>>,
+    pub ip: DeviceIp<'d>,
+    /// Boxed, since most tables have none of it.
+    pub settings: Option<Box<Settings<'d>>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum DeviceIp<'d> {
+    Absent,
+    Empty(Node<'d>),
+    Given(Node<'d>),
+    /// Written where HCCL does not look.
+    Unread(Node<'d>),
+    /// Not a string, which counts as absent where HCCL lets it through.
+    WrongType(Node<'d>),
+    /// Reported already. It counts as present, to keep one fault from looking like two.
+    Faulty,
+}
+
+#[derive(Default)]
+pub(super) struct Settings<'d> {
+    pub device_port: Option<Located<'d, Option<u32>>>,
+    pub host_port: Option<Located<'d, u32>>,
+    pub super_device_id: Option<Located<'d, Option<u32>>>,
+    pub uses_host_nic: Option<Node<'d>>,
+    pub backup_ip: Option<Node<'d>>,
+    pub backup_port: Option<Node<'d>>,
+}
+
+impl<'d> ServerEntry<'d> {
+    pub fn new(node: Node<'d>, id: Option<Text<'d>>, list: Node<'d>) -> Self {
+        Self { node, id, host_ip: None, list, devices: 0..0, super_pod: None, pod_names: Vec::new() }
+    }
+
+    /// The server's id, fit for a message.
+    pub fn name(&self) -> String {
+        self.id.as_ref().map_or_else(|| "with no id".to_owned(), |id| brief(&id.value))
+    }
+}
+
+impl<'d> DeviceEntry<'d> {
+    pub fn setting<T>(&self, pick: impl FnOnce(&Settings<'d>) -> Option<T>) -> Option<T> {
+        pick(self.settings.as_deref()?)
+    }
+}
+
+impl DeviceIp<'_> {
+    pub fn is_seen_by_hccl(self) -> bool {
+        matches!(self, Self::Given(_) | Self::Faulty)
+    }
+}
+
+impl<'d> Cluster<'d> {
+    pub fn new(form: Form, root: Node<'d>) -> Self {
+        let carried = Carried::default();
+        Self { form, root, servers: Vec::new(), devices: Vec::new(), is_whole: true, super_pods: None, carried }
+    }
+
+    /// Adds a server, whose devices are those pushed since the last one.
+    pub fn close_server(&mut self, server: ServerEntry<'d>) {
+        let start = self.servers.last().map_or(0, |last| last.devices.end);
+        self.servers.push(ServerEntry { devices: start..self.devices.len(), ..server });
+    }
+
+    /// Adds entries that each name their server, joining those with one id in order of first appearance.
+    pub fn join(&mut self, entries: impl IntoIterator<Item = (ServerEntry<'d>, Vec<DeviceEntry<'d>>)>) {
+        let mut positions = HashMap::default();
+        let mut joined: Vec<(ServerEntry, Vec<DeviceEntry>)> = Vec::new();
+        for (server, devices) in entries {
+            self.is_whole &= server.id.is_some();
+            let position = server.id.as_ref().map(|id| *positions.entry(id.value.clone()).or_insert(joined.len()));
+            match position.and_then(|position| joined.get_mut(position)) {
+                Some((first, known)) => {
+                    first.pod_names.extend(server.pod_names);
+                    known.extend(devices);
+                }
+                None => joined.push((server, devices)),
+            }
+        }
+        for (server, devices) in joined {
+            self.devices.extend(devices);
+            self.close_server(server);
+        }
+    }
+
+    /// Each server with its devices.
+    pub fn iter(&self) -> impl Iterator<Item = (&ServerEntry<'d>, &[DeviceEntry<'d>])> + Clone {
+        self.servers.iter().map(|server| (server, &self.devices[server.devices.clone()]))
+    }
+
+    pub fn server_of(&self, device: usize) -> &ServerEntry<'d> {
+        &self.servers[self.servers.partition_point(|server| server.devices.end <= device)]
+    }
+
+    /// The model, if every server and device could be made out.
+    pub fn to_table(&self) -> Option<RankTable> {
+        let servers = self.iter().enumerate().map(|(index, (server, devices))| self.to_server(index, server, devices));
+        let servers: Vec<Server> = servers.collect::<Option<_>>().filter(|_| self.is_whole)?;
+        let fields = carry(self.root, self.carried.table);
+        (!servers.is_empty()).then_some(RankTable { form: self.form, servers, fields })
+    }
+
+    fn to_server(&self, index: usize, server: &ServerEntry, devices: &[DeviceEntry]) -> Option<Server> {
+        let id = match self.form {
+            Form::V2_0 => format!("server-{index}"),
+            _ => server.id.as_ref()?.value.to_string(),
+        };
+        let container_ip = self.carried.server.and_then(|_| server.node.get("container_ip")?.as_str());
+        let mut fields = carry(server.node, self.carried.server);
+        if container_ip.is_some() {
+            fields.remove("container_ip");
+        }
+        Some(Server {
+            id,
+            host_ip: server.host_ip.map(|host_ip| host_ip.node.text().into_owned()),
+            container_ip: container_ip.map(Cow::into_owned),
+            super_pod_id: server.super_pod.as_deref().map(str::to_owned),
+            pod_names: server.pod_names.iter().map(|name| name.to_string()).collect(),
+            devices: devices.iter().map(|device| self.to_device(device)).collect::<Option<_>>()?,
+            fields,
+        })
+    }
+
+    fn to_device(&self, device: &DeviceEntry) -> Option<Device> {
+        let ip = match device.ip {
+            DeviceIp::Given(node) | DeviceIp::Unread(node) | DeviceIp::Empty(node) => Some(node.text().into_owned()),
+            DeviceIp::Absent | DeviceIp::WrongType(_) | DeviceIp::Faulty => None,
+        };
+        Some(Device {
+            rank: RankId(device.rank?.value),
+            id: PhysicalDeviceId(device.id?.value),
+            ip,
+            super_device_id: device.setting(|settings| settings.super_device_id?.value),
+            fields: carry(device.node, self.carried.device),
+        })
+    }
+}
+
+fn carry(object: Node<'_>, keys: Option<Keys>) -> Fields {
+    let mut fields = Fields::default();
+    let Some(Keys { modelled, read }) = keys else { return fields };
+    if object.members().all(|(key, _)| modelled.contains(&&*key.text())) {
+        return fields;
+    }
+    for (key, value) in canonical_members(object) {
+        if !modelled.contains(&&*key) {
+            let is_read = read.contains(&&*key);
+            let port =
+                value.as_str().filter(|_| is_read && key.ends_with("port")).and_then(|text| leading_integer(&text));
+            fields.push(&key, port.map_or_else(|| canonical_json(value), |port| format!("\"{port}\"")), is_read);
+        }
+    }
+    fields
+}

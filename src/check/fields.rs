@@ -1,0 +1,298 @@
+//! Reads an object's keys as HCCL does, and reports keys that are missing, misspelt, repeated or of the wrong type.
+
+use std::borrow::Cow;
+
+use super::cluster::Located;
+use super::example::{Example, V1_0, V1_2};
+use super::findings::{Findings, fingerprint, words};
+use super::report::Severity::{Error, Warning};
+use super::rule::Rule;
+use super::rules::syntax::INPUT_LIMIT;
+use crate::format::{Edit, Kind, Node, Slip, SlipKind, ascii_twin};
+use crate::table::{MAX_RANKS, parse_address};
+use crate::text::{brief, quoted};
+
+pub(super) const RULES: &[&Rule] =
+    &[&MISSING_FIELD, &WRONG_TYPE, &EMPTY_LIST, &NAME_LENGTH, &DUPLICATE_KEY, &UNKNOWN_FIELD];
+
+pub(super) const MISSING_FIELD: Rule = Rule {
+    name: "missing-field",
+    severity: Error,
+    demand: "Every key that HCCL needs is there.",
+    why: "HCCL stops at the first key that it misses. Without \"version\" it expects the pod-groups form, so a 1.0 \
+          table that lacks only its version fails with a puzzling complaint about group_count.",
+    cure: "add the key, or correct its spelling",
+    example: Example::swap(V1_0, r#""device_ip": "10.1.0.4""#, r#""device_ip": "10.1.0.4", "rank_id": "3""#),
+};
+
+pub(super) const WRONG_TYPE: Rule = Rule {
+    name: "wrong-type",
+    severity: Error,
+    demand: "Numbers are written as strings in the 1.x forms, and as JSON numbers in 2.0.",
+    why: "HCCL converts nothing, and null is not absence to it. Lists are arrays of objects.",
+    cure: "write the value with the type that HCCL reads",
+    example: Example::swap(V1_0, r#""rank_id": 3"#, r#""rank_id": "3""#),
+};
+
+pub(super) const EMPTY_LIST: Rule = Rule {
+    name: "empty-list",
+    severity: Error,
+    demand: "A list that HCCL reads has at least one entry.",
+    why: "HCCL refuses a table with no servers, a server with no devices and a super pod with no servers.",
+    cure: "fill the list, or remove what holds it",
+    example: Example::swap(V1_2, r#""server_list": []"#, r#""server_list": [{"server_id": "c"}]"#),
+};
+
+const NAME_LENGTH: Rule = Rule {
+    name: "name-length",
+    severity: Error,
+    demand: "Names fit HCCL's buffers.",
+    why: "group_name, pod_name, super_pod_id and collective_id hold at most 127 bytes. In 2.0, net_instance_id holds \
+          1 to 1024, plane_id at most 1024, and a port's name 1 to 32. A Chinese character takes three.",
+    cure: "use a name of a length that HCCL takes",
+    example: Example::swap(super::example::V2_0, r#""net_instance_id": """#, r#""net_instance_id": "cluster""#),
+};
+
+const DUPLICATE_KEY: Rule = Rule {
+    name: "duplicate-key",
+    severity: Warning,
+    demand: "An object has each key once.",
+    why: "HCCL keeps the last value without a word, and a person reading the file sees the first.",
+    cure: "remove one of the two",
+    example: Example::swap(V1_0, r#""rank_id": "0", "rank_id": "3""#, r#""rank_id": "3""#),
+};
+
+const UNKNOWN_FIELD: Rule = Rule {
+    name: "unknown-field",
+    severity: Warning,
+    demand: "No key is a near miss of one that HCCL reads.",
+    why: "HCCL ignores keys that it does not know, so a misspelt optional key has no effect. Only keys within two \
+          edits of a known one are reported; any others are yours to keep.",
+    cure: "correct the spelling",
+    example: Example::swap(super::example::ONE_SERVER, r#""host_prot""#, r#""host_port""#),
+};
+
+/// Spelling hints stop here, so that a file of nothing but unknown keys is still quick.
+const MAX_SPELLINGS: usize = 10_000;
+/// Keys that common generators write. They are no slips, however near to HCCL's own.
+const CUSTOMARY_KEYS: &[&str] =
+    &["host_nic_ip", "container_ip", "server_ip", "pod_ip", "dpu_ip", "hardware_type", "device_logical_id"];
+
+#[derive(Clone, Copy)]
+pub(super) struct Key {
+    name: &'static str,
+    is_required: bool,
+    /// The only value that a missing key could have.
+    evident: Option<&'static str>,
+}
+
+pub(super) const fn required(name: &'static str) -> Key {
+    Key { name, is_required: true, evident: None }
+}
+
+pub(super) const fn optional(name: &'static str) -> Key {
+    Key { name, is_required: false, evident: None }
+}
+
+pub(super) const fn always(name: &'static str, value: &'static str) -> Key {
+    Key { name, is_required: true, evident: Some(value) }
+}
+
+pub(super) const fn required_if(condition: bool, name: &'static str) -> Key {
+    Key { name, is_required: condition, evident: None }
+}
+
+/// A kind of object, and the keys that are read in it.
+pub(super) struct Shape<const N: usize>(pub &'static str, pub [Key; N]);
+
+/// One key of an object, present or not.
+#[derive(Clone, Copy)]
+pub(super) struct Field<'d> {
+    pub key: &'static str,
+    pub value: Option<Node<'d>>,
+}
+
+impl<const N: usize> Shape<N> {
+    /// A required key that is misspelt is reported and then read all the same, to show what lies behind it.
+    #[inline]
+    pub fn read<'d>(&self, object: Node<'d>, findings: &mut Findings) -> Option<[Field<'d>; N]> {
+        let Self(noun, keys) = self;
+        if object.kind() != Kind::Object {
+            wrong_type(object, &format!("a {noun}"), "an object", None, findings);
+            return None;
+        }
+        let mut fields = keys.map(|key| Field { key: key.name, value: None });
+        let mut has_strays = false;
+        for (key, value) in object.members() {
+            let name = key.text();
+            match fields.iter_mut().find(|field| field.key == name) {
+                Some(field) => {
+                    if let Some(earlier) = field.value.replace(value) {
+                        duplicate_key(field.key, earlier, value, findings);
+                    }
+                }
+                None => has_strays |= !CUSTOMARY_KEYS.contains(&&*name),
+            }
+        }
+        if has_strays {
+            self.check_spelling(object, &mut fields, findings);
+        }
+        for (key, field) in keys.iter().zip(&fields) {
+            if key.is_required && field.value.is_none() {
+                report_missing(object, noun, *key, findings);
+            }
+        }
+        Some(fields)
+    }
+
+    #[cold]
+    fn check_spelling<'d>(&self, object: Node<'d>, fields: &mut [Field<'d>; N], findings: &mut Findings) {
+        let Self(noun, keys) = self;
+        for (stray, value) in object.members() {
+            let name = stray.text();
+            if keys.iter().any(|key| key.name == name) || CUSTOMARY_KEYS.contains(&&*name) {
+                continue;
+            }
+            let nearest = self.nearest(&name, findings);
+            let candidates = (0..N).filter(|index| nearest & (1 << index) != 0);
+            let absent: Vec<usize> = candidates.clone().filter(|index| fields[*index].value.is_none()).collect();
+            let Some(index) = absent.first().copied().or(candidates.min()) else { continue };
+            let Key { name: meant, is_required, .. } = keys[index];
+            let rename = (absent.len() == 1).then(|| Edit::string(stray.span(), meant));
+            let help = || format!("rename it to \"{meant}\"");
+            if is_required && !absent.is_empty() {
+                fields[index].value = Some(value);
+                findings.at(&MISSING_FIELD, stray).cause((meant, &name)).fix(rename).say(|| {
+                    words(format!("this {noun} has no \"{meant}\", but it has {}", quoted(&name))).help(help())
+                });
+            } else {
+                let rename = rename.filter(|_| suits(meant, value));
+                findings.at(&UNKNOWN_FIELD, stray).cause(&name).fix(rename).say(|| {
+                    let message = words(format!("{} is ignored; did you mean \"{meant}\"?", quoted(&name)));
+                    message.help(if absent.is_empty() { "remove it, or give it another name".into() } else { help() })
+                });
+            }
+        }
+    }
+
+    /// A bit for each known key that `name` is nearest to, within two edits.
+    fn nearest(&self, name: &str, findings: &mut Findings) -> u32 {
+        let id = fingerprint((self.0, N, name));
+        if let Some(known) = findings.spellings.get(&id) {
+            return *known;
+        } else if findings.spellings.len() >= MAX_SPELLINGS || name.len() > 100 {
+            return 0;
+        }
+        let plain: String = name.trim().chars().map(|c| ascii_twin(c).to_ascii_lowercase()).collect();
+        let distances = self.1.map(|key| strsim::osa_distance(&plain, key.name));
+        let least = distances.iter().copied().min().unwrap_or(usize::MAX).min(2);
+        let nearest = (0..N).filter(|index| distances[*index] == least).fold(0, |bits, index| bits | 1 << index);
+        findings.spellings.insert(id, nearest);
+        nearest
+    }
+}
+
+/// Whether a misspelt optional key would do no harm under its right name.
+fn suits(key: &str, value: Node<'_>) -> bool {
+    let text = value.text();
+    (key.ends_with("_ip") && parse_address(&text).is_some())
+        || (!key.ends_with("_ip") && !key.ends_with("_list") && text.parse::<u32>().is_ok())
+}
+
+#[cold]
+fn duplicate_key(key: &str, earlier: Node<'_>, later: Node<'_>, findings: &mut Findings) {
+    findings.at(&DUPLICATE_KEY, later.key()).cause(key).say(|| {
+        words(format!("\"{key}\" is given twice, and only the last counts")).see(earlier.key(), "this one is ignored")
+    });
+}
+
+#[cold]
+pub(super) fn report_missing(object: Node<'_>, noun: &str, key: Key, findings: &mut Findings) {
+    let Key { name, evident, .. } = key;
+    let insertion = evident.zip(object.members().next()).map(|(value, (first, _))| {
+        let before = &object.document().text()[..first.span().start as usize];
+        let blanks =
+            &before[before.trim_end_matches([' ', '\t']).trim_end_matches('\n').trim_end_matches('\r').len()..];
+        let blanks = if blanks.is_empty() { " " } else { blanks };
+        Edit::insert(first.span().start, format!("\"{name}\": \"{value}\",{blanks}"))
+    });
+    findings.at(&MISSING_FIELD, object).missing(name).cause((noun, name)).fix(insertion).say(|| {
+        let help = evident.map_or(format!("add \"{name}\""), |value| format!("add \"{name}\": \"{value}\""));
+        words(format!("this {noun} has no \"{name}\"")).help(help)
+    });
+}
+
+#[cold]
+pub(super) fn wrong_type(value: Node<'_>, subject: &str, due: &str, mended: Option<String>, findings: &mut Findings) {
+    // The reader has reported it already.
+    if value.kind() == Kind::Bare {
+        return;
+    }
+    let edit = mended.clone().map(|text| Edit::replace(value.span(), text));
+    // Wrong quoting is one habit, whichever keys it hits.
+    let cause = (if mended.is_some() { "" } else { subject }, value.kind() as u8);
+    findings.at(&WRONG_TYPE, value).cause(cause).fix(edit).say(|| {
+        let help = mended.map_or(format!("write {due} here"), |text| format!("write {}", brief(&text)));
+        words(format!("{subject} is {}, but must be {due}", value.kind().described())).help(help)
+    });
+}
+
+impl<'d> Field<'d> {
+    /// A string's value. A number in its place is reported and read as its digits.
+    #[inline]
+    pub fn text(self, findings: &mut Findings) -> Option<Located<'d, Cow<'d, str>>> {
+        let node = self.value?;
+        let is_readable = node.kind() == Kind::String || self.read_through(node, findings);
+        is_readable.then(|| Located { value: node.text(), node })
+    }
+
+    #[cold]
+    fn read_through(self, node: Node<'_>, findings: &mut Findings) -> bool {
+        let is_number = node.kind() == Kind::Number;
+        // No number is an address, so quotes would mend nothing.
+        let is_address = self.key.ends_with("_ip") || self.key.ends_with("addr");
+        let is_word = matches!((self.key, node.kind()), ("detour", Kind::Bool));
+        let mended = ((is_number && !is_address) || is_word).then(|| format!("\"{}\"", node.source()));
+        let is_readable = mended.is_some();
+        wrong_type(node, self.key, "a string", mended, findings);
+        let slip = Slip { kind: SlipKind::BareValue, span: node.span() };
+        is_readable || (node.kind() == Kind::Bare && slip.edit(node.document().text()).is_some())
+    }
+
+    /// A string of `shortest` to `longest` bytes.
+    pub fn name(self, shortest: usize, longest: usize, findings: &mut Findings) -> Option<Located<'d, Cow<'d, str>>> {
+        let name = self.text(findings)?;
+        let length = name.value.len();
+        if !(shortest..=longest).contains(&length) {
+            findings
+                .at(&NAME_LENGTH, name.node)
+                .cause((self.key, length))
+                .say(|| words(format!("{} has {length} bytes, but must have {shortest} to {longest}", self.key)));
+        }
+        Some(name)
+    }
+
+    /// An array, which may be empty.
+    pub fn array(self, findings: &mut Findings) -> Option<Node<'d>> {
+        let node = self.value?;
+        if node.kind() != Kind::Array {
+            wrong_type(node, self.key, "a list", None, findings);
+            return None;
+        }
+        Some(node)
+    }
+
+    /// An array with at least one entry, each of which stands for a rank or more, and its length.
+    pub fn list(self, findings: &mut Findings) -> Option<Located<'d, usize>> {
+        let node = self.array(findings)?;
+        let length = node.items().count();
+        let total = findings.entries.entry(self.key).or_default();
+        *total += length;
+        if *total > MAX_RANKS {
+            findings.past_limit(&INPUT_LIMIT, node, format!("the table has more than {MAX_RANKS} ranks"));
+        } else if length == 0 && !findings.is_partial {
+            findings.at(&EMPTY_LIST, node).cause(self.key).say(|| words(format!("{} is empty", self.key)));
+        }
+        (length > 0 && findings.limit.is_none()).then_some(Located { value: length, node })
+    }
+}

@@ -1,0 +1,208 @@
+//! Collects what the rules find, with the chips on which each finding counts.
+
+use std::hash::{BuildHasher, Hash};
+
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
+
+use super::report::Severity;
+use super::rule::Rule;
+use crate::format::{Edit, Node, Span};
+use crate::table::Chips;
+
+/// How many diagnostics a rule keeps. It counts the rest.
+pub(super) const KEPT_PER_RULE: usize = 1000;
+/// How many further places a finding with one cause points at.
+const REPEATS_SHOWN: usize = 2;
+
+/// A rule, the chips on which a finding of it makes HCCL refuse the table, and those on which it is a mere slip.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Class {
+    pub rule: &'static str,
+    pub refused_on: Chips,
+    pub slip_on: Chips,
+}
+
+pub(super) struct Finding {
+    pub class: Class,
+    pub span: Span,
+    /// A key that the object at `span` lacks.
+    pub missing: Option<&'static str>,
+    pub message: String,
+    pub help: String,
+    pub related: Vec<(Span, String)>,
+    /// How many more places have the same cause.
+    pub repeats: usize,
+    pub is_fixable: bool,
+}
+
+/// What a finding says.
+pub(super) struct Words {
+    message: String,
+    help: Option<String>,
+    related: Option<(Span, String)>,
+}
+
+pub(super) fn words(message: impl Into<String>) -> Words {
+    Words { message: message.into(), help: None, related: None }
+}
+
+impl Words {
+    /// Replaces the rule's general cure.
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    pub fn see(self, place: impl Into<Span>, label: impl Into<String>) -> Self {
+        Self { related: Some((place.into(), label.into())), ..self }
+    }
+}
+
+impl From<Node<'_>> for Span {
+    fn from(node: Node<'_>) -> Span {
+        node.span()
+    }
+}
+
+/// A part of the table that HCCL checks only on some chips or with some switch.
+#[derive(Clone, Copy)]
+pub(super) struct Scope {
+    pub checked_on: Chips,
+    /// Added to the help of each finding.
+    pub remark: &'static str,
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
+    pub kept: Vec<Finding>,
+    pub tallies: HashMap<Class, usize>,
+    /// Gathered only for `fix`, since there can be one for every value of the table.
+    pub edits: Option<Vec<(&'static str, Edit)>>,
+    /// The finding about a limit that the input is past. It makes all others moot.
+    pub limit: Option<usize>,
+    /// Entries are known to be left out, so counts and gaps mean nothing.
+    pub is_partial: bool,
+    /// The entries so far of the lists under each key, for the limit on ranks.
+    pub entries: HashMap<&'static str, usize>,
+    /// For each kind of object and unknown key: a bit for each known key that it is nearest to.
+    pub spellings: HashMap<u64, u32>,
+    causes: HashMap<(Class, u64), usize>,
+    scope: Option<Scope>,
+}
+
+pub(super) fn fingerprint(value: impl Hash) -> u64 {
+    FixedState::default().hash_one(value)
+}
+
+impl Findings {
+    pub fn at(&mut self, rule: &'static Rule, place: impl Into<Span>) -> Draft<'_> {
+        let refused_on = if rule.severity == Severity::Error { Chips::ALL } else { Chips::NONE };
+        let class = Class { rule: rule.name, refused_on, slip_on: Chips::ALL };
+        Draft { findings: self, cure: rule.cure, class, span: place.into(), missing: None, cause: None, edit: None }
+    }
+
+    pub fn within<T>(&mut self, scope: Scope, check: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.scope.replace(scope);
+        let result = check(self);
+        self.scope = outer;
+        result
+    }
+
+    /// Refuses the input as past one of our limits.
+    pub fn past_limit(&mut self, rule: &'static Rule, place: impl Into<Span>, message: String) {
+        if self.limit.is_none() {
+            self.limit = Some(self.kept.len());
+            let scope = self.scope.take();
+            self.at(rule, place).say(|| words(message));
+            self.scope = scope;
+        }
+    }
+}
+
+#[must_use = "a draft is dropped unless `say` is called"]
+pub(super) struct Draft<'f> {
+    findings: &'f mut Findings,
+    cure: &'static str,
+    class: Class,
+    span: Span,
+    missing: Option<&'static str>,
+    cause: Option<u64>,
+    edit: Option<Edit>,
+}
+
+impl Draft<'_> {
+    /// HCCL refuses it on these chips, and on the others it is a slip.
+    pub fn refused_on(mut self, chips: Chips) -> Self {
+        self.class.refused_on = chips;
+        self
+    }
+
+    /// HCCL lets it through on every chip.
+    pub fn tolerated(self) -> Self {
+        self.refused_on(Chips::NONE)
+    }
+
+    pub fn tolerated_if(self, condition: bool) -> Self {
+        if condition { self.tolerated() } else { self }
+    }
+
+    /// A limit of these chips' hardware, which is no slip on the others.
+    pub fn limit_of(self, chips: Chips) -> Self {
+        self.refused_on(chips).slip_on(Chips::NONE)
+    }
+
+    pub fn slip_on(mut self, chips: Chips) -> Self {
+        self.class.slip_on = chips;
+        self
+    }
+
+    pub fn missing(self, key: &'static str) -> Self {
+        Self { missing: Some(key), ..self }
+    }
+
+    /// Findings of one rule with an equal cause become one diagnostic.
+    pub fn cause(self, cause: impl Hash) -> Self {
+        Self { cause: Some(fingerprint(cause)), ..self }
+    }
+
+    pub fn fix(self, edit: impl Into<Option<Edit>>) -> Self {
+        Self { edit: edit.into(), ..self }
+    }
+
+    /// Records the finding. The words are made only if it is kept.
+    pub fn say(self, compose: impl FnOnce() -> Words) {
+        let Self { findings, cure, mut class, span, missing, cause, edit } = self;
+        let scope = findings.scope.filter(|_| !class.refused_on.is_empty());
+        if let Some(scope) = scope {
+            class.refused_on = class.refused_on & scope.checked_on;
+        }
+        let is_fixable = edit.is_some();
+        if let (Some(edits), Some(edit)) = (&mut findings.edits, edit) {
+            edits.push((class.rule, edit));
+        }
+        if let Some(&index) = cause.and_then(|cause| findings.causes.get(&(class, cause))) {
+            let first = &mut findings.kept[index];
+            first.repeats += 1;
+            first.is_fixable &= is_fixable;
+            if first.repeats <= REPEATS_SHOWN {
+                first.related.push((span, "and here".to_owned()));
+            }
+            return;
+        }
+        let tally = findings.tallies.entry(class).or_default();
+        *tally += 1;
+        if *tally > KEPT_PER_RULE {
+            return;
+        }
+        if let Some(cause) = cause {
+            findings.causes.insert((class, cause), findings.kept.len());
+        }
+        let Words { message, help, related } = compose();
+        let mut help = help.unwrap_or_else(|| cure.to_owned());
+        if let Some(scope) = scope {
+            help = format!("{}. {}", help.trim_end_matches('.'), scope.remark);
+        }
+        let related = related.into_iter().collect();
+        findings.kept.push(Finding { class, span, missing, message, help, related, repeats: 0, is_fixable });
+    }
+}

@@ -1,0 +1,84 @@
+//! Mends whatever has one right answer, as edits to the user's own text.
+
+use std::collections::BTreeMap;
+
+use super::findings::Findings;
+use super::rules::syntax::JSON_SYNTAX;
+use super::{Purpose, ValidateOptions, inspect};
+use crate::format::{Document, Edit, Encoding};
+
+/// One mended fault can uncover another, such as a number in quotes that is also a wrong count.
+const MAX_ROUNDS: usize = 16;
+
+/// A mended table.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Fixed {
+    /// The new table, in UTF-8. Its [`text`](Document::text) is what to save.
+    pub document: Document,
+    /// The number of edits made for each rule.
+    pub edits: BTreeMap<&'static str, usize>,
+}
+
+/// Mends the faults that have one right answer, and keeps the layout and any unknown fields.
+/// It never guesses an address or a rank. Returns `None` if there is nothing that it can mend.
+///
+/// ```
+/// use ranktable::{Document, ValidateOptions, fix};
+///
+/// let document = Document::parse(
+///     r#"{"status": "completed", "version": "1.0", "server_list": [
+///         {"server_id": "node-0", "device": [{"device_id": 0, "rank_id": "0"},]}]}"#,
+/// );
+/// let fixed = fix(&document, &ValidateOptions::default()).unwrap();
+/// assert!(fixed.document.text().contains(r#"[{"device_id": "0", "rank_id": "0"}]"#));
+/// ```
+pub fn fix(document: &Document, options: &ValidateOptions) -> Option<Fixed> {
+    let encoding = document.encoding();
+    if document.root().is_none() || encoding == Encoding::Damaged {
+        return None;
+    }
+    let mut edits = BTreeMap::new();
+    let mut mended = (encoding != Encoding::Utf8).then(|| {
+        edits.insert(JSON_SYNTAX.name, 1);
+        Document::parse(document.text())
+    });
+    for _ in 0..MAX_ROUNDS {
+        let current = mended.as_ref().unwrap_or(document);
+        let found = edits_for(current, options)?;
+        if found.is_empty() {
+            break;
+        }
+        mended = Some(Document::parse(apply(current.text(), found, &mut edits)));
+    }
+    // Any bytes decode as Windows-1252, so that guess is trusted only for what the edits removed.
+    let is_sound =
+        |new: &Document| new.root().is_some() && (encoding != Encoding::Windows1252 || new.text().is_ascii());
+    mended.filter(is_sound).map(|document| Fixed { document, edits })
+}
+
+/// `None` if the document cannot be read to its end.
+fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'static str, Edit)>> {
+    let mut findings = Findings::default();
+    findings.edits = Some(Vec::new());
+    inspect(document, options, Purpose::AsItIs, &mut findings);
+    let mut edits = findings.edits.filter(|_| findings.limit.is_none() && document.root().is_some())?;
+    edits.retain(|(rule, _)| !options.allows(rule));
+    Some(edits)
+}
+
+/// Edits that overlap an earlier one wait for the next round.
+fn apply(text: &str, mut edits: Vec<(&'static str, Edit)>, tally: &mut BTreeMap<&'static str, usize>) -> String {
+    edits.sort_by_key(|(_, edit)| edit.span);
+    let mut mended = String::with_capacity(text.len());
+    let mut copied = 0;
+    for (rule, edit) in edits {
+        let range = edit.span.range();
+        if range.start >= copied {
+            mended.extend([&text[copied..range.start], &edit.text]);
+            copied = range.end;
+            *tally.entry(rule).or_default() += 1;
+        }
+    }
+    mended + &text[copied..]
+}

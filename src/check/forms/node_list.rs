@@ -1,0 +1,136 @@
+//! Version 1.1.
+
+use super::header;
+use crate::check::cluster::{Carried, Cluster, DeviceEntry, DeviceIp, Keys, Located, ServerEntry, Settings};
+use crate::check::example::{Example, V1_1};
+use crate::check::fields::{Field, Shape, always, optional, required, required_if};
+use crate::check::findings::{Findings, Scope, words};
+use crate::check::report::Severity::Error;
+use crate::check::rule::Rule;
+use crate::check::rules::{self, devices, settings};
+use crate::format::{Kind, Node};
+use crate::table::{Chips, Form};
+use crate::text::quoted;
+
+pub(in crate::check) const RULES: &[&Rule] = &[&HETEROG_MODE, &HETEROG_SUB_VERSION, &CPU_RANK];
+
+const HETEROG_MODE: Rule = Rule {
+    name: "heterog-mode",
+    severity: Error,
+    demand: "mode, if present, is \"tcp\" or \"rdma\".",
+    why: "HCCL knows no other transport here.",
+    cure: "write \"tcp\" or \"rdma\", or remove the key",
+    example: Example::swap(V1_1, r#""mode": "roce""#, r#""mode": "rdma""#),
+};
+
+const HETEROG_SUB_VERSION: Rule = Rule {
+    name: "heterog-sub-version",
+    severity: Error,
+    demand: "heterog_sub_version, if present, is \"1.2\".",
+    why: "It is the only one, and it makes rank_ip, port and sdid required.",
+    cure: "write \"1.2\", or remove the key",
+    example: Example::swap(V1_1, r#""heterog_sub_version": "1.1""#, r#""heterog_sub_version": "1.2""#),
+};
+
+const CPU_RANK: Rule = Rule {
+    name: "cpu-rank",
+    severity: Error,
+    demand: "Every rank is on an NPU.",
+    why: "A device_id that is absent or -1 marks a rank on the host's CPU. HCCL's start-up checks refused such a \
+          table in the runs that these rules are held to.",
+    cure: "give the rank the id of its device",
+    example: Example::swap(V1_1, r#""device_id": "-1""#, r#""device_id": "0""#),
+};
+
+const TABLE: Shape<6> = Shape(
+    "table",
+    [
+        always("version", "1.1"),
+        always("status", "completed"),
+        required("collective_id"),
+        required("node_list"),
+        optional("mode"),
+        optional("heterog_sub_version"),
+    ],
+);
+const NODE: Shape<2> = Shape("node", [required("node_addr"), required("ranks")]);
+const CARRIED: Carried = Carried {
+    table: Some(Keys {
+        modelled: &["version", "status", "node_list"],
+        read: &["collective_id", "mode", "heterog_sub_version"],
+    }),
+    server: Some(Keys { modelled: &["node_addr", "ranks"], read: &[] }),
+    device: Some(Keys { modelled: &["rank_id", "device_id", "rank_ip", "sdid"], read: &["port"] }),
+};
+const UNCHECKED: Scope = Scope { checked_on: Chips::NONE, remark: "HCCL does not check this in version 1.1" };
+
+pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
+    let mut cluster = Cluster { carried: CARRIED, ..Cluster::new(Form::V1_1, root) };
+    let Some([version, status, collective_id, node_list, mode, sub_version]) = TABLE.read(root, findings) else {
+        return cluster;
+    };
+    header::check_version(version, Form::V1_1, findings);
+    header::check_status(status.value, findings);
+    collective_id.name(0, 127, findings);
+    for (rule, field, choices) in
+        [(&HETEROG_MODE, mode, &["tcp", "rdma"][..]), (&HETEROG_SUB_VERSION, sub_version, &["1.2"])]
+    {
+        if let Some(text) = field.text(findings).filter(|text| !choices.contains(&&*text.value)) {
+            findings.at(rule, text.node).say(|| words(format!("{} {} is not known", field.key, quoted(&text.value))));
+        }
+    }
+    let Some(list) = node_list.list(findings) else { return cluster };
+    for node in list.node.items() {
+        let Some([address, ranks]) = NODE.read(node, findings) else {
+            cluster.is_whole = false;
+            continue;
+        };
+        let host_ip = address.host_address(findings);
+        let id = address.value.filter(|id| id.kind() == Kind::String).map(|node| Located { value: node.text(), node });
+        let ranks = ranks.list(findings).map(|ranks| ranks.node);
+        cluster.is_whole &= ranks.is_some();
+        for rank in ranks.iter().flat_map(|ranks| ranks.items()) {
+            match read_rank(rank, sub_version.value.is_some(), findings) {
+                Some(device) => cluster.devices.push(device),
+                None => cluster.is_whole = false,
+            }
+        }
+        cluster.close_server(ServerEntry { host_ip, ..ServerEntry::new(node, id, ranks.unwrap_or(node)) });
+    }
+    rules::check_cluster(&cluster, findings);
+    cluster
+}
+
+fn read_rank<'d>(node: Node<'d>, is_strict: bool, findings: &mut Findings) -> Option<DeviceEntry<'d>> {
+    let extra = |key| required_if(is_strict, key);
+    let shape =
+        Shape("rank", [required("rank_id"), optional("device_id"), extra("rank_ip"), extra("port"), extra("sdid")]);
+    let [rank_id, device_id, rank_ip, port, sdid] = shape.read(node, findings)?;
+    if let Some(Located { value, node }) = port.signed(findings).filter(|port| port.value != 0) {
+        let port = Located { value: u32::try_from(value).unwrap_or(u32::MAX), node };
+        findings.within(UNCHECKED, |findings| settings::check_port("port", port, findings));
+    }
+    let ip = match rank_ip.value {
+        Some(value) if value.kind() != Kind::String && !is_strict => {
+            findings.within(UNCHECKED, |findings| rank_ip.text(findings));
+            DeviceIp::Absent
+        }
+        _ => rank_ip.device_ip(findings),
+    };
+    let super_device_id = sdid.signed(findings).map(|id| Located { value: Some(id.value as u32), node: id.node });
+    let settings = super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
+    Some(DeviceEntry { node, rank: rank_id.decimal(findings), id: read_id(node, device_id, findings), ip, settings })
+}
+
+fn read_id<'d>(rank: Node<'d>, device_id: Field<'d>, findings: &mut Findings) -> Option<Located<'d, u32>> {
+    let message = || words("this rank has no device, which marks it as one on the host's CPU");
+    if device_id.value.is_none() {
+        findings.at(&CPU_RANK, rank).missing("device_id").cause(()).say(message);
+    }
+    let Located { value, node } = device_id.signed(findings)?;
+    let Ok(value) = u32::try_from(value) else {
+        findings.at(&CPU_RANK, node).cause(()).say(message);
+        return None;
+    };
+    Some(Located { value, node }).inspect(|id| devices::check_id(*id, |_| 31, findings))
+}

@@ -1,0 +1,278 @@
+//! Version 2.0: the table and its ranks.
+
+use super::endpoints::Endpoints;
+use super::header;
+use super::levels::Network;
+use crate::check::cluster::{Carried, Cluster, DeviceEntry, DeviceIp, Keys, Located, ServerEntry};
+use crate::check::example::{Example, V2_0};
+use crate::check::fields::{Field, Shape, WRONG_TYPE, always, optional, report_missing, required};
+use crate::check::findings::{Findings, Scope, words};
+use crate::check::numbers::check_count;
+use crate::check::report::Severity::{Error, Warning};
+use crate::check::rule::Rule;
+use crate::check::rules::devices::DEVICE_ID_RANGE;
+use crate::check::rules::{ranks, settings};
+use crate::format::{Kind, Node};
+use crate::table::{Chips, Form};
+use crate::text::quoted;
+
+pub(in crate::check) const RULES: &[&Rule] =
+    &[&RANK_COUNT, &RANK_LIST_ORDER, &DETOUR_VALUE, &LOCAL_ID_RANGE, &SPARE_SINGLE, &SPARE_CONFLICT];
+
+const RANK_COUNT: Rule = Rule {
+    name: "rank-count",
+    severity: Error,
+    demand: "rank_count is the number of ranks, from 1 to 65536.",
+    why: "HCCL compares the two, and takes no larger job.",
+    cure: "list 1 to 65536 ranks",
+    example: Example::swap(V2_0, r#""rank_count": 3"#, r#""rank_count": 2"#),
+};
+
+const RANK_LIST_ORDER: Rule = Rule {
+    name: "rank-list-order",
+    severity: Warning,
+    demand: "rank_list is in the order of rank_id.",
+    why: "HCCL takes any order but indexes the list by rank, so ranks get each other's addresses.",
+    cure: "sort the list by rank_id",
+    example: Example::at(
+        r#"{"version": "2.0", "rank_count": 2, "rank_list": [
+  {"local_id": 0, "device_id": 0, RANKS, "level_list": [
+    {"net_layer": 0, "net_instance_id": "rack-0", "net_type": "TOPO_FILE_DESC", "rank_addr_list": []}]}]}"#,
+        "RANKS",
+        r#""rank_id": 1, "level_list": [
+    {"net_layer": 0, "net_instance_id": "rack-0", "net_type": "TOPO_FILE_DESC", "rank_addr_list": []}]},
+  {"local_id": 1, "device_id": 1, "rank_id": 0"#,
+        r#""rank_id": 0, "level_list": [
+    {"net_layer": 0, "net_instance_id": "rack-0", "net_type": "TOPO_FILE_DESC", "rank_addr_list": []}]},
+  {"local_id": 1, "device_id": 1, "rank_id": 1"#,
+    ),
+};
+
+const DETOUR_VALUE: Rule = Rule {
+    name: "detour-value",
+    severity: Error,
+    demand: "detour is \"true\", \"false\" or empty.",
+    why: "It is a string, compared as text.",
+    cure: "write \"true\" or \"false\"",
+    example: Example::swap(V2_0, r#""detour": "no""#, r#""detour": "false""#),
+};
+
+const LOCAL_ID_RANGE: Rule = Rule {
+    name: "local-id-range",
+    severity: Error,
+    demand: "local_id is 0 to 64, and replaced_local_id 0 to 63.",
+    why: "A rack has 64 places. local_id 64 marks the spare, which names the place that it takes over.",
+    cure: "write the device's place in its rack, from the machine's topology file",
+    example: Example::swap(V2_0, r#""local_id": 65"#, r#""local_id": 1"#),
+};
+
+const SPARE_SINGLE: Rule = Rule {
+    name: "spare-single",
+    severity: Error,
+    demand: "At most one rank is a spare.",
+    why: "HCCL allows one local_id 64 in the whole table, however many racks it has.",
+    cure: "use one spare",
+    example: Example::swap(
+        V2_0,
+        r#""local_id": 64, "replaced_local_id": 0, "device_id": 0, "level_list": [
+      {"net_layer": 0, "net_instance_id": "rack-1", "net_type": "TOPO_FILE_DESC", "rank_addr_list": [
+        {"addr_type": "IPV4", "addr": "10.1.0.1", "ports": ["0/0"]}]}]},
+    {"rank_id": 1, "local_id": 64, "replaced_local_id": 1"#,
+        r#""local_id": 0, "device_id": 0, "level_list": [
+      {"net_layer": 0, "net_instance_id": "rack-0", "net_type": "TOPO_FILE_DESC", "rank_addr_list": [
+        {"addr_type": "IPV4", "addr": "10.1.0.1", "ports": ["0/0"]}]}]},
+    {"rank_id": 1, "local_id": 1"#,
+    ),
+};
+
+const SPARE_CONFLICT: Rule = Rule {
+    name: "spare-conflict",
+    severity: Error,
+    demand: "No rank has the local_id that the spare replaces.",
+    why: "HCCL looks in the whole table, not only in the spare's rack.",
+    cure: "write the local_id of the device that is out of use",
+    example: Example::at(
+        V2_0,
+        r#""local_id": 1"#,
+        r#""local_id": 64, "replaced_local_id": 0"#,
+        r#""local_id": 64, "replaced_local_id": 1"#,
+    ),
+};
+
+const TABLE: Shape<5> = Shape(
+    "table of ranks",
+    [always("version", "2.0"), required("rank_count"), required("rank_list"), optional("status"), optional("detour")],
+);
+const RANK: Shape<8> = Shape(
+    "rank",
+    [
+        required("rank_id"),
+        required("local_id"),
+        required("device_id"),
+        required("level_list"),
+        optional("replaced_local_id"),
+        optional("device_port"),
+        optional("host_port"),
+        optional("control_plane"),
+    ],
+);
+const CARRIED: Carried = Carried {
+    table: Some(Keys { modelled: &["version", "status", "rank_count", "rank_list"], read: &["detour"] }),
+    server: None,
+    device: Some(Keys {
+        modelled: &["rank_id", "device_id"],
+        read: &["local_id", "level_list", "replaced_local_id", "device_port", "host_port", "control_plane"],
+    }),
+};
+const STATUS_UNREAD: Scope = Scope { checked_on: Chips::NONE, remark: "HCCL does not read the status of a 2.0 table" };
+const MAX_RANKS: usize = 65536;
+const SPARE: u32 = 64;
+
+/// The early layout has a count in quotes, and levels with other keys.
+pub(super) fn is_draft(root: Node<'_>) -> bool {
+    let level = root.first_of("rank_list").and_then(|rank| rank.first_of("level_list"));
+    root.get("rank_count").is_some_and(|count| count.kind() == Kind::String)
+        && level.is_some_and(|level| level.get("net_layer").is_none())
+}
+
+pub(super) fn report_draft(root: Node<'_>, findings: &mut Findings) {
+    findings.at(&WRONG_TYPE, root.get("rank_count").unwrap_or(root)).say(|| {
+        words("this is an early draft of version 2.0, with rank_count as a string, which no release of HCCL reads")
+            .help("write the table anew; `ranktable schema 2.0` describes the layout")
+    });
+}
+
+#[derive(Default)]
+struct Ranks<'d> {
+    network: Network<'d>,
+    endpoints: Endpoints<'d>,
+    /// The first use of each ordinary local id.
+    places: Vec<Option<Node<'d>>>,
+    spare: Option<(Node<'d>, Option<Located<'d, u32>>)>,
+}
+
+pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
+    let mut cluster = Cluster { carried: CARRIED, ..Cluster::new(Form::V2_0, root) };
+    let Some([version, rank_count, rank_list, status, detour]) = TABLE.read(root, findings) else { return cluster };
+    header::check_version(version, Form::V2_0, findings);
+    findings.within(STATUS_UNREAD, |findings| header::check_status(status.value, findings));
+    if let Some(detour) = detour.text(findings).filter(|detour| !matches!(&*detour.value, "true" | "false" | "")) {
+        findings.at(&DETOUR_VALUE, detour.node).say(|| words(format!("detour {} is not known", quoted(&detour.value))));
+    }
+    let stated = rank_count.number(findings);
+    let Some(list) = rank_list.list(findings) else { return cluster };
+    check_count(&RANK_COUNT, stated, list.value, "rank", findings);
+    if list.value > MAX_RANKS {
+        let message = || words(format!("the table has {} ranks, and HCCL takes {MAX_RANKS}", list.value));
+        findings.at(&RANK_COUNT, stated.map_or(list.node, |count| count.node)).say(message);
+    }
+    let mut reader = Ranks { places: vec![None; SPARE as usize], ..Ranks::default() };
+    let mut entries: Vec<_> = list.node.items().filter_map(|rank| reader.read(rank, findings)).collect();
+    cluster.is_whole = entries.len() == list.value;
+    reader.check_spare(findings);
+    sort_by_rank(&mut entries, findings);
+    divide_into_servers(entries, &mut cluster);
+    ranks::check(&cluster, findings);
+    cluster
+}
+
+/// A rank, and its instance on layer 0.
+type Entry<'d> = (DeviceEntry<'d>, Option<usize>);
+
+impl<'d> Ranks<'d> {
+    fn read(&mut self, node: Node<'d>, findings: &mut Findings) -> Option<Entry<'d>> {
+        let [rank_id, local_id, device_id, levels, replaced, device_port, host_port, control] =
+            RANK.read(node, findings)?;
+        let id = at_most(64, &DEVICE_ID_RANGE, device_id, findings);
+        let local = at_most(SPARE, &LOCAL_ID_RANGE, local_id, findings).filter(|local| local.value <= SPARE);
+        match local {
+            Some(spare @ Located { value: SPARE, .. }) => self.read_spare(node, spare.node, replaced, findings),
+            Some(Located { value, node }) => drop(self.places[value as usize].get_or_insert(node)),
+            None => {}
+        }
+        for field in [device_port, host_port] {
+            if let Some(port) = field.wrapping_number(findings) {
+                settings::check_port(field.key, port, findings);
+            }
+        }
+        if let Some(control) = control.value {
+            super::endpoints::check_control_plane(control, findings);
+        }
+        self.endpoints.begin_rank(node);
+        let instance = self.network.read(levels, local, &mut self.endpoints, findings);
+        Some((DeviceEntry { node, rank: rank_id.number(findings), id, ip: DeviceIp::Absent, settings: None }, instance))
+    }
+
+    fn read_spare(&mut self, rank: Node<'d>, local_id: Node<'d>, replaced: Field<'d>, findings: &mut Findings) {
+        if replaced.value.is_none() {
+            report_missing(rank, "spare", required(replaced.key), findings);
+        }
+        let replaced = at_most(SPARE - 1, &LOCAL_ID_RANGE, replaced, findings);
+        match self.spare {
+            Some((first, _)) => findings
+                .at(&SPARE_SINGLE, local_id)
+                .cause(())
+                .say(|| words("this is a second spare").see(first, "the first is here")),
+            None => self.spare = Some((local_id, replaced)),
+        }
+    }
+
+    fn check_spare(&self, findings: &mut Findings) {
+        if let Some((_, Some(replaced))) = self.spare
+            && let Some(Some(user)) = self.places.get(replaced.value as usize)
+        {
+            let message = || words(format!("the spare replaces local_id {}, which is in use", replaced.value));
+            findings.at(&SPARE_CONFLICT, replaced.node).say(|| message().see(*user, "by this rank"));
+        }
+    }
+}
+
+#[inline]
+pub(super) fn at_most<'d>(
+    highest: u32,
+    rule: &'static Rule,
+    field: Field<'d>,
+    findings: &mut Findings,
+) -> Option<Located<'d, u32>> {
+    let number = field.number(findings)?;
+    if number.value > highest {
+        let message = || words(format!("{} {} is above the highest, {highest}", field.key, number.value));
+        findings.at(rule, number.node).cause(field.key).say(message);
+    }
+    Some(number)
+}
+
+fn sort_by_rank(entries: &mut [Entry], findings: &mut Findings) {
+    let rank_of = |(device, _): &Entry| device.rank.map(|rank| rank.value);
+    let Some(early) = entries.windows(2).find(|pair| rank_of(&pair[0]) > rank_of(&pair[1])).map(|pair| pair[0].0.rank)
+    else {
+        return;
+    };
+    entries.sort_by_key(rank_of);
+    // Where the numbering is faulty too, that is the thing to report.
+    let is_numbered = (0..).zip(&*entries).all(|(due, entry)| rank_of(entry) == Some(due));
+    if let Some(early) = early.filter(|_| is_numbered) {
+        findings
+            .at(&RANK_LIST_ORDER, early.node)
+            .say(|| words(format!("rank {} is listed before a lower one", early.value)));
+    }
+}
+
+/// The table names no servers. One is a run of ranks in one layer 0 instance, until a device id repeats.
+fn divide_into_servers<'d>(entries: Vec<Entry<'d>>, cluster: &mut Cluster<'d>) {
+    let mut open: Option<(Node, Option<usize>)> = None;
+    let mut used = 0u128;
+    for (device, instance) in entries {
+        let bit = device.id.map_or(0, |id| 1 << id.value.min(127));
+        if let Some((first, _)) = open.take_if(|(_, current)| *current != instance || used & bit != 0) {
+            cluster.close_server(ServerEntry::new(first, None, first));
+            used = 0;
+        }
+        open.get_or_insert((device.node, instance));
+        used |= bit;
+        cluster.devices.push(device);
+    }
+    if let Some((first, _)) = open {
+        cluster.close_server(ServerEntry::new(first, None, first));
+    }
+}

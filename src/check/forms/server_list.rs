@@ -1,0 +1,144 @@
+//! Versions 1.0 and 1.2, and the dialects that only add keys to them.
+
+use super::header;
+use crate::check::cluster::{Carried, Cluster, DeviceEntry, DeviceIp, Keys, Located, ServerEntry, Settings};
+use crate::check::fields::{Field, Shape, always, optional, required, required_if};
+use crate::check::findings::{Findings, words};
+use crate::check::numbers::check_count;
+use crate::check::rules::settings::{self, IGNORED_VALUE};
+use crate::check::rules::{self, backup, devices, servers, super_pods};
+use crate::format::{Kind, Node};
+use crate::table::{Chip, Form};
+
+const SERVER: Shape<3> = Shape("server", [required("server_id"), required("device"), optional("host_ip")]);
+
+const fn device_shape(has_rank: bool) -> Shape<11> {
+    Shape(
+        "device",
+        [
+            required("device_id"),
+            optional("device_ip"),
+            required_if(has_rank, "rank_id"),
+            optional("super_device_id"),
+            optional("device_port"),
+            optional("device_vnic_port"),
+            optional("host_port"),
+            optional("net_position"),
+            optional("net_protocol"),
+            optional("backup_device_ip"),
+            optional("backup_device_port"),
+        ],
+    )
+}
+
+const DEVICE_SETTINGS: &[&str] = &[
+    "device_port",
+    "device_vnic_port",
+    "host_port",
+    "net_position",
+    "net_protocol",
+    "backup_device_ip",
+    "backup_device_port",
+];
+
+pub(super) fn carried(form: Form) -> Carried {
+    let table: &[&str] = &["version", "status", "server_count", "server_list", "super_pod_list"];
+    let device: &[&str] = &["device_id", "device_ip", "rank_id", "super_device_id"];
+    // In 1.0 the last key of each means nothing, and is carried like any other.
+    let unread = usize::from(form == Form::V1_0);
+    Carried {
+        table: Some(Keys { modelled: &table[..table.len() - unread], read: &[] }),
+        server: Some(Keys { modelled: &["server_id", "host_ip", "device"], read: &[] }),
+        device: Some(Keys { modelled: &device[..device.len() - unread], read: DEVICE_SETTINGS }),
+    }
+}
+
+/// HIXL's local description has one device and no rank, so `is_local` gives it rank 0.
+pub(super) fn read<'d>(root: Node<'d>, form: Form, is_local: bool, findings: &mut Findings) -> Cluster<'d> {
+    let mut cluster = Cluster { carried: carried(form), ..Cluster::new(form, root) };
+    let keys = [
+        always("version", form.name()),
+        always("status", "completed"),
+        required("server_list"),
+        optional("server_count"),
+        optional("super_pod_list"),
+    ];
+    let Some([version, status, server_list, server_count, pod_list]) = Shape("table", keys).read(root, findings) else {
+        return cluster;
+    };
+    header::check_version(version, form, findings);
+    header::check_status(status.value, findings);
+    let stated = server_count.decimal(findings);
+    let Some(list) = server_list.list(findings) else { return cluster };
+    check_count(&servers::SERVER_COUNT, stated, list.value, "server", findings);
+    for server in list.node.items() {
+        read_server(server, is_local, &mut cluster, findings);
+        if findings.limit.is_some() {
+            return cluster;
+        }
+    }
+    if form == Form::V1_2 {
+        super_pods::read(pod_list, &mut cluster, findings);
+    } else if let Some(ignored) = pod_list.value.or_else(|| cluster.devices.first()?.node.get("super_device_id")) {
+        findings.at(&IGNORED_VALUE, ignored.key()).say(|| {
+            words("HCCL does not read super pods in a version 1.0 table")
+                .help("write \"version\": \"1.2\", or remove these keys")
+        });
+    }
+    rules::check_cluster(&cluster, findings);
+    settings::check(&cluster, findings);
+    backup::check(&cluster, findings);
+    cluster
+}
+
+fn read_server<'d>(node: Node<'d>, is_local: bool, cluster: &mut Cluster<'d>, findings: &mut Findings) {
+    let Some([server_id, device_list, host_ip]) = SERVER.read(node, findings) else {
+        cluster.is_whole = false;
+        return;
+    };
+    let (id, host_ip) = (server_id.server_id(findings), host_ip.host_address(findings));
+    let list = device_list.list(findings).map(|list| list.node);
+    cluster.is_whole &= list.is_some();
+    let shape = device_shape(!is_local);
+    for device in list.iter().flat_map(|list| list.items()) {
+        match shape.read(device, findings) {
+            Some(fields) => {
+                let mut entry = read_device(device, fields, cluster.form, findings);
+                entry.rank = entry.rank.or(is_local.then_some(Located { value: 0, node: device }));
+                cluster.devices.push(entry);
+            }
+            None => cluster.is_whole = false,
+        }
+    }
+    cluster.close_server(ServerEntry { host_ip, ..ServerEntry::new(node, id, list.unwrap_or(node)) });
+}
+
+#[inline]
+fn read_device<'d>(node: Node<'d>, fields: [Field<'d>; 11], form: Form, findings: &mut Findings) -> DeviceEntry<'d> {
+    let [device_id, device_ip, rank_id, optional @ ..] = fields;
+    let id = device_id.decimal(findings).inspect(|id| devices::check_id(*id, Chip::highest_device_id, findings));
+    let ip = match device_ip.value {
+        // Whether HCCL lets this through depends on the rest of the table.
+        Some(value) if !matches!(value.kind(), Kind::String | Kind::Bare) => DeviceIp::WrongType(value),
+        _ => device_ip.device_ip(findings),
+    };
+    let has_settings = optional.iter().any(|field| field.value.is_some());
+    let settings = has_settings.then(|| Box::new(read_settings(optional, form, findings)));
+    DeviceEntry { node, rank: rank_id.decimal(findings), id, ip, settings }
+}
+
+fn read_settings<'d>(fields: [Field<'d>; 8], form: Form, findings: &mut Findings) -> Settings<'d> {
+    let [sdid, device_port, vnic_port, host_port, position, protocol, backup_ip, backup_port] = fields;
+    settings::check_vnic_port(vnic_port, device_port.value.is_some(), findings);
+    let sdid_node = sdid.value.filter(|_| form == Form::V1_2);
+    Settings {
+        super_device_id: sdid_node.map(|node| Located { value: sdid.decimal(findings).map(|id| id.value), node }),
+        device_port: device_port
+            .value
+            .map(|node| Located { value: device_port.port(findings).map(|port| port.value), node }),
+        host_port: host_port.port(findings),
+        uses_host_nic: settings::read_network(position, protocol, findings),
+        backup_ip: backup_ip.value,
+        backup_port: backup_port.value,
+    }
+}

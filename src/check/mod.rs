@@ -1,0 +1,119 @@
+//! A [`Document`] to a [`RankTable`] and [`Diagnostic`]s, and the fixes for them.
+//!
+//! `forms/` reads each layout into one located `Cluster`; `rules/` holds the families of rules that
+//! apply whatever the layout. Both report to `Findings`, which knows on which chips each fault counts.
+
+mod cluster;
+mod example;
+mod fields;
+mod findings;
+mod fix;
+mod forms;
+mod numbers;
+mod options;
+mod report;
+mod rule;
+mod rules;
+
+pub(crate) use example::Sample;
+use findings::Findings;
+pub use fix::{Fixed, fix};
+use forms::Reading;
+pub use options::{Reader, ValidateOptions};
+pub use report::{Diagnostic, Report, Severity};
+pub(crate) use rule::Rule;
+
+use crate::format::{BreakageKind, Document};
+use crate::table::RankTable;
+
+/// Finds every fault of a table, as HCCL would judge it, and the slips that HCCL lets through.
+///
+/// ```
+/// use ranktable::{Document, ValidateOptions, validate};
+///
+/// let document = Document::parse(
+///     r#"{"status": "completed", "version": "1.0", "server_list": [
+///         {"server_id": "node-0", "device": [{"device_id": "0", "rank_id": "1"}]}]}"#,
+/// );
+/// let report = validate(&document, &ValidateOptions::default());
+/// assert!(!report.is_valid());
+/// assert_eq!(report.diagnostics()[0].rule, "rank-id-range");
+/// assert_eq!(report.diagnostics()[0].line, 2);
+/// ```
+pub fn validate(document: &Document, options: &ValidateOptions) -> Report {
+    let mut findings = Findings::default();
+    let reading = inspect(document, options, Purpose::AsItIs, &mut findings);
+    Report::new(document, options, &reading, findings)
+}
+
+/// What [`load`] found.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// The table's faults.
+    pub report: Report,
+    /// The table, if each device and its rank could be made out. That can be so despite faults.
+    pub table: Option<RankTable>,
+}
+
+/// Validates a table and reads it into the model.
+///
+/// The pod-groups form is judged as the 1.0 table that it stands for, since that is what ranks are
+/// handed: its empty groups and its narrower range of device ids are no faults here.
+///
+/// ```
+/// use ranktable::{Document, ValidateOptions, load};
+///
+/// let document = Document::parse(
+///     r#"{"status": "completed", "version": "1.0", "server_list": [
+///         {"server_id": "node-0", "device": [{"device_id": "4", "rank_id": "0"}]}]}"#,
+/// );
+/// let loaded = load(&document, &ValidateOptions::default());
+/// assert!(loaded.report.is_valid());
+/// assert_eq!(loaded.table.unwrap().servers()[0].devices()[0].id().0, 4);
+/// ```
+pub fn load(document: &Document, options: &ValidateOptions) -> Loaded {
+    let mut findings = Findings::default();
+    let reading = inspect(document, options, Purpose::ToConvert, &mut findings);
+    let is_readable = !findings.is_partial && findings.limit.is_none();
+    let table = reading.cluster.as_ref().filter(|_| is_readable).and_then(cluster::Cluster::to_table);
+    Loaded { report: Report::new(document, options, &reading, findings), table }
+}
+
+/// Whether HCCL will get the file itself, or may get a table written from it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    AsItIs,
+    ToConvert,
+}
+
+fn inspect<'d>(
+    document: &'d Document,
+    options: &ValidateOptions,
+    purpose: Purpose,
+    findings: &mut Findings,
+) -> Reading<'d> {
+    rules::syntax::check(document, findings);
+    let Some(root) = document.root() else { return Reading::default() };
+    let reading = forms::read(root, options, purpose, findings);
+    if findings.limit.is_none() {
+        rules::file::check(document, &reading, options, purpose, findings);
+        if options.reader == Some(Reader::MindIe) {
+            rules::mindie::check(root, &reading, options, findings);
+        }
+    }
+    reading
+}
+
+/// Why a file looks as if its writer were not done, if it does. Other faults will not go away by waiting.
+pub(crate) fn why_not_ready(document: &Document) -> Option<String> {
+    match (document.root(), document.breakage().map(|breakage| breakage.kind)) {
+        (Some(root), _) if forms::header::is_unfinished(root) => {
+            Some(format!("its status is {}", crate::text::quoted(&root.get("status")?.text())))
+        }
+        (Some(root), _) if root.source() == "{}" => Some("it is empty".to_owned()),
+        (_, Some(BreakageKind::Empty)) => Some("it is empty".to_owned()),
+        (_, Some(BreakageKind::Limit(_)) | None) => None,
+        (_, Some(_)) => Some("it is half written".to_owned()),
+    }
+}

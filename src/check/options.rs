@@ -1,0 +1,35 @@
+//! What a table is held against.
+
+use std::path::PathBuf;
+
+use crate::table::Chip;
+
+/// A program that reads the table before HCCL does, and has demands of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reader {
+    /// The MindIE server, for inference on several nodes.
+    MindIe,
+}
+
+/// How to judge a table. By default it passes if HCCL would take it on some chip.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ValidateOptions {
+    /// Judge as HCCL does on this chip.
+    pub chip: Option<Chip>,
+    /// Add this reader's demands.
+    pub reader: Option<Reader>,
+    /// The names of rules to keep quiet about.
+    pub allow: Vec<String>,
+    /// Where the file lies, with symlinks resolved. Without it the path is not checked.
+    pub path: Option<PathBuf>,
+    /// The file's permission bits, which MindIE checks.
+    pub mode: Option<u32>,
+}
+
+impl ValidateOptions {
+    pub(super) fn allows(&self, rule: &str) -> bool {
+        self.allow.iter().any(|name| name == rule)
+    }
+}

@@ -1,0 +1,229 @@
+//! The verdict: findings weighed for the chip in question, and placed in the file.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::ValidateOptions;
+use super::findings::{Class, Finding, Findings, KEPT_PER_RULE};
+use super::forms::Reading;
+use crate::format::{Document, Locator, Span};
+use crate::table::{Chip, Chips, Dialect};
+
+/// How much a diagnostic weighs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// The table's reader refuses it.
+    Error,
+    /// The reader takes it, but it is surely a slip.
+    Warning,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(if *self == Self::Error { "error" } else { "warning" })
+    }
+}
+
+/// One fault, or several with one cause.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// The rule's name, which `ranktable explain` takes.
+    pub rule: &'static str,
+    /// Whether the table fails for it.
+    pub severity: Severity,
+    /// What is wrong.
+    pub message: String,
+    /// What to do about it.
+    pub help: String,
+    /// The JSON pointer of the value, or of the key that is missing.
+    pub pointer: String,
+    /// The line, from 1.
+    pub line: usize,
+    /// The column in characters, from 1.
+    pub column: usize,
+    /// How many places have this cause.
+    pub occurrences: usize,
+    /// Whether [`fix`](crate::fix()) mends it.
+    pub fixable: bool,
+    #[serde(skip)]
+    pub(crate) span: Span,
+    #[serde(skip)]
+    pub(crate) related: Vec<(Span, String)>,
+}
+
+/// What [`validate`](crate::validate) found.
+#[derive(Debug, Clone)]
+pub struct Report {
+    diagnostics: Vec<Diagnostic>,
+    /// For each severity and rule, all that were found, kept or not.
+    totals: BTreeMap<(Severity, &'static str), usize>,
+    dialect: Option<Dialect>,
+    size: Option<(usize, usize)>,
+    chips: Chips,
+    notes: Vec<String>,
+    is_past_limit: bool,
+}
+
+impl Report {
+    pub(super) fn new(document: &Document, options: &ValidateOptions, reading: &Reading, findings: Findings) -> Self {
+        let Findings { mut kept, mut tallies, limit, .. } = findings;
+        if let Some(index) = limit {
+            kept = vec![kept.swap_remove(index)];
+            tallies.retain(|class, _| *class == kept[0].class);
+        }
+        let judge = Judge::new(options, reading, tallies.keys().copied());
+        // Nothing can be said about a file that was not read, so no rule can be waived for it.
+        let can_waive = limit.is_none() && document.root().is_some();
+        let weigh = |class: Class| judge.severity(class).filter(|_| !(can_waive && options.allows(class.rule)));
+
+        let mut totals = BTreeMap::new();
+        for (class, tally) in tallies {
+            if let Some(severity) = weigh(class) {
+                *totals.entry((severity, class.rule)).or_default() += tally;
+            }
+        }
+        kept.sort_by_key(|finding| finding.span.start);
+        let mut locator = Locator::new(document);
+        let mut diagnostics: Vec<Diagnostic> = kept
+            .into_iter()
+            .filter_map(|finding| Some(judge.describe(weigh(finding.class)?, finding, &mut locator)))
+            .collect();
+        diagnostics.sort_by_key(|diagnostic| diagnostic.severity);
+        let mut seen = BTreeMap::<&str, usize>::new();
+        diagnostics.retain(|diagnostic| {
+            let count = seen.entry(diagnostic.rule).or_default();
+            *count += 1;
+            *count <= KEPT_PER_RULE
+        });
+        Self {
+            diagnostics,
+            totals,
+            dialect: reading.dialect,
+            size: reading.size.filter(|_| limit.is_none()),
+            chips: judge.accepting,
+            notes: reading.notes.clone(),
+            is_past_limit: limit.is_some(),
+        }
+    }
+
+    /// Whether there is no error.
+    pub fn is_valid(&self) -> bool {
+        self.count(Severity::Error) == 0
+    }
+
+    /// The errors and then the warnings, each in the file's order. A rule keeps its first 1,000.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
+    }
+
+    /// How many diagnostics of a severity were found, kept or not.
+    pub fn count(&self, severity: Severity) -> usize {
+        self.totals().filter(|(found, ..)| *found == severity).map(|(.., total)| total).sum()
+    }
+
+    /// What kind of table it is, if it could be read as one.
+    pub fn dialect(&self) -> Option<Dialect> {
+        self.dialect
+    }
+
+    /// The number of servers listed.
+    pub fn servers(&self) -> Option<usize> {
+        self.size.map(|(servers, _)| servers)
+    }
+
+    /// The number of devices listed.
+    pub fn ranks(&self) -> Option<usize> {
+        self.size.map(|(_, ranks)| ranks)
+    }
+
+    /// The chips on which HCCL takes the table, whichever was asked about and whatever was allowed.
+    pub fn chips(&self) -> Vec<Chip> {
+        self.chips.iter().collect()
+    }
+
+    /// What a user should know about how the table was read. None of it is a fault.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Whether the input was too large or too deep to be judged.
+    pub fn is_past_limit(&self) -> bool {
+        self.is_past_limit
+    }
+
+    pub(crate) fn totals(&self) -> impl Iterator<Item = (Severity, &'static str, usize)> {
+        self.totals.iter().map(|((severity, rule), total)| (*severity, *rule, *total))
+    }
+}
+
+struct Judge {
+    /// The chips that read this kind of table.
+    family: Chips,
+    /// The chips by which findings are weighed.
+    judged: Chips,
+    accepting: Chips,
+}
+
+impl Judge {
+    fn new(options: &ValidateOptions, reading: &Reading, classes: impl Iterator<Item = Class>) -> Self {
+        let family = reading.form.map_or(Chips::ALL, |form| form.chips());
+        let (mut accepting, mut suited) = (family, family);
+        for class in classes {
+            accepting = accepting & !class.refused_on;
+            if class.refused_on & family != family {
+                suited = suited & !class.refused_on;
+            }
+        }
+        // With no chip named, a table is judged on the chips that would take it once the faults
+        // common to all were mended. If there is none, each chip's objection is an error.
+        let named = options.chip.map(Chips::only).filter(|chip| chip.overlaps(family));
+        let judged = named.unwrap_or(if suited.is_empty() { family } else { suited });
+        let is_read = reading.dialect.is_some_and(Dialect::is_read_by_hccl);
+        Self { family, judged, accepting: if is_read { accepting } else { Chips::NONE } }
+    }
+
+    fn severity(&self, class: Class) -> Option<Severity> {
+        // A refusal on chips outside the family is about the family itself.
+        let is_of_family = !class.refused_on.is_empty() && !class.refused_on.overlaps(self.family);
+        if class.refused_on.overlaps(self.judged) || (is_of_family && class.slip_on.is_empty()) {
+            Some(Severity::Error)
+        } else {
+            class.slip_on.overlaps(self.judged).then_some(Severity::Warning)
+        }
+    }
+
+    fn describe(&self, severity: Severity, finding: Finding, locator: &mut Locator) -> Diagnostic {
+        let Finding { class, span, missing, mut message, help, related, repeats, is_fixable } = finding;
+        let refusing = class.refused_on & self.family;
+        if repeats > 0 {
+            message = format!("{message} (and {repeats} more like it)");
+        }
+        if !refusing.is_empty() && refusing != self.family {
+            message = format!("{message}; HCCL refuses this on {refusing}");
+        }
+        let (line, column) = locator.position(span.start as usize);
+        let mut pointer = locator.pointer(span.start as usize);
+        if let Some(key) = missing {
+            pointer = format!("{pointer}/{key}");
+        }
+        let (rule, occurrences) = (class.rule, repeats + 1);
+        Diagnostic {
+            rule,
+            severity,
+            message,
+            help,
+            pointer,
+            line,
+            column,
+            occurrences,
+            fixable: is_fixable,
+            span,
+            related,
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What is known about a rule, apart from its logic.
+
+use super::example::Example;
+use super::report::Severity;
+use super::{fields, forms, numbers, rules};
+
+pub(crate) struct Rule {
+    pub name: &'static str,
+    /// The worst that it can be. An error is only a warning where HCCL happens not to check it.
+    pub severity: Severity,
+    /// What a sound table does, in a line.
+    pub demand: &'static str,
+    pub why: &'static str,
+    /// Also a diagnostic's help, where that has nothing more exact to say.
+    pub cure: &'static str,
+    pub example: Example,
+}
+
+impl Rule {
+    /// Every rule, under the heading of its family.
+    pub const FAMILIES: &[(&str, &[&Rule])] = &[
+        ("The text", rules::syntax::RULES),
+        ("The file", rules::file::RULES),
+        ("Version and status", forms::header::RULES),
+        ("Keys and types", fields::RULES),
+        ("Numbers", numbers::RULES),
+        ("Servers", rules::servers::RULES),
+        ("Ranks", rules::ranks::RULES),
+        ("Devices", rules::devices::RULES),
+        ("Addresses", rules::addresses::RULES),
+        ("Who needs an address", rules::reachability::RULES),
+        ("Ports and optional keys", rules::settings::RULES),
+        ("Super pods", rules::super_pods::RULES),
+        ("Backup links", rules::backup::RULES),
+        ("The pod-groups and lab forms", forms::group_list::RULES),
+        ("Version 1.1", forms::node_list::RULES),
+        ("Version 2.0: ranks", forms::rank_list::RULES),
+        ("Version 2.0: layers", forms::levels::RULES),
+        ("Version 2.0: addresses", forms::endpoints::RULES),
+        ("MindIE", rules::mindie::RULES),
+        ("vllm-ascend", forms::vllm_pd::RULES),
+        ("Global tables", forms::global::RULES),
+        ("Cross-cluster tables", forms::cross_cluster::RULES),
+    ];
+
+    pub fn all() -> impl Iterator<Item = &'static Rule> + Clone {
+        Self::FAMILIES.iter().flat_map(|(_, rules)| rules.iter().copied())
+    }
+
+    pub fn named(name: &str) -> Option<&'static Rule> {
+        Self::all().find(|rule| rule.name == name)
+    }
+}

@@ -1,0 +1,336 @@
+//! The addresses that a table gives: how they are written, and whether they can be real.
+
+use std::borrow::Cow;
+use std::collections::hash_map::Entry;
+use std::net::IpAddr;
+
+use foldhash::{HashMap, HashMapExt};
+
+use crate::check::cluster::{Cluster, DeviceIp, Located};
+use crate::check::example::{Example, V1_0};
+use crate::check::fields::Field;
+use crate::check::findings::{Findings, Scope, words};
+use crate::check::report::Severity::{Error, Warning};
+use crate::check::rule::Rule;
+use crate::format::{Edit, Node, ascii_twin};
+use crate::table::{Chips, Form, is_example_address, parse_address};
+use crate::text::{count, is_unprintable, quoted};
+
+pub(in crate::check) const RULES: &[&Rule] =
+    &[&IP_SYNTAX, &DEVICE_IP_UNIQUE, &DEVICE_IP_COUNT, &IP_FAMILY, &IP_ALIAS, &SPECIAL_IP, &EXAMPLE_ADDRESS];
+
+const IP_SYNTAX: Rule = Rule {
+    name: "ip-syntax",
+    severity: Error,
+    demand: "An address is a plain IPv4 or IPv6 address.",
+    why: "HCCL takes what inet_pton takes, with an optional %interface: no placeholder, host name, leading zero, \
+          space, prefix length, port or brackets. 0.0.0.0 means no address, and is refused as a device_ip.",
+    cure: "write the real address; `hccn_tool -i N -ip -g` prints that of device N",
+    example: Example::swap(V1_0, r#""10.1.*.4""#, r#""10.1.0.4""#),
+};
+
+const DEVICE_IP_UNIQUE: Rule = Rule {
+    name: "device-ip-unique",
+    severity: Error,
+    demand: "No two devices have one address.",
+    why: "Each device has a network port of its own, whose address is not the host's.",
+    cure: "write each device's own address; `hccn_tool -i N -ip -g` prints that of device N",
+    example: Example::swap(V1_0, r#""10.1.0.3""#, r#""10.1.0.4""#),
+};
+
+const DEVICE_IP_COUNT: Rule = Rule {
+    name: "device-ip-count",
+    severity: Error,
+    demand: "All devices have the same number of addresses.",
+    why: "A device_ip may be a list joined by commas. An absent or empty one counts as one address.",
+    cure: "give every device the same number of addresses",
+    example: Example::swap(V1_0, r#""10.1.0.4,10.2.0.4""#, r#""10.1.0.4""#),
+};
+
+pub(super) const IP_FAMILY: Rule = Rule {
+    name: "ip-family",
+    severity: Error,
+    demand: "Device addresses are all IPv4 or all IPv6, and so are host addresses.",
+    why: "HCCL opens sockets of one family. Hosts and devices may differ, and one server is not checked.",
+    cure: "use one family throughout",
+    example: Example::swap(V1_0, r#""fd00::4""#, r#""10.1.0.4""#),
+};
+
+const IP_ALIAS: Rule = Rule {
+    name: "ip-alias",
+    severity: Warning,
+    demand: "No address stands twice in different spellings.",
+    why: "HCCL compares addresses as text, so it misses the repeat, and the job times out.",
+    cure: DEVICE_IP_UNIQUE.cure,
+    example: Example::swap(V1_0, r#""10.1.0.3%eth1""#, r#""10.1.0.4""#),
+};
+
+const SPECIAL_IP: Rule = Rule {
+    name: "special-ip",
+    severity: Warning,
+    demand: "A device's address is not loopback, multicast, broadcast or unspecified.",
+    why: "HCCL takes it, but no other device can reach it.",
+    cure: IP_SYNTAX.cure,
+    example: Example::swap(V1_0, r#""127.0.0.1""#, r#""10.1.0.4""#),
+};
+
+const EXAMPLE_ADDRESS: Rule = Rule {
+    name: "example-address",
+    severity: Warning,
+    demand: "A device's address is not from a range that is reserved for examples.",
+    why: "Those are 198.18.0.0/15, which `ranktable gen` uses when it is given no addresses, and the documentation \
+          ranges 192.0.2.0/24, 198.51.100.0/24, 203.0.113.0/24 and 2001:db8::/32. Such a table serves to try things \
+          on one machine; across real servers the job times out.",
+    cure: "for real servers, run `ranktable gen` on them, or pass it --hosts and --device-subnet",
+    example: Example::swap(V1_0, r#""198.18.0.4""#, r#""10.1.0.4""#),
+};
+
+pub(in crate::check) const UNREAD: Scope =
+    Scope { checked_on: Chips::NONE, remark: "HCCL does not read the addresses of a group of one instance" };
+
+/// Whether text is a manual's stand-in, such as `10.*.*.*`, `xx.xx.xx.xx` or `[device_ip]`.
+pub(in crate::check) fn is_placeholder(text: &str) -> bool {
+    let is_mask = |part: &str| {
+        let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
+        part == "-" || (!letters.is_empty() && letters.chars().all(|c| matches!(c, 'x' | 'X' | 'y' | 'z' | '?')))
+    };
+    let is_dotted = text.matches('.').count() == 3;
+    text.contains(['*', '<', '{', '$'])
+        || (text.starts_with('[') && !text.contains(':'))
+        || (is_dotted && text.split('.').any(is_mask))
+        || (text.len() > 2 && text.chars().all(|c| matches!(c, 'x' | 'X' | '-' | '.')))
+        || text.contains("地址")
+}
+
+/// `text` without the white space and full-width characters that typing or pasting put there.
+pub(in crate::check) fn tidied(text: &str) -> String {
+    let plain: String = text.chars().map(ascii_twin).collect();
+    let parts = plain.split(',').map(|part| part.trim_matches(|c: char| c.is_whitespace() || is_unprintable(c)));
+    parts.collect::<Vec<_>>().join(",")
+}
+
+/// What is wrong with text that is not an address, where it is a known habit.
+pub(in crate::check) fn known_flaw(text: &str) -> Option<&'static str> {
+    let before = |mark: char| text.rsplit_once(mark).and_then(|(address, _)| parse_address(address));
+    let is_dotted = text.split('.').all(|part| part.parse::<u8>().is_ok()) && text.matches('.').count() == 3;
+    Some(match text {
+        "" => "is empty",
+        "0.0.0.0" => "is a placeholder, which means no address",
+        "-1" => "is what MindCluster writes for a device whose address it could not read",
+        _ if tidied(text).split(',').all(|part| parse_address(part).is_some()) => {
+            "has white space or full-width characters in it"
+        }
+        _ if is_placeholder(text) || text.trim().contains(' ') => "is a placeholder, not an address",
+        _ if before('/').is_some() => "has a prefix length",
+        _ if before(':').is_some_and(|address| address.is_ipv4()) || text.starts_with('[') => "has a port or brackets",
+        _ if is_dotted => "has a leading zero",
+        _ if text.starts_with(char::is_alphabetic) && !text.contains(':') => "is a name, and HCCL resolves none",
+        _ => return None,
+    })
+}
+
+#[cold]
+fn report_syntax(key: &str, part: &str, node: Node<'_>, may_be_list: bool, findings: &mut Findings) {
+    let tidy = tidied(&node.text());
+    let is_mended = tidy != node.text()
+        && (may_be_list || !tidy.contains(','))
+        && tidy.split_terminator(',').all(|part| parse_address(part).is_some());
+    let edit = (is_mended && !tidy.is_empty()).then(|| Edit::string(node.span(), &tidy));
+    let flaw = known_flaw(part).filter(|_| may_be_list || !part.contains(','));
+    findings.at(&IP_SYNTAX, node).cause((key, flaw.unwrap_or(part))).fix(edit.clone()).say(|| {
+        let message = words(format!("{key} {} {}", quoted(part), flaw.unwrap_or("is not an IP address")));
+        match edit {
+            Some(edit) => message.help(format!("write {}", edit.text)),
+            None if key.contains("device") || key == "rank_ip" => message,
+            None => message.help("write the host's real address"),
+        }
+    });
+}
+
+impl<'d> Field<'d> {
+    /// A host's address. The inner value is `None` if the key is there but faulty.
+    pub(in crate::check) fn host_address(self, findings: &mut Findings) -> Option<Located<'d, Option<IpAddr>>> {
+        let node = self.value?;
+        let value = self.text(findings).and_then(|text| {
+            parse_address(&text.value).or_else(|| {
+                report_syntax(self.key, &text.value, node, false, findings);
+                None
+            })
+        });
+        (value != Some(IpAddr::from([0; 4]))).then_some(Located { value, node })
+    }
+
+    /// Sorts a device's address by presence and type. `check` reads its text later.
+    #[inline]
+    pub(in crate::check) fn device_ip(self, findings: &mut Findings) -> DeviceIp<'d> {
+        match self.value.map(|_| self.text(findings)) {
+            None => DeviceIp::Absent,
+            Some(None) => DeviceIp::Faulty,
+            Some(Some(text)) if text.value.is_empty() => DeviceIp::Empty(text.node),
+            Some(Some(text)) => DeviceIp::Given(text.node),
+        }
+    }
+}
+
+/// One address of a comma-separated list, unless it is faulty.
+#[inline]
+pub(in crate::check) fn device_address(
+    key: &str,
+    part: &str,
+    node: Node<'_>,
+    form: Form,
+    findings: &mut Findings,
+) -> Option<IpAddr> {
+    let address = parse_address(part).filter(|address| form == Form::V1_1 || *address != IpAddr::from([0; 4]));
+    if address.is_none() {
+        report_syntax(key, part, node, matches!(form, Form::V1_0 | Form::V1_2), findings);
+    }
+    address
+}
+
+/// Warns of an address that no device can really have.
+#[inline]
+pub(in crate::check) fn check_plausible(address: IpAddr, node: Node<'_>, findings: &mut Findings) {
+    let kind = match address {
+        _ if address.is_loopback() => "a loopback",
+        _ if address.is_multicast() => "a multicast",
+        _ if address.is_unspecified() => "the unspecified",
+        IpAddr::V4(v4) if v4.is_broadcast() => "the broadcast",
+        _ => {
+            if is_example_address(address) {
+                let message = || words(format!("{address} is an example address, which no real device has"));
+                findings.at(&EXAMPLE_ADDRESS, node).cause(()).say(message);
+            }
+            return;
+        }
+    };
+    findings.at(&SPECIAL_IP, node).cause(kind).say(|| words(format!("{address} is {kind} address, not a device's")));
+}
+
+pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
+    let owners = HashMap::with_capacity(cluster.devices.len());
+    let mut audit = Audit { cluster, owners, aliases: HashMap::new(), repeats: Vec::new(), family: None };
+    let mut first_count = None;
+    for (index, device) in cluster.devices.iter().enumerate() {
+        let (amount, node) = match device.ip {
+            DeviceIp::Given(node) => (audit.device(index, node, findings), node),
+            DeviceIp::Empty(node) | DeviceIp::WrongType(node) => (1, node),
+            DeviceIp::Absent => (1, device.node),
+            DeviceIp::Unread(_) | DeviceIp::Faulty => continue,
+        };
+        let (due, first) = *first_count.get_or_insert((amount, node));
+        if amount != due {
+            findings.at(&DEVICE_IP_COUNT, node).cause(()).say(|| {
+                words(format!("this device has {}, but the first has {due}", count(amount, "address")))
+                    .see(first, "the first device")
+            });
+        }
+    }
+    audit.report_repeats(findings);
+    // These come last, so that they are never the first use to which a checked address is held.
+    findings.within(UNREAD, |findings| {
+        for (index, device) in cluster.devices.iter().enumerate() {
+            if let DeviceIp::Unread(node) = device.ip {
+                audit.device(index, node, findings);
+            }
+        }
+        audit.report_repeats(findings);
+    });
+}
+
+/// A device by its index, and one of its addresses by its position in the list.
+type Use = (u32, u32);
+
+struct Audit<'c, 'd> {
+    cluster: &'c Cluster<'d>,
+    owners: HashMap<IpAddr, Use>,
+    /// The later spellings of an address, which can repeat in their turn.
+    aliases: HashMap<String, Use>,
+    repeats: Vec<(Use, Use, IpAddr)>,
+    family: Option<(bool, Node<'d>)>,
+}
+
+impl<'d> Audit<'_, 'd> {
+    fn is_list(&self) -> bool {
+        matches!(self.cluster.form, Form::V1_0 | Form::V1_2)
+    }
+
+    /// Returns how many addresses the device has.
+    fn device(&mut self, index: usize, node: Node<'d>, findings: &mut Findings) -> usize {
+        let text = node.text();
+        if !self.is_list() || !text.as_bytes().contains(&b',') {
+            self.address((index as u32, 0), &text, node, findings);
+            return 1;
+        }
+        let parts = text.split_terminator(',').enumerate();
+        parts.map(|(position, part)| self.address((index as u32, position as u32), part, node, findings)).count()
+    }
+
+    #[inline]
+    fn address(&mut self, this: Use, part: &str, node: Node<'d>, findings: &mut Findings) {
+        let form = self.cluster.form;
+        let key = if form == Form::V1_1 { "rank_ip" } else { "device_ip" };
+        let Some(address) = device_address(key, part, node, form, findings) else { return };
+        check_plausible(address, node, findings);
+        let (family, first) = *self.family.get_or_insert((address.is_ipv4(), node));
+        if address.is_ipv4() != family {
+            let is_checked = self.cluster.servers.len() > 1;
+            let draft = findings.at(&IP_FAMILY, node).cause("device");
+            draft.tolerated_if(!is_checked).say(|| {
+                words("the devices' addresses mix IPv4 and IPv6").see(first, "the first is of the other family")
+            });
+        }
+        match self.owners.entry(address) {
+            Entry::Vacant(slot) => drop(slot.insert(this)),
+            Entry::Occupied(owner) => {
+                let owner = *owner.get();
+                self.repeat(this, owner, part, address, findings);
+            }
+        }
+    }
+
+    #[cold]
+    fn repeat(&mut self, this: Use, owner: Use, part: &str, address: IpAddr, findings: &mut Findings) {
+        let twin =
+            if self.spelling(owner) == part { owner } else { *self.aliases.entry(part.to_owned()).or_insert(this) };
+        if twin != this {
+            return self.repeats.push((this, twin, address));
+        }
+        findings.at(&IP_ALIAS, self.node(this)).cause(address).say(|| {
+            words(format!("{} is another spelling of an address in use", quoted(part)))
+                .see(self.node(owner), "used here")
+        });
+    }
+
+    fn node(&self, (device, _): Use) -> Node<'d> {
+        match self.cluster.devices[device as usize].ip {
+            DeviceIp::Given(node) | DeviceIp::Unread(node) => node,
+            _ => self.cluster.devices[device as usize].node,
+        }
+    }
+
+    fn spelling(&self, place: Use) -> Cow<'d, str> {
+        let text = self.node(place).text();
+        if self.is_list() { text.split(',').nth(place.1 as usize).unwrap_or_default().to_owned().into() } else { text }
+    }
+
+    fn report_repeats(&mut self, findings: &mut Findings) {
+        let repeats = std::mem::take(&mut self.repeats);
+        let server_of = |place: &Use| self.cluster.server_of(place.0 as usize);
+        for run in repeats.chunk_by(|(a, ..), (b, ..)| server_of(a).devices == server_of(b).devices) {
+            let server = server_of(&run[0].0);
+            let is_copy = run.len() > 1 && run.len() >= server.devices.len();
+            for (this, first, address) in run {
+                let is_checked = self.cluster.form != Form::V1_1;
+                let draft = findings.at(&DEVICE_IP_UNIQUE, self.node(*this)).cause((!is_copy).then_some(address));
+                draft.tolerated_if(!is_checked).say(|| {
+                    let message = match is_copy {
+                        true => format!("{address} is used again: server {} repeats others' addresses", server.name()),
+                        false => format!("two devices have the address {address}"),
+                    };
+                    words(message).see(self.node(*first), "first used here")
+                });
+            }
+        }
+    }
+}

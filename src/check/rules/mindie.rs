@@ -1,0 +1,155 @@
+//! What the MindIE server demands on top of HCCL. Checked only when asked for.
+
+use foldhash::HashMap;
+
+use crate::check::ValidateOptions;
+use crate::check::cluster::Cluster;
+use crate::check::example::{Example, V1_0};
+use crate::check::fields::Field;
+use crate::check::findings::{Findings, words};
+use crate::check::forms::Reading;
+use crate::check::report::Severity::{Error, Warning};
+use crate::check::rule::Rule;
+use crate::format::{Node, Span};
+use crate::table::{Dialect, Form};
+use crate::text::count;
+
+pub(in crate::check) const RULES: &[&Rule] =
+    &[&MINDIE_FILE_MODE, &MINDIE_SHAPE, &MINDIE_CONTAINER_IP, &MINDIE_DEVICE_IP, &MINDIE_MASTER];
+
+const MINDIE_FILE_MODE: Rule = Rule {
+    name: "mindie-file-mode",
+    severity: Error,
+    demand: "For MindIE, the file's mode has no bit outside 0640.",
+    why: "MindIE refuses the usual 0644, and also a symlink or another user's file.",
+    cure: "run `chmod 640` on the file, or set MINDIE_CHECK_INPUTFILES_PERMISSION=0",
+    example: Example::mode(0o644, 0o640).for_mindie(),
+};
+
+const MINDIE_SHAPE: Rule = Rule {
+    name: "mindie-shape",
+    severity: Error,
+    demand: "For MindIE, a server_list has 2 to 60 equal servers of 1 to 32 devices, and at most 512 ranks.",
+    why: "MindIE's reader has these limits, and wants server_count. On one server it needs no table.",
+    cure: "use 2 to 60 servers with the same number of devices",
+    example: Example::shape(&[&[0, 1], &[0]], &[&[0, 1], &[0, 1]]).for_mindie(),
+};
+
+const MINDIE_CONTAINER_IP: Rule = Rule {
+    name: "mindie-container-ip",
+    severity: Error,
+    demand: "For MindIE, every server has a container_ip of its own.",
+    why: "A node finds its entry where container_ip equals MIES_CONTAINER_IP.",
+    cure: "add \"container_ip\" with the container's address; with host networking that is the host's",
+    example: Example::swap(V1_0, r#""device""#, r#""container_ip": "10.0.0.2", "device""#).for_mindie(),
+};
+
+const MINDIE_DEVICE_IP: Rule = Rule {
+    name: "mindie-device-ip",
+    severity: Error,
+    demand: "For MindIE, every device has exactly one address.",
+    why: "MindIE's reader wants it even where HCCL does not.",
+    cure: "write the address that `hccn_tool -i N -ip -g` prints for device N",
+    example: Example::swap(V1_0, r#""device_ip": """#, r#""device_ip": "10.1.0.4""#).for_mindie(),
+};
+
+const MINDIE_MASTER: Rule = Rule {
+    name: "mindie-master",
+    severity: Warning,
+    demand: "For MindIE, the first server has rank 0.",
+    why: "MindIE makes the server of rank 0 the master, while its manual and scripts assume the first.",
+    cure: "move the server of rank 0 to the top of the list",
+    example: Example::at(
+        r#"{"version": "1.0", "status": "completed", "server_count": "2", "server_list": [
+  {"server_id": "a", "container_ip": "10.0.0.1", "device": [{"device_id": "0", "device_ip": "10.1.0.1", RANKS}]}]}"#,
+        "RANKS",
+        r#""rank_id": "1"}]},
+  {"server_id": "b", "container_ip": "10.0.0.2", "device": [{"device_id": "0", "device_ip": "10.1.0.2", "rank_id": "0""#,
+        r#""rank_id": "0"}]},
+  {"server_id": "b", "container_ip": "10.0.0.2", "device": [{"device_id": "0", "device_ip": "10.1.0.2", "rank_id": "1""#,
+    )
+    .for_mindie(),
+};
+
+pub(in crate::check) fn check(root: Node<'_>, reading: &Reading, options: &ValidateOptions, findings: &mut Findings) {
+    let start = Span { end: root.span().start, ..root.span() };
+    if let Some(mode) = options.mode.map(|mode| mode & 0o777).filter(|mode| mode & !0o640 != 0) {
+        findings
+            .at(&MINDIE_FILE_MODE, start)
+            .say(|| words(format!("the file's mode is {mode:04o}, and MindIE takes at most 0640")));
+    }
+    let Some(dialect) = reading.dialect.filter(|dialect| *dialect != Dialect::Unfinished) else { return };
+    let is_server_list = dialect.is_read_by_hccl() && matches!(reading.form, Some(Form::V1_0 | Form::V1_2));
+    match &reading.cluster {
+        Some(cluster) if is_server_list => {
+            check_shape(cluster, findings);
+            check_addresses(cluster, findings);
+        }
+        _ => findings.at(&MINDIE_SHAPE, start).say(|| {
+            words(format!("MindIE cannot read a {dialect}"))
+                .help("make one that it can with `ranktable convert --to mindie`")
+        }),
+    }
+}
+
+fn check_shape(cluster: &Cluster, findings: &mut Findings) {
+    let Some(first) = cluster.servers.first().filter(|_| cluster.is_whole) else { return };
+    let (servers, ranks) = (cluster.servers.len(), cluster.devices.len());
+    let stated = cluster.root.get("server_count");
+    if stated.is_none() {
+        findings
+            .at(&MINDIE_SHAPE, cluster.root)
+            .missing("server_count")
+            .say(|| words("MindIE needs server_count").help(format!("add \"server_count\": \"{servers}\"")));
+    }
+    let place = stated.unwrap_or(first.node);
+    if !(2..=60).contains(&servers) {
+        findings.at(&MINDIE_SHAPE, place).say(|| {
+            let message = words(format!("the table has {}, and MindIE takes 2 to 60", count(servers, "server")));
+            if servers == 1 { message.help("on one server, run MindIE without a table") } else { message }
+        });
+    } else if ranks > 512 {
+        let message = || words(format!("the table has {ranks} ranks, and MindIE takes 512")).help("use fewer devices");
+        findings.at(&MINDIE_SHAPE, place).say(message);
+    }
+    for server in cluster.servers.iter().filter(|server| server.devices.len() != first.devices.len()) {
+        findings.at(&MINDIE_SHAPE, server.list).cause(()).say(|| {
+            let (size, due) = (count(server.devices.len(), "device"), first.devices.len());
+            words(format!("server {} has {size} and the first has {due}, but MindIE wants them equal", server.name()))
+        });
+    }
+    let later = &cluster.devices[first.devices.end..];
+    if let Some(zero) = later.iter().find_map(|device| device.rank.filter(|rank| rank.value == 0)) {
+        findings.at(&MINDIE_MASTER, zero.node).say(|| words("rank 0 is not on the first server"));
+    }
+}
+
+fn check_addresses(cluster: &Cluster, findings: &mut Findings) {
+    let mut seen = HashMap::default();
+    for server in &cluster.servers {
+        let field = Field { key: "container_ip", value: server.node.get("container_ip") };
+        let Some(container) = field.host_address(findings) else {
+            let draft = findings.at(&MINDIE_CONTAINER_IP, server.node).missing("container_ip").cause(());
+            draft.say(|| words(format!("server {} has no container_ip", server.name())));
+            continue;
+        };
+        if let Some((address, first)) =
+            container.value.and_then(|address| Some((address, seen.insert(address, container.node)?)))
+        {
+            findings.at(&MINDIE_CONTAINER_IP, container.node).cause(address).say(|| {
+                words(format!("two servers have the container_ip {address}"))
+                    .see(first, "also used here")
+                    .help("write each container's own address")
+            });
+        }
+    }
+    for device in &cluster.devices {
+        let ip = device.node.get("device_ip");
+        let text = ip.map(Node::text).unwrap_or_default();
+        if !device.ip.is_seen_by_hccl() || text.contains([',', '%']) {
+            let draft = findings.at(&MINDIE_DEVICE_IP, ip.unwrap_or(device.node)).cause(());
+            (if ip.is_some() { draft } else { draft.missing("device_ip") })
+                .say(|| words("MindIE needs one plain address for each device"));
+        }
+    }
+}

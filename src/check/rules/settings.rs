@@ -1,0 +1,144 @@
+//! A device's optional keys: ports and the choice of network.
+
+use foldhash::HashMap;
+
+use crate::check::cluster::{Cluster, Located};
+use crate::check::example::{Example, ONE_SERVER};
+use crate::check::fields::Field;
+use crate::check::findings::{Findings, Scope, words};
+use crate::check::report::Severity::{Error, Warning};
+use crate::check::rule::Rule;
+use crate::format::Node;
+use crate::table::Chips;
+use crate::text::quoted;
+
+pub(in crate::check) const RULES: &[&Rule] =
+    &[&PORT_RANGE, &RESERVED_PORT, &HOST_PORT_DUPLICATE, &PARTIAL_FIELD, &IGNORED_VALUE];
+
+pub(in crate::check) const PORT_RANGE: Rule = Rule {
+    name: "port-range",
+    severity: Error,
+    demand: "A port is 1 to 65535.",
+    why: "HCCL refuses 0, which elsewhere means any port. It reads device_vnic_port only beside a device_port.",
+    cure: "write a port from 1024 to 65535, or leave the key out",
+    example: Example::swap(ONE_SERVER, r#""device_port": "0""#, r#""device_port": "16666""#),
+};
+
+const RESERVED_PORT: Rule = Rule {
+    name: "reserved-port",
+    severity: Warning,
+    demand: "A port is not below 1024.",
+    why: "Those belong to system services, and only root can bind them.",
+    cure: "write a port from 1024 to 65535",
+    example: Example::swap(ONE_SERVER, r#""host_port": "80""#, r#""host_port": "60001""#),
+};
+
+const HOST_PORT_DUPLICATE: Rule = Rule {
+    name: "host-port-duplicate",
+    severity: Warning,
+    demand: "The devices of a server have different host_ports.",
+    why: "Each rank listens on its host_port, so the second fails with EI0019.",
+    cure: "give each device of the server its own host_port",
+    example: Example::swap(ONE_SERVER, r#""host_port": "60000""#, r#""host_port": "60001""#),
+};
+
+pub(super) const PARTIAL_FIELD: Rule = Rule {
+    name: "partial-field",
+    severity: Warning,
+    demand: "host_ip, device_port and super_device_id are on all entries or on none.",
+    why: "HCCL turns a feature on or off for the whole job by one entry; for device_port, by the last device. A \
+          super_device_id also needs a super_pod_list.",
+    cure: "add the key everywhere, or remove it everywhere",
+    example: Example::swap(ONE_SERVER, r#""rank_id": "1""#, r#""rank_id": "1", "device_port": "16666""#),
+};
+
+pub(in crate::check) const IGNORED_VALUE: Rule = Rule {
+    name: "ignored-value",
+    severity: Warning,
+    demand: "Every setting has an effect.",
+    why: "HCCL acts only on net_protocol \"rdma\" or \"tcp\" and on net_position \"host\", and it reads super pods \
+          only in version 1.2.",
+    cure: "correct the value, or remove the key",
+    example: Example::at(
+        ONE_SERVER,
+        r#""60001""#,
+        r#""60001", "net_protocol": "roce""#,
+        r#""60001", "net_protocol": "rdma""#,
+    ),
+};
+
+const LONE_VNIC_PORT: Scope = Scope { checked_on: Chips::NONE, remark: "HCCL reads it only beside a device_port" };
+
+pub(in crate::check) fn check_port(key: &str, port: Located<u32>, findings: &mut Findings) {
+    let Located { value, node } = port;
+    if !(1..=65535).contains(&value) {
+        findings.at(&PORT_RANGE, node).cause(key).say(|| words(format!("{key} {value} is not from 1 to 65535")));
+    } else if value < 1024 {
+        findings.at(&RESERVED_PORT, node).cause(key).say(|| words(format!("{key} {value} is a system port")));
+    }
+}
+
+impl<'d> Field<'d> {
+    pub(in crate::check) fn port(self, findings: &mut Findings) -> Option<Located<'d, u32>> {
+        self.decimal(findings).inspect(|port| check_port(self.key, *port, findings))
+    }
+}
+
+pub(in crate::check) fn check_vnic_port(vnic_port: Field, has_device_port: bool, findings: &mut Findings) {
+    if has_device_port {
+        vnic_port.port(findings);
+    } else {
+        findings.within(LONE_VNIC_PORT, |findings| vnic_port.port(findings));
+    }
+}
+
+/// The `net_position`, if it sends the device's traffic through its host.
+pub(in crate::check) fn read_network<'d>(
+    position: Field<'d>,
+    protocol: Field<'d>,
+    findings: &mut Findings,
+) -> Option<Node<'d>> {
+    let mut choice = |field: Field<'d>, known: [&str; 2]| {
+        let text = field.text(findings)?;
+        if !known.contains(&&*text.value) {
+            findings.at(&IGNORED_VALUE, text.node).cause(field.key).say(|| {
+                words(format!("{} {} has no effect", field.key, quoted(&text.value)))
+                    .help(format!("write \"{}\" or \"{}\", or remove the key", known[0], known[1]))
+            });
+        }
+        Some(text)
+    };
+    choice(protocol, ["rdma", "tcp"]);
+    choice(position, ["host", "device"]).filter(|position| position.value == "host").map(|position| position.node)
+}
+
+/// Warns of entries that lack a key which others have. Each item is an object and that key's value in it.
+pub(super) fn check_all_or_none<'d>(
+    key: &'static str,
+    entries: impl Iterator<Item = (Node<'d>, Option<Node<'d>>)> + Clone,
+    findings: &mut Findings,
+) {
+    let Some(first) = entries.clone().find_map(|(_, value)| value) else { return };
+    for (object, _) in entries.filter(|(_, value)| value.is_none()) {
+        let message = || words(format!("this entry has no {key}, but others have")).see(first, "such as this one");
+        findings.at(&PARTIAL_FIELD, object).missing(key).cause(key).say(message);
+    }
+}
+
+pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
+    let ports =
+        cluster.devices.iter().map(|device| (device.node, device.setting(|settings| Some(settings.device_port?.node))));
+    check_all_or_none("device_port", ports, findings);
+    let mut seen = HashMap::default();
+    for (server, devices) in cluster.iter() {
+        seen.clear();
+        for port in devices.iter().filter_map(|device| device.setting(|settings| settings.host_port)) {
+            if let Some(first) = seen.insert(port.value, port.node) {
+                findings.at(&HOST_PORT_DUPLICATE, port.node).cause(port.value).say(|| {
+                    words(format!("two devices of server {} have host_port {}", server.name(), port.value))
+                        .see(first, "also used here")
+                });
+            }
+        }
+    }
+}

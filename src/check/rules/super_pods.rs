@@ -1,0 +1,263 @@
+//! Super pods, in version 1.2.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::ranks::is_one_run;
+use super::settings::{PARTIAL_FIELD, check_all_or_none};
+use crate::check::cluster::{Cluster, Text};
+use crate::check::example::{Example, V1_2};
+use crate::check::fields::{Field, Shape, required, required_if};
+use crate::check::findings::{Findings, Scope, words};
+use crate::check::report::Severity::{Error, Warning};
+use crate::check::rule::Rule;
+use crate::format::Node;
+use crate::table::{Chip, Chips};
+use crate::text::{numbered, quoted};
+
+pub(in crate::check) const RULES: &[&Rule] = &[
+    &SUPER_POD_ID_UNIQUE,
+    &SUPER_POD_SERVER_KNOWN,
+    &SUPER_POD_COVER,
+    &SUPER_DEVICE_ID_REQUIRED,
+    &SUPER_DEVICE_ID_UNIQUE,
+    &SERVER_IN_TWO_PODS,
+    &EMPTY_POD_ID,
+    &POD_INTERLEAVED,
+];
+
+const A3: Chip = Chip::Ascend910_93;
+
+const SUPER_POD_ID_UNIQUE: Rule = Rule {
+    name: "super-pod-id-unique",
+    severity: Error,
+    demand: "No two super pods have one id.",
+    why: "HCCL tells by the id which servers reach each other over HCCS.",
+    cure: "give each super pod its own id, or join the two entries",
+    example: Example::swap(V1_2, r#""super_pod_id": "0""#, r#""super_pod_id": "1""#).on(A3),
+};
+
+const SUPER_POD_SERVER_KNOWN: Rule = Rule {
+    name: "super-pod-server-known",
+    severity: Error,
+    demand: "A super pod lists only servers of the table.",
+    why: "Its server_list refers to the top-level one by server_id, compared as text.",
+    cure: "write the server_id as it stands in the top-level server_list, or remove the entry",
+    example: Example::swap(V1_2, r#"{"server_id": "c"}, {"server_id": "d"}"#, r#"{"server_id": "c"}"#).on(A3),
+};
+
+const SUPER_POD_COVER: Rule = Rule {
+    name: "super-pod-cover",
+    severity: Error,
+    demand: "With a super_pod_list, every server is in a super pod.",
+    why: "HCCL needs each rank's super pod. Super pods may differ in size.",
+    cure: "add the server to its super pod; `npu-smi info -t spod-info -i 0 -c 0` prints the id",
+    example: Example::swap(V1_2, r#"{"server_id": "a"}"#, r#"{"server_id": "a"}, {"server_id": "b"}"#).on(A3),
+};
+
+const SUPER_DEVICE_ID_REQUIRED: Rule = Rule {
+    name: "super-device-id-required",
+    severity: Error,
+    demand: "With a super_pod_list, every device has a super_device_id.",
+    why: "HCCL holds it to the driver's SDID at start-up. 4294967295 means none.",
+    cure: "add the SDID that `npu-smi info -t spod-info -i CARD -c CHIP` prints",
+    example: Example::swap(V1_2, r#""rank_id": "2""#, r#""super_device_id": "8388608", "rank_id": "2""#).on(A3),
+};
+
+const SUPER_DEVICE_ID_UNIQUE: Rule = Rule {
+    name: "super-device-id-unique",
+    severity: Error,
+    demand: "No two devices of a super pod have one super_device_id.",
+    why: "The SDID addresses a device within its super pod.",
+    cure: "write each device's own SDID, from `npu-smi info -t spod-info -i CARD -c CHIP`",
+    example: Example::swap(V1_2, r#""super_device_id": "0""#, r#""super_device_id": "4194304""#).on(A3),
+};
+
+const SERVER_IN_TWO_PODS: Rule = Rule {
+    name: "server-in-two-pods",
+    severity: Warning,
+    demand: "A server is listed in one super pod, once.",
+    why: "HCCL takes the last without a word.",
+    cure: "remove the wrong entry",
+    example: Example::swap(V1_2, r#"[{"server_id": "b"}, {"server_id": "c"}]"#, r#"[{"server_id": "c"}]"#),
+};
+
+const EMPTY_POD_ID: Rule = Rule {
+    name: "empty-pod-id",
+    severity: Warning,
+    demand: "A super_pod_id is not empty.",
+    why: "HCCL skips such a super pod whole, with its servers.",
+    cure: "write the id that `npu-smi info -t spod-info -i 0 -c 0` prints, or remove the entry",
+    example: Example::swap(V1_2, r#""super_pod_id": """#, r#""super_pod_id": "1""#),
+};
+
+const POD_INTERLEAVED: Rule = Rule {
+    name: "pod-interleaved",
+    severity: Warning,
+    demand: "The ranks of a super pod are consecutive.",
+    why: "Frameworks put neighbouring ranks in the groups that talk most, which would then span super pods.",
+    cure: "number the ranks super pod by super pod",
+    example: Example::swap(
+        V1_2,
+        r#"{"server_id": "c"}]},
+    {"super_pod_id": "1", "server_list": [{"server_id": "b"}"#,
+        r#"{"server_id": "b"}]},
+    {"super_pod_id": "1", "server_list": [{"server_id": "c"}"#,
+    ),
+};
+
+const ON_A3: Scope = Scope {
+    checked_on: Chips::A3,
+    remark: "HCCL reads super pods only on 910_93, and not on a server that has no super pod server id set",
+};
+const MEMBER: Shape<1> = Shape("server of a super pod", [required("server_id")]);
+const NO_SDID: u32 = u32::MAX;
+
+/// Reads `super_pod_list` into the cluster's servers, and checks it.
+pub(in crate::check) fn read<'d>(list: Field<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings) {
+    let sdids = cluster
+        .devices
+        .iter()
+        .map(|device| (device.node, device.setting(|settings| Some(settings.super_device_id?.node))));
+    if list.value.is_none() {
+        if let Some(first) = sdids.clone().find_map(|(_, sdid)| sdid) {
+            findings.at(&PARTIAL_FIELD, first).say(|| {
+                words("devices have a super_device_id, but there is no super_pod_list")
+                    .help("add the super_pod_list, or remove the super_device_id keys")
+            });
+        }
+        return check_all_or_none("super_device_id", sdids, findings);
+    }
+    findings.within(ON_A3, |findings| {
+        let Some(pods) = list.list(findings) else { return };
+        cluster.super_pods = Some(pods.value);
+        let skipped = assign(pods.node, cluster, findings);
+        check_cover(cluster, skipped, findings);
+        check_device_ids(cluster, findings);
+    });
+    check_runs(cluster, findings);
+}
+
+/// What kept some servers from being assigned.
+#[derive(Clone, Copy)]
+enum Skipped<'d> {
+    Nothing,
+    EmptyId(Node<'d>),
+    /// A fault that is reported already.
+    Unreadable,
+}
+
+fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings) -> Skipped<'d> {
+    let ids = cluster.servers.iter().enumerate().filter_map(|(index, server)| Some((server.id.clone()?.value, index)));
+    let positions: HashMap<Cow<str>, usize> = ids.collect();
+    let (mut pod_ids, mut members) = (HashMap::default(), HashMap::default());
+    let mut skipped = Skipped::Nothing;
+    for pod in pods.items() {
+        let has_empty_id = pod.get("super_pod_id").is_some_and(|id| id.as_str().is_some_and(|id| id.is_empty()));
+        let shape = Shape("super pod", [required("super_pod_id"), required_if(!has_empty_id, "server_list")]);
+        let fields = shape.read(pod, findings);
+        let id = fields.and_then(|[id, _]| id.name(0, 127, findings));
+        if let Some(id) = id.as_ref().filter(|_| has_empty_id) {
+            findings
+                .at(&EMPTY_POD_ID, id.node)
+                .cause(())
+                .say(|| words("this super pod has an empty id, so HCCL skips it"));
+            skipped = Skipped::EmptyId(id.node);
+            continue;
+        }
+        if let Some((id, first)) = id.as_ref().and_then(|id| Some((id, pod_ids.insert(id.value.clone(), id.node)?))) {
+            let message =
+                || words(format!("two super pods have the id {}", quoted(&id.value))).see(first, "also used here");
+            findings.at(&SUPER_POD_ID_UNIQUE, id.node).cause(&id.value).say(message);
+        }
+        let (Some(id), Some(list)) = (id, fields.and_then(|[_, list]| list.list(findings))) else {
+            skipped = Skipped::Unreadable;
+            continue;
+        };
+        for member in list.node.items() {
+            let Some(name) = MEMBER.read(member, findings).and_then(|[name]| name.text(findings)) else {
+                skipped = Skipped::Unreadable;
+                continue;
+            };
+            let Some(&index) = positions.get(&name.value) else {
+                report_unknown(&name, cluster, findings);
+                continue;
+            };
+            if let Some(first) = members.insert(index, name.node) {
+                findings.at(&SERVER_IN_TWO_PODS, name.node).cause(()).say(|| {
+                    words(format!("server {} is listed twice, and only the last counts", quoted(&name.value)))
+                        .see(first, "this one is ignored")
+                });
+            }
+            cluster.servers[index].super_pod = Some(id.value.clone());
+        }
+    }
+    skipped
+}
+
+fn report_unknown(name: &Text, cluster: &Cluster, findings: &mut Findings) {
+    if cluster.is_whole && !findings.is_partial {
+        let message = || words(format!("server {} is not in the top-level server_list", quoted(&name.value)));
+        findings.at(&SUPER_POD_SERVER_KNOWN, name.node).say(message);
+    }
+}
+
+fn check_cover(cluster: &Cluster, skipped: Skipped, findings: &mut Findings) {
+    for server in cluster.servers.iter().filter(|server| server.super_pod.is_none()) {
+        let draft = match (skipped, &server.id) {
+            (Skipped::Unreadable, _) | (_, None) => continue,
+            _ if findings.is_partial => continue,
+            (Skipped::EmptyId(id), _) => findings.at(&SUPER_POD_COVER, id),
+            (Skipped::Nothing, Some(id)) => findings.at(&SUPER_POD_COVER, id.node),
+        };
+        draft.cause(()).say(|| words(format!("server {} is in no super pod", server.name())));
+    }
+}
+
+fn check_device_ids(cluster: &Cluster, findings: &mut Findings) {
+    let mut seen = HashMap::default();
+    for (server, devices) in cluster.iter() {
+        for device in devices {
+            let Some(sdid) = device.setting(|settings| settings.super_device_id) else {
+                let draft = findings.at(&SUPER_DEVICE_ID_REQUIRED, device.node).missing("super_device_id");
+                draft.cause(()).say(|| words("this device has no super_device_id"));
+                continue;
+            };
+            match (sdid.value, &server.super_pod) {
+                (Some(NO_SDID), _) => {
+                    let message = || words(format!("super_device_id {NO_SDID} means that there is none"));
+                    findings.at(&SUPER_DEVICE_ID_REQUIRED, sdid.node).cause(NO_SDID).say(message);
+                }
+                (Some(value), Some(pod)) => {
+                    if let Some(first) = seen.insert((pod, value), sdid.node) {
+                        findings.at(&SUPER_DEVICE_ID_UNIQUE, sdid.node).cause(pod).say(|| {
+                            words(format!("two devices of super pod {} have super_device_id {value}", quoted(pod)))
+                                .see(first, "also used here")
+                        });
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn check_runs(cluster: &Cluster, findings: &mut Findings) {
+    let mut pods: BTreeMap<&str, (Node, Vec<u32>)> = BTreeMap::new();
+    for (server, devices) in cluster.iter() {
+        let ranks = devices.iter().filter_map(|device| Some(device.rank?.value));
+        // A server out of every pod, or a rank that is unreadable or out of range, would look like a gap.
+        let is_sound = ranks.clone().filter(|rank| (*rank as usize) < cluster.devices.len()).count() == devices.len();
+        let Some(pod) = server.super_pod.as_deref().filter(|_| is_sound) else { return };
+        pods.entry(pod).or_insert((server.node, Vec::new())).1.extend(ranks);
+    }
+    for (pod, (first_server, ranks)) in pods {
+        if !is_one_run(ranks.iter().copied()) {
+            findings.at(&POD_INTERLEAVED, first_server).cause(()).say(|| {
+                words(format!("super pod {} has {}, which are not consecutive", quoted(pod), numbered("rank", ranks)))
+            });
+        }
+    }
+}

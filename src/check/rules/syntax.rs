@@ -1,0 +1,181 @@
+//! The text of the file: its encoding, and whatever in it is not JSON.
+
+use crate::check::example::{Example, V1_0};
+use crate::check::findings::{Findings, Words, words};
+use crate::check::report::Severity::Error;
+use crate::check::rule::Rule;
+use crate::format::{Breakage, BreakageKind, Document, Edit, Encoding, Limit, Slip, SlipKind, Span, ascii_twin};
+use crate::table::Chips;
+use crate::text::{brief, printable};
+
+pub(in crate::check) const RULES: &[&Rule] = &[&JSON_SYNTAX, &TRAILING_DATA, &INPUT_LIMIT];
+
+pub(in crate::check) const JSON_SYNTAX: Rule = Rule {
+    name: "json-syntax",
+    severity: Error,
+    demand: "The file is strict JSON in UTF-8.",
+    why: "HCCL takes a UTF-8 byte order mark and CRLF line ends, and nothing else: no comments, although the \
+          manuals' examples have them, no trailing commas, curly quotes, full-width punctuation or no-break spaces, \
+          and neither UTF-16 nor GBK. It reports all of these as EI0004, with no line.",
+    cure: "correct the text; `ranktable validate --fix` mends most of it",
+    example: Example::swap(V1_0, r#""server_count": "2", // two servers"#, r#""server_count": "2","#),
+};
+
+const TRAILING_DATA: Rule = Rule {
+    name: "trailing-data",
+    severity: Error,
+    demand: "Nothing follows the table's closing brace.",
+    why: "In the 1.x forms HCCL ignores the rest of the file, which may be a second table that was meant to replace \
+          the first, or half of this one after a brace too many. In 2.0 it refuses the file.",
+    cure: "remove the text, or the brace that ends the table too early",
+    example: Example::swap(V1_0, "]}]\n}\n{\"version\": \"1.0\"}", "]}]\n}"),
+};
+
+pub(in crate::check) const INPUT_LIMIT: Rule = Rule {
+    name: "input-limit",
+    severity: Error,
+    demand: "The input is within ranktable's own limits.",
+    why: "A file has at most 256 MiB, 16,777,216 JSON values, 64 levels of nesting and 1,048,576 ranks. The limits \
+          keep memory under 1 GiB. Input past one is not judged, and `validate` exits 2.",
+    cure: "check that this is the file that you meant",
+    example: Example::at(
+        V1_0,
+        r#""status""#,
+        concat!(
+            r#""notes": [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[["#,
+            "\n  ",
+            r#"]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]], "status""#
+        ),
+        r#""notes": [], "status""#,
+    ),
+};
+
+pub(in crate::check) fn check(document: &Document, findings: &mut Findings) {
+    let breakage = document.breakage();
+    if let Some(Breakage { kind: BreakageKind::Limit(limit), span, .. }) = breakage {
+        let message = match limit {
+            Limit::Size => "the file is larger than the limit of 256 MiB",
+            Limit::Values => "the file has more than the limit of 16777216 JSON values",
+            Limit::Depth => "the nesting is deeper than the limit of 64 levels",
+        };
+        return findings.past_limit(&INPUT_LIMIT, span, message.to_owned());
+    }
+    if let Some(breakage) = breakage {
+        findings.at(&JSON_SYNTAX, breakage.span).say(|| describe_breakage(breakage, document.text()));
+        if matches!(breakage.kind, BreakageKind::Empty | BreakageKind::NotJson) {
+            return;
+        }
+    }
+    check_encoding(document, findings);
+    for slip in document.slips() {
+        // Before a breakage, these are as likely its first symptoms as slips of their own.
+        let is_doubtful = matches!(slip.kind, SlipKind::MissingComma | SlipKind::BareKey | SlipKind::BareValue);
+        if !(is_doubtful && breakage.is_some()) {
+            check_slip(*slip, document, findings);
+        }
+    }
+}
+
+fn check_encoding(document: &Document, findings: &mut Findings) {
+    let (text, encoding) = (document.text(), document.encoding());
+    let (message, is_sure, first) = match encoding {
+        Encoding::Utf8 => return,
+        Encoding::Utf16 | Encoding::Utf32 => (format!("the file is saved as {encoding}"), true, None),
+        Encoding::Gbk | Encoding::Windows1252 => (
+            format!("the file is not UTF-8; it looks like {encoding}"),
+            encoding == Encoding::Gbk,
+            text.char_indices().find(|(_, character)| !character.is_ascii()),
+        ),
+        Encoding::Damaged => (
+            "the file has bytes that are not UTF-8".to_owned(),
+            false,
+            text.char_indices().find(|(_, character)| *character == char::REPLACEMENT_CHARACTER),
+        ),
+    };
+    let span = first.map_or(Span::new(0, 0), |(offset, character)| Span::new(offset, offset + character.len_utf8()));
+    // `fix` re-encodes the whole file. The empty edit only marks the finding as one that it mends.
+    let edit = (is_sure && document.root().is_some()).then(|| Edit::insert(0, ""));
+    findings
+        .at(&JSON_SYNTAX, span)
+        .fix(edit)
+        .say(|| words(message).help("save it as UTF-8, the only encoding that HCCL reads"));
+}
+
+fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {
+    let source = &document.text()[slip.span.range()];
+    let edit = slip.edit(document.text()).filter(|_| document.root().is_some());
+    let draft = match slip.kind {
+        // HCCL skips the mark, but the Python scripts that read the same table do not.
+        SlipKind::ByteOrderMark => findings.at(&JSON_SYNTAX, slip.span).limit_of(Chips::NONE),
+        SlipKind::TrailingData => findings.at(&TRAILING_DATA, slip.span).refused_on(Chips::A950),
+        SlipKind::Ellipsis => {
+            findings.is_partial = true;
+            findings.at(&JSON_SYNTAX, slip.span)
+        }
+        _ => findings.at(&JSON_SYNTAX, slip.span),
+    };
+    draft.cause((slip.kind, edit.is_some())).fix(edit).say(|| describe_slip(slip.kind, source));
+}
+
+fn describe_slip(kind: SlipKind, source: &str) -> Words {
+    let first = source.chars().next().unwrap_or(' ');
+    let (message, help): (String, String) = match kind {
+        SlipKind::ByteOrderMark => ("the file begins with a byte order mark".into(), "remove it".into()),
+        SlipKind::Comment => ("JSON has no comments".into(), "remove the comment".into()),
+        SlipKind::StrayComma => ("a trailing comma has no entry after it".into(), "remove the comma".into()),
+        SlipKind::MissingComma => ("a comma is missing between two entries".into(), "add a comma here".into()),
+        SlipKind::Quotes => {
+            let style = if first == '\'' { "single" } else { "curly or full-width" };
+            (format!("a string is between {style} quotes"), "use straight double quotes".into())
+        }
+        SlipKind::RawControl => {
+            ("a string holds a tab or another control character".into(), "remove it, or write it as an escape".into())
+        }
+        SlipKind::WidePunctuation => {
+            (format!("`{first}` is full-width punctuation"), format!("write the ASCII `{}`", ascii_twin(first)))
+        }
+        SlipKind::OddSpace => {
+            let name = match first {
+                '\u{a0}' | '\u{202f}' => "a no-break space",
+                '\u{3000}' => "a full-width space",
+                _ => "an invisible character",
+            };
+            (format!("{name} (U+{:04X}) is not white space in JSON", first as u32), "use a plain space".into())
+        }
+        SlipKind::BareKey => (format!("the key {} has no quotes", brief(source)), "put it in double quotes".into()),
+        SlipKind::BareValue => (
+            format!("{} is not a JSON value: it has no quotes", brief(source)),
+            "write the real value, in double quotes".into(),
+        ),
+        SlipKind::Ellipsis => (
+            format!("`{}` stands in place of entries", brief(source)),
+            "write out the entries that it stands for".into(),
+        ),
+        SlipKind::TrailingData => ("there is text after the end of the table".into(), TRAILING_DATA.cure.to_owned()),
+    };
+    words(message).help(help)
+}
+
+fn describe_breakage(breakage: Breakage, text: &str) -> Words {
+    let found = printable(&text[breakage.span.range()]);
+    let message = match breakage.kind {
+        BreakageKind::Empty => words("the file is empty")
+            .help("make a table with `ranktable gen`; if a platform writes this one, it has not finished yet"),
+        BreakageKind::NotJson | BreakageKind::Limit(_) => words("the file is not JSON")
+            .help("a rank table begins with `{`; check that this is the file that you meant"),
+        BreakageKind::Truncated => words("the file is truncated: it ends before the table does")
+            .help("copy it again, wait for its writer to finish, or add the closing bracket"),
+        BreakageKind::Expected(what) => words(format!("expected {what}, found `{found}`"))
+            .help("look for a missing or stray bracket, comma or quote at or before this place"),
+        BreakageKind::OpenString => words("a string is not closed on its line").help("add the closing `\"`"),
+        BreakageKind::OpenComment => words("a comment is never closed").help("remove the comment"),
+        BreakageKind::BadEscape => words("this is not an escape of JSON").help("write a backslash as `\\\\`"),
+        BreakageKind::HugeNumber => words("this number is too large for JSON").help("write a smaller one"),
+    };
+    match (breakage.kind, breakage.opener) {
+        (BreakageKind::Truncated | BreakageKind::Expected(_), Some(opener)) => {
+            message.see(opener, "this is still open")
+        }
+        _ => message,
+    }
+}

@@ -1,0 +1,86 @@
+//! `ranktable diff`
+
+use std::path::PathBuf;
+
+use clap::ValueHint;
+
+use crate::cli::flags::Format;
+use crate::cli::input::Source;
+use crate::cli::output::{self, Palette, is_stdio};
+use crate::cli::{Status, render};
+use crate::text::count;
+use crate::{Diff, Severity, ValidateOptions};
+
+pub(super) const EXAMPLES: &str = "\
+Example:
+  ssh node2 cat job/rank_table.json | ranktable diff rank_table.json -
+
+It exits 0 only if both tables could serve one job: they are valid, and have the same topology and HCCL checksum.";
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// The first table, or - for standard input
+    #[arg(value_name = "A", value_hint = ValueHint::FilePath)]
+    before: PathBuf,
+    /// The second table
+    #[arg(value_name = "B", value_hint = ValueHint::FilePath)]
+    after: PathBuf,
+    /// Ignore differences that only HCCL's checksum sees
+    #[arg(long)]
+    topology_only: bool,
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+pub(super) fn run(args: &Args) -> Status {
+    if is_stdio(&args.before) && is_stdio(&args.after) {
+        return Err("only one table can come from standard input; name a file for the other".into());
+    }
+    let (first, second) = (Source::named(&args.before).read()?, Source::named(&args.after).read()?);
+    let options = ValidateOptions::default();
+    let ((before, first_report), (after, second_report)) = (first.load(&options)?, second.load(&options)?);
+    let mut diff = crate::diff((&first.document, &before), (&second.document, &after));
+    if args.topology_only && diff.same_topology {
+        diff.changes.clear();
+    }
+    let mut are_valid = true;
+    for (input, report) in [(&first, first_report), (&second, second_report)] {
+        if let Some(error) = report.diagnostics().first().filter(|_| !report.is_valid()) {
+            let (label, errors) = (&input.label, count(report.count(Severity::Error), "error"));
+            output::warning(format_args!(
+                "{label} has {errors}, the first on line {}: {} [{}]",
+                error.line, error.message, error.rule
+            ));
+            are_valid = false;
+        }
+    }
+    match args.format {
+        Format::Json => output::print_json(&diff)?,
+        Format::Text => {
+            let sizes = [&before, &after].map(|table| {
+                format!("{}, {}", count(table.servers().len(), "server"), count(table.rank_count(), "rank"))
+            });
+            let verdict = verdict(&diff, args.topology_only, sizes);
+            output::print(format!(
+                "{}{} and {} {verdict}\n",
+                render::changes::changes(&diff.changes, Palette::stdout()),
+                first.label,
+                second.label
+            ))?;
+        }
+    }
+    Ok(u8::from(!diff.changes.is_empty() || !are_valid))
+}
+
+fn verdict(diff: &Diff, is_topology_only: bool, [before, after]: [String; 2]) -> String {
+    match (diff.same_topology, diff.same_checksum) {
+        (false, _) if before == after => format!("differ (both have {before})"),
+        (false, _) => format!("differ ({before} against {after})"),
+        (true, true) => format!("have the same topology and checksum ({before})"),
+        (true, false) if is_topology_only => format!("have the same topology ({before})"),
+        (true, false) => "have the same topology but not the same checksum, so ranks that read them would refuse to \
+                          connect; copy one over the other"
+            .to_owned(),
+    }
+}

@@ -1,0 +1,41 @@
+//! The built-in check: a stand-in for a rank that prints its binding and needs no device.
+
+use std::path::Path;
+
+use crate::cli::Status;
+use crate::cli::context::Context;
+use crate::cli::output::{self, shown};
+use crate::cli::render::plan::word;
+
+pub(super) const NAME: &str = "rank-check";
+
+const BINDING: &[&str] = &[
+    "RANK_ID",
+    "RANK_SIZE",
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "ASCEND_DEVICE_ID",
+    "ASCEND_RT_VISIBLE_DEVICES",
+    "MASTER_ADDR",
+    "MS_ROLE",
+    "MS_SCHED_HOST",
+    "CM_CHIEF_IP",
+    "CM_WORKER_SIZE",
+    "MIES_CONTAINER_IP",
+    "JOB_ID",
+    "RANK_TABLE_FILE",
+];
+
+pub(super) fn run(context: &Context) -> Status {
+    if let Some(table) = context.variable("RANK_TABLE_FILE").filter(|table| std::fs::File::open(table).is_err()) {
+        return Err(format!(
+            "built-in check: cannot open the table {}; check its permissions",
+            shown(Path::new(table))
+        )
+        .into());
+    }
+    let binding = BINDING.iter().filter_map(|name| Some(format!(" {name}={}", word(context.variable(name)?))));
+    output::print(format!("built-in check ok:{}\n", binding.collect::<String>()))?;
+    Ok(0)
+}

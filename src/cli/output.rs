@@ -1,0 +1,114 @@
+//! Results to standard output or a file, and messages to standard error.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anstream::{AutoStream, ColorChoice};
+use clap::builder::styling::{AnsiColor, Style};
+use serde::Serialize;
+
+use super::Refusal;
+use crate::files::{self, reason};
+use crate::text::printable;
+
+pub(super) const RED: Style = AnsiColor::Red.on_default().bold();
+pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+pub(super) const GREEN: Style = AnsiColor::Green.on_default().bold();
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
+
+/// Colour, where the stream is a terminal and `NO_COLOR` is not set.
+#[derive(Clone, Copy)]
+pub(super) struct Palette {
+    pub is_coloured: bool,
+}
+
+impl Palette {
+    pub fn stdout() -> Self {
+        Self { is_coloured: AutoStream::choice(&io::stdout()) != ColorChoice::Never }
+    }
+
+    pub fn stderr() -> Self {
+        Self { is_coloured: AutoStream::choice(&io::stderr()) != ColorChoice::Never }
+    }
+
+    pub fn paint(self, style: Style, text: impl Display) -> String {
+        if self.is_coloured { format!("{style}{text}{style:#}") } else { text.to_string() }
+    }
+}
+
+pub(super) fn shown(path: impl AsRef<Path>) -> String {
+    printable(&path.as_ref().to_string_lossy()).into_owned()
+}
+
+/// A closed pipe is no error: the reader has seen enough.
+pub(super) fn print(result: impl AsRef<[u8]>) -> Result<(), Refusal> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(result.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write to standard output: {}", reason(&error)).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn print_json(result: &impl Serialize) -> Result<(), Refusal> {
+    print(serde_json::to_string_pretty(result)? + "\n")
+}
+
+pub(super) fn say_raw(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+pub(super) fn say(message: impl Display) {
+    say_raw(&format!("{message}\n"));
+}
+
+pub(super) fn note(message: impl Display) {
+    say(format_args!("{} {message}", Palette::stderr().paint(BOLD, "note:")));
+}
+
+pub(super) fn warning(message: impl Display) {
+    say(format_args!("{} {message}", Palette::stderr().paint(YELLOW, "warning:")));
+}
+
+pub(super) fn error(message: impl Display) {
+    say(format_args!("{} {message}", Palette::stderr().paint(RED, "error:")));
+}
+
+pub(super) fn is_stdio(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Refuses to lose what a file holds, unless `force`.
+pub(super) fn check_replaceable(path: &Path, content: &[u8], force: bool) -> Result<(), Refusal> {
+    match fs::metadata(path) {
+        Ok(old) if old.is_dir() => Err(format!("{} is a folder; pass -o with the name of a file", shown(path)).into()),
+        Ok(old) if old.is_file() && old.len() > 0 && !force => {
+            match old.len() == content.len() as u64 && fs::read(path).is_ok_and(|old| old == content) {
+                true => Ok(()),
+                false => {
+                    Err(format!("{} exists with other content; pass --force to replace it, or -o FILE", shown(path))
+                        .into())
+                }
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a result to a file, atomically, or for `-` prints it.
+pub(super) fn save(path: &Path, content: &[u8], force: bool, mode: Option<u32>) -> Result<(), Refusal> {
+    if is_stdio(path) || path == Path::new("/dev/stdout") {
+        return print(content);
+    }
+    check_replaceable(path, content, force)?;
+    let written = match fs::metadata(path) {
+        // A device or a pipe is written to, never replaced.
+        Ok(old) if !old.is_file() => fs::write(path, content),
+        _ => files::save(path, content, mode),
+    };
+    written.map_err(|error| format!("cannot write {}: {}; check its folder", shown(path), reason(&error)).into())
+}

@@ -1,0 +1,90 @@
+//! What changed between two tables, in the terms of the people who run them.
+
+mod checksum;
+mod topology;
+
+use serde::Serialize;
+
+use crate::format::Document;
+use crate::table::{PhysicalDeviceId, RankId, RankTable};
+
+/// The differences between two tables.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// Whether servers, devices, ranks, addresses and ports are the same.
+    pub same_topology: bool,
+    /// Whether ranks that read the two files would agree to connect.
+    pub same_checksum: bool,
+    /// Changes of topology or, if there are none, what only the checksum sees.
+    pub changes: Vec<Change>,
+}
+
+/// One difference. Servers are matched by `server_id`, and their devices by `device_id`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are named as in a table")]
+pub enum Change {
+    /// Only the second table has this server.
+    #[non_exhaustive]
+    ServerAdded { server_id: String, device_ids: Vec<PhysicalDeviceId>, ranks: Vec<RankId> },
+    /// Only the first table has this server.
+    #[non_exhaustive]
+    ServerRemoved { server_id: String, device_ids: Vec<PhysicalDeviceId>, ranks: Vec<RankId> },
+    /// A server that both have gained a device.
+    #[non_exhaustive]
+    DeviceAdded { server_id: String, device_id: PhysicalDeviceId, rank: RankId },
+    /// A server that both have lost a device.
+    #[non_exhaustive]
+    DeviceRemoved { server_id: String, device_id: PhysicalDeviceId, rank: RankId },
+    /// The devices that had `count` ranks from `from` up now have those from `to` up.
+    /// `server_id` and `device_id` are those of the first, and `servers` counts all that are touched.
+    #[non_exhaustive]
+    RanksMoved { from: RankId, to: RankId, count: u32, server_id: String, device_id: PhysicalDeviceId, servers: usize },
+    /// A `device_ip`, `host_ip` or `container_ip` changed.
+    AddressChanged(FieldChange),
+    /// Another value that HCCL acts on changed, such as a port or a super pod.
+    SettingChanged(FieldChange),
+    /// A difference that leaves the topology alone, but still makes ranks refuse to connect.
+    #[non_exhaustive]
+    ChecksumOnly { pointer: String, detail: String },
+}
+
+/// A field's two values, and whose field it is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FieldChange {
+    /// `None` for a field of the table itself.
+    pub server_id: Option<String>,
+    /// `None` for a field of a server or of the table.
+    pub device_id: Option<PhysicalDeviceId>,
+    /// The field's key.
+    pub field: String,
+    /// The value in the first table.
+    pub before: Option<String>,
+    /// The value in the second table.
+    pub after: Option<String>,
+}
+
+/// Compares two tables, each given with the document that it was read from.
+///
+/// ```
+/// use ranktable::{Change, ClusterSpec, Document, diff, generate};
+///
+/// let small = generate(&ClusterSpec::example(2, 8))?;
+/// let large = generate(&ClusterSpec::example(3, 8))?;
+/// let (small_file, large_file) = (Document::parse(small.to_json()), Document::parse(large.to_json()));
+/// let changes = diff((&small_file, &small), (&large_file, &large)).changes;
+/// assert!(matches!(changes[..], [Change::ServerAdded { .. }]));
+/// # Ok::<(), ranktable::GenerateError>(())
+/// ```
+pub fn diff(before: (&Document, &RankTable), after: (&Document, &RankTable)) -> Diff {
+    let mut changes = topology::compare(before.1, after.1);
+    let same_topology = changes.is_empty();
+    let same_checksum = before.0.checksum().is_some_and(|checksum| Some(checksum) == after.0.checksum());
+    if same_topology && !same_checksum {
+        changes = checksum::explain(before.0, after.0);
+    }
+    Diff { same_topology, same_checksum, changes }
+}

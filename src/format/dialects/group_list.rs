@@ -1,0 +1,96 @@
+//! The pod-groups and lab forms, which are read but never written.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::values::{ADDRESSES, Decimal, Status};
+
+/// The pods of one Ascend job, as ModelArts and older MindCluster releases list them. It has no rank ids.
+#[derive(Serialize, JsonSchema)]
+#[schemars(title = "HCCL rank table, pod-groups form")]
+pub(super) struct PodTable {
+    #[serde(flatten)]
+    groups: Groups<PodCounts, Pod>,
+}
+
+/// The ranks of one Ascend job, one instance each, in the layout of 2020.
+#[derive(Serialize, JsonSchema)]
+#[schemars(title = "HCCL rank table, lab form")]
+pub(super) struct LabTable {
+    /// Its presence selects this form. By habit "lab".
+    deploy_mode: String,
+    #[schemars(extend("const" = "device"))]
+    para_plane_nic_location: String,
+    #[serde(flatten)]
+    groups: Groups<LabCounts, Rank>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Groups<Counts, Instance> {
+    /// Best left out.
+    #[schemars(extend("const" = "Standard"))]
+    version: Option<String>,
+    /// HCCL waits until this is "completed".
+    status: Status,
+    /// The length of group_list.
+    group_count: Decimal,
+    #[schemars(length(min = 1))]
+    group_list: Vec<Group<Counts, Instance>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Group<Counts, Instance> {
+    /// A unique name of at most 127 bytes, which may be empty.
+    #[schemars(length(max = 127))]
+    group_name: String,
+    /// The length of instance_list.
+    instance_count: Decimal,
+    #[serde(flatten)]
+    counts: Counts,
+    #[schemars(length(min = 1))]
+    instance_list: Vec<Instance>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct PodCounts {
+    /// The number of devices in the group.
+    device_count: Decimal,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct LabCounts {
+    /// The number of devices in the group.
+    device_num: Decimal,
+    /// The number of servers in the group.
+    server_num: Decimal,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Pod {
+    /// A unique name of at most 127 bytes. Ranks follow the number after its last "-".
+    #[schemars(length(max = 127))]
+    pod_name: String,
+    #[schemars(length(min = 1, max = 64))]
+    server_id: String,
+    #[schemars(length(min = 1))]
+    devices: Vec<Device>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Rank {
+    /// The device's place in the whole job: 0 to N-1, each once.
+    rank_id: Decimal,
+    #[schemars(length(min = 1, max = 64))]
+    server_id: String,
+    #[schemars(length(equal = 1))]
+    devices: Vec<Device>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Device {
+    /// The N of /dev/davinciN.
+    device_id: Decimal,
+    /// The address of the device's own network port.
+    #[schemars(regex(pattern = ADDRESSES))]
+    device_ip: Option<String>,
+}

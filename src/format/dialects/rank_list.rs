@@ -1,0 +1,124 @@
+//! Version 2.0.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::values::{Carried, Status};
+use crate::table::RankTable;
+
+/// The ranks of one job on Ascend 950, and their addresses on each layer of the network.
+#[derive(Serialize, JsonSchema)]
+#[schemars(title = "HCCL rank table, version 2.0")]
+pub(super) struct Table<'t> {
+    #[schemars(extend("const" = "2.0"))]
+    version: &'static str,
+    /// HCCL does not read it in this version.
+    status: Option<Status>,
+    /// The length of rank_list.
+    #[schemars(range(min = 1, max = 65536))]
+    rank_count: usize,
+    /// In the order of rank_id.
+    #[schemars(length(min = 1, max = 65536))]
+    rank_list: Vec<Rank<'t>>,
+    #[serde(flatten)]
+    rest: Carried<'t, TableSettings>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct TableSettings {
+    #[schemars(extend("enum" = ["true", "false", ""]))]
+    detour: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Rank<'t> {
+    /// The device's place in the whole job: 0 to N-1, each once.
+    rank_id: u32,
+    /// The device's id on its server.
+    #[schemars(range(max = 64))]
+    device_id: u32,
+    #[serde(flatten)]
+    rest: Carried<'t, RankSettings>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct RankSettings {
+    /// The device's place in its layer 0 instance. 64 marks the spare.
+    #[schemars(range(max = 64))]
+    local_id: u32,
+    /// The local_id that the spare stands in for.
+    #[schemars(range(max = 63))]
+    replaced_local_id: Option<u32>,
+    /// 16666 if absent.
+    #[schemars(range(min = 1))]
+    device_port: Option<u16>,
+    /// 16666 if absent.
+    #[schemars(range(min = 1))]
+    host_port: Option<u16>,
+    control_plane: Option<ControlPlane>,
+    /// From layer 0 upwards.
+    #[schemars(length(min = 1, max = 8))]
+    level_list: Vec<Level>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ControlPlane {
+    #[serde(flatten)]
+    address: Address,
+    #[schemars(range(min = 1, max = 65536))]
+    listen_port: u32,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Level {
+    #[schemars(range(max = 7))]
+    net_layer: u32,
+    /// Ranks with the same layer and id share a network.
+    #[schemars(length(min = 1, max = 1024))]
+    net_instance_id: String,
+    /// TOPO_FILE_DESC at layer 0, and CLOS, the default, above it.
+    #[schemars(extend("enum" = ["TOPO_FILE_DESC", "CLOS"]))]
+    net_type: Option<String>,
+    net_attr: Option<String>,
+    #[schemars(length(max = 24))]
+    rank_addr_list: Vec<PortGroup>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct PortGroup {
+    #[serde(flatten)]
+    address: Address,
+    /// The ports behind this address, named as in the machine's topology file.
+    #[schemars(length(min = 1, max = 16), inner(length(min = 1, max = 32)))]
+    ports: Vec<String>,
+    #[schemars(length(max = 1024))]
+    plane_id: Option<String>,
+    #[schemars(length(max = 16))]
+    backup_addr: Option<Vec<String>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Address {
+    #[schemars(extend("enum" = ["IPV4", "IPV6", "EID"]))]
+    addr_type: String,
+    /// An address of that type. An EID is 32 hexadecimal digits.
+    #[schemars(regex(pattern = "^[0-9A-Fa-f.:]+$"))]
+    addr: String,
+}
+
+impl<'t> From<&'t RankTable> for Table<'t> {
+    fn from(table: &'t RankTable) -> Self {
+        let devices = table.servers.iter().flat_map(|server| &server.devices);
+        let mut rank_list: Vec<Rank> = devices
+            .map(|device| Rank { rank_id: device.rank.0, device_id: device.id.0, rest: (&device.fields).into() })
+            .collect();
+        rank_list.sort_by_key(|rank| rank.rank_id);
+        Self {
+            version: "2.0",
+            status: Some(Status::Completed),
+            rank_count: rank_list.len(),
+            rank_list,
+            rest: (&table.fields).into(),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A file's text and its JSON tree.
+
+use std::fmt;
+
+use super::encoding::{Encoding, decode};
+use super::node::{Node, RawNode, Span};
+use super::reader::{self, Breakage, BreakageKind, Limit, Reading};
+use super::slip::{Slip, SlipKind};
+
+/// A rank table file as read: its text, its JSON tree, and whatever in it was not JSON.
+///
+/// Reading never fails. [`validate`](crate::validate) reports what was wrong.
+///
+/// ```
+/// use ranktable::Document;
+///
+/// let spaced = Document::parse(r#"{ "version": "1.0", "status": "completed" }"#);
+/// let packed = Document::parse(r#"{"status":"completed","version":"1.0"}"#);
+/// assert_eq!(spaced.checksum(), packed.checksum());
+/// ```
+pub struct Document {
+    pub(super) text: String,
+    pub(super) nodes: Vec<RawNode>,
+    encoding: Encoding,
+    slips: Vec<Slip>,
+    breakage: Option<Breakage>,
+}
+
+impl Document {
+    /// The size of the largest file that is read.
+    pub const MAX_BYTES: usize = 256 << 20;
+
+    /// Reads a file's bytes, in UTF-8, UTF-16 or GBK.
+    pub fn parse(bytes: impl Into<Vec<u8>>) -> Self {
+        let mut bytes = bytes.into();
+        if bytes.len() > Self::MAX_BYTES {
+            return Self::too_large();
+        }
+        if let Some(text) = utf8_table_with_junk_behind(&bytes) {
+            bytes = text.into_bytes();
+        }
+        let (text, encoding) = decode(bytes);
+        if text.len() > Self::MAX_BYTES {
+            return Self::too_large();
+        }
+        let Reading { nodes, slips, breakage } = reader::read(&text);
+        Self { text, nodes, encoding, slips, breakage }
+    }
+
+    /// Stands for a file past the size limit, which need not be read to be refused.
+    pub(crate) fn too_large() -> Self {
+        let breakage = Breakage { kind: BreakageKind::Limit(Limit::Size), span: Span::new(0, 0), opener: None };
+        Self { breakage: Some(breakage), ..Self::parse("") }
+    }
+
+    /// The decoded text, to which diagnostics refer.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The CRC-32 that ranks compare before they connect, or `None` if HCCL could not parse the file.
+    ///
+    /// In a 2.0 table every byte counts. In the others layout and key order do not.
+    pub fn checksum(&self) -> Option<u32> {
+        let root = self.root().filter(|_| self.is_json_to_hccl())?;
+        Some(if self.is_summed_by_bytes() {
+            crc32fast::hash(self.text.as_bytes())
+        } else {
+            crc32fast::hash(super::canonical_json(root).as_bytes())
+        })
+    }
+
+    pub(crate) fn is_summed_by_bytes(&self) -> bool {
+        self.root().and_then(|root| root.get("version")).is_some_and(|version| version.text() == "2.0")
+    }
+
+    fn is_json_to_hccl(&self) -> bool {
+        let is_skipped = |slip: &Slip| matches!(slip.kind, SlipKind::ByteOrderMark | SlipKind::TrailingData);
+        self.encoding == Encoding::Utf8 && self.slips.iter().all(is_skipped)
+    }
+
+    /// The top-level value, unless reading broke off.
+    pub(crate) fn root(&self) -> Option<Node<'_>> {
+        (!self.nodes.is_empty()).then_some(Node { document: self, index: 0 })
+    }
+
+    pub(crate) fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    pub(crate) fn slips(&self) -> &[Slip] {
+        &self.slips
+    }
+
+    pub(crate) fn breakage(&self) -> Option<Breakage> {
+        self.breakage
+    }
+}
+
+/// HCCL stops reading at the end of the top-level value, so bad bytes behind it say nothing of the encoding.
+fn utf8_table_with_junk_behind(bytes: &[u8]) -> Option<String> {
+    let valid_up_to = std::str::from_utf8(bytes).err()?.valid_up_to();
+    let valid = std::str::from_utf8(&bytes[..valid_up_to]).ok()?;
+    reader::read(valid).breakage.is_none().then(|| String::from_utf8_lossy(bytes).into_owned())
+}
+
+impl fmt::Debug for Document {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Document").field("bytes", &self.text.len()).finish_non_exhaustive()
+    }
+}

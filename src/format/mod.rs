@@ -1,0 +1,19 @@
+//! Bytes to a [`Document`], the model to bytes, the JSON Schemas and HCCL's checksum.
+
+mod canonical;
+mod dialects;
+mod document;
+mod encoding;
+mod locate;
+mod node;
+mod reader;
+mod slip;
+
+pub(crate) use canonical::{canonical_json, canonical_members};
+pub use dialects::schema;
+pub use document::Document;
+pub(crate) use encoding::{Encoding, decode};
+pub(crate) use locate::Locator;
+pub(crate) use node::{Kind, Node, Span};
+pub(crate) use reader::{Breakage, BreakageKind, Limit, ascii_twin};
+pub(crate) use slip::{Edit, Slip, SlipKind};

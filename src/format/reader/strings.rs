@@ -1,0 +1,128 @@
+//! Strings, between whatever quotes an editor or an input method put there.
+
+use super::tokens::ascii_twin;
+use super::{BreakageKind, Reader, Step};
+use crate::format::{Kind, SlipKind, Span};
+
+fn is_double_quote(character: char) -> bool {
+    matches!(character, '"' | '“' | '”' | '„' | '＂')
+}
+
+fn is_single_quote(character: char) -> bool {
+    matches!(character, '\'' | '‘' | '’')
+}
+
+pub(super) fn is_quote(character: char) -> bool {
+    is_double_quote(character) || is_single_quote(character)
+}
+
+/// Whether a string could end before `rest`. In sound JSON that holds after every string.
+fn may_follow_string(rest: &str) -> bool {
+    let next = rest.trim_start_matches([' ', '\t']).chars().next();
+    next.is_none_or(|c| c.is_whitespace() || matches!(ascii_twin(c), ',' | ':' | '}' | ']' | '/' | '#'))
+}
+
+/// The character of the escape that `text` begins with, after its backslash, and the escape's length.
+fn escape(text: &str) -> Option<(char, usize)> {
+    let unit = |at: usize| {
+        let digits = text.get(at..at + 4).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+        u16::from_str_radix(digits, 16).ok()
+    };
+    let character = match text.as_bytes().first()? {
+        byte @ (b'"' | b'\\' | b'/') => char::from(*byte),
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        b'u' => {
+            let first = unit(1)?;
+            if let Some(character) = char::from_u32(first.into()) {
+                return Some((character, 5));
+            }
+            let second = unit(7).filter(|_| text.get(5..7) == Some("\\u"))?;
+            return Some((char::decode_utf16([first, second]).next()?.ok()?, 11));
+        }
+        _ => return None,
+    };
+    Some((character, 1))
+}
+
+/// The value of a string that the reader took, given with its quotes.
+pub(in crate::format) fn unescape(source: &str) -> String {
+    let mut inner = source.chars();
+    inner.next();
+    inner.next_back();
+    let mut rest = inner.as_str();
+    let mut value = String::with_capacity(rest.len());
+    while let Some((plain, escaped)) = rest.split_once('\\') {
+        let (character, length) = escape(escaped).unwrap_or(('\\', 0));
+        value.push_str(plain);
+        value.push(character);
+        rest = &escaped[length..];
+    }
+    value + rest
+}
+
+impl Reader<'_> {
+    #[inline(always)]
+    pub(super) fn string(&mut self) -> Step {
+        let start = self.at;
+        if let [b'"', body @ ..] = &self.text.as_bytes()[start..]
+            && let Some(length) = body.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20 | 0x80..))
+            && body[length] == b'"'
+        {
+            self.at = start + length + 2;
+            self.push(Kind::String, Span::new(start, self.at), true);
+            return Ok(());
+        }
+        self.uncommon_string()
+    }
+
+    /// A string with escapes, text outside ASCII, or the wrong quotes.
+    fn uncommon_string(&mut self) -> Step {
+        let start = self.at;
+        let opener = self.character().unwrap_or('"');
+        let is_closer = if is_single_quote(opener) { is_single_quote } else { is_double_quote };
+        let (mut has_escape, mut has_control) = (false, false);
+        // A curly quote after a straight one is text, unless the string makes no sense otherwise.
+        let mut curly_end = None;
+        self.at += opener.len_utf8();
+        let end = loop {
+            let character = self.character();
+            let after = self.at + character.map_or(0, char::len_utf8);
+            match character {
+                None => break curly_end.ok_or_else(|| self.truncated())?,
+                Some('\n' | '\r') => {
+                    break curly_end.ok_or_else(|| self.broken(BreakageKind::OpenString, Span::new(start, self.at)))?;
+                }
+                Some('\\') => {
+                    let bad = || self.broken_here(BreakageKind::BadEscape);
+                    let (_, length) = escape(&self.text[after..]).ok_or_else(bad)?;
+                    has_escape = true;
+                    self.at = after + length;
+                    continue;
+                }
+                Some('"') if opener == '"' => {
+                    break curly_end.filter(|_| !may_follow_string(&self.text[after..])).unwrap_or(after);
+                }
+                Some(quote) if is_closer(quote) && opener != '"' => break after,
+                Some(quote) if is_closer(quote) => {
+                    curly_end = curly_end.or_else(|| may_follow_string(&self.text[after..]).then_some(after));
+                }
+                Some(other) => has_control |= other < ' ',
+            }
+            self.at = after;
+        };
+        self.at = end;
+        let span = Span::new(start, end);
+        let is_straight = opener == '"' && self.text[..end].ends_with('"');
+        if !is_straight {
+            self.slip(SlipKind::Quotes, span);
+        } else if has_control {
+            self.slip(SlipKind::RawControl, span);
+        }
+        self.push(Kind::String, span, is_straight && !has_escape);
+        Ok(())
+    }
+}

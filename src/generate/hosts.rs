@@ -1,0 +1,189 @@
+//! Lists of hosts and of device ids, as people and schedulers write them.
+
+use std::net::IpAddr;
+
+use foldhash::HashSet;
+
+use super::GenerateError;
+use crate::format::{ascii_twin, decode};
+use crate::table::MAX_RANKS;
+use crate::text::quoted;
+
+/// One server of a planned cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HostEntry {
+    /// An address or a host name, which becomes the `server_id`.
+    pub name: String,
+    /// The number of devices that a hostfile gives it.
+    pub slots: Option<usize>,
+}
+
+/// Expands a list of hosts as Slurm writes it, keeping the order and any zero padding.
+///
+/// ```
+/// let hosts = ranktable::expand_hosts("node[08-10],10.0.0.7")?;
+/// let names: Vec<&str> = hosts.iter().map(|host| host.name.as_str()).collect();
+/// assert_eq!(names, ["node08", "node09", "node10", "10.0.0.7"]);
+/// # Ok::<(), ranktable::GenerateError>(())
+/// ```
+pub fn expand_hosts(list: &str) -> Result<Vec<HostEntry>, GenerateError> {
+    let mut hosts = Vec::new();
+    push_hosts(list, None, &mut hosts).map_err(GenerateError::Input)?;
+    if hosts.is_empty() {
+        return Err(GenerateError::Input("the list of hosts is empty; write it as A,B or node[01-16]".to_owned()));
+    }
+    Ok(hosts)
+}
+
+/// Reads a hostfile: a host on each line, perhaps with MPI's `slots=N` or `:N`, and `#` comments.
+///
+/// ```
+/// let hosts = ranktable::parse_hostfile(b"# rack 1\r\n10.0.0.1 slots=8\r\n10.0.0.2:4\r\n".to_vec())?;
+/// assert_eq!((hosts[1].name.as_str(), hosts[1].slots), ("10.0.0.2", Some(4)));
+/// # Ok::<(), ranktable::GenerateError>(())
+/// ```
+pub fn parse_hostfile(bytes: Vec<u8>) -> Result<Vec<HostEntry>, GenerateError> {
+    let (text, _) = decode(bytes);
+    let mut hosts = Vec::new();
+    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r'])) {
+        push_line(line, &mut hosts).map_err(|fault| GenerateError::Input(format!("line {number}: {fault}")))?;
+    }
+    if hosts.is_empty() {
+        return Err(GenerateError::Input("it lists no host; write one on each line".to_owned()));
+    }
+    Ok(hosts)
+}
+
+fn push_line(line: &str, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
+    let line: String = line.chars().map(ascii_twin).take_while(|character| *character != '#').collect();
+    let mut words = line.split_whitespace();
+    let Some(first) = words.next() else { return Ok(()) };
+    let (list, mut slots) = match first.split_once(':') {
+        Some((name, slots)) if !slots.contains(':') => (name, Some(slots)),
+        _ => (first, None),
+    };
+    for word in words {
+        match word.split_once('=') {
+            Some(("slots", amount)) => slots = Some(amount),
+            Some(("max_slots" | "max-slots", _)) => {}
+            _ => {
+                return Err(format!(
+                    "{} is not understood; write one host on a line, and perhaps slots=N",
+                    quoted(word)
+                ));
+            }
+        }
+    }
+    let parse = |text: &str| {
+        let amount = text.parse().ok().filter(|amount| (1..=MAX_RANKS).contains(amount));
+        amount.ok_or_else(|| format!("{} is not a number of devices; write slots=8, say", quoted(text)))
+    };
+    push_hosts(list, slots.map(parse).transpose()?, hosts)
+}
+
+fn push_hosts(list: &str, slots: Option<usize>, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
+    let list: String = list.chars().map(ascii_twin).collect();
+    let mut is_in_brackets = false;
+    let is_separator = |character: char| {
+        is_in_brackets = character == '[' || (is_in_brackets && character != ']');
+        !is_in_brackets && (matches!(character, ',' | ';') || character.is_whitespace())
+    };
+    for pattern in list.split(is_separator).filter(|pattern| !pattern.is_empty()) {
+        for name in expand(pattern, MAX_RANKS - hosts.len())? {
+            check_name(&name)?;
+            hosts.push(HostEntry { name, slots });
+        }
+    }
+    Ok(())
+}
+
+fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
+    let malformed = || format!("{} is not a host or a range of hosts such as node[01-16]", quoted(pattern));
+    let too_many = || format!("{} makes more hosts than the limit of {MAX_RANKS}", quoted(pattern));
+    let mut names = vec![String::new()];
+    let mut rest = pattern;
+    while let Some((prefix, bracketed)) = rest.split_once('[') {
+        let (ranges, after) = bracketed.split_once(']').ok_or_else(malformed)?;
+        let mut numbers = Vec::new();
+        for range in ranges.split(',').map(str::trim) {
+            let (first, last, width) = parse_range(range).ok_or_else(malformed)?;
+            if (numbers.len() + (last - first) as usize + 1).saturating_mul(names.len()) > room {
+                return Err(too_many());
+            }
+            numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
+        }
+        if names[0].len() + prefix.len() + numbers[0].len() > MAX_NAME {
+            return Err(malformed());
+        }
+        names =
+            names.iter().flat_map(|name| numbers.iter().map(move |number| format!("{name}{prefix}{number}"))).collect();
+        rest = after;
+    }
+    if names.len() > room || (names.len() > 1 && rest.len() > MAX_NAME) {
+        return Err(too_many());
+    }
+    Ok(names.into_iter().map(|name| name + rest).collect())
+}
+
+/// `4` or `08-11`: the first and the last number, and the width to pad to.
+fn parse_range(range: &str) -> Option<(u32, u32, usize)> {
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    let number = |text: &str| text.parse().ok().filter(|_| text.len() <= 10 && !text.starts_with('+'));
+    Some((number(first.trim())?, number(last.trim())?, first.len())).filter(|(first, last, _)| first <= last)
+}
+
+const MAX_NAME: usize = 253;
+
+/// A name also goes to `ssh`, so it must not be able to pass for an option or for shell code.
+fn check_name(name: &str) -> Result<(), String> {
+    let host = name.rsplit('@').next().unwrap_or_default();
+    let is_word = |text: &str| {
+        text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
+    };
+    let is_numeric = host.contains('.') && host.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let is_user_sound = name.strip_suffix(host).and_then(|user| user.strip_suffix('@')).is_none_or(is_word);
+    if is_user_sound && (host.parse::<IpAddr>().is_ok() || (is_word(host) && !is_numeric && host.len() <= MAX_NAME)) {
+        Ok(())
+    } else {
+        Err(format!("{} is neither an IP address nor a host name", quoted(name)))
+    }
+}
+
+impl HostEntry {
+    /// The name without the `user@` that ssh may need.
+    pub(crate) fn host(&self) -> &str {
+        self.name.rsplit('@').next().unwrap_or_default()
+    }
+}
+
+pub(crate) fn check_distinct(hosts: &[HostEntry]) -> Result<(), GenerateError> {
+    let mut seen = HashSet::default();
+    let identity =
+        |host: &str| host.parse::<IpAddr>().map_or_else(|_| host.to_lowercase(), |address| address.to_string());
+    match hosts.iter().find(|entry| !seen.insert(identity(entry.host()))) {
+        Some(entry) => {
+            Err(GenerateError::Input(format!("host {} is given twice; list each server once", entry.host())))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Reads `0,1,4-7`, in the order given.
+pub(crate) fn parse_ids(list: &str) -> Result<Vec<u32>, String> {
+    let mut ids = Vec::new();
+    for range in list.chars().map(ascii_twin).collect::<String>().split(',') {
+        let (first, last, _) = parse_range(range)
+            .ok_or_else(|| format!("{} is not an id or a range; write 0,1,4-7, say", quoted(range)))?;
+        if ids.len() + (last - first) as usize >= MAX_RANKS {
+            return Err(format!("that is more ids than the limit of {MAX_RANKS}"));
+        }
+        ids.extend(first..=last);
+    }
+    let mut seen = HashSet::default();
+    match ids.iter().find(|id| !seen.insert(**id)) {
+        Some(id) => Err(format!("{id} is given twice")),
+        None => Ok(ids),
+    }
+}

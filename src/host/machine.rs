@@ -1,0 +1,77 @@
+//! Looks at this machine, without changing it and without opening a device.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+
+use super::{Host, Interface};
+use crate::table::PhysicalDeviceId;
+
+/// The machine that this process runs on.
+///
+/// ```
+/// let host = ranktable::Machine::default().host();
+/// println!("{} NPUs", host.devices().len());
+/// ```
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Machine {
+    /// Where `/dev`, `/etc`, `/sys`, `/run` and the driver's folder are looked for. By default `/`.
+    pub root: PathBuf,
+    /// Folders, joined as in `PATH`, in which the driver's tools are looked for before their usual ones.
+    pub tool_path: OsString,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self { root: PathBuf::from("/"), tool_path: OsString::new() }
+    }
+}
+
+impl Machine {
+    /// Its name, devices, addresses and CPUs. This runs no tool, and takes well under a millisecond.
+    pub fn host(&self) -> Host {
+        Host {
+            name: host_name(),
+            devices: self.devices(),
+            interfaces: interfaces(),
+            cpus: allowed_cpus(),
+            near_cpus: BTreeMap::new(),
+        }
+    }
+
+    /// In a container, opening a device's node claims it for good, so they are only listed.
+    pub(crate) fn devices(&self) -> Vec<PhysicalDeviceId> {
+        let entries = fs::read_dir(self.root.join("dev")).into_iter().flatten().flatten();
+        let mut ids: Vec<_> = entries.filter_map(|entry| device_id(entry.file_name().to_str()?)).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+}
+
+fn device_id(node: &str) -> Option<PhysicalDeviceId> {
+    let digits = node.strip_prefix("davinci").filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+    digits.parse().ok().map(PhysicalDeviceId)
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+fn interfaces() -> Vec<Interface> {
+    let convert = |found: if_addrs::Interface| {
+        let prefix = match &found.addr {
+            if_addrs::IfAddr::V4(v4) => v4.prefixlen,
+            if_addrs::IfAddr::V6(v6) => v6.prefixlen,
+        };
+        Interface { address: found.ip(), name: found.name, prefix }
+    };
+    if_addrs::get_if_addrs().unwrap_or_default().into_iter().map(convert).collect()
+}
+
+fn allowed_cpus() -> Vec<u32> {
+    let Ok(set) = rustix::thread::sched_getaffinity(None) else { return Vec::new() };
+    (0..rustix::thread::CpuSet::MAX_CPU).filter(|cpu| set.is_set(*cpu)).map(|cpu| cpu as u32).collect()
+}

@@ -1,0 +1,85 @@
+//! Log files. Ranks write straight to them, so that there is no pipe to fill or to be left open.
+
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::OFlags;
+
+use super::LaunchError;
+use super::prepare::create_folder;
+use crate::text::is_unprintable;
+
+const TAIL_BYTES: u64 = 256 << 10;
+const TAIL_LINES: usize = 10;
+const LINE_CHARACTERS: usize = 240;
+
+/// Opens a new log. An earlier one of that name gets the time of its last write appended to its name.
+pub(super) fn open(path: &Path) -> Result<File, LaunchError> {
+    path.parent().map(create_folder).transpose()?;
+    try_open(path)
+        .map_err(|error| LaunchError::at("open the log", path, &error, "pass another --log-dir or --log-name"))
+}
+
+fn try_open(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).append(true);
+    match fs::metadata(path) {
+        // Such as /dev/null, which must never be renamed.
+        Ok(existing) if !existing.is_file() => {
+            let file = options.custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(path)?;
+            rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
+            return Ok(file);
+        }
+        Ok(earlier) => fs::rename(path, free_name(path, &earlier))?,
+        Err(_) => {}
+    }
+    options.create(true).open(path)
+}
+
+fn free_name(path: &Path, earlier: &Metadata) -> PathBuf {
+    let written = earlier.modified().ok().filter(|time| (SystemTime::UNIX_EPOCH..=SystemTime::now()).contains(time));
+    let stamp =
+        humantime::format_rfc3339_millis(written.unwrap_or_else(SystemTime::now)).to_string().replace(['-', ':'], "");
+    let name = |copy: u32| {
+        let mut name = path.as_os_str().to_owned();
+        name.push(if copy == 0 { format!(".{stamp}") } else { format!(".{stamp}.{copy}") });
+        PathBuf::from(name)
+    };
+    (0..).map(name).find(|name| fs::symlink_metadata(name).is_err()).unwrap_or_default()
+}
+
+/// The last lines of a log, fit for a terminal, and the CANN error codes near its end.
+pub(super) fn tail(log: &File) -> (Vec<String>, Vec<String>) {
+    let size = log.metadata().map_or(0, |metadata| metadata.len());
+    let mut bytes = vec![0; size.min(TAIL_BYTES) as usize];
+    let length = log.read_at(&mut bytes, size.saturating_sub(TAIL_BYTES)).unwrap_or(0);
+    let text = String::from_utf8_lossy(&bytes[..length]);
+    let mut lines: Vec<String> = text.trim_end().lines().rev().take(TAIL_LINES).map(as_shown).collect();
+    lines.reverse();
+    let mut codes = Vec::new();
+    for word in text.split(|character: char| !character.is_ascii_alphanumeric()) {
+        let is_code = matches!(word.as_bytes(), [b'E', b'A'..=b'Z', digits @ ..] if digits.len() == 4 && digits.iter().all(u8::is_ascii_digit));
+        if is_code && codes.len() < 16 && !codes.iter().any(|code| code == word) {
+            codes.push(word.to_owned());
+        }
+    }
+    (lines, codes)
+}
+
+/// What a terminal would have left of the line: the last state of a progress bar, without colours.
+fn as_shown(line: &str) -> String {
+    let mut shown = String::new();
+    let mut characters = line.trim_end().rsplit('\r').next().unwrap_or_default().chars();
+    for _ in 0..LINE_CHARACTERS {
+        match characters.next() {
+            None => return shown,
+            Some('\x1b') => drop(characters.find(char::is_ascii_alphabetic)),
+            Some('\t') => shown.push_str("    "),
+            Some(character) => shown.push(if is_unprintable(character) { '?' } else { character }),
+        }
+    }
+    shown + "..."
+}

@@ -1,0 +1,57 @@
+//! Rank tables for Huawei Ascend NPUs, and a launcher for the processes that they describe.
+//!
+//! Data flows one way, and each command of the `ranktable` binary is a few of these calls:
+//!
+//! | From | Call | To |
+//! |---|---|---|
+//! | a [`ClusterSpec`] | [`generate()`] | a [`RankTable`] |
+//! | a file's bytes | [`Document::parse`] | a [`Document`] |
+//! | a document | [`validate`], [`fix()`] | a [`Report`], a mended document |
+//! | a document | [`load`] | a report and a table |
+//! | two tables | [`diff()`] | a [`Diff`] |
+//! | a table, a server and a [`Host`] | [`plan()`] | a [`Plan`] |
+//! | a plan | [`launch()`] | an [`Outcome`] |
+//!
+//! ```
+//! use ranktable::{ClusterSpec, Document, Host, PlanOptions, ValidateOptions};
+//!
+//! let table = ranktable::generate(&ClusterSpec::example(2, 8))?;
+//! let report = ranktable::validate(&Document::parse(table.to_json()), &ValidateOptions::default());
+//! assert!(report.is_valid());
+//!
+//! let plan = ranktable::plan(&table, 1, &Host::default(), &PlanOptions::default())?;
+//! assert_eq!(plan.processes[0].env["RANK_ID"], "8");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The crate is for Linux. Turn off the default `cli` feature to leave out the command line's dependencies.
+
+// Parts of the core serve only the command line, and are not public so that they can still change.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+mod check;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod diff;
+mod files;
+mod format;
+mod generate;
+mod host;
+mod jobs;
+mod launch;
+mod plan;
+mod table;
+mod text;
+
+pub use check::{Diagnostic, Fixed, Loaded, Reader, Report, Severity, ValidateOptions, fix, load, validate};
+pub use diff::{Change, Diff, FieldChange, diff};
+pub use format::{Document, schema};
+pub use generate::{ClusterSpec, GenerateError, HostEntry, Subnet, Target, expand_hosts, generate, parse_hostfile};
+pub use host::{Host, Machine};
+pub use launch::{Cause, Event, Exit, Failure, LaunchError, LaunchOptions, Outcome, Stray, launch};
+pub use plan::{
+    DevicesPerProcess, Environment, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process, Profile, TableFile,
+    find_server, plan,
+};
+pub use table::{Chip, Device, Dialect, Form, PhysicalDeviceId, RankId, RankTable, Server, UnknownChip, UserDeviceId};

@@ -1,0 +1,5 @@
+//! The `ranktable` binary.
+
+fn main() -> std::process::ExitCode {
+    ranktable::cli::main()
+}

@@ -1,0 +1,134 @@
+//! Table, server, profile, host facts and options give a [`Plan`]. Nothing here touches the machine.
+
+mod binding;
+mod build;
+mod cpus;
+mod job_id;
+mod layout;
+mod meeting;
+mod options;
+mod outputs;
+mod placeholders;
+mod profiles;
+mod server;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+pub(crate) use binding::visible_devices;
+pub use build::plan;
+pub use job_id::JobId;
+pub(crate) use layout::{process_count, ranks_on, server_of_rank};
+pub use options::{DevicesPerProcess, Environment, PlanOptions, TableFile};
+pub use profiles::Profile;
+use serde::{Serialize, Serializer};
+pub use server::find_server;
+pub(crate) use server::{Identity, identify, server_by_id};
+
+use crate::table::{PhysicalDeviceId, RankId, UserDeviceId};
+
+/// Everything that one server does for a job. `env`, `exec`, `launch` and `--dry-run` all show or run this.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The job's label, the same on every server.
+    pub job_id: JobId,
+    /// The framework that the variables are for.
+    pub profile: Profile,
+    /// The server's position in the table.
+    pub server_index: usize,
+    /// The server's id in the table.
+    pub server_id: String,
+    /// In rank order, after any helper such as MindSpore's scheduler.
+    pub processes: Vec<Process>,
+    /// To write before any process starts.
+    pub files: Vec<PlannedFile>,
+    /// To create before any process starts.
+    #[serde(serialize_with = "lossy_list")]
+    pub folders: Vec<PathBuf>,
+    /// The devices that the machine has and that the job must have to itself.
+    pub locks: Vec<PhysicalDeviceId>,
+    /// What the user should know about how the plan came about.
+    pub notes: Vec<String>,
+    /// Variables that count the restarts, which only the launcher knows.
+    #[serde(skip)]
+    pub(crate) restart_variables: Vec<&'static str>,
+}
+
+/// One process of a [`Plan`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Process {
+    /// For people: `rank 9`, `scheduler`.
+    pub name: String,
+    /// `None` for a helper, which the job does not wait for.
+    pub rank: Option<RankId>,
+    /// Its devices, as the table numbers them.
+    pub physical_device_ids: Vec<PhysicalDeviceId>,
+    /// The same devices, as the process sees them.
+    pub user_device_ids: Vec<UserDeviceId>,
+    /// Variables to set on top of the inherited ones.
+    #[serde(serialize_with = "lossy_map")]
+    pub env: Environment,
+    /// Inherited variables to remove.
+    pub unset: Vec<String>,
+    /// The program and its arguments. Empty if the options had no command.
+    #[serde(serialize_with = "lossy_list")]
+    pub argv: Vec<OsString>,
+    /// The folder that it runs in.
+    #[serde(serialize_with = "lossy")]
+    pub cwd: PathBuf,
+    /// The CPUs that it is pinned to, if it is.
+    pub cpus: Option<Vec<u32>>,
+    /// Where its output goes.
+    #[serde(serialize_with = "lossy")]
+    pub log: PathBuf,
+    /// The port of the job's meeting point, if this process hosts it.
+    pub listens_on: Option<u16>,
+}
+
+/// A file that a [`Plan`] needs, such as a copy of the table.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PlannedFile {
+    /// Where it goes.
+    #[serde(serialize_with = "lossy")]
+    pub path: PathBuf,
+    /// Its permission bits.
+    pub mode: u32,
+    /// Its text.
+    #[serde(skip)]
+    pub content: String,
+}
+
+/// Why no plan could be made. Each message says what to do.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PlanError {
+    /// The server or the rank asked for is not in the table, or it is unclear which is meant.
+    #[error("{0}")]
+    Server(String),
+    /// A device cannot be given to its process.
+    #[error("{0}")]
+    Device(String),
+    /// An address that the profile needs is not known.
+    #[error("{0}")]
+    Address(String),
+    /// An option is faulty, or does not fit the table or the profile.
+    #[error("{0}")]
+    Option(String),
+}
+
+// JSON has no room for bytes that are not UTF-8. Only the printed plan loses them.
+fn lossy<S: Serializer>(text: &impl AsRef<std::ffi::OsStr>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&text.as_ref().to_string_lossy())
+}
+
+fn lossy_list<S: Serializer>(list: &[impl AsRef<std::ffi::OsStr>], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(list.iter().map(|text| text.as_ref().to_string_lossy()))
+}
+
+fn lossy_map<S: Serializer>(map: &BTreeMap<String, OsString>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(map.iter().map(|(name, value)| (name, value.to_string_lossy())))
+}

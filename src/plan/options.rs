@@ -1,0 +1,139 @@
+//! What a user can ask of a plan.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::net::IpAddr;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use super::{JobId, PlanError, Profile};
+use crate::table::RankId;
+
+/// Environment variables by name.
+pub type Environment = BTreeMap<String, OsString>;
+
+/// The file that ranks are given as their table.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub enum TableFile {
+    /// One that the plan writes from the table.
+    #[default]
+    Written,
+    /// The user's own, by its absolute path.
+    At(PathBuf),
+    /// A private copy of this text, for a table that came through a pipe or may be rewritten.
+    CopyOf(String),
+    /// None: the table only describes the job's shape, and has no real addresses.
+    Absent,
+}
+
+/// How many devices each process gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DevicesPerProcess {
+    /// This many, taken in rank order.
+    Count(NonZeroUsize),
+    /// All of its server's.
+    All,
+}
+
+impl Default for DevicesPerProcess {
+    fn default() -> Self {
+        Self::Count(NonZeroUsize::MIN)
+    }
+}
+
+impl FromStr for DevicesPerProcess {
+    type Err = PlanError;
+
+    fn from_str(text: &str) -> Result<Self, PlanError> {
+        match text {
+            "all" => Ok(Self::All),
+            _ => text
+                .parse()
+                .map(Self::Count)
+                .map_err(|_| PlanError::Option("write a number from 1 up, or `all`".to_owned())),
+        }
+    }
+}
+
+/// The options of [`plan`](crate::plan()). Each is the flag of `launch` with the same name.
+///
+/// Placeholders such as `@RANK_ID@` work in `command`, in the values of `env`, and in `chdir` and `log_name`.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct PlanOptions {
+    /// The absolute folder from which relative paths count, and in which processes start.
+    pub cwd: PathBuf,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// The framework to set variables for.
+    pub profile: Profile,
+    /// What ranks get as `RANK_TABLE_FILE`.
+    pub table_file: TableFile,
+    /// Whether the user named the table. Only then does the `torch` profile pass it on.
+    pub table_is_named: bool,
+    /// By default derived from the table, or from the meeting point if there is no table file.
+    pub job_id: Option<JobId>,
+    /// The environment that processes inherit.
+    pub inherited: Environment,
+    /// The whole environment after the user's set-up scripts, if there are any.
+    pub sourced: Option<Environment>,
+    /// Variables that outrank all others.
+    pub env: Vec<(String, OsString)>,
+    /// A folder for each process to run in, which is created.
+    pub chdir: Option<PathBuf>,
+    /// By default `logs/<JOB_ID>`.
+    pub log_dir: Option<PathBuf>,
+    /// By default `train_@RANK_ID@.log`.
+    pub log_name: Option<OsString>,
+    /// By default the address of the server of rank 0.
+    pub master_addr: Option<String>,
+    /// By default the framework's usual port.
+    pub master_port: Option<u16>,
+    /// This server's address, where the table does not give it.
+    pub host_ip: Option<IpAddr>,
+    /// Hand out the table's device ids as they are.
+    pub physical_ids: bool,
+    /// With several, ranks count processes.
+    pub devices_per_process: DevicesPerProcess,
+    /// Pin each process to its own share of the CPUs.
+    pub bind_cpus: bool,
+    /// Ranks to leave out, because something else starts them.
+    pub skip_ranks: Vec<RankId>,
+    /// Plan for this rank alone, without helpers.
+    pub only_rank: Option<RankId>,
+    /// Leave MPI's variables alone, for a process that MPI started.
+    pub keep_mpi: bool,
+    /// Sets `GLOBAL_BATCH_SIZE`.
+    pub batch_per_device: Option<NonZeroU64>,
+    /// With `batch_per_device`, sets `NPU_LOOP_SIZE`.
+    pub samples_per_epoch: Option<NonZeroU64>,
+    /// Each server's `ASCEND_WORK_PATH` goes under this folder.
+    pub work_path: Option<PathBuf>,
+    /// Each server's `ASCEND_CACHE_PATH` goes under this folder.
+    pub cache_path: Option<PathBuf>,
+    /// Each rank's `DUMP_GRAPH_PATH` goes under this folder.
+    pub dump_graph: Option<PathBuf>,
+    /// How often the job may be started again, which `torch` tells its ranks.
+    pub max_restarts: u32,
+}
+
+impl PlanOptions {
+    /// The environment on which the profile builds.
+    pub(super) fn base(&self) -> &Environment {
+        self.sourced.as_ref().unwrap_or(&self.inherited)
+    }
+
+    /// A variable as the user has it, by any means.
+    pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
+        let given = self.env.iter().rev().find(|(given, _)| given == name).map(|(_, value)| value);
+        given.or_else(|| self.base().get(name)).map(OsString::as_os_str)
+    }
+
+    /// How the profile shares out a server's devices.
+    pub(crate) fn share(&self) -> DevicesPerProcess {
+        if self.profile == Profile::MindIe { DevicesPerProcess::All } else { self.devices_per_process }
+    }
+}

@@ -1,0 +1,38 @@
+//! MindSpore's dynamic cluster: workers, and one scheduler that they register with.
+
+use super::{Context, Rank, Variables};
+use crate::plan::PlanError;
+
+pub(super) fn set(context: &Context, rank: &Rank, variables: &mut Variables) -> Result<(), PlanError> {
+    set_common(context, variables)?;
+    variables.set("MS_ROLE", "MS_WORKER");
+    // Without a numeric id, the scheduler numbers the workers in the order in which they register.
+    variables.set("MS_NODE_ID", rank.id);
+    variables.set("RANK_ID", rank.id);
+    variables.set("RANK_SIZE", context.world_size);
+    variables.set_device(rank.device);
+    if context.meeting.literal_address("MS_SCHED_HOST")?.is_ipv6() {
+        variables.set("MS_WORKER_IP", context.meeting.own_address()?);
+    }
+    Ok(())
+}
+
+/// The scheduler is the user's own command, with another role and no device.
+pub(in crate::plan) fn scheduler(context: &Context) -> Result<Variables, PlanError> {
+    let mut variables = Variables { listens_on: Some(context.meeting.port), ..Variables::default() };
+    set_common(context, &mut variables)?;
+    variables.set("MS_ROLE", "MS_SCHED");
+    // As msrun does, for scripts that read it before they look at their role.
+    variables.set("RANK_ID", 0);
+    Ok(variables)
+}
+
+fn set_common(context: &Context, variables: &mut Variables) -> Result<(), PlanError> {
+    if context.meeting.port < 1024 {
+        return Err(PlanError::Option("MindSpore takes a --master-port from 1024 up".to_owned()));
+    }
+    variables.set("MS_SCHED_HOST", context.meeting.literal_address("MS_SCHED_HOST")?);
+    variables.set("MS_SCHED_PORT", context.meeting.port);
+    variables.set("MS_WORKER_NUM", context.world_size);
+    Ok(())
+}

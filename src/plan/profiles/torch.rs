@@ -1,0 +1,35 @@
+//! What torchrun sets.
+
+use super::{Context, Rank, Variables};
+use crate::plan::PlanError;
+
+pub(super) fn set(context: &Context, rank: &Rank, variables: &mut Variables) -> Result<(), PlanError> {
+    let Context { meeting, options, .. } = context;
+    let servers = context.table.servers.len();
+    variables.set("MASTER_ADDR", meeting.address()?);
+    variables.set("MASTER_PORT", meeting.port);
+    variables.set("RANK", rank.id);
+    variables.set("WORLD_SIZE", context.world_size);
+    variables.set("LOCAL_RANK", rank.local_rank);
+    variables.set("LOCAL_WORLD_SIZE", context.local_size);
+    variables.set("GROUP_RANK", context.server_index);
+    variables.set("GROUP_WORLD_SIZE", servers);
+    variables.set("ROLE_NAME", "default");
+    variables.set("ROLE_RANK", rank.id);
+    variables.set("ROLE_WORLD_SIZE", context.world_size);
+    variables.set("TORCHELASTIC_RUN_ID", context.job_id);
+    variables.set("TORCHELASTIC_RESTART_COUNT", 0);
+    variables.set("TORCHELASTIC_MAX_RESTARTS", options.max_restarts);
+    if context.local_size > 1 && options.variable("OMP_NUM_THREADS").is_none() {
+        variables.set("OMP_NUM_THREADS", 1);
+    }
+    // Left to itself, gloo may advertise the loopback address to other servers.
+    if servers > 1
+        && options.variable("GLOO_SOCKET_IFNAME").is_none()
+        && let Ok(interface) = meeting.own_interface(context.host)
+    {
+        variables.set("GLOO_SOCKET_IFNAME", interface);
+    }
+    variables.listens_on = (rank.id.0 == 0).then_some(meeting.port);
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! The keys that the model has no name for, carried along so that none is lost.
+
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub(crate) struct Fields(Vec<Field>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Field {
+    pub key: String,
+    /// The value as JSON, with no white space and with sorted keys, so that equal values are equal text.
+    pub json: String,
+    /// Whether HCCL acts on the value, as on a port. Other fields only enter its checksum.
+    pub is_read: bool,
+}
+
+impl Fields {
+    pub fn push(&mut self, key: &str, json: String, is_read: bool) {
+        self.0.push(Field { key: key.to_owned(), json, is_read });
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Field> {
+        let position = self.0.iter().position(|field| field.key == key)?;
+        Some(self.0.remove(position))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Field> {
+        self.0.iter().find(|field| field.key == key)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Field> {
+        self.0.iter()
+    }
+}

@@ -1,0 +1,39 @@
+//! A type for each kind of id, since mixing them up is the commonest way to break a job.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(pub u32);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+
+        impl From<$name> for u32 {
+            fn from(id: $name) -> u32 {
+                id.0
+            }
+        }
+    };
+}
+
+id! {
+    /// A process's place in the whole job, from 0.
+    RankId
+}
+id! {
+    /// The N of `/dev/davinciN`: what a table's `device_id` holds.
+    PhysicalDeviceId
+}
+id! {
+    /// A device's position among those that a process can see: what `ASCEND_DEVICE_ID` holds.
+    UserDeviceId
+}

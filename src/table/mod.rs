@@ -1,0 +1,170 @@
+//! The model: which rank runs on which device of which server, whatever form the file had.
+
+mod chip;
+mod fields;
+mod form;
+mod ids;
+
+use std::net::IpAddr;
+
+pub(crate) use chip::Chips;
+pub use chip::{Chip, UnknownChip};
+pub(crate) use fields::Fields;
+pub use form::{Dialect, Form};
+pub use ids::{PhysicalDeviceId, RankId, UserDeviceId};
+
+/// The most ranks that a table may have here.
+pub(crate) const MAX_RANKS: usize = 1 << 20;
+
+/// The servers of one job, and the rank of each of their devices.
+///
+/// [`generate`](crate::generate()) makes one, and [`load`](crate::load) reads one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RankTable {
+    pub(crate) form: Form,
+    pub(crate) servers: Vec<Server>,
+    pub(crate) fields: Fields,
+}
+
+impl RankTable {
+    /// The form that the table was read from or made for.
+    pub fn form(&self) -> Form {
+        self.form
+    }
+
+    /// The servers, in the order that `--server-index` counts.
+    pub fn servers(&self) -> &[Server] {
+        &self.servers
+    }
+
+    /// The number of devices in the whole job.
+    pub fn rank_count(&self) -> usize {
+        self.servers.iter().map(|server| server.devices.len()).sum()
+    }
+
+    /// The index of the server that runs `rank`.
+    pub fn server_of(&self, rank: RankId) -> Option<usize> {
+        self.servers.iter().position(|server| server.devices.iter().any(|device| device.rank == rank))
+    }
+
+    /// Gives each server that has no `container_ip` its host's address, as MindIE needs one.
+    pub(crate) fn assume_host_networking(&mut self) {
+        for server in self.servers.iter_mut().filter(|server| server.container_ip.is_none()) {
+            let address = server.addresses().next();
+            server.container_ip = address.map(|address| address.to_string());
+        }
+    }
+}
+
+/// One machine, or one container that a table treats as a machine.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Server {
+    pub(crate) id: String,
+    pub(crate) host_ip: Option<String>,
+    pub(crate) container_ip: Option<String>,
+    pub(crate) super_pod_id: Option<String>,
+    /// In the pod-groups form, the pods that run on this server.
+    pub(crate) pod_names: Vec<String>,
+    pub(crate) devices: Vec<Device>,
+    pub(crate) fields: Fields,
+}
+
+impl Server {
+    /// The `server_id`: any text, and by habit the host's address. A 2.0 table names no servers,
+    /// so there it is `server-0`, `server-1` and so on.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The `host_ip`, as written.
+    pub fn host_ip(&self) -> Option<&str> {
+        self.host_ip.as_deref()
+    }
+
+    /// The `container_ip`, as written.
+    pub fn container_ip(&self) -> Option<&str> {
+        self.container_ip.as_deref()
+    }
+
+    /// The super pod that the server belongs to.
+    pub fn super_pod_id(&self) -> Option<&str> {
+        self.super_pod_id.as_deref()
+    }
+
+    /// The devices, in the file's order.
+    pub fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    /// The addresses that the table gives this server, the nearest to its processes first.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        [self.container_ip(), self.host_ip(), Some(self.id())]
+            .into_iter()
+            .filter_map(|text| parse_address(text?.trim()))
+            .filter(|address| !address.is_unspecified())
+    }
+
+    pub(crate) fn ranks(&self) -> impl Iterator<Item = RankId> {
+        self.devices.iter().map(|device| device.rank)
+    }
+
+    pub(crate) fn device_ids(&self) -> impl Iterator<Item = PhysicalDeviceId> {
+        self.devices.iter().map(|device| device.id)
+    }
+}
+
+/// One NPU and its rank.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Device {
+    pub(crate) rank: RankId,
+    pub(crate) id: PhysicalDeviceId,
+    pub(crate) ip: Option<String>,
+    pub(crate) super_device_id: Option<u32>,
+    pub(crate) fields: Fields,
+}
+
+impl Device {
+    pub(crate) fn new(rank: RankId, id: PhysicalDeviceId, ip: Option<String>) -> Self {
+        Self { rank, id, ip, super_device_id: None, fields: Fields::default() }
+    }
+
+    /// The device's place in the whole job.
+    pub fn rank(&self) -> RankId {
+        self.rank
+    }
+
+    /// The `device_id`.
+    pub fn id(&self) -> PhysicalDeviceId {
+        self.id
+    }
+
+    /// The `device_ip`, as written: one address, or several joined by commas.
+    pub fn ip(&self) -> Option<&str> {
+        self.ip.as_deref()
+    }
+
+    /// The device's id within its super pod, which the driver calls SDID.
+    pub fn super_device_id(&self) -> Option<u32> {
+        self.super_device_id
+    }
+
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.ip().unwrap_or_default().split(',').filter_map(parse_address)
+    }
+}
+
+/// An address as HCCL takes it: what `inet_pton` does, with an optional `%interface`.
+pub(crate) fn parse_address(text: &str) -> Option<IpAddr> {
+    text.parse().ok().or_else(|| {
+        let (address, _) = text.split_once('%').filter(|(_, interface)| !interface.is_empty())?;
+        address.parse().ok()
+    })
+}
+
+/// Whether an address lies in a range that is reserved for benchmarks or documentation.
+pub(crate) fn is_example_address(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => matches!(v4.octets(), [198, 18 | 19, ..]) || v4.is_documentation(),
+        IpAddr::V6(v6) => matches!(v6.segments(), [0x2001, 0xdb8, ..]),
+    }
+}

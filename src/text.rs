@@ -1,0 +1,109 @@
+//! Wording that messages share: counts, id ranges, and other people's text made safe to print.
+
+use std::borrow::Cow;
+use std::fmt::{Display, Write};
+
+const QUOTE_LIMIT: usize = 64;
+
+/// `1 server`, `2 servers`, `2 addresses`.
+pub(crate) fn count(amount: usize, noun: &str) -> String {
+    match amount {
+        1 => format!("1 {noun}"),
+        _ if noun.ends_with('s') => format!("{amount} {noun}es"),
+        _ => format!("{amount} {noun}s"),
+    }
+}
+
+/// `0-3, 8, 10-11`, sorted, and cut short after a dozen runs.
+pub(crate) fn ranges(ids: impl IntoIterator<Item = impl Into<u32>>) -> String {
+    let mut ids: Vec<u32> = ids.into_iter().map(Into::into).collect();
+    ids.sort_unstable();
+    ids.dedup();
+    let runs = ids.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    list(runs, 12)
+}
+
+/// `rank 3`, `ranks 0-7`.
+pub(crate) fn numbered(noun: &str, ids: impl IntoIterator<Item = impl Into<u32>>) -> String {
+    let ids: Vec<u32> = ids.into_iter().map(Into::into).collect();
+    let plural = if ids.len() == 1 { "" } else { "s" };
+    format!("{noun}{plural} {}", ranges(ids))
+}
+
+/// The first `limit` items joined by commas, then how many are left out.
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>, limit: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(limit).map(|item| item.to_string()).collect();
+    let mut text = shown.join(", ");
+    if let rest @ 1.. = items.count() {
+        let _ = write!(text, " and {rest} more");
+    }
+    text
+}
+
+/// Whether a character could move the cursor, reorder a line or hide from the reader.
+pub(crate) fn is_unprintable(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{a0}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202f}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
+        )
+}
+
+/// `text` with its unprintable characters spelt out.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
+        return Cow::Borrowed(text);
+    }
+    let mut safe = String::new();
+    for character in text.chars() {
+        if is_unprintable(character) {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    Cow::Owned(safe)
+}
+
+/// `text` made printable and short.
+pub(crate) fn brief(text: &str) -> String {
+    match text.char_indices().nth(QUOTE_LIMIT) {
+        Some((end, _)) => format!("{}...", printable(&text[..end])),
+        None => printable(text).into_owned(),
+    }
+}
+
+/// `text` made printable and short, between quotes.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("\"{}\"", brief(text))
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= 2)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_fold_runs() {
+        assert_eq!(ranges([8u32, 0, 1, 2, 11, 10, u32::MAX]), "0-2, 8, 10-11, 4294967295");
+    }
+
+    #[test]
+    fn escapes_cannot_reach_the_terminal() {
+        assert_eq!(quoted("a\x1b[2J\n\u{202e}节点"), r#""a\u{1b}[2J\n\u{202e}节点""#);
+    }
+}
