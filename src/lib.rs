@@ -34,6 +34,7 @@ mod check;
 #[doc(hidden)]
 pub mod cli;
 mod diff;
+mod doctor;
 mod files;
 mod format;
 mod generate;

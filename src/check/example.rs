@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Reader, ValidateOptions};
+use super::{Reader, SiteSchema, ValidateOptions};
 use crate::table::Chip;
 
 pub(super) const V1_0: &str = r#"{
@@ -111,6 +111,7 @@ pub(crate) struct Example {
     change: Change,
     chip: Option<Chip>,
     reader: Option<Reader>,
+    site_schema: Option<&'static str>,
 }
 
 /// Each pair is the bad one, then the good one.
@@ -139,7 +140,7 @@ pub(crate) struct Sample {
 
 impl Example {
     const fn new(change: Change) -> Self {
-        Self { change, chip: None, reader: None }
+        Self { change, chip: None, reader: None, site_schema: None }
     }
 
     /// `good` stands in `base`.
@@ -179,6 +180,20 @@ impl Example {
         Self { reader: Some(Reader::MindIe), ..self }
     }
 
+    pub(super) const fn with_schema(self, schema: &'static str) -> Self {
+        Self { site_schema: Some(schema), ..self }
+    }
+
+    /// The flags with which `validate` sees the fault.
+    pub fn flags(&self) -> String {
+        let chip = self.chip.map(|chip| format!("--chip {chip}"));
+        let others = [
+            self.reader.map(|_| "--for mindie".to_owned()),
+            self.site_schema.map(|schema| format!("--schema holding {schema}")),
+        ];
+        chip.into_iter().chain(others.into_iter().flatten()).collect::<Vec<_>>().join(" ")
+    }
+
     pub fn bad(&self) -> Sample {
         self.sample(0)
     }
@@ -189,6 +204,8 @@ impl Example {
 
     fn sample(&self, side: usize) -> Sample {
         let mut options = ValidateOptions { chip: self.chip, reader: self.reader, ..ValidateOptions::default() };
+        options.site_schema =
+            self.site_schema.and_then(|schema| SiteSchema::new(&serde_json::from_str(schema).ok()?).ok());
         let (table, excerpt) = match &self.change {
             Change::Text { base, anchor, pair } => replace_last(base, anchor, pair[side]),
             Change::Shape(servers, has_addresses) => shaped(servers[side], has_addresses[side]),

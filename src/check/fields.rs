@@ -208,6 +208,10 @@ fn duplicate_key(key: &str, earlier: Node<'_>, later: Node<'_>, findings: &mut F
 
 #[cold]
 pub(super) fn report_missing(object: Node<'_>, noun: &str, key: Key, findings: &mut Findings) {
+    // An object of nothing but `...` is reported as that.
+    if findings.is_partial && object.members().next().is_none() {
+        return;
+    }
     let Key { name, evident, .. } = key;
     let insertion = evident.zip(object.members().next()).map(|(value, (first, _))| {
         let before = &object.document().text()[..first.span().start as usize];

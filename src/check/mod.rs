@@ -4,6 +4,7 @@
 //! apply whatever the layout. Both report to `Findings`, which knows on which chips each fault counts.
 
 mod cluster;
+mod error_codes;
 mod example;
 mod fields;
 mod findings;
@@ -15,13 +16,14 @@ mod report;
 mod rule;
 mod rules;
 
-pub(crate) use example::Sample;
+pub(crate) use error_codes::ErrorCode;
 use findings::Findings;
 pub use fix::{Fixed, fix};
 use forms::Reading;
 pub use options::{Reader, ValidateOptions};
 pub use report::{Diagnostic, Report, Severity};
 pub(crate) use rule::Rule;
+pub(crate) use rules::site_schema::SiteSchema;
 
 use crate::format::{BreakageKind, Document};
 use crate::table::RankTable;
@@ -98,6 +100,9 @@ fn inspect<'d>(
     let reading = forms::read(root, options, purpose, findings);
     if findings.limit.is_none() {
         rules::file::check(document, &reading, options, purpose, findings);
+        if let Some(schema) = &options.site_schema {
+            schema.check(root, findings);
+        }
         if options.reader == Some(Reader::MindIe) {
             rules::mindie::check(root, &reading, options, findings);
         }

@@ -41,6 +41,7 @@ impl Rule {
         ("vllm-ascend", forms::vllm_pd::RULES),
         ("Global tables", forms::global::RULES),
         ("Cross-cluster tables", forms::cross_cluster::RULES),
+        ("Your own rules", rules::site_schema::RULES),
     ];
 
     pub fn all() -> impl Iterator<Item = &'static Rule> + Clone {
@@ -49,5 +50,43 @@ impl Rule {
 
     pub fn named(name: &str) -> Option<&'static Rule> {
         Self::all().find(|rule| rule.name == name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Document, fix, validate};
+
+    #[test]
+    fn each_bad_example_breaks_its_rule_and_each_good_one_is_clean() {
+        for rule in Rule::all() {
+            let (bad, good) = (rule.example.bad(), rule.example.good());
+            let found = validate(&Document::parse(bad.table), &bad.options);
+            assert!(found.diagnostics().iter().any(|found| found.rule == rule.name), "{}: {found:#?}", rule.name);
+            let found = validate(&Document::parse(good.table), &good.options);
+            assert_eq!(found.diagnostics(), [], "{}", rule.name);
+        }
+    }
+
+    #[test]
+    fn what_is_called_fixable_is_fixed_and_stays_so() {
+        for rule in Rule::all().filter(|rule| rule.name != "file-size") {
+            let bad = rule.example.bad();
+            let document = Document::parse(bad.table);
+            let is_fixable = validate(&document, &bad.options).diagnostics().iter().any(|found| found.fixable);
+            let fixed = fix(&document, &bad.options);
+            assert_eq!(fixed.is_some(), is_fixable, "{}", rule.name);
+            if let Some(fixed) = fixed {
+                assert_eq!(validate(&fixed.document, &bad.options).diagnostics(), [], "{}", rule.name);
+                assert!(fix(&fixed.document, &bad.options).is_none(), "{}", rule.name);
+            }
+        }
+    }
+
+    #[test]
+    fn names_are_unique() {
+        let names: std::collections::BTreeSet<_> = Rule::all().map(|rule| rule.name).collect();
+        assert_eq!(names.len(), Rule::all().count());
     }
 }

@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::check::Rule;
+use crate::doctor::Check;
 use crate::generate::parse_ids;
 use crate::text::{nearest, quoted};
 use crate::{Form, Reader};
@@ -40,7 +41,7 @@ pub(super) fn form(choices: &'static [Form]) -> impl TypedValueParser<Value = Fo
 }
 
 /// One of the names that `--allow` takes.
-pub(super) fn known_name(name: &str, known: impl Iterator<Item = &'static str> + Clone) -> Result<String, String> {
+fn known_name(name: &str, known: impl Iterator<Item = &'static str> + Clone) -> Result<String, String> {
     if known.clone().any(|rule| rule == name) {
         return Ok(name.to_owned());
     }
@@ -51,4 +52,8 @@ pub(super) fn known_name(name: &str, known: impl Iterator<Item = &'static str> +
 
 pub(super) fn rule_name(name: &str) -> Result<String, String> {
     known_name(name, Rule::all().map(|rule| rule.name))
+}
+
+pub(super) fn rule_or_check_name(name: &str) -> Result<String, String> {
+    known_name(name, Rule::all().map(|rule| rule.name).chain(Check::ALL.iter().map(|check| check.name)))
 }

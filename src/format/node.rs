@@ -140,6 +140,14 @@ impl<'d> Node<'d> {
         self.get(key)?.items().next()
     }
 
+    /// The value that a JSON pointer names, from this one.
+    pub fn at_pointer(self, pointer: &str) -> Option<Node<'d>> {
+        pointer.split('/').skip(1).try_fold(self, |node, step| match node.kind() {
+            Kind::Array => node.items().nth(step.parse().ok()?),
+            _ => node.get(&step.replace("~1", "/").replace("~0", "~")),
+        })
+    }
+
     /// The child after this one in `parent`.
     pub(super) fn sibling_in(self, parent: Node<'d>) -> Option<Node<'d>> {
         let index = self.raw().next;

@@ -5,14 +5,14 @@ use foldhash::HashMap;
 use super::{Reading, header};
 use crate::check::cluster::{Cluster, DeviceEntry, DeviceIp, Located, ServerEntry, Settings};
 use crate::check::example::{Example, GLOBAL};
-use crate::check::fields::{Shape, always, optional, required};
-use crate::check::findings::{Findings, words};
+use crate::check::fields::{Shape, always, optional, required, required_if};
+use crate::check::findings::{Findings, Scope, words};
 use crate::check::numbers::check_count;
 use crate::check::report::Severity::{Error, Warning};
 use crate::check::rule::Rule;
 use crate::check::rules::{addresses, devices, servers};
 use crate::format::Node;
-use crate::table::{Dialect, Form, parse_address};
+use crate::table::{Chips, Dialect, Form, parse_address};
 use crate::text::count;
 
 pub(in crate::check) const RULES: &[&Rule] = &[&GLOBAL_GROUP_ID, &MOTOR_LIMITS];
@@ -43,9 +43,11 @@ const GROUP: Shape<4> = Shape(
     "server group",
     [required("group_id"), optional("server_count"), required("server_list"), optional("super_pod_list")],
 );
-const SERVER: Shape<3> = Shape("server of a group", [required("server_id"), required("server_ip"), optional("device")]);
+
 const DEVICE: Shape<4> =
     Shape("device", [required("device_id"), required("device_ip"), required("rank_id"), optional("super_device_id")]);
+
+const UNCOUNTED: Scope = Scope { checked_on: Chips::NONE, remark: "Not every reader of a global table checks this" };
 
 pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
     let mut reading = Reading { dialect: Some(Dialect::Global), form: Some(Form::V1_0), ..Reading::default() };
@@ -62,7 +64,8 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
             findings.at(&GLOBAL_GROUP_ID, id.node).cause(id.value).say(message);
         }
         let Some(list) = server_list.list(findings) else { continue };
-        check_count(&servers::SERVER_COUNT, stated, list.value, "server", findings);
+        findings
+            .within(UNCOUNTED, |findings| check_count(&servers::SERVER_COUNT, stated, list.value, "server", findings));
         if list.value > 96 {
             findings.at(&MOTOR_LIMITS, list.node).say(|| words(format!("this group has {} servers", list.value)));
         }
@@ -80,7 +83,9 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
 }
 
 fn read_server<'d>(node: Node<'d>, is_inference: bool, cluster: &mut Cluster<'d>, findings: &mut Findings) {
-    let Some([server_id, server_ip, device_list]) = SERVER.read(node, findings) else { return };
+    let shape =
+        Shape("server of a group", [required_if(is_inference, "server_id"), required("server_ip"), optional("device")]);
+    let Some([server_id, server_ip, device_list]) = shape.read(node, findings) else { return };
     let id = server_id.server_id(findings);
     server_ip.host_address(findings);
     let is_filled = device_list.value.is_some_and(|list| list.items().next().is_some());

@@ -80,9 +80,10 @@ pub(super) fn check_version(version: Field, form: Form, findings: &mut Findings)
         Form::V2_0 => ("rank_list", format!("write \"{due}\"")),
         Form::PodGroups | Form::Lab => ("group_list", "remove the version: this form has none".to_owned()),
     };
+    let edit = (due == form.name()).then(|| Edit::string(version.node.span(), due));
     findings
         .at(&VERSION_KNOWN, version.node)
-        .fix(Edit::string(version.node.span(), due))
+        .fix(edit)
         .say(|| words(format!("version {} is not that of a table with a {list}", quoted(&version.value))).help(help));
 }
 

@@ -160,6 +160,10 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
         findings.at(&DETOUR_VALUE, detour.node).say(|| words(format!("detour {} is not known", quoted(&detour.value))));
     }
     let stated = rank_count.number(findings);
+    if let Some(zero) = stated.filter(|count| count.value == 0 && root.first_of("rank_list").is_none()) {
+        findings.at(&RANK_COUNT, zero.node).say(|| words("the table has no ranks"));
+        return cluster;
+    }
     let Some(list) = rank_list.list(findings) else { return cluster };
     check_count(&RANK_COUNT, stated, list.value, "rank", findings);
     if list.value > MAX_RANKS {

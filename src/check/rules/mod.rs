@@ -9,6 +9,7 @@ pub(super) mod ranks;
 pub(super) mod reachability;
 pub(super) mod servers;
 pub(super) mod settings;
+pub(super) mod site_schema;
 pub(super) mod super_pods;
 pub(super) mod syntax;
 

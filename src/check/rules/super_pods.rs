@@ -90,7 +90,7 @@ const EMPTY_POD_ID: Rule = Rule {
     demand: "A super_pod_id is not empty.",
     why: "HCCL skips such a super pod whole, with its servers.",
     cure: "write the id that `npu-smi info -t spod-info -i 0 -c 0` prints, or remove the entry",
-    example: Example::swap(V1_2, r#""super_pod_id": """#, r#""super_pod_id": "1""#),
+    example: Example::swap(V1_2, r#"{"super_pod_id": ""}, {"super_pod_id": "1""#, r#"{"super_pod_id": "1""#),
 };
 
 const POD_INTERLEAVED: Rule = Rule {
@@ -160,10 +160,6 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
         let fields = shape.read(pod, findings);
         let id = fields.and_then(|[id, _]| id.name(0, 127, findings));
         if let Some(id) = id.as_ref().filter(|_| has_empty_id) {
-            findings
-                .at(&EMPTY_POD_ID, id.node)
-                .cause(())
-                .say(|| words("this super pod has an empty id, so HCCL skips it"));
             skipped = Skipped::EmptyId(id.node);
             continue;
         }
@@ -171,6 +167,9 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
             let message =
                 || words(format!("two super pods have the id {}", quoted(&id.value))).see(first, "also used here");
             findings.at(&SUPER_POD_ID_UNIQUE, id.node).cause(&id.value).say(message);
+            // Joining the two would make their devices' ids look like repeats.
+            skipped = Skipped::Unreadable;
+            continue;
         }
         let (Some(id), Some(list)) = (id, fields.and_then(|[_, list]| list.list(findings))) else {
             skipped = Skipped::Unreadable;
@@ -205,6 +204,11 @@ fn report_unknown(name: &Text, cluster: &Cluster, findings: &mut Findings) {
 }
 
 fn check_cover(cluster: &Cluster, skipped: Skipped, findings: &mut Findings) {
+    if let Skipped::EmptyId(id) = skipped
+        && cluster.servers.iter().all(|server| server.super_pod.is_some())
+    {
+        findings.at(&EMPTY_POD_ID, id).say(|| words("this super pod has an empty id, so HCCL skips it"));
+    }
     for server in cluster.servers.iter().filter(|server| server.super_pod.is_none()) {
         let draft = match (skipped, &server.id) {
             (Skipped::Unreadable, _) | (_, None) => continue,
@@ -212,7 +216,11 @@ fn check_cover(cluster: &Cluster, skipped: Skipped, findings: &mut Findings) {
             (Skipped::EmptyId(id), _) => findings.at(&SUPER_POD_COVER, id),
             (Skipped::Nothing, Some(id)) => findings.at(&SUPER_POD_COVER, id.node),
         };
-        draft.cause(()).say(|| words(format!("server {} is in no super pod", server.name())));
+        draft.cause(()).say(|| {
+            let reason =
+                if matches!(skipped, Skipped::EmptyId(_)) { ": HCCL skips this one, whose id is empty" } else { "" };
+            words(format!("server {} is in no super pod{reason}", server.name()))
+        });
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod diff;
 mod env;
+mod explain;
 mod generate;
 mod launch;
 mod rank_check;
@@ -30,6 +31,9 @@ pub(super) enum Command {
     /// Run one process per device of this server, and leave none behind
     #[command(after_help = launch::EXAMPLES)]
     Launch(launch::Args),
+    /// Explain a rule, a check or an HCCL error code, with its cure
+    #[command(after_help = explain::EXAMPLES)]
+    Explain(explain::Args),
     /// Print the JSON Schema of a table
     #[command(after_help = schema::EXAMPLES)]
     Schema(schema::Args),
@@ -46,6 +50,7 @@ impl Command {
             Self::Diff(args) => diff::run(&args),
             Self::Env(args) => env::run(&args, context),
             Self::Launch(args) => launch::run(args, context),
+            Self::Explain(args) => explain::run(&args),
             Self::Schema(args) => schema::run(&args),
             Self::RankCheck => rank_check::run(context),
         }

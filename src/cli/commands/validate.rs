@@ -1,61 +1,193 @@
 //! `ranktable validate`
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use clap::ValueHint;
-use serde_json::json;
+use clap::{ValueEnum, ValueHint};
 
+use crate::check::SiteSchema;
 use crate::cli::context::Context;
-use crate::cli::flags::{self, Format};
-use crate::cli::input::Source;
-use crate::cli::output::{self, Palette};
-use crate::cli::{Status, render};
-use crate::{Chip, Severity, ValidateOptions};
+use crate::cli::input::{Input, Source, read_file};
+use crate::cli::output::{self, Palette, is_stdio, shown};
+use crate::cli::render::ci::{self, Verdict};
+use crate::cli::render::diagnostics::{snippets, summary};
+use crate::cli::{Refusal, Status, flags, render};
+use crate::format::{Encoding, decode};
+use crate::text::{count, list};
+use crate::{Chip, Fixed, Reader, Report, Severity, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
-Example:
-  ranktable validate";
+Examples:
+  ranktable validate                                 the default table, on any chip
+  ranktable validate --chip A2 --strict tables/*.json
+  ranktable validate --fix --dry-run                 show what can be mended";
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Sarif,
+    Github,
+}
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
     /// The tables, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
+    /// A table, as FILE
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    table: Vec<PathBuf>,
     /// Judge as HCCL does on this chip: 910, 910B (A2), 910_93 (A3), 310P or 950 [default: pass if any takes it]
     #[arg(long)]
     chip: Option<Chip>,
+    /// Add this reader's demands
+    #[arg(long = "for", value_name = "READER", value_parser = flags::reader())]
+    reader: Option<Reader>,
+    /// Hold the table to this JSON Schema too
+    #[arg(long, value_name = "SITE.json", value_hint = ValueHint::FilePath)]
+    schema: Option<PathBuf>,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Keep quiet about this rule
+    #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = flags::rule_name)]
+    allow: Vec<String>,
+    /// Mend what has one right answer, in place. A table from standard input is printed
+    #[arg(long)]
+    fix: bool,
+    /// Show the edit that --fix would make, and write nothing
+    #[arg(long, requires = "fix")]
+    dry_run: bool,
     /// How to print the result
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    let _ = flags::rule_name;
-    let sources: Vec<Source> = match &args.files[..] {
-        [] => vec![Source::choose(None, context)],
-        files => files.iter().map(|file| Source::named(file)).collect(),
+    let mut sources: Vec<Source> = args.table.iter().chain(&args.files).map(|file| Source::named(file)).collect();
+    if sources.is_empty() {
+        sources.push(Source::choose(None, context));
+    }
+    let is_filter = args.fix && !args.dry_run && sources.iter().any(|source| is_stdio(&source.path));
+    if is_filter && (sources.len() > 1 || args.format != Format::Text) {
+        return Err("--fix prints a table from standard input, so it takes no other file and no --format".into());
+    }
+    let site_schema = args.schema.as_deref().map(read_schema).transpose()?;
+    let options = ValidateOptions {
+        chip: args.chip,
+        reader: args.reader,
+        allow: args.allow.clone(),
+        site_schema,
+        ..ValidateOptions::default()
     };
-    let mut status = 0;
-    for source in sources {
-        let input = source.read()?;
-        let report = crate::validate(
-            &input.document,
-            &ValidateOptions { chip: args.chip, path: input.resolved.clone(), ..Default::default() },
-        );
-        status = status.max(u8::from(!report.is_valid()));
-        match args.format {
-            Format::Json => output::print_json(
-                &json!({"files": [{"valid": report.is_valid(), "diagnostics": report.diagnostics()}]}),
-            )?,
-            Format::Text => output::print(
-                render::diagnostics::snippets(
-                    &input,
-                    &report,
-                    &[Severity::Error, Severity::Warning],
-                    Palette::stdout(),
-                ) + &render::diagnostics::summary(&input.label, &report, false, Palette::stdout()),
-            )?,
+    let mut verdicts = Vec::new();
+    for source in &sources {
+        let mut verdict = Verdict { path: source.path.clone(), report: Err(String::new()), fixed: None };
+        verdict.report =
+            judge(source, args, &options, is_filter, &mut verdict.fixed).map_err(|refusal| refusal.message);
+        if let Err(error) = &verdict.report {
+            output::error(error);
+        }
+        if args.format == Format::Github {
+            output::print(ci::github(&verdict))?;
+        }
+        verdicts.push(verdict);
+    }
+    match args.format {
+        Format::Json => output::print_json(&ci::json(&verdicts))?,
+        Format::Sarif => output::print_json(&ci::sarif(&verdicts))?,
+        Format::Text | Format::Github => {}
+    }
+    let status = |verdict: &Verdict| match &verdict.report {
+        Ok(report) if !report.is_past_limit() => {
+            u8::from(!report.is_valid() || (args.strict && report.count(Severity::Warning) > 0))
+        }
+        _ => 2,
+    };
+    Ok(verdicts.iter().map(status).max().unwrap_or(0))
+}
+
+fn judge(
+    source: &Source,
+    args: &Args,
+    options: &ValidateOptions,
+    is_filter: bool,
+    edits: &mut Option<BTreeMap<&'static str, usize>>,
+) -> Result<Report, Refusal> {
+    let mut input = source.read()?;
+    source.announce();
+    let options = ValidateOptions { path: input.resolved.clone(), mode: input.mode, ..options.clone() };
+    if args.fix {
+        let fixed = crate::fix(&input.document, &options);
+        *edits = Some(fixed.as_ref().map(|fixed| fixed.edits.clone()).unwrap_or_default());
+        match fixed {
+            Some(fixed) => input = mend(source, input, fixed, args)?,
+            None if is_filter && input.document.encoding() == Encoding::Utf8 => output::print(input.document.text())?,
+            None => {}
         }
     }
-    Ok(status)
+    let report = crate::validate(&input.document, &options);
+    let palette = if is_filter { Palette::stderr() } else { Palette::stdout() };
+    let verdict = summary(&input.label, &report, args.strict, palette);
+    match args.format {
+        Format::Text => {
+            let mut text = if args.dry_run {
+                String::new()
+            } else {
+                snippets(&input, &report, &[Severity::Error, Severity::Warning], palette)
+            };
+            text.extend(report.notes().iter().map(|note| format!("note: {note}\n")));
+            let fixable = report.diagnostics().iter().filter(|diagnostic| diagnostic.fixable).count();
+            text.extend(
+                (fixable > 0 && !args.fix).then(|| format!("`ranktable validate --fix` mends {fixable} of these\n")),
+            );
+            if is_filter { output::say_raw(&(text + &verdict)) } else { output::print(text + &verdict)? }
+        }
+        Format::Github => output::say_raw(&verdict),
+        Format::Json | Format::Sarif => {}
+    }
+    Ok(report)
+}
+
+/// Returns the table as it now stands: mended, unless this is a dry run.
+fn mend(source: &Source, input: Input, fixed: Fixed, args: &Args) -> Result<Input, Refusal> {
+    let text = fixed.document.text();
+    let mut edits =
+        list(fixed.edits.iter().map(|(rule, amount)| format!("{} for {rule}", count(*amount, "edit"))), usize::MAX);
+    match input.document.encoding() {
+        Encoding::Utf8 => {}
+        guess @ (Encoding::Gbk | Encoding::Windows1252) => {
+            edits += &format!("; read as {guess}, which is a guess, and saved as UTF-8")
+        }
+        encoding => edits += &format!("; converted from {encoding} to UTF-8"),
+    }
+    if args.dry_run {
+        match args.format {
+            Format::Text => {
+                output::print(render::patch::patch(&input.label, input.document.text(), text, Palette::stdout()))?
+            }
+            _ => output::say_raw(&render::patch::patch(&input.label, input.document.text(), text, Palette::stderr())),
+        }
+        output::say(format_args!("would mend {}: {edits}", input.label));
+        return Ok(input);
+    }
+    let is_printed = is_stdio(&source.path).then_some(source.path.as_path());
+    let target = input
+        .resolved
+        .as_deref()
+        .or(is_printed)
+        .ok_or_else(|| format!("cannot mend {}, which is not a regular file; save it as one", input.label))?;
+    output::save(target, text.as_bytes(), true, None)?;
+    output::say(format_args!("mended {}: {edits}", input.label));
+    Ok(Input { document: fixed.document, ..input })
+}
+
+fn read_schema(path: &Path) -> Result<SiteSchema, Refusal> {
+    let (text, _) = decode(read_file(path, "the schema")?);
+    let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| format!("it is not JSON: {error}; correct it"));
+    Ok(parsed
+        .and_then(|schema| SiteSchema::new(&schema))
+        .map_err(|fault| format!("cannot use the schema {}: {fault}", shown(path)))?)
 }

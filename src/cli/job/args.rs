@@ -128,7 +128,7 @@ pub(in crate::cli) struct JobArgs {
     #[arg(long, help_heading = CHECKS)]
     pub chip: Option<Chip>,
     /// Waive one rule or check
-    #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = flags::rule_name, help_heading = CHECKS)]
+    #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = flags::rule_or_check_name, help_heading = CHECKS)]
     pub allow: Vec<String>,
     /// Waive all checks before starting
     #[arg(long, help_heading = CHECKS)]

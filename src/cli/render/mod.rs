@@ -1,8 +1,12 @@
 //! Results as text. Renderers return strings, and commands print them.
 
 pub(super) mod changes;
+pub(super) mod ci;
 pub(super) mod diagnostics;
+mod excerpt;
+pub(super) mod explanation;
 pub(super) mod outcome;
+pub(super) mod patch;
 pub(super) mod plan;
 
 use std::time::Duration;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::duration;
 use super::plan::command_line;
+use crate::check::ErrorCode;
 use crate::cli::output::{DIM, GREEN, Palette, RED, YELLOW, shown};
 use crate::launch::signal_name;
 use crate::text::{brief, count, list, numbered};
@@ -93,6 +94,9 @@ fn first_failure(plan: &Plan, failure: &Failure) -> String {
         if failure.last_lines.is_empty() { " (empty)" } else { ", ending:" }
     );
     text.extend(failure.last_lines.iter().map(|line| format!("    | {line}").trim_end().to_owned() + "\n"));
+    for known in failure.error_codes.iter().filter_map(|code| ErrorCode::named(code)).take(2) {
+        text += &format!("  hint:    {0}: {1} See `ranktable explain {0}`\n", known.code, known.complaint);
+    }
     if failure.exit == Exit::Signal(libc::SIGKILL) {
         text += "  hint:    ranktable did not send that signal; `dmesg` shows if the kernel ran out of memory\n";
     }

@@ -2,6 +2,8 @@
 //! the faults behind them, and stops only where the meaning would be a guess.
 
 mod strings;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 pub(super) use strings::unescape;

@@ -1,0 +1,55 @@
+//! `ranktable explain`
+
+use clap::ValueEnum;
+
+use crate::cli::Status;
+use crate::cli::output::{self, Palette};
+use crate::cli::render::explanation::{catalogue, index, markdown};
+use crate::text::{nearest, quoted};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  ranktable explain rank-id-unique
+  ranktable explain EI0006";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// A rule, a check or an error code [default: list them all]
+    name: Option<String>,
+    /// How to print it
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+pub(super) fn run(args: &Args) -> Status {
+    let mut catalogue = catalogue();
+    if let Some(name) = &args.name {
+        let wanted = name.trim_matches(['[', ']', ':']).replace('_', "-");
+        let names: Vec<&str> = catalogue.iter().flat_map(|(_, entries)| entries).map(|entry| entry.name).collect();
+        catalogue.iter_mut().for_each(|(_, entries)| entries.retain(|entry| entry.name.eq_ignore_ascii_case(&wanted)));
+        catalogue.retain(|(_, entries)| !entries.is_empty());
+        if catalogue.is_empty() {
+            // Codes differ by one digit and mean different things, so none is a likely slip for another.
+            let meant = nearest(&wanted, names.into_iter().filter(|name| !name.starts_with('E')));
+            let hint =
+                meant.map_or("`ranktable explain` lists all".to_owned(), |meant| format!("did you mean {meant}?"));
+            return Err(format!("{} is not a rule, a check or a known error code; {hint}", quoted(name)).into());
+        }
+    }
+    let entries: Vec<_> = catalogue.iter().flat_map(|(_, entries)| entries).collect();
+    match (args.format, args.name.as_ref().and(entries.first())) {
+        (Format::Text, Some(entry)) => output::print(entry.text(Palette::stdout()))?,
+        (Format::Text, None) => output::print(index(&catalogue, Palette::stdout()))?,
+        (Format::Json, Some(entry)) => output::print_json(entry)?,
+        (Format::Json, None) => output::print_json(&entries)?,
+        (Format::Markdown, _) => output::print(markdown(&catalogue))?,
+    }
+    Ok(0)
+}

@@ -1,0 +1,129 @@
+//! Reports for machines: JSON, SARIF 2.1.0 and GitHub's workflow commands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::check::Rule;
+use crate::{Chip, Diagnostic, Dialect, Report, Severity};
+
+const URI_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+
+/// What became of one file.
+pub(in crate::cli) struct Verdict {
+    pub path: PathBuf,
+    /// The error says why the file could not be read, or not written.
+    pub report: Result<Report, String>,
+    /// The edits that `--fix` made or would make, by rule.
+    pub fixed: Option<BTreeMap<&'static str, usize>>,
+}
+
+impl Verdict {
+    fn diagnostics(&self) -> &[Diagnostic] {
+        self.report.as_ref().map_or(&[], Report::diagnostics)
+    }
+}
+
+#[derive(Serialize)]
+struct File<'v> {
+    path: String,
+    valid: bool,
+    dialect: Option<&'static str>,
+    servers: Option<usize>,
+    ranks: Option<usize>,
+    chips: Vec<Chip>,
+    errors: usize,
+    warnings: usize,
+    /// Diagnostics past a rule's first 1,000.
+    omitted: usize,
+    diagnostics: &'v [Diagnostic],
+    notes: &'v [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fixed: Option<&'v BTreeMap<&'static str, usize>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'v String>,
+}
+
+pub(in crate::cli) fn json(verdicts: &[Verdict]) -> impl Serialize {
+    let files = verdicts.iter().map(|verdict| {
+        let report = verdict.report.as_ref().ok();
+        let [errors, warnings] =
+            [Severity::Error, Severity::Warning].map(|kind| report.map_or(0, |report| report.count(kind)));
+        File {
+            path: verdict.path.to_string_lossy().into_owned(),
+            valid: report.is_some_and(Report::is_valid),
+            dialect: report.and_then(Report::dialect).map(Dialect::name),
+            servers: report.and_then(Report::servers),
+            ranks: report.and_then(Report::ranks),
+            chips: report.map(Report::chips).unwrap_or_default(),
+            errors,
+            warnings,
+            omitted: errors + warnings - verdict.diagnostics().len(),
+            diagnostics: verdict.diagnostics(),
+            notes: report.map_or(&[], Report::notes),
+            fixed: verdict.fixed.as_ref(),
+            error: verdict.report.as_ref().err(),
+        }
+    });
+    BTreeMap::from([("files", files.collect::<Vec<_>>())])
+}
+
+pub(in crate::cli) fn sarif(verdicts: &[Verdict]) -> Value {
+    let uri = |verdict: &Verdict| {
+        let scheme = if verdict.path.is_absolute() { "file://" } else { "" };
+        format!("{scheme}{}", percent_encode(verdict.path.as_os_str().as_bytes(), URI_PATH))
+    };
+    let found =
+        verdicts.iter().flat_map(|verdict| verdict.diagnostics().iter().map(move |diagnostic| (verdict, diagnostic)));
+    let names: BTreeSet<&str> = found.clone().map(|(_, diagnostic)| diagnostic.rule).collect();
+    let rules = names.into_iter().filter_map(Rule::named).map(|rule| {
+        json!({
+            "id": rule.name,
+            "shortDescription": {"text": rule.demand},
+            "fullDescription": {"text": rule.why},
+            "help": {"text": rule.cure},
+            "defaultConfiguration": {"level": rule.severity},
+        })
+    });
+    let results = found.map(|(verdict, diagnostic)| {
+        let region = json!({"startLine": diagnostic.line, "startColumn": diagnostic.column});
+        json!({
+            "ruleId": diagnostic.rule,
+            "level": diagnostic.severity,
+            "message": {"text": format!("{}\nhelp: {}", diagnostic.message, diagnostic.help)},
+            "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri(verdict)}, "region": region}}],
+        })
+    });
+    let failures = verdicts.iter().filter_map(|verdict| verdict.report.as_ref().err());
+    let failures: Vec<Value> = failures.map(|error| json!({"level": "error", "message": {"text": error}})).collect();
+    json!({
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{
+            "tool": {"driver": {"name": "ranktable", "version": env!("CARGO_PKG_VERSION"), "rules": rules.collect::<Vec<_>>()}},
+            "invocations": [{"executionSuccessful": failures.is_empty(), "toolExecutionNotifications": failures}],
+            "columnKind": "unicodeCodePoints",
+            "results": results.collect::<Vec<_>>(),
+        }],
+    })
+}
+
+/// Text from a table must not be able to end the command, or begin another.
+pub(in crate::cli) fn github(verdict: &Verdict) -> String {
+    let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+    let file = data(&verdict.path.to_string_lossy()).replace(':', "%3A").replace(',', "%2C");
+    let line = |Diagnostic { rule, severity, message, help, line, column, .. }: &Diagnostic| {
+        format!(
+            "::{severity} file={file},line={line},col={column},title={rule}::{}\n",
+            data(&format!("{message}\nhelp: {help}"))
+        )
+    };
+    match &verdict.report {
+        Ok(report) => report.diagnostics().iter().map(line).collect(),
+        Err(error) => format!("::error file={file}::{}\n", data(error)),
+    }
+}

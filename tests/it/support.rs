@@ -1,0 +1,207 @@
+//! A scratch folder in which to run the binary, cut off from this machine's devices and settings.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::{Value, json};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_ranktable");
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn case(name: &str) -> String {
+    repository("fixtures/conformance/cases").join(name).to_str().unwrap().to_owned()
+}
+
+/// Other people's files, which are read in place.
+pub fn shared(path: &str) -> PathBuf {
+    let path = repository("../shared").join(path);
+    assert!(path.exists(), "{} is needed for this test", path.display());
+    path
+}
+
+pub fn rows(tsv: &Path) -> Vec<Vec<String>> {
+    let text = fs::read_to_string(tsv).unwrap();
+    text.lines().skip(1).map(|line| line.split('\t').map(str::to_owned).collect()).collect()
+}
+
+/// A 1.0 table from each server's id and its pairs of device id and rank.
+pub fn table(servers: &[(&str, &[(u32, u32)])]) -> Value {
+    let server = |(index, (id, devices)): (usize, &(&str, &[(u32, u32)]))| {
+        let device = |(id, rank): &(u32, u32)| json!({"device_id": id.to_string(), "device_ip": format!("10.1.{index}.{}", id + 1), "rank_id": rank.to_string()});
+        json!({"server_id": id, "device": devices.iter().map(device).collect::<Vec<_>>()})
+    };
+    let server_list: Vec<Value> = servers.iter().enumerate().map(server).collect();
+    json!({"version": "1.0", "status": "completed", "server_count": servers.len().to_string(), "server_list": server_list})
+}
+
+pub struct Sandbox {
+    /// Holds `work`, the current folder, beside the host root, the state folder and stand-in programs.
+    root: PathBuf,
+    _folder: tempfile::TempDir,
+    variables: Vec<(String, String)>,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("rt").tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        for name in ["work", "host/dev", "bin"] {
+            fs::create_dir_all(root.join(name)).unwrap();
+        }
+        Self { root, _folder: folder, variables: Vec::new() }
+    }
+
+    /// With the example table of 2 servers of 8 devices.
+    pub fn with_example() -> Self {
+        let sandbox = Self::new();
+        sandbox.run("gen --servers 2 --devices 8").ok();
+        sandbox
+    }
+
+    pub fn with_table(table: &Value) -> Self {
+        let sandbox = Self::new();
+        sandbox.write("rank_table.json", format!("{table:#}"));
+        sandbox
+    }
+
+    pub fn set(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join("work").join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn chmod(&self, name: &str, mode: u32) {
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(mode)).unwrap();
+    }
+
+    pub fn mode(&self, name: &str) -> u32 {
+        fs::metadata(self.path(name)).unwrap().permissions().mode() & 0o777
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
+        let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// Any program, with `ranktable` and the stand-ins on its PATH.
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let folders = [self.root.join("bin"), Path::new(BINARY).parent().unwrap().to_owned()];
+        let inherited = std::env::var_os("PATH").unwrap();
+        let mut command = Command::new(program);
+        command.current_dir(self.path("")).stdin(Stdio::null()).env_clear();
+        command
+            .env("PATH", std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&inherited))).unwrap());
+        command.envs(["HOME", "PYENV_ROOT"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.env("XDG_STATE_HOME", self.root.join("state")).env("RANKTABLE_HOST_ROOT", self.root.join("host"));
+        command.envs(self.variables.iter().cloned());
+        command
+    }
+
+    /// The arguments are split as a shell would split them.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = self.program(BINARY);
+        command.args(shlex::split(arguments).unwrap());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Ran {
+        self.ran(&format!("ranktable {arguments}"), self.command(arguments).output().unwrap())
+    }
+
+    pub fn shell(&self, script: &str) -> Ran {
+        self.ran(script, self.program("bash").args(["-c", script]).output().unwrap())
+    }
+
+    pub fn ran(&self, line: &str, output: Output) -> Ran {
+        let work = self.root.join("work");
+        let text = |bytes: &[u8]| {
+            let text =
+                String::from_utf8_lossy(bytes).replace(work.to_str().unwrap(), "/work").replace(BINARY, "ranktable");
+            text.replace(self.root.to_str().unwrap(), "/sandbox").replace(&case(""), "")
+        };
+        let status = output.status.code().unwrap_or(-1);
+        Ran { line: text(line.as_bytes()), status, out: text(&output.stdout), err: text(&output.stderr) }
+    }
+
+    /// What a user would see of several commands, for a snapshot.
+    pub fn transcript(&self, commands: &[&str]) -> String {
+        commands.iter().map(|arguments| self.run(arguments).transcript()).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// A finished command. The sandbox's own path reads `/work` in its output.
+#[derive(Debug)]
+pub struct Ran {
+    line: String,
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{}", self.transcript());
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    /// On either stream.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.out.contains(text) || self.err.contains(text), "no {text:?} in:\n{}", self.transcript());
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error} in:\n{}", self.transcript()))
+    }
+
+    pub fn sorted_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<&str> = self.out.lines().collect();
+        lines.sort_unstable();
+        lines
+    }
+
+    pub fn transcript(&self) -> String {
+        format!("$ {}\n{}{}[exit {}]\n", self.line, self.out, self.err, self.status)
+    }
+}
+
+/// A snapshot with pids and times made constant.
+macro_rules! snapshot {
+    ($($argument:expr),+) => {
+        insta::with_settings!({
+            filters => vec![(r"pid \d+", "pid PID"), (r"\d+\.\ds\b", "TIME"), (r"uid \d+", "uid UID")],
+            omit_expression => true,
+            prepend_module_to_snapshot => false,
+            snapshot_path => format!("snapshots/{}", module_path!().rsplit("::").next().unwrap()),
+        }, { insta::assert_snapshot!($($argument),+) })
+    };
+}
+pub(crate) use snapshot;
