@@ -33,6 +33,7 @@ mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod cluster;
 mod diff;
 mod doctor;
 mod files;
@@ -44,6 +45,7 @@ mod launch;
 mod plan;
 mod table;
 mod text;
+mod transform;
 
 pub use check::{Diagnostic, Fixed, Loaded, Reader, Report, Severity, ValidateOptions, fix, load, validate};
 pub use diff::{Change, Diff, FieldChange, diff};

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{Display, Write};
 
 const QUOTE_LIMIT: usize = 64;
+const MAX_IDS: usize = 1 << 20;
 
 /// `1 server`, `2 servers`, `2 addresses`.
 pub(crate) fn count(amount: usize, noun: &str) -> String {
@@ -24,6 +25,31 @@ pub(crate) fn ranges(ids: impl IntoIterator<Item = impl Into<u32>>) -> String {
         _ => run[0].to_string(),
     });
     list(runs, 12)
+}
+
+/// `4` or `08-11`: the first and the last number, and the width to pad to.
+pub(crate) fn parse_range(range: &str) -> Option<(u32, u32, usize)> {
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    let number = |text: &str| text.parse().ok().filter(|_| text.len() <= 10 && !text.starts_with('+'));
+    Some((number(first.trim())?, number(last.trim())?, first.len())).filter(|(first, last, _)| first <= last)
+}
+
+/// Reads `0,1,4-7`, in the order given.
+pub(crate) fn parse_ranges(list: &str) -> Result<Vec<u32>, String> {
+    let mut ids = Vec::new();
+    for range in list.split([',', '，']) {
+        let (first, last, _) = parse_range(range)
+            .ok_or_else(|| format!("{} is not an id or a range; write 0,1,4-7, say", quoted(range)))?;
+        if ids.len() + (last - first) as usize >= MAX_IDS {
+            return Err(format!("that is more ids than the limit of {MAX_IDS}"));
+        }
+        ids.extend(first..=last);
+    }
+    let mut seen = std::collections::HashSet::new();
+    match ids.iter().find(|id| !seen.insert(**id)) {
+        Some(id) => Err(format!("{id} is given twice")),
+        None => Ok(ids),
+    }
 }
 
 /// `rank 3`, `ranks 0-7`.
@@ -80,6 +106,13 @@ pub(crate) fn brief(text: &str) -> String {
 /// `text` made printable and short, between quotes.
 pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", brief(text))
+}
+
+/// Whether text could be a host's name, and so can be neither an option nor shell code. A faulty address is none.
+pub(crate) fn is_host_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
+        && !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
 }
 
 /// The candidate that `word` is most likely a slip for.

@@ -173,7 +173,7 @@ impl<'d> Cluster<'d> {
         let container_ip = self.carried.server.and_then(|_| server.node.get("container_ip")?.as_str());
         let mut fields = carry(server.node, self.carried.server);
         if container_ip.is_some() {
-            fields.remove("container_ip");
+            fields.retain(|field| field.key != "container_ip");
         }
         Some(Server {
             id,

@@ -1,8 +1,6 @@
 //! A rule's bad and good example, most of them one edit to a small sound table.
 
-use std::path::PathBuf;
-
-use super::{Reader, SiteSchema, ValidateOptions};
+use super::Reader;
 use crate::table::Chip;
 
 pub(super) const V1_0: &str = r#"{
@@ -130,12 +128,10 @@ enum Change {
     Ballast([usize; 2]),
 }
 
-/// One side of an example, ready to validate.
+#[cfg(test)]
 pub(crate) struct Sample {
     pub table: String,
-    pub options: ValidateOptions,
-    /// The part that matters, for a reader.
-    pub excerpt: String,
+    pub options: super::ValidateOptions,
 }
 
 impl Example {
@@ -194,35 +190,36 @@ impl Example {
         chip.into_iter().chain(others.into_iter().flatten()).collect::<Vec<_>>().join(" ")
     }
 
-    pub fn bad(&self) -> Sample {
-        self.sample(0)
+    /// The part that matters to a reader: of the bad table, and of the good one.
+    pub fn excerpts(&self) -> [String; 2] {
+        [0, 1].map(|side| match &self.change {
+            Change::Text { base, anchor, pair } => replace_last(base, anchor, pair[side]).1,
+            Change::Shape(servers, has_addresses) => shaped(servers[side], has_addresses[side]).1,
+            Change::Path(paths) => paths[side].to_owned(),
+            Change::Mode(modes) => format!("chmod {:o} rank_table.json", modes[side]),
+            Change::Ballast(sizes) => format!("\"notes\": \"... {} MiB of text ...\"", sizes[side]),
+        })
     }
 
-    pub fn good(&self) -> Sample {
-        self.sample(1)
-    }
-
-    fn sample(&self, side: usize) -> Sample {
-        let mut options = ValidateOptions { chip: self.chip, reader: self.reader, ..ValidateOptions::default() };
-        options.site_schema =
-            self.site_schema.and_then(|schema| SiteSchema::new(&serde_json::from_str(schema).ok()?).ok());
-        let (table, excerpt) = match &self.change {
-            Change::Text { base, anchor, pair } => replace_last(base, anchor, pair[side]),
-            Change::Shape(servers, has_addresses) => shaped(servers[side], has_addresses[side]),
-            Change::Path(paths) => {
-                options.path = Some(PathBuf::from(paths[side]));
-                (V1_0.to_owned(), paths[side].to_owned())
+    /// The bad table and the good one, ready to validate.
+    #[cfg(test)]
+    pub fn samples(&self) -> [Sample; 2] {
+        [0, 1].map(|side| {
+            let mut options = super::ValidateOptions { chip: self.chip, reader: self.reader, ..Default::default() };
+            options.site_schema =
+                self.site_schema.map(|schema| super::SiteSchema::new(&serde_json::from_str(schema).unwrap()).unwrap());
+            let mut table = V1_0.to_owned();
+            match &self.change {
+                Change::Text { base, anchor, pair } => table = replace_last(base, anchor, pair[side]).0,
+                Change::Shape(servers, has_addresses) => table = shaped(servers[side], has_addresses[side]).0,
+                Change::Path(paths) => options.path = Some(paths[side].into()),
+                Change::Mode(modes) => options.mode = Some(modes[side]),
+                Change::Ballast(sizes) => {
+                    table.insert_str(1, &format!("\"notes\": \"{}\",", "n".repeat(sizes[side] << 20)))
+                }
             }
-            Change::Mode(modes) => {
-                options.mode = Some(modes[side]);
-                (V1_0.to_owned(), format!("chmod {:o} rank_table.json", modes[side]))
-            }
-            Change::Ballast(sizes) => {
-                let ballast = format!("\"notes\": \"{}\", \"status\"", "n".repeat(sizes[side] << 20));
-                (V1_0.replace("\"status\"", &ballast), format!("\"notes\": \"... {} MiB of text ...\"", sizes[side]))
-            }
-        };
-        Sample { table, options, excerpt }
+            Sample { table, options }
+        })
     }
 }
 

@@ -31,8 +31,8 @@ pub(super) struct Finding {
     pub message: String,
     pub help: String,
     pub related: Vec<(Span, String)>,
-    /// How many more places have the same cause.
-    pub repeats: usize,
+    /// The offset of each place that has this cause.
+    pub places: Vec<u32>,
     pub is_fixable: bool,
 }
 
@@ -182,9 +182,9 @@ impl Draft<'_> {
         }
         if let Some(&index) = cause.and_then(|cause| findings.causes.get(&(class, cause))) {
             let first = &mut findings.kept[index];
-            first.repeats += 1;
+            first.places.push(span.start);
             first.is_fixable &= is_fixable;
-            if first.repeats <= REPEATS_SHOWN {
+            if first.places.len() - 1 <= REPEATS_SHOWN {
                 first.related.push((span, "and here".to_owned()));
             }
             return;
@@ -203,6 +203,15 @@ impl Draft<'_> {
             help = format!("{}. {}", help.trim_end_matches('.'), scope.remark);
         }
         let related = related.into_iter().collect();
-        findings.kept.push(Finding { class, span, missing, message, help, related, repeats: 0, is_fixable });
+        findings.kept.push(Finding {
+            class,
+            span,
+            missing,
+            message,
+            help,
+            related,
+            places: vec![span.start],
+            is_fixable,
+        });
     }
 }

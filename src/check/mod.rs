@@ -15,6 +15,7 @@ mod options;
 mod report;
 mod rule;
 mod rules;
+mod sketch;
 
 pub(crate) use error_codes::ErrorCode;
 use findings::Findings;
@@ -23,7 +24,9 @@ use forms::Reading;
 pub use options::{Reader, ValidateOptions};
 pub use report::{Diagnostic, Report, Severity};
 pub(crate) use rule::Rule;
+pub(crate) use rules::file::is_table_path;
 pub(crate) use rules::site_schema::SiteSchema;
+pub(crate) use sketch::{DeviceSketch, ServerSketch, sketch};
 
 use crate::format::{BreakageKind, Document};
 use crate::table::RankTable;

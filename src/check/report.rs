@@ -54,6 +54,9 @@ pub struct Diagnostic {
     pub(crate) span: Span,
     #[serde(skip)]
     pub(crate) related: Vec<(Span, String)>,
+    /// The offset of each occurrence.
+    #[serde(skip)]
+    pub(crate) places: Vec<u32>,
 }
 
 /// What [`validate`](crate::validate) found.
@@ -198,7 +201,8 @@ impl Judge {
     }
 
     fn describe(&self, severity: Severity, finding: Finding, locator: &mut Locator) -> Diagnostic {
-        let Finding { class, span, missing, mut message, help, related, repeats, is_fixable } = finding;
+        let Finding { class, span, missing, mut message, help, related, places, is_fixable } = finding;
+        let repeats = places.len() - 1;
         let refusing = class.refused_on & self.family;
         if repeats > 0 {
             message = format!("{message} (and {repeats} more like it)");
@@ -224,6 +228,7 @@ impl Judge {
             fixable: is_fixable,
             span,
             related,
+            places,
         }
     }
 }

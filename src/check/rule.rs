@@ -53,7 +53,7 @@ impl Rule {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 mod tests {
     use super::*;
     use crate::{Document, fix, validate};
@@ -61,7 +61,7 @@ mod tests {
     #[test]
     fn each_bad_example_breaks_its_rule_and_each_good_one_is_clean() {
         for rule in Rule::all() {
-            let (bad, good) = (rule.example.bad(), rule.example.good());
+            let [bad, good] = rule.example.samples();
             let found = validate(&Document::parse(bad.table), &bad.options);
             assert!(found.diagnostics().iter().any(|found| found.rule == rule.name), "{}: {found:#?}", rule.name);
             let found = validate(&Document::parse(good.table), &good.options);
@@ -72,7 +72,7 @@ mod tests {
     #[test]
     fn what_is_called_fixable_is_fixed_and_stays_so() {
         for rule in Rule::all().filter(|rule| rule.name != "file-size") {
-            let bad = rule.example.bad();
+            let [bad, _] = rule.example.samples();
             let document = Document::parse(bad.table);
             let is_fixable = validate(&document, &bad.options).diagnostics().iter().any(|found| found.fixable);
             let fixed = fix(&document, &bad.options);

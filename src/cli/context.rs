@@ -2,10 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::Refusal;
-use super::output::shown;
+use super::output::{shown, warning};
 use crate::files::reason;
+use crate::host::host_name;
+use crate::jobs::{Job, Record, Store};
 use crate::{Environment, Machine};
 
 pub(super) struct Context {
@@ -19,6 +22,7 @@ pub(super) struct Context {
 impl Context {
     pub fn new(
         host_root: Option<PathBuf>,
+        tool_timeout: Duration,
         arguments: Vec<OsString>,
         job_file: Option<PathBuf>,
     ) -> Result<Self, Refusal> {
@@ -32,7 +36,7 @@ impl Context {
             )
             .into());
         }
-        let machine = Machine { root, tool_path: environment.get("PATH").cloned().unwrap_or_default() };
+        let machine = Machine { root, tool_timeout, tool_path: environment.get("PATH").cloned().unwrap_or_default() };
         Ok(Self { environment, machine, arguments, job_file })
     }
 
@@ -44,6 +48,25 @@ impl Context {
     pub fn cwd(&self) -> Result<PathBuf, Refusal> {
         std::env::current_dir()
             .map_err(|error| format!("cannot use the current folder: {}; cd to another", reason(&error)).into())
+    }
+
+    /// Whether the command line has `--` and nothing after it.
+    pub fn ends_in_separator(&self) -> bool {
+        self.arguments.last().is_some_and(|last| last == "--")
+    }
+
+    /// This user's jobs on this machine, from the oldest on.
+    pub fn jobs(&self) -> Vec<Job> {
+        let (jobs, unreadable) =
+            self.state_dir().map(|folder| Store::new(&folder).jobs(&host_name())).unwrap_or_default();
+        for (path, error) in unreadable {
+            warning(format_args!("cannot read the job record {}: {}", shown(path), reason(&error)));
+        }
+        jobs
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        self.jobs().into_iter().map(|job| job.record).collect()
     }
 
     pub fn lock_dir(&self) -> PathBuf {

@@ -7,8 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::check::Rule;
 use crate::doctor::Check;
-use crate::generate::parse_ids;
-use crate::text::{nearest, quoted};
+use crate::text::{nearest, parse_ranges, quoted};
 use crate::{Form, Reader};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -22,7 +21,7 @@ pub(super) enum Format {
 pub(super) struct Ids(pub Vec<u32>);
 
 pub(super) fn ids(list: &str) -> Result<Ids, String> {
-    parse_ids(list).map(Ids)
+    parse_ranges(list).map(Ids)
 }
 
 pub(super) fn seconds(text: &str) -> Result<Duration, String> {

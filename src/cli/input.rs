@@ -131,15 +131,19 @@ impl Input {
                 report.notes().iter().for_each(|note| output::note(format_args!("{}: {note}", self.label)));
                 Ok((table, report))
             }
-            None if report.is_valid() => {
-                let kind = report.dialect().map_or("table".to_owned(), |dialect| dialect.to_string());
-                let cure = match report.dialect() {
-                    Some(crate::Dialect::Global) => "take one instance out with `ranktable convert --part`",
-                    _ => "`ranktable validate` shows its faults",
-                };
-                Err(format!("{} is a {kind} that does not describe one whole job; {cure}", self.label).into())
-            }
-            None => Err(self.refuse(&report, "")),
+            None => Err(self.has_no_job(&report)),
+        }
+    }
+
+    /// Why the file yields no table.
+    pub fn has_no_job(&self, report: &Report) -> Refusal {
+        match report.dialect().filter(|_| report.is_valid()) {
+            Some(dialect) => format!(
+                "{} is a {dialect}, not one whole job; take one out with `ranktable convert --part`",
+                self.label
+            )
+            .into(),
+            None => self.refuse(report, ""),
         }
     }
 

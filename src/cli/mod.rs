@@ -6,6 +6,8 @@ mod flags;
 mod input;
 mod job;
 mod output;
+mod product;
+mod remote;
 mod render;
 
 use std::ffi::OsString;
@@ -35,6 +37,10 @@ struct Cli {
     #[arg(long, global = true, env = "RANKTABLE_HOST_ROOT", hide_env_values = true, value_name = "DIR")]
     #[arg(value_hint = ValueHint::DirPath, help_heading = "This machine")]
     host_root: Option<PathBuf>,
+    /// How long a call of hccn_tool or npu-smi may take
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = flags::seconds)]
+    #[arg(help_heading = "This machine")]
+    tool_timeout: std::time::Duration,
 }
 
 /// Why a command could not do its job.
@@ -48,6 +54,12 @@ struct Refusal {
 impl<T: std::fmt::Display> From<T> for Refusal {
     fn from(error: T) -> Self {
         Self { message: error.to_string(), status: None }
+    }
+}
+
+impl Refusal {
+    fn of_launch(error: crate::LaunchError) -> Self {
+        Self { message: error.to_string(), status: Some(error.status()) }
     }
 }
 
@@ -79,7 +91,7 @@ fn run(mut arguments: Vec<OsString>, refused: u8) -> Status {
         parsed = definition.try_get_matches_from_mut(&arguments);
     }
     match parsed.and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches)) {
-        Ok(cli) => cli.command.run(&Context::new(cli.host_root, arguments, job_file)?),
+        Ok(cli) => cli.command.run(&Context::new(cli.host_root, cli.tool_timeout, arguments, job_file)?),
         Err(error) => {
             let _ = error.print();
             Ok(if error.use_stderr() { refused } else { 0 })

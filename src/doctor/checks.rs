@@ -39,6 +39,106 @@ pub(crate) const PORT_FREE: Check = Check {
     cure: "end the holder, or move the port",
 };
 
+pub(crate) const SUPER_POD: Check = Check {
+    name: "super-pod",
+    demand: "Each device's SDID is the table's super_device_id.",
+    why: "HCCL compares the two at start-up. The SDID holds the server's index in its super pod, so it changes when a \
+          server is moved.",
+    cure: "make the table anew with `ranktable gen`",
+};
+
+pub(crate) const LINK_UP: Check = Check {
+    name: "link-up",
+    demand: "The network link of each device with an address is up.",
+    why: "A device keeps its address while its link is down, and the job then fails with EI0006 or EI0009.",
+    cure: "check the cable, the optical module and the switch port; `ascend-dmi` tests the hardware",
+};
+
+pub(crate) const TLS_SWITCH: Check = Check {
+    name: "tls-switch",
+    demand: "The TLS switch is the same on all devices of the job.",
+    why: "On or off does not matter, but a mix times out with EI0006 or EI0016. No certificate counts as off.",
+    cure: "set it alike everywhere with `hccn_tool -i N -tls -s enable 0`, or `enable 1`",
+};
+
+pub(crate) const PING: Check = Check {
+    name: "ping",
+    demand: "With --ping, each device reaches its like on the next server.",
+    why: "That is one ping for each device, through hccn_tool. Run on every server, the pings go round the whole ring.",
+    cure: "check both devices' links, netmasks and gateways, and the switch between them",
+};
+
+pub(crate) const DRIVER: Check = Check {
+    name: "driver",
+    demand: "The driver is installed, and with --ssh in one version on all servers.",
+    why: "It is looked for where /etc/ascend_install.info says, and in /usr/local/Ascend/driver.",
+    cure: "install the driver, or mount /usr/local/Ascend/driver into the container",
+};
+
+pub(crate) const CANN: Check = Check {
+    name: "cann",
+    demand: "CANN is installed, and with --ssh in one version on all servers.",
+    why: "It is looked for in $ASCEND_HOME_PATH and under /usr/local/Ascend. Versions that differ end in EI0008.",
+    cure: "install CANN, or source its set_env.sh first",
+};
+
+pub(crate) const ENVIRONMENT: Check = Check {
+    name: "environment",
+    demand: "No inherited variable conflicts with the table.",
+    why: "Some hide devices, some are out of HCCL's range, and some select another way of starting. `launch` removes \
+          the last kind, but a script that starts ranks itself does not.",
+    cure: "unset or correct the variable",
+};
+
+pub(crate) const SAME_TABLE: Check = Check {
+    name: "same-table",
+    demand: "With --ssh, the copies of the table on all servers have one checksum.",
+    why: "Ranks whose tables differ refuse to connect, with EI0005. Each server's file at the same absolute path is \
+          compared, where it has one.",
+    cure: "copy one table to all servers, or use `launch --ssh`, which does that",
+};
+
+pub(crate) const SAME_RANKTABLE: Check = Check {
+    name: "same-ranktable",
+    demand: "With --ssh, all servers have one version of ranktable.",
+    why: "Another version may give its ranks other variables.",
+    cure: "install one version on every server",
+};
+
+pub(crate) const REACHABLE: Check = Check {
+    name: "reachable",
+    demand: "With --ssh, ranktable can be run on every server.",
+    why: "It uses your own ssh, with its config, keys and host-key checks, and never waits at a prompt.",
+    cure: "see that `ssh HOST ranktable --version` works without a prompt",
+};
+
+pub(crate) const TABLE_VALID: Check = Check {
+    name: "table-valid",
+    demand: "The table itself is valid.",
+    why: "`doctor` holds a machine to a table that HCCL would refuse all the same, but does not pass it.",
+    cure: "run `ranktable validate`",
+};
+
+/// Explained as the rule of the same name. Before a launch on real devices it is a refusal.
+pub(super) const EXAMPLE_ADDRESS: Check =
+    Check { name: "example-address", demand: "", why: "", cure: "make a real table with `ranktable gen`" };
+
 impl Check {
-    pub const ALL: &[&Self] = &[&DEVICE_PRESENT, &DEVICE_FREE, &DEVICE_ADDRESS, &PORT_FREE];
+    pub const ALL: &[&Self] = &[
+        &TABLE_VALID,
+        &DEVICE_PRESENT,
+        &DEVICE_FREE,
+        &SUPER_POD,
+        &DEVICE_ADDRESS,
+        &LINK_UP,
+        &TLS_SWITCH,
+        &PING,
+        &PORT_FREE,
+        &DRIVER,
+        &CANN,
+        &ENVIRONMENT,
+        &REACHABLE,
+        &SAME_TABLE,
+        &SAME_RANKTABLE,
+    ];
 }

@@ -84,6 +84,13 @@ impl Document {
         (!self.nodes.is_empty()).then_some(Node { document: self, index: 0 })
     }
 
+    /// The first line on which `key` has this value, alone or in a list joined by commas.
+    pub(crate) fn line_of(&self, key: &str, value: &str) -> Option<usize> {
+        let mut nodes = (1..self.nodes.len() as u32).map(|index| Node { document: self, index });
+        let found = nodes.find(|node| node.key().text() == key && node.text().split(',').any(|part| part == value))?;
+        Some(super::Locator::new(self).position(found.span().start as usize).0)
+    }
+
     pub(crate) fn encoding(&self) -> Encoding {
         self.encoding
     }

@@ -1,4 +1,4 @@
-//! Lists of hosts and of device ids, as people and schedulers write them.
+//! Lists of hosts, as people and schedulers write them.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::GenerateError;
 use crate::format::{ascii_twin, decode};
 use crate::table::MAX_RANKS;
-use crate::text::quoted;
+use crate::text::{is_host_name, parse_range, quoted};
 
 /// One server of a planned cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -126,25 +126,13 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
-/// `4` or `08-11`: the first and the last number, and the width to pad to.
-fn parse_range(range: &str) -> Option<(u32, u32, usize)> {
-    let (first, last) = range.split_once('-').unwrap_or((range, range));
-    let number = |text: &str| text.parse().ok().filter(|_| text.len() <= 10 && !text.starts_with('+'));
-    Some((number(first.trim())?, number(last.trim())?, first.len())).filter(|(first, last, _)| first <= last)
-}
-
 const MAX_NAME: usize = 253;
 
 /// A name also goes to `ssh`, so it must not be able to pass for an option or for shell code.
-fn check_name(name: &str) -> Result<(), String> {
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
     let host = name.rsplit('@').next().unwrap_or_default();
-    let is_word = |text: &str| {
-        text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
-    };
-    let is_numeric = host.contains('.') && host.chars().all(|c| c.is_ascii_digit() || c == '.');
-    let is_user_sound = name.strip_suffix(host).and_then(|user| user.strip_suffix('@')).is_none_or(is_word);
-    if is_user_sound && (host.parse::<IpAddr>().is_ok() || (is_word(host) && !is_numeric && host.len() <= MAX_NAME)) {
+    let is_user_sound = name.strip_suffix(host).and_then(|user| user.strip_suffix('@')).is_none_or(is_host_name);
+    if is_user_sound && (host.parse::<IpAddr>().is_ok() || (is_host_name(host) && host.len() <= MAX_NAME)) {
         Ok(())
     } else {
         Err(format!("{} is neither an IP address nor a host name", quoted(name)))
@@ -167,23 +155,5 @@ pub(crate) fn check_distinct(hosts: &[HostEntry]) -> Result<(), GenerateError> {
             Err(GenerateError::Input(format!("host {} is given twice; list each server once", entry.host())))
         }
         None => Ok(()),
-    }
-}
-
-/// Reads `0,1,4-7`, in the order given.
-pub(crate) fn parse_ids(list: &str) -> Result<Vec<u32>, String> {
-    let mut ids = Vec::new();
-    for range in list.chars().map(ascii_twin).collect::<String>().split(',') {
-        let (first, last, _) = parse_range(range)
-            .ok_or_else(|| format!("{} is not an id or a range; write 0,1,4-7, say", quoted(range)))?;
-        if ids.len() + (last - first) as usize >= MAX_RANKS {
-            return Err(format!("that is more ids than the limit of {MAX_RANKS}"));
-        }
-        ids.extend(first..=last);
-    }
-    let mut seen = HashSet::default();
-    match ids.iter().find(|id| !seen.insert(**id)) {
-        Some(id) => Err(format!("{id} is given twice")),
-        None => Ok(ids),
     }
 }

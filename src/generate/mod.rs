@@ -1,19 +1,30 @@
 //! New tables. Each source of facts has a file; all end in [`Target::finish`], which holds the result to `check`.
 
 mod hosts;
+mod inventory;
 mod planned;
+mod sheet;
 mod subnet;
+mod surveyed;
 mod target;
 
-pub(crate) use hosts::parse_ids;
 pub use hosts::{HostEntry, expand_hosts, parse_hostfile};
+pub(crate) use hosts::{check_distinct, check_name};
+pub(crate) use inventory::from_inventory;
 pub(crate) use planned::lay_out;
 pub use planned::{ClusterSpec, generate};
 pub use subnet::Subnet;
+pub(crate) use surveyed::from_surveys;
 pub use target::Target;
 
-use crate::check::Diagnostic;
-use crate::table::MAX_RANKS;
+use crate::check::{Diagnostic, Rule};
+use crate::table::{MAX_RANKS, RankTable};
+
+/// A new table, and what its user should know about it.
+pub(crate) struct Made {
+    pub table: RankTable,
+    pub notes: Vec<String>,
+}
 
 /// Why a table could not be made. Each message says what to do.
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +52,21 @@ pub enum GenerateError {
         needed: usize,
     },
     /// HCCL, or the reader asked for, would refuse the table.
-    #[error("the table would be refused: {} [{}]; {}", .0.message, .0.rule, .0.help)]
+    #[error("the table would be refused: {} [{}]. {}", .0.message, .0.rule, advice(.0))]
     Refused(Box<Diagnostic>),
+}
+
+/// A diagnostic's own help is about editing a file, and there is none yet.
+fn advice(fault: &Diagnostic) -> String {
+    let demand = Rule::named(fault.rule).map_or("", |rule| rule.demand);
+    format!("{demand} See `ranktable explain {}`", fault.rule)
+}
+
+impl GenerateError {
+    pub(crate) fn no_topology(refusal: &str) -> Self {
+        Self::Request(format!(
+            "{refusal}: the ports and layers of version 2.0 come from each machine's topology file, which ranktable cannot \
+             read; take the table that your platform writes, or see an example with `gen --servers 2 --chip 950`"
+        ))
+    }
 }

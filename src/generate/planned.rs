@@ -6,9 +6,12 @@ use foldhash::HashSet;
 
 use super::hosts::check_distinct;
 use super::{GenerateError, HostEntry, Subnet, Target};
-use crate::table::{Device, Fields, MAX_RANKS, PhysicalDeviceId, RankId, RankTable, Server};
+use crate::table::{Device, Fields, Form, MAX_RANKS, PhysicalDeviceId, RankId, RankTable, Server};
 
 const USUAL_DEVICES: usize = 8;
+const USUAL_POD: usize = 48;
+/// An SDID has ten bits for the server.
+const LARGEST_POD: usize = 1023;
 
 /// A cluster to make a table for. Whatever is left out is filled with example values.
 #[derive(Debug, Clone, Default)]
@@ -24,6 +27,8 @@ pub struct ClusterSpec {
     pub device_ids: Vec<PhysicalDeviceId>,
     /// Dealt to a server's devices in turn. By default 198.18.0.0/15, which no real network has.
     pub device_subnets: Vec<Subnet>,
+    /// In version 1.2, how many super pods the servers are divided among. By default one for every 48 servers.
+    pub super_pods: Option<usize>,
     /// Who the table is for.
     pub target: Target,
 }
@@ -79,7 +84,17 @@ fn request(message: impl Into<String>) -> GenerateError {
 pub fn generate(spec: &ClusterSpec) -> Result<RankTable, GenerateError> {
     let form = spec.target.resolved_form()?;
     let mut servers = lay_out(spec)?;
+    if form == Form::V2_0 && !(spec.hosts.is_empty() && spec.device_subnets.is_empty()) {
+        return Err(GenerateError::no_topology("a 2.0 table cannot be planned from hosts and subnets"));
+    } else if form != Form::V1_2 && spec.super_pods.is_some() {
+        return Err(request("only version 1.2 has super pods; pass --chip A3 or --table-version 1.2"));
+    }
     deal_addresses(&mut servers, &spec.device_subnets)?;
+    match form {
+        Form::V1_2 => form_super_pods(&mut servers, spec.super_pods)?,
+        Form::V2_0 => servers.iter_mut().enumerate().for_each(|(index, server)| make_example_rack(index, server)),
+        _ => {}
+    }
     spec.target.finish(RankTable { form, servers, fields: Fields::default() })
 }
 
@@ -138,4 +153,46 @@ fn deal_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), Gene
         }
     }
     Ok(())
+}
+
+fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), GenerateError> {
+    let size = match pods {
+        None => USUAL_POD,
+        Some(pods) if pods > 0 && servers.len().is_multiple_of(pods) && servers.len() / pods <= LARGEST_POD => {
+            servers.len() / pods
+        }
+        Some(_) => {
+            return Err(request(format!(
+                "--super-pods must divide the {} servers into pods of at most {LARGEST_POD}",
+                servers.len()
+            )));
+        }
+    };
+    for (index, server) in servers.iter_mut().enumerate() {
+        server.super_pod_id = Some((index / size).to_string());
+        for device in &mut server.devices {
+            // As the driver makes it: the server in its pod, the card, the chip on the card, and the physical id.
+            let id = device.id.0 % 32;
+            device.super_device_id = Some(((index % size) as u32) << 22 | (id / 2) << 18 | (id % 2) << 16 | id);
+        }
+    }
+    Ok(())
+}
+
+/// Each server is a rack of its own, and all racks share one network. The ports are made up.
+fn make_example_rack(index: usize, server: &mut Server) {
+    server.id = format!("server-{index}");
+    for device in &mut server.devices {
+        let address = device.ip.take();
+        let level = |layer: u32, instance: &str, net_type: &str| {
+            let entry = serde_json::json!({"addr_type": "IPV4", "addr": address, "ports": [format!("0/{layer}")]});
+            serde_json::json!({"net_layer": layer, "net_instance_id": instance, "net_type": net_type, "rank_addr_list": [entry]})
+        };
+        let levels = serde_json::json!([
+            level(0, &format!("example-rack-{index}"), "TOPO_FILE_DESC"),
+            level(1, "example-cluster", "CLOS")
+        ]);
+        device.fields.push("level_list", levels.to_string(), true);
+        device.fields.push("local_id", device.id.to_string(), true);
+    }
 }

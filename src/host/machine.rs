@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::{Host, Interface};
 use crate::table::PhysicalDeviceId;
@@ -21,16 +22,18 @@ pub struct Machine {
     pub root: PathBuf,
     /// Folders, joined as in `PATH`, in which the driver's tools are looked for before their usual ones.
     pub tool_path: OsString,
+    /// How long one call of such a tool may take. By default 10 seconds.
+    pub tool_timeout: Duration,
 }
 
 impl Default for Machine {
     fn default() -> Self {
-        Self { root: PathBuf::from("/"), tool_path: OsString::new() }
+        Self { root: PathBuf::from("/"), tool_path: OsString::new(), tool_timeout: Duration::from_secs(10) }
     }
 }
 
 impl Machine {
-    /// Its name, devices, addresses and CPUs. This runs no tool, and takes well under a millisecond.
+    /// Its name, devices, addresses and CPUs. This runs no tool.
     pub fn host(&self) -> Host {
         Host {
             name: host_name(),

@@ -1,18 +1,30 @@
 //! Facts about one machine. `Machine` gathers them; the parsers are pure functions over text.
 
+mod hccn;
 mod machine;
+mod npu_smi;
+mod probe;
 mod sockets;
+mod software;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod tools;
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
 pub use machine::Machine;
 pub(crate) use machine::host_name;
 use serde::{Deserialize, Serialize};
-pub(crate) use sockets::{has_clients, listener_on};
+pub(crate) use sockets::{has_clients, listeners_on};
+pub(crate) use survey::{DeviceFacts, Survey, SurveyOptions};
+pub(crate) use tools::{Capture, in_parallel};
 
 use crate::table::PhysicalDeviceId;
+use crate::text::{list, quoted};
 
 /// What a plan needs to know of the machine that it is for. The default is a machine with no NPU and no name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +71,41 @@ impl Host {
         &self.devices
     }
 
+    /// The devices that a process with this value of `ASCEND_RT_VISIBLE_DEVICES` can use, by user id.
+    pub(crate) fn visible_devices(&self, variable: Option<&OsStr>) -> Result<Vec<PhysicalDeviceId>, String> {
+        let Some(text) = variable.filter(|_| !self.devices.is_empty()).map(OsStr::to_string_lossy) else {
+            return Ok(self.devices.clone());
+        };
+        // The runtime stops, without a word, at the first entry that it cannot use.
+        let entry =
+            |entry: &str| self.devices.get(entry.parse::<usize>().ok().filter(|_| !entry.starts_with('+'))?).copied();
+        let visible: Vec<PhysicalDeviceId> = text.split(',').map_while(entry).collect();
+        let fault = match () {
+            _ if visible.is_empty() => {
+                format!("names no device; it takes logical ids, here 0 to {}", self.devices.len() - 1)
+            }
+            _ if !visible.is_sorted_by(|a, b| a < b) => "is not in rising order, which the runtime refuses".to_owned(),
+            _ => return Ok(visible),
+        };
+        Err(format!("ASCEND_RT_VISIBLE_DEVICES={} {fault}; correct or unset it", quoted(&text)))
+    }
+
+    /// The address of the named interface, else the only one by which other servers could know this one.
+    pub(crate) fn own_address(&self, interface: Option<&str>) -> Result<IpAddr, String> {
+        let mut named: Vec<&Interface> = self.interfaces.iter().filter(|own| Some(&*own.name) == interface).collect();
+        named.sort_by_key(|own| (own.address.is_ipv6(), !own.is_outward()));
+        let outward = self.outward_interfaces();
+        let choices = list(outward.iter().map(|own| format!("{} ({})", own.address, own.name)), 8);
+        match (interface, named.first(), &outward[..]) {
+            (_, Some(own), _) | (None, _, [own]) => Ok(own.address),
+            (Some(name), ..) => {
+                Err(format!("there is no interface {} with an address; there is: {choices}", quoted(name)))
+            }
+            (None, _, []) => Err("the host has no address but loopback; pass --host-ip".to_owned()),
+            (None, ..) => Err(format!("the host has several addresses: {choices}; pass --host-ip or --interface")),
+        }
+    }
+
     /// The interface that has `address`. All of 127.0.0.0/8 is the loopback interface's.
     pub(crate) fn interface_of(&self, address: IpAddr) -> Option<&Interface> {
         let has_it = |interface: &&Interface| {
@@ -68,7 +115,7 @@ impl Host {
     }
 
     /// The addresses by which other servers could know this one: the IPv4 ones, if it has any.
-    pub(crate) fn outward_interfaces(&self) -> Vec<&Interface> {
+    fn outward_interfaces(&self) -> Vec<&Interface> {
         let outward = self.interfaces.iter().filter(|interface| interface.is_outward());
         let has_ipv4 = outward.clone().any(|interface| interface.address.is_ipv4());
         outward.filter(|interface| interface.address.is_ipv4() == has_ipv4).collect()

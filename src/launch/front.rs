@@ -83,6 +83,12 @@ pub fn launch(
     Ok(outcome)
 }
 
+/// Whether the devices are free and the logs can be written, for a job that waits for other servers before it starts.
+pub(crate) fn check_ready(plan: &Plan, options: &LaunchOptions) -> Result<(), LaunchError> {
+    take_locks(plan, options)?;
+    prepare::check_folders(plan)
+}
+
 fn take_locks(plan: &Plan, options: &LaunchOptions) -> Result<(Locks, Option<String>), LaunchError> {
     let Some(folder) = &options.lock_dir else { return Ok(Default::default()) };
     Locks::take(folder, &plan.locks, plan.job_id.as_str())

@@ -67,6 +67,17 @@ fn check_program(process: &Process, program: &Path, search_path: &OsStr) -> Resu
     })
 }
 
+/// Whether the folders for logs and the plan's own could be made and written to. It makes none.
+pub(super) fn check_folders(plan: &Plan) -> Result<(), LaunchError> {
+    let of_logs = plan.processes.iter().filter_map(|process| process.log.parent());
+    for folder in plan.folders.iter().map(PathBuf::as_path).chain(of_logs) {
+        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder).join(".");
+        rustix::fs::access(nearest, Access::WRITE_OK)
+            .map_err(|error| LaunchError::at("write to", folder, &error.into(), "choose another folder"))?;
+    }
+    Ok(())
+}
+
 /// Makes the plan's folders and files.
 pub(crate) fn write_files(plan: &Plan) -> Result<(), LaunchError> {
     for folder in

@@ -64,6 +64,12 @@ impl Signals {
         info[offset_of!(signalfd_siginfo, ssi_signo)..].first_chunk().map(|number| c_int::from_ne_bytes(*number))
     }
 
+    /// Sleeps until there may be a signal.
+    pub fn wait(&self) -> Option<c_int> {
+        wait_for(&[Some(self.as_fd())], None);
+        self.next()
+    }
+
     /// Gives a child that is about to `exec` the signals that a program expects. Safe between fork and exec.
     pub fn reset_in_child() {
         // SAFETY: both calls are async-signal-safe, and the set is initialised.

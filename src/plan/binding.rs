@@ -3,8 +3,6 @@
 //! A device's *logical* id is its position among those that the machine or container has. Its *user* id is its
 //! position in `ASCEND_RT_VISIBLE_DEVICES`, a list of logical ids.
 
-use std::ffi::OsStr;
-
 use super::layout::Slot;
 use super::{DevicesPerProcess, PlanError, PlanOptions, Profile};
 use crate::host::Host;
@@ -20,24 +18,6 @@ pub(super) struct Binding {
     pub visible: Option<String>,
 }
 
-/// The machine's devices that a process with this value of `ASCEND_RT_VISIBLE_DEVICES` can use, by user id.
-pub(crate) fn visible_devices(host: &Host, variable: Option<&OsStr>) -> Result<Vec<PhysicalDeviceId>, PlanError> {
-    let Some(text) = variable.filter(|_| !host.devices.is_empty()).map(OsStr::to_string_lossy) else {
-        return Ok(host.devices.clone());
-    };
-    // The runtime stops, without a word, at the first entry that it cannot use.
-    let entry =
-        |entry: &str| host.devices.get(entry.parse::<usize>().ok().filter(|_| !entry.starts_with('+'))?).copied();
-    let visible: Vec<PhysicalDeviceId> = text.split(',').map_while(entry).collect();
-    let last = host.devices.len() - 1;
-    let fault = match () {
-        _ if visible.is_empty() => format!("names no device; it takes logical ids, here 0 to {last}"),
-        _ if !visible.is_sorted_by(|a, b| a < b) => "is not in rising order, which the runtime refuses".to_owned(),
-        _ => return Ok(visible),
-    };
-    Err(PlanError::Device(format!("{VISIBLE_DEVICES}={} {fault}; correct or unset it", quoted(&text))))
-}
-
 /// `slots` are all of the server's, so that a rank is bound alike whether it is started alone or with the others.
 pub(super) fn bind(
     slots: &[Slot],
@@ -46,7 +26,11 @@ pub(super) fn bind(
     options: &PlanOptions,
 ) -> Result<Vec<Binding>, PlanError> {
     let is_translated = !options.physical_ids && !host.devices.is_empty();
-    let visible = if is_translated { visible_devices(host, options.variable(VISIBLE_DEVICES))? } else { Vec::new() };
+    let visible = if is_translated {
+        host.visible_devices(options.variable(VISIBLE_DEVICES)).map_err(PlanError::Device)?
+    } else {
+        Vec::new()
+    };
     let position = |list: &[PhysicalDeviceId], id: PhysicalDeviceId| {
         list.iter().position(|known| *known == id).filter(|_| is_translated).map_or(id.0, |position| position as u32)
     };

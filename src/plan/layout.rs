@@ -17,7 +17,7 @@ fn shares(server: &Server, share: DevicesPerProcess) -> Result<Vec<Vec<&Device>>
         DevicesPerProcess::Count(size) => size.get(),
         DevicesPerProcess::All => server.devices.len(),
     };
-    if server.devices.len() % size != 0 {
+    if !server.devices.len().is_multiple_of(size) {
         let (name, devices) = (brief(&server.id), count(server.devices.len(), "device"));
         return Err(PlanError::Option(format!(
             "server {name} has {devices}, which --devices-per-process {size} does not divide"

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use super::{PlanError, PlanOptions, Profile, TableFile};
 use crate::host::Host;
 use crate::table::{Form, RankId, RankTable, Server, parse_address};
-use crate::text::quoted;
+use crate::text::{is_host_name, quoted};
 
 pub(super) struct Meeting {
     /// An address or a host name, if the table or the user gives one.
@@ -14,12 +14,6 @@ pub(super) struct Meeting {
     /// The index of the server that hosts it.
     pub server: usize,
     own_address: Option<IpAddr>,
-}
-
-fn is_host_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
-        && !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
 }
 
 impl Meeting {
@@ -94,9 +88,5 @@ impl Meeting {
 /// This machine's address in the peer's subnet, else its only one.
 fn towards(peer: Option<IpAddr>, host: &Host) -> Option<IpAddr> {
     let neighbour = peer.and_then(|peer| host.interfaces.iter().find(|interface| interface.reaches(peer)));
-    let only = match host.outward_interfaces()[..] {
-        [only] => Some(only),
-        _ => None,
-    };
-    neighbour.or(only).map(|interface| interface.address)
+    neighbour.map(|interface| interface.address).or(host.own_address(None).ok())
 }

@@ -16,7 +16,6 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-pub(crate) use binding::visible_devices;
 pub use build::plan;
 pub use job_id::JobId;
 pub(crate) use layout::{process_count, ranks_on, server_of_rank};
@@ -24,7 +23,7 @@ pub use options::{DevicesPerProcess, Environment, PlanOptions, TableFile};
 pub use profiles::Profile;
 use serde::{Serialize, Serializer};
 pub use server::find_server;
-pub(crate) use server::{Identity, identify, server_by_id};
+pub(crate) use server::{Identity, identify, server_at, server_by_id};
 
 use crate::table::{PhysicalDeviceId, RankId, UserDeviceId};
 

@@ -185,7 +185,7 @@ pub(crate) fn server_by_id(table: &RankTable, id: &str) -> Result<usize, PlanErr
     })
 }
 
-pub(super) fn server_at(table: &RankTable, index: usize) -> Result<&Server, PlanError> {
+pub(crate) fn server_at(table: &RankTable, index: usize) -> Result<&Server, PlanError> {
     table.servers.get(index).ok_or_else(|| {
         let (servers, last) = (count(table.servers.len(), "server"), table.servers.len() - 1);
         let choices = if last == 0 { "0".to_owned() } else { format!("0 to {last}") };

@@ -17,9 +17,8 @@ impl Fields {
         self.0.push(Field { key: key.to_owned(), json, is_read });
     }
 
-    pub fn remove(&mut self, key: &str) -> Option<Field> {
-        let position = self.0.iter().position(|field| field.key == key)?;
-        Some(self.0.remove(position))
+    pub fn retain(&mut self, keep: impl Fn(&Field) -> bool) {
+        self.0.retain(keep);
     }
 
     pub fn get(&self, key: &str) -> Option<&Field> {

@@ -66,7 +66,7 @@ pub fn mutated(original: &[u8], edits: &[(Index, usize, &str)]) -> Vec<u8> {
 fn specs() -> impl Strategy<Value = ClusterSpec> {
     let subnets =
         select(vec![vec![], vec!["10.1.0.0/16"], vec!["fd00::/64"], vec!["10.1.0.0/24", "10.2.0.7/24", "10.3.0.0/23"]]);
-    let chips = prop::option::of(select(&["910", "910B", "910_93", "310P"][..]));
+    let chips = prop::option::of(select(&["910", "910B", "910_93", "310P", "950"][..]));
     let ids = prop::sample::subsequence((0..16).collect::<Vec<u32>>(), 1..=16).prop_shuffle();
     (1..12usize, any::<bool>(), prop_oneof![Just(Vec::new()), ids], subnets, chips).prop_map(
         |(servers, is_named, ids, subnets, chip)| {
@@ -76,6 +76,13 @@ fn specs() -> impl Strategy<Value = ClusterSpec> {
             spec.device_ids = ids.into_iter().map(PhysicalDeviceId).collect();
             spec.device_subnets = subnets.iter().map(|subnet| subnet.parse().unwrap()).collect();
             spec.target.chip = chip.map(|chip| chip.parse().unwrap());
+            if chip == Some("950") {
+                (spec.hosts, spec.device_subnets) = Default::default();
+            } else if servers % 3 == 0 {
+                (spec.target.form, spec.super_pods) = (Some(Form::V1_2), Some(3));
+            } else if servers % 2 == 0 {
+                spec.target.reader = Some(Reader::MindIe);
+            }
             spec
         },
     )
@@ -134,7 +141,7 @@ proptest! {
             }
         };
         let mut options = ValidateOptions::default();
-        options.chip = spec.target.chip;
+        (options.chip, options.reader) = (spec.target.chip, spec.target.reader);
         options.allow = Vec::from_iter(spec.device_subnets.is_empty().then(|| "example-address".to_owned()));
         let document = Document::parse(table.to_json());
         let loaded = load(&document, &options);

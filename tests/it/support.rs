@@ -3,8 +3,10 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -40,6 +42,22 @@ pub fn table(servers: &[(&str, &[(u32, u32)])]) -> Value {
     json!({"version": "1.0", "status": "completed", "server_count": servers.len().to_string(), "server_list": server_list})
 }
 
+/// The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !has_happened() {
+        assert!(Instant::now() < deadline, "still waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A negative pid names a group.
+pub fn signal(pid: impl TryInto<i32, Error: std::fmt::Debug>, signal: i32) {
+    // SAFETY: kill has no preconditions, and the callers pass processes that they started.
+    assert_eq!(unsafe { libc::kill(pid.try_into().unwrap(), signal) }, 0);
+}
+
 pub struct Sandbox {
     /// Holds `work`, the current folder, beside the host root, the state folder and stand-in programs.
     root: PathBuf,
@@ -73,6 +91,52 @@ impl Sandbox {
     pub fn set(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.to_owned(), value.to_owned()));
         self
+    }
+
+    /// A machine with these devices, whose driver's tools are the stand-ins in `fixtures/tools`.
+    pub fn with_npus(self, ids: impl IntoIterator<Item = u32>) -> Self {
+        for name in ids.into_iter().map(|id| id.to_string()).chain(["_manager".to_owned()]) {
+            self.write(&format!("../host/dev/davinci{name}"), "");
+        }
+        for tool in ["hccn_tool", "npu-smi"] {
+            std::os::unix::fs::symlink(repository("fixtures/tools").join(tool), self.root.join("bin").join(tool))
+                .unwrap();
+        }
+        self
+    }
+
+    pub fn without_tool(self, tool: &str) -> Self {
+        fs::remove_file(self.root.join("bin").join(tool)).unwrap();
+        self
+    }
+
+    /// Has a stand-in run this shell text when it is called with these arguments.
+    pub fn answer(&self, call: &str, script: &str) {
+        self.write(&format!("../host/answers/{call}"), script);
+    }
+
+    /// Starts the binary in a process group of its own.
+    pub fn start(&self, arguments: &str) -> Child {
+        self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap()
+    }
+
+    pub fn finish(&self, child: Child) -> Ran {
+        self.ran("(started earlier)", child.wait_with_output().unwrap())
+    }
+
+    /// The live processes that have this sandbox's environment.
+    pub fn survivors(&self) -> Vec<String> {
+        let mark = format!("XDG_STATE_HOME={}\0", self.root.join("state").display());
+        let describe = |process: fs::DirEntry| {
+            String::from_utf8_lossy(&fs::read(process.path().join("environ")).ok()?).find(&mark)?;
+            fs::read_to_string(process.path().join("cmdline")).ok()
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(describe).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, name: &str) {
+        eventually(name, || self.path(name).exists());
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

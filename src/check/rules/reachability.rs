@@ -165,7 +165,7 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
         let differing = [other, first].into_iter().flatten().find(|(_, bits)| *bits != own);
         let (place, message) = if amount == 0 {
             (server, format!("HCCL finds no device with an address on server {name}"))
-        } else if total % amount != 0 {
+        } else if !total.is_multiple_of(amount) {
             (server, format!("server {name} has addresses on {amount} devices, which does not divide {total} ranks"))
         } else if let Some((peer, bits)) = differing {
             let (theirs, ours) = (numbered("device", ids_of(bits)), ranges(ids_of(own)));

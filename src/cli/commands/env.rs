@@ -1,16 +1,23 @@
 //! `ranktable env`
 
-use clap::ValueEnum;
+use std::path::{Path, PathBuf};
+
+use clap::{ValueEnum, ValueHint};
 
 use crate::cli::context::Context;
 use crate::cli::job::{Job, JobArgs, RunArgs, Scope};
-use crate::cli::{Status, output, render};
+use crate::cli::output::{self, is_stdio, shown};
+use crate::cli::{Refusal, Status, render};
+use crate::files::reason;
+use crate::launch::write_files;
+use crate::text::numbered;
 use crate::{Plan, Process, RankId};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable env --server-index 1                 what `launch` would give each rank of server 1
-  eval \"$(ranktable env --rank 9)\"               make this shell rank 9";
+  ranktable env --server-index 1        what `launch` would give each rank of server 1
+  eval \"$(ranktable env --rank 9)\"      make this shell rank 9
+  ranktable env --devices 2 --format vscode -o .vscode/launch.json -- python3 main.py";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
@@ -18,6 +25,8 @@ enum Format {
     Sh,
     Json,
     Dotenv,
+    Vscode,
+    Pycharm,
 }
 
 #[derive(clap::Args)]
@@ -28,6 +37,12 @@ pub(in crate::cli) struct Args {
     /// How to print the plan [default: sh with --rank, else text]
     #[arg(long, value_enum)]
     format: Option<Format>,
+    /// Write to this file. For pycharm, and for dotenv with several ranks, it is a folder
+    #[arg(short, long, value_name = "PATH", value_hint = ValueHint::AnyPath, default_value = "-")]
+    output: PathBuf,
+    /// Replace files that have other content
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     job: JobArgs,
     #[command(flatten)]
@@ -36,25 +51,70 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let scope = args.rank.map_or(Scope::Server, |rank| Scope::Rank(RankId(rank)));
-    let Job { plan, .. } = Job::prepare(&args.job, Some(&args.run), scope, context)?;
+    let Job { plan, host, .. } = Job::prepare(&args.job, Some(&args.run), scope, context)?;
+    let devices = plan.processes.iter().flat_map(|process| &process.physical_device_ids);
+    let absent: Vec<_> =
+        devices.copied().filter(|id| !host.devices().is_empty() && !host.devices().contains(id)).collect();
+    if !absent.is_empty() {
+        output::warning(format_args!(
+            "this machine lacks {}, so the table's ids stand as they are [device-present]",
+            numbered("device", absent)
+        ));
+    }
     let format = args.format.unwrap_or(if args.rank.is_some() { Format::Sh } else { Format::Text });
-    match format {
-        Format::Text => output::print(render::plan::text(&plan))?,
-        Format::Json => output::print_json(&plan)?,
-        Format::Sh => output::print(blocks(&plan, render::plan::shell))?,
-        Format::Dotenv => output::print(blocks(&plan, render::plan::dotenv))?,
+    let files = render_files(&plan, format, &args.output)?;
+    for (path, content) in files.iter().filter(|(path, _)| !is_stdio(path)) {
+        output::check_replaceable(path, content, args.force)?;
+    }
+    // These formats are for starting a rank by other means, so what they name must exist.
+    if !matches!(format, Format::Text | Format::Json) && !args.run.dry_run {
+        write_files(&plan).map_err(Refusal::of_launch)?;
+    }
+    for (path, content) in &files {
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)
+                .map_err(|error| format!("cannot create {}: {}; pass another -o", shown(folder), reason(&error)))?;
+        }
+        output::save(path, content, args.force, None)?;
+        if !is_stdio(path) {
+            output::say(format_args!("wrote {}", shown(path)));
+        }
     }
     Ok(0)
 }
 
+fn render_files(plan: &Plan, format: Format, target: &Path) -> Result<Vec<(PathBuf, Vec<u8>)>, Refusal> {
+    let one = |content: Vec<u8>| vec![(target.to_owned(), content)];
+    let is_folder = target.is_dir() || target.extension().is_none();
+    Ok(match format {
+        Format::Text => one(render::plan::text(plan).into()),
+        Format::Json => one((serde_json::to_string_pretty(plan)? + "\n").into()),
+        Format::Sh => one(blocks(plan, render::plan::shell)),
+        Format::Dotenv if is_stdio(target) || (plan.processes.len() == 1 && !target.is_dir()) => {
+            one(blocks(plan, render::plan::dotenv))
+        }
+        Format::Dotenv => {
+            let file = |process: &Process| {
+                (target.join(format!("{}.env", process.name.replace(' ', "_"))), render::plan::dotenv(process))
+            };
+            plan.processes.iter().map(file).collect()
+        }
+        Format::Vscode if is_folder && !is_stdio(target) => {
+            vec![(target.join("launch.json"), render::ide::vscode(plan)?.into())]
+        }
+        Format::Vscode => one(render::ide::vscode(plan)?.into()),
+        Format::Pycharm if is_stdio(target) => return Err("PyCharm needs a file for each rank; pass -o .run".into()),
+        Format::Pycharm => {
+            render::ide::pycharm(plan)?.into_iter().map(|(name, text)| (target.join(name), text.into())).collect()
+        }
+    })
+}
+
 /// One process's lines, or each one's under its name.
 fn blocks(plan: &Plan, lines: fn(&Process) -> Vec<u8>) -> Vec<u8> {
+    let named = |process: &Process| [format!("# {}\n", process.name).into_bytes(), lines(process)].concat();
     match &plan.processes[..] {
         [only] => lines(only),
-        all => all
-            .iter()
-            .map(|process| [format!("# {}\n", process.name).into_bytes(), lines(process)].concat())
-            .collect::<Vec<_>>()
-            .join(&b'\n'),
+        all => all.iter().map(named).collect::<Vec<_>>().join(&b'\n'),
     }
 }

@@ -1,5 +1,6 @@
 //! `ranktable gen`
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::ValueHint;
@@ -7,81 +8,153 @@ use clap::ValueHint;
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Ids};
 use crate::cli::input::{DEFAULT_TABLE, read_file};
-use crate::cli::output::{self, is_stdio, shown};
+use crate::cli::output::{self, shown};
+use crate::cli::product::ProductArgs;
+use crate::cli::remote::{HostArgs, SshArgs, report_failures};
 use crate::cli::{Refusal, Status};
+use crate::cluster::protocol::{Reply, Request};
+use crate::generate::{Made, from_inventory, from_surveys};
+use crate::host::SurveyOptions;
 use crate::text::count;
-use crate::{Chip, ClusterSpec, HostEntry, PhysicalDeviceId, Subnet, Target, expand_hosts, parse_hostfile};
+use crate::{ClusterSpec, Form, HostEntry, PhysicalDeviceId, Subnet, expand_hosts};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
+  ranktable gen                                                      this machine's real devices and addresses
+  ranktable gen --ssh --hosts node[01-16]                            those of each host
   ranktable gen --servers 2 --devices 8                              an example cluster that runs on one machine
-  ranktable gen --hosts 10.0.0.[1-4] --device-subnet 192.168.1.0/24  a planned cluster";
+  ranktable gen --hosts 10.0.0.[1-4] --device-subnet 192.168.1.0/24  a planned cluster
+  ranktable gen --inventory devices.csv                              from a spreadsheet, a row for each device";
+
+const PLANNED: &str = "A planned or example cluster";
+const REAL: &str = "Real machines";
+const PLANNING: [&str; 4] = ["servers", "devices", "device_subnet", "super_pods"];
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The number of servers [default: as many as there are hosts]
-    #[arg(long, aliases = ["servers_num", "nnodes"], value_name = "N")]
-    servers: Option<usize>,
-    /// Devices on each server [default: 8]
-    #[arg(long, alias = "devices_num", value_name = "N")]
-    devices: Option<usize>,
-    /// Which devices, such as 0,1,4-7
-    #[arg(long, value_name = "LIST", value_parser = flags::ids)]
-    device_ids: Option<Ids>,
-    /// The servers' addresses or names: A,B or node[01-16]
-    #[arg(long, value_name = "LIST", num_args = 1..)]
-    hosts: Vec<String>,
-    /// A file with a host on each line, perhaps with slots=N
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "hosts")]
-    hostfile: Option<PathBuf>,
-    /// The devices' network. Several are dealt to a server's devices in turn; 10.1.0.100/24 starts at .100
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', num_args = 1..)]
-    device_subnet: Vec<Subnet>,
-    /// The chip: 910, 910B (A2), 910_93 (A3), 310P or 950
-    #[arg(long)]
-    chip: Option<Chip>,
     /// Where to write it, or - to print it
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath, default_value = DEFAULT_TABLE)]
     output: PathBuf,
-    /// Replace a file that has other content
-    #[arg(long)]
-    force: bool,
+    /// The version [default: 1.2 on 910_93, 2.0 on 950, else 1.0]
+    #[arg(long, value_name = "VERSION", value_parser = flags::form(&[Form::V1_0, Form::V1_2, Form::V2_0]))]
+    table_version: Option<Form>,
+    #[command(flatten)]
+    product: ProductArgs,
+    #[command(flatten)]
+    hosts: HostArgs,
+    /// Which devices of each server, such as 0,1,4-7
+    #[arg(long, value_name = "LIST", value_parser = flags::ids)]
+    device_ids: Option<Ids>,
+    /// A spreadsheet saved as CSV, with columns named like the table's fields
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = PLANNING)]
+    #[arg(conflicts_with_all = ["hosts", "hostfile", "device_ids", "ssh", "host_ip", "interface", "container_ip"])]
+    inventory: Option<PathBuf>,
+
+    /// The number of servers [default: as many as there are hosts]
+    #[arg(long, aliases = ["servers_num", "nnodes"], value_name = "N", conflicts_with = "ssh", help_heading = PLANNED)]
+    servers: Option<usize>,
+    /// Devices on each server [default: 8]
+    #[arg(long, alias = "devices_num", value_name = "N", conflicts_with = "ssh", help_heading = PLANNED)]
+    devices: Option<usize>,
+    /// The devices' network. Several are dealt to a server's devices in turn; 10.1.0.100/24 starts at .100
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', num_args = 1.., conflicts_with = "ssh", help_heading = PLANNED)]
+    device_subnet: Vec<Subnet>,
+    /// In version 1.2, the number of super pods [default: one for every 48 servers]
+    #[arg(long, value_name = "N", conflicts_with = "ssh", help_heading = PLANNED)]
+    super_pods: Option<usize>,
+
+    /// This machine's address, where it has several
+    #[arg(long, alias = "server_ip", value_name = "ADDRESS", conflicts_with_all = PLANNING, help_heading = REAL)]
+    #[arg(conflicts_with_all = ["hosts", "hostfile", "ssh"])]
+    host_ip: Option<IpAddr>,
+    /// The network interface that has the host's address
+    #[arg(long, value_name = "NAME", conflicts_with = "host_ip", conflicts_with_all = PLANNING, help_heading = REAL)]
+    interface: Option<String>,
+    /// This container's address, for MindIE [default: the host's]
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = PLANNING, help_heading = REAL)]
+    #[arg(conflicts_with_all = ["hosts", "hostfile", "ssh"])]
+    container_ip: Option<IpAddr>,
+    #[command(flatten)]
+    ssh: SshArgs,
 }
 
-pub(super) fn run(args: Args, _context: &Context) -> Status {
-    let spec = ClusterSpec {
-        servers: args.servers,
-        hosts: hosts(&args)?,
-        devices: args.devices,
-        device_ids: args.device_ids.iter().flat_map(|ids| &ids.0).copied().map(PhysicalDeviceId).collect(),
-        device_subnets: args.device_subnet.clone(),
-        target: Target { chip: args.chip, ..Target::default() },
+pub(super) fn run(args: &Args, context: &Context) -> Status {
+    let (hosts, target) = (args.hosts.entries()?, args.product.target(args.table_version));
+    let device_ids: Vec<_> = args.device_ids.iter().flat_map(|ids| &ids.0).copied().map(PhysicalDeviceId).collect();
+    let is_planned = args.servers.or(args.devices).or(args.super_pods).is_some()
+        || !args.device_subnet.is_empty()
+        || !hosts.is_empty();
+    let survey =
+        SurveyOptions { host_ip: args.host_ip, interface: args.interface.clone(), chip: target.chip, device_ids };
+    let Made { table, notes } = match &args.inventory {
+        Some(path) => from_inventory(read_file(path, "the inventory")?, target)
+            .map_err(|error| format!("{}: {error}", shown(path)))?,
+        None if args.ssh.ssh => from_surveys(&survey_all(args, hosts, &survey, context)?, None, target)?,
+        None if is_planned => planned(ClusterSpec {
+            servers: args.servers,
+            hosts,
+            devices: args.devices,
+            device_ids: survey.device_ids,
+            device_subnets: args.device_subnet.clone(),
+            super_pods: args.super_pods,
+            target,
+        })?,
+        None => from_surveys(
+            &[context.machine.survey(&survey)?],
+            args.container_ip.map(|address| address.to_string()),
+            target,
+        )?,
     };
-    let table = crate::generate(&spec)?;
-    output::save(&args.output, table.to_json().as_bytes(), args.force, None)?;
-    if !is_stdio(&args.output) {
-        let (servers, ranks) = (count(table.servers().len(), "server"), count(table.rank_count(), "rank"));
-        output::say(format_args!("wrote {}: version {}, {servers}, {ranks}", shown(&args.output), table.form()));
-    }
-    let examples = match (spec.hosts.is_empty(), spec.device_subnets.is_empty()) {
-        (true, true) => {
-            "this is an example cluster that runs on one machine (hosts from 127.0.0.1, devices in 198.18.0.0/15)"
-        }
-        (false, true) => "the device addresses are examples (198.18.0.0/15), which real devices do not have",
-        (true, false) => "the hosts are examples (from 127.0.0.1), which are all this machine",
-        (false, false) => return Ok(0),
-    };
-    output::note(examples);
-    output::note("for real addresses, run `ranktable gen` on a server, or pass --hosts and --device-subnet");
+    args.product.save(&table, &args.output)?;
+    notes.iter().for_each(output::note);
     Ok(0)
 }
 
-fn hosts(args: &Args) -> Result<Vec<HostEntry>, Refusal> {
-    match &args.hostfile {
-        Some(path) => {
-            Ok(parse_hostfile(read_file(path, "the hostfile")?).map_err(|error| format!("{}: {error}", shown(path)))?)
+fn planned(spec: ClusterSpec) -> Result<Made, Refusal> {
+    let table = crate::generate(&spec)?;
+    let examples = match (spec.hosts.is_empty(), spec.device_subnets.is_empty()) {
+        _ if table.form() == Form::V2_0 => {
+            let note = "this is only an example: the ports and layers of a real 2.0 table come from each machine's topology file";
+            return Ok(Made { table, notes: vec![note.to_owned()] });
         }
-        None if args.hosts.is_empty() => Ok(Vec::new()),
-        None => Ok(expand_hosts(&args.hosts.join(","))?),
+        (true, true) => {
+            Some("this is an example cluster that runs on one machine (hosts from 127.0.0.1, devices in 198.18.0.0/15)")
+        }
+        (false, true) => Some("the device addresses are examples (198.18.0.0/15), which real devices do not have"),
+        (true, false) => Some("the hosts are examples (from 127.0.0.1), which are all this machine"),
+        (false, false) => None,
+    };
+    let cure =
+        examples.map(|_| "for real addresses, run `ranktable gen` on a server, or pass --hosts and --device-subnet");
+    let pods = (table.form() == Form::V1_2).then_some(
+        "super pods and SDIDs follow from the servers' order; `ranktable doctor` holds them to the driver's",
+    );
+    Ok(Made { table, notes: [examples, cure, pods].into_iter().flatten().map(str::to_owned).collect() })
+}
+
+fn survey_all(
+    args: &Args,
+    mut hosts: Vec<HostEntry>,
+    options: &SurveyOptions,
+    context: &Context,
+) -> Result<Vec<crate::host::Survey>, Refusal> {
+    if hosts.is_empty() {
+        let allocation =
+            context.variable("SLURM_JOB_NODELIST").ok_or("--ssh needs --hosts or --hostfile, or a Slurm allocation")?;
+        hosts = expand_hosts(&allocation.to_string_lossy())?;
+        output::note(format_args!("reading the {} of the Slurm allocation", count(hosts.len(), "host")));
+    }
+    let names: Vec<String> = hosts.iter().map(|host| host.name.clone()).collect();
+    let request = |index: usize| Request::Survey { options: options.clone(), host: hosts[index].host().to_owned() };
+    let answers =
+        args.ssh.ask(&names, request, |reply| if let Reply::Survey(survey) = reply { Some(survey) } else { None })?;
+    match report_failures(&names, answers) {
+        (surveys, true) => Ok(surveys),
+        (surveys, false) => Err(format!(
+            "{} of {} could not be read, so no table was written",
+            names.len() - surveys.len(),
+            count(names.len(), "host")
+        )
+        .into()),
     }
 }

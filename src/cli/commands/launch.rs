@@ -6,19 +6,20 @@ use std::time::Duration;
 use super::rank_check;
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
-use crate::cli::job::{Job, JobArgs, RunArgs, Scope, Shown};
+use crate::cli::job::{Job, JobArgs, JobTable, RunArgs, Scope, Shown};
 use crate::cli::output::{self, Palette};
-use crate::cli::render::{self, outcome::log_folder, plan::membership};
+use crate::cli::render::{self, outcome::started};
 use crate::cli::{Refusal, Status};
 use crate::files::reason;
 use crate::launch::launch_detached;
-use crate::text::{brief, list};
-use crate::{Event, LaunchError, LaunchOptions, Plan};
+use crate::text::list;
+use crate::{Event, LaunchOptions, Plan};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable launch --server-index 1 -- python3 main.py         the ranks of the table's second server
-  ranktable launch --devices 8 --profile torch -- python3 train.py   one server, with no table
+  ranktable launch --server-index 1 -- python3 main.py              the ranks of the table's second server
+  ranktable launch --ssh --source set_env.sh -- python3 main.py     every server, from this terminal
+  ranktable launch --devices 8 --profile torch -- python3 train.py  one server, with no table
   ranktable launch -- bash train.sh @RANK_ID@ @ASCEND_DEVICE_ID@
 
 With no command, each rank runs a built-in check that prints its binding. The exit status is that of the first \
@@ -30,47 +31,32 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
-    job: JobArgs,
+    pub job: JobArgs,
     #[command(flatten)]
-    run: RunArgs,
+    pub run: RunArgs,
     /// How --dry-run prints the plan
     #[arg(long, value_enum, default_value = "text", help_heading = "Running and ending")]
-    format: Format,
+    pub format: Format,
 }
 
-pub(super) fn refusal(error: LaunchError) -> Refusal {
-    Refusal { message: error.to_string(), status: Some(error.status()) }
-}
-
-pub(super) fn run(args: Args, context: &Context) -> Status {
-    let Args { job: mut job_args, run, format } = args;
-    let is_built_in = job_args.command.is_empty() && context.arguments.last().is_none_or(|last| last != "--");
-    if is_built_in {
-        let program = std::env::current_exe()
-            .map_err(|error| format!("cannot find this program: {}; name a command", reason(&error)))?;
-        job_args.command = vec![program.into(), rank_check::NAME.into()];
-    }
-    let job = Job::prepare(&job_args, Some(&run), Scope::Server, context)?;
-    if run.dry_run {
-        match format {
+pub(super) fn run(mut args: Args, context: &Context) -> Status {
+    let is_built_in = args.job.command.is_empty();
+    let job = prepare(&mut args, None, context)?;
+    if args.run.max_restarts > 0 && job.table.servers().len() > 1 {
+        return Err("the servers could not agree on a restart, each with a launcher of its own; use --max-restarts with --ssh, or on one server".into());
+    } else if args.run.dry_run {
+        match args.format {
             Format::Text => output::print(render::plan::text(&job.plan))?,
             Format::Json => output::print_json(&job.plan)?,
         }
         return Ok(0);
     }
-    // The supervisor is a fork of this process, and should not keep a large table for the job's life.
-    let Job { plan, host, .. } = job;
-    drop((job.table, job.options));
-    let options = launch_options(&plan, &job_args, &run, context);
-    crate::launch::check_programs(&plan, context.variable("PATH").map(AsRef::as_ref)).map_err(refusal)?;
-    if host.devices().is_empty() {
-        output::note("this machine has no NPU; the ranks run anyway");
-    }
+    let Ready { plan, options } = Ready::new(job, &args, context)?;
     if is_built_in {
         output::note("no command was given, so each rank runs the built-in check; put yours after `--`");
     }
-    if run.detach {
-        let detached = launch_detached(&plan, &options).map_err(refusal)?;
+    if args.run.detach {
+        let detached = launch_detached(&plan, &options).map_err(Refusal::of_launch)?;
         detached.warnings.iter().for_each(output::warning);
         output::print(format!("{}\n", started(&plan)))?;
         output::note(format_args!(
@@ -79,9 +65,32 @@ pub(super) fn run(args: Args, context: &Context) -> Status {
         ));
         return Ok(0);
     }
-    let outcome = crate::launch(&plan, &options, observer(plan.clone(), &options)).map_err(refusal)?;
+    let outcome = crate::launch(&plan, &options, observer(plan.clone(), &options)).map_err(Refusal::of_launch)?;
     say_last(render::outcome::outcome(&plan, &outcome, Palette::stderr()));
     Ok(outcome.status())
+}
+
+/// `table` stands in for the one that the flags name.
+pub(super) fn prepare(args: &mut Args, table: Option<JobTable>, context: &Context) -> Result<Job, Refusal> {
+    if args.job.command.is_empty() && !context.ends_in_separator() {
+        let program = std::env::current_exe()
+            .map_err(|error| format!("cannot find this program: {}; name a command", reason(&error)))?;
+        args.job.command = vec![program.into(), rank_check::NAME.into()];
+    }
+    Job::with_table(table, &args.job, Some(&args.run), Scope::Server, context)
+}
+
+/// A job that has passed its checks. The table is left behind, since the supervisor is a fork and would keep it.
+pub(super) struct Ready {
+    pub plan: Plan,
+    pub options: LaunchOptions,
+}
+
+impl Ready {
+    pub fn new(job: Job, args: &Args, context: &Context) -> Result<Self, Refusal> {
+        job.preflight(&args.job, context)?;
+        Ok(Self { options: launch_options(&job.plan, &args.job, &args.run, context), plan: job.plan })
+    }
 }
 
 fn launch_options(plan: &Plan, job: &JobArgs, run: &RunArgs, context: &Context) -> LaunchOptions {
@@ -98,11 +107,6 @@ fn launch_options(plan: &Plan, job: &JobArgs, run: &RunArgs, context: &Context) 
         state_dir: context.state_dir(),
         ..LaunchOptions::default()
     }
-}
-
-fn started(plan: &Plan) -> String {
-    let (job, server) = (&plan.job_id, format!("server {} ({})", plan.server_index, brief(&plan.server_id)));
-    format!("job {job}, {server}: started {}; logs in {}", membership(plan), log_folder(plan))
 }
 
 fn observer(plan: Plan, options: &LaunchOptions) -> impl FnMut(Event) + Send + 'static {

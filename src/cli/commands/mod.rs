@@ -1,12 +1,22 @@
 //! One file per command.
 
+mod agent;
+mod completions;
+mod convert;
 mod diff;
+mod doctor;
 mod env;
+mod exec;
 mod explain;
 mod generate;
 mod launch;
+mod launch_ssh;
+mod merge;
 mod rank_check;
 mod schema;
+mod show;
+mod status;
+mod stop;
 mod validate;
 
 use clap::Subcommand;
@@ -16,43 +26,84 @@ use super::context::Context;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Make a rank table
+    /// Make a rank table, from real machines, an address plan or a spreadsheet
     #[command(after_help = generate::EXAMPLES)]
     Gen(generate::Args),
     /// Check tables as HCCL would, and show every fault with its cure
     #[command(after_help = validate::EXAMPLES)]
     Validate(validate::Args),
+    /// Draw the cluster, with its faults marked
+    #[command(after_help = show::EXAMPLES)]
+    Show(show::Args),
     /// Show what changed between two tables
     #[command(after_help = diff::EXAMPLES)]
     Diff(diff::Args),
+    /// Join tables, and number their ranks anew
+    #[command(after_help = merge::EXAMPLES)]
+    Merge(merge::Args),
+    /// Change a table's form, or cut it down to some servers or devices
+    #[command(after_help = convert::EXAMPLES)]
+    Convert(convert::Args),
+    /// Hold this machine, or every server, against the table
+    #[command(after_help = doctor::EXAMPLES)]
+    Doctor(doctor::Args),
     /// Print each rank's environment
     #[command(after_help = env::EXAMPLES)]
     Env(env::Args),
-    /// Run one process per device of this server, and leave none behind
+    /// Run one process per device, and leave none behind
     #[command(after_help = launch::EXAMPLES)]
     Launch(launch::Args),
+    /// Become one rank: for a debugger, or under mpirun or srun
+    #[command(after_help = exec::EXAMPLES)]
+    Exec(exec::Args),
+    /// List jobs, their ranks, and how finished ones ended
+    #[command(after_help = status::EXAMPLES)]
+    Status(status::Args),
+    /// End a job, and wait until it is gone
+    #[command(after_help = stop::EXAMPLES)]
+    Stop(stop::Args),
     /// Explain a rule, a check or an HCCL error code, with its cure
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Args),
     /// Print the JSON Schema of a table
     #[command(after_help = schema::EXAMPLES)]
     Schema(schema::Args),
+    /// Print a shell's completion script
+    #[command(after_help = completions::EXAMPLES)]
+    Completions(completions::Args),
+    /// Write the man pages
+    #[command(after_help = completions::MAN_EXAMPLES)]
+    Man(completions::ManArgs),
     /// What a rank runs when `launch` is given no command
     #[command(name = rank_check::NAME, hide = true)]
     RankCheck,
+    /// What --ssh runs on each server
+    #[command(name = crate::cluster::protocol::AGENT, hide = true)]
+    Agent,
 }
 
 impl Command {
     pub fn run(self, context: &Context) -> Status {
         match self {
-            Self::Gen(args) => generate::run(args, context),
+            Self::Gen(args) => generate::run(&args, context),
             Self::Validate(args) => validate::run(&args, context),
+            Self::Show(args) => show::run(&args, context),
             Self::Diff(args) => diff::run(&args),
+            Self::Merge(args) => merge::run(&args),
+            Self::Convert(args) => convert::run(args, context),
+            Self::Doctor(args) => doctor::run(&args, context),
             Self::Env(args) => env::run(&args, context),
+            Self::Launch(args) if args.run.ssh.ssh => launch_ssh::run(&args, context),
             Self::Launch(args) => launch::run(args, context),
+            Self::Exec(args) => exec::run(&args, context),
+            Self::Status(args) => status::run(&args, context),
+            Self::Stop(args) => stop::run(&args, context),
             Self::Explain(args) => explain::run(&args),
             Self::Schema(args) => schema::run(&args),
+            Self::Completions(args) => completions::run(&args),
+            Self::Man(args) => completions::run_man(&args),
             Self::RankCheck => rank_check::run(context),
+            Self::Agent => agent::run(context),
         }
     }
 }

@@ -15,6 +15,7 @@ use crate::cli::context::Context;
 use crate::cli::flags::{self, Ids};
 use crate::cli::input::{Origin, Source};
 use crate::cli::output::shown;
+use crate::cli::remote::SshArgs;
 use crate::cli::render::plan::is_variable_name;
 use crate::{Chip, DevicesPerProcess, JobId, Profile};
 
@@ -158,6 +159,8 @@ pub(in crate::cli) struct RunArgs {
     /// Start the whole job again after a failure, up to N times
     #[arg(long, alias = "max_restarts", value_name = "N", default_value = "0", help_heading = RUNNING)]
     pub max_restarts: u32,
+    #[command(flatten)]
+    pub ssh: SshArgs,
 }
 
 #[derive(Clone)]

@@ -2,12 +2,13 @@
 
 mod args;
 pub(super) mod file;
-mod server;
+mod preflight;
+pub(super) mod server;
 mod sourced;
 mod table;
 
 pub(super) use args::{JobArgs, RunArgs, Shown};
-use table::JobTable;
+pub(super) use table::JobTable;
 
 use super::Refusal;
 use super::context::Context;
@@ -35,9 +36,25 @@ pub(super) struct Job {
 
 impl Job {
     pub fn prepare(args: &JobArgs, run: Option<&RunArgs>, scope: Scope, context: &Context) -> Result<Self, Refusal> {
+        Self::with_table(None, args, run, scope, context)
+    }
+
+    /// `given` stands in for the table that the flags name.
+    pub fn with_table(
+        given: Option<JobTable>,
+        args: &JobArgs,
+        run: Option<&RunArgs>,
+        scope: Scope,
+        context: &Context,
+    ) -> Result<Self, Refusal> {
         let mut options = plan_options(args, run, context)?;
-        let host = context.machine.host();
-        let JobTable { table, file, is_named } = JobTable::find(args, &host, &options, context)?;
+        options.sourced = (!args.source.is_empty()).then(|| sourced::environment(&args.source, context)).transpose()?;
+        let mut host = context.machine.host();
+        if args.bind_cpus {
+            context.machine.locate_cpus(&mut host);
+        }
+        let JobTable { table, file, is_named, .. } =
+            given.map_or_else(|| JobTable::find(args, &host, &options, context), Ok)?;
         (options.table_file, options.table_is_named) = (file, is_named);
         let index = server::choose(args, scope, &table, &host, &mut options)?;
         if is_named || !args.describes_job(context) {
@@ -49,14 +66,14 @@ impl Job {
     }
 }
 
-fn plan_options(args: &JobArgs, run: Option<&RunArgs>, context: &Context) -> Result<PlanOptions, Refusal> {
-    if args.command.is_empty() && context.arguments.last().is_some_and(|last| last == "--") {
+/// All but what depends on the table or on --source, which runs only where the ranks do.
+pub(super) fn plan_options(args: &JobArgs, run: Option<&RunArgs>, context: &Context) -> Result<PlanOptions, Refusal> {
+    if args.command.is_empty() && context.ends_in_separator() {
         return Err("there is no command after `--`; write one, or leave `--` out".into());
     }
     if let Some(path) = &context.job_file {
         output::note(format_args!("using the job file {}", shown(path)));
     }
-    let sourced = (!args.source.is_empty()).then(|| sourced::environment(&args.source, context)).transpose()?;
     let skipped = run.into_iter().flat_map(|run| &run.skip_rank).flat_map(|ranks| &ranks.0);
     Ok(PlanOptions {
         cwd: context.cwd()?,
@@ -64,7 +81,6 @@ fn plan_options(args: &JobArgs, run: Option<&RunArgs>, context: &Context) -> Res
         profile: args.profile.unwrap_or(if args.nproc_per_node.is_some() { Profile::Torch } else { Profile::Ascend }),
         job_id: job_id(args, context)?,
         inherited: context.environment.clone(),
-        sourced,
         env: args.env.clone(),
         chdir: args.chdir.clone(),
         log_dir: args.log_dir.clone(),

@@ -1,11 +1,13 @@
 //! Which server, and for `exec` which rank, this command stands for.
 
+use std::net::IpAddr;
+
 use super::{JobArgs, Scope};
 use crate::cli::Refusal;
 use crate::cli::output;
-use crate::plan::{Identity, identify, process_count, ranks_on, server_by_id, server_of_rank};
+use crate::plan::{Identity, identify, process_count, ranks_on, server_at, server_by_id, server_of_rank};
 use crate::text::{brief, count};
-use crate::{Host, PlanOptions, RankId, RankTable};
+use crate::{Environment, Host, PlanOptions, RankId, RankTable};
 
 /// How an engine that starts every rank itself tells a process which one it is.
 struct Engine {
@@ -35,26 +37,36 @@ pub(super) fn choose(
     host: &Host,
     options: &mut PlanOptions,
 ) -> Result<usize, Refusal> {
-    let named = match &args.server_id {
-        Some(id) => Some(server_by_id(table, id)?),
-        None => args.server_index,
-    };
     options.only_rank = match scope {
         Scope::Server => None,
         Scope::Rank(rank) => Some(rank),
         Scope::EngineRank => Some(engine_rank(table, host, options)?),
     };
-    match (named, options.only_rank) {
-        (Some(index), _) => Ok(index),
-        (None, Some(rank)) => Ok(server_of_rank(table, options.share(), rank)?),
-        (None, None) => {
-            let Identity { index, reason } = Identity::find(table, host, &options.inherited, args.host_ip)?;
-            if table.servers().len() > 1 {
-                output::note(format_args!("this is server {index} ({}): {reason}", brief(table.servers()[index].id())));
-            }
-            Ok(index)
+    match options.only_rank.filter(|_| args.server_index.is_none() && args.server_id.is_none()) {
+        Some(rank) => Ok(server_of_rank(table, options.share(), rank)?),
+        None => {
+            this_server(args.server_index, args.server_id.as_deref(), args.host_ip, table, host, &options.inherited)
         }
     }
+}
+
+/// The server that the flags name, else the one that this machine turns out to be.
+pub(in crate::cli) fn this_server(
+    index: Option<usize>,
+    id: Option<&str>,
+    host_ip: Option<IpAddr>,
+    table: &RankTable,
+    host: &Host,
+    environment: &Environment,
+) -> Result<usize, Refusal> {
+    if let Some(index) = id.map(|id| server_by_id(table, id)).transpose()?.or(index) {
+        return Ok(server_at(table, index).map(|_| index)?);
+    }
+    let Identity { index, reason } = Identity::find(table, host, environment, host_ip)?;
+    if table.servers().len() > 1 {
+        output::note(format_args!("this is server {index} ({}): {reason}", brief(table.servers()[index].id())));
+    }
+    Ok(index)
 }
 
 fn engine_rank(table: &RankTable, host: &Host, options: &mut PlanOptions) -> Result<RankId, Refusal> {

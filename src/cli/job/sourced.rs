@@ -1,7 +1,7 @@
 //! `--source`: the environment that the user's set-up scripts leave.
 
 use std::ffi::OsString;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,6 +11,7 @@ use crate::cli::Refusal;
 use crate::cli::context::Context;
 use crate::cli::output::shown;
 use crate::files::reason;
+use crate::host::Capture;
 
 /// Each script gets no arguments and prints to standard error. An empty record follows each that succeeds, and then
 /// comes the environment. `-p` finds `env` even if a script has replaced the PATH.
@@ -75,18 +76,10 @@ fn check_readable(script: &Path, path: &Path) -> Result<(), Refusal> {
     Err(format!("--source {} {fault}, which bash misreads; run `dos2unix` on it", shown(script)).into())
 }
 
-/// The output goes to a file, since a pipe would stay open for as long as any daemon that a script starts.
 fn run(scripts: &[PathBuf]) -> io::Result<(Vec<u8>, i32)> {
-    let mut capture = std::fs::File::from(rustix::fs::memfd_create("environment", rustix::fs::MemfdFlags::CLOEXEC)?);
+    let capture = Capture::new()?;
     let mut bash = Command::new("bash");
-    let status = bash
-        .args(["-c", PROGRAM, "ranktable"])
-        .args(scripts)
-        .stdin(Stdio::null())
-        .stdout(capture.try_clone()?)
-        .status()?;
-    let mut output = Vec::new();
-    capture.rewind()?;
-    capture.read_to_end(&mut output)?;
-    Ok((output, status.code().unwrap_or(128)))
+    let status =
+        bash.args(["-c", PROGRAM, "ranktable"]).args(scripts).stdin(Stdio::null()).stdout(capture.sink()?).status()?;
+    Ok((capture.into_bytes()?, status.code().unwrap_or(128)))
 }

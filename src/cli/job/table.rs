@@ -9,7 +9,6 @@ use crate::cli::context::Context;
 use crate::cli::input::{Input, Origin, Source};
 use crate::cli::output::{self, is_stdio};
 use crate::generate::lay_out;
-use crate::plan::visible_devices;
 use crate::table::Fields;
 use crate::text::{brief, count, numbered};
 use crate::{
@@ -22,6 +21,8 @@ const POLL: Duration = Duration::from_millis(200);
 pub(in crate::cli) struct JobTable {
     pub table: RankTable,
     pub file: TableFile,
+    /// What to hand to other servers.
+    pub text: String,
     pub is_named: bool,
 }
 
@@ -39,7 +40,7 @@ impl JobTable {
         Self::of(&input, source.origin == Origin::Named, args, options)
     }
 
-    pub fn of(input: &Input, is_named: bool, args: &JobArgs, options: &PlanOptions) -> Result<Self, Refusal> {
+    fn of(input: &Input, is_named: bool, args: &JobArgs, options: &PlanOptions) -> Result<Self, Refusal> {
         // Kubernetes keeps a ConfigMap in a folder named `..<time>`, which it deletes at the next update.
         let is_fleeting = |part: Component| part.as_os_str().as_encoded_bytes().starts_with(b"..");
         let path = input.resolved.clone().filter(|path| args.wait.is_none() && !path.components().any(is_fleeting));
@@ -78,7 +79,8 @@ impl JobTable {
             Some(path) => TableFile::At(path),
             None => TableFile::CopyOf(input.document.text().to_owned()),
         };
-        Ok(Self { table, file, is_named })
+        let text = if dialect.is_read_by_hccl() { input.document.text().to_owned() } else { table.to_json() };
+        Ok(Self { table, file, text, is_named })
     }
 
     /// One server needs no addresses, so its table is a real one. For several it only gives the job's shape.
@@ -89,7 +91,7 @@ impl JobTable {
                 "several servers without a table need --master-addr; or make a table with `ranktable gen`".into()
             );
         }
-        let visible = visible_devices(host, options.variable("ASCEND_RT_VISIBLE_DEVICES"))?;
+        let visible = host.visible_devices(options.variable("ASCEND_RT_VISIBLE_DEVICES"))?;
         let device_ids = match (&args.device_ids, args.device_count()) {
             (Some(ids), _) => ids.0.iter().copied().map(PhysicalDeviceId).collect(),
             (None, None) if visible.is_empty() => {
@@ -111,7 +113,12 @@ impl JobTable {
         } else if options.profile.reads_table(1, false) && !args.no_check {
             table = Target { chip: args.chip, ..Target::default() }.finish(table)?;
         }
-        Ok(Self { table, file: if servers > 1 { TableFile::Absent } else { TableFile::Written }, is_named: false })
+        Ok(Self {
+            table,
+            file: if servers > 1 { TableFile::Absent } else { TableFile::Written },
+            text: String::new(),
+            is_named: false,
+        })
     }
 }
 
@@ -126,9 +133,9 @@ pub(super) fn check_match(args: &JobArgs, table: &RankTable, index: usize) -> Re
         }
         (_, Some(claimed), _) if claimed != devices => {
             format!(
-                "--devices is {claimed}, but the table gives server {} {}",
-                brief(server.id()),
-                count(devices, "device")
+                "--devices is {claimed}, but the table has {} on server {}",
+                count(devices, "device"),
+                brief(server.id())
             )
         }
         (.., Some(ids)) if ids.0.len() != devices || !server.device_ids().all(|id| ids.0.contains(&id.0)) => {

@@ -36,11 +36,7 @@ pub(in crate::cli) fn catalogue() -> Vec<(&'static str, Vec<Explanation>)> {
         summary: rule.demand,
         why: rule.why,
         cure: rule.cure,
-        example: Some(Example {
-            flags: rule.example.flags(),
-            bad: rule.example.bad().excerpt,
-            good: rule.example.good().excerpt,
-        }),
+        example: Some(rule.example.excerpts()).map(|[bad, good]| Example { flags: rule.example.flags(), bad, good }),
     };
     let plain = |name, kind: &str, summary, why, cure| Explanation {
         name,

@@ -5,8 +5,12 @@ pub(super) mod ci;
 pub(super) mod diagnostics;
 mod excerpt;
 pub(super) mod explanation;
+pub(super) mod findings;
+pub(super) mod ide;
+pub(super) mod jobs;
 pub(super) mod outcome;
 pub(super) mod patch;
+pub(super) mod picture;
 pub(super) mod plan;
 
 use std::time::Duration;

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::duration;
-use super::plan::command_line;
+use super::plan::{command_line, membership};
 use crate::check::ErrorCode;
 use crate::cli::output::{DIM, GREEN, Palette, RED, YELLOW, shown};
 use crate::launch::signal_name;
 use crate::text::{brief, count, list, numbered};
-use crate::{Cause, Exit, Failure, Outcome, Plan};
+use crate::{Cause, Exit, Failure, Outcome, Plan, Stray};
 
 /// A path from the current folder, if it lies below it.
 pub(in crate::cli) fn nearby(path: &Path) -> String {
@@ -17,7 +17,7 @@ pub(in crate::cli) fn nearby(path: &Path) -> String {
     shown(path.strip_prefix(cwd).ok().filter(|path| !path.as_os_str().is_empty()).unwrap_or(path))
 }
 
-pub(in crate::cli) fn log_folder(plan: &Plan) -> String {
+fn log_folder(plan: &Plan) -> String {
     let mut folders = plan.processes.iter().take(1).flat_map(|process| process.log.ancestors().skip(1));
     folders
         .find(|folder| plan.processes.iter().all(|process| process.log.starts_with(folder)))
@@ -42,33 +42,45 @@ pub(in crate::cli) fn stopping(plan: &Plan, cause: &Cause, grace: Duration) -> S
     format!("{cause}; stopping the job (SIGKILL in {}, or at Ctrl-C)", duration(grace))
 }
 
+pub(in crate::cli) fn started(plan: &Plan) -> String {
+    let (job, server) = (&plan.job_id, format!("server {} ({})", plan.server_index, brief(&plan.server_id)));
+    format!("job {job}, {server}: started {}; logs in {}", membership(plan), log_folder(plan))
+}
+
 pub(in crate::cli) fn outcome(plan: &Plan, outcome: &Outcome, palette: Palette) -> String {
-    let (warning, error) = (palette.paint(YELLOW, "warning:"), palette.paint(RED, "error:"));
     let mut text = String::new();
     for (verb, positions) in [("stopped", &outcome.stopped), ("killed", &outcome.killed)] {
         text.extend((!positions.is_empty()).then(|| format!("{verb} {}\n", names(plan, positions))));
     }
-    if !outcome.leftovers.is_empty() {
-        let strays = list(&outcome.leftovers, 8);
-        text +=
-            &format!("{warning} stopped what the ranks left running: {strays}; pass --wait-children to wait for it\n");
-    }
-    if !outcome.unkillable.is_empty() {
-        let strays = list(&outcome.unkillable, 8);
-        text += &format!(
-            "{warning} SIGKILL did not end {strays}, which may be stuck in the driver; check `npu-smi info`\n"
-        );
-    }
-    if outcome.is_output_cut {
-        text += &format!("{warning} not all output was shown; the logs in {} have it\n", log_folder(plan));
-    }
-    let (job, elapsed) = (&plan.job_id, duration(outcome.elapsed));
-    text + &match &outcome.cause {
+    text.extend(
+        warnings(plan, outcome).iter().map(|warning| format!("{} {warning}\n", palette.paint(YELLOW, "warning:"))),
+    );
+    text + &ending(plan, outcome, "on this server", palette)
+}
+
+pub(in crate::cli) fn warnings(plan: &Plan, outcome: &Outcome) -> Vec<String> {
+    let named = |strays: &[Stray]| (!strays.is_empty()).then(|| list(strays, 8));
+    let warnings = [
+        named(&outcome.leftovers).map(|strays| {
+            format!("stopped what the ranks left running: {strays}; pass --wait-children to wait for it")
+        }),
+        named(&outcome.unkillable).map(|strays| {
+            format!("SIGKILL did not end {strays}, which may be stuck in the driver; check `npu-smi info`")
+        }),
+        outcome.is_output_cut.then(|| format!("not all output was shown; the logs in {} have it", log_folder(plan))),
+    ];
+    warnings.into_iter().flatten().collect()
+}
+
+/// `scope` says where the failure is known to be the first: the cause may lie on a server that we cannot see.
+pub(in crate::cli) fn ending(plan: &Plan, outcome: &Outcome, scope: &str, palette: Palette) -> String {
+    let (job, elapsed, error) = (&plan.job_id, duration(outcome.elapsed), palette.paint(RED, "error:"));
+    match &outcome.cause {
         Cause::Success => {
             let ranks = count(plan.processes.iter().filter(|process| process.rank.is_some()).count(), "rank");
             format!("job {job}: {ranks} {} in {elapsed}\n", palette.paint(GREEN, "succeeded"))
         }
-        Cause::Failed(failure) => format!("\n{error} {}", first_failure(plan, failure)),
+        Cause::Failed(failure) => format!("\n{error} {}", first_failure(plan, failure, scope)),
         Cause::NotStarted { message, .. } => format!("{error} {message}\n"),
         Cause::LauncherDied(exit) => format!("{error} the supervisor {exit}, so job {job} was killed\n"),
         Cause::Signal(signal) => format!("job {job} was ended by {} after {elapsed}\n", signal_name(*signal)),
@@ -76,13 +88,12 @@ pub(in crate::cli) fn outcome(plan: &Plan, outcome: &Outcome, palette: Palette) 
     }
 }
 
-/// It claims only what this server saw: the cause may lie on another.
-fn first_failure(plan: &Plan, failure: &Failure) -> String {
+fn first_failure(plan: &Plan, failure: &Failure, scope: &str) -> String {
     let process = &plan.processes[failure.process];
     let mut place = vec![format!("server {} ({})", plan.server_index, brief(&plan.server_id))];
     place.extend(process.rank.map(|_| numbered("device", process.physical_device_ids.iter().copied())));
     let mut text =
-        format!("{} {} after {} (first failure on this server)\n", process.name, failure.exit, duration(failure.after));
+        format!("{} {} after {} (first failure {scope})\n", process.name, failure.exit, duration(failure.after));
     text += &format!("  where:   {}, pid {}\n", place.join(", "), failure.pid);
     let command = command_line(&process.argv);
     let command =

@@ -1,0 +1,36 @@
+#!/usr/bin/env python3
+"""Measures the release binary against its peers, side by side in one run, and prints a Markdown table.
+
+Usage: benches/compare.py [GROUP...]   (needs hyperfine and jq; exits 1 if a target is missed)
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import launcher
+import tables
+
+GROUPS = {"tables": tables.figures, "launcher": launcher.figures}
+
+
+def main() -> int:
+    repository = Path(__file__).resolve().parent.parent
+    subprocess.run(["cargo", "build", "--release", "--locked", "--quiet"], cwd=repository, check=True)
+    os.environ["PATH"] = f"{repository / 'target/release'}:{os.environ['PATH']}"
+    print("| Figure | Measured | Target | Detail | |\n|---|---|---|---|---|")
+    is_met = True
+    for group in sys.argv[1:] or GROUPS:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            os.environ.update(XDG_STATE_HOME=folder, RANKTABLE_HOST_ROOT=folder)
+            for figure in GROUPS[group]():
+                print(figure.row(), flush=True)
+                is_met &= figure.value <= figure.limit
+    return 0 if is_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

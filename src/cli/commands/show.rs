@@ -1,0 +1,68 @@
+//! `ranktable show`
+
+use std::path::PathBuf;
+
+use clap::ValueHint;
+
+use crate::check::sketch;
+use crate::cli::Status;
+use crate::cli::context::Context;
+use crate::cli::flags::Format;
+use crate::cli::input::Source;
+use crate::cli::output::{self, Palette};
+use crate::cli::render::diagnostics::summary;
+use crate::cli::render::picture::{LEGEND, picture};
+use crate::{Chip, ValidateOptions};
+
+pub(super) const EXAMPLES: &str = "\
+Example:
+  ranktable show --chip A2 rank_table.json";
+
+const FAULTS_SHOWN: usize = 6;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// The table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
+    file: Option<PathBuf>,
+    /// The table, as FILE
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "file")]
+    table: Option<PathBuf>,
+    /// Mark what HCCL refuses on this chip: 910, 910B (A2), 910_93 (A3), 310P or 950
+    #[arg(long)]
+    chip: Option<Chip>,
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+pub(super) fn run(args: &Args, context: &Context) -> Status {
+    let source = Source::choose(args.file.as_deref().or(args.table.as_deref()), context);
+    let input = source.read()?;
+    source.announce();
+    let options = ValidateOptions { chip: args.chip, path: input.resolved.clone(), ..ValidateOptions::default() };
+    let (report, servers) = sketch(&input.document, &options);
+    if servers.is_empty() {
+        return Err(input.has_no_job(&report));
+    }
+    report.notes().iter().for_each(output::note);
+    let (palette, found) = (Palette::stdout(), report.diagnostics());
+    match args.format {
+        Format::Json => output::print_json(
+            &serde_json::json!({"valid": report.is_valid(), "servers": servers, "diagnostics": found}),
+        )?,
+        Format::Text => {
+            let width = terminal_size::terminal_size().map_or(100, |(width, _)| width.0.into());
+            let mut text = picture(&servers, width, palette) + "\n";
+            text.extend((!found.is_empty()).then(|| format!("{LEGEND}\n")));
+            text.extend(
+                found.iter().take(FAULTS_SHOWN).map(|fault| {
+                    format!("line {}: {}[{}]: {}\n", fault.line, fault.severity, fault.rule, fault.message)
+                }),
+            );
+            text.extend((found.len() > FAULTS_SHOWN).then_some("... `ranktable validate` shows the rest\n"));
+            output::print(text + &summary(&input.label, &report, false, palette))?;
+        }
+    }
+    Ok(u8::from(!report.is_valid()))
+}

@@ -1,0 +1,137 @@
+//! Runs the driver's tools, each call within a time limit.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
+
+use super::Machine;
+use crate::files::reason;
+use crate::text::quoted;
+
+const USUAL_FOLDERS: [&str; 4] = ["usr/local/Ascend/driver/tools", "usr/local/bin", "usr/local/sbin", "usr/bin"];
+const BUSY: &str = "is busy";
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum ToolError {
+    #[error("{0} is neither on the PATH nor in the driver's folders")]
+    Missing(&'static str),
+    /// The message names the command, so that the user can run it.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// What a tool printed, on both streams.
+pub(super) struct Answer {
+    command: String,
+    status: Option<i32>,
+    text: String,
+}
+
+impl Answer {
+    /// The status alone says little: a link that is down exits 0, and an address that is not set 13.
+    pub fn read<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, ToolError> {
+        parse(&self.text).ok_or_else(|| {
+            let said = quoted(self.text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default());
+            ToolError::Failed(match self.status {
+                Some(0) => format!("`{}` printed {said}, which is not understood", self.command),
+                Some(status) => format!("`{}` failed with status {status}: {said}", self.command),
+                None => format!("`{}` was killed by a signal", self.command),
+            })
+        })
+    }
+}
+
+impl Machine {
+    fn find(&self, tool: &'static str) -> Result<PathBuf, ToolError> {
+        let listed = std::env::split_paths(&self.tool_path).filter(|folder| !folder.as_os_str().is_empty());
+        let mut paths =
+            listed.chain(USUAL_FOLDERS.map(|folder| self.root.join(folder))).map(|folder| folder.join(tool));
+        paths.find(|path| path.is_file()).ok_or(ToolError::Missing(tool))
+    }
+
+    /// `hccn_tool` refuses calls that overlap, so those are tried again until the time is up.
+    pub(super) fn ask(&self, tool: &'static str, arguments: &str, timeout: Duration) -> Result<Answer, ToolError> {
+        let (program, command) = (self.find(tool)?, format!("{tool} {arguments}"));
+        let deadline = Instant::now() + timeout;
+        // Callers that pause for different times do not collide again.
+        let pause = Duration::from_millis(20 + u64::from(crc32fast::hash(command.as_bytes()) % 100));
+        loop {
+            let (status, text) = run(&program, arguments, deadline).map_err(|error| {
+                ToolError::Failed(match error.kind() {
+                    io::ErrorKind::TimedOut => format!("`{command}` did not answer within {} s", timeout.as_secs_f64()),
+                    _ => format!("`{command}` cannot be started: {}", reason(&error)),
+                })
+            })?;
+            if !text.contains(BUSY) {
+                return Ok(Answer { command, status, text });
+            } else if Instant::now() + 4 * pause > deadline {
+                return Err(ToolError::Failed(format!("`{command}` stayed busy for {} s", timeout.as_secs_f64())));
+            }
+            std::thread::sleep(pause);
+        }
+    }
+}
+
+/// A file in memory for a child's output. Unlike a pipe, it cannot fill up or be held open by a daemon.
+pub(crate) struct Capture(File);
+
+impl Capture {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC)?.into()))
+    }
+
+    pub fn sink(&self) -> io::Result<Stdio> {
+        self.0.try_clone().map(Stdio::from)
+    }
+
+    /// At most the first 16 MiB.
+    pub fn into_bytes(mut self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.0.rewind()?;
+        self.0.take(16 << 20).read_to_end(&mut bytes).map(|_| bytes)
+    }
+}
+
+fn run(program: &Path, arguments: &str, deadline: Instant) -> io::Result<(Option<i32>, String)> {
+    let capture = Capture::new()?;
+    let mut command = Command::new(program);
+    command
+        .args(arguments.split(' '))
+        .stdin(Stdio::null())
+        .stdout(capture.sink()?)
+        .stderr(capture.sink()?)
+        .process_group(0);
+    // SAFETY: the closure makes one system call and allocates nothing.
+    let mut child = unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }.spawn()?;
+    while Instant::now() < deadline {
+        if let Some(status) = child.try_wait()? {
+            return Ok((status.code(), String::from_utf8_lossy(&capture.into_bytes()?).into_owned()));
+        }
+        std::thread::sleep(Duration::from_millis(4));
+    }
+    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+    // A tool that is stuck in the driver does not die even so, and must not hold us.
+    for _ in 0..50 {
+        if child.try_wait()?.is_some() {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Err(io::ErrorKind::TimedOut.into())
+}
+
+/// Works on each item on a thread of its own. The threads are gone when it returns.
+pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}

@@ -1,0 +1,81 @@
+//! From one form to another.
+
+use std::collections::BTreeSet;
+
+use crate::format::{Document, Node};
+use crate::table::{Fields, Form, RankTable, parse_address};
+use crate::text::{brief, is_host_name};
+
+/// Keys that only give a form its shape, or whose values live on under another name.
+const STRUCTURAL: &[&str] = &[
+    "group_count",
+    "group_list",
+    "instance_count",
+    "instance_list",
+    "device_count",
+    "device_num",
+    "server_num",
+    "devices",
+    "node_list",
+    "node_addr",
+    "ranks",
+    "rank_ip",
+    "prefill_device_list",
+    "decode_device_list",
+    "RankTable",
+    "server_group_list",
+    "server_ip",
+    "version",
+];
+
+/// Makes a table of any 1.x form one of version 1.0 or 1.2.
+pub(crate) fn change_form(table: &mut RankTable, form: Form) {
+    // What 1.1 reads, such as a rank's port, means nothing in the others.
+    let forget = |fields: &mut Fields| fields.retain(|field| !field.is_read);
+    let (is_from_1_1, has_pods) = (table.form == Form::V1_1, form == Form::V1_2 && table.form != Form::V1_1);
+    if is_from_1_1 {
+        forget(&mut table.fields);
+    }
+    for server in &mut table.servers {
+        server.super_pod_id = server.super_pod_id.take().filter(|_| has_pods);
+        for device in &mut server.devices {
+            device.super_device_id = device.super_device_id.filter(|_| has_pods);
+            if is_from_1_1 {
+                forget(&mut device.fields);
+            }
+        }
+    }
+    table.form = form;
+}
+
+/// For `mpirun --hostfile`, in the order of the ranks.
+pub(crate) fn hostfile(table: &RankTable) -> Result<String, String> {
+    let mut servers: Vec<_> = table.servers.iter().collect();
+    servers.sort_by_key(|server| server.ranks().min());
+    let line = |server: &&crate::table::Server| {
+        let host = server.host_ip().or(Some(server.id()).filter(|id| parse_address(id).is_some() || is_host_name(id)));
+        let host =
+            host.ok_or_else(|| format!("server {} has no address or host name; give it a host_ip", brief(&server.id)))?;
+        Ok(format!("{host} slots={}\n", server.devices.len()))
+    };
+    servers.iter().map(line).collect()
+}
+
+/// The keys that `before` has anywhere and `after` has nowhere.
+pub(crate) fn lost_keys(before: &Document, after: &Document) -> BTreeSet<String> {
+    fn gather(node: Node<'_>, keys: &mut BTreeSet<String>) {
+        for (key, value) in node.members() {
+            if !keys.contains(&*key.text()) {
+                keys.insert(key.text().into_owned());
+            }
+            gather(value, keys);
+        }
+        node.items().for_each(|item| gather(item, keys));
+    }
+    let [before, after] = [before, after].map(|document| {
+        let mut keys = BTreeSet::new();
+        document.root().inspect(|root| gather(*root, &mut keys));
+        keys
+    });
+    before.into_iter().filter(|key| !after.contains(key) && !STRUCTURAL.contains(&key.as_str())).collect()
+}

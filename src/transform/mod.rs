@@ -1,0 +1,22 @@
+//! New tables from old ones: joined, cut down, or in another form. None of it drops a field without naming it.
+
+mod convert;
+mod cut;
+mod merge;
+mod parts;
+
+pub(crate) use convert::{change_form, hostfile, lost_keys};
+pub(crate) use cut::{Selector, cut};
+pub(crate) use merge::{Clash, merge};
+pub(crate) use parts::extract;
+
+use crate::table::{RankId, Server};
+
+/// Numbers the servers' devices from `first` with no gap, in the order of the ranks that they have.
+fn renumber(servers: &mut [Server], first: usize) {
+    let mut devices: Vec<_> = servers.iter_mut().flat_map(|server| &mut server.devices).collect();
+    devices.sort_by_key(|device| device.rank);
+    for (rank, device) in (first as u32..).zip(devices) {
+        device.rank = RankId(rank);
+    }
+}

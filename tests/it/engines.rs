@@ -1,0 +1,50 @@
+//! Real frameworks, debuggers and cluster engines. Each test is a script in `tests/engines`, which runs in network
+//! and mount namespaces of its own and takes its programs from `.ci/install`.
+
+use crate::support::{Sandbox, eventually, repository};
+
+fn run(script: &str, expected: &str) {
+    let sandbox = Sandbox::new()
+        .set("TOOLS", &std::env::var("TOOLS").unwrap())
+        .set("REPOSITORY", repository("").to_str().unwrap());
+    let command =
+        format!("timeout -k 10 900 unshare --net --mount bash {}", repository("tests/engines").join(script).display());
+    println!("{}", sandbox.shell(&command).ok().says(expected).out);
+    eventually("the end of the engine's daemons", || sandbox.survivors().is_empty());
+}
+
+#[test]
+#[ignore = "needs root, and PyTorch and MindSpore from .ci/install"]
+fn pytorch_and_mindspore_all_reduce_across_two_launches() {
+    run("frameworks.sh", "both frameworks summed");
+}
+
+#[test]
+#[ignore = "needs root, and debugpy from .ci/install"]
+fn pdb_and_debugpy_debug_one_rank() {
+    run("debuggers.sh", "both debuggers stopped");
+}
+
+#[test]
+#[ignore = "needs root, sshd and PyTorch from .ci/install"]
+fn openssh() {
+    run("openssh.sh", "a cut network stopped");
+}
+
+#[test]
+#[ignore = "needs root, Slurm and PyTorch from .ci/install"]
+fn slurm() {
+    run("slurm.sh", "gen took its hosts from Slurm");
+}
+
+#[test]
+#[ignore = "needs root, Open MPI and mpi4py from .ci/install"]
+fn open_mpi() {
+    run("mpi.sh", "one launch for each server");
+}
+
+#[test]
+#[ignore = "needs root, and kube-apiserver and etcd from .ci/install"]
+fn kubernetes() {
+    run("kubernetes.sh", "the Job's own command ran");
+}

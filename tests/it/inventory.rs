@@ -1,0 +1,72 @@
+//! `gen --inventory`, with one sheet saved in many ways.
+
+use proptest::prelude::*;
+
+use crate::generate::listing;
+use crate::properties::{mutated, mutations, seeded};
+use crate::support::{Sandbox, snapshot};
+
+const SHEET: &str =
+    "server_id,device_id,device_ip,备注\n节点一,4,10.1.0.5,新机器\n节点二,0,10.1.1.1,\n节点一,5,10.1.0.6,\n";
+
+fn generate(sheet: impl AsRef<[u8]>) -> crate::support::Ran {
+    let sandbox = Sandbox::new();
+    sandbox.write("sheet.csv", sheet);
+    sandbox.run("gen --inventory sheet.csv -o -")
+}
+
+#[test]
+fn every_way_of_saving_gives_the_same_table() {
+    let quoted = SHEET.lines().map(|line| format!("\"{}\"\n", line.replace(',', "\",\""))).collect::<String>();
+    let reversed = SHEET.lines().map(|line| line.rsplit(',').collect::<Vec<_>>().join(",") + "\n").collect::<String>();
+    let mut texts = vec![
+        SHEET.to_owned(),
+        quoted,
+        reversed,
+        format!("\u{feff}{}", SHEET.replace('\n', "\r\n")),
+        SHEET.replace('\n', "\r"),
+    ];
+    texts.extend([";", "\t", "|", "，", " ,\u{a0}"].map(|separator| SHEET.replace(',', separator)));
+    texts.push(SHEET.replace("server_id,device_id,device_ip", "Server ID,DEVICE-ID,Device IP"));
+    texts.push(format!("sep=,\n\"Cluster A, December\",,\n\n{}", SHEET.replace('\n', "\n,,,\n\n")));
+    texts.push(SHEET.replace(",4,", ",4.0,").replace(",5,", ",'5,"));
+    let utf16 = format!("\u{feff}{}", SHEET.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for sheet in texts.into_iter().map(String::into_bytes).chain([utf16, encoding_rs::GBK.encode(SHEET).0.into_owned()])
+    {
+        let expected = ["节点一 4 10.1.0.5 0", "节点一 5 10.1.0.6 2", "节点二 0 10.1.1.1 1"];
+        assert_eq!(listing(&generate(sheet).ok().says("not used: \"备注\"").json()), expected);
+    }
+}
+
+#[test]
+fn ranks_super_pods_and_ports_come_from_their_columns() {
+    snapshot!(generate("Host IP;NPU;Rank;Super Pod ID;SDID;Device Port\n10.0.0.1;0;1;7;4.194.304;16667\n10.0.0.1;1;0;;65537;16667\n").ok().out);
+}
+
+#[test]
+fn a_bad_cell_is_named_by_row_and_column() {
+    let titled = format!("\"Two\nlines\"\n\n{SHEET}");
+    let sheets = [
+        titled.replace("10.1.1.1", "10.1.1"),
+        titled.replace("10.1.0.6", "10.1.0.5"),
+        titled.replace("10.1.1.1", ""),
+        titled.replace(",5,", ",4,"),
+        titled.replace(",5,", ",five,"),
+        titled.replace("节点一,5", ",5"),
+        titled.replace("device_ip", "devcie ip"),
+        titled.replace("新机器", "a,b"),
+        "server,device,rank\na,0,1\na,1,2\n".to_owned(),
+        "a,b\n1,2\n".to_owned(),
+        "PK\x03\x04".to_owned(),
+    ];
+    snapshot!(sheets.map(|sheet| generate(sheet).exits(2).err).concat());
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn no_damage_to_a_sheet_causes_a_panic(edits in mutations()) {
+        prop_assert!([0, 2].contains(&generate(mutated(SHEET.as_bytes(), &edits)).status));
+    }
+}
