@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures the release binary against its peers, side by side in one run, and prints a Markdown table.
 
-Usage: benches/compare.py [GROUP...]   (needs hyperfine and jq; exits 1 if a target is missed)
+Usage: benches/compare.py [GROUP...]   (needs hyperfine and jq, and for `ssh` root and sshd; exits 1 if a target is missed)
 """
 
 import os
@@ -12,8 +12,14 @@ from pathlib import Path
 
 import launcher
 import tables
+import waiting
 
-GROUPS = {"tables": tables.figures, "launcher": launcher.figures}
+GROUPS = {
+    "tables": tables.figures,
+    "launcher": launcher.figures,
+    "machine": waiting.machine_figures,
+    "ssh": waiting.ssh_figures,
+}
 
 
 def main() -> int:

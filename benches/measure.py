@@ -31,6 +31,10 @@ def medians(*commands: str, runs: int = 15) -> list[float]:
     """The median wall time of each command in seconds, from one hyperfine run."""
     options = ["--shell=none", "--warmup=2", f"--runs={runs}", "--ignore-failure", "--export-json=times.json"]
     subprocess.run(["hyperfine", *options, *commands], check=True, capture_output=True)
+    return read_medians()
+
+
+def read_medians() -> list[float]:
     results = json.loads(Path("times.json").read_text())["results"]
     for result in results:
         # `diff` exits 1 for a difference. Anything higher means that the command did not do its work.

@@ -112,7 +112,9 @@ impl Link {
     fn diagnose(&mut self, ssh: &Ssh, host: &str) -> String {
         let said = self.last_words();
         let cure = match () {
-            _ if said.contains("not found") || said.contains("No such file") => "install ranktable there, or pass --remote-command with its path".to_owned(),
+            _ if said.contains("not found") || (said.contains("No such file") && !said.contains("home directory")) => {
+                "install ranktable there, or pass --remote-command with its path".to_owned()
+            }
             _ if said.contains("Permission denied") => {
                 format!("install your key with `ssh-copy-id {host}`, or pass --ssh-command")
             }

@@ -51,7 +51,7 @@ impl Machine {
         let absent: Vec<_> = ids.iter().copied().filter(|id| !host.devices.contains(id)).collect();
         if !absent.is_empty() {
             let (absent, present) = (numbered("device", absent), numbered("device", host.devices.iter().copied()));
-            return Err(format!("--device-ids names {absent}, but there is only {present} here; correct the list"));
+            return Err(format!("--device-ids names {absent}, but this machine has only {present}; correct the list"));
         }
         let host_ip = options.host_ip.map_or_else(|| host.own_address(options.interface.as_deref()), Ok)?;
         let (cards, addresses) = std::thread::scope(|scope| {

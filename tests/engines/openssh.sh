@@ -27,12 +27,13 @@ expect_refusal() {
     grep -e "$1" refusal.err || fail "$(cat refusal.err)"
 }
 expect_refusal '10.77.0.2: .*not found.*--remote-command' launch "${ssh[@]}" --remote-command no-such-ranktable -- touch ran
-expect_refusal '10.77.0.1: .*Permission denied' launch --ssh --ssh-command "ssh -F ssh_config -l nobody" -- touch ran
+expect_refusal '10.77.0.1: .*Permission denied' launch --ssh --ssh-command "ssh -F ssh_config -l no-such-user" -- touch ran
 expect_refusal '10.77.0.1: Host key' launch --ssh --ssh-command "ssh -F /dev/null -o UserKnownHostsFile=/dev/null" -- touch ran
 expect_refusal '10.77.0.9: .*connect to host' gen "${ssh[@]}" --hosts 10.77.0.1,10.77.0.9 -o -
 # shellcheck disable=SC2016
 expect_refusal 'rank 3 exited with code 7' launch "${ssh[@]}" -- sh -c '[ $RANK_ID = 3 ] && exit 7; exec sleep 600'
-[[ ! -e ran ]] && sleepers_are 0 0 || fail "a refused job ran"
+[[ ! -e ran ]] || fail "a refused job ran"
+sleepers_are 0 0 || fail "a failed job left ranks"
 
 for signal in INT KILL; do
     ranktable launch "${ssh[@]}" -- "${sleeper[@]}" &

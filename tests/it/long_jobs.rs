@@ -9,7 +9,10 @@ use crate::support::{Sandbox, eventually, repository, signal, snapshot};
 fn a_detached_job_is_listed_and_stopped() {
     let sandbox = two_ranks();
     sandbox.run("launch --detach -- no-such-command").exits(127);
-    sandbox.run("launch --detach --job-id unborn --log-dir rank_table.json/logs -- true").exits(125).says("cannot create");
+    sandbox
+        .run("launch --detach --job-id unborn --log-dir rank_table.json/logs -- true")
+        .exits(125)
+        .says("cannot create");
     sandbox.run("launch --detach -- sh -c 'setsid sleep 600 & exec sleep 600'").ok().says("started ranks 0-1");
     sandbox.run("launch --detach --job-id other -- sleep 600").ok();
     let job = &sandbox.run("status demo --format json").ok().json()["jobs"][0];
@@ -39,7 +42,9 @@ fn stop_ends_every_launch_with_the_id() {
     let fronts = [0, 1].map(|index| sandbox.start(&format!("launch --server-index {index} -- sleep 600")));
     eventually("both records", || sandbox.run("status --format json").json()["jobs"].as_array().unwrap().len() == 2);
     sandbox.run("stop").ok();
-    fronts.map(|front| sandbox.finish(front).exits(143).says("`ranktable stop`"));
+    for front in fronts {
+        sandbox.finish(front).exits(143).says("`ranktable stop`");
+    }
 }
 
 #[test]

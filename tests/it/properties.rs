@@ -110,7 +110,7 @@ fn cases() -> Vec<Vec<u8>> {
 
 fn survives(bytes: Vec<u8>) -> Result<(), TestCaseError> {
     let mut options = ValidateOptions::default();
-    options.reader = (bytes.len() % 4 == 0).then_some(Reader::MindIe);
+    options.reader = bytes.len().is_multiple_of(4).then_some(Reader::MindIe);
     let document = Document::parse(bytes);
     let lines = document.text().split('\n').count();
     prop_assert!(validate(&document, &options).diagnostics().iter().all(|found| (1..=lines).contains(&found.line)));

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_ranktable");
 
+type Server<'a> = (&'a str, &'a [(u32, u32)]);
+
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -33,8 +35,8 @@ pub fn rows(tsv: &Path) -> Vec<Vec<String>> {
 }
 
 /// A 1.0 table from each server's id and its pairs of device id and rank.
-pub fn table(servers: &[(&str, &[(u32, u32)])]) -> Value {
-    let server = |(index, (id, devices)): (usize, &(&str, &[(u32, u32)]))| {
+pub fn table(servers: &[Server]) -> Value {
+    let server = |(index, (id, devices)): (usize, &Server)| {
         let device = |(id, rank): &(u32, u32)| json!({"device_id": id.to_string(), "device_ip": format!("10.1.{index}.{}", id + 1), "rank_id": rank.to_string()});
         json!({"server_id": id, "device": devices.iter().map(device).collect::<Vec<_>>()})
     };

@@ -84,7 +84,8 @@ fn a_table_that_each_chip_refuses_for_its_own_reason_fails() {
 
 #[test]
 fn one_cause_is_one_diagnostic() {
-    let slips: [(&str, fn(&mut Value, usize)); 5] = [
+    type Slip = fn(&mut Value, usize);
+    let slips: [(&str, Slip); 5] = [
         ("error rank-id-unique", |device, position| device["rank_id"] = position.to_string().into()),
         ("error device-ip-unique", |device, position| device["device_ip"] = format!("10.9.0.{position}").into()),
         ("error ip-syntax", |device, position| device["device_ip"] = format!("192.{position}.*.6").into()),

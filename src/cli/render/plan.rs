@@ -43,6 +43,8 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
     text.extend(
         first.env.iter().filter(|(name, _)| is_shared(name)).map(|variable| format!("  {}\n", assignment(variable))),
     );
+    let is_unset_in_all = |name: &&String| plan.processes.iter().all(|process| process.unset.contains(name));
+    text.extend(first.unset.iter().filter(is_unset_in_all).map(|name| format!("  unset {}\n", printable(name))));
     if has_one_command && !first.argv.is_empty() {
         text += &format!("  runs {}\n", command_line(&first.argv));
     }
@@ -56,7 +58,9 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
 
     let rows = plan.processes.iter().map(|process| {
         let mut own: Vec<String> = process.env.iter().filter(|(name, _)| !is_shared(name)).map(assignment).collect();
-        own.extend(process.unset.iter().map(|name| format!("-{}", printable(name))));
+        own.extend(
+            process.unset.iter().filter(|name| !is_unset_in_all(name)).map(|name| format!("-{}", printable(name))),
+        );
         let log = log_dir.and_then(|folder| process.log.strip_prefix(folder).ok()).unwrap_or(&process.log);
         let mut row = vec![process.name.clone(), binding(process), shown(log)];
         row.extend(process.cpus.as_ref().map(|cpus| format!("cpus {}", ranges(cpus.iter().copied()))));

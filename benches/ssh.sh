@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Times `launch --ssh` and a parallel ssh on 32 hosts, into times.json. It runs in namespaces of its own.
+# shellcheck source=tests/engines/common.sh
+source "$REPOSITORY/tests/engines/common.sh"
+start_hosts 32
+ranktable gen --hosts '10.77.0.[1-32]' --devices 8 --device-subnet 10.1.0.0/16 2>/dev/null
+seq -f 10.77.0.%g 32 >hosts
+hyperfine --shell=none --warmup=1 --runs=7 --export-json=times.json \
+    "ranktable launch --ssh --ssh-command 'ssh -F ssh_config' -- true" \
+    "xargs -a hosts -P 32 -I HOST ssh -F ssh_config HOST true" >/dev/null 2>&1
