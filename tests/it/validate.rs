@@ -231,8 +231,9 @@ fn explain_knows_rules_and_error_codes() {
 #[test]
 #[ignore = "needs the SARIF schema from the npm package @microsoft/jest-sarif, named by $SARIF_SCHEMA"]
 fn sarif_meets_its_schema() {
-    let schema: Value =
-        serde_json::from_slice(&std::fs::read(std::env::var("SARIF_SCHEMA").unwrap()).unwrap()).unwrap();
+    let published = std::fs::read_to_string(std::env::var("SARIF_SCHEMA").unwrap()).unwrap();
+    // Its pattern for a language has a stray bracket, which is no valid regular expression.
+    let schema: Value = serde_json::from_str(&published.replace("{2}]?$", "{2}$")).unwrap();
     let validator = jsonschema::options().should_validate_formats(true).build(&schema).unwrap();
     let sandbox = faulty();
     sandbox.write("名 #1.json", FAULTY);
