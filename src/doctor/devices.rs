@@ -23,17 +23,21 @@ impl Patient<'_> {
     pub(super) fn users(&self, holder_of: impl Fn(PhysicalDeviceId) -> Option<String>) -> Vec<Finding> {
         let present = self.present();
         let overview = (!present.is_empty()).then(|| self.machine.overview(&self.host.devices));
+        let judge = |processes: Option<&[String]>, why_unknown: &str| match processes {
+            Some([]) => DEVICE_FREE.passed("free"),
+            Some(processes) => DEVICE_FREE.failed(format!("in use by {}", list(processes, 3))),
+            None => DEVICE_FREE.unknown(why_unknown),
+        };
         let check = |id| match (holder_of(id), overview.as_ref()?) {
             (Some(holder), _) => Some(
                 DEVICE_FREE.failed(format!("in use by {holder}")).with_help("wait for it, or run `ranktable stop`"),
             ),
             (None, Err(error)) => Some(DEVICE_FREE.unknown(error)),
-            (None, Ok((_, false))) => Some(DEVICE_FREE.unknown("this driver's `npu-smi info` lists no processes")),
-            (None, Ok((cards, true))) => Some(match cards.processes_on(id) {
-                Some([]) => DEVICE_FREE.passed("free"),
-                Some(processes) => DEVICE_FREE.failed(format!("in use by {}", list(processes, 3))),
-                None => DEVICE_FREE.unknown("`npu-smi info` does not list it"),
-            }),
+            (None, Ok((cards, false))) => Some(judge(
+                self.machine.card_processes(id, cards).as_deref(),
+                "this driver's `npu-smi info` lists no processes",
+            )),
+            (None, Ok((cards, true))) => Some(judge(cards.processes_on(id), "`npu-smi info` does not list it")),
         };
         by_device(present.iter().filter_map(|device| Some((device.id, check(device.id)?))))
     }

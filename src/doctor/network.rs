@@ -119,7 +119,16 @@ impl Patient<'_> {
                     Ok((sent, answered)) if sent == answered && sent > 0 => {
                         PING.passed(format!("reach server {}", crate::text::brief(&next.id)))
                     }
-                    Ok((sent, answered)) => PING.failed(format!("{peer} answered {answered} of {sent} packets")),
+                    Ok((sent, answered)) => {
+                        let health = self
+                            .machine
+                            .net_health(device.id)
+                            .map(|health| format!("; this device's net_health is {}", crate::text::quoted(&health)));
+                        PING.failed(format!(
+                            "{peer} answered {answered} of {sent} packets{}",
+                            health.unwrap_or_default()
+                        ))
+                    }
                     Err(error) => PING.unknown(error),
                 },
             };

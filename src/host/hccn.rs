@@ -30,6 +30,11 @@ pub(super) fn is_link_up(text: &str) -> Option<bool> {
     values(text, "link status").next().filter(|status| ["UP", "DOWN"].contains(status)).map(|status| status == "UP")
 }
 
+/// From `-net_health -g`: how the device's own probe of its `netdetect` address goes.
+pub(super) fn net_health(text: &str) -> Option<String> {
+    values(text, "net health status").next().map(str::to_owned)
+}
+
 /// A device with no certificate prints no switch, and cannot use TLS.
 pub(super) fn is_tls_on(text: &str) -> Option<bool> {
     match text.split_once("tls switch[").and_then(|(_, rest)| rest.get(..2)) {

@@ -54,7 +54,7 @@ impl Machine {
     }
 }
 
-fn device_id(node: &str) -> Option<PhysicalDeviceId> {
+pub(super) fn device_id(node: &str) -> Option<PhysicalDeviceId> {
     let digits = node.strip_prefix("davinci").filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
     digits.parse().ok().map(PhysicalDeviceId)
 }

@@ -132,3 +132,15 @@ pub(super) fn near_cpus(text: &str) -> Option<BTreeMap<u32, Vec<u32>>> {
     };
     Some(text.lines().filter_map(row).collect::<BTreeMap<_, _>>()).filter(|rows| !rows.is_empty())
 }
+
+/// From `info -t proc-mem`: the processes on one card.
+pub(super) fn card_processes(text: &str) -> Option<Vec<String>> {
+    let process = |line: &str| {
+        let (pid, rest) = line.trim().strip_prefix("Process id:")?.split_once("Process name:")?;
+        let name = rest.split("Process memory").next()?.trim();
+        Some(crate::text::brief(&format!("{name} (pid {})", pid.trim().parse::<u32>().ok()?)))
+    };
+    let listed: Vec<String> =
+        text.lines().filter(|line| line.contains("Process id:")).map(process).collect::<Option<_>>()?;
+    (!listed.is_empty() || text.contains("No process in device")).then_some(listed)
+}

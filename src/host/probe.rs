@@ -83,6 +83,10 @@ impl Machine {
         self.hccn(device, "-link -g", hccn::is_link_up)
     }
 
+    pub(crate) fn net_health(&self, device: PhysicalDeviceId) -> Probe<String> {
+        self.hccn(device, "-net_health -g", hccn::net_health)
+    }
+
     pub(crate) fn is_tls_on(&self, device: PhysicalDeviceId) -> Probe<bool> {
         self.hccn(device, "-tls -g", hccn::is_tls_on)
     }
@@ -111,6 +115,13 @@ impl Machine {
     pub(crate) fn overview(&self, devices: &[PhysicalDeviceId]) -> Probe<(Cards, bool)> {
         let overview = self.smi("info", npu_smi::overview)?;
         Ok((Cards::new(overview.npus, devices), overview.lists_processes))
+    }
+
+    /// For drivers whose overview lists no processes. The answer is by card, so it serves only a card of one chip.
+    pub(crate) fn card_processes(&self, device: PhysicalDeviceId, cards: &Cards) -> Option<Vec<String>> {
+        let card = cards.0.get(&device)?.card;
+        let is_alone = cards.0.values().filter(|npu| npu.card == card).count() == 1;
+        is_alone.then(|| self.smi(&format!("info -t proc-mem -i {card}"), npu_smi::card_processes).ok())?
     }
 
     pub(crate) fn pod_places(&self, devices: &[PhysicalDeviceId], cards: &Cards) -> Vec<Probe<Option<PodPlace>>> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{hccn, npu_smi};
+use super::{hccn, machine, npu_smi};
 
 fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
@@ -29,6 +29,12 @@ fn readings(text: &str) -> String {
         hccn::addresses(text).map(|list| format!("addresses {list:?}")),
         hccn::vnic_address(text).map(|address| format!("vnic {address}")),
         hccn::is_link_up(text).map(|is_up| format!("link {is_up}")),
+        hccn::net_health(text).map(|health| format!("health {health}")),
+        npu_smi::card_processes(text).map(|processes| format!("used by {}", processes.join(", "))),
+        Some(text.lines().filter_map(machine::device_id).map(|id| id.0))
+            .map(crate::text::ranges)
+            .filter(|_| text.starts_with("davinci"))
+            .map(|ids| format!("devices {ids}")),
         hccn::is_tls_on(text).map(|is_on| format!("tls {is_on}")),
         hccn::ping(text).map(|(sent, answered)| format!("ping {answered}/{sent}")),
         npu_smi::map(text).map(|npus| describe(&npus)),

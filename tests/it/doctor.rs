@@ -40,6 +40,7 @@ fn each_fault_is_named_with_what_was_expected_and_its_cure() {
         "hccn_tool -i 1 -ping -g address 10.1.1.2",
         "echo '3 packets transmitted, 2 received, 33.33% packet loss'; exit 1",
     );
+    sandbox.answer("hccn_tool -i 1 -net_health -g", "echo 'net health status: Receive timeout'");
     snapshot!(sandbox.run(&format!("{DOCTOR} --ping")).exits(1).out);
     installed(cluster().with_npus(0..1)).run(DOCTOR).exits(1).says("device 1: in the table, but missing");
 }
@@ -75,4 +76,15 @@ fn on_an_a3_the_sdid_is_held_to_the_driver_and_a_vnic_address_is_known() {
     sandbox.answer("hccn_tool -i 0 -vnic -g", "echo 'vnic ipaddr: 192.0.3.199'");
     sandbox.run("doctor").ok().says("inside the super pod");
     sandbox.set("SERVER", "1").run("doctor").exits(1).says("expected SDID 0, found 4194304");
+}
+
+#[test]
+fn a_driver_whose_overview_lists_no_processes_is_asked_card_by_card() {
+    let sandbox = installed(cluster().with_npus(0..2));
+    let overview = sandbox.shell("npu-smi info | grep -v 'Process id'").ok().out;
+    sandbox.answer("npu-smi info", &format!("echo '{overview}'"));
+    sandbox.run(DOCTOR).exits(2).says("lists no processes");
+    sandbox.answer("npu-smi info -t proc-mem -i 0", "echo 'No process in device.'");
+    sandbox.answer("npu-smi info -t proc-mem -i 1", "echo 'Process id:77  Process name:train  Process memory(MB):9'");
+    sandbox.run(DOCTOR).exits(1).says("device 0: free").says("device 1: in use by train (pid 77)");
 }

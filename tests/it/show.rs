@@ -23,6 +23,8 @@ fn a_few_servers_are_boxes_and_many_fold_with_their_faults_marked() {
     ]
     .map(shown);
     assert!(pictures.iter().all(|picture| picture.lines().count() < 50));
+    let mut rows = pictures.iter().flat_map(|picture| picture.lines()).filter(|line| line.contains('■'));
+    assert!(rows.all(|row| row.chars().count() <= 100));
     snapshot!(pictures.join("\n"));
 }
 

@@ -26,7 +26,7 @@ fn ranks(servers: &[ServerSketch]) -> String {
 }
 
 pub(in crate::cli) fn picture(servers: &[ServerSketch], width: usize, palette: Palette) -> String {
-    let plain = if servers.len() <= IN_BOXES { boxes(servers, width, palette) } else { lines(servers) };
+    let plain = if servers.len() <= IN_BOXES { boxes(servers, width, palette) } else { lines(servers, width) };
     // Painted last, so that escapes do not count towards the widths.
     plain.replace('✗', &palette.paint(RED, '✗')).replace('!', &palette.paint(YELLOW, '!'))
 }
@@ -74,7 +74,7 @@ fn are_alike(a: &ServerSketch, b: &ServerSketch) -> bool {
     a.super_pod_id == b.super_pod_id && ids(a) == ids(b) && marks(a).eq(marks(b))
 }
 
-fn lines(servers: &[ServerSketch]) -> String {
+fn lines(servers: &[ServerSketch], width: usize) -> String {
     let runs: Vec<&[ServerSketch]> = servers.chunk_by(|a, b| servers.len() > IN_LINES && are_alike(a, b)).collect();
     let has_pods = servers.iter().any(|server| server.super_pod_id.is_some());
     let header = ["super pod", "server", "server_id", "", "devices", "ranks", "first address"].map(str::to_owned);
@@ -97,7 +97,25 @@ fn lines(servers: &[ServerSketch]) -> String {
     if !has_pods {
         rows.iter_mut().for_each(|row| drop(row.remove(0)));
     }
+    // A wrapped row is no picture, so in a narrow terminal the columns that say least give way.
+    for spare in ["first address", "devices", "server_id"] {
+        let Some(column) = rows[0].iter().position(|title| title == spare) else { continue };
+        if columns(&rows, "").lines().any(|line| line.chars().count() > width) {
+            rows.iter_mut().for_each(|row| narrow(row, column, spare == "server_id"));
+        }
+    }
     columns(&rows, "")
+}
+
+/// Drops a cell, or with `keeps_start` only the end of its range.
+fn narrow(row: &mut Vec<String>, column: usize, keeps_start: bool) {
+    match row.get_mut(column) {
+        Some(cell) if keeps_start => {
+            *cell = cell.split_once(" to ").map_or(cell.clone(), |(start, _)| format!("{start} ..."))
+        }
+        Some(_) => drop(row.remove(column)),
+        None => {}
+    }
 }
 
 fn row(run: &[ServerSketch], first: usize, shows_pod: bool) -> Vec<String> {
