@@ -31,10 +31,9 @@ fn readings(text: &str) -> String {
         hccn::is_link_up(text).map(|is_up| format!("link {is_up}")),
         hccn::net_health(text).map(|health| format!("health {health}")),
         npu_smi::card_processes(text).map(|processes| format!("used by {}", processes.join(", "))),
-        Some(text.lines().filter_map(machine::device_id).map(|id| id.0))
-            .map(crate::text::ranges)
-            .filter(|_| text.starts_with("davinci"))
-            .map(|ids| format!("devices {ids}")),
+        text.starts_with("davinci").then(|| {
+            format!("devices {}", crate::text::ranges(text.lines().filter_map(machine::device_id).map(|id| id.0)))
+        }),
         hccn::is_tls_on(text).map(|is_on| format!("tls {is_on}")),
         hccn::ping(text).map(|(sent, answered)| format!("ping {answered}/{sent}")),
         npu_smi::map(text).map(|npus| describe(&npus)),

@@ -17,7 +17,7 @@ use crate::jobs::{LockError, Locks};
 use crate::plan::Plan;
 
 /// How long after the end of the job a reader that takes nothing is waited for.
-const STALL_PATIENCE: Duration = Duration::from_secs(8);
+pub(crate) const STALL_PATIENCE: Duration = Duration::from_secs(8);
 /// After a signal the user wants the prompt back, more than the rest of the output.
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
 

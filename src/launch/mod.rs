@@ -23,8 +23,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use detach::launch_detached;
-pub(crate) use front::check_ready;
 pub use front::launch;
+pub(crate) use front::{STALL_PATIENCE, check_ready};
 pub use outcome::{Cause, Exit, Failure, Outcome, Stray};
 pub(crate) use prepare::{check_programs, write_files};
 pub(crate) use signals::{Signals, signal_name};

@@ -14,12 +14,12 @@ use crate::cli::{Status, render};
 use crate::cluster::protocol::Preparation;
 use crate::cluster::{JobOptions, Notice, hosts_of, run_job};
 use crate::files::reason;
+use crate::launch::STALL_PATIENCE;
 use crate::text::{count, printable};
 use crate::{Host, JobId, RankTable, TableFile};
 
 /// Batches of output, of at most some 100 kB each, that may wait for a slow terminal. Later ones are dropped.
 const BACKLOG: usize = 512;
-const STALL_PATIENCE: Duration = Duration::from_secs(8);
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     if args.job.describes_job(context) {
