@@ -30,7 +30,7 @@ impl JobId {
                 hasher.update(server.id.as_bytes());
                 hasher.update(&(u64::from(device.rank.0) << 32 | u64::from(device.id.0)).to_le_bytes());
                 hasher.update(device.ip().unwrap_or_default().as_bytes());
-                hasher.finalize()
+                scatter(hasher.finalize())
             };
             server.devices.iter().map(of_device).fold(0, u32::wrapping_add)
         };
@@ -44,6 +44,13 @@ impl JobId {
     fn of_hash(hash: u32) -> Self {
         Self(format!("job-{hash:08x}"))
     }
+}
+
+/// CRCs are linear, so those of evenly numbered devices would cancel in a sum, and unlike tables get one id.
+fn scatter(hash: u32) -> u32 {
+    // 2^32 over the golden ratio: odd, so no two hashes merge.
+    let round = |value: u32| (value ^ value >> 16).wrapping_mul(0x9e37_79b9);
+    round(round(round(hash)))
 }
 
 impl FromStr for JobId {
@@ -73,5 +80,26 @@ impl TryFrom<String> for JobId {
 impl fmt::Display for JobId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::JobId;
+    use crate::{Chip, ClusterSpec, generate};
+
+    #[test]
+    fn tables_that_differ_only_in_their_numbering_get_different_ids() {
+        let mut spec = ClusterSpec::example(16, 8);
+        spec.target.chip = Some(Chip::Ascend950);
+        let table = generate(&spec).unwrap();
+        let renumbered = |mask: u32| {
+            let mut table = table.clone();
+            table.servers.iter_mut().flat_map(|server| &mut server.devices).for_each(|device| device.rank.0 ^= mask);
+            JobId::of_table(&table)
+        };
+        assert_eq!((0..128).map(renumbered).collect::<BTreeSet<_>>().len(), 128);
     }
 }
