@@ -20,9 +20,12 @@ use context::Context;
 
 const EXAMPLES: &str = "\
 Examples:
-  ranktable gen --servers 2 --devices 8                 write an example table
-  ranktable validate                                    check it as HCCL would
-  ranktable launch --server-index 1 -- python3 main.py  run ranks 8 to 15
+  # Write an example table
+  ranktable gen --servers 2 --devices 8
+  # Check it as HCCL would
+  ranktable validate
+  # Run ranks 8 to 15
+  ranktable launch --server-index 1 -- python3 main.py
 
 Exit status: 0 fine, 1 a finding, 2 the command could not do its job. `launch` and `exec` return that of the first \
 process that failed, or 125 for their own refusals.";

@@ -103,7 +103,9 @@ fn every_command_has_an_example_a_man_page_and_completions() {
     assert!(commands.len() >= 16, "{commands:?}");
     for command in commands {
         let help = sandbox.run(&format!("{command} --help")).ok().out;
-        assert!(help.split_once("\nExample").unwrap().1.contains(&format!("ranktable {command}")), "{command}");
+        let examples = help.split_once("\nExample").unwrap().1.split("\n\n").next().unwrap();
+        assert!(examples.contains(&format!("ranktable {command}")), "{command}");
+        assert!(examples.lines().all(|line| line.len() <= 80), "an example would wrap: {examples}");
         assert!(sandbox.read(&format!("pages/ranktable-{command}.1")).contains("Example"), "{command}");
         assert!(scripts.iter().all(|script| script.contains(&command)), "{command}");
     }

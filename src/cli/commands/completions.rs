@@ -11,7 +11,7 @@ use crate::files::reason;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable completions bash > ~/.local/share/bash-completion/completions/ranktable
+  ranktable completions bash > /etc/bash_completion.d/ranktable
   ranktable completions zsh > \"${fpath[1]}/_ranktable\"
   ranktable completions fish > ~/.config/fish/completions/ranktable.fish";
 

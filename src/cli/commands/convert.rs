@@ -23,12 +23,9 @@ enum To {
     V1_0,
     #[value(name = "1.2")]
     V1_2,
-    /// Only from 2.0
     #[value(name = "2.0")]
     V2_0,
-    /// As --for mindie
     Mindie,
-    /// For mpirun
     #[value(alias = "mpi")]
     Hostfile,
 }
@@ -41,7 +38,7 @@ pub(in crate::cli) struct Args {
     /// The table, as FILE
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "file")]
     table: Option<PathBuf>,
-    /// What to make [default: the table's own version, or 1.0 for the older forms]
+    /// What to make; a hostfile is for mpirun [default: the table's own version, or 1.0 for the older forms]
     #[arg(long, value_enum, value_name = "FORM")]
     to: Option<To>,
     /// Keep only this server, or these devices of it

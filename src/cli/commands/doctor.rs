@@ -23,8 +23,10 @@ use crate::{Chip, Document, RankTable, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable doctor               this machine against its entry in the table
-  ranktable doctor --ssh --ping  every server, with pings between their devices
+  # This machine against its entry in the table
+  ranktable doctor
+  # Every server, with pings between their devices
+  ranktable doctor --ssh --ping
 
 It changes nothing. It exits 1 if a check failed, else 2 if one could not run.";
 

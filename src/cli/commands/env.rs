@@ -15,9 +15,12 @@ use crate::{Plan, Process, RankId};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable env --server-index 1        what `launch` would give each rank of server 1
-  eval \"$(ranktable env --rank 9)\"      make this shell rank 9
-  ranktable env --devices 2 --format vscode -o .vscode/launch.json -- python3 main.py";
+  # What `launch` would give each rank of server 1
+  ranktable env --server-index 1
+  # Make this shell rank 9
+  eval \"$(ranktable env --rank 9)\"
+  # Run configurations for a debugger
+  ranktable env --format vscode -o .vscode/launch.json -- python3 main.py";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {

@@ -9,7 +9,9 @@ use crate::{Plan, Profile, RankId};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable exec --rank 9 -- python3 -m pdb main.py      beside `ranktable launch --skip-rank 9`
+  # Beside `ranktable launch --skip-rank 9`
+  ranktable exec --rank 9 -- python3 -m pdb main.py
+  # A process for each rank, started by MPI or Slurm
   mpirun --bind-to none -n 16 ranktable exec -- python3 main.py
   srun -n16 ranktable exec -- python3 main.py";
 

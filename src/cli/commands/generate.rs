@@ -20,11 +20,16 @@ use crate::{ClusterSpec, Form, HostEntry, PhysicalDeviceId, Subnet, expand_hosts
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable gen                                                      this machine's real devices and addresses
-  ranktable gen --ssh --hosts node[01-16]                            those of each host
-  ranktable gen --servers 2 --devices 8                              an example cluster that runs on one machine
-  ranktable gen --hosts 10.0.0.[1-4] --device-subnet 192.168.1.0/24  a planned cluster
-  ranktable gen --inventory devices.csv                              from a spreadsheet, a row for each device";
+  # This machine's real devices and addresses
+  ranktable gen
+  # Those of each host
+  ranktable gen --ssh --hosts 'node[01-16]'
+  # An example cluster that runs on one machine
+  ranktable gen --servers 2 --devices 8
+  # A planned cluster
+  ranktable gen --hosts '10.0.0.[1-4]' --device-subnet 192.168.1.0/24
+  # From a spreadsheet, a row for each device
+  ranktable gen --inventory devices.csv";
 
 const PLANNED: &str = "A planned or example cluster";
 const REAL: &str = "Real machines";

@@ -17,9 +17,13 @@ use crate::{Event, LaunchOptions, Plan};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable launch --server-index 1 -- python3 main.py              the ranks of the table's second server
-  ranktable launch --ssh --source set_env.sh -- python3 main.py     every server, from this terminal
-  ranktable launch --devices 8 --profile torch -- python3 train.py  one server, with no table
+  # The ranks of the table's second server
+  ranktable launch --server-index 1 -- python3 main.py
+  # Every server, from this terminal
+  ranktable launch --ssh --source set_env.sh -- python3 main.py
+  # One server, with no table
+  ranktable launch --devices 8 --profile torch -- python3 train.py
+  # A script that takes its rank and device as arguments
   ranktable launch -- bash train.sh @RANK_ID@ @ASCEND_DEVICE_ID@
 
 With no command, each rank runs a built-in check that prints its binding. The exit status is that of the first \

@@ -11,7 +11,7 @@ use crate::cli::flags::Format;
 use crate::cli::input::Source;
 use crate::cli::output::{self, Palette};
 use crate::cli::render::diagnostics::summary;
-use crate::cli::render::picture::{LEGEND, picture};
+use crate::cli::render::picture::{legend, picture};
 use crate::{Chip, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
@@ -54,7 +54,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         Format::Text => {
             let width = terminal_size::terminal_size().map_or(100, |(width, _)| width.0.into());
             let mut text = picture(&servers, width, palette) + "\n";
-            text.extend((!found.is_empty()).then(|| format!("{LEGEND}\n")));
+            text.extend((!found.is_empty()).then(|| legend(&servers)));
             text.extend(
                 found.iter().take(FAULTS_SHOWN).map(|fault| {
                     format!("line {}: {}[{}]: {}\n", fault.line, fault.severity, fault.rule, fault.message)

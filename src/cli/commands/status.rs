@@ -13,8 +13,10 @@ use crate::text::{printable, quoted};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable status          the jobs of this machine: those that run, and how the last ones ended
-  ranktable status --ssh    those of every server of the table";
+  # The jobs of this machine: those that run, and how the last ones ended
+  ranktable status
+  # Those of every server of the table
+  ranktable status --ssh";
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {

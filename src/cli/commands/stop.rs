@@ -14,8 +14,10 @@ use crate::text::{brief, list, quoted};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable stop              the one job that runs on this machine
-  ranktable stop --ssh 10087  that job, on every server of the table
+  # The one job that runs on this machine
+  ranktable stop
+  # That job, on every server of the table
+  ranktable stop --ssh 10087
 
 It sends SIGTERM, then SIGKILL after the job's --grace, and returns when nothing of the job is left.";
 

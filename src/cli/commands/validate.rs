@@ -18,9 +18,12 @@ use crate::{Chip, Fixed, Reader, Report, Severity, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  ranktable validate                                 the default table, on any chip
+  # The default table, on any chip
+  ranktable validate
+  # In CI
   ranktable validate --chip A2 --strict tables/*.json
-  ranktable validate --fix --dry-run                 show what can be mended";
+  # Show what can be mended
+  ranktable validate --fix --dry-run";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {

@@ -11,7 +11,9 @@ const IN_LINES: usize = 64;
 /// Of more runs than fit, these many at each end are shown, and as many of those with faults.
 const AT_EACH_END: usize = 12;
 
-pub(in crate::cli) const LEGEND: &str = "■ a device  ✗ an error  ! a warning";
+pub(in crate::cli) fn legend(servers: &[ServerSketch]) -> String {
+    format!("{}✗ an error  ! a warning\n", if servers.len() <= IN_BOXES { "" } else { "■ a device  " })
+}
 
 fn mark(fault: Option<Severity>) -> &'static str {
     match fault {
