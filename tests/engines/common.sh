@@ -5,12 +5,15 @@ ip link set lo up
 
 export PYTHON=$TOOLS/frameworks/bin/python JOBS=$REPOSITORY/fixtures/jobs
 daemons=()
+hosts_made=()
 # In the reverse order of their starting, and each gone before the next.
 stop_daemons() {
     for ((i = ${#daemons[@]} - 1; i >= 0; i--)); do
         kill "${daemons[i]}" 2>/dev/null || true
         wait "${daemons[i]}" 2>/dev/null || true
     done
+    # An sshd whose client was cut off would wait for it for ever.
+    for host in "${hosts_made[@]}"; do ip netns pids "$host" | xargs -r kill 2>/dev/null || true; done
 }
 trap stop_daemons EXIT
 
@@ -46,6 +49,7 @@ start_hosts() {
     ip link set switch up
     for n in $(seq "$1"); do
         ip netns add "h$n"
+        hosts_made+=("h$n")
         ip link add "port$n" master switch type veth peer name eth0 netns "h$n"
         ip link set "port$n" up
         ip -n "h$n" addr add "10.77.0.$n/24" dev eth0

@@ -58,5 +58,3 @@ await 60 sleepers_are 0 0
 if wait $!; then fail "a job with a lost server succeeded"; fi
 expect_lines 1 'error: 10.77.0.2: the connection was lost' cut.err
 echo "a cut network stopped both servers within $((SECONDS - cut)) s"
-# That host's sshd would wait for its lost client for ever.
-ip netns pids h2 | xargs -r kill

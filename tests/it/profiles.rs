@@ -115,7 +115,7 @@ fn the_scheduler_gets_time_after_a_success_and_none_after_a_failure() {
         assert_eq!((sandbox.survivors(), sandbox.list("logs/demo").len()), (vec![], 3));
         ran
     };
-    launch("60", "sleep 0.5; echo done", "true").ok().says("[scheduler] done");
+    launch("60", "sleep 3; echo done", "true").ok().says("for the scheduler (pid").says("[scheduler] done");
     launch("0.2", "exec sleep 600", "true").ok().says("stopped the scheduler");
     launch("600", "exec sleep 600", "exit 3").exits(3).says("the scheduler");
     launch("600", "exit 4", "exec sleep 600").exits(4).says("scheduler exited with code 4");

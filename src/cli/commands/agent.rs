@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 
 use clap::Parser;
@@ -112,11 +113,13 @@ fn serve((Ready { plan, options }, is_detached): (Ready, bool)) -> Result<(), Re
     if is_detached {
         return serve_detached(&plan, &options);
     }
-    let signals = Signals::watch().map_err(|error| reason(&error))?;
+    // Dropping it discards the queued signals, so it must outlive the lifeline, whose last act is to raise one.
+    let signals = Arc::new(Signals::watch().map_err(|error| reason(&error))?);
+    let queue = Arc::clone(&signals);
     let (go, attempts) = mpsc::channel();
     let (heard, requests) = mpsc::channel();
     std::thread::spawn(move || while next_request().is_some_and(|request| heard.send(request).is_ok()) {});
-    std::thread::spawn(move || hold_lifeline(&requests, &go, &signals));
+    std::thread::spawn(move || hold_lifeline(&requests, &go, &queue));
     reply(&Reply::Ready);
     for attempt in attempts {
         // Only the command can restart, since all servers must do so together.

@@ -118,14 +118,23 @@ fn observer(plan: Plan, options: &LaunchOptions) -> impl FnMut(Event) + Send + '
     let palette = Palette::stdout();
     let prefixes: Vec<String> =
         plan.processes.iter().map(|process| render::outcome::prefix(&process.name, palette)).collect();
+    let mut members = Vec::new();
     move |event| match event {
         Event::Output { process, text } => drop(output::print(render::outcome::prefixed(&prefixes[process], &text))),
-        Event::Started { attempt: 0, .. } => output::say(started(&plan)),
-        Event::Started { attempt, .. } => {
-            output::note(format_args!("restart {attempt} of {max_restarts}; the earlier logs are kept"))
+        Event::Started { attempt, pids } => {
+            members = pids;
+            match attempt {
+                0 => output::say(started(&plan)),
+                _ => output::note(format_args!("restart {attempt} of {max_restarts}; the earlier logs are kept")),
+            }
         }
         Event::Stopping(cause) => output::note(render::outcome::stopping(&plan, &cause, grace)),
-        Event::Waiting(strays) => {
+        Event::Waiting(mut strays) => {
+            for stray in &mut strays {
+                if let Some(position) = members.iter().position(|pid| *pid == stray.pid) {
+                    stray.name = format!("the {}", plan.processes[position].name);
+                }
+            }
             let limit = if wait_children { String::new() } else { format!(" up to {}", render::duration(grace)) };
             output::note(format_args!("the ranks have succeeded; waiting{limit} for {}", list(strays, 8)));
         }
