@@ -81,3 +81,36 @@ fn fixing_twice_changes_nothing_more_and_never_breaks_a_table() {
         assert!(errors(&fixed.document) <= errors(&document), "{path:?}");
     }
 }
+
+/// Each verdict here is also that of HCCL's parser, on the table as edited.
+#[test]
+fn what_hccl_leaves_unread_or_fills_in_is_judged_as_it_does() {
+    let rules_at = |severity: Severity, chip: &str, text: String| {
+        let mut options = ValidateOptions::default();
+        options.chip = Some(chip.parse().unwrap());
+        let report = validate(&Document::parse(text), &options);
+        assert_eq!(report.is_valid(), severity == Severity::Warning, "{report:#?}");
+        report
+            .diagnostics()
+            .iter()
+            .filter(|found| found.severity == severity)
+            .map(|found| found.rule)
+            .collect::<Vec<_>>()
+    };
+    let nodes = |first: &str, second: &str| {
+        let head = r#""version": "1.1", "status": "completed", "collective_id": "j""#;
+        let node = |index: u32, fields: &str| {
+            format!(
+                r#"{{"node_addr": "10.0.0.{}", "ranks": [{{"rank_id": "{index}", "device_id": "0", {fields}}}]}}"#,
+                index + 1
+            )
+        };
+        format!(r#"{{{head}, "node_list": [{}, {}]}}"#, node(0, first), node(1, second))
+    };
+    assert_eq!(rules_at(Severity::Warning, "910B", nodes(r#""sdid": "x""#, r#""sdid": "1""#)), ["bad-number"]);
+    assert_eq!(rules_at(Severity::Error, "910B", nodes(r#""rank_ip": "fd00::1""#, r#""rank_ip": """#)), ["ip-family"]);
+    let unspecified = nodes(r#""rank_ip": "fd00::1""#, r#""rank_ip": "0.0.0.0""#);
+    assert_eq!(rules_at(Severity::Warning, "910B", unspecified), ["special-ip"]);
+    let padded = std::fs::read_to_string(case("v20-base.json")).unwrap() + "\0\0";
+    assert_eq!(rules_at(Severity::Warning, "950", padded), ["trailing-data"]);
+}

@@ -117,7 +117,10 @@ fn read_rank<'d>(node: Node<'d>, is_strict: bool, findings: &mut Findings) -> Op
         }
         _ => rank_ip.device_ip(findings),
     };
-    let super_device_id = sdid.signed(findings).map(|id| Located { value: Some(id.value as u32), node: id.node });
+    // HCCL reads `sdid` only with the sub-version.
+    let sdid =
+        if is_strict { sdid.signed(findings) } else { findings.within(UNCHECKED, |findings| sdid.signed(findings)) };
+    let super_device_id = sdid.map(|id| Located { value: Some(id.value as u32), node: id.node });
     let settings = super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
     Some(DeviceEntry { node, rank: rank_id.decimal(findings), id: read_id(node, device_id, findings), ip, settings })
 }

@@ -218,6 +218,9 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
             DeviceIp::Absent => (1, device.node),
             DeviceIp::Unread(_) | DeviceIp::Faulty => continue,
         };
+        if cluster.form == Form::V1_1 && !matches!(device.ip, DeviceIp::Given(_)) {
+            audit.borrowed_address(index, findings);
+        }
         let (due, first) = *first_count.get_or_insert((amount, node));
         if amount != due {
             findings.at(&DEVICE_IP_COUNT, node).cause(()).say(|| {
@@ -272,20 +275,37 @@ impl<'d> Audit<'_, 'd> {
         let key = if form == Form::V1_1 { "rank_ip" } else { "device_ip" };
         let Some(address) = device_address(key, part, node, form, findings) else { return };
         check_plausible(address, node, findings);
-        let (family, first) = *self.family.get_or_insert((address.is_ipv4(), node));
-        if address.is_ipv4() != family {
-            let is_checked = self.cluster.servers.len() > 1;
-            let draft = findings.at(&IP_FAMILY, node).cause("device");
-            draft.tolerated_if(!is_checked).say(|| {
-                words("the devices' addresses mix IPv4 and IPv6").see(first, "the first is of the other family")
-            });
-        }
+        self.family(address, node, findings);
         match self.owners.entry(address) {
             Entry::Vacant(slot) => drop(slot.insert(this)),
             Entry::Occupied(owner) => {
                 let owner = *owner.get();
                 self.repeat(this, owner, part, address, findings);
             }
+        }
+    }
+
+    /// In 1.1, a rank with no address of its own has its node's.
+    fn borrowed_address(&mut self, index: usize, findings: &mut Findings) {
+        if let Some(Located { value: Some(address), node }) = self.cluster.server_of(index).host_ip {
+            self.family(address, node, findings);
+        }
+    }
+
+    #[inline]
+    fn family(&mut self, address: IpAddr, node: Node<'d>, findings: &mut Findings) {
+        if address == IpAddr::from([0; 4]) {
+            return;
+        }
+        let (family, first) = *self.family.get_or_insert((address.is_ipv4(), node));
+        if address.is_ipv4() != family {
+            let is_checked = self.cluster.servers.len() > 1;
+            let remark =
+                if self.cluster.form == Form::V1_1 { "; a rank with no rank_ip has its node_addr" } else { "" };
+            findings.at(&IP_FAMILY, node).cause("device").tolerated_if(!is_checked).say(|| {
+                words(format!("the devices' addresses mix IPv4 and IPv6{remark}"))
+                    .see(first, "the first is of the other family")
+            });
         }
     }
 

@@ -144,8 +144,10 @@ fn check_wiring(server: &ServerEntry, ids: u128, is_alone: bool, findings: &mut 
         let message = || words(format!("{}, which are not wired together", listing()));
         findings.at(&DEVICE_SET_910, server.list).limit_of(Chips::A910).cause(()).say(message);
     }
-    let (low, high) = (ids & 0xff, ids >> 8);
-    if is_alone && low != 0 && high != 0 && low != high {
+    // HCCL takes every eight ids for a module, and compares them only if there are two.
+    let [low, others @ ..] = ids.to_le_bytes();
+    let mut others = others.into_iter().filter(|module| *module != 0);
+    if is_alone && low != 0 && others.next().is_some_and(|high| high != low) && others.next().is_none() {
         let message = || words(format!("{}, which differ between its two modules", listing()));
         findings.at(&MODULE_SYMMETRY_910B, server.list).limit_of(Chips::A2).say(message);
     }

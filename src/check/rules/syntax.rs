@@ -107,6 +107,8 @@ fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {
     let draft = match slip.kind {
         // HCCL skips the mark, but the Python scripts that read the same table do not.
         SlipKind::ByteOrderMark => findings.at(&JSON_SYNTAX, slip.span).limit_of(Chips::NONE),
+        // HCCL's parser takes a zero byte for the end of the text.
+        SlipKind::TrailingData if source.starts_with('\0') => findings.at(&TRAILING_DATA, slip.span).tolerated(),
         SlipKind::TrailingData => findings.at(&TRAILING_DATA, slip.span).refused_on(Chips::A950),
         SlipKind::Ellipsis => {
             findings.is_partial = true;
