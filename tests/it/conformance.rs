@@ -113,4 +113,6 @@ fn what_hccl_leaves_unread_or_fills_in_is_judged_as_it_does() {
     assert_eq!(rules_at(Severity::Warning, "910B", unspecified), ["special-ip"]);
     let padded = std::fs::read_to_string(case("v20-base.json")).unwrap() + "\0\0";
     assert_eq!(rules_at(Severity::Warning, "950", padded), ["trailing-data"]);
+    let spaced = std::fs::read_to_string(case("v10-server-id-padded-8-devices.json")).unwrap();
+    assert_eq!(rules_at(Severity::Error, "910B", spaced), ["nic-layout"]);
 }

@@ -153,12 +153,20 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
         cluster.iter().map(|(server, devices)| (server, addressed(devices))).filter(|(_, bits)| *bits != 0);
     let first = layouts.next();
     let other = layouts.find(|(_, bits)| Some(*bits) != first.map(|(_, bits)| bits));
+    let uses_host = |device: &DeviceEntry| device.setting(|settings| settings.uses_host_nic).is_some();
+    let checked = cluster.iter().filter(|(_, devices)| devices.len() == 8 && !devices.iter().all(uses_host));
+    let mut ids = checked.clone().filter_map(|(server, _)| server.id.as_ref());
+    if let Some(id) = ids.find(|id| ![id.value.len(), 0].contains(&id.value.trim_matches(' ').len())) {
+        return findings.at(&NIC_LAYOUT, id.node).limit_of(chips).say(|| {
+            words("HCCL finds no device on this server, since it trims the id in one place and not in another")
+                .help("remove the spaces; `ranktable validate --fix` does")
+        });
+    }
     // In 1.0 and 1.2 the 910B refuses each missing address, which says it all.
     let chips = if matches!(cluster.form, Form::V1_0 | Form::V1_2) { chips & !Chips::A2 } else { chips };
-    for (server, devices) in cluster.iter() {
+    for (server, devices) in checked {
         let amount = devices.iter().filter(|device| device.ip.is_seen_by_hccl()).count();
-        let uses_host = |device: &DeviceEntry| device.setting(|settings| settings.uses_host_nic).is_some();
-        if devices.len() != 8 || amount == 8 || server.host_ip.is_some() || devices.iter().all(uses_host) {
+        if amount == 8 || server.host_ip.is_some() {
             continue;
         }
         let (own, name) = (addressed(devices), server.name());
