@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::findings::Findings;
+use super::rules::servers::{PADDED_ID, trim_ids_under};
 use super::rules::syntax::JSON_SYNTAX;
 use super::{Purpose, ValidateOptions, inspect};
 use crate::format::{Document, Edit, Encoding};
@@ -64,6 +65,9 @@ fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'st
     inspect(document, options, Purpose::AsItIs, &mut findings);
     let mut edits = findings.edits.filter(|_| findings.limit.is_none() && document.root().is_some())?;
     edits.retain(|(rule, _)| !options.allows(rule));
+    if edits.iter().any(|(rule, _)| *rule == PADDED_ID.name) {
+        trim_ids_under(document.root()?, &mut edits);
+    }
     Some(edits)
 }
 

@@ -82,7 +82,7 @@ fn fixing_twice_changes_nothing_more_and_never_breaks_a_table() {
     }
 }
 
-/// Each verdict here is also that of HCCL's parser, on the table as edited.
+/// HCCL's own parser gives these verdicts too.
 #[test]
 fn what_hccl_leaves_unread_or_fills_in_is_judged_as_it_does() {
     let rules_at = |severity: Severity, chip: &str, text: String| {

@@ -188,6 +188,15 @@ fn fix_makes_small_edits_and_guesses_nothing() {
 }
 
 #[test]
+fn fix_trims_an_id_wherever_it_is_referred_to() {
+    let (sandbox, clean) = (Sandbox::new(), std::fs::read_to_string(case("v12-base.json")).unwrap());
+    assert_eq!(clean.matches("node-1").count(), 2);
+    sandbox.write("t.json", clean.replace("node-1", "node-1 "));
+    sandbox.run("validate t.json --chip A3 --fix").ok();
+    assert_eq!(sandbox.read("t.json"), clean);
+}
+
+#[test]
 fn fix_leaves_alone_what_it_cannot_read_or_count() {
     let sandbox = Sandbox::new();
     let unfinished = FAULTY.replace("completed", "initializing");

@@ -9,7 +9,7 @@ use crate::check::fields::Field;
 use crate::check::findings::{Findings, words};
 use crate::check::report::Severity::{Error, Warning};
 use crate::check::rule::Rule;
-use crate::format::Edit;
+use crate::format::{Edit, Node};
 use crate::table::Form;
 use crate::text::quoted;
 
@@ -44,7 +44,7 @@ const SERVER_ID_UNIQUE: Rule = Rule {
     example: Example::swap(V1_0, r#""server_id": "10.0.0.1""#, r#""server_id": "10.0.0.2""#),
 };
 
-const PADDED_ID: Rule = Rule {
+pub(in crate::check) const PADDED_ID: Rule = Rule {
     name: "padded-id",
     severity: Warning,
     demand: "A server_id has no white space at its ends.",
@@ -82,12 +82,22 @@ impl<'d> Field<'d> {
             let message = || words(format!("server_id has {length} bytes, but must have 1 to 64"));
             findings.at(&SERVER_ID_LENGTH, id.node).cause(length).say(message);
         } else if trimmed.len() < length {
-            let edit = (!trimmed.is_empty()).then(|| Edit::string(id.node.span(), trimmed));
             let message = || words(format!("server_id {} has white space at an end", quoted(&id.value)));
-            findings.at(&PADDED_ID, id.node).cause(()).fix(edit).say(message);
+            findings.at(&PADDED_ID, id.node).cause(()).fix(trimming(id.node)).say(message);
         }
         Some(id)
     }
+}
+
+fn trimming(id: Node) -> Option<Edit> {
+    let text = id.as_str()?;
+    (1..text.len()).contains(&text.trim().len()).then(|| Edit::string(id.span(), text.trim()))
+}
+
+/// Super pods and clusters refer to a server by its id, so it is trimmed everywhere or nowhere.
+pub(in crate::check) fn trim_ids_under(node: Node, edits: &mut Vec<(&'static str, Edit)>) {
+    edits.extend(node.get("server_id").and_then(trimming).map(|edit| (PADDED_ID.name, edit)));
+    node.items().chain(node.members().map(|(_, value)| value)).for_each(|child| trim_ids_under(child, edits));
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
