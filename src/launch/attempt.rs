@@ -19,6 +19,10 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 /// `pkill` and `timeout` deliver one interrupt by two routes, which is not a second Ctrl-C.
 const ECHO: Duration = Duration::from_millis(50);
+/// A shell's new child can miss a signal: one that comes during the fork, or while the child still has the shell's
+/// trap. These bound how long before and after the signal such a child is born. A later one is part of a clean-up.
+const MISSED_BEFORE: Duration = Duration::from_secs(1);
+const MISSED_AFTER: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -121,8 +125,8 @@ impl<'a> Attempt<'a> {
                 self.kill();
                 return None;
             }
-            Phase::Stopping { signal, deadline, .. } => {
-                self.signal_adopted(signal);
+            Phase::Stopping { signal, since, deadline } => {
+                self.signal_adopted(signal, since);
                 RESCAN.min(deadline - now)
             }
         };
@@ -220,11 +224,17 @@ impl<'a> Attempt<'a> {
         self.events.extend(self.cause.clone().filter(|cause| *cause != Cause::Success).map(Event::Stopping));
     }
 
-    fn signal_adopted(&mut self, signal: Signal) {
+    fn signal_adopted(&mut self, signal: Signal, since: Instant) {
         for child in children::list() {
             // A shell starts its background jobs with SIGINT ignored.
             let is_member = self.running().any(|index| self.members[index].pid == child.pid);
-            self.signal_once(child.pid, if child.ignores(signal) && !is_member { Signal::TERM } else { signal });
+            let signal = if child.ignores(signal) && !is_member { Signal::TERM } else { signal };
+            self.signal_once(child.pid, signal);
+            let ages = since.elapsed().saturating_sub(MISSED_AFTER)..since.elapsed() + MISSED_BEFORE;
+            // With no handler it would be dead, had it got its group's signal.
+            if !is_member && !child.catches(signal) && ages.contains(&child.age()) {
+                let _ = kill_process(child.pid, signal);
+            }
         }
     }
 

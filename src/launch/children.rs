@@ -10,6 +10,7 @@ use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, getpgrp, getpid, kill_process, kill_process_group,
     waitid, waitpid,
 };
+use rustix::time::{ClockId, clock_gettime};
 
 use super::Stray;
 
@@ -19,13 +20,26 @@ const KILL_PATIENCE: Duration = Duration::from_secs(10);
 pub(super) struct Child {
     pub pid: Pid,
     name: String,
+    /// In clock ticks since boot.
+    born: u64,
     /// A bit for each of the signals 1 to 31 that it ignores.
     ignored: u64,
+    /// The same for those that it has a handler for.
+    caught: u64,
 }
 
 impl Child {
     pub fn ignores(&self, signal: Signal) -> bool {
         self.ignored >> (signal.as_raw() - 1) & 1 == 1
+    }
+
+    pub fn catches(&self, signal: Signal) -> bool {
+        self.caught >> (signal.as_raw() - 1) & 1 == 1
+    }
+
+    pub fn age(&self) -> Duration {
+        let now = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+        now.saturating_sub(Duration::from_millis(self.born * 1000 / rustix::param::clock_ticks_per_second()))
     }
 
     pub fn stray(&self) -> Stray {
@@ -74,7 +88,9 @@ pub(super) fn list() -> Vec<Child> {
         columns.nth(1).filter(|parent| *parent == own)?;
         let raw = depth.map_or_else(|| listed.parse().ok(), |depth| namespace_pids(&listed).get(depth).copied())?;
         let pid = Pid::from_raw(raw).filter(|pid| is_unreaped(WaitId::Pid(*pid)))?;
-        Some(Child { pid, name: head.split_once('(')?.1.to_owned(), ignored: columns.nth(28)?.parse().unwrap_or(0) })
+        let mut column = |skipped| columns.nth(skipped)?.parse().ok();
+        let [born, ignored, caught] = [17, 10, 0].map(|skipped| column(skipped).unwrap_or(0));
+        Some(Child { pid, name: head.split_once('(')?.1.to_owned(), born, ignored, caught })
     };
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
 }

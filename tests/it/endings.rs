@@ -65,6 +65,24 @@ fn a_signal_is_passed_on_and_becomes_the_status() {
 }
 
 #[test]
+fn a_new_child_that_missed_the_signal_gets_another() {
+    let sandbox = Sandbox::new();
+    sandbox.write("child.sh", "trap 'exec sleep 600' TERM; kill $1; while :; do sleep 0.01; done");
+    let mut front = sandbox.start("launch --devices 1 --grace 600 -- sh -c 'sh child.sh $PPID & wait'");
+    eventually("the end of the launcher", || front.try_wait().unwrap().is_some());
+    assert_gone(&sandbox);
+}
+
+#[test]
+fn a_clean_up_gets_one_signal_and_what_it_leaves_running_gets_the_grace_period() {
+    let sandbox = Sandbox::new();
+    let save = "echo saving; sleep 0.3; (sleep 0.5; echo saved) & exit";
+    sandbox.write("child.sh", format!("trap '{save}' TERM; kill $1; while :; do sleep 0.01; done"));
+    let ran = sandbox.run("launch --devices 1 -- sh -c 'sh child.sh $PPID & wait'").exits(143).says("[rank 0] saved");
+    assert_eq!(ran.out.matches("saving").count(), 1);
+}
+
+#[test]
 fn when_sigkill_hits_the_front_its_group_or_the_supervisor() {
     for victim in ["front", "group", "supervisor"] {
         let (sandbox, front) = family("", "wait");
