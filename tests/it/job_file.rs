@@ -42,7 +42,7 @@ fn its_keys_are_flags_and_its_paths_count_from_the_file() {
         .json();
     let env = &plan["processes"][0]["env"];
     assert_eq!([&env["JOB_ID"], &env["STEPS"], &env["SOURCED"]], ["10087", "100", "yes"]);
-    assert_eq!(env["RANK_TABLE_FILE"], "/work/project/tables/t.json");
+    assert_eq!(env["RANK_TABLE_FILE"], "/sandbox/project/tables/t.json");
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn flags_win() {
     let first = &plan("--server-id 127.0.0.1 -e MODEL=70b --log-dir here -- true")["processes"][0];
     assert_eq!(
         [&first["rank"], &first["argv"], &first["log"]],
-        [&json!(0), &json!(["true"]), &json!("/work/here/train_0.log")]
+        [&json!(0), &json!(["true"]), &json!("/sandbox/here/train_0.log")]
     );
     assert_eq!([&first["env"]["MODEL"], &first["env"]["STEPS"]], ["70b", "100"]);
     assert_eq!(plan("--rank 3")["server_index"], 0);

@@ -122,7 +122,7 @@ fn each_rank_can_have_a_folder_that_is_never_emptied() {
     sandbox.write("device_0/checkpoint", "kept");
     sandbox.write("run.sh", "#!/bin/sh\npwd; test -r $RANK_TABLE_FILE");
     let ran = sandbox.run("launch --chdir device_@ASCEND_DEVICE_ID@ -- sh ../run.sh").ok();
-    assert_eq!(ran.sorted_lines(), ["[rank 0] /work/device_0", "[rank 1] /work/device_1"]);
+    assert_eq!(ran.sorted_lines(), ["[rank 0] /sandbox/device_0", "[rank 1] /sandbox/device_1"]);
     assert_eq!(sandbox.read("device_0/checkpoint"), "kept");
     assert_eq!(sandbox.list("logs/demo"), ["train_0.log", "train_1.log"]);
 }

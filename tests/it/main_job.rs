@@ -23,7 +23,7 @@ fn server_1_runs_ranks_8_to_15_with_a_log_each() {
     for device in 0..8 {
         let rank = device + 8;
         let line = format!("{rank} {device} {device} 16 10087");
-        assert!(ran.out.contains(&format!("[rank {rank}] {line} /work/rank_table.json\n")), "{ran:?}");
+        assert!(ran.out.contains(&format!("[rank {rank}] {line} /sandbox/rank_table.json\n")), "{ran:?}");
         assert!(sandbox.read(&format!("logs/10087/train_{rank}.log")).starts_with(&line));
     }
     assert_eq!((ran.out.lines().count(), sandbox.list("logs/10087").len()), (8, 8));

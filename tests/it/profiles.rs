@@ -57,7 +57,10 @@ fn servers_that_share_a_disk_get_folders_of_their_own() {
             "launch --server-index 1 --job-id j --show 3 --work-path w --cache-path c --dump-graph d -- {script}"
         ))
         .ok();
-    assert_eq!(ran.out.replace("[rank 3] ", ""), "/work/c/server_1\n/work/d/j/rank_3\n/work/w/j/server_1\n2\n");
+    assert_eq!(
+        ran.out.replace("[rank 3] ", ""),
+        "/sandbox/c/server_1\n/sandbox/d/j/rank_3\n/sandbox/w/j/server_1\n2\n"
+    );
     sandbox.run("env --server-index 1 --work-path 'a b'").exits(2).says("only letters");
 }
 
@@ -66,7 +69,7 @@ fn torch_gets_a_table_only_if_it_is_named() {
     assert_eq!(values(&two_ranks(), "--profile torch", "RANK_TABLE_FILE"), "- -");
     assert_eq!(
         values(&two_ranks(), "--profile torch --table rank_table.json --rank 0", "RANK_TABLE_FILE"),
-        "/work/rank_table.json"
+        "/sandbox/rank_table.json"
     );
 }
 
@@ -198,7 +201,7 @@ fn run_configurations_and_dotenv_keep_awkward_values_as_text() {
     assert_eq!(sandbox.list(".run"), ["all_ranks.run.xml", "rank_0.run.xml", "rank_1.run.xml"]);
     let files = [".vscode/launch.json", ".run/rank_1.run.xml", ".run/all_ranks.run.xml", "envs/rank_1.env"]
         .map(|name| sandbox.read(name));
-    snapshot!(files.join("\n").replace(sandbox.path("").to_str().unwrap().trim_end_matches('/'), "/work"));
+    snapshot!(files.join("\n").replace(sandbox.path("").to_str().unwrap().trim_end_matches('/'), "/sandbox"));
     sandbox.run("env --format vscode -o .vscode/launch.json -- python3 other.py").exits(2).says("--force");
     sandbox.run("env --format vscode -- bash train.sh").exits(2).says("needs a Python command");
 }

@@ -48,7 +48,7 @@ fn every_server_runs_its_ranks_and_only_e_variables_travel() {
     let ran = sandbox.run(r#"launch --ssh --source env.sh -e 'A=$(touch pwned);' -- sh -c 'echo $WHERE $PWD $A ${LOCAL_ONLY-}; cmp $RANK_TABLE_FILE rank_table.json'"#).ok();
     assert_eq!(
         ran.sorted_lines(),
-        [0, 1, 2, 3].map(|rank| format!("[rank {rank}] {} /work $(touch pwned);", rank / 2))
+        [0, 1, 2, 3].map(|rank| format!("[rank {rank}] {} /sandbox $(touch pwned);", rank / 2))
     );
     assert!(
         sandbox

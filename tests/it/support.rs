@@ -202,7 +202,7 @@ impl Sandbox {
         let work = self.root.join("work");
         let text = |bytes: &[u8]| {
             let text =
-                String::from_utf8_lossy(bytes).replace(work.to_str().unwrap(), "/work").replace(BINARY, "ranktable");
+                String::from_utf8_lossy(bytes).replace(work.to_str().unwrap(), "/sandbox").replace(BINARY, "ranktable");
             text.replace(self.root.to_str().unwrap(), "/sandbox").replace(&case(""), "")
         };
         let status = output.status.code().unwrap_or(-1);
@@ -215,7 +215,7 @@ impl Sandbox {
     }
 }
 
-/// A finished command. The sandbox's own path reads `/work` in its output.
+/// A finished command. The sandbox's own path reads `/sandbox` in its output.
 #[derive(Debug)]
 pub struct Ran {
     line: String,
