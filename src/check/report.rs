@@ -119,6 +119,10 @@ impl Report {
         self.count(Severity::Error) == 0
     }
 
+    pub(crate) fn first_error(&self) -> Option<&Diagnostic> {
+        self.diagnostics.iter().find(|diagnostic| diagnostic.severity == Severity::Error)
+    }
+
     /// The errors and then the warnings, each in the file's order. A rule keeps its first 1,000.
     pub fn diagnostics(&self) -> &[Diagnostic] {
         &self.diagnostics

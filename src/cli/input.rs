@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use clap::ValueHint;
+
 use super::context::Context;
 use super::output::{self, Palette, is_stdio, shown};
 use super::{Refusal, render};
@@ -35,6 +37,23 @@ pub(super) struct Input {
     /// With symlinks resolved, if it is a regular file.
     pub resolved: Option<PathBuf>,
     pub mode: Option<u32>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct TableArg {
+    /// The table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
+    file: Option<PathBuf>,
+    /// The table, as FILE
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "file")]
+    table: Option<PathBuf>,
+}
+
+impl TableArg {
+    pub fn read(&self, context: &Context) -> Result<Input, Refusal> {
+        let source = Source::choose(self.file.as_deref().or(self.table.as_deref()), context);
+        source.read().inspect(|_| source.announce())
+    }
 }
 
 impl Source {
@@ -125,7 +144,11 @@ pub(super) fn read_file(path: &Path, what: &str) -> Result<Vec<u8>, Refusal> {
 impl Input {
     /// The table, with faults or without. If there is none to be made out, it shows why.
     pub fn load(&self, options: &ValidateOptions) -> Result<(RankTable, Report), Refusal> {
-        let Loaded { report, table, .. } = crate::load(&self.document, options);
+        self.unpack(crate::load(&self.document, options))
+    }
+
+    /// The rest of `load`, for a caller that looks at the report first.
+    pub fn unpack(&self, Loaded { report, table, .. }: Loaded) -> Result<(RankTable, Report), Refusal> {
         match table {
             Some(table) => {
                 report.notes().iter().for_each(|note| output::note(format_args!("{}: {note}", self.label)));

@@ -72,10 +72,11 @@ type Status = Result<u8, Refusal>;
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
+    let definition = Cli::command();
     // Any other status of these two could be taken for a rank's.
-    let word = arguments.iter().skip(1).find(|word| Cli::command().find_subcommand(word).is_some());
+    let word = arguments.iter().skip(1).find(|word| definition.find_subcommand(word).is_some());
     let refused = if word.is_some_and(|word| word == "launch" || word == "exec") { 125 } else { 2 };
-    ExitCode::from(run(arguments, refused).unwrap_or_else(|refusal| {
+    ExitCode::from(run(definition, arguments, refused).unwrap_or_else(|refusal| {
         if !refusal.message.is_empty() {
             output::error(refusal.message);
         }
@@ -83,8 +84,7 @@ pub fn main() -> ExitCode {
     }))
 }
 
-fn run(mut arguments: Vec<OsString>, refused: u8) -> Status {
-    let mut definition = Cli::command();
+fn run(mut definition: clap::Command, mut arguments: Vec<OsString>, refused: u8) -> Status {
     let mut parsed = definition.try_get_matches_from_mut(&arguments);
     let mut job_file = None;
     if let Ok(matches) = &parsed

@@ -8,11 +8,10 @@ use libc::{SIGCHLD, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use super::fleet::{Fleet, News, Progress};
 use super::link::Ssh;
 use super::protocol::{Preparation, Reply, Request};
-use crate::launch::{Signals, signal_name};
+use crate::launch::{RESTART_PAUSE, Signals, signal_name};
 
 const REFUSED: u8 = 125;
 const TICK: Duration = Duration::from_millis(500);
-const RESTART_PAUSE: Duration = Duration::from_secs(1);
 /// After a second Ctrl-C, servers that do not answer are left to their lost connection.
 const LAST_PATIENCE: Duration = Duration::from_secs(3);
 

@@ -94,7 +94,7 @@ impl Link {
 
     /// `None` once the connection has ended.
     pub fn receive(&mut self) -> Option<Reply> {
-        (&mut self.replies).split(b'\n').map_while(Result::ok).find_map(|line| protocol::decode(&line))
+        protocol::receive(&mut self.replies)
     }
 
     /// The last thing that ssh or the server said.

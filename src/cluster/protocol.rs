@@ -1,6 +1,7 @@
 //! What a command and its agents say to each other, a line of JSON at a time.
 
 use std::ffi::OsString;
+use std::io::BufRead;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -90,6 +91,10 @@ pub(crate) fn encode(message: &impl Serialize) -> String {
     format!("{MARK}{}\n", serde_json::to_string(message).unwrap_or_default())
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
-    serde_json::from_slice(&line[memchr::memmem::find(line, MARK.as_bytes())? + MARK.len()..]).ok()
+/// The next message, past any other lines. `None` once the stream has ended.
+pub(crate) fn receive<T: DeserializeOwned>(stream: impl BufRead) -> Option<T> {
+    let decode = |line: Vec<u8>| {
+        serde_json::from_slice(&line[memchr::memmem::find(&line, MARK.as_bytes())? + MARK.len()..]).ok()
+    };
+    stream.split(b'\n').map_while(Result::ok).find_map(decode)
 }

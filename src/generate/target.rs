@@ -1,7 +1,7 @@
 //! Who a new table is for, and the promise that it will take it.
 
 use super::GenerateError;
-use crate::check::{Reader, Severity, ValidateOptions, validate};
+use crate::check::{Reader, ValidateOptions, validate};
 use crate::format::Document;
 use crate::table::{Chip, Form, RankTable};
 
@@ -37,7 +37,7 @@ impl Target {
         }
         let options = ValidateOptions { chip: self.chip, reader: self.reader, ..ValidateOptions::default() };
         let report = validate(&Document::parse(table.to_json()), &options);
-        match report.diagnostics().iter().find(|diagnostic| diagnostic.severity == Severity::Error) {
+        match report.first_error() {
             Some(error) => Err(GenerateError::Refused(Box::new(error.clone()))),
             None => Ok(table),
         }

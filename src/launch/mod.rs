@@ -29,6 +29,7 @@ pub use outcome::{Cause, Exit, Failure, Outcome, Stray};
 pub(crate) use prepare::{check_programs, write_files};
 pub(crate) use signals::{Signals, signal_name};
 pub(crate) use spawn::exec;
+pub(crate) use supervisor::RESTART_PAUSE;
 
 use crate::files::reason;
 use crate::text::printable;

@@ -14,7 +14,7 @@ use crate::jobs::Locks;
 use crate::plan::Plan;
 
 /// Keeps a command that fails at once from spinning, and lets the front catch up with the old logs.
-const RESTART_PAUSE: Duration = Duration::from_secs(1);
+pub(crate) const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 enum Order {
     Stop(Cause, Signal),

@@ -1,6 +1,6 @@
 //! `ranktable agent`: what `--ssh` runs on each server. Its standard input is its lifeline.
 
-use std::io::{self, BufRead};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -30,7 +30,7 @@ fn reply(reply: &Reply) {
 }
 
 fn next_request() -> Option<Request> {
-    io::stdin().lock().split(b'\n').map_while(Result::ok).find_map(|line| protocol::decode(&line))
+    protocol::receive(io::stdin().lock())
 }
 
 pub(super) fn run(context: &Context) -> Status {
@@ -97,12 +97,7 @@ fn prepare(preparation: Preparation, own: &Context) -> Result<(Ready, bool), Ref
     let context = Context::new(cli.host_root.or(Some(own.machine.root.clone())), cli.tool_timeout, arguments, None)?;
     (args.job.server_index, args.job.server_id, args.job.host_ip, args.job.job_id) =
         (Some(index), None, None, Some(job_id.parse()?));
-    let table = JobTable {
-        table: load(table.clone())?,
-        file: TableFile::CopyOf(table),
-        text: String::new(),
-        is_named: is_table_named,
-    };
+    let table = JobTable { table: load(table.clone())?, file: TableFile::CopyOf(table), is_named: is_table_named };
     let job = launch::prepare(&mut args, Some(table), &context)?;
     let ready = Ready::new(job, &args, &context)?;
     crate::launch::check_ready(&ready.plan, &ready.options).map_err(Refusal::of_launch)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ValueEnum, ValueHint};
 
 use crate::cli::context::Context;
-use crate::cli::input::{Input, Source};
+use crate::cli::input::{Input, TableArg};
 use crate::cli::product::{ProductArgs, in_form, warn_of_losses, written_form};
 use crate::cli::{Refusal, Status, output};
 use crate::transform::{Selector, cut, extract, hostfile};
@@ -32,12 +32,8 @@ enum To {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
-    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
-    file: Option<PathBuf>,
-    /// The table, as FILE
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "file")]
-    table: Option<PathBuf>,
+    #[command(flatten)]
+    table: TableArg,
     /// What to make; a hostfile is for mpirun [default: the table's own version, or 1.0 for the older forms]
     #[arg(long, value_enum, value_name = "FORM")]
     to: Option<To>,
@@ -58,9 +54,7 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(mut args: Args, context: &Context) -> Status {
-    let source = Source::choose(args.file.as_deref().or(args.table.as_deref()), context);
-    let input = source.read()?;
-    source.announce();
+    let input = args.table.read(context)?;
     let (table, dialect) = load(&input, &args)?;
     let form = match args.to {
         Some(To::V1_0) => Form::V1_0,
@@ -93,12 +87,13 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
 
 fn load(input: &Input, args: &Args) -> Result<(RankTable, Option<Dialect>), Refusal> {
     let options = ValidateOptions::default();
-    let report = crate::load(&input.document, &options).report;
+    let loaded = crate::load(&input.document, &options);
+    let dialect = loaded.report.dialect();
     // A faulty server may be the very one that is being cut away. The result is checked in any case.
-    if !report.is_valid() && args.keep.is_empty() && args.drop.is_empty() {
-        return Err(input.refuse(&report, "; mend it first"));
+    if !loaded.report.is_valid() && args.keep.is_empty() && args.drop.is_empty() {
+        return Err(input.refuse(&loaded.report, "; mend it first"));
     }
-    let table = match report.dialect() {
+    let table = match dialect {
         Some(Dialect::Global | Dialect::CrossCluster) => {
             let document =
                 extract(&input.document, args.part.as_deref()).map_err(|fault| format!("{}: {fault}", input.label))?;
@@ -107,7 +102,7 @@ fn load(input: &Input, args: &Args) -> Result<(RankTable, Option<Dialect>), Refu
                 .0
         }
         _ if args.part.is_some() => return Err(format!("{} describes one job; leave --part out", input.label).into()),
-        _ => input.load(&options)?.0,
+        _ => input.unpack(loaded)?.0,
     };
-    Ok((table, report.dialect()))
+    Ok((table, dialect))
 }

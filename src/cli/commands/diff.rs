@@ -46,7 +46,7 @@ pub(super) fn run(args: &Args) -> Status {
     }
     let mut are_valid = true;
     for (input, report) in [(&first, first_report), (&second, second_report)] {
-        if let Some(error) = report.diagnostics().first().filter(|_| !report.is_valid()) {
+        if let Some(error) = report.first_error() {
             let (label, errors) = (&input.label, count(report.count(Severity::Error), "error"));
             output::warning(format_args!(
                 "{label} has {errors}, the first on line {}: {} [{}]",

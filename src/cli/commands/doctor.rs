@@ -3,12 +3,11 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use clap::ValueHint;
 use serde::Serialize;
 
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Format};
-use crate::cli::input::{Input, Source};
+use crate::cli::input::{Input, TableArg};
 use crate::cli::output::{self, BOLD, Palette};
 use crate::cli::remote::SshArgs;
 use crate::cli::render::findings::{line, tally};
@@ -32,12 +31,8 @@ It changes nothing. It exits 1 if a check failed, else 2 if one could not run.";
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The table [default: $RANK_TABLE_FILE, else ./rank_table.json]
-    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
-    file: Option<PathBuf>,
-    /// The table, as FILE
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "file")]
-    table: Option<PathBuf>,
+    #[command(flatten)]
+    table: TableArg,
     /// This server's position in the table, from 0 [default: found by address, name or scheduler]
     #[arg(long, alias = "server_index", value_name = "N", conflicts_with = "ssh")]
     server_index: Option<usize>,
@@ -73,9 +68,7 @@ struct Entry {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    let source = Source::choose(args.file.as_deref().or(args.table.as_deref()), context);
-    let input = source.read()?;
-    source.announce();
+    let input = args.table.read(context)?;
     let options = ValidateOptions {
         chip: args.chip,
         allow: args.allow.clone(),
@@ -83,7 +76,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         ..ValidateOptions::default()
     };
     let (table, report) = input.load(&options)?;
-    let mut general = vec![match report.diagnostics().first().filter(|_| !report.is_valid()) {
+    let mut general = vec![match report.first_error() {
         Some(error) => {
             TABLE_VALID.failed(format!("{}:{}: {} [{}]", input.label, error.line, error.message, error.rule))
         }

@@ -29,6 +29,8 @@ Examples:
 With no command, each rank runs a built-in check that prints its binding. The exit status is that of the first \
 process that failed, 128+N for signal N, 125 for a refusal, and 126 or 127 as in a shell.";
 
+pub(super) const BUILT_IN_NOTE: &str =
+    "no command was given, so each rank runs the built-in check; put yours after `--`";
 /// How long the last words may take, if standard error is as stuck as standard output was.
 const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -57,7 +59,7 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
     }
     let Ready { plan, options } = Ready::new(job, &args, context)?;
     if is_built_in {
-        output::note("no command was given, so each rank runs the built-in check; put yours after `--`");
+        output::note(BUILT_IN_NOTE);
     }
     if args.run.detach {
         let detached = launch_detached(&plan, &options).map_err(Refusal::of_launch)?;

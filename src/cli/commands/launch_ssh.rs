@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
-use super::launch::{Args, say_last};
+use super::launch::{Args, BUILT_IN_NOTE, say_last};
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
 use crate::cli::job::{JobTable, plan_options};
@@ -26,7 +26,9 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         return Err("--ssh takes its servers from a table; make one with `ranktable gen --ssh --hosts A,B`".into());
     }
     let mut options = plan_options(&args.job, Some(&args.run), context)?;
-    let JobTable { table, text, is_named, .. } = JobTable::find(&args.job, &Host::default(), &options, context)?;
+    let (JobTable { table, file, is_named }, input) = JobTable::read(&args.job, &options, context)?;
+    let text = if matches!(file, TableFile::Written) { table.to_json() } else { input.document.text().to_owned() };
+    drop(input);
     let hosts = hosts_of(&table)?;
     if args.run.detach && args.run.max_restarts > 0 && hosts.len() > 1 {
         return Err("detached servers could not agree on a restart; leave out --detach or --max-restarts".into());
@@ -42,7 +44,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         Preparation { arguments, cwd, table: text, is_table_named: is_named, job_id: job_id.to_string(), index: 0 };
     let job = JobOptions { preparation, max_restarts: args.run.max_restarts, is_detached: args.run.detach };
     if args.job.command.is_empty() {
-        output::note("no command was given, so each rank runs the built-in check; put yours after `--`");
+        output::note(BUILT_IN_NOTE);
     }
     let (started, mut printer) = (Instant::now(), None::<Printer>);
     let mut narrator = Narrator {

@@ -1,14 +1,10 @@
 //! `ranktable show`
 
-use std::path::PathBuf;
-
-use clap::ValueHint;
-
 use crate::check::sketch;
 use crate::cli::Status;
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
-use crate::cli::input::Source;
+use crate::cli::input::TableArg;
 use crate::cli::output::{self, Palette};
 use crate::cli::render::diagnostics::summary;
 use crate::cli::render::picture::{legend, picture};
@@ -22,12 +18,8 @@ const FAULTS_SHOWN: usize = 6;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
-    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
-    file: Option<PathBuf>,
-    /// The table, as FILE
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "file")]
-    table: Option<PathBuf>,
+    #[command(flatten)]
+    table: TableArg,
     /// Mark what HCCL refuses on this chip: 910, 910B (A2), 910_93 (A3), 310P or 950
     #[arg(long)]
     chip: Option<Chip>,
@@ -37,9 +29,7 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    let source = Source::choose(args.file.as_deref().or(args.table.as_deref()), context);
-    let input = source.read()?;
-    source.announce();
+    let input = args.table.read(context)?;
     let options = ValidateOptions { chip: args.chip, path: input.resolved.clone(), ..ValidateOptions::default() };
     let (report, servers) = sketch(&input.document, &options);
     if servers.is_empty() {

@@ -36,12 +36,11 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let hosts = args.audience.hosts(context)?;
-    let (machines, _) = gather(&args.audience, hosts.as_deref(), || Request::Status, || context.records())?;
+    let (machines, is_whole) = gather(&args.audience, hosts.as_deref(), || Request::Status, || context.records())?;
     let records = machines.iter().flat_map(|(_, records)| records);
     let running: BTreeSet<&str> =
         records.clone().filter(|record| record.state == State::Running).map(|record| &*record.job_id).collect();
     let choices = list(running.iter().map(|job_id| brief(job_id)), 16);
-    let is_whole = hosts.as_ref().is_none_or(|hosts| hosts.len() == machines.len());
     let job_id = match (args.job_id.as_deref(), running.first()) {
         (Some(job_id), _) if running.contains(job_id) => job_id,
         (Some(job_id), _) if !records.clone().any(|record| record.job_id == job_id) => {

@@ -53,7 +53,7 @@ impl Job {
         if args.bind_cpus {
             context.machine.locate_cpus(&mut host);
         }
-        let JobTable { table, file, is_named, .. } =
+        let JobTable { table, file, is_named } =
             given.map_or_else(|| JobTable::find(args, &host, &options, context), Ok)?;
         (options.table_file, options.table_is_named) = (file, is_named);
         let index = server::choose(args, scope, &table, &host, &mut options)?;

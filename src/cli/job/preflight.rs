@@ -69,7 +69,7 @@ impl Job {
         let options =
             ValidateOptions { reader: Some(Reader::MindIe), allow: args.allow.clone(), ..ValidateOptions::default() };
         let report = crate::validate(&Document::parse(&*file.content), &options);
-        match report.diagnostics().first().filter(|_| !report.is_valid()) {
+        match report.first_error() {
             Some(error) => {
                 Err(format!("MindIE would refuse the table: {} [{}]; {}", error.message, error.rule, error.help).into())
             }

@@ -21,23 +21,27 @@ const POLL: Duration = Duration::from_millis(200);
 pub(in crate::cli) struct JobTable {
     pub table: RankTable,
     pub file: TableFile,
-    /// What to hand to other servers.
-    pub text: String,
     pub is_named: bool,
 }
 
 impl JobTable {
     pub fn find(args: &JobArgs, host: &Host, options: &PlanOptions, context: &Context) -> Result<Self, Refusal> {
-        let source = Source::choose(args.named_table()?, context);
+        args.named_table()?;
         if args.describes_job(context) {
             return Self::make(args, host, options);
         }
+        Ok(Self::read(args, options, context)?.0)
+    }
+
+    /// The user's table, and the file that it was read from.
+    pub fn read(args: &JobArgs, options: &PlanOptions, context: &Context) -> Result<(Self, Input), Refusal> {
+        let source = Source::choose(args.named_table()?, context);
         let input = match args.wait.filter(|_| !is_stdio(&source.path)) {
             Some(patience) => wait_for(&source, patience)?,
             None => source.read()?,
         };
         source.announce();
-        Self::of(&input, source.origin == Origin::Named, args, options)
+        Ok((Self::of(&input, source.origin == Origin::Named, args, options)?, input))
     }
 
     fn of(input: &Input, is_named: bool, args: &JobArgs, options: &PlanOptions) -> Result<Self, Refusal> {
@@ -79,8 +83,7 @@ impl JobTable {
             Some(path) => TableFile::At(path),
             None => TableFile::CopyOf(input.document.text().to_owned()),
         };
-        let text = if dialect.is_read_by_hccl() { input.document.text().to_owned() } else { table.to_json() };
-        Ok(Self { table, file, text, is_named })
+        Ok(Self { table, file, is_named })
     }
 
     /// One server needs no addresses, so its table is a real one. For several it only gives the job's shape.
@@ -113,12 +116,7 @@ impl JobTable {
         } else if options.profile.reads_table(1, false) && !args.no_check {
             table = Target { chip: args.chip, ..Target::default() }.finish(table)?;
         }
-        Ok(Self {
-            table,
-            file: if servers > 1 { TableFile::Absent } else { TableFile::Written },
-            text: String::new(),
-            is_named: false,
-        })
+        Ok(Self { table, file: if servers > 1 { TableFile::Absent } else { TableFile::Written }, is_named: false })
     }
 }
 
