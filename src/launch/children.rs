@@ -7,8 +7,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, getpgrp, getpid, kill_process, kill_process_group,
-    waitid, waitpid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, kill_process_group, waitid, waitpid,
 };
 use rustix::time::{ClockId, clock_gettime};
 
@@ -103,7 +102,16 @@ fn namespace_pids(process: &str) -> Vec<i32> {
 
 /// A descendant's group holds only descendants: groups do not span sessions, and the supervisor has its own.
 pub(super) fn group_of(child: Pid) -> Option<Pid> {
-    getpgid(Some(child)).ok().filter(|group| *group != getpgrp())
+    // SAFETY: neither call has preconditions.
+    let (group, own) = unsafe { (libc::getpgid(child.as_raw_pid()), libc::getpgrp()) };
+    // A group that is led from outside our pid namespace reads 0, which `kill` would take for our own.
+    if group > 0 && group != own { Pid::from_raw(group) } else { None }
+}
+
+/// A session that is led from outside our pid namespace reads 0, and no descendant can start one of those.
+pub(super) fn is_in_our_session(child: Pid) -> bool {
+    // SAFETY: getsid has no preconditions.
+    unsafe { libc::getsid(child.as_raw_pid()) == libc::getsid(0) }
 }
 
 /// Signals an unreaped child's whole group.

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, WaitOptions, getpid, getsid, wait, waitpid};
+use rustix::process::{Pid, WaitOptions, getpid, wait, waitpid};
 
 use super::channel::{Channel, Report};
 use super::children::{self, number};
@@ -69,10 +69,8 @@ pub fn launch(
     warning.into_iter().for_each(|warning| follower.send(Event::Warning(warning)));
     let Ending { outcome, record, exit } = relay(supervisor, &mut supervisor_end, &signals, &follower);
     let mut outcome = outcome.unwrap_or_else(|| {
-        let own_session = getsid(None).ok();
         // A shell that ran `exec ranktable` leaves us its own children, and they are not ours to end.
-        let unkillable =
-            children::exterminate(|pid| !strangers.contains(&pid) && getsid(Some(pid)).ok() != own_session);
+        let unkillable = children::exterminate(|pid| !strangers.contains(&pid) && !children::is_in_our_session(pid));
         let cause = Cause::LauncherDied(exit);
         record.inspect(|name| journal::finish_for_supervisor(options, name, plan, &cause));
         Outcome { unkillable, ..Outcome::of(cause, started.elapsed()) }

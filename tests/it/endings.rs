@@ -223,6 +223,19 @@ fn it_works_as_a_containers_first_process() {
 }
 
 #[test]
+#[ignore = "needs root, for a pid namespace"]
+fn it_outlives_its_supervisor_in_a_session_that_is_led_from_outside_the_container() {
+    // There the ids of its session and its group read 0. The bystander shares both.
+    let beside = "sleep 600 & ranktable launch -- sh rank.sh; status=$?; pgrep -c sleep; exit $status";
+    for (first_process, sleepers) in [("exec ranktable launch -- sh rank.sh", ""), (beside, "1\n")] {
+        let sandbox = two_ranks();
+        sandbox.write("rank.sh", format!("{FAMILY}[ $RANK_ID = 0 ] && kill -KILL $PPID; wait"));
+        let ran = sandbox.shell(&format!("unshare --pid --fork --mount-proc sh -c '{first_process}'"));
+        assert_eq!(ran.exits(137).says("the supervisor was killed by SIGKILL").out, sleepers);
+    }
+}
+
+#[test]
 #[ignore = "needs root, to act as another user"]
 fn it_needs_no_root_and_locks_hold_across_users() {
     let sandbox = two_ranks().with_npus(0..2);
