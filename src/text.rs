@@ -27,6 +27,18 @@ pub(crate) fn ranges(ids: impl IntoIterator<Item = impl Into<u32>>) -> String {
     list(runs, 12)
 }
 
+/// The ASCII character that a Chinese input method's character stands for, else the character itself.
+pub(crate) fn ascii_twin(character: char) -> char {
+    match character {
+        '、' => ',',
+        '。' => '.',
+        '【' => '[',
+        '】' => ']',
+        '\u{ff01}'..='\u{ff5e}' => char::from((character as u32 - 0xfee0) as u8),
+        _ => character,
+    }
+}
+
 /// `4` or `08-11`: the first and the last number, and the width to pad to.
 pub(crate) fn parse_range(range: &str) -> Option<(u32, u32, usize)> {
     let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -37,7 +49,7 @@ pub(crate) fn parse_range(range: &str) -> Option<(u32, u32, usize)> {
 /// Reads `0,1,4-7`, in the order given.
 pub(crate) fn parse_ranges(list: &str) -> Result<Vec<u32>, String> {
     let mut ids = Vec::new();
-    for range in list.split([',', '，']) {
+    for range in list.chars().map(ascii_twin).collect::<String>().split(',') {
         let (first, last, _) = parse_range(range)
             .ok_or_else(|| format!("{} is not an id or a range; write 0,1,4-7, say", quoted(range)))?;
         if ids.len() + (last - first) as usize >= MAX_IDS {

@@ -8,9 +8,9 @@ use super::findings::{Findings, fingerprint, words};
 use super::report::Severity::{Error, Warning};
 use super::rule::Rule;
 use super::rules::syntax::INPUT_LIMIT;
-use crate::format::{Edit, Kind, Node, Slip, SlipKind, ascii_twin};
+use crate::format::{Edit, Kind, Node, Slip, SlipKind};
 use crate::table::{MAX_RANKS, parse_address};
-use crate::text::{brief, quoted};
+use crate::text::{ascii_twin, brief, quoted};
 
 pub(super) const RULES: &[&Rule] =
     &[&MISSING_FIELD, &WRONG_TYPE, &EMPTY_LIST, &NAME_LENGTH, &DUPLICATE_KEY, &UNKNOWN_FIELD];

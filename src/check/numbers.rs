@@ -6,8 +6,8 @@ use super::fields::{Field, wrong_type};
 use super::findings::{Findings, words};
 use super::report::Severity::{Error, Warning};
 use super::rule::Rule;
-use crate::format::{Edit, Kind, Node, ascii_twin};
-use crate::text::{brief, quoted};
+use crate::format::{Edit, Kind, Node};
+use crate::text::{ascii_twin, brief, quoted};
 
 pub(super) const RULES: &[&Rule] = &[&BAD_NUMBER, &LOOSE_NUMBER];
 

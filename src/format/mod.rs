@@ -15,5 +15,5 @@ pub use document::Document;
 pub(crate) use encoding::{Encoding, decode};
 pub(crate) use locate::Locator;
 pub(crate) use node::{Kind, Node, Span};
-pub(crate) use reader::{Breakage, BreakageKind, Limit, ascii_twin};
+pub(crate) use reader::{Breakage, BreakageKind, Limit};
 pub(crate) use slip::{Edit, Slip, SlipKind};

@@ -1,8 +1,9 @@
 //! What the reader read through although it is not JSON, and the edit that mends each.
 
 use super::node::Span;
-use super::reader::{ascii_twin, unescape};
+use super::reader::unescape;
 use crate::table::parse_address;
+use crate::text::ascii_twin;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum SlipKind {

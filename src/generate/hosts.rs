@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use foldhash::HashSet;
 
 use super::GenerateError;
-use crate::format::{ascii_twin, decode};
+use crate::format::decode;
 use crate::table::MAX_RANKS;
-use crate::text::{is_host_name, parse_range, quoted};
+use crate::text::{ascii_twin, is_host_name, parse_range, quoted};
 
 /// One server of a planned cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]

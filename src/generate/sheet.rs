@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use crate::format::{Encoding, ascii_twin, decode};
+use crate::format::{Encoding, decode};
 use crate::table::{MAX_RANKS, parse_address};
-use crate::text::{brief, is_unprintable, nearest, quoted};
+use crate::text::{ascii_twin, brief, is_unprintable, nearest, quoted};
 
 const SEPARATORS: &[u8] = b",;\t|";
 const HEADER_WITHIN: usize = 100;

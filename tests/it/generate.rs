@@ -38,6 +38,7 @@ fn subnets_are_dealt_to_devices_in_turn() {
         "node10 5 10.1.0.4 5",
     ];
     assert_eq!(generated(&Sandbox::new(), flags), expected);
+    assert_eq!(generated(&Sandbox::new(), &flags.replace("0,4-5", "０、４－５")), expected);
 }
 
 #[test]

@@ -12,9 +12,9 @@ use crate::check::fields::Field;
 use crate::check::findings::{Findings, Scope, words};
 use crate::check::report::Severity::{Error, Warning};
 use crate::check::rule::Rule;
-use crate::format::{Edit, Node, ascii_twin};
+use crate::format::{Edit, Node};
 use crate::table::{Chips, Form, is_example_address, parse_address};
-use crate::text::{count, is_unprintable, quoted};
+use crate::text::{ascii_twin, count, is_unprintable, quoted};
 
 pub(in crate::check) const RULES: &[&Rule] =
     &[&IP_SYNTAX, &DEVICE_IP_UNIQUE, &DEVICE_IP_COUNT, &IP_FAMILY, &IP_ALIAS, &SPECIAL_IP, &EXAMPLE_ADDRESS];

@@ -4,9 +4,9 @@ use crate::check::example::{Example, V1_0};
 use crate::check::findings::{Findings, Words, words};
 use crate::check::report::Severity::Error;
 use crate::check::rule::Rule;
-use crate::format::{Breakage, BreakageKind, Document, Edit, Encoding, Limit, Slip, SlipKind, Span, ascii_twin};
+use crate::format::{Breakage, BreakageKind, Document, Edit, Encoding, Limit, Slip, SlipKind, Span};
 use crate::table::Chips;
-use crate::text::{brief, printable};
+use crate::text::{ascii_twin, brief, printable};
 
 pub(in crate::check) const RULES: &[&Rule] = &[&JSON_SYNTAX, &TRAILING_DATA, &INPUT_LIMIT];
 

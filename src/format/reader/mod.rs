@@ -8,7 +8,6 @@ mod tokens;
 
 pub(super) use strings::unescape;
 use tokens::Token;
-pub(crate) use tokens::ascii_twin;
 
 use super::node::{Kind, RawNode, Span};
 use super::slip::{Slip, SlipKind};

@@ -1,8 +1,8 @@
 //! Strings, between whatever quotes an editor or an input method put there.
 
-use super::tokens::ascii_twin;
 use super::{BreakageKind, Reader, Step};
 use crate::format::{Kind, SlipKind, Span};
+use crate::text::ascii_twin;
 
 fn is_double_quote(character: char) -> bool {
     matches!(character, '"' | '“' | '”' | '„' | '＂')

@@ -3,6 +3,7 @@
 use super::strings::is_quote;
 use super::{BreakageKind, Reader, Step};
 use crate::format::{SlipKind, Span};
+use crate::text::ascii_twin;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Token {
@@ -16,18 +17,6 @@ pub(super) enum Token {
     Ellipsis,
     Word,
     End,
-}
-
-/// The ASCII character that a Chinese input method's character stands for, else the character itself.
-pub(crate) fn ascii_twin(character: char) -> char {
-    match character {
-        '、' => ',',
-        '。' => '.',
-        '【' => '[',
-        '】' => ']',
-        '\u{ff01}'..='\u{ff5e}' => char::from((character as u32 - 0xfee0) as u8),
-        _ => character,
-    }
 }
 
 #[inline]
