@@ -48,7 +48,7 @@ fn answer(request: Request, context: &Context) -> Result<(), Refusal> {
     reply(&match request {
         Request::Survey { options, host } => Reply::Survey(context.machine.survey(&known_as(&host, options, context))?),
         Request::Examine { table, index, path, should_ping } => {
-            let mut examination = doctor::examine(&load(table)?, index, should_ping, context);
+            let mut examination = doctor::examine(&load(table)?, index, &context.machine.host(), should_ping, context);
             examination.traits.insert(SAME_RANKTABLE.name.to_owned(), VERSION.to_owned());
             let copy = context
                 .variable("RANK_TABLE_FILE")

@@ -18,7 +18,7 @@ use crate::doctor::checks::{REACHABLE, SAME_TABLE, TABLE_VALID};
 use crate::doctor::{Examination, Finding, Patient, Verdict, compare};
 use crate::jobs::holder_of;
 use crate::text::brief;
-use crate::{Chip, Document, RankTable, ValidateOptions};
+use crate::{Chip, Document, Host, RankTable, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -85,15 +85,16 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let servers = if args.ssh.ssh {
         examine_all(&table, &input, args, &mut general)?
     } else {
+        let host = context.machine.host();
         let index = job::server::this_server(
             args.server_index,
             args.server_id.as_deref(),
             args.host_ip,
             &table,
-            &context.machine.host(),
+            &host,
             &context.environment,
         )?;
-        vec![(index, examine(&table, index, args.ping, context))]
+        vec![(index, examine(&table, index, &host, args.ping, context))]
     };
     let of_servers = servers
         .into_iter()
@@ -115,9 +116,15 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     Ok(status)
 }
 
-pub(super) fn examine(table: &RankTable, index: usize, should_ping: bool, context: &Context) -> Examination {
-    let (host, lock_dir) = (context.machine.host(), context.lock_dir());
-    let patient = Patient { table, index, machine: &context.machine, host: &host, environment: &context.environment };
+pub(super) fn examine(
+    table: &RankTable,
+    index: usize,
+    host: &Host,
+    should_ping: bool,
+    context: &Context,
+) -> Examination {
+    let lock_dir = context.lock_dir();
+    let patient = Patient { table, index, machine: &context.machine, host, environment: &context.environment };
     patient.examine(|device| holder_of(&lock_dir, device), should_ping)
 }
 
