@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
+use std::net::IpAddr;
 
 const QUOTE_LIMIT: usize = 64;
 const MAX_IDS: usize = 1 << 20;
+pub(crate) const MAX_HOST_NAME: usize = 253;
 
 /// `1 server`, `2 servers`, `2 addresses`.
 pub(crate) fn count(amount: usize, noun: &str) -> String {
@@ -125,6 +127,13 @@ pub(crate) fn is_host_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
         && !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+}
+
+/// Whether text is an address or a host name, perhaps after `user@`, and so is safe to hand to ssh or mpirun.
+pub(crate) fn is_destination(text: &str) -> bool {
+    let (user, host) = text.rsplit_once('@').map_or((None, text), |(user, host)| (Some(user), host));
+    user.is_none_or(is_host_name)
+        && (host.parse::<IpAddr>().is_ok() || (is_host_name(host) && host.len() <= MAX_HOST_NAME))
 }
 
 /// The candidate that `word` is most likely a slip for.

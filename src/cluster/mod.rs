@@ -12,11 +12,9 @@ pub(crate) use fleet::{Progress, ask_all};
 pub(crate) use job::{JobOptions, Notice, run_job};
 pub(crate) use link::Ssh;
 
-use crate::generate::check_name;
 use crate::table::{Form, RankTable};
-use crate::text::brief;
 
-/// What to hand to ssh for each server: its `host_ip`, else its `server_id`.
+/// What to hand to ssh for each server.
 pub(crate) fn hosts_of(table: &RankTable) -> Result<Vec<String>, String> {
     if table.form == Form::V2_0 {
         return Err(
@@ -24,11 +22,5 @@ pub(crate) fn hosts_of(table: &RankTable) -> Result<Vec<String>, String> {
                 .to_owned(),
         );
     }
-    let host = |server: &crate::table::Server| {
-        let host = server.host_ip().unwrap_or(server.id()).trim();
-        let fault =
-            |_| format!("server {} has no address or host name to give to ssh; give it a host_ip", brief(server.id()));
-        check_name(host).map(|()| host.to_owned()).map_err(fault)
-    };
-    table.servers.iter().map(host).collect()
+    table.servers.iter().map(|server| server.destination().map(str::to_owned)).collect()
 }

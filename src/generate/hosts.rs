@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::GenerateError;
 use crate::format::decode;
 use crate::table::MAX_RANKS;
-use crate::text::{ascii_twin, is_host_name, parse_range, quoted};
+use crate::text::{MAX_HOST_NAME, ascii_twin, is_destination, parse_range, quoted};
 
 /// One server of a planned cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -113,26 +113,21 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
             }
             numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
         }
-        if names[0].len() + prefix.len() + numbers[0].len() > MAX_NAME {
+        if names[0].len() + prefix.len() + numbers[0].len() > MAX_HOST_NAME {
             return Err(malformed());
         }
         names =
             names.iter().flat_map(|name| numbers.iter().map(move |number| format!("{name}{prefix}{number}"))).collect();
         rest = after;
     }
-    if names.len() > room || (names.len() > 1 && rest.len() > MAX_NAME) {
+    if names.len() > room || (names.len() > 1 && rest.len() > MAX_HOST_NAME) {
         return Err(too_many());
     }
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
-const MAX_NAME: usize = 253;
-
-/// A name also goes to `ssh`, so it must not be able to pass for an option or for shell code.
-pub(crate) fn check_name(name: &str) -> Result<(), String> {
-    let host = name.rsplit('@').next().unwrap_or_default();
-    let is_user_sound = name.strip_suffix(host).and_then(|user| user.strip_suffix('@')).is_none_or(is_host_name);
-    if is_user_sound && (host.parse::<IpAddr>().is_ok() || (is_host_name(host) && host.len() <= MAX_NAME)) {
+fn check_name(name: &str) -> Result<(), String> {
+    if is_destination(name) {
         Ok(())
     } else {
         Err(format!("{} is neither an IP address nor a host name", quoted(name)))

@@ -8,8 +8,8 @@ mod subnet;
 mod surveyed;
 mod target;
 
+pub(crate) use hosts::check_distinct;
 pub use hosts::{HostEntry, expand_hosts, parse_hostfile};
-pub(crate) use hosts::{check_distinct, check_name};
 pub(crate) use inventory::from_inventory;
 pub(crate) use planned::lay_out;
 pub use planned::{ClusterSpec, generate};

@@ -13,6 +13,8 @@ pub(crate) use fields::Fields;
 pub use form::{Dialect, Form};
 pub use ids::{PhysicalDeviceId, RankId, UserDeviceId};
 
+use crate::text::{brief, is_destination, quoted};
+
 /// The most ranks that a table may have here.
 pub(crate) const MAX_RANKS: usize = 1 << 20;
 
@@ -94,6 +96,16 @@ impl Server {
     /// The devices, in the file's order.
     pub fn devices(&self) -> &[Device] {
         &self.devices
+    }
+
+    /// What ssh or mpirun reaches it by: its `host_ip`, else its `server_id`.
+    pub(crate) fn destination(&self) -> Result<&str, String> {
+        let host = self.host_ip().unwrap_or(&self.id).trim();
+        if is_destination(host) {
+            return Ok(host);
+        }
+        let (id, host) = (brief(&self.id), quoted(host));
+        Err(format!("server {id} cannot be reached by {host}, which is no address or host name; set its host_ip"))
     }
 
     /// The addresses that the table gives this server, the nearest to its processes first.

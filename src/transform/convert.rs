@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::format::{Document, Node};
-use crate::table::{Fields, Form, RankTable, parse_address};
-use crate::text::{brief, is_host_name};
+use crate::table::{Fields, Form, RankTable};
 
 /// Keys that only give a form its shape, or whose values live on under another name.
 const STRUCTURAL: &[&str] = &[
@@ -52,13 +51,7 @@ pub(crate) fn change_form(table: &mut RankTable, form: Form) {
 pub(crate) fn hostfile(table: &RankTable) -> Result<String, String> {
     let mut servers: Vec<_> = table.servers.iter().collect();
     servers.sort_by_key(|server| server.ranks().min());
-    let line = |server: &&crate::table::Server| {
-        let host = server.host_ip().or(Some(server.id()).filter(|id| parse_address(id).is_some() || is_host_name(id)));
-        let host =
-            host.ok_or_else(|| format!("server {} has no address or host name; give it a host_ip", brief(&server.id)))?;
-        Ok(format!("{host} slots={}\n", server.devices.len()))
-    };
-    servers.iter().map(line).collect()
+    servers.iter().map(|server| Ok(format!("{} slots={}\n", server.destination()?, server.devices.len()))).collect()
 }
 
 /// The keys that `before` has anywhere and `after` has nowhere.

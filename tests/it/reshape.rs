@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::generate::listing;
 use crate::profiles::cluster;
-use crate::support::{Sandbox, case, rows, shared, snapshot};
+use crate::support::{Sandbox, case, rows, shared, snapshot, table};
 
 #[test]
 fn merge_joins_what_each_server_says_and_keeps_its_fields() {
@@ -52,6 +52,16 @@ fn keep_and_drop_cut_and_renumber() {
         "convert --to hostfile",
     ];
     snapshot!(sandbox.transcript(&commands));
+}
+
+#[test]
+fn a_hostfile_names_only_what_mpirun_can_reach() {
+    let hostfile = |table: &Value| Sandbox::with_table(table).run("convert --to hostfile");
+    let [named, mut labelled] = ["node1", "rack 1"].map(|id| table(&[(id, &[(0, 0)])]));
+    assert_eq!(hostfile(&named).ok().out, "node1 slots=1\n");
+    hostfile(&labelled).exits(2).says("set its host_ip");
+    labelled["server_list"][0]["host_ip"] = "10.0.0.1".into();
+    assert_eq!(hostfile(&labelled).ok().out, "10.0.0.1 slots=1\n");
 }
 
 #[test]
