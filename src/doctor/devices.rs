@@ -3,6 +3,7 @@
 use super::checks::{DEVICE_FREE, DEVICE_PRESENT, SUPER_POD};
 use super::finding::by_device;
 use super::{Finding, Patient};
+use crate::host::in_parallel;
 use crate::table::PhysicalDeviceId;
 use crate::text::{list, numbered};
 
@@ -20,7 +21,7 @@ impl Patient<'_> {
         }))
     }
 
-    pub(super) fn users(&self, holder_of: impl Fn(PhysicalDeviceId) -> Option<String>) -> Vec<Finding> {
+    pub(super) fn users(&self, holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync) -> Vec<Finding> {
         let present = self.present();
         let overview = (!present.is_empty()).then(|| self.machine.overview(&self.host.devices));
         let judge = |processes: Option<&[String]>, why_unknown: &str| match processes {
@@ -39,7 +40,7 @@ impl Patient<'_> {
             )),
             (None, Ok((cards, true))) => Some(judge(cards.processes_on(id), "`npu-smi info` does not list it")),
         };
-        by_device(present.iter().filter_map(|device| Some((device.id, check(device.id)?))))
+        by_device(in_parallel(&present, |device| Some((device.id, check(device.id)?))).into_iter().flatten())
     }
 
     pub(super) fn super_pod(&self) -> Vec<Finding> {

@@ -1,12 +1,13 @@
 //! What `npu-smi info` prints.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
 use super::hccn::values;
 use crate::table::Chip;
-use crate::text::parse_ranges;
+use crate::text::{brief, parse_ranges};
 
 /// One NPU as `npu-smi` numbers it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -101,7 +102,7 @@ pub(super) fn overview(text: &str) -> Option<Overview> {
             .iter_mut()
             .find(|npu| ids.first() == Some(&npu.card) && ids.get(1).is_none_or(|chip| *chip == npu.chip));
         if let (Some(owner), [_, pid, name, ..]) = (owner, &row[..]) {
-            owner.processes.push(crate::text::brief(&format!("{name} (pid {pid})")));
+            owner.processes.push(process_label(name, pid));
         }
     }
     (!npus.is_empty()).then_some(Overview { npus, lists_processes: end.is_some() })
@@ -138,9 +139,13 @@ pub(super) fn card_processes(text: &str) -> Option<Vec<String>> {
     let process = |line: &str| {
         let (pid, rest) = line.trim().strip_prefix("Process id:")?.split_once("Process name:")?;
         let name = rest.split("Process memory").next()?.trim();
-        Some(crate::text::brief(&format!("{name} (pid {})", pid.trim().parse::<u32>().ok()?)))
+        Some(process_label(name, pid.trim().parse::<u32>().ok()?))
     };
     let listed: Vec<String> =
         text.lines().filter(|line| line.contains("Process id:")).map(process).collect::<Option<_>>()?;
     (!listed.is_empty() || text.contains("No process in device")).then_some(listed)
+}
+
+fn process_label(name: &str, pid: impl Display) -> String {
+    brief(&format!("{name} (pid {pid})"))
 }
