@@ -1,4 +1,4 @@
-//! Wording that messages share: counts, id ranges, and other people's text made safe to print.
+//! Text to and from people: counts and id ranges, typed lists and host names, and others' text made safe to print.
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};

@@ -91,7 +91,9 @@ fn push_hosts(list: &str, slots: Option<usize>, hosts: &mut Vec<HostEntry>) -> R
     };
     for pattern in list.split(is_separator).filter(|pattern| !pattern.is_empty()) {
         for name in expand(pattern, MAX_RANKS - hosts.len())? {
-            check_name(&name)?;
+            if !is_destination(&name) {
+                return Err(format!("{} is neither an IP address nor a host name", quoted(&name)));
+            }
             hosts.push(HostEntry { name, slots });
         }
     }
@@ -124,14 +126,6 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
         return Err(too_many());
     }
     Ok(names.into_iter().map(|name| name + rest).collect())
-}
-
-fn check_name(name: &str) -> Result<(), String> {
-    if is_destination(name) {
-        Ok(())
-    } else {
-        Err(format!("{} is neither an IP address nor a host name", quoted(name)))
-    }
 }
 
 impl HostEntry {

@@ -67,22 +67,27 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
         return Err(GenerateError::no_topology("a table cannot be converted to or from 2.0").into());
     }
     let mut table = in_form(table, form);
-    let uncut = (args.to != Some(To::Hostfile)).then(|| Document::parse(table.to_json()));
-    let selectors =
-        |texts: &[String]| texts.iter().map(|text| Selector::parse(text, &table)).collect::<Result<Vec<_>, _>>();
-    let [keep, drop] =
-        [selectors(&args.keep)?, selectors(&args.drop)?].map(|lists| lists.into_iter().flatten().collect::<Vec<_>>());
-    cut(&mut table, &keep, &drop)?;
-    let Some(uncut) = uncut else {
+    if args.to == Some(To::Hostfile) {
+        cut_as_asked(&mut table, &args)?;
         output::save(&args.output, hostfile(&table)?.as_bytes(), args.product.force, None)?;
         output::note("a hostfile holds only hosts and their numbers of devices: no device ids, addresses or ranks");
         return Ok(0);
-    };
+    }
+    let uncut = Document::parse(table.to_json());
+    cut_as_asked(&mut table, &args)?;
     args.product.reader = args.product.reader.or((args.to == Some(To::Mindie)).then_some(Reader::MindIe));
     let table = args.product.target(None).finish(table)?;
     warn_of_losses(&input, dialect, &uncut);
     args.product.save(&table, &args.output)?;
     Ok(0)
+}
+
+fn cut_as_asked(table: &mut RankTable, args: &Args) -> Result<(), Refusal> {
+    let selectors =
+        |texts: &[String]| texts.iter().map(|text| Selector::parse(text, table)).collect::<Result<Vec<_>, _>>();
+    let [keep, drop] =
+        [selectors(&args.keep)?, selectors(&args.drop)?].map(|lists| lists.into_iter().flatten().collect::<Vec<_>>());
+    Ok(cut(table, &keep, &drop)?)
 }
 
 fn load(input: &Input, args: &Args) -> Result<(RankTable, Option<Dialect>), Refusal> {
