@@ -24,7 +24,9 @@ GROUPS = {
 
 def main() -> int:
     repository = Path(__file__).resolve().parent.parent
-    subprocess.run(["cargo", "build", "--release", "--locked", "--quiet"], cwd=repository, check=True)
+    subprocess.run(
+        ["cargo", "build", "--release", "--locked", "--quiet"], cwd=repository, check=True
+    )
     os.environ["PATH"] = f"{repository / 'target/release'}:{os.environ['PATH']}"
     print("| Figure | Measured | Target | Detail | |\n|---|---|---|---|---|")
     is_met = True

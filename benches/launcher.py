@@ -35,18 +35,24 @@ def proportional_memory(process: Path) -> int:
 
 
 def cpu_nanoseconds(process: Path) -> int:
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in (process / "task").iterdir())
+    return sum(
+        int((task / "schedstat").read_text().split()[0]) for task in (process / "task").iterdir()
+    )
 
 
 def signal_delay() -> float:
     subprocess.run([*LAUNCH, "bash", "-c", TIMED_FAILURE], capture_output=True, check=False)
-    times = [float(Path(f"logs/bench/train_{rank}.log").read_text().split()[-1]) for rank in range(8)]
+    times = [
+        float(Path(f"logs/bench/train_{rank}.log").read_text().split()[-1]) for rank in range(8)
+    ]
     return max(times[1:]) - times[0]
 
 
 def memory_under_flood() -> int:
     flood = "yes 'step 1000 loss 0.123456 lr 0.0001 tokens/s 123456.7' | head -c 125000000"
-    front = subprocess.Popen([*LAUNCH, "sh", "-c", flood], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    front = subprocess.Popen(
+        [*LAUNCH, "sh", "-c", flood], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     peak = 0
     while front.poll() is None:
         try:

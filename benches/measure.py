@@ -29,7 +29,13 @@ def run(command: str) -> str:
 
 def medians(*commands: str, runs: int = 15) -> list[float]:
     """The median wall time of each command in seconds, from one hyperfine run."""
-    options = ["--shell=none", "--warmup=2", f"--runs={runs}", "--ignore-failure", "--export-json=times.json"]
+    options = [
+        "--shell=none",
+        "--warmup=2",
+        f"--runs={runs}",
+        "--ignore-failure",
+        "--export-json=times.json",
+    ]
     subprocess.run(["hyperfine", *options, *commands], check=True, capture_output=True)
     return read_medians()
 
@@ -50,5 +56,7 @@ def ratio(name: str, ours: str, peer: str, limit: float, runs: int = 15) -> Figu
 
 def peak_memory(command: str) -> int:
     """The command's peak resident set in bytes."""
-    child = subprocess.Popen(shlex.split(command), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    child = subprocess.Popen(
+        shlex.split(command), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     return os.wait4(child.pid, 0)[2].ru_maxrss * 1024

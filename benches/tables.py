@@ -20,9 +20,24 @@ def figures() -> Iterator[Figure]:
     validate, peer = "ranktable validate large.json", "jq empty large.json"
     yield ratio("`validate`, 65,536 ranks", validate, peer, 0.4)
     size, peak = Path("large.json").stat().st_size, peak_memory(validate)
-    yield Figure("its memory, to the file's size", peak / size, 8, f"{peak / 1e6:.1f} MB against {size / 1e6:.1f} MB")
+    yield Figure(
+        "its memory, to the file's size",
+        peak / size,
+        8,
+        f"{peak / 1e6:.1f} MB against {size / 1e6:.1f} MB",
+    )
     yield ratio("its time, to that for 6,552 ranks", validate, "ranktable validate tenth.json", 12)
-    yield ratio("`validate`, 16 ranks", "ranktable validate small.json", "jq empty small.json", 0.25, runs=100)
+    yield ratio(
+        "`validate`, 16 ranks",
+        "ranktable validate small.json",
+        "jq empty small.json",
+        0.25,
+        runs=100,
+    )
     yield ratio("`gen`, 65,536 ranks", gen, peer, 1)
-    yield ratio("`diff`, 65,536 ranks", "ranktable diff large.json other.json", f"{peer} other.json", 1)
-    yield ratio("`env` for one server of those", "ranktable env large.json --server-index 4000", peer, 1)
+    yield ratio(
+        "`diff`, 65,536 ranks", "ranktable diff large.json other.json", f"{peer} other.json", 1
+    )
+    yield ratio(
+        "`env` for one server of those", "ranktable env large.json --server-index 4000", peer, 1
+    )

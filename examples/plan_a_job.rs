@@ -22,7 +22,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     options.command = ["python3", "main.py", "--rank=@RANK_ID@"].map(Into::into).into();
     let plan = ranktable::plan(&table, 1, &Machine::default().host(), &options)?;
     for process in &plan.processes {
-        println!("{} on device {}: {:?}", process.name, process.physical_device_ids[0], process.argv);
+        println!(
+            "{} on device {}: {:?}",
+            process.name, process.physical_device_ids[0], process.argv
+        );
     }
     Ok(())
 }

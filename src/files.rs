@@ -24,9 +24,11 @@ pub(crate) fn save(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result
 }
 
 fn stage(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let initial = Permissions::from_mode(mode.unwrap_or(0o666));
-    let mut staged = tempfile::Builder::new().prefix(".ranktable-").permissions(initial).tempfile_in(folder)?;
+    let mut staged =
+        tempfile::Builder::new().prefix(".ranktable-").permissions(initial).tempfile_in(folder)?;
     if let Some(mode) = mode {
         staged.as_file().set_permissions(Permissions::from_mode(mode))?;
     }

@@ -24,7 +24,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The crate is for Linux. Turn off the default `cli` feature to leave out the command line's dependencies.
+//! The crate is for Linux. Turn off the default `cli` feature to leave out the command line's
+//! dependencies.
 
 // Parts of the core serve only the command line, and are not public so that they can still change.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
@@ -47,14 +48,21 @@ mod table;
 mod text;
 mod transform;
 
-pub use check::{Diagnostic, Fixed, Loaded, Reader, Report, Severity, ValidateOptions, fix, load, validate};
+pub use check::{
+    Diagnostic, Fixed, Loaded, Reader, Report, Severity, ValidateOptions, fix, load, validate,
+};
 pub use diff::{Change, Diff, FieldChange, diff};
 pub use format::{Document, schema};
-pub use generate::{ClusterSpec, GenerateError, HostEntry, Subnet, Target, expand_hosts, generate, parse_hostfile};
+pub use generate::{
+    ClusterSpec, GenerateError, HostEntry, Subnet, Target, expand_hosts, generate, parse_hostfile,
+};
 pub use host::{Host, Machine};
 pub use launch::{Cause, Event, Exit, Failure, LaunchError, LaunchOptions, Outcome, Stray, launch};
 pub use plan::{
-    DevicesPerProcess, Environment, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process, Profile, TableFile,
-    find_server, plan,
+    DevicesPerProcess, Environment, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process,
+    Profile, TableFile, find_server, plan,
 };
-pub use table::{Chip, Device, Dialect, Form, PhysicalDeviceId, RankId, RankTable, Server, UnknownChip, UserDeviceId};
+pub use table::{
+    Chip, Device, Dialect, Form, PhysicalDeviceId, RankId, RankTable, Server, UnknownChip,
+    UserDeviceId,
+};

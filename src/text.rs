@@ -1,4 +1,5 @@
-//! Text to and from people: counts and id ranges, typed lists and host names, and others' text made safe to print.
+//! Text to and from people: counts and id ranges, typed lists and host names, and others' text made
+//! safe to print.
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
@@ -29,7 +30,8 @@ pub(crate) fn ranges(ids: impl IntoIterator<Item = impl Into<u32>>) -> String {
     list(runs, 12)
 }
 
-/// The ASCII character that a Chinese input method's character stands for, else the character itself.
+/// The ASCII character that a Chinese input method's character stands for, else the character
+/// itself.
 pub(crate) fn ascii_twin(character: char) -> char {
     match character {
         '、' => ',',
@@ -44,16 +46,19 @@ pub(crate) fn ascii_twin(character: char) -> char {
 /// `4` or `08-11`: the first and the last number, and the width to pad to.
 pub(crate) fn parse_range(range: &str) -> Option<(u32, u32, usize)> {
     let (first, last) = range.split_once('-').unwrap_or((range, range));
-    let number = |text: &str| text.parse().ok().filter(|_| text.len() <= 10 && !text.starts_with('+'));
-    Some((number(first.trim())?, number(last.trim())?, first.len())).filter(|(first, last, _)| first <= last)
+    let number =
+        |text: &str| text.parse().ok().filter(|_| text.len() <= 10 && !text.starts_with('+'));
+    Some((number(first.trim())?, number(last.trim())?, first.len()))
+        .filter(|(first, last, _)| first <= last)
 }
 
 /// Reads `0,1,4-7`, in the order given.
 pub(crate) fn parse_ranges(list: &str) -> Result<Vec<u32>, String> {
     let mut ids = Vec::new();
     for range in list.chars().map(ascii_twin).collect::<String>().split(',') {
-        let (first, last, _) = parse_range(range)
-            .ok_or_else(|| format!("{} is not an id or a range; write 0,1,4-7, say", quoted(range)))?;
+        let (first, last, _) = parse_range(range).ok_or_else(|| {
+            format!("{} is not an id or a range; write 0,1,4-7, say", quoted(range))
+        })?;
         if ids.len() + (last - first) as usize >= MAX_IDS {
             return Err(format!("that is more ids than the limit of {MAX_IDS}"));
         }
@@ -122,22 +127,28 @@ pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", brief(text))
 }
 
-/// Whether text could be a host's name, and so can be neither an option nor shell code. A faulty address is none.
+/// Whether text could be a host's name, and so can be neither an option nor shell code. A faulty
+/// address is none.
 pub(crate) fn is_host_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
         && !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
 }
 
-/// Whether text is an address or a host name, perhaps after `user@`, and so is safe to hand to ssh or mpirun.
+/// Whether text is an address or a host name, perhaps after `user@`, and so is safe to hand to ssh
+/// or mpirun.
 pub(crate) fn is_destination(text: &str) -> bool {
-    let (user, host) = text.rsplit_once('@').map_or((None, text), |(user, host)| (Some(user), host));
+    let (user, host) =
+        text.rsplit_once('@').map_or((None, text), |(user, host)| (Some(user), host));
     user.is_none_or(is_host_name)
         && (host.parse::<IpAddr>().is_ok() || (is_host_name(host) && host.len() <= MAX_HOST_NAME))
 }
 
 /// The candidate that `word` is most likely a slip for.
-pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     let word = word.to_lowercase();
     candidates
         .into_iter()

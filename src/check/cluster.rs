@@ -32,8 +32,8 @@ pub(super) struct Cluster<'d> {
     pub carried: Carried,
 }
 
-/// For the table, a server and a device: the keys that the model names. All others are carried as they are.
-/// With `None`, the object has no counterpart in the model and its keys are left behind.
+/// For the table, a server and a device: the keys that the model names. All others are carried as
+/// they are. With `None`, the object has no counterpart in the model and its keys are left behind.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Carried {
     pub table: Option<Keys>,
@@ -94,7 +94,15 @@ pub(super) struct Settings<'d> {
 
 impl<'d> ServerEntry<'d> {
     pub fn new(node: Node<'d>, id: Option<Text<'d>>, list: Node<'d>) -> Self {
-        Self { node, id, host_ip: None, list, devices: 0..0, super_pod: None, pod_names: Vec::new() }
+        Self {
+            node,
+            id,
+            host_ip: None,
+            list,
+            devices: 0..0,
+            super_pod: None,
+            pod_names: Vec::new(),
+        }
     }
 
     /// The server's id, fit for a message.
@@ -118,7 +126,15 @@ impl DeviceIp<'_> {
 impl<'d> Cluster<'d> {
     pub fn new(form: Form, root: Node<'d>) -> Self {
         let carried = Carried::default();
-        Self { form, root, servers: Vec::new(), devices: Vec::new(), is_whole: true, super_pods: None, carried }
+        Self {
+            form,
+            root,
+            servers: Vec::new(),
+            devices: Vec::new(),
+            is_whole: true,
+            super_pods: None,
+            carried,
+        }
     }
 
     /// Adds a server, whose devices are those pushed since the last one.
@@ -127,13 +143,20 @@ impl<'d> Cluster<'d> {
         self.servers.push(ServerEntry { devices: start..self.devices.len(), ..server });
     }
 
-    /// Adds entries that each name their server, joining those with one id in order of first appearance.
-    pub fn join(&mut self, entries: impl IntoIterator<Item = (ServerEntry<'d>, Vec<DeviceEntry<'d>>)>) {
+    /// Adds entries that each name their server, joining those with one id in order of first
+    /// appearance.
+    pub fn join(
+        &mut self,
+        entries: impl IntoIterator<Item = (ServerEntry<'d>, Vec<DeviceEntry<'d>>)>,
+    ) {
         let mut positions = HashMap::default();
         let mut joined: Vec<(ServerEntry, Vec<DeviceEntry>)> = Vec::new();
         for (server, devices) in entries {
             self.is_whole &= server.id.is_some();
-            let position = server.id.as_ref().map(|id| *positions.entry(id.value.clone()).or_insert(joined.len()));
+            let position = server
+                .id
+                .as_ref()
+                .map(|id| *positions.entry(id.value.clone()).or_insert(joined.len()));
             match position.and_then(|position| joined.get_mut(position)) {
                 Some((first, known)) => {
                     first.pod_names.extend(server.pod_names);
@@ -159,18 +182,27 @@ impl<'d> Cluster<'d> {
 
     /// The model, if every server and device could be made out.
     pub fn to_table(&self) -> Option<RankTable> {
-        let servers = self.iter().enumerate().map(|(index, (server, devices))| self.to_server(index, server, devices));
+        let servers = self
+            .iter()
+            .enumerate()
+            .map(|(index, (server, devices))| self.to_server(index, server, devices));
         let servers: Vec<Server> = servers.collect::<Option<_>>().filter(|_| self.is_whole)?;
         let fields = carry(self.root, self.carried.table);
         (!servers.is_empty()).then_some(RankTable { form: self.form, servers, fields })
     }
 
-    fn to_server(&self, index: usize, server: &ServerEntry, devices: &[DeviceEntry]) -> Option<Server> {
+    fn to_server(
+        &self,
+        index: usize,
+        server: &ServerEntry,
+        devices: &[DeviceEntry],
+    ) -> Option<Server> {
         let id = match self.form {
             Form::V2_0 => format!("server-{index}"),
             _ => server.id.as_ref()?.value.to_string(),
         };
-        let container_ip = self.carried.server.and_then(|_| server.node.get("container_ip")?.as_str());
+        let container_ip =
+            self.carried.server.and_then(|_| server.node.get("container_ip")?.as_str());
         let mut fields = carry(server.node, self.carried.server);
         if container_ip.is_some() {
             fields.retain(|field| field.key != "container_ip");
@@ -188,7 +220,9 @@ impl<'d> Cluster<'d> {
 
     fn to_device(&self, device: &DeviceEntry) -> Option<Device> {
         let ip = match device.ip {
-            DeviceIp::Given(node) | DeviceIp::Unread(node) | DeviceIp::Empty(node) => Some(node.text().into_owned()),
+            DeviceIp::Given(node) | DeviceIp::Unread(node) | DeviceIp::Empty(node) => {
+                Some(node.text().into_owned())
+            }
             DeviceIp::Absent | DeviceIp::WrongType(_) | DeviceIp::Faulty => None,
         };
         Some(Device {
@@ -210,9 +244,15 @@ fn carry(object: Node<'_>, keys: Option<Keys>) -> Fields {
     for (key, value) in canonical_members(object) {
         if !modelled.contains(&&*key) {
             let is_read = read.contains(&&*key);
-            let port =
-                value.as_str().filter(|_| is_read && key.ends_with("port")).and_then(|text| leading_integer(&text));
-            fields.push(&key, port.map_or_else(|| canonical_json(value), |port| format!("\"{port}\"")), is_read);
+            let port = value
+                .as_str()
+                .filter(|_| is_read && key.ends_with("port"))
+                .and_then(|text| leading_integer(&text));
+            fields.push(
+                &key,
+                port.map_or_else(|| canonical_json(value), |port| format!("\"{port}\"")),
+                is_read,
+            );
         }
     }
     fields

@@ -144,11 +144,19 @@ impl Example {
         Self::at(base, good, bad, good)
     }
 
-    pub(super) const fn at(base: &'static str, anchor: &'static str, bad: &'static str, good: &'static str) -> Self {
+    pub(super) const fn at(
+        base: &'static str,
+        anchor: &'static str,
+        bad: &'static str,
+        good: &'static str,
+    ) -> Self {
         Self::new(Change::Text { base, anchor, pair: [bad, good] })
     }
 
-    pub(super) const fn shape(bad: &'static [&'static [u32]], good: &'static [&'static [u32]]) -> Self {
+    pub(super) const fn shape(
+        bad: &'static [&'static [u32]],
+        good: &'static [&'static [u32]],
+    ) -> Self {
         Self::new(Change::Shape([bad, good], [true, true]))
     }
 
@@ -205,18 +213,26 @@ impl Example {
     #[cfg(test)]
     pub fn samples(&self) -> [Sample; 2] {
         [0, 1].map(|side| {
-            let mut options = super::ValidateOptions { chip: self.chip, reader: self.reader, ..Default::default() };
-            options.site_schema =
-                self.site_schema.map(|schema| super::SiteSchema::new(&serde_json::from_str(schema).unwrap()).unwrap());
+            let mut options = super::ValidateOptions {
+                chip: self.chip,
+                reader: self.reader,
+                ..Default::default()
+            };
+            options.site_schema = self.site_schema.map(|schema| {
+                super::SiteSchema::new(&serde_json::from_str(schema).unwrap()).unwrap()
+            });
             let mut table = V1_0.to_owned();
             match &self.change {
-                Change::Text { base, anchor, pair } => table = replace_last(base, anchor, pair[side]).0,
-                Change::Shape(servers, has_addresses) => table = shaped(servers[side], has_addresses[side]).0,
+                Change::Text { base, anchor, pair } => {
+                    table = replace_last(base, anchor, pair[side]).0
+                }
+                Change::Shape(servers, has_addresses) => {
+                    table = shaped(servers[side], has_addresses[side]).0
+                }
                 Change::Path(paths) => options.path = Some(paths[side].into()),
                 Change::Mode(modes) => options.mode = Some(modes[side]),
-                Change::Ballast(sizes) => {
-                    table.insert_str(1, &format!("\"notes\": \"{}\",", "n".repeat(sizes[side] << 20)))
-                }
+                Change::Ballast(sizes) => table
+                    .insert_str(1, &format!("\"notes\": \"{}\",", "n".repeat(sizes[side] << 20))),
             }
             Sample { table, options }
         })
@@ -241,14 +257,19 @@ fn shaped(servers: &[&[u32]], has_addresses: bool) -> (String, String) {
     let mut server_list = Vec::new();
     for (index, ids) in servers.iter().enumerate() {
         let device = |(id, rank): (&u32, u32)| {
-            let address = if has_addresses { format!("10.1.{index}.{}", id + 1) } else { String::new() };
+            let address =
+                if has_addresses { format!("10.1.{index}.{}", id + 1) } else { String::new() };
             serde_json::json!({"device_id": id.to_string(), "device_ip": address, "rank_id": rank.to_string()})
         };
         let devices: Vec<_> = ids.iter().zip(&mut ranks).map(device).collect();
         let host = format!("10.0.0.{}", index + 1);
         let remark = if has_addresses { "" } else { ", each with \"device_ip\": \"\"" };
-        excerpt.push(format!("server {host}: {}{remark}", crate::text::numbered("device", ids.iter().copied())));
-        server_list.push(serde_json::json!({"server_id": host, "container_ip": host, "device": devices}));
+        excerpt.push(format!(
+            "server {host}: {}{remark}",
+            crate::text::numbered("device", ids.iter().copied())
+        ));
+        server_list
+            .push(serde_json::json!({"server_id": host, "container_ip": host, "device": devices}));
     }
     let server_count = servers.len().to_string();
     let table = serde_json::json!({

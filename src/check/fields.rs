@@ -1,4 +1,5 @@
-//! Reads an object's keys as HCCL does, and reports keys that are missing, misspelt, repeated or of the wrong type.
+//! Reads an object's keys as HCCL does, and reports keys that are missing, misspelt, repeated or of
+//! the wrong type.
 
 use std::borrow::Cow;
 
@@ -19,10 +20,15 @@ pub(super) const MISSING_FIELD: Rule = Rule {
     name: "missing-field",
     severity: Error,
     demand: "Every key that HCCL needs is there.",
-    why: "HCCL stops at the first key that it misses. Without \"version\" it expects the pod-groups form, so a 1.0 \
-          table that lacks only its version fails with a puzzling complaint about group_count.",
+    why: "HCCL stops at the first key that it misses. Without \"version\" it expects the \
+          pod-groups form, so a 1.0 table that lacks only its version fails with a puzzling \
+          complaint about group_count.",
     cure: "add the key, or correct its spelling",
-    example: Example::swap(V1_0, r#""device_ip": "10.1.0.4""#, r#""device_ip": "10.1.0.4", "rank_id": "3""#),
+    example: Example::swap(
+        V1_0,
+        r#""device_ip": "10.1.0.4""#,
+        r#""device_ip": "10.1.0.4", "rank_id": "3""#,
+    ),
 };
 
 pub(super) const WRONG_TYPE: Rule = Rule {
@@ -47,10 +53,15 @@ const NAME_LENGTH: Rule = Rule {
     name: "name-length",
     severity: Error,
     demand: "Names fit HCCL's buffers.",
-    why: "group_name, pod_name, super_pod_id and collective_id hold at most 127 bytes. In 2.0, net_instance_id holds \
-          1 to 1024, plane_id at most 1024, and a port's name 1 to 32. A Chinese character takes three.",
+    why: "group_name, pod_name, super_pod_id and collective_id hold at most 127 bytes. In 2.0, \
+          net_instance_id holds 1 to 1024, plane_id at most 1024, and a port's name 1 to 32. A \
+          Chinese character takes three.",
     cure: "use a name of a length that HCCL takes",
-    example: Example::swap(super::example::V2_0, r#""net_instance_id": """#, r#""net_instance_id": "cluster""#),
+    example: Example::swap(
+        super::example::V2_0,
+        r#""net_instance_id": """#,
+        r#""net_instance_id": "cluster""#,
+    ),
 };
 
 const DUPLICATE_KEY: Rule = Rule {
@@ -66,8 +77,8 @@ const UNKNOWN_FIELD: Rule = Rule {
     name: "unknown-field",
     severity: Warning,
     demand: "No key is a near miss of one that HCCL reads.",
-    why: "HCCL ignores keys that it does not know, so a misspelt optional key has no effect. Only keys within two \
-          edits of a known one are reported; any others are yours to keep.",
+    why: "HCCL ignores keys that it does not know, so a misspelt optional key has no effect. Only \
+          keys within two edits of a known one are reported; any others are yours to keep.",
     cure: "correct the spelling",
     example: Example::swap(super::example::ONE_SERVER, r#""host_prot""#, r#""host_port""#),
 };
@@ -75,8 +86,15 @@ const UNKNOWN_FIELD: Rule = Rule {
 /// Spelling hints stop here, so that a file of nothing but unknown keys is still quick.
 const MAX_SPELLINGS: usize = 10_000;
 /// Keys that common generators write. They are no slips, however near to HCCL's own.
-const CUSTOMARY_KEYS: &[&str] =
-    &["host_nic_ip", "container_ip", "server_ip", "pod_ip", "dpu_ip", "hardware_type", "device_logical_id"];
+const CUSTOMARY_KEYS: &[&str] = &[
+    "host_nic_ip",
+    "container_ip",
+    "server_ip",
+    "pod_ip",
+    "dpu_ip",
+    "hardware_type",
+    "device_logical_id",
+];
 
 #[derive(Clone, Copy)]
 pub(super) struct Key {
@@ -113,7 +131,8 @@ pub(super) struct Field<'d> {
 }
 
 impl<const N: usize> Shape<N> {
-    /// A required key that is misspelt is reported and then read all the same, to show what lies behind it.
+    /// A required key that is misspelt is reported and then read all the same, to show what lies
+    /// behind it.
     #[inline]
     pub fn read<'d>(&self, object: Node<'d>, findings: &mut Findings) -> Option<[Field<'d>; N]> {
         let Self(noun, keys) = self;
@@ -146,7 +165,12 @@ impl<const N: usize> Shape<N> {
     }
 
     #[cold]
-    fn check_spelling<'d>(&self, object: Node<'d>, fields: &mut [Field<'d>; N], findings: &mut Findings) {
+    fn check_spelling<'d>(
+        &self,
+        object: Node<'d>,
+        fields: &mut [Field<'d>; N],
+        findings: &mut Findings,
+    ) {
         let Self(noun, keys) = self;
         for (stray, value) in object.members() {
             let name = stray.text();
@@ -155,7 +179,8 @@ impl<const N: usize> Shape<N> {
             }
             let nearest = self.nearest(&name, findings);
             let candidates = (0..N).filter(|index| nearest & (1 << index) != 0);
-            let absent: Vec<usize> = candidates.clone().filter(|index| fields[*index].value.is_none()).collect();
+            let absent: Vec<usize> =
+                candidates.clone().filter(|index| fields[*index].value.is_none()).collect();
             let Some(index) = absent.first().copied().or(candidates.min()) else { continue };
             let Key { name: meant, is_required, .. } = keys[index];
             let rename = (absent.len() == 1).then(|| Edit::string(stray.span(), meant));
@@ -163,13 +188,19 @@ impl<const N: usize> Shape<N> {
             if is_required && !absent.is_empty() {
                 fields[index].value = Some(value);
                 findings.at(&MISSING_FIELD, stray).cause((meant, &name)).fix(rename).say(|| {
-                    words(format!("this {noun} has no \"{meant}\", but it has {}", quoted(&name))).help(help())
+                    words(format!("this {noun} has no \"{meant}\", but it has {}", quoted(&name)))
+                        .help(help())
                 });
             } else {
                 let rename = rename.filter(|_| suits(meant, value));
                 findings.at(&UNKNOWN_FIELD, stray).cause(&name).fix(rename).say(|| {
-                    let message = words(format!("{} is ignored; did you mean \"{meant}\"?", quoted(&name)));
-                    message.help(if absent.is_empty() { "remove it, or give it another name".into() } else { help() })
+                    let message =
+                        words(format!("{} is ignored; did you mean \"{meant}\"?", quoted(&name)));
+                    message.help(if absent.is_empty() {
+                        "remove it, or give it another name".into()
+                    } else {
+                        help()
+                    })
                 });
             }
         }
@@ -183,10 +214,13 @@ impl<const N: usize> Shape<N> {
         } else if findings.spellings.len() >= MAX_SPELLINGS || name.len() > 100 {
             return 0;
         }
-        let plain: String = name.trim().chars().map(|c| ascii_twin(c).to_ascii_lowercase()).collect();
+        let plain: String =
+            name.trim().chars().map(|c| ascii_twin(c).to_ascii_lowercase()).collect();
         let distances = self.1.map(|key| strsim::osa_distance(&plain, key.name));
         let least = distances.iter().copied().min().unwrap_or(usize::MAX).min(2);
-        let nearest = (0..N).filter(|index| distances[*index] == least).fold(0, |bits, index| bits | 1 << index);
+        let nearest = (0..N)
+            .filter(|index| distances[*index] == least)
+            .fold(0, |bits, index| bits | 1 << index);
         findings.spellings.insert(id, nearest);
         nearest
     }
@@ -202,7 +236,8 @@ fn suits(key: &str, value: Node<'_>) -> bool {
 #[cold]
 fn duplicate_key(key: &str, earlier: Node<'_>, later: Node<'_>, findings: &mut Findings) {
     findings.at(&DUPLICATE_KEY, later.key()).cause(key).say(|| {
-        words(format!("\"{key}\" is given twice, and only the last counts")).see(earlier.key(), "this one is ignored")
+        words(format!("\"{key}\" is given twice, and only the last counts"))
+            .see(earlier.key(), "this one is ignored")
     });
 }
 
@@ -215,19 +250,31 @@ pub(super) fn report_missing(object: Node<'_>, noun: &str, key: Key, findings: &
     let Key { name, evident, .. } = key;
     let insertion = evident.zip(object.members().next()).map(|(value, (first, _))| {
         let before = &object.document().text()[..first.span().start as usize];
-        let blanks =
-            &before[before.trim_end_matches([' ', '\t']).trim_end_matches('\n').trim_end_matches('\r').len()..];
+        let blanks = &before[before
+            .trim_end_matches([' ', '\t'])
+            .trim_end_matches('\n')
+            .trim_end_matches('\r')
+            .len()..];
         let blanks = if blanks.is_empty() { " " } else { blanks };
         Edit::insert(first.span().start, format!("\"{name}\": \"{value}\",{blanks}"))
     });
-    findings.at(&MISSING_FIELD, object).missing(name).cause((noun, name)).fix(insertion).say(|| {
-        let help = evident.map_or(format!("add \"{name}\""), |value| format!("add \"{name}\": \"{value}\""));
-        words(format!("this {noun} has no \"{name}\"")).help(help)
-    });
+    findings.at(&MISSING_FIELD, object).missing(name).cause((noun, name)).fix(insertion).say(
+        || {
+            let help = evident
+                .map_or(format!("add \"{name}\""), |value| format!("add \"{name}\": \"{value}\""));
+            words(format!("this {noun} has no \"{name}\"")).help(help)
+        },
+    );
 }
 
 #[cold]
-pub(super) fn wrong_type(value: Node<'_>, subject: &str, due: &str, mended: Option<String>, findings: &mut Findings) {
+pub(super) fn wrong_type(
+    value: Node<'_>,
+    subject: &str,
+    due: &str,
+    mended: Option<String>,
+    findings: &mut Findings,
+) {
     // The reader has reported it already.
     if value.kind() == Kind::Bare {
         return;
@@ -236,7 +283,8 @@ pub(super) fn wrong_type(value: Node<'_>, subject: &str, due: &str, mended: Opti
     // Wrong quoting is one habit, whichever keys it hits.
     let cause = (if mended.is_some() { "" } else { subject }, value.kind() as u8);
     findings.at(&WRONG_TYPE, value).cause(cause).fix(edit).say(|| {
-        let help = mended.map_or(format!("write {due} here"), |text| format!("write {}", brief(&text)));
+        let help =
+            mended.map_or(format!("write {due} here"), |text| format!("write {}", brief(&text)));
         words(format!("{subject} is {}, but must be {due}", value.kind().described())).help(help)
     });
 }
@@ -256,7 +304,8 @@ impl<'d> Field<'d> {
         // No number is an address, so quotes would mend nothing.
         let is_address = self.key.ends_with("_ip") || self.key.ends_with("addr");
         let is_word = matches!((self.key, node.kind()), ("detour", Kind::Bool));
-        let mended = ((is_number && !is_address) || is_word).then(|| format!("\"{}\"", node.source()));
+        let mended =
+            ((is_number && !is_address) || is_word).then(|| format!("\"{}\"", node.source()));
         let is_readable = mended.is_some();
         wrong_type(node, self.key, "a string", mended, findings);
         let slip = Slip { kind: SlipKind::BareValue, span: node.span() };
@@ -264,14 +313,21 @@ impl<'d> Field<'d> {
     }
 
     /// A string of `shortest` to `longest` bytes.
-    pub fn name(self, shortest: usize, longest: usize, findings: &mut Findings) -> Option<Located<'d, Cow<'d, str>>> {
+    pub fn name(
+        self,
+        shortest: usize,
+        longest: usize,
+        findings: &mut Findings,
+    ) -> Option<Located<'d, Cow<'d, str>>> {
         let name = self.text(findings)?;
         let length = name.value.len();
         if !(shortest..=longest).contains(&length) {
-            findings
-                .at(&NAME_LENGTH, name.node)
-                .cause((self.key, length))
-                .say(|| words(format!("{} has {length} bytes, but must have {shortest} to {longest}", self.key)));
+            findings.at(&NAME_LENGTH, name.node).cause((self.key, length)).say(|| {
+                words(format!(
+                    "{} has {length} bytes, but must have {shortest} to {longest}",
+                    self.key
+                ))
+            });
         }
         Some(name)
     }
@@ -293,9 +349,16 @@ impl<'d> Field<'d> {
         let total = findings.entries.entry(self.key).or_default();
         *total += length;
         if *total > MAX_RANKS {
-            findings.past_limit(&INPUT_LIMIT, node, format!("the table has more than {MAX_RANKS} ranks"));
+            findings.past_limit(
+                &INPUT_LIMIT,
+                node,
+                format!("the table has more than {MAX_RANKS} ranks"),
+            );
         } else if length == 0 && !findings.is_partial {
-            findings.at(&EMPTY_LIST, node).cause(self.key).say(|| words(format!("{} is empty", self.key)));
+            findings
+                .at(&EMPTY_LIST, node)
+                .cause(self.key)
+                .say(|| words(format!("{} is empty", self.key)));
         }
         (length > 0 && findings.limit.is_none()).then_some(Located { value: length, node })
     }

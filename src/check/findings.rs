@@ -15,7 +15,8 @@ pub(super) const KEPT_PER_RULE: usize = 1000;
 /// How many further places a finding with one cause points at.
 const REPEATS_SHOWN: usize = 2;
 
-/// A rule, the chips on which a finding of it makes HCCL refuse the table, and those on which it is a mere slip.
+/// A rule, the chips on which a finding of it makes HCCL refuse the table, and those on which it is
+/// a mere slip.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Class {
     pub rule: &'static str,
@@ -98,7 +99,15 @@ impl Findings {
     pub fn at(&mut self, rule: &'static Rule, place: impl Into<Span>) -> Draft<'_> {
         let refused_on = if rule.severity == Severity::Error { Chips::ALL } else { Chips::NONE };
         let class = Class { rule: rule.name, refused_on, slip_on: Chips::ALL };
-        Draft { findings: self, cure: rule.cure, class, span: place.into(), missing: None, cause: None, edit: None }
+        Draft {
+            findings: self,
+            cure: rule.cure,
+            class,
+            span: place.into(),
+            missing: None,
+            cause: None,
+            edit: None,
+        }
     }
 
     pub fn within<T>(&mut self, scope: Scope, check: impl FnOnce(&mut Self) -> T) -> T {

@@ -53,8 +53,9 @@ pub fn fix(document: &Document, options: &ValidateOptions) -> Option<Fixed> {
         mended = Some(Document::parse(apply(current.text(), found, &mut edits)));
     }
     // Any bytes decode as Windows-1252, so that guess is trusted only for what the edits removed.
-    let is_sound =
-        |new: &Document| new.root().is_some() && (encoding != Encoding::Windows1252 || new.text().is_ascii());
+    let is_sound = |new: &Document| {
+        new.root().is_some() && (encoding != Encoding::Windows1252 || new.text().is_ascii())
+    };
     mended.filter(is_sound).map(|document| Fixed { document, edits })
 }
 
@@ -63,7 +64,8 @@ fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'st
     let mut findings = Findings::default();
     findings.edits = Some(Vec::new());
     inspect(document, options, Purpose::AsItIs, &mut findings);
-    let mut edits = findings.edits.filter(|_| findings.limit.is_none() && document.root().is_some())?;
+    let mut edits =
+        findings.edits.filter(|_| findings.limit.is_none() && document.root().is_some())?;
     edits.retain(|(rule, _)| !options.allows(rule));
     if edits.iter().any(|(rule, _)| *rule == PADDED_ID.name) {
         trim_ids_under(document.root()?, &mut edits);
@@ -72,7 +74,11 @@ fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'st
 }
 
 /// Edits that overlap an earlier one wait for the next round.
-fn apply(text: &str, mut edits: Vec<(&'static str, Edit)>, tally: &mut BTreeMap<&'static str, usize>) -> String {
+fn apply(
+    text: &str,
+    mut edits: Vec<(&'static str, Edit)>,
+    tally: &mut BTreeMap<&'static str, usize>,
+) -> String {
     edits.sort_by_key(|(_, edit)| edit.span);
     let mut mended = String::with_capacity(text.len());
     let mut copied = 0;

@@ -1,7 +1,8 @@
 //! A [`Document`] to a [`RankTable`] and [`Diagnostic`]s, and the fixes for them.
 //!
 //! `forms/` reads each layout into one located `Cluster`; `rules/` holds the families of rules that
-//! apply whatever the layout. Both report to `Findings`, which knows on which chips each fault counts.
+//! apply whatever the layout. Both report to `Findings`, which knows on which chips each fault
+//! counts.
 
 mod cluster;
 mod error_codes;
@@ -81,7 +82,8 @@ pub fn load(document: &Document, options: &ValidateOptions) -> Loaded {
     let mut findings = Findings::default();
     let reading = inspect(document, options, Purpose::ToConvert, &mut findings);
     let is_readable = !findings.is_partial && findings.limit.is_none();
-    let table = reading.cluster.as_ref().filter(|_| is_readable).and_then(cluster::Cluster::to_table);
+    let table =
+        reading.cluster.as_ref().filter(|_| is_readable).and_then(cluster::Cluster::to_table);
     Loaded { report: Report::new(document, options, &reading, findings), table }
 }
 
@@ -113,7 +115,8 @@ fn inspect<'d>(
     reading
 }
 
-/// Why a file looks as if its writer were not done, if it does. Other faults will not go away by waiting.
+/// Why a file looks as if its writer were not done, if it does. Other faults will not go away by
+/// waiting.
 pub(crate) fn why_not_ready(document: &Document) -> Option<String> {
     match (document.root(), document.breakage().map(|breakage| breakage.kind)) {
         (Some(root), _) if forms::header::is_unfinished(root) => {

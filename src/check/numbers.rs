@@ -24,9 +24,10 @@ const LOOSE_NUMBER: Rule = Rule {
     name: "loose-number",
     severity: Warning,
     demand: "A number is written as plain digits.",
-    why: "HCCL reads the digits at the start and ignores the rest, so \"2.9\" is 2 and \"0x2\" is 0. In 2.0 it cuts \
-          off a fraction, takes true as 1, and wraps a port at 32 bits. Other readers do none of that, and ranks \
-          whose tables spell a number differently refuse to connect.",
+    why: "HCCL reads the digits at the start and ignores the rest, so \"2.9\" is 2 and \"0x2\" is \
+          0. In 2.0 it cuts off a fraction, takes true as 1, and wraps a port at 32 bits. Other \
+          readers do none of that, and ranks whose tables spell a number differently refuse to \
+          connect.",
     cure: "write the number that you mean in plain digits",
     example: Example::swap(V1_0, r#""rank_id": "3.7""#, r#""rank_id": "3""#),
 };
@@ -43,7 +44,8 @@ pub(super) fn leading_integer(text: &str) -> Option<i64> {
 fn evident_integer(text: &str) -> Option<u32> {
     let plain: String = text.chars().map(ascii_twin).collect();
     let plain = plain.trim_matches(|c: char| c.is_whitespace() || crate::text::is_unprintable(c));
-    let whole = plain.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+    let whole =
+        plain.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
     whole.map_or(plain, |(whole, _)| whole).parse().ok()
 }
 
@@ -57,33 +59,50 @@ impl<'d> Field<'d> {
     #[inline]
     pub fn decimal(self, findings: &mut Findings) -> Option<Located<'d, u32>> {
         let text = self.text(findings)?;
-        let value = plain_digits(&text.value)
-            .or_else(|| self.loose(text.node, u32::MIN.into(), u32::MAX.into(), findings)?.try_into().ok())?;
+        let value = plain_digits(&text.value).or_else(|| {
+            self.loose(text.node, u32::MIN.into(), u32::MAX.into(), findings)?.try_into().ok()
+        })?;
         Some(Located { value, node: text.node })
     }
 
     /// A number in a string that may be negative, as in version 1.1.
     pub fn signed(self, findings: &mut Findings) -> Option<Located<'d, i64>> {
         let text = self.text(findings)?;
-        let exact = text.value.parse::<i32>().ok().filter(|number| number.to_string() == text.value);
-        let value =
-            exact.map(i64::from).or_else(|| self.loose(text.node, i32::MIN.into(), i32::MAX.into(), findings))?;
+        let exact =
+            text.value.parse::<i32>().ok().filter(|number| number.to_string() == text.value);
+        let value = exact
+            .map(i64::from)
+            .or_else(|| self.loose(text.node, i32::MIN.into(), i32::MAX.into(), findings))?;
         Some(Located { value, node: text.node })
     }
 
     #[cold]
-    fn loose(self, node: Node<'_>, lowest: i64, highest: i64, findings: &mut Findings) -> Option<i64> {
+    fn loose(
+        self,
+        node: Node<'_>,
+        lowest: i64,
+        highest: i64,
+        findings: &mut Findings,
+    ) -> Option<i64> {
         let (key, text) = (self.key, node.text());
         let evident = evident_integer(&text).filter(|number| i64::from(*number) <= highest);
         let edit = evident.map(|number| Edit::string(node.span(), &number.to_string()));
-        let Some(value) = leading_integer(&text).filter(|value| (lowest..=highest).contains(value)) else {
-            findings.at(&BAD_NUMBER, node).cause((key, evident.is_none().then_some(&text))).fix(edit).say(|| {
-                let message = words(format!("{key} {} is not a number from 0 to {highest}", quoted(&text)));
-                match evident {
-                    Some(number) => message.help(format!("write \"{number}\" in ASCII digits")),
-                    None => message,
-                }
-            });
+        let Some(value) = leading_integer(&text).filter(|value| (lowest..=highest).contains(value))
+        else {
+            findings
+                .at(&BAD_NUMBER, node)
+                .cause((key, evident.is_none().then_some(&text)))
+                .fix(edit)
+                .say(|| {
+                    let message = words(format!(
+                        "{key} {} is not a number from 0 to {highest}",
+                        quoted(&text)
+                    ));
+                    match evident {
+                        Some(number) => message.help(format!("write \"{number}\" in ASCII digits")),
+                        None => message,
+                    }
+                });
             return evident.map(i64::from);
         };
         let is_harmless = evident.map(i64::from) == Some(value);
@@ -108,23 +127,40 @@ impl<'d> Field<'d> {
     fn json_number(self, wraps: bool, findings: &mut Findings) -> Option<Located<'d, u32>> {
         let node = self.value?;
         let exact = plain_digits(node.source()).filter(|_| node.kind() == Kind::Number);
-        Some(Located { value: exact.or_else(|| self.loose_json_number(node, wraps, findings))?, node })
+        Some(Located {
+            value: exact.or_else(|| self.loose_json_number(node, wraps, findings))?,
+            node,
+        })
     }
 
     #[cold]
-    fn loose_json_number(self, node: Node<'_>, wraps: bool, findings: &mut Findings) -> Option<u32> {
+    fn loose_json_number(
+        self,
+        node: Node<'_>,
+        wraps: bool,
+        findings: &mut Findings,
+    ) -> Option<u32> {
         let (key, source) = (self.key, node.source());
         let evident = evident_integer(&node.text());
         let whole = match node.kind() {
             Kind::Bool => i128::from(source == "true"),
-            Kind::Number => source.parse().unwrap_or_else(|_| source.parse::<f64>().unwrap_or(-1.0) as i128),
+            Kind::Number => {
+                source.parse().unwrap_or_else(|_| source.parse::<f64>().unwrap_or(-1.0) as i128)
+            }
             _ => {
-                wrong_type(node, key, "a number", evident.map(|number| number.to_string()), findings);
+                wrong_type(
+                    node,
+                    key,
+                    "a number",
+                    evident.map(|number| number.to_string()),
+                    findings,
+                );
                 return evident;
             }
         };
         let Some(value) = u32::try_from(whole).ok().or(wraps.then_some(whole as u32)) else {
-            let message = || words(format!("{key} {} is not a number from 0 to {}", brief(source), u32::MAX));
+            let message =
+                || words(format!("{key} {} is not a number from 0 to {}", brief(source), u32::MAX));
             findings.at(&BAD_NUMBER, node).cause((key, source)).say(message);
             return None;
         };
@@ -147,7 +183,8 @@ pub(super) fn check_count(
     if value as usize == listed || findings.is_partial {
         return;
     }
-    let right = if node.kind() == Kind::Number { listed.to_string() } else { format!("\"{listed}\"") };
+    let right =
+        if node.kind() == Kind::Number { listed.to_string() } else { format!("\"{listed}\"") };
     let edit = (listed > 0).then(|| Edit::replace(node.span(), &right));
     findings.at(rule, node).fix(edit).say(|| {
         let verb = if listed == 1 { "is" } else { "are" };

@@ -73,7 +73,12 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn new(document: &Document, options: &ValidateOptions, reading: &Reading, findings: Findings) -> Self {
+    pub(super) fn new(
+        document: &Document,
+        options: &ValidateOptions,
+        reading: &Reading,
+        findings: Findings,
+    ) -> Self {
         let Findings { mut kept, mut tallies, limit, .. } = findings;
         if let Some(index) = limit {
             kept = vec![kept.swap_remove(index)];
@@ -82,7 +87,9 @@ impl Report {
         let judge = Judge::new(options, reading, tallies.keys().copied());
         // Nothing can be said about a file that was not read, so no rule can be waived for it.
         let can_waive = limit.is_none() && document.root().is_some();
-        let weigh = |class: Class| judge.severity(class).filter(|_| !(can_waive && options.allows(class.rule)));
+        let weigh = |class: Class| {
+            judge.severity(class).filter(|_| !(can_waive && options.allows(class.rule)))
+        };
 
         let mut totals = BTreeMap::new();
         for (class, tally) in tallies {
@@ -94,7 +101,9 @@ impl Report {
         let mut locator = Locator::new(document);
         let mut diagnostics: Vec<Diagnostic> = kept
             .into_iter()
-            .filter_map(|finding| Some(judge.describe(weigh(finding.class)?, finding, &mut locator)))
+            .filter_map(|finding| {
+                Some(judge.describe(weigh(finding.class)?, finding, &mut locator))
+            })
             .collect();
         diagnostics.sort_by_key(|diagnostic| diagnostic.severity);
         let mut seen = BTreeMap::<&str, usize>::new();
@@ -177,7 +186,11 @@ struct Judge {
 }
 
 impl Judge {
-    fn new(options: &ValidateOptions, reading: &Reading, classes: impl Iterator<Item = Class>) -> Self {
+    fn new(
+        options: &ValidateOptions,
+        reading: &Reading,
+        classes: impl Iterator<Item = Class>,
+    ) -> Self {
         let family = reading.form.map_or(Chips::ALL, |form| form.chips());
         let (mut accepting, mut suited) = (family, family);
         for class in classes {
@@ -205,7 +218,8 @@ impl Judge {
     }
 
     fn describe(&self, severity: Severity, finding: Finding, locator: &mut Locator) -> Diagnostic {
-        let Finding { class, span, missing, mut message, help, related, places, is_fixable } = finding;
+        let Finding { class, span, missing, mut message, help, related, places, is_fixable } =
+            finding;
         let repeats = places.len() - 1;
         let refusing = class.refused_on & self.family;
         if repeats > 0 {

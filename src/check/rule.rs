@@ -63,7 +63,11 @@ mod tests {
         for rule in Rule::all() {
             let [bad, good] = rule.example.samples();
             let found = validate(&Document::parse(bad.table), &bad.options);
-            assert!(found.diagnostics().iter().any(|found| found.rule == rule.name), "{}: {found:#?}", rule.name);
+            assert!(
+                found.diagnostics().iter().any(|found| found.rule == rule.name),
+                "{}: {found:#?}",
+                rule.name
+            );
             let found = validate(&Document::parse(good.table), &good.options);
             assert_eq!(found.diagnostics(), [], "{}", rule.name);
         }
@@ -74,11 +78,17 @@ mod tests {
         for rule in Rule::all().filter(|rule| rule.name != "file-size") {
             let [bad, _] = rule.example.samples();
             let document = Document::parse(bad.table);
-            let is_fixable = validate(&document, &bad.options).diagnostics().iter().any(|found| found.fixable);
+            let is_fixable =
+                validate(&document, &bad.options).diagnostics().iter().any(|found| found.fixable);
             let fixed = fix(&document, &bad.options);
             assert_eq!(fixed.is_some(), is_fixable, "{}", rule.name);
             if let Some(fixed) = fixed {
-                assert_eq!(validate(&fixed.document, &bad.options).diagnostics(), [], "{}", rule.name);
+                assert_eq!(
+                    validate(&fixed.document, &bad.options).diagnostics(),
+                    [],
+                    "{}",
+                    rule.name
+                );
                 assert!(fix(&fixed.document, &bad.options).is_none(), "{}", rule.name);
             }
         }

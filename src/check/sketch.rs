@@ -1,4 +1,5 @@
-//! A table's outline with its faults in place, for drawing. Unlike the model, it can be made of a broken table.
+//! A table's outline with its faults in place, for drawing. Unlike the model, it can be made of a
+//! broken table.
 
 use serde::Serialize;
 
@@ -25,44 +26,56 @@ pub(crate) struct DeviceSketch {
 }
 
 /// There are no servers if the file describes no single job.
-pub(crate) fn sketch(document: &Document, options: &ValidateOptions) -> (Report, Vec<ServerSketch>) {
+pub(crate) fn sketch(
+    document: &Document,
+    options: &ValidateOptions,
+) -> (Report, Vec<ServerSketch>) {
     let mut findings = Findings::default();
     let reading = inspect(document, options, Purpose::AsItIs, &mut findings);
     let report = Report::new(document, options, &reading, findings);
-    let servers = reading.cluster.as_ref().map(|cluster| outline(cluster, &report)).unwrap_or_default();
+    let servers =
+        reading.cluster.as_ref().map(|cluster| outline(cluster, &report)).unwrap_or_default();
     (report, servers)
 }
 
 fn outline(cluster: &Cluster, report: &Report) -> Vec<ServerSketch> {
-    let places =
-        report.diagnostics().iter().flat_map(|found| found.places.iter().map(|place| (*place, found.severity)));
+    let places = report
+        .diagnostics()
+        .iter()
+        .flat_map(|found| found.places.iter().map(|place| (*place, found.severity)));
     let mut places: Vec<(u32, Severity)> = places.collect();
     places.sort_unstable();
     let within = |node: Node| {
         let span = node.span();
-        &places[places.partition_point(|(at, _)| *at < span.start)..places.partition_point(|(at, _)| *at < span.end)]
+        &places[places.partition_point(|(at, _)| *at < span.start)
+            ..places.partition_point(|(at, _)| *at < span.end)]
     };
-    let server =
-        |(index, (server, devices)): (usize, (&super::cluster::ServerEntry, &[super::cluster::DeviceEntry]))| {
-            let is_own = |(at, _): &&(u32, Severity)| {
-                devices.iter().all(|device| !device.node.span().range().contains(&(*at as usize)))
-            };
-            let devices = devices.iter().map(|device| DeviceSketch {
-                device_id: device.id.map(|id| id.value),
-                rank: device.rank.map(|rank| rank.value),
-                device_ip: if let DeviceIp::Given(ip) | DeviceIp::Unread(ip) = device.ip {
-                    Some(ip.text().into_owned())
-                } else {
-                    None
-                },
-                fault: within(device.node).iter().map(|(_, severity)| *severity).min(),
-            });
-            ServerSketch {
-                server_id: server.id.as_ref().map_or_else(|| format!("server-{index}"), |id| id.value.to_string()),
-                super_pod_id: server.super_pod.as_deref().map(str::to_owned),
-                fault: within(server.node).iter().filter(is_own).map(|(_, severity)| *severity).min(),
-                devices: devices.collect(),
-            }
+    let server = |(index, (server, devices)): (
+        usize,
+        (&super::cluster::ServerEntry, &[super::cluster::DeviceEntry]),
+    )| {
+        let is_own = |(at, _): &&(u32, Severity)| {
+            devices.iter().all(|device| !device.node.span().range().contains(&(*at as usize)))
         };
+        let devices = devices.iter().map(|device| DeviceSketch {
+            device_id: device.id.map(|id| id.value),
+            rank: device.rank.map(|rank| rank.value),
+            device_ip: if let DeviceIp::Given(ip) | DeviceIp::Unread(ip) = device.ip {
+                Some(ip.text().into_owned())
+            } else {
+                None
+            },
+            fault: within(device.node).iter().map(|(_, severity)| *severity).min(),
+        });
+        ServerSketch {
+            server_id: server
+                .id
+                .as_ref()
+                .map_or_else(|| format!("server-{index}"), |id| id.value.to_string()),
+            super_pod_id: server.super_pod.as_deref().map(str::to_owned),
+            fault: within(server.node).iter().filter(is_own).map(|(_, severity)| *severity).min(),
+            devices: devices.collect(),
+        }
+    };
     cluster.iter().enumerate().map(server).collect()
 }

@@ -26,8 +26,9 @@ impl Context {
         arguments: Vec<OsString>,
         job_file: Option<PathBuf>,
     ) -> Result<Self, Refusal> {
-        let environment: Environment =
-            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect();
+        let environment: Environment = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
+            .collect();
         let root = host_root.unwrap_or_else(|| "/".into());
         if !root.is_dir() {
             return Err(format!(
@@ -36,7 +37,11 @@ impl Context {
             )
             .into());
         }
-        let machine = Machine { root, tool_timeout, tool_path: environment.get("PATH").cloned().unwrap_or_default() };
+        let machine = Machine {
+            root,
+            tool_timeout,
+            tool_path: environment.get("PATH").cloned().unwrap_or_default(),
+        };
         Ok(Self { environment, machine, arguments, job_file })
     }
 
@@ -46,8 +51,9 @@ impl Context {
     }
 
     pub fn cwd(&self) -> Result<PathBuf, Refusal> {
-        std::env::current_dir()
-            .map_err(|error| format!("cannot use the current folder: {}; cd to another", reason(&error)).into())
+        std::env::current_dir().map_err(|error| {
+            format!("cannot use the current folder: {}; cd to another", reason(&error)).into()
+        })
     }
 
     /// Whether the command line has `--` and nothing after it.
@@ -57,8 +63,10 @@ impl Context {
 
     /// This user's jobs on this machine, from the oldest on.
     pub fn jobs(&self) -> Vec<Job> {
-        let (jobs, unreadable) =
-            self.state_dir().map(|folder| Store::new(&folder).jobs(&host_name())).unwrap_or_default();
+        let (jobs, unreadable) = self
+            .state_dir()
+            .map(|folder| Store::new(&folder).jobs(&host_name()))
+            .unwrap_or_default();
         for (path, error) in unreadable {
             warning(format_args!("cannot read the job record {}: {}", shown(path), reason(&error)));
         }
@@ -74,7 +82,8 @@ impl Context {
     }
 
     pub fn state_dir(&self) -> Option<PathBuf> {
-        let state = self.variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let state =
+            self.variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("ranktable"))
     }
 }

@@ -26,8 +26,14 @@ pub(super) fn ids(list: &str) -> Result<Ids, String> {
 
 pub(super) fn seconds(text: &str) -> Result<Duration, String> {
     // A year is for ever to a job, and far from overflowing a clock.
-    let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0).map(|seconds| seconds.min(31_536_000.0));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| "write a number of seconds, from 0 up".to_owned())
+    let seconds = text
+        .parse::<f64>()
+        .ok()
+        .filter(|seconds| *seconds >= 0.0)
+        .map(|seconds| seconds.min(31_536_000.0));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "write a number of seconds, from 0 up".to_owned())
 }
 
 pub(super) fn reader() -> impl TypedValueParser<Value = Reader> {
@@ -35,17 +41,22 @@ pub(super) fn reader() -> impl TypedValueParser<Value = Reader> {
 }
 
 pub(super) fn form(choices: &'static [Form]) -> impl TypedValueParser<Value = Form> {
-    PossibleValuesParser::new(choices.iter().map(|form| form.name()))
-        .try_map(|name| choices.iter().copied().find(|form| form.name() == name).ok_or("unknown form"))
+    PossibleValuesParser::new(choices.iter().map(|form| form.name())).try_map(|name| {
+        choices.iter().copied().find(|form| form.name() == name).ok_or("unknown form")
+    })
 }
 
 /// One of the names that `--allow` takes.
-fn known_name(name: &str, known: impl Iterator<Item = &'static str> + Clone) -> Result<String, String> {
+fn known_name(
+    name: &str,
+    known: impl Iterator<Item = &'static str> + Clone,
+) -> Result<String, String> {
     if known.clone().any(|rule| rule == name) {
         return Ok(name.to_owned());
     }
-    let hint = nearest(name, known)
-        .map_or("`ranktable explain` lists them".to_owned(), |meant| format!("did you mean {meant}?"));
+    let hint = nearest(name, known).map_or("`ranktable explain` lists them".to_owned(), |meant| {
+        format!("did you mean {meant}?")
+    });
     Err(format!("{} is not a rule; {hint}", quoted(name)))
 }
 
@@ -54,5 +65,8 @@ pub(super) fn rule_name(name: &str) -> Result<String, String> {
 }
 
 pub(super) fn rule_or_check_name(name: &str) -> Result<String, String> {
-    known_name(name, Rule::all().map(|rule| rule.name).chain(Check::ALL.iter().map(|check| check.name)))
+    known_name(
+        name,
+        Rule::all().map(|rule| rule.name).chain(Check::ALL.iter().map(|check| check.name)),
+    )
 }

@@ -83,8 +83,12 @@ impl Source {
     pub fn announce(&self) {
         match self.origin {
             Origin::Named => {}
-            Origin::Variable => output::note(format_args!("reading {}, named by $RANK_TABLE_FILE", self.label())),
-            Origin::Default => output::note(format_args!("reading ./{DEFAULT_TABLE}, the default table")),
+            Origin::Variable => {
+                output::note(format_args!("reading {}, named by $RANK_TABLE_FILE", self.label()))
+            }
+            Origin::Default => {
+                output::note(format_args!("reading ./{DEFAULT_TABLE}, the default table"))
+            }
         }
     }
 
@@ -104,11 +108,18 @@ impl Source {
 
     fn try_read(&self) -> io::Result<Input> {
         let (label, path) = (self.label(), self.file());
-        let metadata =
-            if is_stdio(&self.path) { None } else { Some(fs::metadata(&path)?).filter(fs::Metadata::is_file) };
+        let metadata = if is_stdio(&self.path) {
+            None
+        } else {
+            Some(fs::metadata(&path)?).filter(fs::Metadata::is_file)
+        };
         let document = match &metadata {
             Some(metadata) if metadata.len() > Document::MAX_BYTES as u64 => Document::too_large(),
-            _ => Document::parse(read_bounded(if is_stdio(&self.path) { &self.path } else { &path })?),
+            _ => Document::parse(read_bounded(if is_stdio(&self.path) {
+                &self.path
+            } else {
+                &path
+            })?),
         };
         let resolved = metadata.as_ref().and_then(|_| fs::canonicalize(&path).ok());
         Ok(Input { label, document, resolved, mode: metadata.map(|metadata| metadata.mode()) })
@@ -137,7 +148,10 @@ pub(super) fn read_file(path: &Path, what: &str) -> Result<Vec<u8>, Refusal> {
             Err(format!("{what} {} is past the limit of 256 MiB", shown(path)).into())
         }
         Ok(bytes) => Ok(bytes),
-        Err(error) => Err(format!("cannot read {what} {}: {}; check the path", shown(path), reason(&error)).into()),
+        Err(error) => {
+            Err(format!("cannot read {what} {}: {}; check the path", shown(path), reason(&error))
+                .into())
+        }
     }
 }
 
@@ -148,10 +162,16 @@ impl Input {
     }
 
     /// The rest of `load`, for a caller that looks at the report first.
-    pub fn unpack(&self, Loaded { report, table, .. }: Loaded) -> Result<(RankTable, Report), Refusal> {
+    pub fn unpack(
+        &self,
+        Loaded { report, table, .. }: Loaded,
+    ) -> Result<(RankTable, Report), Refusal> {
         match table {
             Some(table) => {
-                report.notes().iter().for_each(|note| output::note(format_args!("{}: {note}", self.label)));
+                report
+                    .notes()
+                    .iter()
+                    .for_each(|note| output::note(format_args!("{}: {note}", self.label)));
                 Ok((table, report))
             }
             None => Err(self.has_no_job(&report)),
@@ -172,13 +192,15 @@ impl Input {
 
     /// Shows a table's errors, as the reason for a refusal. `remedy` is appended to its message.
     pub fn refuse(&self, report: &Report, remedy: &str) -> Refusal {
-        let errors = render::diagnostics::snippets(self, report, &[Severity::Error], Palette::stderr());
+        let errors =
+            render::diagnostics::snippets(self, report, &[Severity::Error], Palette::stderr());
         // One fault that kept the file from being read says it all.
         if report.dialect().is_none() && report.count(Severity::Error) == 1 {
             output::say(errors.trim_end());
             return Refusal { message: String::new(), status: None };
         }
         output::say_raw(&errors);
-        format!("{} has {}{remedy}", self.label, count(report.count(Severity::Error), "error")).into()
+        format!("{} has {}{remedy}", self.label, count(report.count(Severity::Error), "error"))
+            .into()
     }
 }

@@ -1,4 +1,5 @@
-//! The command line: the only place that parses flags, reads the process environment, prints or exits.
+//! The command line: the only place that parses flags, reads the process environment, prints or
+//! exits.
 
 mod commands;
 mod context;
@@ -37,7 +38,13 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Where /dev, /etc, /sys, /run and the driver are looked for
-    #[arg(long, global = true, env = "RANKTABLE_HOST_ROOT", hide_env_values = true, value_name = "DIR")]
+    #[arg(
+        long,
+        global = true,
+        env = "RANKTABLE_HOST_ROOT",
+        hide_env_values = true,
+        value_name = "DIR"
+    )]
     #[arg(value_hint = ValueHint::DirPath, help_heading = "This machine")]
     host_root: Option<PathBuf>,
     /// How long a call of hccn_tool or npu-smi may take
@@ -94,7 +101,9 @@ fn run(mut definition: clap::Command, mut arguments: Vec<OsString>, refused: u8)
         parsed = definition.try_get_matches_from_mut(&arguments);
     }
     match parsed.and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches)) {
-        Ok(cli) => cli.command.run(&Context::new(cli.host_root, cli.tool_timeout, arguments, job_file)?),
+        Ok(cli) => {
+            cli.command.run(&Context::new(cli.host_root, cli.tool_timeout, arguments, job_file)?)
+        }
         Err(error) => {
             let _ = error.print();
             Ok(if error.use_stderr() { refused } else { 0 })

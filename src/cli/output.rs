@@ -85,14 +85,19 @@ pub(super) fn is_stdio(path: &Path) -> bool {
 /// Refuses to lose what a file holds, unless `force`.
 pub(super) fn check_replaceable(path: &Path, content: &[u8], force: bool) -> Result<(), Refusal> {
     match fs::metadata(path) {
-        Ok(old) if old.is_dir() => Err(format!("{} is a folder; pass -o with the name of a file", shown(path)).into()),
+        Ok(old) if old.is_dir() => {
+            Err(format!("{} is a folder; pass -o with the name of a file", shown(path)).into())
+        }
         Ok(old) if old.is_file() && old.len() > 0 && !force => {
-            match old.len() == content.len() as u64 && fs::read(path).is_ok_and(|old| old == content) {
+            match old.len() == content.len() as u64
+                && fs::read(path).is_ok_and(|old| old == content)
+            {
                 true => Ok(()),
-                false => {
-                    Err(format!("{} exists with other content; pass --force to replace it, or -o FILE", shown(path))
-                        .into())
-                }
+                false => Err(format!(
+                    "{} exists with other content; pass --force to replace it, or -o FILE",
+                    shown(path)
+                )
+                .into()),
             }
         }
         _ => Ok(()),
@@ -100,7 +105,12 @@ pub(super) fn check_replaceable(path: &Path, content: &[u8], force: bool) -> Res
 }
 
 /// Writes a result to a file, atomically, or for `-` prints it.
-pub(super) fn save(path: &Path, content: &[u8], force: bool, mode: Option<u32>) -> Result<(), Refusal> {
+pub(super) fn save(
+    path: &Path,
+    content: &[u8],
+    force: bool,
+    mode: Option<u32>,
+) -> Result<(), Refusal> {
     if is_stdio(path) || path == Path::new("/dev/stdout") {
         return print(content);
     }
@@ -110,5 +120,7 @@ pub(super) fn save(path: &Path, content: &[u8], force: bool, mode: Option<u32>) 
         Ok(old) if !old.is_file() => fs::write(path, content),
         _ => files::save(path, content, mode),
     };
-    written.map_err(|error| format!("cannot write {}: {}; check its folder", shown(path), reason(&error)).into())
+    written.map_err(|error| {
+        format!("cannot write {}: {}; check its folder", shown(path), reason(&error)).into()
+    })
 }

@@ -34,9 +34,17 @@ impl ProductArgs {
         let (json, mode) = (table.to_json(), self.reader.map(|_| MINDIE_MODE));
         output::save(path, json.as_bytes(), self.force, mode)?;
         if !is_stdio(path) {
-            let (servers, ranks) = (count(table.servers().len(), "server"), count(table.rank_count(), "rank"));
-            output::say(format_args!("wrote {}: version {}, {servers}, {ranks}", shown(path), table.form()));
-            let is_file = path.canonicalize().ok().filter(|path| path.is_file() && table.form() != Form::V2_0);
+            let (servers, ranks) =
+                (count(table.servers().len(), "server"), count(table.rank_count(), "rank"));
+            output::say(format_args!(
+                "wrote {}: version {}, {servers}, {ranks}",
+                shown(path),
+                table.form()
+            ));
+            let is_file = path
+                .canonicalize()
+                .ok()
+                .filter(|path| path.is_file() && table.form() != Form::V2_0);
             if is_file.is_some_and(|path| !crate::check::is_table_path(&path)) {
                 output::warning(
                     "HCCL opens only a path that ends in .json and holds it nowhere else [file-path]; rename it",
@@ -52,19 +60,24 @@ pub(super) fn written_form(form: Form) -> Form {
     if matches!(form, Form::V1_2 | Form::V2_0) { form } else { Form::V1_0 }
 }
 
-/// The table in a 1.x `form`. It is read back, since 1.2 gives a meaning to keys that 1.0 only carries.
+/// The table in a 1.x `form`. It is read back, since 1.2 gives a meaning to keys that 1.0 only
+/// carries.
 pub(super) fn in_form(mut table: RankTable, form: Form) -> RankTable {
     if table.form() == form {
         return table;
     }
     change_form(&mut table, form);
-    crate::load(&Document::parse(table.to_json()), &ValidateOptions::default()).table.unwrap_or(table)
+    crate::load(&Document::parse(table.to_json()), &ValidateOptions::default())
+        .table
+        .unwrap_or(table)
 }
 
 /// Names what `source` has and `product` lacks.
 pub(super) fn warn_of_losses(source: &Input, dialect: Option<Dialect>, product: &Document) {
     let mut lost: BTreeSet<String> = lost_keys(&source.document, product);
-    lost.extend((dialect == Some(Dialect::VllmPd)).then(|| "the prefill and decode roles".to_owned()));
+    lost.extend(
+        (dialect == Some(Dialect::VllmPd)).then(|| "the prefill and decode roles".to_owned()),
+    );
     if !lost.is_empty() {
         output::warning(format_args!(
             "not carried over from {}: {}",

@@ -1,4 +1,5 @@
-//! The flags of `--ssh`, and what its commands share: finding the hosts, asking them, showing progress.
+//! The flags of `--ssh`, and what its commands share: finding the hosts, asking them, showing
+//! progress.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -48,7 +49,8 @@ pub(super) struct Audience {
     pub ssh: SshArgs,
     #[command(flatten)]
     hosts: HostArgs,
-    /// With --ssh and no hosts, the table that lists them [default: $RANK_TABLE_FILE, else ./rank_table.json]
+    /// With --ssh and no hosts, the table that lists them [default: $RANK_TABLE_FILE, else
+    /// ./rank_table.json]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "ssh")]
     table: Option<PathBuf>,
 }
@@ -56,9 +58,8 @@ pub(super) struct Audience {
 impl HostArgs {
     pub fn entries(&self) -> Result<Vec<HostEntry>, Refusal> {
         let hosts = match &self.hostfile {
-            Some(path) => {
-                parse_hostfile(read_file(path, "the hostfile")?).map_err(|error| format!("{}: {error}", shown(path)))?
-            }
+            Some(path) => parse_hostfile(read_file(path, "the hostfile")?)
+                .map_err(|error| format!("{}: {error}", shown(path)))?,
             None if self.hosts.is_empty() => Vec::new(),
             None => expand_hosts(&self.hosts.join(","))?,
         };
@@ -88,7 +89,8 @@ impl Audience {
 impl SshArgs {
     pub fn settings(&self) -> Result<Ssh, Refusal> {
         let command = shlex::split(&self.ssh_command).filter(|words| !words.is_empty());
-        let command = command.ok_or("--ssh-command is empty or has an open quote; write it as 'ssh -F cfg'")?;
+        let command = command
+            .ok_or("--ssh-command is empty or has an open quote; write it as 'ssh -F cfg'")?;
         Ok(Ssh { command, remote: self.remote_command.clone() })
     }
 
@@ -100,16 +102,24 @@ impl SshArgs {
         pick: fn(Reply) -> Option<T>,
     ) -> Result<Vec<Result<T, String>>, Refusal> {
         let mut meter = Meter::new("answered");
-        let replies = ask_all(&self.settings()?, hosts, request, |progress| output::say_raw(&meter.update(progress)));
+        let replies = ask_all(&self.settings()?, hosts, request, |progress| {
+            output::say_raw(&meter.update(progress))
+        });
         let picked = |reply: Result<Reply, String>| {
-            pick(reply?).ok_or_else(|| "its reply is not understood; install one version everywhere".to_owned())
+            pick(reply?).ok_or_else(|| {
+                "its reply is not understood; install one version everywhere".to_owned()
+            })
         };
         Ok(replies.into_iter().map(picked).collect())
     }
 }
 
-/// Names each host that did not answer. Returns the answers of the others, and whether that is all of them.
-pub(super) fn report_failures<T>(hosts: &[String], answers: Vec<Result<T, String>>) -> (Vec<T>, bool) {
+/// Names each host that did not answer. Returns the answers of the others, and whether that is all
+/// of them.
+pub(super) fn report_failures<T>(
+    hosts: &[String],
+    answers: Vec<Result<T, String>>,
+) -> (Vec<T>, bool) {
     for (host, answer) in hosts.iter().zip(&answers) {
         if let Err(reason) = answer {
             output::error(format_args!("{host}: {}", printable(reason)));

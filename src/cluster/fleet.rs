@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::link::{Link, Ssh, feed};
 use super::protocol::{Reply, Request};
 
-/// How many connections may be in their handshake at once. A jump host's sshd starts to refuse at ten.
+/// How many connections may be in their handshake at once. A jump host's sshd starts to refuse at
+/// ten.
 const OPENING: usize = 16;
 const TRIES: u32 = 4;
 
@@ -76,10 +77,14 @@ fn open_patiently(
     let mut tries = 1;
     loop {
         let postbox = postbox.clone();
-        match Link::open(ssh, host, move |warning| drop(postbox.send(News::Warning(index, warning)))) {
+        match Link::open(ssh, host, move |warning| {
+            drop(postbox.send(News::Warning(index, warning)))
+        }) {
             Err(reason)
                 if tries < TRIES
-                    && ["Connection closed by", "Connection reset by"].iter().any(|sign| reason.contains(sign)) =>
+                    && ["Connection closed by", "Connection reset by"]
+                        .iter()
+                        .any(|sign| reason.contains(sign)) =>
             {
                 std::thread::sleep(Duration::from_millis(200) * tries);
                 tries += 1;
@@ -108,9 +113,9 @@ pub(crate) fn ask_all(
     while progress.done < progress.total {
         on_progress(progress);
         let (index, answer) = match fleet.inbox.recv_timeout(Duration::from_secs(1)) {
-            Ok(News::Reply(index, Reply::Refused { message, .. }) | News::Closed(index, message)) => {
-                (index, Err(message))
-            }
+            Ok(
+                News::Reply(index, Reply::Refused { message, .. }) | News::Closed(index, message),
+            ) => (index, Err(message)),
             Ok(News::Reply(index, reply)) => (index, Ok(reply)),
             _ => continue,
         };

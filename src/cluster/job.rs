@@ -1,4 +1,5 @@
-//! One job on all servers: none starts before all are checked, and the first failure anywhere stops them all.
+//! One job on all servers: none starts before all are checked, and the first failure anywhere stops
+//! them all.
 
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
@@ -47,7 +48,10 @@ impl Verdict {
     }
 
     fn of_signal(signal: i32) -> Self {
-        Self::of(128 + signal as u8, Some(format!("the job was ended by {} on all servers\n", signal_name(signal))))
+        Self::of(
+            128 + signal as u8,
+            Some(format!("the job was ended by {} on all servers\n", signal_name(signal))),
+        )
     }
 }
 
@@ -70,7 +74,11 @@ pub(crate) fn run_job(
     let mut coordinator = Coordinator { fleet: Fleet::open(ssh, hosts), hosts, observer };
     let postbox = coordinator.fleet.postbox.clone();
     std::thread::spawn(move || {
-        while signals.wait().is_none_or(|signal| signal == SIGCHLD || postbox.send(News::Signal(signal)).is_ok()) {}
+        while signals
+            .wait()
+            .is_none_or(|signal| signal == SIGCHLD || postbox.send(News::Signal(signal)).is_ok())
+        {
+        }
     });
     if let Some(verdict) = coordinator.prepare(&options.preparation) {
         return Ok(verdict);
@@ -98,11 +106,15 @@ impl<Observer: FnMut(Notice)> Coordinator<'_, Observer> {
         None
     }
 
-    /// Returns a verdict unless every server is ready. It hears them all out, so that one run shows every refusal.
+    /// Returns a verdict unless every server is ready. It hears them all out, so that one run shows
+    /// every refusal.
     fn prepare(&mut self, preparation: &Preparation) -> Option<Verdict> {
         let total = self.hosts.len();
         (0..total).for_each(|index| {
-            self.fleet.send(index, Request::Prepare(Box::new(Preparation { index, ..preparation.clone() })))
+            self.fleet.send(
+                index,
+                Request::Prepare(Box::new(Preparation { index, ..preparation.clone() })),
+            )
         });
         let mut answers: Vec<Option<Result<(), (u8, String)>>> = vec![None; total];
         loop {
@@ -113,7 +125,9 @@ impl<Observer: FnMut(Notice)> Coordinator<'_, Observer> {
             }
             let (index, answer) = match self.next() {
                 Some(News::Reply(index, Reply::Ready)) => (index, Ok(())),
-                Some(News::Reply(index, Reply::Refused { status, message })) => (index, Err((status, message))),
+                Some(News::Reply(index, Reply::Refused { status, message })) => {
+                    (index, Err((status, message)))
+                }
                 Some(News::Closed(index, reason)) => (index, Err((REFUSED, reason))),
                 Some(News::Signal(signal)) if !matches!(signal, SIGUSR1 | SIGUSR2) => {
                     return Some(Verdict::of_signal(signal));
@@ -124,7 +138,10 @@ impl<Observer: FnMut(Notice)> Coordinator<'_, Observer> {
                 answers[index] = Some(answer);
             }
         }
-        let refusals = answers.into_iter().enumerate().filter_map(|(index, answer)| Some((index, answer?.err()?)));
+        let refusals = answers
+            .into_iter()
+            .enumerate()
+            .filter_map(|(index, answer)| Some((index, answer?.err()?)));
         let mut verdict = None;
         for (index, (status, message)) in refusals {
             (self.observer)(Notice::Refusal(index, message));
@@ -142,7 +159,8 @@ impl<Observer: FnMut(Notice)> Coordinator<'_, Observer> {
         let mut is_over = vec![false; self.hosts.len()];
         let (mut culprit, mut verdict, mut deadline) = (None, None::<Verdict>, None::<Instant>);
         let (mut is_stopping, mut may_restart) = (false, true);
-        while is_over.contains(&false) && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        while is_over.contains(&false) && deadline.is_none_or(|deadline| Instant::now() < deadline)
+        {
             let (index, ending) = match self.next() {
                 Some(News::Signal(signal @ (SIGUSR1 | SIGUSR2))) => {
                     self.tell_all(signal);
@@ -150,10 +168,15 @@ impl<Observer: FnMut(Notice)> Coordinator<'_, Observer> {
                 }
                 Some(News::Signal(signal)) => {
                     self.tell_all(signal);
-                    deadline = deadline.or((is_stopping && signal == SIGINT).then(|| Instant::now() + LAST_PATIENCE));
+                    deadline = deadline
+                        .or((is_stopping && signal == SIGINT)
+                            .then(|| Instant::now() + LAST_PATIENCE));
                     if !std::mem::replace(&mut is_stopping, true) {
                         verdict = Some(Verdict::of_signal(signal));
-                        (self.observer)(Notice::Stopping(format!("the launcher got {}", signal_name(signal))));
+                        (self.observer)(Notice::Stopping(format!(
+                            "the launcher got {}",
+                            signal_name(signal)
+                        )));
                     }
                     may_restart = false;
                     continue;
@@ -165,10 +188,9 @@ impl<Observer: FnMut(Notice)> Coordinator<'_, Observer> {
                 }
                 Some(News::Reply(index, Reply::Failing)) => (index, None),
                 Some(News::Reply(index, Reply::Finished(ending))) => {
-                    ending
-                        .warnings
-                        .lines()
-                        .for_each(|warning| (self.observer)(Notice::Warning(index, warning.to_owned())));
+                    ending.warnings.lines().for_each(|warning| {
+                        (self.observer)(Notice::Warning(index, warning.to_owned()))
+                    });
                     (
                         index,
                         Some(Verdict {
@@ -186,15 +208,27 @@ impl<Observer: FnMut(Notice)> Coordinator<'_, Observer> {
                     if is_over[index] {
                         continue;
                     }
-                    (index, Some(self.lost(index, REFUSED, &format!("{reason}; that server stops its own ranks"))))
+                    (
+                        index,
+                        Some(self.lost(
+                            index,
+                            REFUSED,
+                            &format!("{reason}; that server stops its own ranks"),
+                        )),
+                    )
                 }
                 _ => continue,
             };
             is_over[index] |= ending.is_some();
-            if ending.as_ref().is_none_or(|ending| ending.status != 0) && !std::mem::replace(&mut is_stopping, true) {
+            if ending.as_ref().is_none_or(|ending| ending.status != 0)
+                && !std::mem::replace(&mut is_stopping, true)
+            {
                 culprit = Some(index);
                 self.tell_all(SIGTERM);
-                (self.observer)(Notice::Stopping(format!("the job failed on {}", self.hosts[index])));
+                (self.observer)(Notice::Stopping(format!(
+                    "the job failed on {}",
+                    self.hosts[index]
+                )));
             }
             verdict = verdict.or(ending.filter(|_| culprit == Some(index)));
         }

@@ -44,16 +44,22 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// Connects and waits for the agent's greeting. The thread that calls this must outlive the link, or ssh is killed.
+    /// Connects and waits for the agent's greeting. The thread that calls this must outlive the
+    /// link, or ssh is killed.
     pub fn open(
         ssh: &Ssh,
         host: &str,
         on_warning: impl Fn(String) + Send + 'static,
     ) -> Result<(Self, ChildStdin), String> {
         let mut child = spawn(ssh, host).map_err(|error| {
-            format!("cannot run {}: {}; install OpenSSH, or correct --ssh-command", ssh.command[0], reason(&error))
+            format!(
+                "cannot run {}: {}; install OpenSSH, or correct --ssh-command",
+                ssh.command[0],
+                reason(&error)
+            )
         })?;
-        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err("ssh has no pipes".to_owned());
         };
@@ -101,18 +107,21 @@ impl Link {
     pub fn last_words(&mut self) -> String {
         // A master connection of the user's can keep standard error open.
         let lines: Vec<String> =
-            std::iter::from_fn(|| self.remarks.recv_timeout(Duration::from_millis(200)).ok()).take(256).collect();
+            std::iter::from_fn(|| self.remarks.recv_timeout(Duration::from_millis(200)).ok())
+                .take(256)
+                .collect();
         let is_telling = |line: &&String| !line.is_empty() && !line.starts_with("note: ");
-        lines
-            .iter()
-            .rfind(is_telling)
-            .map_or("ssh ended without a word".to_owned(), |line| line.trim_end_matches('.').to_owned())
+        lines.iter().rfind(is_telling).map_or("ssh ended without a word".to_owned(), |line| {
+            line.trim_end_matches('.').to_owned()
+        })
     }
 
     fn diagnose(&mut self, ssh: &Ssh, host: &str) -> String {
         let said = self.last_words();
         let cure = match () {
-            _ if said.contains("not found") || (said.contains("No such file") && !said.contains("home directory")) => {
+            _ if said.contains("not found")
+                || (said.contains("No such file") && !said.contains("home directory")) =>
+            {
                 "install ranktable there, or pass --remote-command with its path".to_owned()
             }
             _ if said.contains("Permission denied") => {
@@ -133,11 +142,20 @@ impl Drop for Link {
 
 fn spawn(ssh: &Ssh, host: &str) -> io::Result<Child> {
     let mut command = Command::new(&ssh.command[0]);
-    command.args(&ssh.command[1..]).args(OPTIONS).args(["--", host, &format!("{} {AGENT}", ssh.remote)]);
-    command.env("SSH_ASKPASS_REQUIRE", "never").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(&ssh.command[1..]).args(OPTIONS).args([
+        "--",
+        host,
+        &format!("{} {AGENT}", ssh.remote),
+    ]);
+    command
+        .env("SSH_ASKPASS_REQUIRE", "never")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let detach = || {
         Signals::reset_in_child();
-        // With no terminal, ssh can neither prompt nor be hit by the Ctrl-C that we pass on ourselves.
+        // With no terminal, ssh can neither prompt nor be hit by the Ctrl-C that we pass on
+        // ourselves.
         setsid()?;
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     };

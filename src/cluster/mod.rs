@@ -1,7 +1,8 @@
 //! The same work on every server, through the system's OpenSSH.
 //!
-//! Each server runs `ranktable agent`, a fixed command line. All else travels as JSON on its standard streams, so no
-//! host name, path or argument ever passes through a shell. An agent lives only as long as its connection.
+//! Each server runs `ranktable agent`, a fixed command line. All else travels as JSON on its
+//! standard streams, so no host name, path or argument ever passes through a shell. An agent lives
+//! only as long as its connection.
 
 mod fleet;
 mod job;

@@ -94,7 +94,8 @@ pub(crate) fn encode(message: &impl Serialize) -> String {
 /// The next message, past any other lines. `None` once the stream has ended.
 pub(crate) fn receive<T: DeserializeOwned>(stream: impl BufRead) -> Option<T> {
     let decode = |line: Vec<u8>| {
-        serde_json::from_slice(&line[memchr::memmem::find(&line, MARK.as_bytes())? + MARK.len()..]).ok()
+        serde_json::from_slice(&line[memchr::memmem::find(&line, MARK.as_bytes())? + MARK.len()..])
+            .ok()
     };
     stream.split(b'\n').map_while(Result::ok).find_map(decode)
 }

@@ -32,7 +32,9 @@ fn compare(before: Node<'_>, after: Node<'_>, pointer: &str, changes: &mut Vec<C
     }
     let detail = match (before.kind(), after.kind()) {
         (Kind::Object, Kind::Object) => return compare_objects(before, after, pointer, changes),
-        (Kind::Array, Kind::Array) if sorted_items(before) == sorted_items(after) => "is in another order".to_owned(),
+        (Kind::Array, Kind::Array) if sorted_items(before) == sorted_items(after) => {
+            "is in another order".to_owned()
+        }
         (Kind::Array, Kind::Array) if before.items().count() == after.items().count() => {
             for (index, (before, after)) in before.items().zip(after.items()).enumerate() {
                 compare(before, after, &format!("{pointer}/{index}"), changes);
@@ -58,7 +60,10 @@ fn compare_objects(before: Node<'_>, after: Node<'_>, pointer: &str, changes: &m
             [Some(before), Some(after)] => compare(before, after, &pointer, changes),
             [before, _] => {
                 let side = if before.is_some() { "first" } else { "second" };
-                changes.push(Change::ChecksumOnly { pointer, detail: format!("is only in the {side} file") });
+                changes.push(Change::ChecksumOnly {
+                    pointer,
+                    detail: format!("is only in the {side} file"),
+                });
             }
         }
     }

@@ -39,9 +39,17 @@ pub enum Change {
     #[non_exhaustive]
     DeviceRemoved { server_id: String, device_id: PhysicalDeviceId, rank: RankId },
     /// The devices that had `count` ranks from `from` up now have those from `to` up.
-    /// `server_id` and `device_id` are those of the first, and `servers` counts all that are touched.
+    /// `server_id` and `device_id` are those of the first, and `servers` counts all that are
+    /// touched.
     #[non_exhaustive]
-    RanksMoved { from: RankId, to: RankId, count: u32, server_id: String, device_id: PhysicalDeviceId, servers: usize },
+    RanksMoved {
+        from: RankId,
+        to: RankId,
+        count: u32,
+        server_id: String,
+        device_id: PhysicalDeviceId,
+        servers: usize,
+    },
     /// A `device_ip`, `host_ip` or `container_ip` changed.
     AddressChanged(FieldChange),
     /// Another value that HCCL acts on changed, such as a port or a super pod.
@@ -82,7 +90,8 @@ pub struct FieldChange {
 pub fn diff(before: (&Document, &RankTable), after: (&Document, &RankTable)) -> Diff {
     let mut changes = topology::compare(before.1, after.1);
     let same_topology = changes.is_empty();
-    let same_checksum = before.0.checksum().is_some_and(|checksum| Some(checksum) == after.0.checksum());
+    let same_checksum =
+        before.0.checksum().is_some_and(|checksum| Some(checksum) == after.0.checksum());
     if same_topology && !same_checksum {
         changes = checksum::explain(before.0, after.0);
     }

@@ -30,7 +30,9 @@ pub(super) fn compare(before: &RankTable, after: &RankTable) -> Vec<Change> {
         unmatched.entry(&server.id).or_default().push(index);
     }
     let mut is_matched = vec![false; after.servers.len()];
-    let listing = |server: &Server| (server.id.clone(), server.device_ids().collect(), server.ranks().collect());
+    let listing = |server: &Server| {
+        (server.id.clone(), server.device_ids().collect(), server.ranks().collect())
+    };
     for old in &before.servers {
         if let Some(index) = unmatched.get_mut(old.id()).and_then(Vec::pop) {
             is_matched[index] = true;
@@ -66,7 +68,9 @@ impl<'t> Comparison<'t> {
             rank: device.rank,
         };
         for device in sorted(old) {
-            self.members.extend(std::iter::from_fn(|| later.next_if(|next| next.id < device.id)).map(added));
+            self.members.extend(
+                std::iter::from_fn(|| later.next_if(|next| next.id < device.id)).map(added),
+            );
             match later.next_if(|next| next.id == device.id) {
                 Some(twin) => self.device(old, device, twin),
                 None => {
@@ -85,17 +89,25 @@ impl<'t> Comparison<'t> {
         let owner = (Some(server), Some(old.id));
         self.address(owner, "device_ip", old.ip(), new.ip());
         if old.super_device_id != new.super_device_id {
-            let [before, after] = [old, new].map(|device| device.super_device_id.map(|id| id.to_string()));
+            let [before, after] =
+                [old, new].map(|device| device.super_device_id.map(|id| id.to_string()));
             self.setting(owner, "super_device_id", before.as_deref(), after.as_deref());
         }
         self.fields(owner, &old.fields, &new.fields);
     }
 
     fn fields(&mut self, owner: Owner, old: &Fields, new: &Fields) {
-        let only_new = new.iter().filter(|field| field.is_read && old.get(&field.key).is_none_or(|old| !old.is_read));
-        for key in old.iter().filter(|field| field.is_read).chain(only_new).map(|field| &field.key) {
-            let [before, after] = [old, new]
-                .map(|fields| fields.get(key).filter(|field| field.is_read).map(|field| field.json.trim_matches('"')));
+        let only_new = new
+            .iter()
+            .filter(|field| field.is_read && old.get(&field.key).is_none_or(|old| !old.is_read));
+        for key in old.iter().filter(|field| field.is_read).chain(only_new).map(|field| &field.key)
+        {
+            let [before, after] = [old, new].map(|fields| {
+                fields
+                    .get(key)
+                    .filter(|field| field.is_read)
+                    .map(|field| field.json.trim_matches('"'))
+            });
             match key.ends_with("_ip") {
                 true => self.address(owner, key, before, after),
                 false => self.setting(owner, key, before, after),
@@ -107,7 +119,9 @@ impl<'t> Comparison<'t> {
     fn address(&mut self, owner: Owner, key: &str, before: Option<&str>, after: Option<&str>) {
         fn meaning(text: Option<&str>) -> impl Iterator<Item = impl PartialEq> {
             let parts = text.unwrap_or_default().split_terminator(',');
-            parts.map(|part| parse_address(part).map(|address| (address, part.split('%').nth(1))).ok_or(part))
+            parts.map(|part| {
+                parse_address(part).map(|address| (address, part.split('%').nth(1))).ok_or(part)
+            })
         }
         if before != after && !meaning(before).eq(meaning(after)) {
             self.values.push(Change::AddressChanged(field_change(owner, key, before, after)));
@@ -121,7 +135,12 @@ impl<'t> Comparison<'t> {
     }
 }
 
-fn field_change((server, device_id): Owner, key: &str, before: Option<&str>, after: Option<&str>) -> FieldChange {
+fn field_change(
+    (server, device_id): Owner,
+    key: &str,
+    before: Option<&str>,
+    after: Option<&str>,
+) -> FieldChange {
     FieldChange {
         server_id: server.map(|server| server.id.clone()),
         device_id,
@@ -131,7 +150,8 @@ fn field_change((server, device_id): Owner, key: &str, before: Option<&str>, aft
     }
 }
 
-/// Neighbouring ranks that moved together are one change, so that a server put in front of a thousand is too.
+/// Neighbouring ranks that moved together are one change, so that a server put in front of a
+/// thousand is too.
 fn runs(mut moves: Vec<Move>) -> Vec<Change> {
     moves.sort_by_key(|step| step.old.rank);
     let follows = |a: &Device, b: &Device| a.rank.0.checked_add(1) == Some(b.rank.0);

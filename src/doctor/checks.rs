@@ -18,32 +18,34 @@ pub(crate) const DEVICE_PRESENT: Check = Check {
 pub(crate) const DEVICE_FREE: Check = Check {
     name: "device-free",
     demand: "No other job uses the devices.",
-    why: "A second job on a device fails late, with EJ0001 or EI0020. `launch` takes a lock on each device; `doctor` \
-          also asks npu-smi for processes that ranktable did not start.",
+    why: "A second job on a device fails late, with EJ0001 or EI0020. `launch` takes a lock on \
+          each device; `doctor` also asks npu-smi for processes that ranktable did not start.",
     cure: "wait for the other job, or end it",
 };
 
 pub(crate) const DEVICE_ADDRESS: Check = Check {
     name: "device-address",
     demand: "Each device is at the address that the table gives it.",
-    why: "A stale address, or another server's entry, ends in EJ0004 or a time-out. Addresses come from hccn_tool, \
-          else from /etc/hccn.conf, which is a saved copy and can itself be stale.",
+    why: "A stale address, or another server's entry, ends in EJ0004 or a time-out. Addresses come \
+          from hccn_tool, else from /etc/hccn.conf, which is a saved copy and can itself be \
+          stale.",
     cure: "pick the right --server-index, or make the table anew with `ranktable gen`",
 };
 
 pub(crate) const PORT_FREE: Check = Check {
     name: "port-free",
     demand: "The ports that the job listens on are free.",
-    why: "`launch` checks the meeting point's port on the server that hosts it. `doctor` checks HCCL's host ports: \
-          the table's host_port, or 32 from HCCL_IF_BASE_PORT, by default 60000.",
+    why: "`launch` checks the meeting point's port on the server that hosts it. `doctor` checks \
+          HCCL's host ports: the table's host_port, or 32 from HCCL_IF_BASE_PORT, by default \
+          60000.",
     cure: "end the holder, or move the port",
 };
 
 pub(crate) const SUPER_POD: Check = Check {
     name: "super-pod",
     demand: "Each device's SDID is the table's super_device_id.",
-    why: "HCCL compares the two at start-up. The SDID holds the server's index in its super pod, so it changes when a \
-          server is moved.",
+    why: "HCCL compares the two at start-up. The SDID holds the server's index in its super pod, \
+          so it changes when a server is moved.",
     cure: "make the table anew with `ranktable gen`",
 };
 
@@ -85,16 +87,17 @@ pub(crate) const CANN: Check = Check {
 pub(crate) const ENVIRONMENT: Check = Check {
     name: "environment",
     demand: "No inherited variable conflicts with the table.",
-    why: "Some hide devices, some are out of HCCL's range, and some select another way of starting. `launch` removes \
-          the last kind, but a script that starts ranks itself does not.",
+    why: "Some hide devices, some are out of HCCL's range, and some select another way of \
+          starting. `launch` removes the last kind, but a script that starts ranks itself does \
+          not.",
     cure: "unset or correct the variable",
 };
 
 pub(crate) const SAME_TABLE: Check = Check {
     name: "same-table",
     demand: "With --ssh, the copies of the table on all servers have one checksum.",
-    why: "Ranks whose tables differ refuse to connect, with EI0005. Each server's file at the same absolute path is \
-          compared, where it has one.",
+    why: "Ranks whose tables differ refuse to connect, with EI0005. Each server's file at the same \
+          absolute path is compared, where it has one.",
     cure: "copy one table to all servers, or use `launch --ssh`, which does that",
 };
 
@@ -120,8 +123,12 @@ pub(crate) const TABLE_VALID: Check = Check {
 };
 
 /// Explained as the rule of the same name. Before a launch on real devices it is a refusal.
-pub(super) const EXAMPLE_ADDRESS: Check =
-    Check { name: "example-address", demand: "", why: "", cure: "make a real table with `ranktable gen`" };
+pub(super) const EXAMPLE_ADDRESS: Check = Check {
+    name: "example-address",
+    demand: "",
+    why: "",
+    cure: "make a real table with `ranktable gen`",
+};
 
 impl Check {
     pub const ALL: &[&Self] = &[

@@ -18,16 +18,21 @@ pub(crate) fn compare(servers: &[(&str, &Examination)]) -> Vec<Finding> {
         }
         let mut groups: Vec<_> = holders.into_iter().collect();
         groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
-        let described = groups.iter().map(|(value, names)| format!("{} ({})", brief(value), list(names, 4)));
+        let described =
+            groups.iter().map(|(value, names)| format!("{} ({})", brief(value), list(names, 4)));
         findings.extend(match &groups[..] {
             [] => None,
-            [(value, names)] => Some(check.passed(format!("{} ({})", brief(value), count(names.len(), "server")))),
-            _ => Some(check.failed(format!("differs: {}", described.collect::<Vec<_>>().join("; "))).with_help(
-                match check.name {
-                    "driver" | "cann" => "install one version on every server",
-                    _ => check.cure,
-                },
-            )),
+            [(value, names)] => {
+                Some(check.passed(format!("{} ({})", brief(value), count(names.len(), "server"))))
+            }
+            _ => Some(
+                check
+                    .failed(format!("differs: {}", described.collect::<Vec<_>>().join("; ")))
+                    .with_help(match check.name {
+                        "driver" | "cann" => "install one version on every server",
+                        _ => check.cure,
+                    }),
+            ),
         });
     }
     findings

@@ -15,13 +15,19 @@ impl Patient<'_> {
         };
         by_device(devices.iter().map(|id| match self.host.devices.contains(id) {
             true => (*id, DEVICE_PRESENT.passed("present")),
-            false => {
-                (*id, DEVICE_PRESENT.failed(format!("in the table, but missing from this machine, which has {here}")))
-            }
+            false => (
+                *id,
+                DEVICE_PRESENT.failed(format!(
+                    "in the table, but missing from this machine, which has {here}"
+                )),
+            ),
         }))
     }
 
-    pub(super) fn users(&self, holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync) -> Vec<Finding> {
+    pub(super) fn users(
+        &self,
+        holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync,
+    ) -> Vec<Finding> {
         let present = self.present();
         let overview = (!present.is_empty()).then(|| self.machine.overview(&self.host.devices));
         let judge = |processes: Option<&[String]>, why_unknown: &str| match processes {
@@ -31,21 +37,32 @@ impl Patient<'_> {
         };
         let check = |id| match (holder_of(id), overview.as_ref()?) {
             (Some(holder), _) => Some(
-                DEVICE_FREE.failed(format!("in use by {holder}")).with_help("wait for it, or run `ranktable stop`"),
+                DEVICE_FREE
+                    .failed(format!("in use by {holder}"))
+                    .with_help("wait for it, or run `ranktable stop`"),
             ),
             (None, Err(error)) => Some(DEVICE_FREE.unknown(error)),
             (None, Ok((cards, false))) => Some(judge(
                 self.machine.card_processes(id, cards).as_deref(),
                 "this driver's `npu-smi info` lists no processes",
             )),
-            (None, Ok((cards, true))) => Some(judge(cards.processes_on(id), "`npu-smi info` does not list it")),
+            (None, Ok((cards, true))) => {
+                Some(judge(cards.processes_on(id), "`npu-smi info` does not list it"))
+            }
         };
-        by_device(in_parallel(&present, |device| Some((device.id, check(device.id)?))).into_iter().flatten())
+        by_device(
+            in_parallel(&present, |device| Some((device.id, check(device.id)?)))
+                .into_iter()
+                .flatten(),
+        )
     }
 
     pub(super) fn super_pod(&self) -> Vec<Finding> {
-        let claims: Vec<_> =
-            self.present().iter().filter_map(|device| Some((device.id, device.super_device_id?))).collect();
+        let claims: Vec<_> = self
+            .present()
+            .iter()
+            .filter_map(|device| Some((device.id, device.super_device_id?)))
+            .collect();
         if claims.is_empty() {
             return Vec::new();
         }
@@ -57,9 +74,14 @@ impl Patient<'_> {
         // The table's super_pod_id is often a logical one, so only the SDID is compared.
         by_device(claims.into_iter().zip(places).map(|((id, claimed), place)| {
             let finding = match place {
-                Ok(Some(place)) if place.sdid == claimed => SUPER_POD.passed("the SDID is the table's"),
-                Ok(Some(place)) => SUPER_POD.failed(format!("expected SDID {claimed}, found {}", place.sdid)),
-                Ok(None) => SUPER_POD.failed("the table has a super_device_id, but the driver knows no super pod"),
+                Ok(Some(place)) if place.sdid == claimed => {
+                    SUPER_POD.passed("the SDID is the table's")
+                }
+                Ok(Some(place)) => {
+                    SUPER_POD.failed(format!("expected SDID {claimed}, found {}", place.sdid))
+                }
+                Ok(None) => SUPER_POD
+                    .failed("the table has a super_device_id, but the driver knows no super pod"),
                 Err(error) => SUPER_POD.unknown(error),
             };
             (id, finding)

@@ -30,7 +30,8 @@ pub(crate) struct Finding {
 
 impl Check {
     fn finding(&self, verdict: Verdict, message: impl ToString, help: Option<&str>) -> Finding {
-        let (check, message, help) = (self.name.to_owned(), message.to_string(), help.map(str::to_owned));
+        let (check, message, help) =
+            (self.name.to_owned(), message.to_string(), help.map(str::to_owned));
         Finding { check, verdict, device_ids: Vec::new(), message, help }
     }
 
@@ -57,16 +58,24 @@ impl Finding {
     pub fn subject_and_message(&self) -> String {
         match self.device_ids[..] {
             [] => self.message.clone(),
-            _ => format!("{}: {}", numbered("device", self.device_ids.iter().copied()), self.message),
+            _ => {
+                format!("{}: {}", numbered("device", self.device_ids.iter().copied()), self.message)
+            }
         }
     }
 }
 
-/// Joins the devices that have the same result, so that a healthy server has one line for each check.
-pub(super) fn by_device(results: impl IntoIterator<Item = (PhysicalDeviceId, Finding)>) -> Vec<Finding> {
+/// Joins the devices that have the same result, so that a healthy server has one line for each
+/// check.
+pub(super) fn by_device(
+    results: impl IntoIterator<Item = (PhysicalDeviceId, Finding)>,
+) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for (device, result) in results {
-        match findings.iter_mut().find(|known| (known.verdict, &known.message) == (result.verdict, &result.message)) {
+        match findings
+            .iter_mut()
+            .find(|known| (known.verdict, &known.message) == (result.verdict, &result.message))
+        {
             Some(known) => known.device_ids.push(device),
             None => findings.push(Finding { device_ids: vec![device], ..result }),
         }

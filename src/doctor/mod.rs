@@ -1,4 +1,5 @@
-//! A table held against the facts of a machine: by `doctor`, and in part before a launch. It changes nothing.
+//! A table held against the facts of a machine: by `doctor`, and in part before a launch. It
+//! changes nothing.
 
 pub(crate) mod checks;
 mod comparison;
@@ -42,7 +43,11 @@ impl Patient<'_> {
 
     /// Those of the server's devices that the machine has. The others have a finding of their own.
     fn present(&self) -> Vec<&Device> {
-        self.server().devices.iter().filter(|device| self.host.devices.contains(&device.id)).collect()
+        self.server()
+            .devices
+            .iter()
+            .filter(|device| self.host.devices.contains(&device.id))
+            .collect()
     }
 
     /// Every check. `holder_of` names the job that has locked a device.
@@ -74,8 +79,13 @@ impl Patient<'_> {
         whole
     }
 
-    /// The checks before starting on `devices`, less those that are waived. They pass on a machine with no NPU.
-    pub fn preflight(&self, devices: &[PhysicalDeviceId], is_waived: impl Fn(&str) -> bool) -> Vec<Finding> {
+    /// The checks before starting on `devices`, less those that are waived. They pass on a machine
+    /// with no NPU.
+    pub fn preflight(
+        &self,
+        devices: &[PhysicalDeviceId],
+        is_waived: impl Fn(&str) -> bool,
+    ) -> Vec<Finding> {
         if self.host.devices.is_empty() {
             return Vec::new();
         }
@@ -84,7 +94,9 @@ impl Patient<'_> {
         used.retain(|device| devices.contains(&device.id) && self.table.servers.len() > 1);
         findings.extend(self.examples(&used));
         // An example address is not the device's either, and saying so once is enough.
-        used.retain(|device| !network::has_example_address(device) && !is_waived(checks::DEVICE_ADDRESS.name));
+        used.retain(|device| {
+            !network::has_example_address(device) && !is_waived(checks::DEVICE_ADDRESS.name)
+        });
         findings.extend(self.addresses(&used, true).0);
         findings.retain(|finding| finding.verdict != Verdict::Passed && !is_waived(&finding.check));
         findings

@@ -1,4 +1,5 @@
-//! JSON as HCCL writes it out again for its checksum: no white space, keys sorted, the last of repeats.
+//! JSON as HCCL writes it out again for its checksum: no white space, keys sorted, the last of
+//! repeats.
 
 use std::borrow::Cow;
 use std::fmt::Write;

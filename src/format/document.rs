@@ -49,7 +49,11 @@ impl Document {
 
     /// Stands for a file past the size limit, which need not be read to be refused.
     pub(crate) fn too_large() -> Self {
-        let breakage = Breakage { kind: BreakageKind::Limit(Limit::Size), span: Span::new(0, 0), opener: None };
+        let breakage = Breakage {
+            kind: BreakageKind::Limit(Limit::Size),
+            span: Span::new(0, 0),
+            opener: None,
+        };
         Self { breakage: Some(breakage), ..Self::parse("") }
     }
 
@@ -58,7 +62,8 @@ impl Document {
         &self.text
     }
 
-    /// The CRC-32 that ranks compare before they connect, or `None` if HCCL could not parse the file.
+    /// The CRC-32 that ranks compare before they connect, or `None` if HCCL could not parse the
+    /// file.
     ///
     /// In a 2.0 table every byte counts. In the others layout and key order do not.
     pub fn checksum(&self) -> Option<u32> {
@@ -71,11 +76,14 @@ impl Document {
     }
 
     pub(crate) fn is_summed_by_bytes(&self) -> bool {
-        self.root().and_then(|root| root.get("version")).is_some_and(|version| version.text() == "2.0")
+        self.root()
+            .and_then(|root| root.get("version"))
+            .is_some_and(|version| version.text() == "2.0")
     }
 
     fn is_json_to_hccl(&self) -> bool {
-        let is_skipped = |slip: &Slip| matches!(slip.kind, SlipKind::ByteOrderMark | SlipKind::TrailingData);
+        let is_skipped =
+            |slip: &Slip| matches!(slip.kind, SlipKind::ByteOrderMark | SlipKind::TrailingData);
         self.encoding == Encoding::Utf8 && self.slips.iter().all(is_skipped)
     }
 
@@ -87,7 +95,9 @@ impl Document {
     /// The first line on which `key` has this value, alone or in a list joined by commas.
     pub(crate) fn line_of(&self, key: &str, value: &str) -> Option<usize> {
         let mut nodes = (1..self.nodes.len() as u32).map(|index| Node { document: self, index });
-        let found = nodes.find(|node| node.key().text() == key && node.text().split(',').any(|part| part == value))?;
+        let found = nodes.find(|node| {
+            node.key().text() == key && node.text().split(',').any(|part| part == value)
+        })?;
         Some(super::Locator::new(self).position(found.span().start as usize).0)
     }
 
@@ -104,7 +114,8 @@ impl Document {
     }
 }
 
-/// HCCL stops reading at the end of the top-level value, so bad bytes behind it say nothing of the encoding.
+/// HCCL stops reading at the end of the top-level value, so bad bytes behind it say nothing of the
+/// encoding.
 fn utf8_table_with_junk_behind(bytes: &[u8]) -> Option<String> {
     let valid_up_to = std::str::from_utf8(bytes).err()?.valid_up_to();
     let valid = std::str::from_utf8(&bytes[..valid_up_to]).ok()?;

@@ -34,10 +34,16 @@ impl fmt::Display for Encoding {
 pub(crate) fn decode(bytes: Vec<u8>) -> (String, Encoding) {
     // With no mark, a wide encoding shows in the zero bytes of the first, ASCII, characters.
     match bytes[..] {
-        [0xFF, 0xFE, 0, 0, ..] | [1..=0x7F, 0, 0, 0, _, _, 0, 0, ..] => utf32(&bytes, u32::from_le_bytes),
+        [0xFF, 0xFE, 0, 0, ..] | [1..=0x7F, 0, 0, 0, _, _, 0, 0, ..] => {
+            utf32(&bytes, u32::from_le_bytes)
+        }
         [0, 0, 0xFE, 0xFF, ..] | [0, 0, 0, 1..=0x7F, ..] => utf32(&bytes, u32::from_be_bytes),
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, 1..=0xFF, 0, ..] => with(encoding_rs::UTF_16LE, &bytes, Encoding::Utf16),
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, 0, 1..=0xFF, ..] => with(encoding_rs::UTF_16BE, &bytes, Encoding::Utf16),
+        [0xFF, 0xFE, ..] | [1..=0x7F, 0, 1..=0xFF, 0, ..] => {
+            with(encoding_rs::UTF_16LE, &bytes, Encoding::Utf16)
+        }
+        [0xFE, 0xFF, ..] | [0, 1..=0x7F, 0, 1..=0xFF, ..] => {
+            with(encoding_rs::UTF_16BE, &bytes, Encoding::Utf16)
+        }
         _ => match String::from_utf8(bytes) {
             Ok(text) => (text, Encoding::Utf8),
             Err(error) => legacy(error.as_bytes(), error.utf8_error().valid_up_to()),
@@ -47,8 +53,8 @@ pub(crate) fn decode(bytes: Vec<u8>) -> (String, Encoding) {
 
 fn legacy(bytes: &[u8], valid_up_to: usize) -> (String, Encoding) {
     // Two bytes of GBK can pass for UTF-8 by chance, but hardly a longer sequence.
-    let began_as_utf8 =
-        bytes.starts_with(UTF8_BOM) || bytes[..valid_up_to].iter().filter(|byte| **byte >= 0xE0).count() > 1;
+    let began_as_utf8 = bytes.starts_with(UTF8_BOM)
+        || bytes[..valid_up_to].iter().filter(|byte| **byte >= 0xE0).count() > 1;
     if began_as_utf8 {
         (String::from_utf8_lossy(bytes).into_owned(), Encoding::Damaged)
     } else if looks_like_gbk(bytes) {
@@ -71,7 +77,11 @@ fn looks_like_gbk(bytes: &[u8]) -> bool {
     common > other
 }
 
-fn with(decoder: &'static encoding_rs::Encoding, bytes: &[u8], name: Encoding) -> (String, Encoding) {
+fn with(
+    decoder: &'static encoding_rs::Encoding,
+    bytes: &[u8],
+    name: Encoding,
+) -> (String, Encoding) {
     let (text, damaged) = decoder.decode_without_bom_handling(bytes);
     (text.into_owned(), if damaged { Encoding::Damaged } else { name })
 }

@@ -3,13 +3,15 @@
 use super::Document;
 use super::node::{Kind, Node};
 
-/// Locates offsets in one pass, however many there are, as long as they are asked for in rising order.
+/// Locates offsets in one pass, however many there are, as long as they are asked for in rising
+/// order.
 pub(crate) struct Locator<'d> {
     document: &'d Document,
     offset: usize,
     line: usize,
     column: usize,
-    /// For each depth of the last path: the container, its child reached so far, and that child's position.
+    /// For each depth of the last path: the container, its child reached so far, and that child's
+    /// position.
     cursors: Vec<(Node<'d>, Node<'d>, usize)>,
 }
 
@@ -37,10 +39,14 @@ impl<'d> Locator<'d> {
         let mut pointer = String::new();
         let Some(mut parent) = self.document.root() else { return pointer };
         for depth in 0.. {
-            let Some((child, position)) = self.child_at(parent, depth, offset as u32) else { break };
+            let Some((child, position)) = self.child_at(parent, depth, offset as u32) else {
+                break;
+            };
             pointer.push('/');
             match parent.kind() {
-                Kind::Object => pointer.push_str(&child.key().text().replace('~', "~0").replace('/', "~1")),
+                Kind::Object => {
+                    pointer.push_str(&child.key().text().replace('~', "~0").replace('/', "~1"))
+                }
                 _ => pointer.push_str(&position.to_string()),
             }
             parent = child;
@@ -48,7 +54,12 @@ impl<'d> Locator<'d> {
         pointer
     }
 
-    fn child_at(&mut self, parent: Node<'d>, depth: usize, offset: u32) -> Option<(Node<'d>, usize)> {
+    fn child_at(
+        &mut self,
+        parent: Node<'d>,
+        depth: usize,
+        offset: u32,
+    ) -> Option<(Node<'d>, usize)> {
         let is_object = parent.kind() == Kind::Object;
         if self.cursors.get(depth).is_none_or(|(known, ..)| known.index != parent.index) {
             let first = parent.members().map(|(_, value)| value).chain(parent.items()).next()?;

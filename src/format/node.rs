@@ -92,7 +92,9 @@ impl<'d> Node<'d> {
     pub fn text(self) -> Cow<'d, str> {
         let raw = self.raw();
         if raw.is_plain {
-            Cow::Borrowed(&self.document.text[raw.span.start as usize + 1..raw.span.end as usize - 1])
+            Cow::Borrowed(
+                &self.document.text[raw.span.start as usize + 1..raw.span.end as usize - 1],
+            )
         } else if raw.kind == Kind::String {
             Cow::Owned(unescape(self.source()))
         } else {

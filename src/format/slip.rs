@@ -62,12 +62,18 @@ impl Slip {
             SlipKind::Comment => Edit::replace(with_padding(self.span, text), ""),
             SlipKind::MissingComma => Edit::insert(self.span.start, ","),
             SlipKind::Quotes | SlipKind::RawControl => Edit::string(self.span, &unescape(source)),
-            SlipKind::WidePunctuation => Edit::replace(self.span, source.chars().map(ascii_twin).collect::<String>()),
-            SlipKind::OddSpace => Edit::replace(self.span, " ".repeat(source.matches(char::is_whitespace).count())),
+            SlipKind::WidePunctuation => {
+                Edit::replace(self.span, source.chars().map(ascii_twin).collect::<String>())
+            }
+            SlipKind::OddSpace => {
+                Edit::replace(self.span, " ".repeat(source.matches(char::is_whitespace).count()))
+            }
             SlipKind::BareKey => Edit::string(self.span, source),
             // Quotes around any other word would turn a placeholder into a value.
             SlipKind::BareValue if is_evident_value(source) => Edit::string(self.span, source),
-            SlipKind::TrailingData if is_only_remarks(source) => Edit::replace(with_padding(self.span, text), ""),
+            SlipKind::TrailingData if is_only_remarks(source) => {
+                Edit::replace(with_padding(self.span, text), "")
+            }
             SlipKind::BareValue | SlipKind::Ellipsis | SlipKind::TrailingData => return None,
         };
         Some(edit)
@@ -75,13 +81,18 @@ impl Slip {
 }
 
 fn is_evident_value(word: &str) -> bool {
-    word == "completed" || word.bytes().all(|byte| byte.is_ascii_digit()) || parse_address(word).is_some()
+    word == "completed"
+        || word.bytes().all(|byte| byte.is_ascii_digit())
+        || parse_address(word).is_some()
 }
 
-/// Whether text after the table is just comments and leftover punctuation, so that nothing is lost with it.
+/// Whether text after the table is just comments and leftover punctuation, so that nothing is lost
+/// with it.
 fn is_only_remarks(mut text: &str) -> bool {
     loop {
-        text = text.trim_start_matches(|c: char| c.is_whitespace() || ",;，；\0\u{1a}\u{200b}\u{feff}".contains(c));
+        text = text.trim_start_matches(|c: char| {
+            c.is_whitespace() || ",;，；\0\u{1a}\u{200b}\u{feff}".contains(c)
+        });
         let closer = match text.as_bytes() {
             [] => return true,
             [b'#', ..] | [b'/', b'/', ..] => "\n",

@@ -31,7 +31,9 @@ pub fn expand_hosts(list: &str) -> Result<Vec<HostEntry>, GenerateError> {
     let mut hosts = Vec::new();
     push_hosts(list, None, &mut hosts).map_err(GenerateError::Input)?;
     if hosts.is_empty() {
-        return Err(GenerateError::Input("the list of hosts is empty; write it as A,B or node[01-16]".to_owned()));
+        return Err(GenerateError::Input(
+            "the list of hosts is empty; write it as A,B or node[01-16]".to_owned(),
+        ));
     }
     Ok(hosts)
 }
@@ -46,8 +48,11 @@ pub fn expand_hosts(list: &str) -> Result<Vec<HostEntry>, GenerateError> {
 pub fn parse_hostfile(bytes: Vec<u8>) -> Result<Vec<HostEntry>, GenerateError> {
     let (text, _) = decode(bytes);
     let mut hosts = Vec::new();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r'])) {
-        push_line(line, &mut hosts).map_err(|fault| GenerateError::Input(format!("line {number}: {fault}")))?;
+    for (number, line) in
+        (1..).zip(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r']))
+    {
+        push_line(line, &mut hosts)
+            .map_err(|fault| GenerateError::Input(format!("line {number}: {fault}")))?;
     }
     if hosts.is_empty() {
         return Err(GenerateError::Input("it lists no host; write one on each line".to_owned()));
@@ -56,7 +61,8 @@ pub fn parse_hostfile(bytes: Vec<u8>) -> Result<Vec<HostEntry>, GenerateError> {
 }
 
 fn push_line(line: &str, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
-    let line: String = line.chars().map(ascii_twin).take_while(|character| *character != '#').collect();
+    let line: String =
+        line.chars().map(ascii_twin).take_while(|character| *character != '#').collect();
     let mut words = line.split_whitespace();
     let Some(first) = words.next() else { return Ok(()) };
     let (list, mut slots) = match first.split_once(':') {
@@ -77,7 +83,9 @@ fn push_line(line: &str, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
     }
     let parse = |text: &str| {
         let amount = text.parse().ok().filter(|amount| (1..=MAX_RANKS).contains(amount));
-        amount.ok_or_else(|| format!("{} is not a number of devices; write slots=8, say", quoted(text)))
+        amount.ok_or_else(|| {
+            format!("{} is not a number of devices; write slots=8, say", quoted(text))
+        })
     };
     push_hosts(list, slots.map(parse).transpose()?, hosts)
 }
@@ -101,7 +109,8 @@ fn push_hosts(list: &str, slots: Option<usize>, hosts: &mut Vec<HostEntry>) -> R
 }
 
 fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
-    let malformed = || format!("{} is not a host or a range of hosts such as node[01-16]", quoted(pattern));
+    let malformed =
+        || format!("{} is not a host or a range of hosts such as node[01-16]", quoted(pattern));
     let too_many = || format!("{} makes more hosts than the limit of {MAX_RANKS}", quoted(pattern));
     let mut names = vec![String::new()];
     let mut rest = pattern;
@@ -118,8 +127,10 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
         if names[0].len() + prefix.len() + numbers[0].len() > MAX_HOST_NAME {
             return Err(malformed());
         }
-        names =
-            names.iter().flat_map(|name| numbers.iter().map(move |number| format!("{name}{prefix}{number}"))).collect();
+        names = names
+            .iter()
+            .flat_map(|name| numbers.iter().map(move |number| format!("{name}{prefix}{number}")))
+            .collect();
         rest = after;
     }
     if names.len() > room || (names.len() > 1 && rest.len() > MAX_HOST_NAME) {
@@ -137,12 +148,14 @@ impl HostEntry {
 
 pub(crate) fn check_distinct(hosts: &[HostEntry]) -> Result<(), GenerateError> {
     let mut seen = HashSet::default();
-    let identity =
-        |host: &str| host.parse::<IpAddr>().map_or_else(|_| host.to_lowercase(), |address| address.to_string());
+    let identity = |host: &str| {
+        host.parse::<IpAddr>().map_or_else(|_| host.to_lowercase(), |address| address.to_string())
+    };
     match hosts.iter().find(|entry| !seen.insert(identity(entry.host()))) {
-        Some(entry) => {
-            Err(GenerateError::Input(format!("host {} is given twice; list each server once", entry.host())))
-        }
+        Some(entry) => Err(GenerateError::Input(format!(
+            "host {} is given twice; list each server once",
+            entry.host()
+        ))),
         None => Ok(()),
     }
 }

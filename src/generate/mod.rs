@@ -1,4 +1,5 @@
-//! New tables. Each source of facts has a file; all end in [`Target::finish`], which holds the result to `check`.
+//! New tables. Each source of facts has a file; all end in [`Target::finish`], which holds the
+//! result to `check`.
 
 mod hosts;
 mod inventory;
@@ -65,8 +66,9 @@ fn advice(fault: &Diagnostic) -> String {
 impl GenerateError {
     pub(crate) fn no_topology(refusal: &str) -> Self {
         Self::Request(format!(
-            "{refusal}: the ports and layers of version 2.0 come from each machine's topology file, which ranktable cannot \
-             read; take the table that your platform writes, or see an example with `gen --servers 2 --chip 950`"
+            "{refusal}: the ports and layers of version 2.0 come from each machine's topology \
+             file, which ranktable cannot read; take the table that your platform writes, or see \
+             an example with `gen --servers 2 --chip 950`"
         ))
     }
 }

@@ -27,7 +27,8 @@ pub struct ClusterSpec {
     pub device_ids: Vec<PhysicalDeviceId>,
     /// Dealt to a server's devices in turn. By default 198.18.0.0/15, which no real network has.
     pub device_subnets: Vec<Subnet>,
-    /// In version 1.2, how many super pods the servers are divided among. By default one for every 48 servers.
+    /// In version 1.2, how many super pods the servers are divided among. By default one for every
+    /// 48 servers.
     pub super_pods: Option<usize>,
     /// Who the table is for.
     pub target: Target,
@@ -41,11 +42,13 @@ impl ClusterSpec {
 
     fn server_count(&self) -> Result<usize, GenerateError> {
         match (self.servers, self.hosts.len()) {
-            (Some(0), _) => Err(request("a table needs at least one server; pass --servers 1 or more")),
-            (Some(servers), 0) => Ok(servers),
-            (Some(servers), hosts) if servers != hosts => {
-                Err(request(format!("--servers is {servers}, but {hosts} hosts are given; leave --servers out")))
+            (Some(0), _) => {
+                Err(request("a table needs at least one server; pass --servers 1 or more"))
             }
+            (Some(servers), 0) => Ok(servers),
+            (Some(servers), hosts) if servers != hosts => Err(request(format!(
+                "--servers is {servers}, but {hosts} hosts are given; leave --servers out"
+            ))),
             (_, hosts) => Ok(hosts.max(1)),
         }
     }
@@ -53,11 +56,13 @@ impl ClusterSpec {
     /// The number of devices, unless each host says its own.
     fn device_count(&self) -> Result<Option<usize>, GenerateError> {
         match (self.devices, self.device_ids.len()) {
-            (Some(0), _) => Err(request("a server needs at least one device; pass --devices 1 or more")),
-            (devices, 0) => Ok(devices),
-            (Some(devices), ids) if devices != ids => {
-                Err(request(format!("--devices is {devices}, but --device-ids names {ids}; leave --devices out")))
+            (Some(0), _) => {
+                Err(request("a server needs at least one device; pass --devices 1 or more"))
             }
+            (devices, 0) => Ok(devices),
+            (Some(devices), ids) if devices != ids => Err(request(format!(
+                "--devices is {devices}, but --device-ids names {ids}; leave --devices out"
+            ))),
             (_, ids) => Ok(Some(ids)),
         }
     }
@@ -85,14 +90,21 @@ pub fn generate(spec: &ClusterSpec) -> Result<RankTable, GenerateError> {
     let form = spec.target.resolved_form()?;
     let mut servers = lay_out(spec)?;
     if form == Form::V2_0 && !(spec.hosts.is_empty() && spec.device_subnets.is_empty()) {
-        return Err(GenerateError::no_topology("a 2.0 table cannot be planned from hosts and subnets"));
+        return Err(GenerateError::no_topology(
+            "a 2.0 table cannot be planned from hosts and subnets",
+        ));
     } else if form != Form::V1_2 && spec.super_pods.is_some() {
-        return Err(request("only version 1.2 has super pods; pass --chip A3 or --table-version 1.2"));
+        return Err(request(
+            "only version 1.2 has super pods; pass --chip A3 or --table-version 1.2",
+        ));
     }
     deal_addresses(&mut servers, &spec.device_subnets)?;
     match form {
         Form::V1_2 => form_super_pods(&mut servers, spec.super_pods)?,
-        Form::V2_0 => servers.iter_mut().enumerate().for_each(|(index, server)| make_example_rack(index, server)),
+        Form::V2_0 => servers
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, server)| make_example_rack(index, server)),
         _ => {}
     }
     spec.target.finish(RankTable { form, servers, fields: Fields::default() })
@@ -101,7 +113,9 @@ pub fn generate(spec: &ClusterSpec) -> Result<RankTable, GenerateError> {
 /// The servers and their ranks, with no device addresses yet.
 pub(crate) fn lay_out(spec: &ClusterSpec) -> Result<Vec<Server>, GenerateError> {
     let (server_count, device_count) = (spec.server_count()?, spec.device_count()?);
-    let size_of = |host: Option<&HostEntry>| device_count.or(host.and_then(|host| host.slots)).unwrap_or(USUAL_DEVICES);
+    let size_of = |host: Option<&HostEntry>| {
+        device_count.or(host.and_then(|host| host.slots)).unwrap_or(USUAL_DEVICES)
+    };
     let ranks = match spec.hosts.is_empty() {
         true => server_count as u128 * size_of(None) as u128,
         false => spec.hosts.iter().map(|host| size_of(Some(host)) as u128).sum(),
@@ -114,7 +128,8 @@ pub(crate) fn lay_out(spec: &ClusterSpec) -> Result<Vec<Server>, GenerateError> 
     let server = |index: usize| {
         let host = spec.hosts.get(index);
         let loopback = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index as u32);
-        let ids = (0..size_of(host)).map(|at| spec.device_ids.get(at).copied().unwrap_or(PhysicalDeviceId(at as u32)));
+        let ids = (0..size_of(host))
+            .map(|at| spec.device_ids.get(at).copied().unwrap_or(PhysicalDeviceId(at as u32)));
         Server {
             id: host.map_or_else(|| loopback.to_string(), |host| host.host().to_owned()),
             devices: ids.zip(&mut ranks).map(|(id, rank)| Device::new(rank, id, None)).collect(),
@@ -140,13 +155,18 @@ fn deal_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), Gene
     let hosts: HashSet<IpAddr> = servers.iter().flat_map(Server::addresses).collect();
     for (turn, subnet) in subnets.iter().enumerate() {
         let mut free = subnet.addresses().filter(|address| !hosts.contains(address));
-        let mut devices =
-            servers.iter_mut().flat_map(|server| server.devices.iter_mut().skip(turn).step_by(subnets.len()));
+        let mut devices = servers
+            .iter_mut()
+            .flat_map(|server| server.devices.iter_mut().skip(turn).step_by(subnets.len()));
         let mut dealt = 0;
         while let Some(device) = devices.next() {
             let Some(address) = free.next() else {
                 let needed = dealt + 1 + devices.count();
-                return Err(GenerateError::SubnetTooSmall { subnet: subnet.to_string(), available: dealt, needed });
+                return Err(GenerateError::SubnetTooSmall {
+                    subnet: subnet.to_string(),
+                    available: dealt,
+                    needed,
+                });
             };
             device.ip = Some(address.to_string());
             dealt += 1;
@@ -158,7 +178,11 @@ fn deal_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), Gene
 fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), GenerateError> {
     let size = match pods {
         None => USUAL_POD,
-        Some(pods) if pods > 0 && servers.len().is_multiple_of(pods) && servers.len() / pods <= LARGEST_POD => {
+        Some(pods)
+            if pods > 0
+                && servers.len().is_multiple_of(pods)
+                && servers.len() / pods <= LARGEST_POD =>
+        {
             servers.len() / pods
         }
         Some(_) => {
@@ -171,9 +195,11 @@ fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), Ge
     for (index, server) in servers.iter_mut().enumerate() {
         server.super_pod_id = Some((index / size).to_string());
         for device in &mut server.devices {
-            // As the driver makes it: the server in its pod, the card, the chip on the card, and the physical id.
+            // As the driver makes it: the server in its pod, the card, the chip on the card, and
+            // the physical id.
             let id = device.id.0 % 32;
-            device.super_device_id = Some(((index % size) as u32) << 22 | (id / 2) << 18 | (id % 2) << 16 | id);
+            device.super_device_id =
+                Some(((index % size) as u32) << 22 | (id / 2) << 18 | (id % 2) << 16 | id);
         }
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! CSV as spreadsheets save it: any common separator and encoding, a title above the header, empty rows.
+//! CSV as spreadsheets save it: any common separator and encoding, a title above the header, empty
+//! rows.
 
 use std::rc::Rc;
 
@@ -48,18 +49,28 @@ fn clean(cell: &str) -> String {
 }
 
 fn squeezed(name: &str) -> String {
-    name.chars().map(ascii_twin).filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .map(ascii_twin)
+        .filter(|character| character.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 /// Each row that is not empty, with the number that a spreadsheet shows beside it.
 fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, Vec<String>)> {
-    let reader =
-        csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes());
+    let reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(separator)
+        .from_reader(text.as_bytes());
     let mut breaks_in_cells = 0;
     let numbered = reader.into_records().flatten().map(move |record| {
         // A record's position is that of the empty lines before it.
         let position = record.position().cloned().unwrap_or_else(csv::Position::new);
-        let empty = text.as_bytes()[position.byte() as usize..].iter().take_while(|byte| **byte == b'\n').count();
+        let empty = text.as_bytes()[position.byte() as usize..]
+            .iter()
+            .take_while(|byte| **byte == b'\n')
+            .count();
         let number = position.line() + empty as u64 - breaks_in_cells;
         breaks_in_cells += record.as_slice().matches('\n').count() as u64;
         (number, record.iter().map(clean).collect::<Vec<_>>())
@@ -68,7 +79,8 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, Vec<String>)
 }
 
 impl Sheet {
-    /// The header is the first row of which `is_header` holds, given a test of whether it has a column.
+    /// The header is the first row of which `is_header` holds, given a test of whether it has a
+    /// column.
     pub fn read(
         bytes: Vec<u8>,
         known: &[Column],
@@ -85,12 +97,15 @@ impl Sheet {
             .replace('，', ",")
             .replace('；', ";");
         let column_of = |name: &String| {
-            known.iter().copied().find(|column| column.iter().any(|own| squeezed(own) == squeezed(name)))
+            known
+                .iter()
+                .copied()
+                .find(|column| column.iter().any(|own| squeezed(own) == squeezed(name)))
         };
         let header_with = |separator: &u8| {
-            let mut rows = records(&text, *separator)
-                .take(HEADER_WITHIN)
-                .map(|(number, names)| (number, Header { columns: names.iter().map(column_of).collect(), names }));
+            let mut rows = records(&text, *separator).take(HEADER_WITHIN).map(|(number, names)| {
+                (number, Header { columns: names.iter().map(column_of).collect(), names })
+            });
             rows.find(|(_, header)| is_header(&|column| header.columns.contains(&Some(column))))
                 .map(|found| (*separator, found))
         };
@@ -108,8 +123,9 @@ impl Sheet {
             header: Rc::clone(&header),
         });
         let rows: Vec<Row> = rows.take(MAX_RANKS + 1).collect();
-        if let Some(row) =
-            rows.iter().find(|row| row.cells.iter().skip(header.names.len()).any(|cell| !cell.is_empty()))
+        if let Some(row) = rows
+            .iter()
+            .find(|row| row.cells.iter().skip(header.names.len()).any(|cell| !cell.is_empty()))
         {
             return Err(format!(
                 "row {} has more cells than the header; put a value that holds the separator in quotes",
@@ -118,11 +134,14 @@ impl Sheet {
         }
         let guess = matches!(encoding, Encoding::Gbk | Encoding::Windows1252 | Encoding::Damaged);
         match rows.len() {
-            0 => Err(format!("there is no row under the header on row {start}; add one for each device")),
+            0 => Err(format!(
+                "there is no row under the header on row {start}; add one for each device"
+            )),
             1..=MAX_RANKS => Ok(Self {
                 rows,
                 unknown,
-                guess: guess.then(|| format!("the inventory is not UTF-8, and was read as {encoding}")),
+                guess: guess
+                    .then(|| format!("the inventory is not UTF-8, and was read as {encoding}")),
             }),
             _ => Err(format!("there are more rows than the limit of {MAX_RANKS} ranks")),
         }
@@ -130,20 +149,27 @@ impl Sheet {
 }
 
 impl Header {
-    /// Leaves each column to the header with its best name, and returns the names of those that are not used.
+    /// Leaves each column to the header with its best name, and returns the names of those that are
+    /// not used.
     fn settle(&mut self, row: u64, known: &[Column]) -> Result<Vec<String>, String> {
         for column in known {
-            let fit =
-                |position: &usize| column.iter().position(|own| squeezed(own) == squeezed(&self.names[*position]));
-            let mut rivals: Vec<usize> =
-                (0..self.names.len()).filter(|position| self.columns[*position] == Some(column)).collect();
+            let fit = |position: &usize| {
+                column.iter().position(|own| squeezed(own) == squeezed(&self.names[*position]))
+            };
+            let mut rivals: Vec<usize> = (0..self.names.len())
+                .filter(|position| self.columns[*position] == Some(column))
+                .collect();
             rivals.sort_by_key(fit);
             if rivals.len() > 1 && fit(&rivals[0]) == fit(&rivals[1]) {
                 return Err(format!("row {row} has two {} columns; remove one", column[0]));
             }
             rivals.iter().skip(1).for_each(|position| self.columns[*position] = None);
         }
-        let unused = self.names.iter().zip(&self.columns).filter(|(name, column)| column.is_none() && !name.is_empty());
+        let unused = self
+            .names
+            .iter()
+            .zip(&self.columns)
+            .filter(|(name, column)| column.is_none() && !name.is_empty());
         let absent: Vec<(String, &str)> = known
             .iter()
             .filter(|column| !self.columns.contains(&Some(column)))
@@ -151,8 +177,13 @@ impl Header {
             .collect();
         for (name, _) in unused.clone().filter(|(name, _)| squeezed(name).len() > 6) {
             // A misspelt column that was ignored would silently give another table.
-            if let Some(meant) = nearest(&squeezed(name), absent.iter().map(|(squeezed, _)| squeezed.as_str())) {
-                let meant = absent.iter().find(|(squeezed, _)| squeezed == meant).map_or(meant, |(_, name)| name);
+            if let Some(meant) =
+                nearest(&squeezed(name), absent.iter().map(|(squeezed, _)| squeezed.as_str()))
+            {
+                let meant = absent
+                    .iter()
+                    .find(|(squeezed, _)| squeezed == meant)
+                    .map_or(meant, |(_, name)| name);
                 return Err(format!(
                     "row {row}: column {} looks like {meant}; rename it, to that or to something else",
                     quoted(name)
@@ -188,34 +219,47 @@ impl<'r> Cell<'r> {
     }
 
     pub fn required(self, cure: &str) -> Result<&'r str, String> {
-        if self.text.is_empty() { Err(self.fault(&format!("is empty; {cure}"))) } else { Ok(self.text) }
+        if self.text.is_empty() {
+            Err(self.fault(&format!("is empty; {cure}")))
+        } else {
+            Ok(self.text)
+        }
     }
 
-    /// Also as a number format shows it: `3.0`, `3,00`, `4,194,304`. `1.000` could be either, and is refused.
+    /// Also as a number format shows it: `3.0`, `3,00`, `4,194,304`. `1.000` could be either, and
+    /// is refused.
     pub fn number(self) -> Option<u32> {
         let text: String = self.text.chars().map(ascii_twin).collect();
         let groups: Vec<&str> = text.split([',', '.', ' ', '\u{a0}', '\u{202f}', '\'']).collect();
         match groups[..] {
             [whole] | [whole, "0" | "00"] => whole.parse().ok(),
             [_, "000"] => None,
-            [_, ref rest @ ..] if rest.iter().all(|group| group.len() == 3) => groups.concat().parse().ok(),
+            [_, ref rest @ ..] if rest.iter().all(|group| group.len() == 3) => {
+                groups.concat().parse().ok()
+            }
             _ => None,
         }
     }
 
     pub fn number_up_to(self, highest: u32) -> Result<u32, String> {
         self.required("write a number")?;
-        self.number()
-            .filter(|number| *number <= highest)
-            .ok_or_else(|| self.fault(&format!("is not a whole number from 0 to {highest}; correct it")))
+        self.number().filter(|number| *number <= highest).ok_or_else(|| {
+            self.fault(&format!("is not a whole number from 0 to {highest}; correct it"))
+        })
     }
 
     pub fn addresses(self, may_be_list: bool) -> Result<String, String> {
         let text: String = self.text.chars().map(ascii_twin).collect();
-        let parts: Vec<&str> = text.split(|character| may_be_list && character == ',').map(str::trim).collect();
-        match parts.iter().all(|part| parse_address(part).is_some_and(|address| !address.is_unspecified())) {
+        let parts: Vec<&str> =
+            text.split(|character| may_be_list && character == ',').map(str::trim).collect();
+        match parts
+            .iter()
+            .all(|part| parse_address(part).is_some_and(|address| !address.is_unspecified()))
+        {
             true => Ok(parts.join(",")),
-            false => Err(self.fault("is not an IP address; correct it, and format the column as text")),
+            false => {
+                Err(self.fault("is not an IP address; correct it, and format the column as text"))
+            }
         }
     }
 }

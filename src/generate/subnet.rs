@@ -10,7 +10,8 @@ use ipnetwork::IpNetwork;
 use super::GenerateError;
 use crate::text::quoted;
 
-/// An IPv4 or IPv6 subnet in CIDR form. With host bits, as in `10.1.0.100/24`, dealing starts at that address.
+/// An IPv4 or IPv6 subnet in CIDR form. With host bits, as in `10.1.0.100/24`, dealing starts at
+/// that address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Subnet(IpNetwork);
 
@@ -19,9 +20,15 @@ impl FromStr for Subnet {
 
     fn from_str(text: &str) -> Result<Self, GenerateError> {
         // ipnetwork would take a bare address as a subnet of one, and `10.1/16` as `10.1.0.0/16`.
-        let is_whole = text.trim().split_once('/').is_some_and(|(address, _)| address.parse::<IpAddr>().is_ok());
+        let is_whole = text
+            .trim()
+            .split_once('/')
+            .is_some_and(|(address, _)| address.parse::<IpAddr>().is_ok());
         text.trim().parse().ok().filter(|_| is_whole).map(Self).ok_or_else(|| {
-            GenerateError::Input(format!("{} is not a subnet; write it as 192.168.100.0/24 or fd00::/64", quoted(text)))
+            GenerateError::Input(format!(
+                "{} is not a subnet; write it as 192.168.100.0/24 or fd00::/64",
+                quoted(text)
+            ))
         })
     }
 }

@@ -27,23 +27,31 @@ pub(crate) fn from_surveys(
         return Err(GenerateError::no_topology("a table for real 950 servers cannot be made"));
     }
     let mut ranks = (0..).map(RankId);
-    let mut servers: Vec<Server> = surveys.iter().map(|survey| server(survey, form, &mut ranks)).collect();
+    let mut servers: Vec<Server> =
+        surveys.iter().map(|survey| server(survey, form, &mut ranks)).collect();
     if let [only] = &mut servers[..] {
         only.container_ip = container_ip;
     }
     let mut notes: Vec<String> = surveys.iter().flat_map(|survey| survey.notes.clone()).collect();
     notes.sort();
     notes.dedup();
-    let is_one_pod =
-        servers.iter().all(|server| server.super_pod_id.is_some() && server.super_pod_id == servers[0].super_pod_id);
+    let is_one_pod = servers.iter().all(|server| {
+        server.super_pod_id.is_some() && server.super_pod_id == servers[0].super_pod_id
+    });
     for server in &servers {
-        let bare: Vec<_> = server.devices.iter().filter(|device| device.ip.is_none()).map(|device| device.id).collect();
+        let bare: Vec<_> = server
+            .devices
+            .iter()
+            .filter(|device| device.ip.is_none())
+            .map(|device| device.id)
+            .collect();
         let Some(first) = bare.first().copied() else { continue };
         let (name, devices) = (&server.id, numbered("device", bare));
         if (servers.len() > 1 && !is_one_pod) || target.reader == Some(Reader::MindIe) {
             return Err(GenerateError::Input(format!(
-                "server {name} has no address on {devices}, and this table needs one; check with `hccn_tool -i {first} -ip -g` \
-                 there, and set it with `hccn_tool -i {first} -ip -s address A netmask M`"
+                "server {name} has no address on {devices}, and this table needs one; check with \
+                 `hccn_tool -i {first} -ip -g` there, and set it with `hccn_tool -i {first} -ip -s \
+                 address A netmask M`"
             )));
         }
         let reason = if servers.len() > 1 { "inside one super pod" } else { "on one server" };
@@ -69,13 +77,24 @@ pub(crate) fn from_surveys(
 fn server(survey: &Survey, form: Form, ranks: &mut impl Iterator<Item = RankId>) -> Server {
     let pod = |facts: &crate::host::DeviceFacts| facts.pod.filter(|_| form == Form::V1_2);
     let devices = survey.devices.iter().zip(ranks).map(|(facts, rank)| {
-        let ip = facts.addresses.iter().map(ToString::to_string).reduce(|all, next| format!("{all},{next}"));
-        Device { super_device_id: pod(facts).map(|place| place.sdid), ..Device::new(rank, facts.id, ip) }
+        let ip = facts
+            .addresses
+            .iter()
+            .map(ToString::to_string)
+            .reduce(|all, next| format!("{all},{next}"));
+        Device {
+            super_device_id: pod(facts).map(|place| place.sdid),
+            ..Device::new(rank, facts.id, ip)
+        }
     });
     Server {
         id: survey.host_ip.to_string(),
         host_ip: Some(survey.host_ip.to_string()),
-        super_pod_id: survey.devices.iter().find_map(pod).map(|place| place.super_pod_id.to_string()),
+        super_pod_id: survey
+            .devices
+            .iter()
+            .find_map(pod)
+            .map(|place| place.super_pod_id.to_string()),
         devices: devices.collect(),
         ..Server::default()
     }

@@ -11,7 +11,8 @@ use crate::table::{Chip, Form, RankTable};
 pub struct Target {
     /// With `None`, the table suits at least one chip.
     pub chip: Option<Chip>,
-    /// 1.0, 1.2 or 2.0. With `None` it follows from the chip: 1.2 on 910_93, 2.0 on 950, and else 1.0.
+    /// 1.0, 1.2 or 2.0. With `None` it follows from the chip: 1.2 on 910_93, 2.0 on 950, and else
+    /// 1.0.
     pub form: Option<Form>,
     /// A reader whose demands the table meets too.
     pub reader: Option<Reader>,
@@ -21,9 +22,9 @@ impl Target {
     pub(crate) fn resolved_form(self) -> Result<Form, GenerateError> {
         match (self.form, self.chip) {
             (Some(form @ (Form::V1_0 | Form::V1_2 | Form::V2_0)), _) => Ok(form),
-            (Some(form), _) => {
-                Err(GenerateError::Request(format!("the {form} form is only read; ask for 1.0, 1.2 or 2.0")))
-            }
+            (Some(form), _) => Err(GenerateError::Request(format!(
+                "the {form} form is only read; ask for 1.0, 1.2 or 2.0"
+            ))),
             (None, Some(Chip::Ascend950)) => Ok(Form::V2_0),
             (None, Some(Chip::Ascend910_93)) => Ok(Form::V1_2),
             (None, _) => Ok(Form::V1_0),
@@ -35,7 +36,8 @@ impl Target {
         if self.reader == Some(Reader::MindIe) {
             table.assume_host_networking();
         }
-        let options = ValidateOptions { chip: self.chip, reader: self.reader, ..ValidateOptions::default() };
+        let options =
+            ValidateOptions { chip: self.chip, reader: self.reader, ..ValidateOptions::default() };
         let report = validate(&Document::parse(table.to_json()), &options);
         match report.first_error() {
             Some(error) => Err(GenerateError::Refused(Box::new(error.clone()))),

@@ -15,8 +15,11 @@ pub(super) fn values<'t>(text: &'t str, key: &'t str) -> impl Iterator<Item = &'
 
 /// From `-ip -g`, with `-inet6` or without: one address for each port, and none if none is set.
 pub(super) fn addresses(text: &str) -> Option<Vec<IpAddr>> {
-    let listed: Vec<IpAddr> =
-        values(text, "ipaddr").chain(values(text, "ipv6_address")).map(str::parse).collect::<Result<_, _>>().ok()?;
+    let listed: Vec<IpAddr> = values(text, "ipaddr")
+        .chain(values(text, "ipv6_address"))
+        .map(str::parse)
+        .collect::<Result<_, _>>()
+        .ok()?;
     let is_understood = !listed.is_empty() || text.contains("no ip was preset");
     is_understood.then(|| listed.into_iter().filter(|address| !address.is_unspecified()).collect())
 }
@@ -27,7 +30,10 @@ pub(super) fn vnic_address(text: &str) -> Option<IpAddr> {
 }
 
 pub(super) fn is_link_up(text: &str) -> Option<bool> {
-    values(text, "link status").next().filter(|status| ["UP", "DOWN"].contains(status)).map(|status| status == "UP")
+    values(text, "link status")
+        .next()
+        .filter(|status| ["UP", "DOWN"].contains(status))
+        .map(|status| status == "UP")
 }
 
 /// From `-net_health -g`: how the device's own probe of its `netdetect` address goes.
@@ -50,7 +56,8 @@ pub(super) fn ping(text: &str) -> Option<(u32, u32)> {
     Some((sent.trim().parse().ok()?, rest.split_whitespace().next()?.parse().ok()?))
 }
 
-/// Each device's saved address, or the text that stands in its place. An IPv4 address outranks an IPv6 one.
+/// Each device's saved address, or the text that stands in its place. An IPv4 address outranks an
+/// IPv6 one.
 pub(super) fn saved_addresses(conf: &str) -> BTreeMap<PhysicalDeviceId, Result<IpAddr, String>> {
     let entries = |prefix: &'static str| {
         conf.trim_start_matches('\u{feff}').split(['\n', '\r']).filter_map(move |line| {

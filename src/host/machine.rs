@@ -20,7 +20,8 @@ use crate::table::PhysicalDeviceId;
 pub struct Machine {
     /// Where `/dev`, `/etc`, `/sys`, `/run` and the driver's folder are looked for. By default `/`.
     pub root: PathBuf,
-    /// Folders, joined as in `PATH`, in which the driver's tools are looked for before their usual ones.
+    /// Folders, joined as in `PATH`, in which the driver's tools are looked for before their usual
+    /// ones.
     pub tool_path: OsString,
     /// How long one call of such a tool may take. By default 10 seconds.
     pub tool_timeout: Duration,
@@ -28,7 +29,11 @@ pub struct Machine {
 
 impl Default for Machine {
     fn default() -> Self {
-        Self { root: PathBuf::from("/"), tool_path: OsString::new(), tool_timeout: Duration::from_secs(10) }
+        Self {
+            root: PathBuf::from("/"),
+            tool_path: OsString::new(),
+            tool_timeout: Duration::from_secs(10),
+        }
     }
 }
 
@@ -47,7 +52,8 @@ impl Machine {
     /// In a container, opening a device's node claims it for good, so they are only listed.
     pub(crate) fn devices(&self) -> Vec<PhysicalDeviceId> {
         let entries = fs::read_dir(self.root.join("dev")).into_iter().flatten().flatten();
-        let mut ids: Vec<_> = entries.filter_map(|entry| device_id(entry.file_name().to_str()?)).collect();
+        let mut ids: Vec<_> =
+            entries.filter_map(|entry| device_id(entry.file_name().to_str()?)).collect();
         ids.sort_unstable();
         ids.dedup();
         ids
@@ -55,7 +61,9 @@ impl Machine {
 }
 
 pub(super) fn device_id(node: &str) -> Option<PhysicalDeviceId> {
-    let digits = node.strip_prefix("davinci").filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+    let digits = node
+        .strip_prefix("davinci")
+        .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
     digits.parse().ok().map(PhysicalDeviceId)
 }
 
@@ -76,5 +84,8 @@ fn interfaces() -> Vec<Interface> {
 
 fn allowed_cpus() -> Vec<u32> {
     let Ok(set) = rustix::thread::sched_getaffinity(None) else { return Vec::new() };
-    (0..rustix::thread::CpuSet::MAX_CPU).filter(|cpu| set.is_set(*cpu)).map(|cpu| cpu as u32).collect()
+    (0..rustix::thread::CpuSet::MAX_CPU)
+        .filter(|cpu| set.is_set(*cpu))
+        .map(|cpu| cpu as u32)
+        .collect()
 }

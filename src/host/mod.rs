@@ -26,7 +26,8 @@ pub(crate) use tools::{Capture, in_parallel};
 use crate::table::PhysicalDeviceId;
 use crate::text::{list, quoted};
 
-/// What a plan needs to know of the machine that it is for. The default is a machine with no NPU and no name.
+/// What a plan needs to know of the machine that it is for. The default is a machine with no NPU
+/// and no name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Host {
@@ -53,14 +54,16 @@ impl Interface {
         IpNetwork::new(self.address, self.prefix).is_ok_and(|network| network.contains(peer))
     }
 
-    /// Whether other servers could know the machine by this address. Bridges for containers repeat on every host.
+    /// Whether other servers could know the machine by this address. Bridges for containers repeat
+    /// on every host.
     pub fn is_outward(&self) -> bool {
         let is_link_local = match self.address {
             IpAddr::V4(v4) => v4.is_link_local(),
             IpAddr::V6(v6) => v6.is_unicast_link_local(),
         };
-        let is_bridge =
-            ["docker", "virbr", "br-", "cni", "flannel", "kube-"].iter().any(|name| self.name.starts_with(name));
+        let is_bridge = ["docker", "virbr", "br-", "cni", "flannel", "kube-"]
+            .iter()
+            .any(|name| self.name.starts_with(name));
         !self.address.is_loopback() && !is_link_local && !is_bridge
     }
 }
@@ -71,38 +74,56 @@ impl Host {
         &self.devices
     }
 
-    /// The devices that a process with this value of `ASCEND_RT_VISIBLE_DEVICES` can use, by user id.
-    pub(crate) fn visible_devices(&self, variable: Option<&OsStr>) -> Result<Vec<PhysicalDeviceId>, String> {
-        let Some(text) = variable.filter(|_| !self.devices.is_empty()).map(OsStr::to_string_lossy) else {
+    /// The devices that a process with this value of `ASCEND_RT_VISIBLE_DEVICES` can use, by user
+    /// id.
+    pub(crate) fn visible_devices(
+        &self,
+        variable: Option<&OsStr>,
+    ) -> Result<Vec<PhysicalDeviceId>, String> {
+        let Some(text) = variable.filter(|_| !self.devices.is_empty()).map(OsStr::to_string_lossy)
+        else {
             return Ok(self.devices.clone());
         };
         // The runtime stops, without a word, at the first entry that it cannot use.
-        let entry =
-            |entry: &str| self.devices.get(entry.parse::<usize>().ok().filter(|_| !entry.starts_with('+'))?).copied();
+        let entry = |entry: &str| {
+            self.devices
+                .get(entry.parse::<usize>().ok().filter(|_| !entry.starts_with('+'))?)
+                .copied()
+        };
         let visible: Vec<PhysicalDeviceId> = text.split(',').map_while(entry).collect();
         let fault = match () {
             _ if visible.is_empty() => {
-                format!("names no device; it takes logical ids, here 0 to {}", self.devices.len() - 1)
+                format!(
+                    "names no device; it takes logical ids, here 0 to {}",
+                    self.devices.len() - 1
+                )
             }
-            _ if !visible.is_sorted_by(|a, b| a < b) => "is not in rising order, which the runtime refuses".to_owned(),
+            _ if !visible.is_sorted_by(|a, b| a < b) => {
+                "is not in rising order, which the runtime refuses".to_owned()
+            }
             _ => return Ok(visible),
         };
         Err(format!("ASCEND_RT_VISIBLE_DEVICES={} {fault}; correct or unset it", quoted(&text)))
     }
 
-    /// The address of the named interface, else the only one by which other servers could know this one.
+    /// The address of the named interface, else the only one by which other servers could know this
+    /// one.
     pub(crate) fn own_address(&self, interface: Option<&str>) -> Result<IpAddr, String> {
-        let mut named: Vec<&Interface> = self.interfaces.iter().filter(|own| Some(&*own.name) == interface).collect();
+        let mut named: Vec<&Interface> =
+            self.interfaces.iter().filter(|own| Some(&*own.name) == interface).collect();
         named.sort_by_key(|own| (own.address.is_ipv6(), !own.is_outward()));
         let outward = self.outward_interfaces();
         let choices = list(outward.iter().map(|own| format!("{} ({})", own.address, own.name)), 8);
         match (interface, named.first(), &outward[..]) {
             (_, Some(own), _) | (None, _, [own]) => Ok(own.address),
-            (Some(name), ..) => {
-                Err(format!("there is no interface {} with an address; there is: {choices}", quoted(name)))
-            }
+            (Some(name), ..) => Err(format!(
+                "there is no interface {} with an address; there is: {choices}",
+                quoted(name)
+            )),
             (None, _, []) => Err("the host has no address but loopback; pass --host-ip".to_owned()),
-            (None, ..) => Err(format!("the host has several addresses: {choices}; pass --host-ip or --interface")),
+            (None, ..) => Err(format!(
+                "the host has several addresses: {choices}; pass --host-ip or --interface"
+            )),
         }
     }
 

@@ -80,7 +80,9 @@ pub(super) fn overview(text: &str) -> Option<Overview> {
     let header = rows.iter().position(|row| has(row, "Bus-Id"))?;
     let end = rows.iter().position(|row| has(row, "Process id"));
     let is_950 = !has(&rows[header], "Chip");
-    let numbers = |cell: &str| cell.split_whitespace().map_while(|word| word.parse().ok()).collect::<Vec<u32>>();
+    let numbers = |cell: &str| {
+        cell.split_whitespace().map_while(|word| word.parse().ok()).collect::<Vec<u32>>()
+    };
     let npu = |(position, pair): (usize, &[Vec<&str>])| {
         let (upper, lower) = (&pair[0], pair.get(1)?);
         let ids = numbers(lower[0]);
@@ -90,17 +92,24 @@ pub(super) fn overview(text: &str) -> Option<Overview> {
             logical_id: ids.get(1).copied().or(Some(position as u32)),
             physical_id: ids.get(1).copied().filter(|_| has(&rows[header], "Phy-ID")),
             model: model(upper[0].split_whitespace().nth(1).unwrap_or_default(), is_950),
-            bus_id: lower.iter().find(|cell| cell.matches(':').count() == 2).map(|cell| cell.to_lowercase()),
+            bus_id: lower
+                .iter()
+                .find(|cell| cell.matches(':').count() == 2)
+                .map(|cell| cell.to_lowercase()),
             processes: Vec::new(),
         })
     };
-    let mut npus: Vec<Npu> =
-        rows.get(header + 1..end.unwrap_or(rows.len()))?.chunks(2).enumerate().map(npu).collect::<Option<_>>()?;
+    let mut npus: Vec<Npu> = rows
+        .get(header + 1..end.unwrap_or(rows.len()))?
+        .chunks(2)
+        .enumerate()
+        .map(npu)
+        .collect::<Option<_>>()?;
     for row in rows.iter().skip(end.unwrap_or(rows.len())) {
         let ids = numbers(row[0]);
-        let owner = npus
-            .iter_mut()
-            .find(|npu| ids.first() == Some(&npu.card) && ids.get(1).is_none_or(|chip| *chip == npu.chip));
+        let owner = npus.iter_mut().find(|npu| {
+            ids.first() == Some(&npu.card) && ids.get(1).is_none_or(|chip| *chip == npu.chip)
+        });
         if let (Some(owner), [_, pid, name, ..]) = (owner, &row[..]) {
             owner.processes.push(process_label(name, pid));
         }
@@ -120,7 +129,9 @@ pub(super) fn pod_place(text: &str) -> Option<Option<PodPlace>> {
     let number = |key| values(text, key).next()?.parse().ok();
     match text.contains("not support") {
         true => Some(None),
-        false => Some(Some(PodPlace { super_pod_id: number("Super Pod ID")?, sdid: number("SDID")? })),
+        false => {
+            Some(Some(PodPlace { super_pod_id: number("Super Pod ID")?, sdid: number("SDID")? }))
+        }
     }
 }
 
@@ -141,8 +152,11 @@ pub(super) fn card_processes(text: &str) -> Option<Vec<String>> {
         let name = rest.split("Process memory").next()?.trim();
         Some(process_label(name, pid.trim().parse::<u32>().ok()?))
     };
-    let listed: Vec<String> =
-        text.lines().filter(|line| line.contains("Process id:")).map(process).collect::<Option<_>>()?;
+    let listed: Vec<String> = text
+        .lines()
+        .filter(|line| line.contains("Process id:"))
+        .map(process)
+        .collect::<Option<_>>()?;
     (!listed.is_empty() || text.contains("No process in device")).then_some(listed)
 }
 

@@ -27,12 +27,16 @@ pub(crate) struct Addresses {
 pub(crate) struct Cards(BTreeMap<PhysicalDeviceId, Npu>);
 
 impl Cards {
-    /// Where no physical id is printed, a logical id counts the devices that this container has. If more are
-    /// listed than that, the tool sees the whole host, where the two are equal.
+    /// Where no physical id is printed, a logical id counts the devices that this container has. If
+    /// more are listed than that, the tool sees the whole host, where the two are equal.
     fn new(npus: Vec<Npu>, devices: &[PhysicalDeviceId]) -> Self {
         let is_narrowed = npus.len() == devices.len();
         let place = |npu: Npu| {
-            let counted = npu.logical_id.and_then(|id| devices.get(id as usize)).filter(|_| is_narrowed).map(|id| id.0);
+            let counted = npu
+                .logical_id
+                .and_then(|id| devices.get(id as usize))
+                .filter(|_| is_narrowed)
+                .map(|id| id.0);
             Some((PhysicalDeviceId(npu.physical_id.or(counted).or(npu.logical_id)?), npu))
         };
         Self(npus.into_iter().filter_map(place).collect())
@@ -48,7 +52,12 @@ impl Cards {
 }
 
 impl Machine {
-    fn hccn<T>(&self, device: PhysicalDeviceId, arguments: &str, parse: fn(&str) -> Option<T>) -> Probe<T> {
+    fn hccn<T>(
+        &self,
+        device: PhysicalDeviceId,
+        arguments: &str,
+        parse: fn(&str) -> Option<T>,
+    ) -> Probe<T> {
         self.ask(HCCN_TOOL, &format!("-i {device} {arguments}"), self.tool_timeout)?.read(parse)
     }
 
@@ -60,17 +69,23 @@ impl Machine {
     pub(crate) fn addresses(&self, device: PhysicalDeviceId) -> Probe<Addresses> {
         let list = match self.hccn(device, "-ip -g", hccn::addresses) {
             Err(ToolError::Missing(_)) => return self.saved_address(device),
-            Ok(list) if list.is_empty() => self.hccn(device, "-ip -inet6 -g", hccn::addresses).unwrap_or_default(),
+            Ok(list) if list.is_empty() => {
+                self.hccn(device, "-ip -inet6 -g", hccn::addresses).unwrap_or_default()
+            }
             list => list?,
         };
         Ok(Addresses { list, source: HCCN_TOOL })
     }
 
     pub(crate) fn saved_address(&self, device: PhysicalDeviceId) -> Probe<Addresses> {
-        let conf = fs::read(self.root.join(&HCCN_CONF[1..])).map_err(|_| ToolError::Missing(HCCN_TOOL))?;
+        let conf =
+            fs::read(self.root.join(&HCCN_CONF[1..])).map_err(|_| ToolError::Missing(HCCN_TOOL))?;
         let saved = hccn::saved_addresses(&decode(conf).0).remove(&device).transpose();
         let faulty = |text: String| {
-            ToolError::Failed(format!("{HCCN_CONF} gives it {}, which is not an address", quoted(&text)))
+            ToolError::Failed(format!(
+                "{HCCN_CONF} gives it {}, which is not an address",
+                quoted(&text)
+            ))
         };
         Ok(Addresses { list: saved.map_err(faulty)?.into_iter().collect(), source: HCCN_CONF })
     }
@@ -92,7 +107,12 @@ impl Machine {
     }
 
     /// The packets sent and answered. Each one that is lost takes its own time-out.
-    pub(crate) fn ping(&self, device: PhysicalDeviceId, peer: IpAddr, is_vnic: bool) -> Probe<(u32, u32)> {
+    pub(crate) fn ping(
+        &self,
+        device: PhysicalDeviceId,
+        peer: IpAddr,
+        is_vnic: bool,
+    ) -> Probe<(u32, u32)> {
         let mode = if is_vnic {
             "-hccs_ping"
         } else if peer.is_ipv6() {
@@ -101,7 +121,8 @@ impl Machine {
             "-ping"
         };
         let key = if peer.is_ipv6() { "ipv6_address" } else { "address" };
-        self.ask(HCCN_TOOL, &format!("-i {device} {mode} -g {key} {peer}"), 3 * self.tool_timeout)?.read(hccn::ping)
+        self.ask(HCCN_TOOL, &format!("-i {device} {mode} -g {key} {peer}"), 3 * self.tool_timeout)?
+            .read(hccn::ping)
     }
 
     /// From the short listing, or from the overview if that does not name the chip.
@@ -117,17 +138,29 @@ impl Machine {
         Ok((Cards::new(overview.npus, devices), overview.lists_processes))
     }
 
-    /// For drivers whose overview lists no processes. The answer is by card, so it serves only a card of one chip.
-    pub(crate) fn card_processes(&self, device: PhysicalDeviceId, cards: &Cards) -> Option<Vec<String>> {
+    /// For drivers whose overview lists no processes. The answer is by card, so it serves only a
+    /// card of one chip.
+    pub(crate) fn card_processes(
+        &self,
+        device: PhysicalDeviceId,
+        cards: &Cards,
+    ) -> Option<Vec<String>> {
         let card = cards.0.get(&device)?.card;
         let is_alone = cards.0.values().filter(|npu| npu.card == card).count() == 1;
-        is_alone.then(|| self.smi(&format!("info -t proc-mem -i {card}"), npu_smi::card_processes).ok())?
+        is_alone.then(|| {
+            self.smi(&format!("info -t proc-mem -i {card}"), npu_smi::card_processes).ok()
+        })?
     }
 
-    pub(crate) fn pod_places(&self, devices: &[PhysicalDeviceId], cards: &Cards) -> Vec<Probe<Option<PodPlace>>> {
+    pub(crate) fn pod_places(
+        &self,
+        devices: &[PhysicalDeviceId],
+        cards: &Cards,
+    ) -> Vec<Probe<Option<PodPlace>>> {
         in_parallel(devices, |device| {
             let listed = cards.0.get(device).map(|npu| (npu.card, npu.chip));
-            // An A3 card has two chips. An SDID ends in its device's physical id, which shows if that holds here.
+            // An A3 card has two chips. An SDID ends in its device's physical id, which shows if
+            // that holds here.
             let (card, chip) = listed.unwrap_or((device.0 / 2, device.0 % 2));
             match self.smi(&format!("info -t spod-info -i {card} -c {chip}"), npu_smi::pod_place)? {
                 Some(place) if listed.is_none() && place.sdid & 0xffff != device.0 => {
@@ -153,12 +186,17 @@ impl Machine {
             .collect()
         } else {
             let local_cpus = |(device, npu): (PhysicalDeviceId, Npu)| {
-                let list =
-                    fs::read_to_string(self.root.join("sys/bus/pci/devices").join(npu.bus_id?).join("local_cpulist"))
-                        .ok()?;
+                let list = fs::read_to_string(
+                    self.root.join("sys/bus/pci/devices").join(npu.bus_id?).join("local_cpulist"),
+                )
+                .ok()?;
                 Some((device, parse_ranges(list.trim()).ok()?))
             };
-            self.overview(&host.devices).into_iter().flat_map(|(cards, _)| cards.0).filter_map(local_cpus).collect()
+            self.overview(&host.devices)
+                .into_iter()
+                .flat_map(|(cards, _)| cards.0)
+                .filter_map(local_cpus)
+                .collect()
         };
     }
 }

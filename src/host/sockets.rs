@@ -16,7 +16,10 @@ fn sockets<'t>(table: &'t str, state: &'t str) -> impl Iterator<Item = (u16, &'t
 }
 
 fn tables() -> Option<String> {
-    Some(fs::read_to_string("/proc/net/tcp").ok()? + &fs::read_to_string("/proc/net/tcp6").unwrap_or_default())
+    Some(
+        fs::read_to_string("/proc/net/tcp").ok()?
+            + &fs::read_to_string("/proc/net/tcp6").unwrap_or_default(),
+    )
 }
 
 /// Whether anyone is connected to this machine's `port`.
@@ -27,7 +30,8 @@ pub(crate) fn has_clients(port: u16) -> bool {
 /// Those of `ports` on which something listens, each with its holder as far as this user can see.
 pub(crate) fn listeners_on(ports: &[u16]) -> Option<Vec<(u16, String)>> {
     let tables = if ports.is_empty() { String::new() } else { tables()? };
-    let taken: BTreeMap<u16, &str> = sockets(&tables, LISTENING).filter(|(port, _)| ports.contains(port)).collect();
+    let taken: BTreeMap<u16, &str> =
+        sockets(&tables, LISTENING).filter(|(port, _)| ports.contains(port)).collect();
     Some(taken.into_iter().map(|(port, inode)| (port, holder_of(inode))).collect())
 }
 
@@ -36,7 +40,9 @@ fn holder_of(inode: &str) -> String {
     let holder = fs::read_dir("/proc").into_iter().flatten().flatten().find_map(|process| {
         let pid: u32 = process.file_name().to_str()?.parse().ok()?;
         let mut files = fs::read_dir(process.path().join("fd")).ok()?.flatten();
-        files.find(|file| fs::read_link(file.path()).is_ok_and(|target| target.as_os_str() == link.as_str()))?;
+        files.find(|file| {
+            fs::read_link(file.path()).is_ok_and(|target| target.as_os_str() == link.as_str())
+        })?;
         let name = fs::read_to_string(process.path().join("comm")).unwrap_or_default();
         Some(format!("{} (pid {pid})", crate::text::printable(name.trim_end())))
     });

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::Machine;
 
 const ASCEND: &str = "usr/local/Ascend";
-const CANN_FOLDERS: [&str; 5] = ["ascend-toolkit/latest", "cann", "nnae/latest", "nnrt/latest", "latest"];
+const CANN_FOLDERS: [&str; 5] =
+    ["ascend-toolkit/latest", "cann", "nnae/latest", "nnrt/latest", "latest"];
 const VERSION_FILES: [&str; 7] = [
     "version.info",
     "version.cfg",
@@ -24,23 +25,33 @@ pub(crate) struct Installation {
 
 /// From `Version=24.1.0`, or from `toolkit_running_version=[7.6.0.1.220:8.0.0]`.
 fn version_in(text: &str) -> Option<String> {
-    let pairs =
-        text.lines().filter_map(|line| line.split_once('=')).map(|(key, value)| (key.trim().to_lowercase(), value));
-    let (_, value) =
-        pairs.clone().find(|(key, _)| key == "version").or(pairs.clone().find(|(key, _)| key.ends_with("_version")))?;
+    let pairs = text
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .map(|(key, value)| (key.trim().to_lowercase(), value));
+    let (_, value) = pairs
+        .clone()
+        .find(|(key, _)| key == "version")
+        .or(pairs.clone().find(|(key, _)| key.ends_with("_version")))?;
     Some(crate::text::brief(value.trim().trim_matches(['[', ']']).rsplit(':').next()?))
 }
 
 fn installed_in(folder: PathBuf) -> Option<Installation> {
-    let version = VERSION_FILES.iter().find_map(|name| version_in(&fs::read_to_string(folder.join(name)).ok()?));
+    let version = VERSION_FILES
+        .iter()
+        .find_map(|name| version_in(&fs::read_to_string(folder.join(name)).ok()?));
     folder.is_dir().then_some(Installation { folder, version })
 }
 
 impl Machine {
     pub(crate) fn driver(&self) -> Option<Installation> {
-        let info = fs::read_to_string(self.root.join("etc/ascend_install.info")).unwrap_or_default();
+        let info =
+            fs::read_to_string(self.root.join("etc/ascend_install.info")).unwrap_or_default();
         let chosen = info.lines().find_map(|line| line.strip_prefix("Driver_Install_Path_Param=/"));
-        chosen.into_iter().chain([ASCEND]).find_map(|folder| installed_in(self.root.join(folder.trim()).join("driver")))
+        chosen
+            .into_iter()
+            .chain([ASCEND])
+            .find_map(|folder| installed_in(self.root.join(folder.trim()).join("driver")))
     }
 
     /// `named` is where the environment says that it is.

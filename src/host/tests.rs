@@ -15,24 +15,34 @@ fn or_dash(value: Option<impl ToString>) -> String {
 /// The number of NPUs, and the last one's card, chip, logical and physical id, model and bus.
 fn describe(npus: &[npu_smi::Npu]) -> String {
     let last = npus.last().unwrap();
-    let ids = [Some(last.card), Some(last.chip), last.logical_id, last.physical_id].map(or_dash).join(" ");
-    format!("{} NPUs, last {ids} {} {}", npus.len(), or_dash(last.model), or_dash(last.bus_id.as_ref()))
+    let ids = [Some(last.card), Some(last.chip), last.logical_id, last.physical_id]
+        .map(or_dash)
+        .join(" ");
+    format!(
+        "{} NPUs, last {ids} {} {}",
+        npus.len(),
+        or_dash(last.model),
+        or_dash(last.bus_id.as_ref())
+    )
 }
 
 /// What every parser that takes a text makes of it.
 fn readings(text: &str) -> String {
     let saved = hccn::saved_addresses(text);
     let readings = [
-        saved
-            .last_key_value()
-            .map(|(id, address)| format!("{} saved, last {id} {}", saved.len(), or_dash(address.as_ref().ok()))),
+        saved.last_key_value().map(|(id, address)| {
+            format!("{} saved, last {id} {}", saved.len(), or_dash(address.as_ref().ok()))
+        }),
         hccn::addresses(text).map(|list| format!("addresses {list:?}")),
         hccn::vnic_address(text).map(|address| format!("vnic {address}")),
         hccn::is_link_up(text).map(|is_up| format!("link {is_up}")),
         hccn::net_health(text).map(|health| format!("health {health}")),
         npu_smi::card_processes(text).map(|processes| format!("used by {}", processes.join(", "))),
         text.starts_with("davinci").then(|| {
-            format!("devices {}", crate::text::ranges(text.lines().filter_map(machine::device_id).map(|id| id.0)))
+            format!(
+                "devices {}",
+                crate::text::ranges(text.lines().filter_map(machine::device_id).map(|id| id.0))
+            )
         }),
         hccn::is_tls_on(text).map(|is_on| format!("tls {is_on}")),
         hccn::ping(text).map(|(sent, answered)| format!("ping {answered}/{sent}")),
@@ -46,15 +56,23 @@ fn readings(text: &str) -> String {
             )
         }),
         npu_smi::pod_place(text).map(|place| {
-            format!("pod {}", or_dash(place.map(|place| format!("{} {}", place.super_pod_id, place.sdid))))
+            format!(
+                "pod {}",
+                or_dash(place.map(|place| format!("{} {}", place.super_pod_id, place.sdid)))
+            )
         }),
-        npu_smi::near_cpus(text)
-            .map(|rows| format!("cpus {}", rows.into_values().map(crate::text::ranges).collect::<Vec<_>>().join(" "))),
+        npu_smi::near_cpus(text).map(|rows| {
+            format!(
+                "cpus {}",
+                rows.into_values().map(crate::text::ranges).collect::<Vec<_>>().join(" ")
+            )
+        }),
     ];
     readings.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-/// A sample with no reading is of a query that is not made, or an error: no parser may take it for an answer.
+/// A sample with no reading is of a query that is not made, or an error: no parser may take it for
+/// an answer.
 #[test]
 #[ignore = "needs ../shared/tool-output"]
 fn every_recorded_sample_is_read_to_the_right_values() {
@@ -67,7 +85,8 @@ fn every_recorded_sample_is_read_to_the_right_values() {
             found.insert(format!("{folder}/{}", entry.file_name().display()), readings(&text));
         }
     }
-    let lines = found.iter().map(|(name, reading)| format!("{name}: {reading}").trim_end().to_owned());
+    let lines =
+        found.iter().map(|(name, reading)| format!("{name}: {reading}").trim_end().to_owned());
     insta::assert_snapshot!(lines.collect::<Vec<_>>().join("\n"));
 }
 
@@ -76,9 +95,14 @@ fn only_whole_keys_of_hccn_conf_count() {
     let saved = hccn::saved_addresses(
         "route_address_0=10.9.9.9\nIPv6address_1=fd00::1\n address_10 = 10.1.0.11\naddress_2=\naddress_3=x",
     );
-    let saved: Vec<_> =
-        saved.into_iter().map(|(id, address)| (id.0, address.map(|address| address.to_string()))).collect();
-    assert_eq!(saved, [(1, Ok("fd00::1".to_owned())), (3, Err("x".to_owned())), (10, Ok("10.1.0.11".to_owned()))]);
+    let saved: Vec<_> = saved
+        .into_iter()
+        .map(|(id, address)| (id.0, address.map(|address| address.to_string())))
+        .collect();
+    assert_eq!(
+        saved,
+        [(1, Ok("fd00::1".to_owned())), (3, Err("x".to_owned())), (10, Ok("10.1.0.11".to_owned()))]
+    );
 }
 
 const PIECES: &[&str] = &[

@@ -13,7 +13,8 @@ use super::Machine;
 use crate::files::reason;
 use crate::text::quoted;
 
-const USUAL_FOLDERS: [&str; 4] = ["usr/local/Ascend/driver/tools", "usr/local/bin", "usr/local/sbin", "usr/bin"];
+const USUAL_FOLDERS: [&str; 4] =
+    ["usr/local/Ascend/driver/tools", "usr/local/bin", "usr/local/sbin", "usr/bin"];
 const BUSY: &str = "is busy";
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -33,10 +34,13 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    /// The status alone says little: a link that is down exits 0, and an address that is not set 13.
+    /// The status alone says little: a link that is down exits 0, and an address that is not set
+    /// 13.
     pub fn read<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, ToolError> {
         parse(&self.text).ok_or_else(|| {
-            let said = quoted(self.text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default());
+            let said = quoted(
+                self.text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default(),
+            );
             ToolError::Failed(match self.status {
                 Some(0) => format!("`{}` printed {said}, which is not understood", self.command),
                 Some(status) => format!("`{}` failed with status {status}: {said}", self.command),
@@ -48,36 +52,50 @@ impl Answer {
 
 impl Machine {
     fn find(&self, tool: &'static str) -> Result<PathBuf, ToolError> {
-        let listed = std::env::split_paths(&self.tool_path).filter(|folder| !folder.as_os_str().is_empty());
-        let mut paths =
-            listed.chain(USUAL_FOLDERS.map(|folder| self.root.join(folder))).map(|folder| folder.join(tool));
+        let listed =
+            std::env::split_paths(&self.tool_path).filter(|folder| !folder.as_os_str().is_empty());
+        let mut paths = listed
+            .chain(USUAL_FOLDERS.map(|folder| self.root.join(folder)))
+            .map(|folder| folder.join(tool));
         paths.find(|path| path.is_file()).ok_or(ToolError::Missing(tool))
     }
 
     /// `hccn_tool` refuses calls that overlap, so those are tried again until the time is up.
-    pub(super) fn ask(&self, tool: &'static str, arguments: &str, timeout: Duration) -> Result<Answer, ToolError> {
+    pub(super) fn ask(
+        &self,
+        tool: &'static str,
+        arguments: &str,
+        timeout: Duration,
+    ) -> Result<Answer, ToolError> {
         let (program, command) = (self.find(tool)?, format!("{tool} {arguments}"));
         let deadline = Instant::now() + timeout;
         // Callers that pause for different times do not collide again.
-        let pause = Duration::from_millis(20 + u64::from(crc32fast::hash(command.as_bytes()) % 100));
+        let pause =
+            Duration::from_millis(20 + u64::from(crc32fast::hash(command.as_bytes()) % 100));
         loop {
             let (status, text) = run(&program, arguments, deadline).map_err(|error| {
                 ToolError::Failed(match error.kind() {
-                    io::ErrorKind::TimedOut => format!("`{command}` did not answer within {} s", timeout.as_secs_f64()),
+                    io::ErrorKind::TimedOut => {
+                        format!("`{command}` did not answer within {} s", timeout.as_secs_f64())
+                    }
                     _ => format!("`{command}` cannot be started: {}", reason(&error)),
                 })
             })?;
             if !text.contains(BUSY) {
                 return Ok(Answer { command, status, text });
             } else if Instant::now() + 4 * pause > deadline {
-                return Err(ToolError::Failed(format!("`{command}` stayed busy for {} s", timeout.as_secs_f64())));
+                return Err(ToolError::Failed(format!(
+                    "`{command}` stayed busy for {} s",
+                    timeout.as_secs_f64()
+                )));
             }
             std::thread::sleep(pause);
         }
     }
 }
 
-/// A file in memory for a child's output. Unlike a pipe, it cannot fill up or be held open by a daemon.
+/// A file in memory for a child's output. Unlike a pipe, it cannot fill up or be held open by a
+/// daemon.
 pub(crate) struct Capture(File);
 
 impl Capture {
@@ -107,10 +125,15 @@ fn run(program: &Path, arguments: &str, deadline: Instant) -> io::Result<(Option
         .stderr(capture.sink()?)
         .process_group(0);
     // SAFETY: the closure makes one system call and allocates nothing.
-    let mut child = unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }.spawn()?;
+    let mut child =
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
+            .spawn()?;
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait()? {
-            return Ok((status.code(), String::from_utf8_lossy(&capture.into_bytes()?).into_owned()));
+            return Ok((
+                status.code(),
+                String::from_utf8_lossy(&capture.into_bytes()?).into_owned(),
+            ));
         }
         std::thread::sleep(Duration::from_millis(4));
     }

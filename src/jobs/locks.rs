@@ -1,4 +1,5 @@
-//! One `flock` for each device. The kernel drops it with its last holder, so no lock outlives its job.
+//! One `flock` for each device. The kernel drops it with its last holder, so no lock outlives its
+//! job.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Read};
@@ -27,9 +28,14 @@ impl Locks {
         devices: &[PhysicalDeviceId],
         job_id: &str,
     ) -> Result<(Self, Option<String>), LockError> {
-        let note = format!("job {job_id} (pid {}, uid {})\n", std::process::id(), rustix::process::getuid().as_raw());
+        let note = format!(
+            "job {job_id} (pid {}, uid {})\n",
+            std::process::id(),
+            rustix::process::getuid().as_raw()
+        );
         let (mut locks, mut taken, mut warning) = (Vec::new(), Vec::new(), None);
-        // In one order for everyone, so that two jobs that start together cannot each win some and both lose.
+        // In one order for everyone, so that two jobs that start together cannot each win some and
+        // both lose.
         let mut devices = devices.to_vec();
         devices.sort_unstable();
         for device in devices {
@@ -46,7 +52,8 @@ impl Locks {
                 }
                 Ok((false, file)) => taken.push((device, read_note(&file))),
                 Err(error) => {
-                    let (shown, why) = (printable(&folder.to_string_lossy()).into_owned(), reason(&error));
+                    let (shown, why) =
+                        (printable(&folder.to_string_lossy()).into_owned(), reason(&error));
                     warning = Some(format!(
                         "cannot lock devices in {shown}: {why}; a second job on them will not be refused"
                     ));
@@ -54,7 +61,8 @@ impl Locks {
             }
         }
         let Some((_, holder)) = taken.first() else { return Ok((Self(locks), warning)) };
-        let devices: Vec<_> = taken.iter().filter(|(_, other)| other == holder).map(|(device, _)| *device).collect();
+        let devices: Vec<_> =
+            taken.iter().filter(|(_, other)| other == holder).map(|(device, _)| *device).collect();
         let verb = if devices.len() == 1 { "is" } else { "are" };
         Err(LockError(format!(
             "{} {verb} in use by {holder} [device-free]; wait for it, end it with `ranktable stop`, or use other devices",
@@ -88,7 +96,9 @@ fn try_lock(file: &File) -> io::Result<bool> {
     for _ in 0..3 {
         match file.try_lock() {
             Ok(()) => return Ok(true),
-            Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),
+            Err(TryLockError::WouldBlock) => {
+                std::thread::sleep(std::time::Duration::from_millis(10))
+            }
             Err(TryLockError::Error(error)) => return Err(error),
         }
     }
@@ -97,8 +107,11 @@ fn try_lock(file: &File) -> io::Result<bool> {
 
 /// The folder is everyone's, so a name in it may be another user's link to a file of ours.
 fn open_existing(path: &Path, is_writable: bool) -> io::Result<File> {
-    let file =
-        File::options().read(true).write(is_writable).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let file = File::options()
+        .read(true)
+        .write(is_writable)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)?;
     let metadata = file.metadata()?;
     if metadata.is_file() && metadata.nlink() == 1 {
         Ok(file)
@@ -109,7 +122,8 @@ fn open_existing(path: &Path, is_writable: bool) -> io::Result<File> {
 
 fn open(path: &Path) -> io::Result<File> {
     path.parent().map(fs::create_dir_all).transpose()?;
-    // In a sticky folder, Linux refuses O_CREAT on another user's file, so creating and opening are two steps.
+    // In a sticky folder, Linux refuses O_CREAT on another user's file, so creating and opening are
+    // two steps.
     match File::options().read(true).write(true).create_new(true).open(path) {
         Ok(file) => file.set_permissions(Permissions::from_mode(0o666)).map(|()| file),
         Err(error) if fs::symlink_metadata(path).is_err() => Err(error),

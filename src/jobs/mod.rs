@@ -1,4 +1,5 @@
-//! What the jobs of one machine know of each other: locks on devices, and records for `status` and `stop`.
+//! What the jobs of one machine know of each other: locks on devices, and records for `status` and
+//! `stop`.
 
 mod locks;
 mod record;

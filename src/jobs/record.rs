@@ -27,7 +27,8 @@ pub(crate) struct Record {
     pub host: String,
     pub server_index: usize,
     pub server_id: String,
-    /// The front's. It is only ever shown: `stop` talks to the supervisor, since a stored pid may be anyone's by now.
+    /// The front's. It is only ever shown: `stop` talks to the supervisor, since a stored pid may
+    /// be anyone's by now.
     pub pid: u32,
     pub command: Vec<String>,
     pub state: State,

@@ -1,5 +1,6 @@
-//! The folder of job records. Beside the record of a live job lies a FIFO that its supervisor holds open:
-//! that it has a reader says that the job lives, and a byte written to it asks the job to stop.
+//! The folder of job records. Beside the record of a live job lies a FIFO that its supervisor holds
+//! open: that it has a reader says that the job lives, and a byte written to it asks the job to
+//! stop.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
@@ -49,8 +50,11 @@ fn write(path: &Path, record: &Record) -> io::Result<()> {
 
 /// Fails unless a supervisor on this machine has the FIFO open.
 fn open_control(record: &Path) -> Option<File> {
-    let control =
-        File::options().write(true).custom_flags(libc::O_NONBLOCK).open(record.with_extension(CONTROL)).ok()?;
+    let control = File::options()
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(record.with_extension(CONTROL))
+        .ok()?;
     control.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo()).then_some(control)
 }
 
@@ -73,13 +77,20 @@ impl<'a> Store<'a> {
         // A command line can hold secrets.
         DirBuilder::new().recursive(true).mode(0o700).create(self.folder)?;
         self.prune(&record.host);
-        let name =
-            format!("{}{}-{}", prefix_of(&record.host), record.started_at.replace(['-', ':', '.'], ""), record.pid);
+        let name = format!(
+            "{}{}-{}",
+            prefix_of(&record.host),
+            record.started_at.replace(['-', ':', '.'], ""),
+            record.pid
+        );
         let path = self.folder.join(&name).with_extension(RECORD);
         mknodat(CWD, path.with_extension(CONTROL), FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
         // Opened for writing too, so that it never reads as closed.
-        let control =
-            File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path.with_extension(CONTROL))?;
+        let control = File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path.with_extension(CONTROL))?;
         Ok(Entry { record, name, path, control })
     }
 
@@ -101,7 +112,10 @@ impl<'a> Store<'a> {
                     if record.state == State::Running && control.is_none() {
                         record.state = State::Lost;
                     }
-                    jobs.push(Job { control: control.filter(|_| record.state == State::Running), record });
+                    jobs.push(Job {
+                        control: control.filter(|_| record.state == State::Running),
+                        record,
+                    });
                 }
                 Err(error) => unreadable.push((path, error)),
             }
@@ -116,13 +130,16 @@ impl<'a> Store<'a> {
             .flatten()
             .flatten()
             .filter_map(|entry| entry.file_name().into_string().ok());
-        let mut names: Vec<String> = names.filter(|name| name.starts_with(&prefix) && name.ends_with(RECORD)).collect();
+        let mut names: Vec<String> =
+            names.filter(|name| name.starts_with(&prefix) && name.ends_with(RECORD)).collect();
         names.sort_unstable();
         names.into_iter().map(|name| self.folder.join(name)).collect()
     }
 
     fn prune(&self, host: &str) {
-        for path in self.paths(host).iter().rev().skip(KEPT).filter(|path| open_control(path).is_none()) {
+        for path in
+            self.paths(host).iter().rev().skip(KEPT).filter(|path| open_control(path).is_none())
+        {
             let _ = (fs::remove_file(path), fs::remove_file(path.with_extension(CONTROL)));
         }
     }

@@ -19,8 +19,9 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 /// `pkill` and `timeout` deliver one interrupt by two routes, which is not a second Ctrl-C.
 const ECHO: Duration = Duration::from_millis(50);
-/// A shell's new child can miss a signal: one that comes during the fork, or while the child still has the shell's
-/// trap. These bound how long before and after the signal such a child is born. A later one is part of a clean-up.
+/// A shell's new child can miss a signal: one that comes during the fork, or while the child still
+/// has the shell's trap. These bound how long before and after the signal such a child is born. A
+/// later one is part of a clean-up.
 const MISSED_BEFORE: Duration = Duration::from_secs(1);
 const MISSED_AFTER: Duration = Duration::from_millis(50);
 
@@ -55,7 +56,8 @@ pub(super) struct Attempt<'a> {
     phase: Phase,
     cause: Option<Cause>,
     outcome: Outcome,
-    /// Each group and the signals that it has been sent, since a second one can cut a clean-up short.
+    /// Each group and the signals that it has been sent, since a second one can cut a clean-up
+    /// short.
     signalled: HashSet<(Pid, i32)>,
     pub events: Vec<Event>,
 }
@@ -76,20 +78,32 @@ impl<'a> Attempt<'a> {
         match attempt.spawn_all(count) {
             Ok(()) => attempt.events.push(Event::Started { attempt: count, pids: attempt.pids() }),
             Err(error) => {
-                attempt.cause = Some(Cause::NotStarted { status: error.status(), message: error.to_string() })
+                attempt.cause =
+                    Some(Cause::NotStarted { status: error.status(), message: error.to_string() })
             }
         }
         attempt
     }
 
     fn spawn_all(&mut self, count: u32) -> Result<(), LaunchError> {
-        let logs: Vec<File> =
-            self.plan.processes.iter().map(|process| logs::open(&process.log)).collect::<Result<_, _>>()?;
+        let logs: Vec<File> = self
+            .plan
+            .processes
+            .iter()
+            .map(|process| logs::open(&process.log))
+            .collect::<Result<_, _>>()?;
         for (process, log) in self.plan.processes.iter().zip(logs) {
-            let counters =
-                self.plan.restart_variables.iter().filter(|name| count > 0 && process.env.contains_key(**name));
+            let counters = self
+                .plan
+                .restart_variables
+                .iter()
+                .filter(|name| count > 0 && process.env.contains_key(**name));
             let counters: Vec<_> = counters.map(|name| (*name, count.to_string())).collect();
-            self.members.push(Member { pid: spawn::spawn(process, &counters, &log)?, log, exit: None });
+            self.members.push(Member {
+                pid: spawn::spawn(process, &counters, &log)?,
+                log,
+                exit: None,
+            });
             // Exits are ordered as they are seen, so an early one must not wait for the last start.
             self.reap();
         }
@@ -104,7 +118,8 @@ impl<'a> Attempt<'a> {
         self.members.iter().map(|member| member.exit).collect()
     }
 
-    /// Acts on whatever has happened. Returns `None` when it is over, and else the longest that the caller may sleep.
+    /// Acts on whatever has happened. Returns `None` when it is over, and else the longest that the
+    /// caller may sleep.
     pub fn advance(&mut self) -> Option<Duration> {
         let has_children = self.reap();
         let now = Instant::now();
@@ -115,9 +130,16 @@ impl<'a> Attempt<'a> {
                 self.begin_stop(Signal::TERM, self.options.grace);
                 Duration::ZERO
             }
-            Phase::Running if self.running().any(|index| self.plan.processes[index].rank.is_some()) => Duration::MAX,
+            Phase::Running
+                if self.running().any(|index| self.plan.processes[index].rank.is_some()) =>
+            {
+                Duration::MAX
+            }
             Phase::Running => {
-                self.phase = Phase::Lingering { deadline: now + self.options.grace, notice: Some(now + QUIET_WAIT) };
+                self.phase = Phase::Lingering {
+                    deadline: now + self.options.grace,
+                    notice: Some(now + QUIET_WAIT),
+                };
                 Duration::ZERO
             }
             Phase::Lingering { deadline, notice } => self.linger(now, deadline, notice),
@@ -133,7 +155,8 @@ impl<'a> Attempt<'a> {
         Some(pause)
     }
 
-    /// Ends the job for a reason from outside. An interrupt that comes while it is ending kills at once.
+    /// Ends the job for a reason from outside. An interrupt that comes while it is ending kills at
+    /// once.
     pub fn stop(&mut self, cause: Cause, signal: Signal) {
         if self.cause.as_ref().is_none_or(|cause| *cause == Cause::Success) {
             self.cause = Some(cause);
@@ -141,7 +164,9 @@ impl<'a> Attempt<'a> {
         match self.phase {
             _ if signal == Signal::KILL => self.kill(),
             Phase::Running | Phase::Lingering { .. } => self.begin_stop(signal, self.options.grace),
-            Phase::Stopping { since, .. } if signal == Signal::INT && since.elapsed() > ECHO => self.kill(),
+            Phase::Stopping { since, .. } if signal == Signal::INT && since.elapsed() > ECHO => {
+                self.kill()
+            }
             Phase::Stopping { .. } | Phase::Over => {}
         }
     }
@@ -156,7 +181,8 @@ impl<'a> Attempt<'a> {
     pub fn finish(mut self) -> Outcome {
         let mut cause = self.cause.unwrap_or(Cause::Success);
         if let Cause::Failed(failure) = &mut cause {
-            (failure.last_lines, failure.error_codes) = logs::tail(&self.members[failure.process].log);
+            (failure.last_lines, failure.error_codes) =
+                logs::tail(&self.members[failure.process].log);
         }
         self.outcome.stopped.retain(|index| !self.outcome.killed.contains(index));
         Outcome { cause, elapsed: self.started.elapsed(), ..self.outcome }
@@ -176,24 +202,41 @@ impl<'a> Attempt<'a> {
             };
             // Until it is reaped, a child still has its group, which tells whose it was.
             let group = children::group_of(pid);
-            let Ok(Some((_, status))) = waitpid(Some(pid), WaitOptions::NOHANG) else { return true };
+            let Ok(Some((_, status))) = waitpid(Some(pid), WaitOptions::NOHANG) else {
+                return true;
+            };
             let exit = Exit::of(status);
             let own = self.running().find(|index| self.members[*index].pid == pid);
             if let Some(index) = own {
                 self.members[index].exit = Some(exit);
             }
-            let left_by = self.members.iter().position(|member| Some(member.pid) == group && member.exit.is_some());
+            let left_by = self
+                .members
+                .iter()
+                .position(|member| Some(member.pid) == group && member.exit.is_some());
             let blamed = own.or(left_by.filter(|_| self.options.wait_children));
-            if let Some(process) = blamed.filter(|_| exit != Exit::Code(0) && self.cause.is_none()) {
+            if let Some(process) = blamed.filter(|_| exit != Exit::Code(0) && self.cause.is_none())
+            {
                 let (last_lines, error_codes) = Default::default();
-                let failure =
-                    Failure { process, pid: number(pid), exit, after: self.started.elapsed(), last_lines, error_codes };
+                let failure = Failure {
+                    process,
+                    pid: number(pid),
+                    exit,
+                    after: self.started.elapsed(),
+                    last_lines,
+                    error_codes,
+                };
                 self.cause = Some(Cause::Failed(failure));
             }
         }
     }
 
-    fn linger(&mut self, now: Instant, mut deadline: Instant, mut notice: Option<Instant>) -> Duration {
+    fn linger(
+        &mut self,
+        now: Instant,
+        mut deadline: Instant,
+        mut notice: Option<Instant>,
+    ) -> Duration {
         if notice.take_if(|notice| now >= *notice).is_some() {
             self.events.push(Event::Waiting(children::list().iter().map(Child::stray).collect()));
         }
@@ -201,7 +244,10 @@ impl<'a> Attempt<'a> {
             let mut strays = children::list();
             strays.retain(|child| self.running().all(|index| self.members[index].pid != child.pid));
             // A scheduler may still be serving the workers of other servers.
-            let is_serving = self.running().filter_map(|index| self.plan.processes[index].listens_on).any(has_clients);
+            let is_serving = self
+                .running()
+                .filter_map(|index| self.plan.processes[index].listens_on)
+                .any(has_clients);
             if !is_serving && (strays.is_empty() || !self.options.wait_children) {
                 self.outcome.leftovers = strays.iter().map(Child::stray).collect();
                 self.cause = Some(Cause::Success);
@@ -221,7 +267,9 @@ impl<'a> Attempt<'a> {
         for index in self.outcome.stopped.clone() {
             self.signal_once(self.members[index].pid, signal);
         }
-        self.events.extend(self.cause.clone().filter(|cause| *cause != Cause::Success).map(Event::Stopping));
+        self.events.extend(
+            self.cause.clone().filter(|cause| *cause != Cause::Success).map(Event::Stopping),
+        );
     }
 
     fn signal_adopted(&mut self, signal: Signal, since: Instant) {
@@ -230,7 +278,8 @@ impl<'a> Attempt<'a> {
             let is_member = self.running().any(|index| self.members[index].pid == child.pid);
             let signal = if child.ignores(signal) && !is_member { Signal::TERM } else { signal };
             self.signal_once(child.pid, signal);
-            let ages = since.elapsed().saturating_sub(MISSED_AFTER)..since.elapsed() + MISSED_BEFORE;
+            let ages =
+                since.elapsed().saturating_sub(MISSED_AFTER)..since.elapsed() + MISSED_BEFORE;
             // With no handler it would be dead, had it got its group's signal.
             if !is_member && !child.catches(signal) && ages.contains(&child.age()) {
                 let _ = kill_process(child.pid, signal);

@@ -1,4 +1,5 @@
-//! The socket between the front and the supervisor. Its end of file is how each learns of the other's death.
+//! The socket between the front and the supervisor. Its end of file is how each learns of the
+//! other's death.
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};

@@ -1,4 +1,5 @@
-//! A launch that outlives its caller. It is an ordinary launch in a session of its own, so it keeps both processes.
+//! A launch that outlives its caller. It is an ordinary launch in a session of its own, so it keeps
+//! both processes.
 
 use std::sync::{Arc, Mutex};
 
@@ -24,10 +25,14 @@ pub(crate) struct Detached {
 }
 
 /// Returns once every process has started, or with the reason why not.
-pub(crate) fn launch_detached(plan: &Plan, options: &LaunchOptions) -> Result<Detached, LaunchError> {
+pub(crate) fn launch_detached(
+    plan: &Plan,
+    options: &LaunchOptions,
+) -> Result<Detached, LaunchError> {
     if number(rustix::process::getpid()) == 1 {
         return Err(LaunchError::System(
-            "a container ends with its first process, and the job with it; leave out --detach".to_owned(),
+            "a container ends with its first process, and the job with it; leave out --detach"
+                .to_owned(),
         ));
     }
     let (mut listener, teller) = Channel::pair().map_err(LaunchError::system)?;
@@ -50,7 +55,8 @@ pub(crate) fn launch_detached(plan: &Plan, options: &LaunchOptions) -> Result<De
         }
     }
     Err(LaunchError::System(
-        "the launcher died before the ranks had started; launch without --detach to see why".to_owned(),
+        "the launcher died before the ranks had started; launch without --detach to see why"
+            .to_owned(),
     ))
 }
 
@@ -65,7 +71,8 @@ fn run(plan: &Plan, options: &LaunchOptions, teller: Channel) {
             _ => {}
         }
     };
-    match launch(plan, &LaunchOptions { follow: Vec::new(), ..options.clone() }, observer).map(|outcome| outcome.cause)
+    match launch(plan, &LaunchOptions { follow: Vec::new(), ..options.clone() }, observer)
+        .map(|outcome| outcome.cause)
     {
         Ok(Cause::NotStarted { status, message }) => tell(News::Refused(status, message)),
         Err(error) => tell(News::Refused(error.status(), error.to_string())),

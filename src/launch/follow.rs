@@ -1,4 +1,5 @@
-//! The front's second thread: it follows the logs and calls the observer, which may block for as long as it likes.
+//! The front's second thread: it follows the logs and calls the observer, which may block for as
+//! long as it likes.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -22,7 +23,8 @@ use crate::plan::Plan;
 const CHUNK: usize = 16 << 10;
 /// How long an open line, such as a progress bar, is held back.
 const LINE_PATIENCE: Duration = Duration::from_millis(500);
-/// Closing an inotify instance takes the kernel milliseconds, so a job that is over sooner than this gets none.
+/// Closing an inotify instance takes the kernel milliseconds, so a job that is over sooner than
+/// this gets none.
 const WATCH_DELAY: Duration = Duration::from_millis(100);
 const EARLY_POLL: Duration = Duration::from_millis(20);
 /// For where inotify is not to be had.
@@ -51,9 +53,12 @@ impl Follower {
             observer(event);
             counter.fetch_add(1, Ordering::Relaxed);
         };
-        let paths =
-            followed.iter().filter_map(|index| Some((*index, plan.processes.get(*index)?.log.clone()))).collect();
-        let thread = Thread { paths, logs: Vec::new(), watch: Watch::Never, deliver: Box::new(deliver) };
+        let paths = followed
+            .iter()
+            .filter_map(|index| Some((*index, plan.processes.get(*index)?.log.clone())))
+            .collect();
+        let thread =
+            Thread { paths, logs: Vec::new(), watch: Watch::Never, deliver: Box::new(deliver) };
         std::thread::Builder::new().spawn(move || thread.run(&received, &ringer))?;
         Ok(Self { events: Some(events), bell, delivered })
     }
@@ -119,9 +124,15 @@ impl Thread {
                     if !self.pump() {
                         let held = self.logs.iter().filter_map(|log| log.open_since).min();
                         let due = held.map(|since| LINE_PATIENCE.saturating_sub(since.elapsed()));
-                        let watcher =
-                            if let Watch::Inotify(watcher) = &self.watch { Some(watcher.as_fd()) } else { None };
-                        wait_for(&[Some(ringer.as_fd()), watcher], pause.into_iter().chain(due).min());
+                        let watcher = if let Watch::Inotify(watcher) = &self.watch {
+                            Some(watcher.as_fd())
+                        } else {
+                            None
+                        };
+                        wait_for(
+                            &[Some(ringer.as_fd()), watcher],
+                            pause.into_iter().chain(due).min(),
+                        );
                     }
                 }
             }
@@ -129,7 +140,8 @@ impl Thread {
     }
 
     fn take(&mut self, event: Event) {
-        // What led up to an event should be seen before it, but a flood must not hold the event back.
+        // What led up to an event should be seen before it, but a flood must not hold the event
+        // back.
         (0..16).take_while(|_| self.pump()).count();
         match event {
             Event::Restarting(_) => self.drain(),
@@ -142,10 +154,20 @@ impl Thread {
     fn open_logs(&mut self) {
         let open = |(process, path): &(usize, PathBuf)| {
             let file = path.is_file().then(|| File::open(path).ok())??;
-            Some(Log { process: *process, file, offset: 0, open_line: Vec::new(), open_since: None })
+            Some(Log {
+                process: *process,
+                file,
+                offset: 0,
+                open_line: Vec::new(),
+                open_since: None,
+            })
         };
         self.logs = self.paths.iter().filter_map(open).collect();
-        self.watch = if self.logs.is_empty() { Watch::Never } else { Watch::From(Instant::now() + WATCH_DELAY) };
+        self.watch = if self.logs.is_empty() {
+            Watch::Never
+        } else {
+            Watch::From(Instant::now() + WATCH_DELAY)
+        };
     }
 
     /// Makes sure that any write from now on wakes us. Returns how long we may sleep without that.
@@ -164,7 +186,8 @@ impl Thread {
         }
     }
 
-    /// Reads once from each log, so that none can starve the others. Returns whether there was anything.
+    /// Reads once from each log, so that none can starve the others. Returns whether there was
+    /// anything.
     fn pump(&mut self) -> bool {
         let mut has_read = false;
         for log in &mut self.logs {
@@ -189,7 +212,11 @@ impl Thread {
 fn watch(logs: &[Log]) -> rustix::io::Result<OwnedFd> {
     let watcher = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
     for log in logs {
-        inotify::add_watch(&watcher, format!("/proc/self/fd/{}", log.file.as_raw_fd()), inotify::WatchFlags::MODIFY)?;
+        inotify::add_watch(
+            &watcher,
+            format!("/proc/self/fd/{}", log.file.as_raw_fd()),
+            inotify::WatchFlags::MODIFY,
+        )?;
     }
     Ok(watcher)
 }
@@ -214,7 +241,9 @@ impl Log {
             || self.open_since.is_some_and(|since| since.elapsed() >= LINE_PATIENCE);
         let text = match memchr::memrchr(b'\n', &self.open_line) {
             Some(end) => Some(self.open_line.drain(..=end).collect()),
-            None if is_overdue && !self.open_line.is_empty() => Some(self.open_line.drain(..).chain([b'\n']).collect()),
+            None if is_overdue && !self.open_line.is_empty() => {
+                Some(self.open_line.drain(..).chain([b'\n']).collect())
+            }
             None => None,
         };
         let since = self.open_since.filter(|_| text.is_none()).unwrap_or_else(Instant::now);

@@ -23,11 +23,12 @@ const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Starts a plan's processes and supervises them until none, and no descendant of one, is left.
 ///
-/// The first failure stops the others. SIGINT, SIGTERM, SIGHUP and SIGQUIT are passed on and end the job; SIGUSR1
-/// and SIGUSR2 are only passed on. `observer` runs on a thread of its own, and may block without stalling the job.
+/// The first failure stops the others. SIGINT, SIGTERM, SIGHUP and SIGQUIT are passed on and end
+/// the job; SIGUSR1 and SIGUSR2 are only passed on. `observer` runs on a thread of its own, and may
+/// block without stalling the job.
 ///
-/// This forks a supervisor, and takes those signals on the calling thread. Call it from the main thread, before the
-/// program starts any other.
+/// This forks a supervisor, and takes those signals on the calling thread. Call it from the main
+/// thread, before the program starts any other.
 ///
 /// ```
 /// use ranktable::{ClusterSpec, Host, LaunchOptions, PlanOptions, generate, launch, plan};
@@ -67,10 +68,14 @@ pub fn launch(
     // If this fails, dropping the channel has the supervisor kill the job.
     let follower = Follower::start(plan, &options.follow, observer).map_err(LaunchError::system)?;
     warning.into_iter().for_each(|warning| follower.send(Event::Warning(warning)));
-    let Ending { outcome, record, exit } = relay(supervisor, &mut supervisor_end, &signals, &follower);
+    let Ending { outcome, record, exit } =
+        relay(supervisor, &mut supervisor_end, &signals, &follower);
     let mut outcome = outcome.unwrap_or_else(|| {
-        // A shell that ran `exec ranktable` leaves us its own children, and they are not ours to end.
-        let unkillable = children::exterminate(|pid| !strangers.contains(&pid) && !children::is_in_our_session(pid));
+        // A shell that ran `exec ranktable` leaves us its own children, and they are not ours to
+        // end.
+        let unkillable = children::exterminate(|pid| {
+            !strangers.contains(&pid) && !children::is_in_our_session(pid)
+        });
         let cause = Cause::LauncherDied(exit);
         record.inspect(|name| journal::finish_for_supervisor(options, name, plan, &cause));
         Outcome { unkillable, ..Outcome::of(cause, started.elapsed()) }
@@ -81,13 +86,17 @@ pub fn launch(
     Ok(outcome)
 }
 
-/// Whether the devices are free and the logs can be written, for a job that waits for other servers before it starts.
+/// Whether the devices are free and the logs can be written, for a job that waits for other servers
+/// before it starts.
 pub(crate) fn check_ready(plan: &Plan, options: &LaunchOptions) -> Result<(), LaunchError> {
     take_locks(plan, options)?;
     prepare::check_folders(plan)
 }
 
-fn take_locks(plan: &Plan, options: &LaunchOptions) -> Result<(Locks, Option<String>), LaunchError> {
+fn take_locks(
+    plan: &Plan,
+    options: &LaunchOptions,
+) -> Result<(Locks, Option<String>), LaunchError> {
     let Some(folder) = &options.lock_dir else { return Ok(Default::default()) };
     Locks::take(folder, &plan.locks, plan.job_id.as_str())
         .map_err(|LockError(message)| LaunchError::DeviceInUse(message))
@@ -95,8 +104,10 @@ fn take_locks(plan: &Plan, options: &LaunchOptions) -> Result<(Locks, Option<Str
 
 /// Forks a child in a session of its own, cut off from the terminal. The parent gets its pid.
 pub(super) fn fork_session() -> Result<Option<Pid>, LaunchError> {
-    let null = File::options().read(true).write(true).open("/dev/null").map_err(LaunchError::system)?;
-    // SAFETY: `launch` asks for a process of one thread, in which the child may do all that the parent could.
+    let null =
+        File::options().read(true).write(true).open("/dev/null").map_err(LaunchError::system)?;
+    // SAFETY: `launch` asks for a process of one thread, in which the child may do all that the
+    // parent could.
     match unsafe { libc::fork() } {
         ..0 => Err(LaunchError::system(std::io::Error::last_os_error())),
         0 => {
@@ -142,8 +153,12 @@ fn relay(supervisor: Pid, channel: &mut Channel, signals: &Signals, follower: &F
         if let Some(exit) = exit {
             return Ending { outcome, record, exit };
         }
-        // Once the socket has closed, the exit is a moment away, and another thread might take its SIGCHLD.
-        wait_for(&[Some(signals.as_fd()), channel.source()], channel.is_closed().then_some(Duration::from_millis(10)));
+        // Once the socket has closed, the exit is a moment away, and another thread might take its
+        // SIGCHLD.
+        wait_for(
+            &[Some(signals.as_fd()), channel.source()],
+            channel.is_closed().then_some(Duration::from_millis(10)),
+        );
         while let Some(signal) = signals.next() {
             if signal != libc::SIGCHLD {
                 channel.send(&signal);
@@ -154,7 +169,8 @@ fn relay(supervisor: Pid, channel: &mut Channel, signals: &Signals, follower: &F
 
 fn reap(supervisor: Pid) -> Option<Exit> {
     if number(getpid()) == 1 {
-        // As a container's first process we inherit everyone's orphans, and must not leave them as zombies.
+        // As a container's first process we inherit everyone's orphans, and must not leave them as
+        // zombies.
         let mut reaped = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok().flatten());
         return reaped.find(|(pid, _)| *pid == supervisor).map(|(_, status)| Exit::of(status));
     }
@@ -167,16 +183,21 @@ fn reap(supervisor: Pid) -> Option<Exit> {
 /// Waits for the rest of the output while it is being taken. Returns whether all of it was.
 fn drain(mut follower: Follower, signals: &Signals, is_interrupted: bool) -> bool {
     follower.finish();
-    let mut deadline = Instant::now() + if is_interrupted { SIGNAL_PATIENCE } else { STALL_PATIENCE };
+    let mut deadline =
+        Instant::now() + if is_interrupted { SIGNAL_PATIENCE } else { STALL_PATIENCE };
     let mut delivered = follower.delivered();
     while let Some(rest) = deadline.checked_duration_since(Instant::now()) {
         wait_for(&[Some(signals.as_fd()), Some(follower.as_fd())], Some(rest.min(SIGNAL_PATIENCE)));
         if follower.is_done() {
             return true;
-        } else if signals.next().is_some_and(|signal| !matches!(signal, libc::SIGCHLD | libc::SIGUSR1 | libc::SIGUSR2))
+        } else if signals
+            .next()
+            .is_some_and(|signal| !matches!(signal, libc::SIGCHLD | libc::SIGUSR1 | libc::SIGUSR2))
         {
             break;
-        } else if !is_interrupted && std::mem::replace(&mut delivered, follower.delivered()) != delivered {
+        } else if !is_interrupted
+            && std::mem::replace(&mut delivered, follower.delivered()) != delivered
+        {
             deadline = Instant::now() + STALL_PATIENCE;
         }
     }

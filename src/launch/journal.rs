@@ -30,19 +30,30 @@ impl Journal {
             exit_status: None,
             log: process.log.to_string_lossy().into_owned(),
         });
-        let command = plan.processes.iter().rfind(|process| process.rank.is_some()).map(|process| &process.argv);
+        let command = plan
+            .processes
+            .iter()
+            .rfind(|process| process.rank.is_some())
+            .map(|process| &process.argv);
         let record = Record {
             job_id: plan.job_id.to_string(),
             server_index: plan.server_index,
             server_id: plan.server_id.clone(),
             pid: rustix::process::getppid().map_or(0, number),
-            command: command.into_iter().flatten().map(|argument| argument.to_string_lossy().into_owned()).collect(),
+            command: command
+                .into_iter()
+                .flatten()
+                .map(|argument| argument.to_string_lossy().into_owned())
+                .collect(),
             processes: processes.collect(),
             ..Record::starting_on(crate::host::host_name())
         };
         let entry = Store::new(folder).create(record).map_err(|error| {
             let folder = printable(&folder.to_string_lossy()).into_owned();
-            format!("cannot record the job in {folder}: {}; `status` and `stop` will not see it", reason(&error))
+            format!(
+                "cannot record the job in {folder}: {}; `status` and `stop` will not see it",
+                reason(&error)
+            )
         })?;
         Ok(Self { entry: Some(entry), changed_at: None })
     }
@@ -80,7 +91,9 @@ impl Journal {
 
     /// Returns how long until it should be called again.
     pub fn flush_when_due(&mut self) -> Duration {
-        if let (Some(_), Some(entry)) = (self.changed_at.take_if(|at| at.elapsed() >= FLUSH_DELAY), &self.entry) {
+        if let (Some(_), Some(entry)) =
+            (self.changed_at.take_if(|at| at.elapsed() >= FLUSH_DELAY), &self.entry)
+        {
             let _ = entry.save();
         }
         self.changed_at.map_or(Duration::MAX, |at| FLUSH_DELAY.saturating_sub(at.elapsed()))
@@ -95,7 +108,12 @@ impl Journal {
 }
 
 /// For the front, when the supervisor did not live to do it.
-pub(super) fn finish_for_supervisor(options: &LaunchOptions, name: &str, plan: &Plan, cause: &Cause) {
+pub(super) fn finish_for_supervisor(
+    options: &LaunchOptions,
+    name: &str,
+    plan: &Plan,
+    cause: &Cause,
+) {
     if let Some(folder) = &options.state_dir {
         let _ = Store::new(folder).amend(name, |record| close(record, plan, cause));
     }

@@ -16,11 +16,13 @@ const TAIL_BYTES: u64 = 256 << 10;
 const TAIL_LINES: usize = 10;
 const LINE_CHARACTERS: usize = 240;
 
-/// Opens a new log. An earlier one of that name gets the time of its last write appended to its name.
+/// Opens a new log. An earlier one of that name gets the time of its last write appended to its
+/// name.
 pub(super) fn open(path: &Path) -> Result<File, LaunchError> {
     path.parent().map(create_folder).transpose()?;
-    try_open(path)
-        .map_err(|error| LaunchError::at("open the log", path, &error, "pass another --log-dir or --log-name"))
+    try_open(path).map_err(|error| {
+        LaunchError::at("open the log", path, &error, "pass another --log-dir or --log-name")
+    })
 }
 
 fn try_open(path: &Path) -> io::Result<File> {
@@ -40,9 +42,13 @@ fn try_open(path: &Path) -> io::Result<File> {
 }
 
 fn free_name(path: &Path, earlier: &Metadata) -> PathBuf {
-    let written = earlier.modified().ok().filter(|time| (SystemTime::UNIX_EPOCH..=SystemTime::now()).contains(time));
-    let stamp =
-        humantime::format_rfc3339_millis(written.unwrap_or_else(SystemTime::now)).to_string().replace(['-', ':'], "");
+    let written = earlier
+        .modified()
+        .ok()
+        .filter(|time| (SystemTime::UNIX_EPOCH..=SystemTime::now()).contains(time));
+    let stamp = humantime::format_rfc3339_millis(written.unwrap_or_else(SystemTime::now))
+        .to_string()
+        .replace(['-', ':'], "");
     let name = |copy: u32| {
         let mut name = path.as_os_str().to_owned();
         name.push(if copy == 0 { format!(".{stamp}") } else { format!(".{stamp}.{copy}") });
@@ -57,7 +63,8 @@ pub(super) fn tail(log: &File) -> (Vec<String>, Vec<String>) {
     let mut bytes = vec![0; size.min(TAIL_BYTES) as usize];
     let length = log.read_at(&mut bytes, size.saturating_sub(TAIL_BYTES)).unwrap_or(0);
     let text = String::from_utf8_lossy(&bytes[..length]);
-    let mut lines: Vec<String> = text.trim_end().lines().rev().take(TAIL_LINES).map(as_shown).collect();
+    let mut lines: Vec<String> =
+        text.trim_end().lines().rev().take(TAIL_LINES).map(as_shown).collect();
     lines.reverse();
     let mut codes = Vec::new();
     for word in text.split(|character: char| !character.is_ascii_alphanumeric()) {

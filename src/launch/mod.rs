@@ -1,8 +1,9 @@
 //! Runs a [`Plan`] on this machine, and leaves no process behind.
 //!
-//! There are two processes, both subreapers. The *front* is the caller: it follows the logs and passes signals down
-//! a socket. The *supervisor* is its child in a session of its own: it owns the ranks and the job record, and never
-//! writes to the terminal. If either dies, even by SIGKILL, the other kills every descendant.
+//! There are two processes, both subreapers. The *front* is the caller: it follows the logs and
+//! passes signals down a socket. The *supervisor* is its child in a session of its own: it owns the
+//! ranks and the job record, and never writes to the terminal. If either dies, even by SIGKILL, the
+//! other kills every descendant.
 
 mod attempt;
 mod channel;
@@ -127,10 +128,17 @@ impl LaunchError {
     }
 
     fn at(action: &str, path: &Path, error: &io::Error, cure: &str) -> Self {
-        Self::System(format!("cannot {action} {}: {}; {cure}", printable(&path.to_string_lossy()), reason(error)))
+        Self::System(format!(
+            "cannot {action} {}: {}; {cure}",
+            printable(&path.to_string_lossy()),
+            reason(error)
+        ))
     }
 
     fn system(error: impl Into<io::Error>) -> Self {
-        Self::System(format!("cannot set up the supervisor: {}; check `ulimit -a`", reason(&error.into())))
+        Self::System(format!(
+            "cannot set up the supervisor: {}; check `ulimit -a`",
+            reason(&error.into())
+        ))
     }
 }

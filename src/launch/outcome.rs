@@ -23,7 +23,8 @@ pub struct Outcome {
     pub leftovers: Vec<Stray>,
     /// What SIGKILL could not end, as happens to a process that is stuck in a driver.
     pub unkillable: Vec<Stray>,
-    /// Whether some output was never delivered, because the observer did not return. The logs have it.
+    /// Whether some output was never delivered, because the observer did not return. The logs have
+    /// it.
     pub is_output_cut: bool,
 }
 
@@ -106,7 +107,9 @@ impl Cause {
             Self::Success => 0,
             Self::Failed(failure) => failure.exit.status(),
             Self::NotStarted { status, .. } => *status,
-            Self::Signal(signal) | Self::LauncherDied(Exit::Signal(signal)) => Exit::Signal(*signal).status(),
+            Self::Signal(signal) | Self::LauncherDied(Exit::Signal(signal)) => {
+                Exit::Signal(*signal).status()
+            }
             Self::Stopped => Exit::Signal(libc::SIGTERM).status(),
             Self::LauncherDied(Exit::Code(_)) => 125,
         }

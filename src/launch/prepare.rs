@@ -16,13 +16,21 @@ use crate::text::brief;
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 /// Refuses a command that cannot run while nothing has been started and no log has been moved.
-pub(crate) fn check_programs(plan: &Plan, inherited_path: Option<&OsStr>) -> Result<(), LaunchError> {
+pub(crate) fn check_programs(
+    plan: &Plan,
+    inherited_path: Option<&OsStr>,
+) -> Result<(), LaunchError> {
     let mut last = None;
     for process in &plan.processes {
         let Some(program) = process.argv.first() else {
             return Err(LaunchError::System("the plan has no command".to_owned()));
         };
-        let path = process.env.get("PATH").map(AsRef::as_ref).or(inherited_path).unwrap_or(DEFAULT_PATH.as_ref());
+        let path = process
+            .env
+            .get("PATH")
+            .map(AsRef::as_ref)
+            .or(inherited_path)
+            .unwrap_or(DEFAULT_PATH.as_ref());
         if last.replace((program, path, &process.cwd)) != Some((program, path, &process.cwd)) {
             check_program(process, Path::new(program), path)?;
         }
@@ -30,16 +38,22 @@ pub(crate) fn check_programs(plan: &Plan, inherited_path: Option<&OsStr>) -> Res
     Ok(())
 }
 
-fn check_program(process: &Process, program: &Path, search_path: &OsStr) -> Result<(), LaunchError> {
+fn check_program(
+    process: &Process,
+    program: &Path,
+    search_path: &OsStr,
+) -> Result<(), LaunchError> {
     let has_slash = program.as_os_str().as_bytes().contains(&b'/');
-    // A path through a folder that is yet to be made cannot be followed. Starting the process will tell.
+    // A path through a folder that is yet to be made cannot be followed. Starting the process will
+    // tell.
     if has_slash && program.is_relative() && !process.cwd.exists() && program.starts_with("..") {
         return Ok(());
     }
     let folders: Vec<PathBuf> =
         if has_slash { vec![PathBuf::new()] } else { std::env::split_paths(search_path).collect() };
     let candidates = folders.iter().map(|folder| process.cwd.join(folder).join(program));
-    let mut found = candidates.filter(|path| path.is_file() || (has_slash && path.exists())).peekable();
+    let mut found =
+        candidates.filter(|path| path.is_file() || (has_slash && path.exists())).peekable();
     let is_found = found.peek().is_some();
     if found.any(|path| path.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok()) {
         return Ok(());
@@ -54,7 +68,9 @@ fn check_program(process: &Process, program: &Path, search_path: &OsStr) -> Resu
             "command not found: {name} is not in {}; check the path, which counts from any --chdir",
             brief(&process.cwd.to_string_lossy())
         )),
-        _ if has_slash => LaunchError::NotFound(format!("command not found: {name}; check the path")),
+        _ if has_slash => {
+            LaunchError::NotFound(format!("command not found: {name}; check the path"))
+        }
         _ if process.cwd.join(program).is_file() => LaunchError::NotFound(format!(
             "command not found: {name} is here but not on the PATH; name its interpreter: -- {interpreter} {name}"
         )),
@@ -72,27 +88,33 @@ pub(super) fn check_folders(plan: &Plan) -> Result<(), LaunchError> {
     let of_logs = plan.processes.iter().filter_map(|process| process.log.parent());
     for folder in plan.folders.iter().map(PathBuf::as_path).chain(of_logs) {
         let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder).join(".");
-        rustix::fs::access(nearest, Access::WRITE_OK)
-            .map_err(|error| LaunchError::at("write to", folder, &error.into(), "choose another folder"))?;
+        rustix::fs::access(nearest, Access::WRITE_OK).map_err(|error| {
+            LaunchError::at("write to", folder, &error.into(), "choose another folder")
+        })?;
     }
     Ok(())
 }
 
 /// Makes the plan's folders and files.
 pub(crate) fn write_files(plan: &Plan) -> Result<(), LaunchError> {
-    for folder in
-        plan.folders.iter().map(PathBuf::as_path).chain(plan.files.iter().filter_map(|file| file.path.parent()))
+    for folder in plan
+        .folders
+        .iter()
+        .map(PathBuf::as_path)
+        .chain(plan.files.iter().filter_map(|file| file.path.parent()))
     {
         create_folder(folder)?;
     }
     for file in &plan.files {
-        files::replace(&file.path, file.content.as_bytes(), Some(file.mode))
-            .map_err(|error| LaunchError::at("write", &file.path, &error, "pass a --log-dir that you can write to"))?;
+        files::replace(&file.path, file.content.as_bytes(), Some(file.mode)).map_err(|error| {
+            LaunchError::at("write", &file.path, &error, "pass a --log-dir that you can write to")
+        })?;
     }
     Ok(())
 }
 
 pub(super) fn create_folder(folder: &Path) -> Result<(), LaunchError> {
-    fs::create_dir_all(folder)
-        .map_err(|error| LaunchError::at("create", folder, &error, "choose a folder that you can write to"))
+    fs::create_dir_all(folder).map_err(|error| {
+        LaunchError::at("create", folder, &error, "choose a folder that you can write to")
+    })
 }

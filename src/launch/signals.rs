@@ -6,13 +6,15 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 use std::time::Duration;
 
-use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int, signalfd_siginfo, sigset_t};
+use libc::{
+    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int, signalfd_siginfo, sigset_t,
+};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const WATCHED: [c_int; 7] = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
-/// While this lives, the watched signals are blocked and queue up in it. A forked child reads its own from its copy,
-/// so that none is lost between the fork and the child's first `poll`.
+/// While this lives, the watched signals are blocked and queue up in it. A forked child reads its
+/// own from its copy, so that none is lost between the fork and the child's first `poll`.
 pub(crate) struct Signals {
     queue: OwnedFd,
     old_mask: sigset_t,
@@ -34,14 +36,17 @@ fn is_ignored(signal: c_int) -> bool {
     // SAFETY: with no new action, sigaction only fills in the old one, for which zeros are valid.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal, ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 
 impl Signals {
-    /// A hang-up that `nohup` ignores stays ignored. SIGINT does not: a script's `&` ignores it unasked.
+    /// A hang-up that `nohup` ignores stays ignored. SIGINT does not: a script's `&` ignores it
+    /// unasked.
     pub fn watch() -> io::Result<Self> {
-        let watched = set_of(WATCHED.into_iter().filter(|signal| *signal != SIGHUP || !is_ignored(SIGHUP)));
+        let watched =
+            set_of(WATCHED.into_iter().filter(|signal| *signal != SIGHUP || !is_ignored(SIGHUP)));
         let mut old_mask = set_of(std::iter::empty());
         // SAFETY: the sets are initialised, and a descriptor that signalfd returns is ours alone.
         unsafe {
@@ -61,7 +66,9 @@ impl Signals {
     pub fn next(&self) -> Option<c_int> {
         let mut info = [0; size_of::<signalfd_siginfo>()];
         rustix::io::read(&self.queue, &mut info).ok()?;
-        info[offset_of!(signalfd_siginfo, ssi_signo)..].first_chunk().map(|number| c_int::from_ne_bytes(*number))
+        info[offset_of!(signalfd_siginfo, ssi_signo)..]
+            .first_chunk()
+            .map(|number| c_int::from_ne_bytes(*number))
     }
 
     /// Sleeps until there may be a signal.
@@ -70,7 +77,8 @@ impl Signals {
         self.next()
     }
 
-    /// Gives a child that is about to `exec` the signals that a program expects. Safe between fork and exec.
+    /// Gives a child that is about to `exec` the signals that a program expects. Safe between fork
+    /// and exec.
     pub fn reset_in_child() {
         // SAFETY: both calls are async-signal-safe, and the set is initialised.
         unsafe {
@@ -97,7 +105,8 @@ impl Drop for Signals {
     }
 }
 
-/// Sleeps until one of `sources` can be read or the time is up. The caller looks at all of them anyway.
+/// Sleeps until one of `sources` can be read or the time is up. The caller looks at all of them
+/// anyway.
 pub(super) fn wait_for(sources: &[Option<BorrowedFd<'_>>], timeout: Option<Duration>) {
     let mut sources: Vec<PollFd> =
         sources.iter().flatten().map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();

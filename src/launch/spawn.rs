@@ -30,7 +30,11 @@ fn command(process: &Process) -> Command {
 }
 
 /// Starts a process in a group of its own, so that a signal reaches its children too.
-pub(super) fn spawn(process: &Process, extra: &[(&str, String)], log: &File) -> Result<Pid, LaunchError> {
+pub(super) fn spawn(
+    process: &Process,
+    extra: &[(&str, String)],
+    log: &File,
+) -> Result<Pid, LaunchError> {
     let supervisor = getpid();
     let prepare = move || {
         Signals::reset_in_child();

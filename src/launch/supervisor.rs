@@ -32,7 +32,12 @@ pub(super) struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(plan: &'a Plan, options: &'a LaunchOptions, signals: &'a Signals, mut front: Channel) -> Self {
+    pub fn new(
+        plan: &'a Plan,
+        options: &'a LaunchOptions,
+        signals: &'a Signals,
+        mut front: Channel,
+    ) -> Self {
         let journal = Journal::open(plan, options).unwrap_or_else(|warning| {
             front.send(&Report::Event(Event::Warning(warning)));
             Journal::default()
@@ -47,7 +52,9 @@ impl<'a> Supervisor<'a> {
         let mut count = self.options.first_attempt;
         let outcome = loop {
             let outcome = self.run_attempt(count);
-            let may_restart = count < self.options.max_restarts && !self.is_dismissed && outcome.unkillable.is_empty();
+            let may_restart = count < self.options.max_restarts
+                && !self.is_dismissed
+                && outcome.unkillable.is_empty();
             if !may_restart || !matches!(outcome.cause, Cause::Failed(_)) {
                 break outcome;
             }
@@ -100,7 +107,10 @@ impl<'a> Supervisor<'a> {
 
     /// Sleeps until something happens, for at most `pause`.
     fn orders(&mut self, pause: Duration) -> Vec<Order> {
-        wait_for(&[Some(self.signals.as_fd()), self.front.source(), self.journal.stop_requests()], Some(pause));
+        wait_for(
+            &[Some(self.signals.as_fd()), self.front.source(), self.journal.stop_requests()],
+            Some(pause),
+        );
         let signals = std::iter::from_fn(|| self.signals.next().or_else(|| self.front.receive()));
         let order = |number: i32| match Signal::from_named_raw(number)? {
             Signal::CHILD => None,
@@ -112,7 +122,8 @@ impl<'a> Supervisor<'a> {
             orders.push(Order::Stop(Cause::Stopped, Signal::TERM));
         }
         if self.front.is_closed() {
-            orders.push(Order::Stop(Cause::LauncherDied(Exit::Signal(libc::SIGKILL)), Signal::KILL));
+            orders
+                .push(Order::Stop(Cause::LauncherDied(Exit::Signal(libc::SIGKILL)), Signal::KILL));
         }
         self.is_dismissed |= orders.iter().any(|order| matches!(order, Order::Stop(..)));
         orders

@@ -10,7 +10,8 @@ use super::placeholders::Placeholders;
 use super::profiles::{self, Context, Rank, Variables, is_mpi_variable};
 use super::server::server_at;
 use super::{
-    DevicesPerProcess, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process, Profile, TableFile, cpus, outputs,
+    DevicesPerProcess, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process, Profile,
+    TableFile, cpus, outputs,
 };
 use crate::host::Host;
 use crate::table::{Form, RankId, RankTable};
@@ -35,7 +36,12 @@ const RESTART_COUNT: &str = "RANKTABLE_RESTART_COUNT";
 /// assert_eq!(plan.processes[0].env["RANK_SIZE"], "16");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub fn plan(table: &RankTable, server_index: usize, host: &Host, options: &PlanOptions) -> Result<Plan, PlanError> {
+pub fn plan(
+    table: &RankTable,
+    server_index: usize,
+    host: &Host,
+    options: &PlanOptions,
+) -> Result<Plan, PlanError> {
     let server = server_at(table, server_index)?;
     let slots = layout::slots(table, server, options.share())?;
     let wanted = wanted_slots(table, &slots, options)?;
@@ -59,17 +65,22 @@ pub fn plan(table: &RankTable, server_index: usize, host: &Host, options: &PlanO
         placeholders: Placeholders::default(),
     };
     context.placeholders = shared_placeholders(&context);
-    let log_dir = options.log_dir.clone().unwrap_or_else(|| Path::new("logs").join(job_id.as_str()));
+    let log_dir =
+        options.log_dir.clone().unwrap_or_else(|| Path::new("logs").join(job_id.as_str()));
     let log_dir = absolute(&options.cwd, context.placeholders.fill(log_dir)?);
     let (table_path, file) = table_file(&context, &log_dir)?;
     context.table_path = table_path.as_deref();
 
     let mut builder = Builder { context: &context, log_dir, folders: BTreeSet::new() };
     let mut processes = Vec::new();
-    if options.profile == Profile::MindsporeDynamic && meeting.server == server_index && options.only_rank.is_none() {
+    if options.profile == Profile::MindsporeDynamic
+        && meeting.server == server_index
+        && options.only_rank.is_none()
+    {
         processes.push(builder.scheduler()?);
     }
-    let (shares, cpu_note) = if options.bind_cpus { cpus::share_out(&slots, host) } else { (Vec::new(), None) };
+    let (shares, cpu_note) =
+        if options.bind_cpus { cpus::share_out(&slots, host) } else { (Vec::new(), None) };
     for (&index, binding) in wanted.iter().zip(bindings) {
         let cpus = shares.get(index).filter(|cpus| !cpus.is_empty()).cloned();
         processes.push(Process { cpus, ..builder.rank(index, &slots[index], binding)? });
@@ -91,17 +102,30 @@ pub fn plan(table: &RankTable, server_index: usize, host: &Host, options: &PlanO
 }
 
 /// The positions of the slots that are to run.
-fn wanted_slots(table: &RankTable, slots: &[Slot], options: &PlanOptions) -> Result<Vec<usize>, PlanError> {
+fn wanted_slots(
+    table: &RankTable,
+    slots: &[Slot],
+    options: &PlanOptions,
+) -> Result<Vec<usize>, PlanError> {
     for rank in options.skip_ranks.iter().chain(&options.only_rank) {
         layout::server_of_rank(table, options.share(), *rank)?;
     }
-    let is_wanted = |rank: RankId| options.only_rank.map_or(!options.skip_ranks.contains(&rank), |only| only == rank);
-    let wanted: Vec<usize> = (0..slots.len()).filter(|index| is_wanted(slots[*index].rank)).collect();
+    let is_wanted = |rank: RankId| {
+        options.only_rank.map_or(!options.skip_ranks.contains(&rank), |only| only == rank)
+    };
+    let wanted: Vec<usize> =
+        (0..slots.len()).filter(|index| is_wanted(slots[*index].rank)).collect();
     let own = || numbered("rank", slots.iter().map(|slot| slot.rank));
     match options.only_rank {
         _ if !wanted.is_empty() => Ok(wanted),
-        Some(rank) => Err(PlanError::Server(format!("rank {rank} is not on this server, which has {}", own()))),
-        None => Err(PlanError::Option(format!("--skip-rank leaves nothing to start: this server has only {}", own()))),
+        Some(rank) => Err(PlanError::Server(format!(
+            "rank {rank} is not on this server, which has {}",
+            own()
+        ))),
+        None => Err(PlanError::Option(format!(
+            "--skip-rank leaves nothing to start: this server has only {}",
+            own()
+        ))),
     }
 }
 
@@ -124,7 +148,10 @@ fn shared_placeholders(context: &Context) -> Placeholders {
 }
 
 /// The path that ranks are given, and the file to write there if it is not the user's own.
-fn table_file(context: &Context, log_dir: &Path) -> Result<(Option<PathBuf>, Option<PlannedFile>), PlanError> {
+fn table_file(
+    context: &Context,
+    log_dir: &Path,
+) -> Result<(Option<PathBuf>, Option<PlannedFile>), PlanError> {
     let Context { table, options, .. } = context;
     if !options.profile.reads_table(table.servers.len(), options.table_is_named) {
         return Ok((None, None));
@@ -132,8 +159,8 @@ fn table_file(context: &Context, log_dir: &Path) -> Result<(Option<PathBuf>, Opt
     let content = match &options.table_file {
         TableFile::Absent => {
             return Err(PlanError::Option(format!(
-                "the {} profile needs a table to run on several servers; make one with `ranktable gen`, or pass \
-                 --profile torch, tf-cm or mindspore-dynamic",
+                "the {} profile needs a table to run on several servers; make one with `ranktable \
+                 gen`, or pass --profile torch, tf-cm or mindspore-dynamic",
                 options.profile
             )));
         }
@@ -144,8 +171,13 @@ fn table_file(context: &Context, log_dir: &Path) -> Result<(Option<PathBuf>, Opt
         TableFile::CopyOf(text) => text.clone(),
         TableFile::At(path) => return Ok((Some(absolute(&options.cwd, path)), None)),
     };
-    // Named by its content, so that no other job or server on this disk can swap it under a running rank.
-    let name = format!("rank_table_{}_{:08x}.json", context.server_index, crc32fast::hash(content.as_bytes()));
+    // Named by its content, so that no other job or server on this disk can swap it under a running
+    // rank.
+    let name = format!(
+        "rank_table_{}_{:08x}.json",
+        context.server_index,
+        crc32fast::hash(content.as_bytes())
+    );
     let path = log_dir.join(name);
     if log_dir.to_string_lossy().contains(".json") {
         let shown = printable(&path.to_string_lossy()).into_owned();
@@ -167,9 +199,13 @@ impl Builder<'_> {
         let options = self.context.options;
         let device = binding.user_ids[0];
         // PyTorch scripts pass LOCAL_RANK to set_device.
-        let is_device =
-            options.profile == Profile::Torch && options.devices_per_process == DevicesPerProcess::default();
-        let rank = Rank { id: slot.rank, local_rank: if is_device { device.0 } else { index as u32 }, device };
+        let is_device = options.profile == Profile::Torch
+            && options.devices_per_process == DevicesPerProcess::default();
+        let rank = Rank {
+            id: slot.rank,
+            local_rank: if is_device { device.0 } else { index as u32 },
+            device,
+        };
         let mut variables = Variables::default();
         options.profile.set_variables(self.context, &rank, &mut variables)?;
         if let Some(visible) = binding.visible {
@@ -195,7 +231,12 @@ impl Builder<'_> {
             placeholders.set(name, "0");
         }
         placeholders.try_set("MS_WORKER_IP", self.context.meeting.own_address());
-        self.process("scheduler", profiles::scheduler(self.context)?, placeholders, Some("scheduler.log"))
+        self.process(
+            "scheduler",
+            profiles::scheduler(self.context)?,
+            placeholders,
+            Some("scheduler.log"),
+        )
     }
 
     fn process(
@@ -211,17 +252,24 @@ impl Builder<'_> {
             variables.set(RESTART_COUNT, 0);
         }
         outputs::batch_sizes(self.context.table.rank_count(), options, &mut variables)?;
-        self.folders.extend(outputs::folders(self.context, &name.replace(' ', "_"), &mut variables)?);
+        self.folders.extend(outputs::folders(
+            self.context,
+            &name.replace(' ', "_"),
+            &mut variables,
+        )?);
         for (name, value) in &variables.values {
             placeholders.set(name, value);
         }
 
         let base = options.base();
-        let is_misleading =
-            |name: &str| options.profile.is_misled_by(name) || (!options.keep_mpi && is_mpi_variable(name));
-        let sourced =
-            base.iter().filter(|(name, value)| options.inherited.get(*name) != Some(value) && !is_misleading(name));
-        let mut env: super::Environment = sourced.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let is_misleading = |name: &str| {
+            options.profile.is_misled_by(name) || (!options.keep_mpi && is_mpi_variable(name))
+        };
+        let sourced = base.iter().filter(|(name, value)| {
+            options.inherited.get(*name) != Some(value) && !is_misleading(name)
+        });
+        let mut env: super::Environment =
+            sourced.map(|(name, value)| (name.clone(), value.clone())).collect();
         if !base.contains_key("PYTHONUNBUFFERED") {
             // Without it, a killed rank's last lines die in its buffer.
             env.insert("PYTHONUNBUFFERED".to_owned(), "1".into());
@@ -230,8 +278,9 @@ impl Builder<'_> {
         for (name, value) in &options.env {
             env.insert(name.clone(), placeholders.fill(value)?);
         }
-        let is_dropped =
-            |name: &&String| (is_misleading(name) || !base.contains_key(*name)) && !env.contains_key(*name);
+        let is_dropped = |name: &&String| {
+            (is_misleading(name) || !base.contains_key(*name)) && !env.contains_key(*name)
+        };
         let unset = options.inherited.keys().filter(is_dropped).cloned().collect();
 
         let cwd = match &options.chdir {
@@ -239,13 +288,18 @@ impl Builder<'_> {
             None => options.cwd.clone(),
         };
         self.folders.extend(options.chdir.as_ref().map(|_| cwd.clone()));
-        let log_name = log_name.map(Into::into).or(options.log_name.clone()).unwrap_or(LOG_NAME.into());
+        let log_name =
+            log_name.map(Into::into).or(options.log_name.clone()).unwrap_or(LOG_NAME.into());
         Ok(Process {
             name: name.to_owned(),
             rank: None,
             physical_device_ids: Vec::new(),
             user_device_ids: Vec::new(),
-            argv: options.command.iter().map(|argument| placeholders.fill(argument)).collect::<Result<_, _>>()?,
+            argv: options
+                .command
+                .iter()
+                .map(|argument| placeholders.fill(argument))
+                .collect::<Result<_, _>>()?,
             log: absolute(&self.log_dir, placeholders.fill(log_name)?),
             cpus: None,
             listens_on: variables.listens_on,

@@ -9,8 +9,15 @@ use crate::text::count;
 /// The CPUs of each slot, and a note if they are less than what was asked for.
 pub(super) fn share_out(slots: &[Slot], host: &Host) -> (Vec<Vec<u32>>, Option<String>) {
     let near = |slot: &Slot| {
-        let listed = slot.devices.iter().map(|id| host.near_cpus.get(id)).collect::<Option<Vec<_>>>()?;
-        Some(host.cpus.iter().copied().filter(|cpu| listed.iter().any(|near| near.contains(cpu))).collect::<Vec<u32>>())
+        let listed =
+            slot.devices.iter().map(|id| host.near_cpus.get(id)).collect::<Option<Vec<_>>>()?;
+        Some(
+            host.cpus
+                .iter()
+                .copied()
+                .filter(|cpu| listed.iter().any(|near| near.contains(cpu)))
+                .collect::<Vec<u32>>(),
+        )
     };
     let pools: Option<Vec<Vec<u32>>> = slots.iter().map(near).collect();
     let reason = match pools.map(|pools| divide(&pools)) {

@@ -11,7 +11,8 @@ use crate::text::quoted;
 
 const MAX_LENGTH: usize = 128;
 
-/// A label of letters, digits, `-` and `_`, which is safe in file names and which every framework takes.
+/// A label of letters, digits, `-` and `_`, which is safe in file names and which every framework
+/// takes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct JobId(String);
@@ -28,7 +29,9 @@ impl JobId {
             let of_device = |device: &crate::table::Device| {
                 let mut hasher = crc32fast::Hasher::new();
                 hasher.update(server.id.as_bytes());
-                hasher.update(&(u64::from(device.rank.0) << 32 | u64::from(device.id.0)).to_le_bytes());
+                hasher.update(
+                    &(u64::from(device.rank.0) << 32 | u64::from(device.id.0)).to_le_bytes(),
+                );
                 hasher.update(device.ip().unwrap_or_default().as_bytes());
                 scatter(hasher.finalize())
             };
@@ -46,7 +49,8 @@ impl JobId {
     }
 }
 
-/// CRCs are linear, so those of evenly numbered devices would cancel in a sum, and unlike tables get one id.
+/// CRCs are linear, so those of evenly numbered devices would cancel in a sum, and unlike tables
+/// get one id.
 fn scatter(hash: u32) -> u32 {
     // 2^32 over the golden ratio: odd, so no two hashes merge.
     let round = |value: u32| (value ^ value >> 16).wrapping_mul(0x9e37_79b9);
@@ -57,7 +61,8 @@ impl FromStr for JobId {
     type Err = PlanError;
 
     fn from_str(text: &str) -> Result<Self, PlanError> {
-        let is_label = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+        let is_label =
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
         if is_label && (1..=MAX_LENGTH).contains(&text.len()) {
             Ok(Self(text.to_owned()))
         } else {
@@ -97,7 +102,11 @@ mod tests {
         let table = generate(&spec).unwrap();
         let renumbered = |mask: u32| {
             let mut table = table.clone();
-            table.servers.iter_mut().flat_map(|server| &mut server.devices).for_each(|device| device.rank.0 ^= mask);
+            table
+                .servers
+                .iter_mut()
+                .flat_map(|server| &mut server.devices)
+                .for_each(|device| device.rank.0 ^= mask);
             JobId::of_table(&table)
         };
         assert_eq!((0..128).map(renumbered).collect::<BTreeSet<_>>().len(), 128);

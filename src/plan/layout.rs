@@ -29,7 +29,10 @@ fn shares(server: &Server, share: DevicesPerProcess) -> Result<Vec<Vec<&Device>>
 }
 
 /// For each process of the job in rank order: the rank of its first device, and its server.
-fn processes(table: &RankTable, share: DevicesPerProcess) -> Result<Vec<(RankId, usize)>, PlanError> {
+fn processes(
+    table: &RankTable,
+    share: DevicesPerProcess,
+) -> Result<Vec<(RankId, usize)>, PlanError> {
     let mut all = Vec::new();
     for (index, server) in table.servers.iter().enumerate() {
         all.extend(shares(server, share)?.iter().map(|devices| (devices[0].rank, index)));
@@ -38,12 +41,19 @@ fn processes(table: &RankTable, share: DevicesPerProcess) -> Result<Vec<(RankId,
     Ok(all)
 }
 
-/// The processes of one server. With one device each their ranks are the table's; with more, ranks count processes.
-pub(super) fn slots(table: &RankTable, server: &Server, share: DevicesPerProcess) -> Result<Vec<Slot>, PlanError> {
-    let all = (share != DevicesPerProcess::default()).then(|| processes(table, share)).transpose()?;
+/// The processes of one server. With one device each their ranks are the table's; with more, ranks
+/// count processes.
+pub(super) fn slots(
+    table: &RankTable,
+    server: &Server,
+    share: DevicesPerProcess,
+) -> Result<Vec<Slot>, PlanError> {
+    let all =
+        (share != DevicesPerProcess::default()).then(|| processes(table, share)).transpose()?;
     let slot = |devices: Vec<&Device>| {
         let first = devices[0].rank;
-        let counted = all.as_ref().map(|all| RankId(all.partition_point(|(rank, _)| *rank < first) as u32));
+        let counted =
+            all.as_ref().map(|all| RankId(all.partition_point(|(rank, _)| *rank < first) as u32));
         let mut devices: Vec<_> = devices.iter().map(|device| device.id).collect();
         devices.sort_unstable();
         Slot { rank: counted.unwrap_or(first), devices }
@@ -51,7 +61,11 @@ pub(super) fn slots(table: &RankTable, server: &Server, share: DevicesPerProcess
     Ok(shares(server, share)?.into_iter().map(slot).collect())
 }
 
-pub(crate) fn ranks_on(table: &RankTable, server: &Server, share: DevicesPerProcess) -> Result<Vec<RankId>, PlanError> {
+pub(crate) fn ranks_on(
+    table: &RankTable,
+    server: &Server,
+    share: DevicesPerProcess,
+) -> Result<Vec<RankId>, PlanError> {
     Ok(slots(table, server, share)?.iter().map(|slot| slot.rank).collect())
 }
 
@@ -62,11 +76,17 @@ pub(crate) fn process_count(table: &RankTable, share: DevicesPerProcess) -> usiz
     }
 }
 
-pub(crate) fn server_of_rank(table: &RankTable, share: DevicesPerProcess, rank: RankId) -> Result<usize, PlanError> {
+pub(crate) fn server_of_rank(
+    table: &RankTable,
+    share: DevicesPerProcess,
+    rank: RankId,
+) -> Result<usize, PlanError> {
     let found = match share == DevicesPerProcess::default() {
         true => table.server_of(rank),
         false => processes(table, share)?.get(rank.0 as usize).map(|(_, server)| *server),
     };
     let last = process_count(table, share).saturating_sub(1);
-    found.ok_or_else(|| PlanError::Server(format!("there is no rank {rank}: the job has ranks 0 to {last}")))
+    found.ok_or_else(|| {
+        PlanError::Server(format!("there is no rank {rank}: the job has ranks 0 to {last}"))
+    })
 }

@@ -17,15 +17,23 @@ pub(super) struct Meeting {
 }
 
 impl Meeting {
-    pub fn new(table: &RankTable, index: usize, host: &Host, options: &PlanOptions) -> Result<Self, PlanError> {
-        let has_addresses = !matches!(options.table_file, TableFile::Absent) && table.form != Form::V2_0;
+    pub fn new(
+        table: &RankTable,
+        index: usize,
+        host: &Host,
+        options: &PlanOptions,
+    ) -> Result<Self, PlanError> {
+        let has_addresses =
+            !matches!(options.table_file, TableFile::Absent) && table.form != Form::V2_0;
         let listed = |server: &Server| server.addresses().next().filter(|_| has_addresses);
         let first = table.server_of(RankId(0)).unwrap_or(0);
         let is_alone = table.servers.len() == 1;
         let given = options.master_addr.as_deref().map(|text| text.trim_matches(['[', ']']));
         let address = match (given, listed(&table.servers[first])) {
             (Some("localhost"), _) => Some(Ipv4Addr::LOCALHOST.to_string()),
-            (Some(text), _) if parse_address(text).is_some() || is_host_name(text) => Some(text.to_owned()),
+            (Some(text), _) if parse_address(text).is_some() || is_host_name(text) => {
+                Some(text.to_owned())
+            }
             (Some(text), _) => {
                 return Err(PlanError::Option(format!(
                     "--master-addr {} is neither an address nor a host name; a port goes in --master-port",
@@ -34,14 +42,26 @@ impl Meeting {
             }
             // The address in a table of one server is often stale, since HCCL never uses it.
             (None, own) if is_alone => {
-                let is_usable = |own: &IpAddr| host.interface_of(*own).is_some() || options.profile == Profile::TfCm;
-                Some(options.host_ip.or(own.filter(is_usable)).unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string())
+                let is_usable = |own: &IpAddr| {
+                    host.interface_of(*own).is_some() || options.profile == Profile::TfCm
+                };
+                Some(
+                    options
+                        .host_ip
+                        .or(own.filter(is_usable))
+                        .unwrap_or(Ipv4Addr::LOCALHOST.into())
+                        .to_string(),
+                )
             }
             (None, Some(address)) => Some(address.to_string()),
-            (None, None) => Some(table.servers[first].id.clone()).filter(|id| has_addresses && is_host_name(id)),
+            (None, None) => {
+                Some(table.servers[first].id.clone()).filter(|id| has_addresses && is_host_name(id))
+            }
         };
         let peer = address.as_deref().and_then(parse_address);
-        let named = |server: &Server| Some(server.id()) == given || server.addresses().any(|own| Some(own) == peer);
+        let named = |server: &Server| {
+            Some(server.id()) == given || server.addresses().any(|own| Some(own) == peer)
+        };
         // PyTorch's store is always rank 0's. The others meet wherever they are told to.
         let is_movable = given.is_some() && has_addresses && options.profile != Profile::Torch;
         let server = table.servers.iter().position(named).filter(|_| is_movable).unwrap_or(first);
@@ -50,12 +70,19 @@ impl Meeting {
             .or(listed(&table.servers[index]))
             .or(peer.filter(|peer| server == index || peer.is_loopback()))
             .or_else(|| towards(peer, host));
-        Ok(Self { address, port: options.master_port.unwrap_or(options.profile.usual_port()), server, own_address })
+        Ok(Self {
+            address,
+            port: options.master_port.unwrap_or(options.profile.usual_port()),
+            server,
+            own_address,
+        })
     }
 
     pub fn address(&self) -> Result<&str, PlanError> {
         self.address.as_deref().ok_or_else(|| {
-            PlanError::Address("the address of the server of rank 0 is not known; pass --master-addr".to_owned())
+            PlanError::Address(
+                "the address of the server of rank 0 is not known; pass --master-addr".to_owned(),
+            )
         })
     }
 
@@ -71,8 +98,9 @@ impl Meeting {
     }
 
     pub fn own_address(&self) -> Result<IpAddr, PlanError> {
-        self.own_address
-            .ok_or_else(|| PlanError::Address("this server's address is not known; pass --host-ip".to_owned()))
+        self.own_address.ok_or_else(|| {
+            PlanError::Address("this server's address is not known; pass --host-ip".to_owned())
+        })
     }
 
     pub fn own_interface<'h>(&self, host: &'h Host) -> Result<&'h str, PlanError> {
@@ -87,6 +115,7 @@ impl Meeting {
 
 /// This machine's address in the peer's subnet, else its only one.
 fn towards(peer: Option<IpAddr>, host: &Host) -> Option<IpAddr> {
-    let neighbour = peer.and_then(|peer| host.interfaces.iter().find(|interface| interface.reaches(peer)));
+    let neighbour =
+        peer.and_then(|peer| host.interfaces.iter().find(|interface| interface.reaches(peer)));
     neighbour.map(|interface| interface.address).or(host.own_address(None).ok())
 }

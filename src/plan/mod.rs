@@ -1,4 +1,5 @@
-//! Table, server, profile, host facts and options give a [`Plan`]. Nothing here touches the machine.
+//! Table, server, profile, host facts and options give a [`Plan`]. Nothing here touches the
+//! machine.
 
 mod binding;
 mod build;
@@ -27,7 +28,8 @@ pub(crate) use server::{Identity, identify, server_at, server_by_id};
 
 use crate::table::{PhysicalDeviceId, RankId, UserDeviceId};
 
-/// Everything that one server does for a job. `env`, `exec`, `launch` and `--dry-run` all show or run this.
+/// Everything that one server does for a job. `env`, `exec`, `launch` and `--dry-run` all show or
+/// run this.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
@@ -120,14 +122,23 @@ pub enum PlanError {
 }
 
 // JSON has no room for bytes that are not UTF-8. Only the printed plan loses them.
-fn lossy<S: Serializer>(text: &impl AsRef<std::ffi::OsStr>, serializer: S) -> Result<S::Ok, S::Error> {
+fn lossy<S: Serializer>(
+    text: &impl AsRef<std::ffi::OsStr>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&text.as_ref().to_string_lossy())
 }
 
-fn lossy_list<S: Serializer>(list: &[impl AsRef<std::ffi::OsStr>], serializer: S) -> Result<S::Ok, S::Error> {
+fn lossy_list<S: Serializer>(
+    list: &[impl AsRef<std::ffi::OsStr>],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(list.iter().map(|text| text.as_ref().to_string_lossy()))
 }
 
-fn lossy_map<S: Serializer>(map: &BTreeMap<String, OsString>, serializer: S) -> Result<S::Ok, S::Error> {
+fn lossy_map<S: Serializer>(
+    map: &BTreeMap<String, OsString>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_map(map.iter().map(|(name, value)| (name, value.to_string_lossy())))
 }

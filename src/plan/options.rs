@@ -60,7 +60,8 @@ impl FromStr for DevicesPerProcess {
 
 /// The options of [`plan`](crate::plan()). Each is the flag of `launch` with the same name.
 ///
-/// Placeholders such as `@RANK_ID@` work in `command`, in the values of `env`, and in `chdir` and `log_name`.
+/// Placeholders such as `@RANK_ID@` work in `command`, in the values of `env`, and in `chdir` and
+/// `log_name`.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct PlanOptions {
@@ -134,6 +135,10 @@ impl PlanOptions {
 
     /// How the profile shares out a server's devices.
     pub(crate) fn share(&self) -> DevicesPerProcess {
-        if self.profile == Profile::MindIe { DevicesPerProcess::All } else { self.devices_per_process }
+        if self.profile == Profile::MindIe {
+            DevicesPerProcess::All
+        } else {
+            self.devices_per_process
+        }
     }
 }

@@ -7,10 +7,16 @@ use super::profiles::{Context, Variables};
 use super::{PlanError, PlanOptions};
 use crate::text::quoted;
 
-pub(super) fn batch_sizes(devices: usize, options: &PlanOptions, variables: &mut Variables) -> Result<(), PlanError> {
+pub(super) fn batch_sizes(
+    devices: usize,
+    options: &PlanOptions,
+    variables: &mut Variables,
+) -> Result<(), PlanError> {
     let Some(batch) = options.batch_per_device else {
         return match options.samples_per_epoch {
-            Some(_) => Err(PlanError::Option("--samples-per-epoch needs --batch-per-device".to_owned())),
+            Some(_) => {
+                Err(PlanError::Option("--samples-per-epoch needs --batch-per-device".to_owned()))
+            }
             None => Ok(()),
         };
     };
@@ -19,10 +25,14 @@ pub(super) fn batch_sizes(devices: usize, options: &PlanOptions, variables: &mut
     if let Some(samples) = options.samples_per_epoch.map(|samples| u128::from(samples.get())) {
         if samples % global != 0 {
             let above = samples.next_multiple_of(global);
-            let choices = if above > global { format!("{} or {above}", above - global) } else { above.to_string() };
+            let choices = if above > global {
+                format!("{} or {above}", above - global)
+            } else {
+                above.to_string()
+            };
             return Err(PlanError::Option(format!(
-                "the global batch size {global} ({batch} times {devices} ranks) does not divide --samples-per-epoch \
-                 {samples}; use {choices} samples"
+                "the global batch size {global} ({batch} times {devices} ranks) does not divide \
+                 --samples-per-epoch {samples}; use {choices} samples"
             )));
         }
         variables.set("NPU_LOOP_SIZE", samples / global);
@@ -30,8 +40,13 @@ pub(super) fn batch_sizes(devices: usize, options: &PlanOptions, variables: &mut
     Ok(())
 }
 
-/// Returns the folders to create. Each is the server's or the rank's own, since servers often share a disk.
-pub(super) fn folders(context: &Context, owner: &str, variables: &mut Variables) -> Result<Vec<PathBuf>, PlanError> {
+/// Returns the folders to create. Each is the server's or the rank's own, since servers often share
+/// a disk.
+pub(super) fn folders(
+    context: &Context,
+    owner: &str,
+    variables: &mut Variables,
+) -> Result<Vec<PathBuf>, PlanError> {
     let Context { options, job_id, server_index, .. } = context;
     let wanted = [
         ("ASCEND_WORK_PATH", &options.work_path, format!("{job_id}/server_{server_index}")),
@@ -42,7 +57,8 @@ pub(super) fn folders(context: &Context, owner: &str, variables: &mut Variables)
     let mut folders = Vec::new();
     for (name, parent, own) in wanted {
         let Some(parent) = parent else { continue };
-        let folder: PathBuf = options.cwd.join(context.placeholders.fill(parent)?).join(own).components().collect();
+        let folder: PathBuf =
+            options.cwd.join(context.placeholders.fill(parent)?).join(own).components().collect();
         if name != "DUMP_GRAPH_PATH" {
             check_name(name, &folder)?;
         }
@@ -57,7 +73,12 @@ pub(super) fn folders(context: &Context, owner: &str, variables: &mut Variables)
 }
 
 fn check_name(variable: &str, folder: &Path) -> Result<(), PlanError> {
-    if folder.as_os_str().as_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"/_-.".contains(byte)) {
+    if folder
+        .as_os_str()
+        .as_bytes()
+        .iter()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/_-.".contains(byte))
+    {
         return Ok(());
     }
     let shown = quoted(&folder.to_string_lossy());

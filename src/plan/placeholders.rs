@@ -14,7 +14,9 @@ pub(super) struct Placeholders(BTreeMap<String, Result<OsString, String>>);
 /// The `NAME` of `NAME@...`.
 fn name_at(text: &[u8]) -> Option<&str> {
     let length = text.iter().position(|byte| !matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))?;
-    std::str::from_utf8(&text[..length]).ok().filter(|_| text[0].is_ascii_uppercase() && text[length] == b'@')
+    std::str::from_utf8(&text[..length])
+        .ok()
+        .filter(|_| text[0].is_ascii_uppercase() && text[length] == b'@')
 }
 
 impl Placeholders {
@@ -23,15 +25,20 @@ impl Placeholders {
     }
 
     pub fn try_set(&mut self, name: &str, value: Result<impl ToString, PlanError>) {
-        self.0.insert(name.to_owned(), value.map(|value| value.to_string().into()).map_err(|error| error.to_string()));
+        self.0.insert(
+            name.to_owned(),
+            value.map(|value| value.to_string().into()).map_err(|error| error.to_string()),
+        );
     }
 
     pub fn fill(&self, text: impl AsRef<OsStr>) -> Result<OsString, PlanError> {
         let mut rest = text.as_ref().as_bytes();
         let mut filled = Vec::with_capacity(rest.len());
         while let Some((&first, after)) = rest.split_first() {
-            let escaped =
-                rest.strip_prefix(b"@@").and_then(name_at).filter(|name| rest.get(name.len() + 3) == Some(&b'@'));
+            let escaped = rest
+                .strip_prefix(b"@@")
+                .and_then(name_at)
+                .filter(|name| rest.get(name.len() + 3) == Some(&b'@'));
             let length = if let Some(name) = escaped {
                 filled.extend(format!("@{name}@").bytes());
                 name.len() + 4
@@ -78,8 +85,14 @@ mod tests {
 
     #[test]
     fn only_upper_case_names_between_marks_are_touched() {
-        let cases =
-            [("x@B@y", "x2y"), ("@B@@B@", "22"), ("@A@", "@B@"), ("@@B@@", "@B@"), ("u@@B@", "u@2"), ("@@@B@", "@@2")];
+        let cases = [
+            ("x@B@y", "x2y"),
+            ("@B@@B@", "22"),
+            ("@A@", "@B@"),
+            ("@@B@@", "@B@"),
+            ("u@@B@", "u@2"),
+            ("@@@B@", "@@2"),
+        ];
         for (text, filled) in cases {
             assert_eq!(fill(text).unwrap(), filled, "{text}");
         }

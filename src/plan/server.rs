@@ -28,8 +28,9 @@ pub(crate) struct Identity {
     pub reason: String,
 }
 
-/// The index of this machine's entry: the only one, else the one with this machine's address or name, else the
-/// one at the index that Slurm, MPI or Kubernetes gives. Loopback addresses never identify a machine.
+/// The index of this machine's entry: the only one, else the one with this machine's address or
+/// name, else the one at the index that Slurm, MPI or Kubernetes gives. Loopback addresses never
+/// identify a machine.
 ///
 /// ```
 /// use ranktable::{ClusterSpec, Environment, Host, find_server, generate};
@@ -87,7 +88,9 @@ pub(crate) fn identify(
         return Ok(None);
     }
     let variables = |names: &'static [&str]| {
-        names.iter().filter_map(|name| Some((environment.get(*name)?.to_str()?.to_owned(), format!("${name}"))))
+        names.iter().filter_map(|name| {
+            Some((environment.get(*name)?.to_str()?.to_owned(), format!("${name}")))
+        })
     };
     let given = host_ip.map(|address| (address.to_string(), "--host-ip".to_owned()));
     let mut clues: Vec<(Vec<String>, String)> = given
@@ -105,15 +108,19 @@ pub(crate) fn identify(
     clues.push((vec![host.name.clone(), short_name], "this machine's name".to_owned()));
     clues.extend(variables(&["SLURMD_NODENAME"]).map(|(value, source)| (vec![value], source)));
 
-    // Two pods on a host share its address, so a clue that fits several narrows the field for the next.
+    // Two pods on a host share its address, so a clue that fits several narrows the field for the
+    // next.
     let mut field: Vec<usize> = (0..table.servers.len()).collect();
     let mut doubt = None;
     for (values, source) in clues {
         let is_given = source == "--host-ip";
-        let values: Vec<Clue> = values.iter().filter_map(|value| Clue::new(value, is_given)).collect();
+        let values: Vec<Clue> =
+            values.iter().filter_map(|value| Clue::new(value, is_given)).collect();
         let fits = |index: &usize| values.iter().any(|clue| clue.fits(&table.servers[*index]));
         match field.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
-            [] if is_given && table.servers.iter().all(|server| server.addresses().next().is_some()) => {
+            [] if is_given
+                && table.servers.iter().all(|server| server.addresses().next().is_some()) =>
+            {
                 let all = candidates(table, field);
                 return Err(PlanError::Server(format!(
                     "no server has the address given to --host-ip; the table has: {all}"
@@ -126,7 +133,9 @@ pub(crate) fn identify(
     }
     doubt.map_or(Ok(None), |source| {
         let several = candidates(table, field);
-        Err(PlanError::Server(format!("several servers match {source}; pass --server-index with one of: {several}")))
+        Err(PlanError::Server(format!(
+            "several servers match {source}; pass --server-index with one of: {several}"
+        )))
     })
 }
 
@@ -138,7 +147,9 @@ enum Clue<'a> {
 impl<'a> Clue<'a> {
     fn new(value: &'a str, may_be_loopback: bool) -> Option<Self> {
         match parse_address(value) {
-            Some(address) => (may_be_loopback || !address.is_loopback()).then_some(Self::Address(address)),
+            Some(address) => {
+                (may_be_loopback || !address.is_loopback()).then_some(Self::Address(address))
+            }
             None => (!value.is_empty() && value != "localhost").then_some(Self::Name(value)),
         }
     }
@@ -148,7 +159,8 @@ impl<'a> Clue<'a> {
             Self::Address(address) => server.addresses().any(|own| own == *address),
             Self::Name(name) => {
                 let id = server.id.trim();
-                let short_id = id.split('.').next().filter(|_| parse_address(id).is_none()).unwrap_or(id);
+                let short_id =
+                    id.split('.').next().filter(|_| parse_address(id).is_none()).unwrap_or(id);
                 id.eq_ignore_ascii_case(name)
                     || short_id.eq_ignore_ascii_case(name)
                     || server.pod_names.iter().any(|pod| pod == name)
@@ -162,7 +174,9 @@ fn by_engine(table: &RankTable, environment: &Environment) -> Result<Option<Iden
     // MindCluster's PyTorch jobs have the pod's index in RANK.
     let mindcluster = environment.contains_key("MINDX_TASK_ID").then_some(("RANK", &[][..]));
     let mut known = INDEX_VARIABLES.iter().copied().chain(mindcluster);
-    let Some((name, index, sizes)) = known.find_map(|(name, sizes)| Some((name, number(name)?, sizes))) else {
+    let Some((name, index, sizes)) =
+        known.find_map(|(name, sizes)| Some((name, number(name)?, sizes)))
+    else {
         return Ok(None);
     };
     let servers = table.servers.len();
@@ -196,5 +210,8 @@ pub(crate) fn server_at(table: &RankTable, index: usize) -> Result<&Server, Plan
 }
 
 fn candidates(table: &RankTable, indices: impl IntoIterator<Item = usize>) -> String {
-    list(indices.into_iter().map(|index| format!("{index} ({})", brief(&table.servers[index].id))), 8)
+    list(
+        indices.into_iter().map(|index| format!("{index} ({})", brief(&table.servers[index].id))),
+        8,
+    )
 }

@@ -103,7 +103,10 @@ impl Chips {
     }
 
     pub fn matching(test: impl Fn(Chip) -> bool) -> Self {
-        Self::ALL.iter().filter(|chip| test(*chip)).fold(Self::NONE, |set, chip| set | Self::only(chip))
+        Self::ALL
+            .iter()
+            .filter(|chip| test(*chip))
+            .fold(Self::NONE, |set, chip| set | Self::only(chip))
     }
 
     pub fn is_empty(self) -> bool {

@@ -6,7 +6,8 @@ pub(crate) struct Fields(Vec<Field>);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Field {
     pub key: String,
-    /// The value as JSON, with no white space and with sorted keys, so that equal values are equal text.
+    /// The value as JSON, with no white space and with sorted keys, so that equal values are equal
+    /// text.
     pub json: String,
     /// Whether HCCL acts on the value, as on a port. Other fields only enter its checksum.
     pub is_read: bool,

@@ -24,7 +24,8 @@ pub enum Form {
 
 impl Form {
     /// Every form.
-    pub const ALL: &[Form] = &[Self::V1_0, Self::V1_1, Self::V1_2, Self::V2_0, Self::PodGroups, Self::Lab];
+    pub const ALL: &[Form] =
+        &[Self::V1_0, Self::V1_1, Self::V1_2, Self::V2_0, Self::PodGroups, Self::Lab];
 
     /// The name in flags and JSON output.
     pub fn name(self) -> &'static str {

@@ -46,7 +46,9 @@ impl RankTable {
 
     /// The index of the server that runs `rank`.
     pub fn server_of(&self, rank: RankId) -> Option<usize> {
-        self.servers.iter().position(|server| server.devices.iter().any(|device| device.rank == rank))
+        self.servers
+            .iter()
+            .position(|server| server.devices.iter().any(|device| device.rank == rank))
     }
 
     /// Gives each server that has no `container_ip` its host's address, as MindIE needs one.
@@ -105,7 +107,9 @@ impl Server {
             return Ok(host);
         }
         let (id, host) = (brief(&self.id), quoted(host));
-        Err(format!("server {id} cannot be reached by {host}, which is no address or host name; set its host_ip"))
+        Err(format!(
+            "server {id} cannot be reached by {host}, which is no address or host name; set its host_ip"
+        ))
     }
 
     /// The addresses that the table gives this server, the nearest to its processes first.

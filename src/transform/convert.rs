@@ -31,7 +31,8 @@ const STRUCTURAL: &[&str] = &[
 pub(crate) fn change_form(table: &mut RankTable, form: Form) {
     // What 1.1 reads, such as a rank's port, means nothing in the others.
     let forget = |fields: &mut Fields| fields.retain(|field| !field.is_read);
-    let (is_from_1_1, has_pods) = (table.form == Form::V1_1, form == Form::V1_2 && table.form != Form::V1_1);
+    let (is_from_1_1, has_pods) =
+        (table.form == Form::V1_1, form == Form::V1_2 && table.form != Form::V1_1);
     if is_from_1_1 {
         forget(&mut table.fields);
     }
@@ -51,7 +52,10 @@ pub(crate) fn change_form(table: &mut RankTable, form: Form) {
 pub(crate) fn hostfile(table: &RankTable) -> Result<String, String> {
     let mut servers: Vec<_> = table.servers.iter().collect();
     servers.sort_by_key(|server| server.ranks().min());
-    servers.iter().map(|server| Ok(format!("{} slots={}\n", server.destination()?, server.devices.len()))).collect()
+    servers
+        .iter()
+        .map(|server| Ok(format!("{} slots={}\n", server.destination()?, server.devices.len())))
+        .collect()
 }
 
 /// The keys that `before` has anywhere and `after` has nowhere.
@@ -70,5 +74,8 @@ pub(crate) fn lost_keys(before: &Document, after: &Document) -> BTreeSet<String>
         document.root().inspect(|root| gather(*root, &mut keys));
         keys
     });
-    before.into_iter().filter(|key| !after.contains(key) && !STRUCTURAL.contains(&key.as_str())).collect()
+    before
+        .into_iter()
+        .filter(|key| !after.contains(key) && !STRUCTURAL.contains(&key.as_str()))
+        .collect()
 }

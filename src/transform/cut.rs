@@ -17,55 +17,82 @@ fn servers_named(table: &RankTable, host: &str) -> Vec<usize> {
         (0..table.servers.len()).filter(|index| test(&table.servers[*index])).collect::<Vec<_>>()
     };
     let by_id = having(&|server| server.id == host);
-    if by_id.is_empty() { having(&|server| server.addresses().any(|own| Some(own) == address)) } else { by_id }
+    if by_id.is_empty() {
+        having(&|server| server.addresses().any(|own| Some(own) == address))
+    } else {
+        by_id
+    }
 }
 
 impl Selector {
-    /// Several may be joined by commas. An id can hold colons, as an IPv6 address does, so the whole text is tried first.
+    /// Several may be joined by commas. An id can hold colons, as an IPv6 address does, so the
+    /// whole text is tried first.
     pub fn parse(text: &str, table: &RankTable) -> Result<Vec<Self>, String> {
         let whole = servers_named(table, text);
         if !whole.is_empty() {
             return Ok(vec![Self { servers: whole, devices: None }]);
         }
         if let Some((host, ids)) = text.rsplit_once(':')
-            && let (servers @ [_, ..], Ok(ids)) = (&servers_named(table, host)[..], parse_ranges(ids))
+            && let (servers @ [_, ..], Ok(ids)) =
+                (&servers_named(table, host)[..], parse_ranges(ids))
         {
             let listed = || servers.iter().flat_map(|index| table.servers[*index].device_ids());
             return match ids.iter().find(|id| listed().all(|own| own.0 != **id)) {
-                Some(id) => {
-                    Err(format!("server {} has no device {id}; it has {}", brief(host), numbered("device", listed())))
-                }
+                Some(id) => Err(format!(
+                    "server {} has no device {id}; it has {}",
+                    brief(host),
+                    numbered("device", listed())
+                )),
                 None => Ok(vec![Self { servers: servers.to_vec(), devices: Some(ids) }]),
             };
         }
         // A comma followed by a mere number or range goes on with a list of devices.
-        let is_border =
-            |(at, _): &(usize, &str)| parse_ranges(text[at + 1..].split(',').next().unwrap_or_default()).is_err();
+        let is_border = |(at, _): &(usize, &str)| {
+            parse_ranges(text[at + 1..].split(',').next().unwrap_or_default()).is_err()
+        };
         match text.match_indices(',').find(is_border) {
-            Some((at, _)) => Ok([Self::parse(&text[..at], table)?, Self::parse(&text[at + 1..], table)?]
-                .into_iter()
-                .flatten()
-                .collect()),
+            Some((at, _)) => {
+                Ok([Self::parse(&text[..at], table)?, Self::parse(&text[at + 1..], table)?]
+                    .into_iter()
+                    .flatten()
+                    .collect())
+            }
             None => {
                 let all = list(table.servers.iter().map(|server| brief(&server.id)), 8);
-                Err(format!("{} names no server; write HOST or HOST:4-7 with one of: {all}", quoted(text)))
+                Err(format!(
+                    "{} names no server; write HOST or HOST:4-7 with one of: {all}",
+                    quoted(text)
+                ))
             }
         }
     }
 
     fn covers(&self, server: usize, device: &Device) -> bool {
-        self.servers.contains(&server) && self.devices.as_ref().is_none_or(|ids| ids.contains(&device.id.0))
+        self.servers.contains(&server)
+            && self.devices.as_ref().is_none_or(|ids| ids.contains(&device.id.0))
     }
 }
 
-/// Keeps what any of `keep` covers, or all if there is none, less what any of `drop` covers. Ranks keep their order.
-pub(crate) fn cut(table: &mut RankTable, keep: &[Selector], drop: &[Selector]) -> Result<(), String> {
+/// Keeps what any of `keep` covers, or all if there is none, less what any of `drop` covers. Ranks
+/// keep their order.
+pub(crate) fn cut(
+    table: &mut RankTable,
+    keep: &[Selector],
+    drop: &[Selector],
+) -> Result<(), String> {
     for (index, server) in table.servers.iter_mut().enumerate() {
-        let covers =
-            |selectors: &[Selector], device: &Device| selectors.iter().any(|selector| selector.covers(index, device));
-        server.devices.retain(|device| (keep.is_empty() || covers(keep, device)) && !covers(drop, device));
+        let covers = |selectors: &[Selector], device: &Device| {
+            selectors.iter().any(|selector| selector.covers(index, device))
+        };
+        server
+            .devices
+            .retain(|device| (keep.is_empty() || covers(keep, device)) && !covers(drop, device));
     }
     table.servers.retain(|server| !server.devices.is_empty());
     renumber(&mut table.servers, 0);
-    if table.servers.is_empty() { Err("no device would be left; keep at least one".to_owned()) } else { Ok(()) }
+    if table.servers.is_empty() {
+        Err("no device would be left; keep at least one".to_owned())
+    } else {
+        Ok(())
+    }
 }

@@ -23,14 +23,26 @@ fn claims(device: &Device, pod: &str) -> Vec<(&'static str, String, String)> {
             .split_terminator(',')
             .map(|address| ("device_ip", String::new(), address.to_owned())),
     );
-    claims.extend(device.super_device_id.map(|id| ("super_device_id", pod.to_owned(), id.to_string())));
-    let levels: serde_json::Value =
-        device.fields.get("level_list").and_then(|field| serde_json::from_str(&field.json).ok()).unwrap_or_default();
     claims.extend(
-        device.fields.get("local_id").map(|id| ("local_id", levels[0]["net_instance_id"].to_string(), id.json.clone())),
+        device.super_device_id.map(|id| ("super_device_id", pod.to_owned(), id.to_string())),
     );
-    let entries =
-        levels.as_array().into_iter().flatten().filter_map(|level| level["rank_addr_list"].as_array()).flatten();
+    let levels: serde_json::Value = device
+        .fields
+        .get("level_list")
+        .and_then(|field| serde_json::from_str(&field.json).ok())
+        .unwrap_or_default();
+    claims.extend(
+        device
+            .fields
+            .get("local_id")
+            .map(|id| ("local_id", levels[0]["net_instance_id"].to_string(), id.json.clone())),
+    );
+    let entries = levels
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|level| level["rank_addr_list"].as_array())
+        .flatten();
     let addresses = entries
         .filter_map(|entry| entry["addr"].as_str())
         .filter(|address| address.contains(|c| !matches!(c, '0' | '.' | ':')));
@@ -38,16 +50,19 @@ fn claims(device: &Device, pod: &str) -> Vec<(&'static str, String, String)> {
     claims
 }
 
-/// Joins tables of one family, whose ranks follow each other in the order given. Also returns the keys at the top
-/// level on which they disagree, of which the first table's value is kept.
+/// Joins tables of one family, whose ranks follow each other in the order given. Also returns the
+/// keys at the top level on which they disagree, of which the first table's value is kept.
 pub(crate) fn merge(tables: Vec<RankTable>, form: Form) -> Result<(RankTable, Vec<String>), Clash> {
     let mut whole = RankTable { form, servers: Vec::new(), fields: Fields::default() };
     let (mut owners, mut disputed) = (HashMap::new(), Vec::new());
     for (position, mut table) in tables.into_iter().enumerate() {
         for server in &table.servers {
-            let name = (form != Form::V2_0).then(|| ("server_id", String::new(), server.id.clone()));
-            let of_devices =
-                server.devices.iter().flat_map(|device| claims(device, server.super_pod_id().unwrap_or_default()));
+            let name =
+                (form != Form::V2_0).then(|| ("server_id", String::new(), server.id.clone()));
+            let of_devices = server
+                .devices
+                .iter()
+                .flat_map(|device| claims(device, server.super_pod_id().unwrap_or_default()));
             for claim in name.into_iter().chain(of_devices) {
                 let first = *owners.entry(claim.clone()).or_insert(position);
                 if first != position {
@@ -57,9 +72,9 @@ pub(crate) fn merge(tables: Vec<RankTable>, form: Form) -> Result<(RankTable, Ve
         }
         for field in table.fields.iter() {
             match whole.fields.get(&field.key) {
-                Some(kept) => {
-                    disputed.extend((kept != field && !disputed.contains(&field.key)).then(|| field.key.clone()))
-                }
+                Some(kept) => disputed.extend(
+                    (kept != field && !disputed.contains(&field.key)).then(|| field.key.clone()),
+                ),
                 None => whole.fields.push(&field.key, field.json.clone(), field.is_read),
             }
         }

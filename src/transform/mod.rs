@@ -1,4 +1,5 @@
-//! New tables from old ones: joined, cut down, or in another form. None of it drops a field without naming it.
+//! New tables from old ones: joined, cut down, or in another form. None of it drops a field without
+//! naming it.
 
 mod convert;
 mod cut;

@@ -8,12 +8,16 @@ import json
 import subprocess
 import sys
 
-adapter = subprocess.Popen([sys.executable, "-m", "debugpy.adapter"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+adapter = subprocess.Popen(
+    [sys.executable, "-m", "debugpy.adapter"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+)
 sequence = itertools.count(1)
 
 
 def send(command, **arguments):
-    body = json.dumps({"seq": next(sequence), "type": "request", "command": command, "arguments": arguments}).encode()
+    body = json.dumps(
+        {"seq": next(sequence), "type": "request", "command": command, "arguments": arguments}
+    ).encode()
     adapter.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
     adapter.stdin.flush()
 
@@ -30,7 +34,9 @@ def receive(name):
 
 path, name, line, expression = sys.argv[1:]
 with open(path) as file:
-    configuration = next(entry for entry in json.load(file)["configurations"] if entry["name"] == name)
+    configuration = next(
+        entry for entry in json.load(file)["configurations"] if entry["name"] == name
+    )
 send("initialize", adapterID="debugpy")
 receive("initialize")
 # There is no editor here to lend a terminal.

@@ -14,7 +14,10 @@ pub fn judge(path: &Path, chip: Option<&str>) -> Report {
 }
 
 fn verdicts() -> Vec<[String; 6]> {
-    rows(&repository("fixtures/conformance/verdicts.tsv")).into_iter().map(|row| row.try_into().unwrap()).collect()
+    rows(&repository("fixtures/conformance/verdicts.tsv"))
+        .into_iter()
+        .map(|row| row.try_into().unwrap())
+        .collect()
 }
 
 #[test]
@@ -27,12 +30,24 @@ fn each_verdict_is_hccls_and_points_at_the_fault() {
         let report = judge(case(&file).as_ref(), Some(&chip));
         let context = format!("{file} on {chip}: {:#?}", report.diagnostics());
         assert_eq!(report.is_valid(), verdict == "accept", "{context}");
-        assert_eq!(report.chips().iter().any(|taken| taken.name() == chip), verdict == "accept", "{context}");
+        assert_eq!(
+            report.chips().iter().any(|taken| taken.name() == chip),
+            verdict == "accept",
+            "{context}"
+        );
         if verdict == "accept" {
-            assert_eq!(report.count(Severity::Warning) > 0, note.starts_with("suspect:"), "{context}");
+            assert_eq!(
+                report.count(Severity::Warning) > 0,
+                note.starts_with("suspect:"),
+                "{context}"
+            );
         } else if !pointer.is_empty() && report.dialect().is_some() {
-            let mut errors = report.diagnostics().iter().filter(|found| found.severity == Severity::Error);
-            assert!(errors.any(|found| found.rule == rule && found.pointer == pointer), "{context}");
+            let mut errors =
+                report.diagnostics().iter().filter(|found| found.severity == Severity::Error);
+            assert!(
+                errors.any(|found| found.rule == rule && found.pointer == pointer),
+                "{context}"
+            );
         }
         checked += 1;
     }
@@ -53,7 +68,10 @@ fn a_switch_that_changes_the_verdict_on_a_slip_or_cures_a_refusal_is_named() {
         };
         // HCCL's own miscount of super pods aside, a table with no diagnostic has no slip.
         if report.is_valid() != (verdict == "accept") && !report.diagnostics().is_empty() {
-            assert!(report.diagnostics().iter().any(|found| found.help.contains(name)), "{file}: {report:#?}");
+            assert!(
+                report.diagnostics().iter().any(|found| found.help.contains(name)),
+                "{file}: {report:#?}"
+            );
             checked += 1;
         }
     }
@@ -107,8 +125,14 @@ fn what_hccl_leaves_unread_or_fills_in_is_judged_as_it_does() {
         };
         format!(r#"{{{head}, "node_list": [{}, {}]}}"#, node(0, first), node(1, second))
     };
-    assert_eq!(rules_at(Severity::Warning, "910B", nodes(r#""sdid": "x""#, r#""sdid": "1""#)), ["bad-number"]);
-    assert_eq!(rules_at(Severity::Error, "910B", nodes(r#""rank_ip": "fd00::1""#, r#""rank_ip": """#)), ["ip-family"]);
+    assert_eq!(
+        rules_at(Severity::Warning, "910B", nodes(r#""sdid": "x""#, r#""sdid": "1""#)),
+        ["bad-number"]
+    );
+    assert_eq!(
+        rules_at(Severity::Error, "910B", nodes(r#""rank_ip": "fd00::1""#, r#""rank_ip": """#)),
+        ["ip-family"]
+    );
     let unspecified = nodes(r#""rank_ip": "fd00::1""#, r#""rank_ip": "0.0.0.0""#);
     assert_eq!(rules_at(Severity::Warning, "910B", unspecified), ["special-ip"]);
     let padded = std::fs::read_to_string(case("v20-base.json")).unwrap() + "\0\0";

@@ -11,7 +11,10 @@ fn upper_half() -> Sandbox {
 fn physical_ids_become_those_that_the_process_sees() {
     assert_eq!(values(&upper_half().with_npus(0..8), "", "ASCEND_DEVICE_ID"), "4 5 6 7");
     assert_eq!(values(&upper_half().with_npus(4..8), "", "ASCEND_DEVICE_ID"), "0 1 2 3");
-    assert_eq!(values(&upper_half().with_npus(4..8), "--physical-ids", "ASCEND_DEVICE_ID"), "4 5 6 7");
+    assert_eq!(
+        values(&upper_half().with_npus(4..8), "--physical-ids", "ASCEND_DEVICE_ID"),
+        "4 5 6 7"
+    );
     let sandbox = Sandbox::with_table(&table(&[("a", &[(10, 0), (3, 1)])])).with_npus([2, 3, 10]);
     assert_eq!(values(&sandbox, "", "DEVICE_ID"), "2 1");
     assert_eq!(values(&sandbox, "-e ASCEND_RT_VISIBLE_DEVICES=1,2", "DEVICE_ID"), "1 0");
@@ -22,13 +25,18 @@ fn physical_ids_become_those_that_the_process_sees() {
         "-e ASCEND_RT_VISIBLE_DEVICES=2,1",
         "-e ASCEND_RT_VISIBLE_DEVICES=3,10",
     ];
-    snapshot!(flags.map(|flags| sandbox.run(&format!("env rank_table.json {flags}")).transcript()).concat());
+    snapshot!(
+        flags
+            .map(|flags| sandbox.run(&format!("env rank_table.json {flags}")).transcript())
+            .concat()
+    );
 }
 
 #[test]
 fn for_torch_the_local_rank_is_both_index_and_device() {
     let seen = |sandbox: &Sandbox| {
-        ["LOCAL_RANK", "ASCEND_RT_VISIBLE_DEVICES"].map(|name| values(sandbox, "--profile torch --skip-rank 0-2", name))
+        ["LOCAL_RANK", "ASCEND_RT_VISIBLE_DEVICES"]
+            .map(|name| values(sandbox, "--profile torch --skip-rank 0-2", name))
     };
     assert_eq!(seen(&upper_half().with_npus(0..8)), ["3", "4,5,6,7"]);
     assert_eq!(seen(&upper_half().with_npus(2..8)), ["3", "2,3,4,5"]);
@@ -39,8 +47,9 @@ fn for_torch_the_local_rank_is_both_index_and_device() {
 fn with_several_devices_a_process_ranks_count_processes() {
     let sandbox = Sandbox::with_example().with_npus(0..8);
     let seen = |share: &str| {
-        ["RANK_ID", "RANK_SIZE", "ASCEND_RT_VISIBLE_DEVICES"]
-            .map(|name| values(&sandbox, &format!("--server-index 1 --devices-per-process {share}"), name))
+        ["RANK_ID", "RANK_SIZE", "ASCEND_RT_VISIBLE_DEVICES"].map(|name| {
+            values(&sandbox, &format!("--server-index 1 --devices-per-process {share}"), name)
+        })
     };
     assert_eq!(seen("4"), ["2 3", "4 4", "0,1,2,3 4,5,6,7"]);
     assert_eq!(seen("all"), ["1", "2", "0,1,2,3,4,5,6,7"]);
@@ -62,7 +71,8 @@ fn a_missing_device_or_a_wrong_address_is_refused_unless_waived() {
         (cluster().with_npus(0..2), "--server-index 1", "device-address"),
     ];
     let refusals = launches.map(|(sandbox, flags, check)| {
-        let refusal = sandbox.run(&format!("launch rank_table.json {flags} -- touch started")).exits(125);
+        let refusal =
+            sandbox.run(&format!("launch rank_table.json {flags} -- touch started")).exits(125);
         assert!(!sandbox.path("started").exists());
         sandbox.run(&format!("launch {flags} --allow {check} -- true")).ok();
         sandbox.run(&format!("launch {flags} --no-check -- true")).ok();
@@ -80,7 +90,8 @@ fn a_missing_device_or_a_wrong_address_is_refused_unless_waived() {
 fn a_device_in_use_is_refused_with_its_holder_until_that_dies() {
     let sandbox = Sandbox::new().with_npus(0..4);
     for holder in ["launch --device-ids 1,2", "exec --device-ids 1"] {
-        let mut first = sandbox.start(&format!("{holder} --job-id first -- sh -c 'touch up; exec sleep 600'"));
+        let mut first =
+            sandbox.start(&format!("{holder} --job-id first -- sh -c 'touch up; exec sleep 600'"));
         sandbox.wait_for("up");
         sandbox
             .run("launch --devices 2 -- true")
@@ -90,7 +101,9 @@ fn a_device_in_use_is_refused_with_its_holder_until_that_dies() {
         assert_eq!(sandbox.mode("../host/run/lock/ranktable-davinci1.lock"), 0o666);
         signal(first.id(), libc::SIGKILL);
         first.wait().unwrap();
-        eventually("the lock's release", || sandbox.run("launch --devices 4 -- rm -f up").status == 0);
+        eventually("the lock's release", || {
+            sandbox.run("launch --devices 4 -- rm -f up").status == 0
+        });
     }
 }
 
@@ -99,7 +112,11 @@ fn a_place_for_locks_or_records_that_cannot_be_written_is_a_warning() {
     let sandbox = Sandbox::new().with_npus(0..1);
     sandbox.write("../host/run", "");
     sandbox.write("../state", "");
-    sandbox.run("launch --devices 1 -- true").ok().says("cannot lock devices").says("cannot record the job");
+    sandbox
+        .run("launch --devices 1 -- true")
+        .ok()
+        .says("cannot lock devices")
+        .says("cannot record the job");
 }
 
 #[test]
@@ -110,11 +127,15 @@ fn ranks_are_pinned_near_their_devices_within_the_allowed_cpus() {
             .run("launch --devices 2 --bind-cpus -- sh -c 'sed -n \"s/Cpus_allowed_list:.//p\" /proc/self/status'")
             .ok()
     };
-    let allowed = processes(&sandbox, "--devices 1 --bind-cpus")[0]["cpus"].as_array().unwrap().clone();
+    let allowed =
+        processes(&sandbox, "--devices 1 --bind-cpus")[0]["cpus"].as_array().unwrap().clone();
     let (first, last) = (&allowed[0], &allowed[allowed.len() - 1]);
     pinned().says("equal slices");
     for (bus, cpu) in [("a0", first), ("a1", last)] {
-        sandbox.write(&format!("../host/sys/bus/pci/devices/0000:{bus}:00.0/local_cpulist"), format!("{cpu}\n"));
+        sandbox.write(
+            &format!("../host/sys/bus/pci/devices/0000:{bus}:00.0/local_cpulist"),
+            format!("{cpu}\n"),
+        );
     }
     assert_eq!(pinned().sorted_lines(), [format!("[rank 0] {first}"), format!("[rank 1] {last}")]);
     sandbox.answer(

@@ -34,9 +34,10 @@ fn each_kind_of_change_is_named() {
     other["server_list"][0]["host_ip"] = "10.0.0.2".into();
     other["server_list"][0]["device"][0]["device_port"] = "16667".into();
     let sandbox = against_base(|table| *table = other);
-    snapshot!(
-        sandbox.transcript(&["diff rank_table.json other.json", "diff rank_table.json other.json --format json"])
-    );
+    snapshot!(sandbox.transcript(&[
+        "diff rank_table.json other.json",
+        "diff rank_table.json other.json --format json"
+    ]));
 }
 
 #[test]
@@ -59,7 +60,9 @@ fn what_only_the_checksum_sees_is_reported_as_that() {
 fn one_server_inserted_in_a_thousand_is_a_few_lines() {
     let sandbox = Sandbox::new();
     sandbox.run("gen --hosts n[1-1000] --device-subnet 10.0.0.0/16").ok();
-    sandbox.run("gen --hosts n[1-500],new,n[501-1000] --device-subnet 10.0.0.0/16 -o other.json").ok();
+    sandbox
+        .run("gen --hosts n[1-500],new,n[501-1000] --device-subnet 10.0.0.0/16 -o other.json")
+        .ok();
     snapshot!(sandbox.transcript(&["diff rank_table.json other.json"]));
 }
 
@@ -70,20 +73,30 @@ fn in_2_0_every_byte_counts_and_levels_are_topology() {
     sandbox.write("a.json", &text);
     sandbox.write("spaced.json", format!("{text}\n"));
     sandbox.write("moved.json", text.replace("10.31.1.1", "10.31.1.9"));
-    snapshot!(sandbox.transcript(&["diff a.json a.json", "diff a.json spaced.json", "diff a.json moved.json"]));
+    snapshot!(sandbox.transcript(&[
+        "diff a.json a.json",
+        "diff a.json spaced.json",
+        "diff a.json moved.json"
+    ]));
 }
 
 #[test]
 fn one_cluster_in_three_forms_has_one_topology() {
     for other in ["group-base.json", "lab-base.json"] {
-        let ran = Sandbox::new().run(&format!("diff {} {} --format json", case("v10-base.json"), case(other))).exits(1);
-        assert_eq!((&ran.json()["same_topology"], &ran.json()["same_checksum"]), (&json!(true), &json!(false)));
+        let ran = Sandbox::new()
+            .run(&format!("diff {} {} --format json", case("v10-base.json"), case(other)))
+            .exits(1);
+        assert_eq!(
+            (&ran.json()["same_topology"], &ran.json()["same_checksum"]),
+            (&json!(true), &json!(false))
+        );
     }
 }
 
 #[test]
 fn a_faulty_table_is_compared_but_never_passes() {
-    let sandbox = against_base(|table| table["server_list"][1]["device"][1]["device_ip"] = "10.1.0.1".into());
+    let sandbox =
+        against_base(|table| table["server_list"][1]["device"][1]["device_ip"] = "10.1.0.1".into());
     sandbox
         .run("diff rank_table.json other.json")
         .exits(1)

@@ -7,7 +7,8 @@ use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR1, SIGUSR2};
 use crate::launch::two_ranks;
 use crate::support::{Sandbox, eventually, signal};
 
-/// A child, an orphan in a session of its own, and a grandchild that ignores SIGTERM, under each rank.
+/// A child, an orphan in a session of its own, and a grandchild that ignores SIGTERM, under each
+/// rank.
 const FAMILY: &str = r#"
 sleep 600 &
 (setsid sleep 600 &)
@@ -21,7 +22,8 @@ fn family(flags: &str, then: &str) -> (Sandbox, Child) {
     sandbox.write("rank.sh", format!("{FAMILY}{then}"));
     let front = sandbox.start(&format!("launch {flags} -- sh rank.sh"));
     eventually("the ranks", || {
-        ["up0", "up1"].iter().all(|name| sandbox.path(name).exists()) && sandbox.read("supervisor").ends_with('\n')
+        ["up0", "up1"].iter().all(|name| sandbox.path(name).exists())
+            && sandbox.read("supervisor").ends_with('\n')
     });
     (sandbox, front)
 }
@@ -51,8 +53,10 @@ fn when_all_succeed_what_is_left_is_stopped_and_named() {
 #[test]
 fn a_signal_is_passed_on_and_becomes_the_status() {
     for (number, name) in [(SIGINT, "INT"), (SIGTERM, "TERM"), (SIGHUP, "HUP")] {
-        let (sandbox, front) =
-            family("--grace 1", &format!("trap 'echo got {name}; exit 0' {name}; touch armed$RANK_ID; wait"));
+        let (sandbox, front) = family(
+            "--grace 1",
+            &format!("trap 'echo got {name}; exit 0' {name}; touch armed$RANK_ID; wait"),
+        );
         ["armed0", "armed1"].iter().for_each(|name| sandbox.wait_for(name));
         signal(front.id(), number);
         sandbox
@@ -68,7 +72,8 @@ fn a_signal_is_passed_on_and_becomes_the_status() {
 fn a_new_child_that_missed_the_signal_gets_another() {
     let sandbox = Sandbox::new();
     sandbox.write("child.sh", "trap 'exec sleep 600' TERM; kill $1; while :; do sleep 0.01; done");
-    let mut front = sandbox.start("launch --devices 1 --grace 600 -- sh -c 'sh child.sh $PPID & wait'");
+    let mut front =
+        sandbox.start("launch --devices 1 --grace 600 -- sh -c 'sh child.sh $PPID & wait'");
     eventually("the end of the launcher", || front.try_wait().unwrap().is_some());
     assert_gone(&sandbox);
 }
@@ -78,7 +83,10 @@ fn a_clean_up_gets_one_signal_and_what_it_leaves_running_gets_the_grace_period()
     let sandbox = Sandbox::new();
     let save = "echo saving; sleep 0.3; (sleep 0.5; echo saved) & exit";
     sandbox.write("child.sh", format!("trap '{save}' TERM; kill $1; while :; do sleep 0.01; done"));
-    let ran = sandbox.run("launch --devices 1 -- sh -c 'sh child.sh $PPID & wait'").exits(143).says("[rank 0] saved");
+    let ran = sandbox
+        .run("launch --devices 1 -- sh -c 'sh child.sh $PPID & wait'")
+        .exits(143)
+        .says("[rank 0] saved");
     assert_eq!(ran.out.matches("saving").count(), 1);
 }
 
@@ -121,10 +129,13 @@ fn a_second_ctrl_c_kills_at_once() {
 
 #[test]
 fn a_suspended_front_stalls_nothing() {
-    let (sandbox, front) = family("--grace 0.1", "until [ -e go ]; do sleep 0.01; done; seq 200000; exit 6");
+    let (sandbox, front) =
+        family("--grace 0.1", "until [ -e go ]; do sleep 0.01; done; seq 200000; exit 6");
     signal(-(front.id() as i32), libc::SIGSTOP);
     sandbox.write("go", "");
-    eventually("the end of the job", || sandbox.survivors().iter().all(|process| process.contains("launch")));
+    eventually("the end of the job", || {
+        sandbox.survivors().iter().all(|process| process.contains("launch"))
+    });
     signal(front.id(), libc::SIGCONT);
     sandbox.finish(front).exits(6);
 }
@@ -143,7 +154,9 @@ fn under_nohup_a_hang_up_is_ignored_and_user_signals_reach_the_ranks() {
         .stderr(std::process::Stdio::null())
         .spawn()
         .unwrap();
-    for (files, signals) in [(["up0", "up1"], &[SIGHUP, SIGUSR1][..]), (["one0", "one1"], &[SIGUSR2])] {
+    for (files, signals) in
+        [(["up0", "up1"], &[SIGHUP, SIGUSR1][..]), (["one0", "one1"], &[SIGUSR2])]
+    {
         files.iter().for_each(|name| sandbox.wait_for(name));
         signals.iter().for_each(|number| signal(front.id(), *number));
     }
@@ -153,7 +166,10 @@ fn under_nohup_a_hang_up_is_ignored_and_user_signals_reach_the_ranks() {
 #[test]
 fn wait_children_serves_scripts_that_end_in_an_ampersand() {
     let sandbox = two_ranks();
-    sandbox.run("launch --grace 0 --wait-children -- sh -c '(sleep 0.5; echo late) &'").ok().says("[rank 1] late");
+    sandbox
+        .run("launch --grace 0 --wait-children -- sh -c '(sleep 0.5; echo late) &'")
+        .ok()
+        .says("[rank 1] late");
     sandbox
         .run("launch --grace 0 --wait-children -- sh -c '(sleep 0.2; exit $RANK_ID) &'")
         .exits(1)
@@ -197,14 +213,19 @@ fn a_closed_or_stalled_terminal_does_not_hang_it() {
 #[test]
 fn binary_output_progress_bars_and_a_full_disk_do_no_harm() {
     let sandbox = two_ranks();
-    let ran = sandbox.run("launch -- sh -c 'head -c 3000000 /dev/zero; head -c 300000 /dev/urandom; exit 2'").exits(2);
+    let ran = sandbox
+        .run("launch -- sh -c 'head -c 3000000 /dev/zero; head -c 300000 /dev/urandom; exit 2'")
+        .exits(2);
     assert!(ran.out.lines().all(|line| line.len() < 110_000) && !ran.err.contains(['\0', '\x1b']));
     assert_eq!(
         sandbox.run(r"launch --show 0 -- printf '10%%\r20%%\r\nend\n'").ok().out,
         "[rank 0] 10%\r[rank 0] 20%\r\n[rank 0] end\n"
     );
     sandbox.shell("mkdir full; ln -s /dev/full full/train_1.log").ok();
-    sandbox.run("launch --log-dir full -- /bin/echo hello").exits(1).says("rank 1 exited with code 1");
+    sandbox
+        .run("launch --log-dir full -- /bin/echo hello")
+        .exits(1)
+        .says("rank 1 exited with code 1");
     assert!(sandbox.path("full/train_1.log").is_symlink());
 }
 
@@ -215,7 +236,9 @@ fn it_works_as_a_containers_first_process() {
         let sandbox = two_ranks();
         sandbox.write("rank.sh", format!("{FAMILY}kill -TERM 1; wait"));
         let ran = sandbox
-            .shell(&format!("unshare --pid --fork {proc} ranktable launch --grace 0.3 -- sh rank.sh"))
+            .shell(&format!(
+                "unshare --pid --fork {proc} ranktable launch --grace 0.3 -- sh rank.sh"
+            ))
             .exits(143);
         assert!(!ran.err.contains("SIGKILL did not end"), "{ran:?}");
         assert_gone(&sandbox);
@@ -226,11 +249,14 @@ fn it_works_as_a_containers_first_process() {
 #[ignore = "needs root, for a pid namespace"]
 fn it_outlives_its_supervisor_in_a_session_that_is_led_from_outside_the_container() {
     // There the ids of its session and its group read 0. The bystander shares both.
-    let beside = "sleep 600 & ranktable launch -- sh rank.sh; status=$?; pgrep -c sleep; exit $status";
-    for (first_process, sleepers) in [("exec ranktable launch -- sh rank.sh", ""), (beside, "1\n")] {
+    let beside =
+        "sleep 600 & ranktable launch -- sh rank.sh; status=$?; pgrep -c sleep; exit $status";
+    for (first_process, sleepers) in [("exec ranktable launch -- sh rank.sh", ""), (beside, "1\n")]
+    {
         let sandbox = two_ranks();
         sandbox.write("rank.sh", format!("{FAMILY}[ $RANK_ID = 0 ] && kill -KILL $PPID; wait"));
-        let ran = sandbox.shell(&format!("unshare --pid --fork --mount-proc sh -c '{first_process}'"));
+        let ran =
+            sandbox.shell(&format!("unshare --pid --fork --mount-proc sh -c '{first_process}'"));
         assert_eq!(ran.exits(137).says("the supervisor was killed by SIGKILL").out, sleepers);
     }
 }
@@ -240,9 +266,16 @@ fn it_outlives_its_supervisor_in_a_session_that_is_led_from_outside_the_containe
 fn it_needs_no_root_and_locks_hold_across_users() {
     let sandbox = two_ranks().with_npus(0..2);
     sandbox.write("rank.sh", format!("{FAMILY}wait"));
-    sandbox.shell("cp \"$(command -v ranktable)\" rt; mkdir -p -m 1777 ../host/run/lock; chmod 777 .. .").ok();
-    let as_user =
-        |uid| format!("exec setpriv --reuid {uid} --regid {uid} --clear-groups ./rt launch --log-dir logs{uid}");
+    sandbox
+        .shell(
+            "cp \"$(command -v ranktable)\" rt; mkdir -p -m 1777 ../host/run/lock; chmod 777 .. .",
+        )
+        .ok();
+    let as_user = |uid| {
+        format!(
+            "exec setpriv --reuid {uid} --regid {uid} --clear-groups ./rt launch --log-dir logs{uid}"
+        )
+    };
     let mut first = sandbox
         .program("sh")
         .args(["-c", &format!("{} -- sh rank.sh >/dev/null 2>&1", as_user(1001))])

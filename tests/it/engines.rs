@@ -1,5 +1,5 @@
-//! Real frameworks, debuggers and cluster engines. Each test is a script in `tests/engines`, which runs in network
-//! and mount namespaces of its own and takes its programs from `.ci/install`.
+//! Real frameworks, debuggers and cluster engines. Each test is a script in `tests/engines`, which
+//! runs in network and mount namespaces of its own and takes its programs from `.ci/install`.
 
 use crate::support::{Sandbox, eventually, repository};
 
@@ -7,8 +7,10 @@ fn run(script: &str, expected: &str) {
     let sandbox = Sandbox::new()
         .set("TOOLS", &std::env::var("TOOLS").unwrap())
         .set("REPOSITORY", repository("").to_str().unwrap());
-    let command =
-        format!("timeout -k 10 900 unshare --net --mount bash {}", repository("tests/engines").join(script).display());
+    let command = format!(
+        "timeout -k 10 900 unshare --net --mount bash {}",
+        repository("tests/engines").join(script).display()
+    );
     println!("{}", sandbox.shell(&command).ok().says(expected).out);
     eventually("the end of the engine's daemons", || sandbox.survivors().is_empty());
 }

@@ -8,11 +8,14 @@ use crate::support::{Sandbox, snapshot};
 pub fn listing(table: &Value) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap_or("-").to_owned();
     let servers = table["server_list"].as_array().unwrap().iter();
-    let devices =
-        servers.flat_map(|server| server["device"].as_array().unwrap().iter().map(move |device| (server, device)));
+    let devices = servers.flat_map(|server| {
+        server["device"].as_array().unwrap().iter().map(move |device| (server, device))
+    });
     devices
         .map(|(server, device)| {
-            [&server["server_id"], &device["device_id"], &device["device_ip"], &device["rank_id"]].map(text).join(" ")
+            [&server["server_id"], &device["device_id"], &device["device_ip"], &device["rank_id"]]
+                .map(text)
+                .join(" ")
         })
         .collect()
 }
@@ -51,7 +54,8 @@ fn ipv6_subnets_work_and_a_hosts_own_address_is_skipped() {
 fn a_hostfile_gives_the_same_table_however_it_was_saved() {
     let sandbox = Sandbox::new();
     let plain = "# 机架 1\n10.0.0.1 slots=2\n\nroot@node-b:1  # spare\n";
-    let utf16: Vec<u8> = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let gbk = encoding_rs::GBK.encode(plain).0.into_owned();
     let texts = [
         plain.to_owned(),
@@ -101,6 +105,9 @@ fn other_content_is_replaced_only_by_force_and_keeps_its_mode_and_links() {
     std::os::unix::fs::symlink("rank_table.json", sandbox.path("link.json")).unwrap();
     sandbox.run("gen --servers 3 -o link.json").exits(2).says("--force");
     sandbox.run("gen --servers 3 -o link.json --force").ok();
-    assert!(sandbox.read("rank_table.json").contains("127.0.0.3") && sandbox.path("link.json").is_symlink());
+    assert!(
+        sandbox.read("rank_table.json").contains("127.0.0.3")
+            && sandbox.path("link.json").is_symlink()
+    );
     assert_eq!(sandbox.mode("rank_table.json"), 0o600);
 }

@@ -6,8 +6,7 @@ use crate::generate::listing;
 use crate::properties::{mutated, mutations, seeded};
 use crate::support::{Sandbox, snapshot};
 
-const SHEET: &str =
-    "server_id,device_id,device_ip,备注\n节点一,4,10.1.0.5,新机器\n节点二,0,10.1.1.1,\n节点一,5,10.1.0.6,\n";
+const SHEET: &str = "server_id,device_id,device_ip,备注\n节点一,4,10.1.0.5,新机器\n节点二,0,10.1.1.1,\n节点一,5,10.1.0.6,\n";
 
 fn generate(sheet: impl AsRef<[u8]>) -> crate::support::Ran {
     let sandbox = Sandbox::new();
@@ -17,8 +16,14 @@ fn generate(sheet: impl AsRef<[u8]>) -> crate::support::Ran {
 
 #[test]
 fn every_way_of_saving_gives_the_same_table() {
-    let quoted = SHEET.lines().map(|line| format!("\"{}\"\n", line.replace(',', "\",\""))).collect::<String>();
-    let reversed = SHEET.lines().map(|line| line.rsplit(',').collect::<Vec<_>>().join(",") + "\n").collect::<String>();
+    let quoted = SHEET
+        .lines()
+        .map(|line| format!("\"{}\"\n", line.replace(',', "\",\"")))
+        .collect::<String>();
+    let reversed = SHEET
+        .lines()
+        .map(|line| line.rsplit(',').collect::<Vec<_>>().join(",") + "\n")
+        .collect::<String>();
     let mut texts = vec![
         SHEET.to_owned(),
         quoted,
@@ -30,8 +35,14 @@ fn every_way_of_saving_gives_the_same_table() {
     texts.push(SHEET.replace("server_id,device_id,device_ip", "Server ID,DEVICE-ID,Device IP"));
     texts.push(format!("sep=,\n\"Cluster A, December\",,\n\n{}", SHEET.replace('\n', "\n,,,\n\n")));
     texts.push(SHEET.replace(",4,", ",4.0,").replace(",5,", ",'5,"));
-    let utf16 = format!("\u{feff}{}", SHEET.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for sheet in texts.into_iter().map(String::into_bytes).chain([utf16, encoding_rs::GBK.encode(SHEET).0.into_owned()])
+    let utf16 = format!("\u{feff}{}", SHEET.replace(',', "\t"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for sheet in texts
+        .into_iter()
+        .map(String::into_bytes)
+        .chain([utf16, encoding_rs::GBK.encode(SHEET).0.into_owned()])
     {
         let expected = ["节点一 4 10.1.0.5 0", "节点一 5 10.1.0.6 2", "节点二 0 10.1.1.1 1"];
         assert_eq!(listing(&generate(sheet).ok().says("not used: \"备注\"").json()), expected);

@@ -48,8 +48,9 @@ fn its_keys_are_flags_and_its_paths_count_from_the_file() {
 #[test]
 fn flags_win() {
     let sandbox = project(JOB);
-    let plan =
-        |flags: &str| sandbox.run(&format!("env --job project/ranktable.toml --format json {flags}")).ok().json();
+    let plan = |flags: &str| {
+        sandbox.run(&format!("env --job project/ranktable.toml --format json {flags}")).ok().json()
+    };
     let first = &plan("--server-id 127.0.0.1 -e MODEL=70b --log-dir here -- true")["processes"][0];
     assert_eq!(
         [&first["rank"], &first["argv"], &first["log"]],
@@ -61,7 +62,8 @@ fn flags_win() {
 
 #[test]
 fn it_reads_the_same_however_it_was_saved() {
-    let plan = |job: Vec<u8>| project(job).run("env --job project/ranktable.toml --format json").ok().out;
+    let plan =
+        |job: Vec<u8>| project(job).run("env --job project/ranktable.toml --format json").ok().out;
     let windows = format!("\u{feff}{}", JOB.replace('\n', "\r\n"));
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for job in [windows.into_bytes(), utf16, encoding_rs::GBK.encode(JOB).0.into_owned()] {
@@ -79,6 +81,7 @@ fn a_fault_is_named_with_its_line() {
         "table = “t.json”",
         "env = ['A=1']",
     ];
-    let transcripts = jobs.map(|job| project(job).run("launch --job project/ranktable.toml").exits(125).err);
+    let transcripts =
+        jobs.map(|job| project(job).run("launch --job project/ranktable.toml").exits(125).err);
     snapshot!(transcripts.concat());
 }

@@ -14,14 +14,22 @@ pub fn two_ranks() -> Sandbox {
 
 #[test]
 fn ranks_and_devices_come_from_the_table_never_from_arithmetic() {
-    let sandbox = Sandbox::with_table(&table(&[("a", &[(7, 3), (4, 4), (5, 1)]), ("b", &[(2, 0), (0, 2)])]));
+    let sandbox =
+        Sandbox::with_table(&table(&[("a", &[(7, 3), (4, 4), (5, 1)]), ("b", &[(2, 0), (0, 2)])]));
     let ran = sandbox.run(&format!("launch --server-id a -- {BINDING}")).ok();
     assert_eq!(
         ran.sorted_lines(),
-        ["[rank 1] 1/5 on 5, local 0 of 3", "[rank 3] 3/5 on 7, local 1 of 3", "[rank 4] 4/5 on 4, local 2 of 3"]
+        [
+            "[rank 1] 1/5 on 5, local 0 of 3",
+            "[rank 3] 3/5 on 7, local 1 of 3",
+            "[rank 4] 4/5 on 4, local 2 of 3"
+        ]
     );
     let ran = sandbox.run(&format!("launch --server-index 1 -- {BINDING}")).ok();
-    assert_eq!(ran.sorted_lines(), ["[rank 0] 0/5 on 2, local 0 of 2", "[rank 2] 2/5 on 0, local 1 of 2"]);
+    assert_eq!(
+        ran.sorted_lines(),
+        ["[rank 0] 0/5 on 2, local 0 of 2", "[rank 2] 2/5 on 0, local 1 of 2"]
+    );
 }
 
 #[test]
@@ -33,7 +41,9 @@ fn every_form_launches() {
         ));
         assert_eq!(ran.ok().sorted_lines(), ["[rank 2] 0", "[rank 3] 1"], "{name}");
     }
-    let ran = Sandbox::new().run(&format!("launch {} --server-index 1 -- {BINDING}", case("v20-base.json"))).ok();
+    let ran = Sandbox::new()
+        .run(&format!("launch {} --server-index 1 -- {BINDING}", case("v20-base.json")))
+        .ok();
     assert_eq!(ran.out, "[rank 1] 1/2 on 0, local 0 of 1\n");
 }
 
@@ -46,7 +56,9 @@ fn the_group_form_is_numbered_as_modelarts_does_and_handed_on_as_1_0() {
         {"group_name": "ps", "instance_count": "1", "device_count": "0", "instance_list": idle},
         {"group_name": "worker", "instance_count": "2", "device_count": "2", "instance_list": workers},
     ]);
-    let sandbox = Sandbox::with_table(&json!({"status": "completed", "group_count": "2", "group_list": groups}));
+    let sandbox = Sandbox::with_table(
+        &json!({"status": "completed", "group_count": "2", "group_list": groups}),
+    );
     let sandbox = sandbox.set("MA_CURRENT_INSTANCE_NAME", "job-10");
     sandbox
         .run("launch -- sh -c 'cp $RANK_TABLE_FILE given.json'")
@@ -55,7 +67,10 @@ fn the_group_form_is_numbered_as_modelarts_does_and_handed_on_as_1_0() {
         .says("HCCL would number them differently");
     sandbox.run("validate --strict --chip 910B given.json").ok();
     let given = serde_json::from_str(&sandbox.read("given.json")).unwrap();
-    assert_eq!(crate::generate::listing(&given), ["10.0.0.2 9 10.1.0.2 0", "10.0.0.1 9 10.1.0.1 1"]);
+    assert_eq!(
+        crate::generate::listing(&given),
+        ["10.0.0.2 9 10.1.0.2 0", "10.0.0.1 9 10.1.0.1 1"]
+    );
 }
 
 #[test]
@@ -66,8 +81,11 @@ fn a_table_from_a_pipe_reaches_the_ranks_as_a_file() {
 
 #[test]
 fn later_sources_of_a_variable_win() {
-    let sandbox =
-        two_ranks().set("A", "inherited").set("B", "inherited").set("GONE", "x").set("OMPI_COMM_WORLD_RANK", "5");
+    let sandbox = two_ranks()
+        .set("A", "inherited")
+        .set("B", "inherited")
+        .set("GONE", "x")
+        .set("OMPI_COMM_WORLD_RANK", "5");
     sandbox.write(
         "one.sh",
         "echo noise; echo once >> sourced; export B=one C=\"one $#\" D=one RANK_SIZE=99; unset GONE; cd /",
@@ -84,9 +102,11 @@ fn later_sources_of_a_variable_win() {
 #[test]
 fn a_set_up_script_that_fails_or_is_misread_starts_nothing() {
     let sandbox = two_ranks();
-    for (script, cause) in
-        [("return 3", "failed with status 3"), ("exit 0", "calls `exit`"), ("export A=1\r\n", "CRLF")]
-    {
+    for (script, cause) in [
+        ("return 3", "failed with status 3"),
+        ("exit 0", "calls `exit`"),
+        ("export A=1\r\n", "CRLF"),
+    ] {
         sandbox.write("env.sh", script);
         sandbox.run("launch --source env.sh -- touch started").exits(125).says(cause);
     }
@@ -104,7 +124,9 @@ fn arguments_pass_untouched_but_for_placeholders() {
 
 #[test]
 fn what_env_prints_is_what_a_rank_gets() {
-    let sandbox = two_ranks().set("MS_ROLE", "MS_SCHED").set("AWKWARD", "it's \"$(touch pwned)\" `x` \\ \n!é");
+    let sandbox = two_ranks()
+        .set("MS_ROLE", "MS_SCHED")
+        .set("AWKWARD", "it's \"$(touch pwned)\" `x` \\ \n!é");
     let flags = r#"-e "COPY=$AWKWARD" -e EMPTY="#;
     let dump = r#"sh -c 'env | grep -v -e ^_= -e ^SHLVL= | sort > "$0"'"#;
     sandbox.shell(&format!("ranktable launch {flags} -- {dump} launched_@RANK_ID@")).ok();
@@ -131,8 +153,9 @@ fn each_rank_can_have_a_folder_that_is_never_emptied() {
 fn earlier_logs_are_kept() {
     let sandbox = two_ranks();
     for run in ["first", "second", "third"] {
-        let ran = sandbox
-            .run(&format!("launch --show none --log-dir out --log-name @RANK_ID@/log -- sh -c 'echo {run} >&2'"));
+        let ran = sandbox.run(&format!(
+            "launch --show none --log-dir out --log-name @RANK_ID@/log -- sh -c 'echo {run} >&2'"
+        ));
         assert_eq!(ran.ok().out, "");
     }
     let contents: Vec<String> =
@@ -144,7 +167,8 @@ fn earlier_logs_are_kept() {
 fn lines_of_different_ranks_never_mix_and_none_is_lost() {
     let ran = two_ranks().run("launch -- sh -c 'seq 20000; printf open'").ok();
     for rank in 0..2 {
-        let lines = ran.out.lines().filter_map(|line| line.strip_prefix(&format!("[rank {rank}] ")));
+        let lines =
+            ran.out.lines().filter_map(|line| line.strip_prefix(&format!("[rank {rank}] ")));
         assert!(lines.eq((1..=20000).map(|number| number.to_string()).chain(["open".to_owned()])));
     }
 }

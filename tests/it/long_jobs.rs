@@ -13,12 +13,16 @@ fn a_detached_job_is_listed_and_stopped() {
         .run("launch --detach --job-id unborn --log-dir rank_table.json/logs -- true")
         .exits(125)
         .says("cannot create");
-    sandbox.run("launch --detach -- sh -c 'setsid sleep 600 & exec sleep 600'").ok().says("started ranks 0-1");
+    sandbox
+        .run("launch --detach -- sh -c 'setsid sleep 600 & exec sleep 600'")
+        .ok()
+        .says("started ranks 0-1");
     sandbox.run("launch --detach --job-id other -- sleep 600").ok();
     let job = &sandbox.run("status demo --format json").ok().json()["jobs"][0];
     assert_eq!((&job["state"], &job["format_version"]), (&json!("running"), &json!(1)));
     assert!(std::path::Path::new(&format!("/proc/{}", job["processes"][1]["pid"])).exists());
-    let transcript = sandbox.transcript(&["stop", "stop dome", "stop demo", "status", "stop", "stop"]);
+    let transcript =
+        sandbox.transcript(&["stop", "stop dome", "stop demo", "status", "stop", "stop"]);
     insta::with_settings!({filters => vec![(r"\d{4}-[\d-]+ [\d:]+", "DATE"), (r"pid \d+ *", "pid PID  ")], omit_expression => true, snapshot_path => "snapshots/long_jobs", prepend_module_to_snapshot => false}, {
         insta::assert_snapshot!(transcript);
     });
@@ -39,8 +43,11 @@ fn a_detached_job_keeps_both_of_its_guards() {
 #[test]
 fn stop_ends_every_launch_with_the_id() {
     let sandbox = Sandbox::with_example();
-    let fronts = [0, 1].map(|index| sandbox.start(&format!("launch --server-index {index} -- sleep 600")));
-    eventually("both records", || sandbox.run("status --format json").json()["jobs"].as_array().unwrap().len() == 2);
+    let fronts =
+        [0, 1].map(|index| sandbox.start(&format!("launch --server-index {index} -- sleep 600")));
+    eventually("both records", || {
+        sandbox.run("status --format json").json()["jobs"].as_array().unwrap().len() == 2
+    });
     sandbox.run("stop").ok();
     for front in fronts {
         sandbox.finish(front).exits(143).says("`ranktable stop`");
@@ -72,13 +79,18 @@ fn old_records_are_pruned() {
 #[test]
 fn a_restart_keeps_each_attempts_logs_and_tells_the_ranks() {
     let sandbox = two_ranks();
-    let script =
-        "sh -c 'echo $RANKTABLE_RESTART_COUNT; [ $RANK_ID = 0 ] || [ $RANKTABLE_RESTART_COUNT = 2 ] || exit 9'";
+    let script = "sh -c 'echo $RANKTABLE_RESTART_COUNT; [ $RANK_ID = 0 ] || [ $RANKTABLE_RESTART_COUNT = 2 ] || exit 9'";
     sandbox.run(&format!("launch --max-restarts 5 -- {script}")).ok().says("restart 2 of 5");
     let logs = sandbox.list("logs/demo").into_iter().filter(|name| name.starts_with("train_1"));
-    assert_eq!(logs.map(|name| sandbox.read(&format!("logs/demo/{name}"))).collect::<String>(), "2\n0\n1\n");
+    assert_eq!(
+        logs.map(|name| sandbox.read(&format!("logs/demo/{name}"))).collect::<String>(),
+        "2\n0\n1\n"
+    );
     sandbox.run(&format!("launch --max-restarts 1 -- {script}")).exits(9);
-    Sandbox::with_example().run("launch --server-index 0 --max-restarts 1 -- true").exits(125).says("could not agree");
+    Sandbox::with_example()
+        .run("launch --server-index 0 --max-restarts 1 -- true")
+        .exits(125)
+        .says("could not agree");
 }
 
 #[test]

@@ -17,13 +17,17 @@ fn a_container_with_some_devices_lists_those() {
         (0..16).map(|id| format!("address_{id}=10.1.0.{}\r\n", id + 1)).collect::<String>(),
     );
     assert_eq!(listing(&sandbox.run(GEN).ok().says("can be stale").json()), expected);
-    assert_eq!(listing(&sandbox.run("gen --interface lo --device-ids 3 -o -").ok().json()), ["127.0.0.1 3 10.1.0.4 0"]);
+    assert_eq!(
+        listing(&sandbox.run("gen --interface lo --device-ids 3 -o -").ok().json()),
+        ["127.0.0.1 3 10.1.0.4 0"]
+    );
 }
 
 #[test]
 fn an_a3_gets_its_super_pod_and_a_busy_tool_another_try() {
     let sandbox = Sandbox::new().with_npus(4..6).set("MODEL", "Ascend910").set("SERVER", "3");
-    sandbox.answer("hccn_tool -i 5 -ip -g", "rm \"$0\"; echo 'hccn_tool is busy, please try again.'");
+    sandbox
+        .answer("hccn_tool -i 5 -ip -g", "rm \"$0\"; echo 'hccn_tool is busy, please try again.'");
     snapshot!(sandbox.run(GEN).ok().transcript());
 }
 
@@ -44,7 +48,11 @@ fn no_fault_yields_a_made_up_value() {
         ("hccn_tool -i 1 -ip -g", "echo ipaddr:10.1.x.2", ""),
         ("hccn_tool -i 1 -ip -g", NOT_SET, "--for mindie"),
         ("npu-smi info -m", "echo 'dcmi module initialize failed'; exit 187", ""),
-        ("npu-smi info -m", r"printf 'NPU ID  Slot ID  Chip ID  Chip Phy-ID  Chip Name\n0  0  0  0  Ascend950\n'", ""),
+        (
+            "npu-smi info -m",
+            r"printf 'NPU ID  Slot ID  Chip ID  Chip Phy-ID  Chip Name\n0  0  0  0  Ascend950\n'",
+            "",
+        ),
         ("", "", "--chip 310P"),
         ("", "", "--device-ids 1-2"),
     ];
@@ -72,5 +80,8 @@ fn recorded_output_of_an_a3_gives_its_table() {
     nodes.lines().for_each(|node| sandbox.write(&format!("../host/dev/{node}"), ""));
     let table = sandbox.with_npus([]).run(&format!("{GEN} --device-ids 10")).ok().json();
     assert_eq!(listing(&table), ["10.0.0.1 10 10.0.245.11 0"]);
-    assert_eq!([&table["server_list"][0]["device"][0]["super_device_id"], &table["version"]], ["169082890", "1.2"]);
+    assert_eq!(
+        [&table["server_list"][0]["device"][0]["super_device_id"], &table["version"]],
+        ["169082890", "1.2"]
+    );
 }

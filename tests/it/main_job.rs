@@ -18,12 +18,19 @@ fn tables_and_plans_read_well() {
 #[test]
 fn server_1_runs_ranks_8_to_15_with_a_log_each() {
     let sandbox = Sandbox::with_example();
-    sandbox.write("main.sh", "echo $RANK_ID $ASCEND_DEVICE_ID $DEVICE_ID $RANK_SIZE $JOB_ID $RANK_TABLE_FILE");
-    let ran = sandbox.run("launch --server_index=1 --devices_num=8 --job-id 10087 -- sh main.sh").ok();
+    sandbox.write(
+        "main.sh",
+        "echo $RANK_ID $ASCEND_DEVICE_ID $DEVICE_ID $RANK_SIZE $JOB_ID $RANK_TABLE_FILE",
+    );
+    let ran =
+        sandbox.run("launch --server_index=1 --devices_num=8 --job-id 10087 -- sh main.sh").ok();
     for device in 0..8 {
         let rank = device + 8;
         let line = format!("{rank} {device} {device} 16 10087");
-        assert!(ran.out.contains(&format!("[rank {rank}] {line} /sandbox/rank_table.json\n")), "{ran:?}");
+        assert!(
+            ran.out.contains(&format!("[rank {rank}] {line} /sandbox/rank_table.json\n")),
+            "{ran:?}"
+        );
         assert!(sandbox.read(&format!("logs/10087/train_{rank}.log")).starts_with(&line));
     }
     assert_eq!((ran.out.lines().count(), sandbox.list("logs/10087").len()), (8, 8));
@@ -42,7 +49,9 @@ fn servers_agree_on_the_job_id_whatever_the_layout_of_their_copy() {
     let table: serde_json::Value = serde_json::from_str(&sandbox.read("rank_table.json")).unwrap();
     sandbox.write("elsewhere/copy.json", table.to_string());
     sandbox.run("gen --servers 3 -o other.json").ok();
-    let job_id = |flags: &str| sandbox.run(&format!("env --format json {flags}")).ok().json()["job_id"].clone();
+    let job_id = |flags: &str| {
+        sandbox.run(&format!("env --format json {flags}")).ok().json()["job_id"].clone()
+    };
     assert_eq!(job_id("--server-index 0"), job_id("--server-index 1 --table elsewhere/copy.json"));
     assert_ne!(job_id("--server-index 0"), job_id("--server-index 0 other.json"));
 }

@@ -13,7 +13,9 @@ fn read(page: &str) -> String {
 fn blocks(page: &str, language: &str) -> Vec<String> {
     let text = read(page);
     let fenced = text.split("```").skip(1).step_by(2);
-    fenced.filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned())).collect()
+    fenced
+        .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
+        .collect()
 }
 
 fn pages() -> Vec<PathBuf> {
@@ -24,14 +26,16 @@ fn pages() -> Vec<PathBuf> {
 fn commands(sandbox: &Sandbox) -> Vec<String> {
     let help = sandbox.run("--help").ok().out;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let names = listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let names =
+        listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
     names.map(str::to_owned).collect()
 }
 
 #[test]
 fn the_commands_in_both_readmes_run() {
     for page in READMES {
-        let scripts: Vec<_> = blocks(page, "sh").into_iter().filter(|script| script != "cargo test\n").collect();
+        let scripts: Vec<_> =
+            blocks(page, "sh").into_iter().filter(|script| script != "cargo test\n").collect();
         assert_eq!(scripts.len(), 2, "{page}");
         for script in scripts {
             let sandbox = Sandbox::new();
@@ -49,8 +53,9 @@ fn the_diagnostic_in_both_readmes_is_real() {
     for page in READMES {
         let (shown, sandbox) = (blocks(page, "console").remove(0), Sandbox::new());
         let typed = shown.lines().filter_map(|line| line.strip_prefix("$ "));
-        let real: String =
-            typed.map(|line| format!("$ {line}\n{}", sandbox.shell(&format!("{line} 2>&1")).out)).collect();
+        let real: String = typed
+            .map(|line| format!("$ {line}\n{}", sandbox.shell(&format!("{line} 2>&1")).out))
+            .collect();
         assert_eq!(real, shown, "{page}");
     }
 }
@@ -60,11 +65,18 @@ fn every_command_in_the_manual_has_flags_that_exist() {
     let (sandbox, mut checked) = (Sandbox::new(), 0);
     for page in pages() {
         for line in blocks(page.to_str().unwrap(), "sh").concat().lines() {
-            let words = shlex::split(line).unwrap().into_iter().skip_while(|word| word != "ranktable").skip(1);
-            let words: Vec<_> = words.take_while(|word| !["--", ">"].contains(&word.as_str())).collect();
+            let words = shlex::split(line)
+                .unwrap()
+                .into_iter()
+                .skip_while(|word| word != "ranktable")
+                .skip(1);
+            let words: Vec<_> =
+                words.take_while(|word| !["--", ">"].contains(&word.as_str())).collect();
             if !words.is_empty() {
                 // Everything before --help is parsed, and nothing is run.
-                sandbox.ran(line, sandbox.command("").args(words).arg("--help").output().unwrap()).ok();
+                sandbox
+                    .ran(line, sandbox.command("").args(words).arg("--help").output().unwrap())
+                    .ok();
                 checked += 1;
             }
         }
@@ -98,7 +110,8 @@ fn links_lead_to_files() {
 fn every_command_has_an_example_a_man_page_and_completions() {
     let sandbox = Sandbox::new();
     sandbox.run("man pages").ok();
-    let scripts = ["bash", "zsh", "fish"].map(|shell| sandbox.run(&format!("completions {shell}")).ok().out);
+    let scripts =
+        ["bash", "zsh", "fish"].map(|shell| sandbox.run(&format!("completions {shell}")).ok().out);
     let commands = commands(&sandbox);
     assert!(commands.len() >= 16, "{commands:?}");
     for command in commands {
@@ -106,7 +119,10 @@ fn every_command_has_an_example_a_man_page_and_completions() {
         let examples = help.split_once("\nExample").unwrap().1.split("\n\n").next().unwrap();
         assert!(examples.contains(&format!("ranktable {command}")), "{command}");
         assert!(examples.lines().all(|line| line.len() <= 80), "an example would wrap: {examples}");
-        assert!(sandbox.read(&format!("pages/ranktable-{command}.1")).contains("Example"), "{command}");
+        assert!(
+            sandbox.read(&format!("pages/ranktable-{command}.1")).contains("Example"),
+            "{command}"
+        );
         assert!(scripts.iter().all(|script| script.contains(&command)), "{command}");
     }
     assert!(scripts.iter().all(|script| !script.contains("rank-check")));
@@ -116,13 +132,16 @@ fn every_command_has_an_example_a_man_page_and_completions() {
 #[ignore = "needs zsh, fish and man from .ci/install"]
 fn real_shells_and_man_take_what_is_written_for_them() {
     let sandbox = Sandbox::new();
-    let bash = "source <(ranktable completions bash); COMP_WORDS=(ranktable launch --prof); COMP_CWORD=2
+    let bash =
+        "source <(ranktable completions bash); COMP_WORDS=(ranktable launch --prof); COMP_CWORD=2
                 _ranktable ranktable --prof launch; echo $COMPREPLY";
     sandbox.shell(bash).ok().says("--profile");
-    let fish =
-        r#"HOME=$PWD fish -c 'ranktable completions fish | source; complete -C "ranktable launch --profile mi"'"#;
+    let fish = r#"HOME=$PWD fish -c 'ranktable completions fish | source; complete -C "ranktable launch --profile mi"'"#;
     sandbox.shell(fish).ok().says("mindspore-dynamic");
     let zsh = "zsh -fc 'autoload compinit; compinit -uD; source <(ranktable completions zsh); echo $_comps[ranktable]'";
     sandbox.shell(zsh).ok().says("_ranktable");
-    sandbox.shell("ranktable man pages && man -l pages/ranktable-launch.1").ok().says("--server-index");
+    sandbox
+        .shell("ranktable man pages && man -l pages/ranktable-launch.1")
+        .ok()
+        .says("--server-index");
 }

@@ -51,7 +51,10 @@ const PIECES: &[&str] = &[
 ];
 
 pub fn mutations() -> impl Strategy<Value = Vec<(Index, usize, &'static str)>> {
-    prop::collection::vec((any::<Index>(), prop_oneof![0..3usize, 0..40usize], select(PIECES)), 1..4)
+    prop::collection::vec(
+        (any::<Index>(), prop_oneof![0..3usize, 0..40usize], select(PIECES)),
+        1..4,
+    )
 }
 
 pub fn mutated(original: &[u8], edits: &[(Index, usize, &str)]) -> Vec<u8> {
@@ -64,15 +67,23 @@ pub fn mutated(original: &[u8], edits: &[(Index, usize, &str)]) -> Vec<u8> {
 }
 
 fn specs() -> impl Strategy<Value = ClusterSpec> {
-    let subnets =
-        select(vec![vec![], vec!["10.1.0.0/16"], vec!["fd00::/64"], vec!["10.1.0.0/24", "10.2.0.7/24", "10.3.0.0/23"]]);
+    let subnets = select(vec![
+        vec![],
+        vec!["10.1.0.0/16"],
+        vec!["fd00::/64"],
+        vec!["10.1.0.0/24", "10.2.0.7/24", "10.3.0.0/23"],
+    ]);
     let chips = prop::option::of(select(&["910", "910B", "910_93", "310P", "950"][..]));
     let ids = prop::sample::subsequence((0..16).collect::<Vec<u32>>(), 1..=16).prop_shuffle();
     (1..12usize, any::<bool>(), prop_oneof![Just(Vec::new()), ids], subnets, chips).prop_map(
         |(servers, is_named, ids, subnets, chip)| {
             let mut spec = ClusterSpec::default();
             spec.servers = Some(servers);
-            spec.hosts = if is_named { expand_hosts(&format!("10.0.0.[1-{servers}]")).unwrap() } else { Vec::new() };
+            spec.hosts = if is_named {
+                expand_hosts(&format!("10.0.0.[1-{servers}]")).unwrap()
+            } else {
+                Vec::new()
+            };
             spec.device_ids = ids.into_iter().map(PhysicalDeviceId).collect();
             spec.device_subnets = subnets.iter().map(|subnet| subnet.parse().unwrap()).collect();
             spec.target.chip = chip.map(|chip| chip.parse().unwrap());
@@ -91,19 +102,25 @@ fn specs() -> impl Strategy<Value = ClusterSpec> {
 /// Gives every value of the table a turn at being something else.
 fn replace_value(value: &mut serde_json::Value, path: &[Index], new: serde_json::Value) {
     let children: Vec<&mut serde_json::Value> = match value {
-        serde_json::Value::Array(items) if !path.is_empty() && !items.is_empty() => items.iter_mut().collect(),
-        serde_json::Value::Object(members) if !path.is_empty() && !members.is_empty() => members.values_mut().collect(),
+        serde_json::Value::Array(items) if !path.is_empty() && !items.is_empty() => {
+            items.iter_mut().collect()
+        }
+        serde_json::Value::Object(members) if !path.is_empty() && !members.is_empty() => {
+            members.values_mut().collect()
+        }
         _ => return *value = new,
     };
     // Lists hold most of a table, so the path prefers them until near its end.
     let has_list = path.len() > 2 && children.iter().any(|child| child.is_array());
-    let mut children: Vec<_> = children.into_iter().filter(|child| !has_list || child.is_array()).collect();
+    let mut children: Vec<_> =
+        children.into_iter().filter(|child| !has_list || child.is_array()).collect();
     let chosen = path[0].index(children.len());
     replace_value(children[chosen], &path[1..], new);
 }
 
 fn cases() -> Vec<Vec<u8>> {
-    let mut paths: Vec<_> = std::fs::read_dir(case("")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> =
+        std::fs::read_dir(case("")).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths.into_iter().map(|path| std::fs::read(path).unwrap()).collect()
 }
@@ -113,15 +130,27 @@ fn survives(bytes: Vec<u8>) -> Result<(), TestCaseError> {
     options.reader = bytes.len().is_multiple_of(4).then_some(Reader::MindIe);
     let document = Document::parse(bytes);
     let lines = document.text().split('\n').count();
-    prop_assert!(validate(&document, &options).diagnostics().iter().all(|found| (1..=lines).contains(&found.line)));
+    prop_assert!(
+        validate(&document, &options)
+            .diagnostics()
+            .iter()
+            .all(|found| (1..=lines).contains(&found.line))
+    );
     if let Some(fixed) = fix(&document, &options) {
         prop_assert!(fix(&fixed.document, &options).is_none(), "{}", fixed.document.text());
     }
     let Loaded { report, table, .. } = load(&document, &options);
-    prop_assert!(table.is_some() || !report.is_valid() || report.chips().is_empty(), "{}", document.text());
+    prop_assert!(
+        table.is_some() || !report.is_valid() || report.chips().is_empty(),
+        "{}",
+        document.text()
+    );
     if let Some(table) = table {
         prop_assert!(diff((&document, &table), (&document, &table)).same_topology);
-        prop_assert!(plan(&table, 0, &Host::default(), &PlanOptions::default()).is_ok() || !report.is_valid());
+        prop_assert!(
+            plan(&table, 0, &Host::default(), &PlanOptions::default()).is_ok()
+                || !report.is_valid()
+        );
         prop_assert!(table.to_json().contains("completed"));
     }
     Ok(())

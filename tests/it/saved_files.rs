@@ -27,7 +27,9 @@ fn curly(text: &str) -> String {
 /// Each variant, and the cause that its error names, if HCCL refuses it.
 fn variants(text: &str) -> Vec<(Vec<u8>, Option<&'static str>)> {
     let marked = format!("\u{feff}{text}");
-    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(unit).collect::<Vec<u8>>()
+    };
     let texts = [
         (marked.clone(), None),
         (text.replace('\n', "\r\n"), None),
@@ -45,8 +47,14 @@ fn variants(text: &str) -> Vec<(Vec<u8>, Option<&'static str>)> {
         (text.replace('[', "【").replace(']', "】"), Some("full-width")),
         (text.replace(' ', "\u{a0}"), Some("no-break space")),
         (text.replace("  ", "\u{3000}"), Some("full-width space")),
-        (text.replace("\"4\"", "4").replace("\"1.0\"", "1.0").replace("\"1\"", "1"), Some("must be a string")),
-        (text.replace("\"10.1.0.1\"", "10.1.0.1").replace("\"status\"", "status"), Some("no quotes")),
+        (
+            text.replace("\"4\"", "4").replace("\"1.0\"", "1.0").replace("\"1\"", "1"),
+            Some("must be a string"),
+        ),
+        (
+            text.replace("\"10.1.0.1\"", "10.1.0.1").replace("\"status\"", "status"),
+            Some("no quotes"),
+        ),
         (text.replace("10.1.0.1", "10。1。0。1\u{a0}"), Some("full-width")),
         (text.replace("\"5\"", "\"５\""), Some("not a number")),
     ];
@@ -54,7 +62,10 @@ fn variants(text: &str) -> Vec<(Vec<u8>, Option<&'static str>)> {
         (utf16(&marked, u16::to_le_bytes), Some("UTF-16")),
         (utf16(&marked, u16::to_be_bytes), Some("UTF-16")),
         (utf16(text, u16::to_le_bytes), Some("UTF-16")),
-        (marked.chars().flat_map(|character| u32::from(character).to_le_bytes()).collect(), Some("UTF-32")),
+        (
+            marked.chars().flat_map(|character| u32::from(character).to_le_bytes()).collect(),
+            Some("UTF-32"),
+        ),
         (encoding_rs::GBK.encode(text).0.into_owned(), Some("GBK")),
         (encoding_rs::GBK.encode(&curly(text).replace(',', "，")).0.into_owned(), Some("GBK")),
     ];

@@ -1,11 +1,13 @@
-//! The `--ssh` commands, with a stand-in for ssh that runs the agent here. `engines` has them against the real one.
+//! The `--ssh` commands, with a stand-in for ssh that runs the agent here. `engines` has them
+//! against the real one.
 
 use crate::doctor::installed;
 use crate::generate::listing;
 use crate::profiles::cluster;
 use crate::support::{Sandbox, eventually, signal, snapshot};
 
-/// Host 10.0.0.N is server N-1. It starts in another folder, with a noisy login and none of the caller's variables.
+/// Host 10.0.0.N is server N-1. It starts in another folder, with a noisy login and none of the
+/// caller's variables.
 const SSH: &str = r#"#!/bin/bash
 host=${@: -2:1}; host=${host#*@}
 echo "$*" >> ../calls
@@ -18,7 +20,8 @@ wait $!
 
 fn with_ssh(sandbox: Sandbox) -> Sandbox {
     sandbox.write("ssh.txt", SSH);
-    // Written by a child, since a file that this process has had open for writing may not be run while another test forks.
+    // Written by a child, since a file that this process has had open for writing may not be run
+    // while another test forks.
     sandbox.shell("install -m 755 ssh.txt ../bin/ssh; rm ssh.txt").ok();
     sandbox
 }
@@ -30,7 +33,12 @@ fn gen_reads_all_hosts_and_doctor_compares_them() {
     let table = serde_json::from_str(&sandbox.read("rank_table.json")).unwrap();
     assert_eq!(
         listing(&table),
-        ["10.0.0.2 0 10.1.1.1 0", "10.0.0.2 1 10.1.1.2 1", "10.0.0.1 0 10.1.0.1 2", "10.0.0.1 1 10.1.0.2 3"]
+        [
+            "10.0.0.2 0 10.1.1.1 0",
+            "10.0.0.2 1 10.1.1.2 1",
+            "10.0.0.1 0 10.1.0.1 2",
+            "10.0.0.1 1 10.1.0.2 3"
+        ]
     );
     sandbox.run("doctor --ssh").ok();
     sandbox.shell("ranktable convert --keep 10.0.0.1 -o old.json").ok();
@@ -38,7 +46,11 @@ fn gen_reads_all_hosts_and_doctor_compares_them() {
     let ran = sandbox.run("doctor --ssh").exits(1);
     snapshot!(ran.out.split("the job as a whole").nth(1).unwrap());
     sandbox.answer("hccn_tool -i 1 -ip -g", "echo 'no ip was preset there!'");
-    sandbox.set("SLURM_JOB_NODELIST", "10.0.0.[1-2]").run("gen --ssh -o -").exits(2).says("hccn_tool -i 1 -ip -g");
+    sandbox
+        .set("SLURM_JOB_NODELIST", "10.0.0.[1-2]")
+        .run("gen --ssh -o -")
+        .exits(2)
+        .says("hccn_tool -i 1 -ip -g");
 }
 
 #[test]
@@ -79,7 +91,9 @@ fn no_server_starts_unless_all_can() {
         .says("10.0.0.2: command not found");
     assert!(!sandbox.path("started").exists());
     sandbox
-        .shell("sed s/10.0.0.2/-oProxyCommand=x/ rank_table.json | ranktable launch - --ssh -- true")
+        .shell(
+            "sed s/10.0.0.2/-oProxyCommand=x/ rank_table.json | ranktable launch - --ssh -- true",
+        )
         .exits(125)
         .says("no address or host name");
 }
@@ -88,10 +102,12 @@ fn no_server_starts_unless_all_can() {
 fn the_first_failure_anywhere_stops_all_and_is_the_one_cause() {
     let sandbox = with_ssh(cluster());
     let ran = sandbox.run("launch --ssh -- sh -c '[ $RANK_ID = 3 ] && { echo broken; exit 7; }; trap \"exit 1\" TERM; sleep 600 & wait'").exits(7);
-    assert_eq!(ran.says("rank 3 exited with code 7").says("| broken").err.matches("error:").count(), 1);
+    assert_eq!(
+        ran.says("rank 3 exited with code 7").says("| broken").err.matches("error:").count(),
+        1
+    );
     eventually("the end of all", || sandbox.survivors().is_empty());
-    let script =
-        "sh -c '[ $RANKTABLE_RESTART_COUNT = 1 ] && echo again && exit; [ $RANK_ID = 0 ] && exit 7; exec sleep 600'";
+    let script = "sh -c '[ $RANKTABLE_RESTART_COUNT = 1 ] && echo again && exit; [ $RANK_ID = 0 ] && exit 7; exec sleep 600'";
     assert_eq!(
         sandbox
             .run(&format!("launch --ssh --max-restarts 2 -- {script}"))
@@ -108,7 +124,8 @@ fn the_first_failure_anywhere_stops_all_and_is_the_one_cause() {
 fn ctrl_c_or_sigkill_of_the_command_leaves_no_rank() {
     for number in [libc::SIGINT, libc::SIGKILL] {
         let sandbox = with_ssh(cluster());
-        let command = sandbox.start("launch --ssh -- sh -c 'setsid sleep 600 & touch up$RANK_ID; wait'");
+        let command =
+            sandbox.start("launch --ssh -- sh -c 'setsid sleep 600 & touch up$RANK_ID; wait'");
         (0..4).for_each(|rank| sandbox.wait_for(&format!("up{rank}")));
         signal(command.id(), number);
         sandbox.finish(command).exits(if number == libc::SIGINT { 130 } else { -1 });
@@ -119,7 +136,10 @@ fn ctrl_c_or_sigkill_of_the_command_leaves_no_rank() {
 #[test]
 fn a_detached_job_outlives_its_connections() {
     let sandbox = with_ssh(cluster());
-    sandbox.run("launch --ssh --detach --job-id long -- sleep 600").ok().says("detached on 2 servers");
+    sandbox
+        .run("launch --ssh --detach --job-id long -- sleep 600")
+        .ok()
+        .says("detached on 2 servers");
     sandbox.run("status --ssh").ok().says("job long (server 1, ranks 2-3) running");
     sandbox.run("stop --ssh").ok();
     eventually("the end of all", || sandbox.survivors().is_empty());

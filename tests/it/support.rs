@@ -61,7 +61,8 @@ pub fn signal(pid: impl TryInto<i32, Error: std::fmt::Debug>, signal: i32) {
 }
 
 pub struct Sandbox {
-    /// Holds `work`, the current folder, beside the host root, the state folder and stand-in programs.
+    /// Holds `work`, the current folder, beside the host root, the state folder and stand-in
+    /// programs.
     root: PathBuf,
     _folder: tempfile::TempDir,
     variables: Vec<(String, String)>,
@@ -101,8 +102,11 @@ impl Sandbox {
             self.write(&format!("../host/dev/davinci{name}"), "");
         }
         for tool in ["hccn_tool", "npu-smi"] {
-            std::os::unix::fs::symlink(repository("fixtures/tools").join(tool), self.root.join("bin").join(tool))
-                .unwrap();
+            std::os::unix::fs::symlink(
+                repository("fixtures/tools").join(tool),
+                self.root.join("bin").join(tool),
+            )
+            .unwrap();
         }
         self
     }
@@ -119,7 +123,12 @@ impl Sandbox {
 
     /// Starts the binary in a process group of its own.
     pub fn start(&self, arguments: &str) -> Child {
-        self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap()
+        self.command(arguments)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .unwrap()
     }
 
     pub fn finish(&self, child: Child) -> Ran {
@@ -164,7 +173,8 @@ impl Sandbox {
 
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
-        let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<String> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
@@ -175,10 +185,19 @@ impl Sandbox {
         let inherited = std::env::var_os("PATH").unwrap();
         let mut command = Command::new(program);
         command.current_dir(self.path("")).stdin(Stdio::null()).env_clear();
+        command.env(
+            "PATH",
+            std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&inherited)))
+                .unwrap(),
+        );
+        command.envs(
+            ["HOME", "PYENV_ROOT"]
+                .into_iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         command
-            .env("PATH", std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&inherited))).unwrap());
-        command.envs(["HOME", "PYENV_ROOT"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.env("XDG_STATE_HOME", self.root.join("state")).env("RANKTABLE_HOST_ROOT", self.root.join("host"));
+            .env("XDG_STATE_HOME", self.root.join("state"))
+            .env("RANKTABLE_HOST_ROOT", self.root.join("host"));
         command.envs(self.variables.iter().cloned());
         command
     }
@@ -201,17 +220,27 @@ impl Sandbox {
     pub fn ran(&self, line: &str, output: Output) -> Ran {
         let work = self.root.join("work");
         let text = |bytes: &[u8]| {
-            let text =
-                String::from_utf8_lossy(bytes).replace(work.to_str().unwrap(), "/sandbox").replace(BINARY, "ranktable");
+            let text = String::from_utf8_lossy(bytes)
+                .replace(work.to_str().unwrap(), "/sandbox")
+                .replace(BINARY, "ranktable");
             text.replace(self.root.to_str().unwrap(), "/sandbox").replace(&case(""), "")
         };
         let status = output.status.code().unwrap_or(-1);
-        Ran { line: text(line.as_bytes()), status, out: text(&output.stdout), err: text(&output.stderr) }
+        Ran {
+            line: text(line.as_bytes()),
+            status,
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+        }
     }
 
     /// What a user would see of several commands, for a snapshot.
     pub fn transcript(&self, commands: &[&str]) -> String {
-        commands.iter().map(|arguments| self.run(arguments).transcript()).collect::<Vec<_>>().join("\n")
+        commands
+            .iter()
+            .map(|arguments| self.run(arguments).transcript())
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }
 
@@ -239,13 +268,18 @@ impl Ran {
     /// On either stream.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.out.contains(text) || self.err.contains(text), "no {text:?} in:\n{}", self.transcript());
+        assert!(
+            self.out.contains(text) || self.err.contains(text),
+            "no {text:?} in:\n{}",
+            self.transcript()
+        );
         self
     }
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error} in:\n{}", self.transcript()))
+        serde_json::from_str(&self.out)
+            .unwrap_or_else(|error| panic!("{error} in:\n{}", self.transcript()))
     }
 
     pub fn sorted_lines(&self) -> Vec<&str> {

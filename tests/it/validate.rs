@@ -26,7 +26,9 @@ fn faulty() -> Sandbox {
 
 fn found(sandbox: &Sandbox, arguments: &str) -> Vec<String> {
     let report = sandbox.run(&format!("validate --format json {arguments}")).json();
-    let entry = |found: &Value| format!("{} {}", found["severity"].as_str().unwrap(), found["rule"].as_str().unwrap());
+    let entry = |found: &Value| {
+        format!("{} {}", found["severity"].as_str().unwrap(), found["rule"].as_str().unwrap())
+    };
     report["files"][0]["diagnostics"].as_array().unwrap().iter().map(entry).collect()
 }
 
@@ -67,9 +69,15 @@ fn with_several_files_all_are_judged_and_the_worst_status_wins() {
 
 #[test]
 fn without_a_chip_the_summary_names_those_that_take_the_table() {
-    let cases =
-        ["v10-shape-1x16", "v10-device-ip-missing", "v12-sdid-duplicate", "v12-backup-ip-self", "v10-shape-0-1-8"];
-    let mut commands = cases.map(|name| format!("validate {}", case(&format!("{name}.json")))).to_vec();
+    let cases = [
+        "v10-shape-1x16",
+        "v10-device-ip-missing",
+        "v12-sdid-duplicate",
+        "v12-backup-ip-self",
+        "v10-shape-0-1-8",
+    ];
+    let mut commands =
+        cases.map(|name| format!("validate {}", case(&format!("{name}.json")))).to_vec();
     commands.push(format!("validate --chip A2 {}", case("v10-shape-0-1-8.json")));
     commands.push(format!("validate --chip 950 {}", case("v10-base.json")));
     snapshot!(Sandbox::new().transcript(&commands.iter().map(String::as_str).collect::<Vec<_>>()));
@@ -79,21 +87,32 @@ fn without_a_chip_the_summary_names_those_that_take_the_table() {
 fn a_table_that_each_chip_refuses_for_its_own_reason_fails() {
     let mut table = crate::support::table(&[("a", &[(16, 0), (17, 1)]), ("b", &[(0, 2)])]);
     table["server_list"][0]["host_nic_ip"] = "reserve".into();
-    assert_eq!(found(&Sandbox::with_table(&table), ""), ["error device-id-range", "error devices-per-server-equal"]);
+    assert_eq!(
+        found(&Sandbox::with_table(&table), ""),
+        ["error device-id-range", "error devices-per-server-equal"]
+    );
 }
 
 #[test]
 fn one_cause_is_one_diagnostic() {
     type Slip = fn(&mut Value, usize);
     let slips: [(&str, Slip); 5] = [
-        ("error rank-id-unique", |device, position| device["rank_id"] = position.to_string().into()),
-        ("error device-ip-unique", |device, position| device["device_ip"] = format!("10.9.0.{position}").into()),
-        ("error ip-syntax", |device, position| device["device_ip"] = format!("192.{position}.*.6").into()),
+        ("error rank-id-unique", |device, position| {
+            device["rank_id"] = position.to_string().into()
+        }),
+        ("error device-ip-unique", |device, position| {
+            device["device_ip"] = format!("10.9.0.{position}").into()
+        }),
+        ("error ip-syntax", |device, position| {
+            device["device_ip"] = format!("192.{position}.*.6").into()
+        }),
         ("error wrong-type", |device, position| device["device_id"] = position.into()),
         ("error device-ip-required", |device, _| device["device_ip"] = "".into()),
     ];
     for (expected, slip) in slips {
-        let mut table = Sandbox::new().run("gen --hosts n[1-4] --devices 4 --device-subnet 29.1.0.0/24 -o -").json();
+        let mut table = Sandbox::new()
+            .run("gen --hosts n[1-4] --devices 4 --device-subnet 29.1.0.0/24 -o -")
+            .json();
         for server in table["server_list"].as_array_mut().unwrap() {
             server["device"]
                 .as_array_mut()
@@ -112,8 +131,15 @@ fn strict_fails_on_warnings_and_allow_silences_a_rule() {
     sandbox.run("validate --strict").exits(1).says("fails --strict");
     sandbox.run("validate --strict --allow example-address").ok();
     sandbox.run("validate --allow exampel-address").exits(2).says("did you mean example-address?");
-    sandbox.run(&format!("validate --chip 910 --allow device-count-910 {}", case("v10-shape-1x6.json"))).ok();
-    sandbox.run(&format!("validate --allow json-syntax {}", case("v10-json-truncated.json"))).exits(1);
+    sandbox
+        .run(&format!(
+            "validate --chip 910 --allow device-count-910 {}",
+            case("v10-shape-1x6.json")
+        ))
+        .ok();
+    sandbox
+        .run(&format!("validate --allow json-syntax {}", case("v10-json-truncated.json")))
+        .exits(1);
 }
 
 #[test]
@@ -134,7 +160,10 @@ fn tables_for_other_readers_are_named_and_fail_with_a_chip() {
     let tables = [
         ("hixl", json!({"server_list": [{"server_id": "a", "device": [device]}]})),
         ("vllm-pd", json!({"prefill_device_list": [entry(1)], "decode_device_list": [entry(2)]})),
-        ("global", json!({"server_group_list": [{"group_id": "2", "server_list": [server, server]}]})),
+        (
+            "global",
+            json!({"server_group_list": [{"group_id": "2", "server_list": [server, server]}]}),
+        ),
         ("ge-wrapper", json!({"RankTable": crate::support::table(&[("a", &[(0, 0)])])})),
     ];
     for (dialect, mut table) in tables {
@@ -167,11 +196,15 @@ fn a_site_schema_adds_rules_and_fetches_nothing() {
     let server = json!({"properties": {"device": {"items": device}}});
     sandbox.write(
         "site.json",
-        json!({"required": ["owner"], "properties": {"server_list": {"items": server}}}).to_string(),
+        json!({"required": ["owner"], "properties": {"server_list": {"items": server}}})
+            .to_string(),
     );
     sandbox.write("remote.json", r#"{"$ref": "http://127.0.0.1:9/schema.json"}"#);
     sandbox.write("wrong.json", r#"{"type": "table"}"#);
-    snapshot!(sandbox.transcript(&["validate t.json --schema site.json", "validate t.json --schema remote.json"]));
+    snapshot!(sandbox.transcript(&[
+        "validate t.json --schema site.json",
+        "validate t.json --schema remote.json"
+    ]));
     sandbox.run("validate t.json --schema wrong.json").exits(2).says("not a valid JSON Schema");
 }
 
@@ -182,14 +215,17 @@ fn fix_makes_small_edits_and_guesses_nothing() {
     snapshot!(sandbox.transcript(&["validate t.json --fix --dry-run"]));
     assert_eq!(sandbox.read("t.json"), FAULTY);
     sandbox.run("validate t.json --fix").exits(1);
-    let expected =
-        FAULTY.replace(r#"count": "3""#, r#"count": "2""#).replace(": 0,", ": \"0\",").replace("hostip", "host_ip");
+    let expected = FAULTY
+        .replace(r#"count": "3""#, r#"count": "2""#)
+        .replace(": 0,", ": \"0\",")
+        .replace("hostip", "host_ip");
     assert_eq!((sandbox.read("t.json"), sandbox.mode("t.json")), (expected, 0o640));
 }
 
 #[test]
 fn fix_trims_an_id_wherever_it_is_referred_to() {
-    let (sandbox, clean) = (Sandbox::new(), std::fs::read_to_string(case("v12-base.json")).unwrap());
+    let (sandbox, clean) =
+        (Sandbox::new(), std::fs::read_to_string(case("v12-base.json")).unwrap());
     assert_eq!(clean.matches("node-1").count(), 2);
     sandbox.write("t.json", clean.replace("node-1", "node-1 "));
     sandbox.run("validate t.json --chip A3 --fix").ok();
@@ -201,7 +237,9 @@ fn fix_leaves_alone_what_it_cannot_read_or_count() {
     let sandbox = Sandbox::new();
     let unfinished = FAULTY.replace("completed", "initializing");
     let abridged = FAULTY.replace("]}]\n", "]}, ...]\n");
-    for (text, kept) in [(&FAULTY[..FAULTY.len() - 3], ": 0,"), (&unfinished, "\"3\""), (&abridged, "\"3\"")] {
+    for (text, kept) in
+        [(&FAULTY[..FAULTY.len() - 3], ": 0,"), (&unfinished, "\"3\""), (&abridged, "\"3\"")]
+    {
         sandbox.write("t.json", text);
         sandbox.run("validate t.json --fix").exits(1);
         assert!(sandbox.read("t.json").contains(kept), "{text}");
@@ -210,20 +248,29 @@ fn fix_leaves_alone_what_it_cannot_read_or_count() {
 
 #[test]
 fn fix_is_a_filter_for_standard_input() {
-    let ran = Sandbox::new().shell(&format!("ranktable validate --fix - < {}", case("v10-version-missing.json"))).ok();
+    let ran = Sandbox::new()
+        .shell(&format!("ranktable validate --fix - < {}", case("v10-version-missing.json")))
+        .ok();
     assert!(ran.out.starts_with("{\n  \"version\": \"1.0\",\n  \"status\""), "{ran:?}");
 }
 
 #[test]
 fn text_from_a_table_cannot_drive_the_terminal() {
-    let table = crate::support::table(&[("a\x1b[2J\u{202e}", &[(0, 0)]), ("a\x1b[2J\u{202e}", &[(0, 1)])]);
+    let table =
+        crate::support::table(&[("a\x1b[2J\u{202e}", &[(0, 0)]), ("a\x1b[2J\u{202e}", &[(0, 1)])]);
     let sandbox = Sandbox::with_table(&table);
     sandbox.write("raw.json", sandbox.read("rank_table.json").replace("\\u001b", "\x1b"));
-    for command in
-        ["validate", "validate raw.json", "validate raw.json --fix --dry-run", "env --no-check --server-index 0"]
-    {
+    for command in [
+        "validate",
+        "validate raw.json",
+        "validate raw.json --fix --dry-run",
+        "env --no-check --server-index 0",
+    ] {
         let transcript = sandbox.run(command).transcript();
-        assert!(transcript.contains("[2J") && !transcript.contains(['\x1b', '\u{202e}']), "{transcript}");
+        assert!(
+            transcript.contains("[2J") && !transcript.contains(['\x1b', '\u{202e}']),
+            "{transcript}"
+        );
     }
 }
 
@@ -246,9 +293,16 @@ fn sarif_meets_its_schema() {
     let validator = jsonschema::options().should_validate_formats(true).build(&schema).unwrap();
     let sandbox = faulty();
     sandbox.write("名 #1.json", FAULTY);
-    for files in ["t.json '名 #1.json' gone.json".to_owned(), case("v10-base.json"), case("v10-json-empty.json")] {
+    for files in [
+        "t.json '名 #1.json' gone.json".to_owned(),
+        case("v10-base.json"),
+        case("v10-json-empty.json"),
+    ] {
         let log = sandbox.run(&format!("validate --format sarif {files}")).json();
-        assert_eq!(validator.iter_errors(&log).map(|error| error.to_string()).collect::<Vec<_>>(), [""; 0]);
+        assert_eq!(
+            validator.iter_errors(&log).map(|error| error.to_string()).collect::<Vec<_>>(),
+            [""; 0]
+        );
     }
     assert!(!validator.is_valid(&json!({"version": "2.1.0", "runs": [{}]})));
 }

@@ -32,8 +32,8 @@ const SPANS_CLUSTERS: Rule = Rule {
     name: "spans-clusters",
     severity: Warning,
     demand: "A table for HCCL alone describes one cluster.",
-    why: "HCCL parses a cross-cluster table as 1.0 and ignores cluster_list, but it cannot connect across clusters. \
-          Reported only with --chip.",
+    why: "HCCL parses a cross-cluster table as 1.0 and ignores cluster_list, but it cannot connect \
+          across clusters. Reported only with --chip.",
     cure: "make a table for each cluster with `ranktable convert --part`",
     example: Example::at(
         V1_0,
@@ -47,28 +47,40 @@ const SPANS_CLUSTERS: Rule = Rule {
 
 const CLUSTER: Shape<2> = Shape("cluster", [required("cluster_id"), required("server_list")]);
 const MEMBER: Shape<1> = Shape("server of a cluster", [required("server_id")]);
-const IGNORED: Scope = Scope { checked_on: Chips::NONE, remark: "HCCL itself ignores cluster_list" };
+const IGNORED: Scope =
+    Scope { checked_on: Chips::NONE, remark: "HCCL itself ignores cluster_list" };
 
 pub(super) fn check(table: &Cluster, is_for_hccl: bool, findings: &mut Findings) {
     let field = Field { key: "cluster_list", value: table.root.get("cluster_list") };
     if !is_for_hccl {
         check_members(field, table, findings);
-    } else if let Some(list) = findings.within(IGNORED, |findings| check_members(field, table, findings))
+    } else if let Some(list) =
+        findings.within(IGNORED, |findings| check_members(field, table, findings))
         && list.items().count() > 1
     {
-        let message = || words("this MindSpore cross-cluster table spans clusters, which HCCL cannot connect");
+        let message = || {
+            words("this MindSpore cross-cluster table spans clusters, which HCCL cannot connect")
+        };
         findings.at(&SPANS_CLUSTERS, list.key()).say(message);
     }
 }
 
-fn check_members<'d>(field: Field<'d>, table: &Cluster, findings: &mut Findings) -> Option<Node<'d>> {
+fn check_members<'d>(
+    field: Field<'d>,
+    table: &Cluster,
+    findings: &mut Findings,
+) -> Option<Node<'d>> {
     let list = field.list(findings)?.node;
-    let known: HashSet<_> = table.servers.iter().filter_map(|server| Some(&*server.id.as_ref()?.value)).collect();
+    let known: HashSet<_> =
+        table.servers.iter().filter_map(|server| Some(&*server.id.as_ref()?.value)).collect();
     let mut seen = HashMap::default();
     let mut note = |key: &'static str, field: Field<'d>, findings: &mut Findings| {
         let name = field.text(findings)?;
         if let Some(first) = seen.insert((key, name.value.clone()), name.node) {
-            let message = || words(format!("{key} {} is listed twice", quoted(&name.value))).see(first, "also here");
+            let message = || {
+                words(format!("{key} {} is listed twice", quoted(&name.value)))
+                    .see(first, "also here")
+            };
             findings.at(&CLUSTER_MEMBERS, name.node).cause(key).say(message);
         }
         Some(name)
@@ -79,7 +91,12 @@ fn check_members<'d>(field: Field<'d>, table: &Cluster, findings: &mut Findings)
         for member in server_list.list(findings).iter().flat_map(|list| list.node.items()) {
             let name = MEMBER.read(member, findings).and_then(|[id]| note("server", id, findings));
             if let Some(name) = name.filter(|name| !known.contains(&*name.value)) {
-                let message = || words(format!("server {} is not in the top-level server_list", quoted(&name.value)));
+                let message = || {
+                    words(format!(
+                        "server {} is not in the top-level server_list",
+                        quoted(&name.value)
+                    ))
+                };
                 findings.at(&CLUSTER_MEMBERS, name.node).cause("unknown").say(message);
             }
         }

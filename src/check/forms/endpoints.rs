@@ -16,8 +16,15 @@ use crate::check::rules::settings::{PORT_RANGE, check_port};
 use crate::format::{Edit, Node};
 use crate::text::{count, quoted};
 
-pub(in crate::check) const RULES: &[&Rule] =
-    &[&ADDR_COUNT, &ADDR_TYPE_KNOWN, &ADDR_SYNTAX, &BACKUP_ADDR, &PORTS_COUNT, &ADDR_DUPLICATE, &PORT_SHARED];
+pub(in crate::check) const RULES: &[&Rule] = &[
+    &ADDR_COUNT,
+    &ADDR_TYPE_KNOWN,
+    &ADDR_SYNTAX,
+    &BACKUP_ADDR,
+    &PORTS_COUNT,
+    &ADDR_DUPLICATE,
+    &PORT_SHARED,
+];
 
 const ADDR_COUNT: Rule = Rule {
     name: "addr-count",
@@ -94,7 +101,13 @@ const PORT_SHARED: Rule = Rule {
 
 const ADDRESS: Shape<5> = Shape(
     "address",
-    [required("addr_type"), required("addr"), required("ports"), optional("plane_id"), optional("backup_addr")],
+    [
+        required("addr_type"),
+        required("addr"),
+        required("ports"),
+        optional("plane_id"),
+        optional("backup_addr"),
+    ],
 );
 const CONTROL_PLANE: Shape<3> =
     Shape("control plane", [required("addr_type"), required("addr"), required("listen_port")]);
@@ -116,19 +129,32 @@ impl<'d> Endpoints<'d> {
     }
 
     /// Checks a level's `rank_addr_list`, and returns its length.
-    pub fn read(&mut self, field: Field<'d>, findings: &mut Findings) -> Option<Located<'d, usize>> {
+    pub fn read(
+        &mut self,
+        field: Field<'d>,
+        findings: &mut Findings,
+    ) -> Option<Located<'d, usize>> {
         let list = field.array(findings)?;
         let amount = list.items().count();
         if amount > 24 {
-            findings.at(&ADDR_COUNT, list).cause(()).say(|| words(format!("this level has {amount} addresses")));
+            findings
+                .at(&ADDR_COUNT, list)
+                .cause(())
+                .say(|| words(format!("this level has {amount} addresses")));
             return None;
         }
         self.ports.clear();
         for entry in list.items() {
-            let Some([addr_type, addr, ports, plane_id, backup_addr]) = ADDRESS.read(entry, findings) else { continue };
+            let Some([addr_type, addr, ports, plane_id, backup_addr]) =
+                ADDRESS.read(entry, findings)
+            else {
+                continue;
+            };
             plane_id.name(0, 1024, findings);
             self.check_ports(ports, findings);
-            let Some(kind) = keyword(&ADDR_TYPE_KNOWN, addr_type, ADDR_TYPES, findings) else { continue };
+            let Some(kind) = keyword(&ADDR_TYPE_KNOWN, addr_type, ADDR_TYPES, findings) else {
+                continue;
+            };
             if let Some(address) = address(&ADDR_SYNTAX, addr, kind.value, findings) {
                 self.check_address(address, kind.value, findings);
             }
@@ -137,14 +163,22 @@ impl<'d> Endpoints<'d> {
         Some(Located { value: amount, node: list })
     }
 
-    fn check_address(&mut self, Located { value, node }: Located<'d, IpAddr>, kind: &str, findings: &mut Findings) {
+    fn check_address(
+        &mut self,
+        Located { value, node }: Located<'d, IpAddr>,
+        kind: &str,
+        findings: &mut Findings,
+    ) {
         if kind != EID {
             check_plausible(value, node, findings);
         }
         let first = *self.first_uses.entry(value).or_insert(node);
         if first.span().start < self.rank_start && !value.is_unspecified() {
             let message = || words(format!("two ranks have the address {}", quoted(&node.text())));
-            findings.at(&ADDR_DUPLICATE, node).cause(()).say(|| message().see(first, "first used here"));
+            findings
+                .at(&ADDR_DUPLICATE, node)
+                .cause(())
+                .say(|| message().see(first, "first used here"));
         }
     }
 
@@ -153,13 +187,17 @@ impl<'d> Endpoints<'d> {
         let start = self.ports.len();
         let mut is_readable = true;
         for item in list.items() {
-            let Some(port) = Field { key: "a port", value: Some(item) }.name(1, 32, findings) else {
+            let Some(port) = Field { key: "a port", value: Some(item) }.name(1, 32, findings)
+            else {
                 is_readable = false;
                 continue;
             };
             let earlier = self.ports.iter().rposition(|known| known.value == port.value);
             if let Some(first) = earlier.map(|position| self.ports[position].node) {
-                let message = || words(format!("port {} is named twice", quoted(&port.value))).see(first, "also here");
+                let message = || {
+                    words(format!("port {} is named twice", quoted(&port.value)))
+                        .see(first, "also here")
+                };
                 findings.at(&PORT_SHARED, item).cause(()).say(message);
             }
             if earlier.is_none_or(|position| position < start) {
@@ -170,7 +208,8 @@ impl<'d> Endpoints<'d> {
             }
         }
         if is_readable && !(1..=16).contains(&(self.ports.len() - start)) {
-            let message = || words(format!("this address has {}", count(list.items().count(), "port")));
+            let message =
+                || words(format!("this address has {}", count(list.items().count(), "port")));
             findings.at(&PORTS_COUNT, list).cause(()).say(message);
         }
     }
@@ -186,11 +225,14 @@ pub(super) fn keyword<'d>(
 ) -> Option<Located<'d, &'static str>> {
     let Located { value: text, node } = field.text(findings)?;
     let value = choices.iter().copied().find(|choice| *choice == text).or_else(|| {
-        let meant = choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(&tidied(&text)));
+        let meant =
+            choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(&tidied(&text)));
         let edit = meant.map(|meant| Edit::string(node.span(), meant));
         findings.at(rule, node).cause(&text).fix(edit).say(|| {
             let message = words(format!("{} {} is not known", field.key, quoted(&text)));
-            meant.into_iter().fold(message, |message, meant| message.help(format!("write \"{meant}\"")))
+            meant
+                .into_iter()
+                .fold(message, |message, meant| message.help(format!("write \"{meant}\"")))
         });
         meant
     })?;
@@ -217,7 +259,8 @@ fn address<'d>(
     let value = parse(&text, kind).or_else(|| {
         let tidy = tidied(&text);
         let edit = parse(&tidy, kind).map(|_| Edit::string(node.span(), &tidy));
-        let flaw = known_flaw(&text).filter(|_| kind != EID && crate::table::parse_address(&text).is_none());
+        let flaw = known_flaw(&text)
+            .filter(|_| kind != EID && crate::table::parse_address(&text).is_none());
         findings.at(rule, node).cause((kind, flaw)).fix(edit).say(|| {
             let flaw = flaw.map_or_else(|| format!("is not an {kind} address"), str::to_owned);
             words(format!("{} {} {flaw}", field.key, quoted(&text)))
@@ -231,7 +274,8 @@ fn check_backups(field: Field, kind: &str, findings: &mut Findings) {
     let Some(list) = field.array(findings) else { return };
     let (amount, most) = (list.items().count(), if kind == EID { 0 } else { 16 });
     if amount > most {
-        let message = || words(format!("an {kind} address takes {most} backup addresses, not {amount}"));
+        let message =
+            || words(format!("an {kind} address takes {most} backup addresses, not {amount}"));
         return findings.at(&BACKUP_ADDR, list).cause(kind).say(message);
     }
     for item in list.items() {
@@ -247,7 +291,11 @@ pub(super) fn check_control_plane(node: Node<'_>, findings: &mut Findings) {
     match listen_port.number(findings) {
         // HCCL's own limit is one too high.
         Some(port @ Located { value: 65536, .. }) => {
-            findings.at(&PORT_RANGE, port.node).tolerated().cause(()).say(|| words("listen_port 65536 is not a port"));
+            findings
+                .at(&PORT_RANGE, port.node)
+                .tolerated()
+                .cause(())
+                .say(|| words("listen_port 65536 is not a port"));
         }
         Some(port) => check_port(listen_port.key, port, findings),
         None => {}

@@ -1,4 +1,5 @@
-//! The global table of a serving deployment. It holds several jobs, so ids repeat from one to the next.
+//! The global table of a serving deployment. It holds several jobs, so ids repeat from one to the
+//! next.
 
 use foldhash::HashMap;
 
@@ -21,8 +22,8 @@ const GLOBAL_GROUP_ID: Rule = Rule {
     name: "global-group-id",
     severity: Error,
     demand: "No two server groups have one group_id.",
-    why: "The id gives a group its role: for MindIE Motor, 0 is the coordinator, 1 the controller, and 2 and up are \
-          inference instances.",
+    why: "The id gives a group its role: for MindIE Motor, 0 is the coordinator, 1 the controller, \
+          and 2 and up are inference instances.",
     cure: "give each group its own id",
     example: Example::swap(GLOBAL, r#""group_id": "0""#, r#""group_id": "2""#),
 };
@@ -31,43 +32,66 @@ const MOTOR_LIMITS: Rule = Rule {
     name: "motor-limits",
     severity: Warning,
     demand: "A group has at most 96 servers, and an inference server has 1 to 128 devices and an address as its id.",
-    why: "MindIE Motor refuses anything else. This is a warning because omni-infer uses the same layout without \
-          those limits.",
+    why: "MindIE Motor refuses anything else. This is a warning because omni-infer uses the same \
+          layout without those limits.",
     cure: "keep within Motor's limits, or pass --allow motor-limits if another program reads the table",
     example: Example::swap(GLOBAL, r#""server_id": "node-1""#, r#""server_id": "10.0.0.1""#),
 };
 
-const TABLE: Shape<3> =
-    Shape("global table", [optional("version"), always("status", "completed"), required("server_group_list")]);
+const TABLE: Shape<3> = Shape(
+    "global table",
+    [optional("version"), always("status", "completed"), required("server_group_list")],
+);
 const GROUP: Shape<4> = Shape(
     "server group",
-    [required("group_id"), optional("server_count"), required("server_list"), optional("super_pod_list")],
+    [
+        required("group_id"),
+        optional("server_count"),
+        required("server_list"),
+        optional("super_pod_list"),
+    ],
 );
 
-const DEVICE: Shape<4> =
-    Shape("device", [required("device_id"), required("device_ip"), required("rank_id"), optional("super_device_id")]);
+const DEVICE: Shape<4> = Shape(
+    "device",
+    [
+        required("device_id"),
+        required("device_ip"),
+        required("rank_id"),
+        optional("super_device_id"),
+    ],
+);
 
-const UNCOUNTED: Scope = Scope { checked_on: Chips::NONE, remark: "Not every reader of a global table checks this" };
+const UNCOUNTED: Scope =
+    Scope { checked_on: Chips::NONE, remark: "Not every reader of a global table checks this" };
 
 pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
-    let mut reading = Reading { dialect: Some(Dialect::Global), form: Some(Form::V1_0), ..Reading::default() };
+    let mut reading =
+        Reading { dialect: Some(Dialect::Global), form: Some(Form::V1_0), ..Reading::default() };
     let Some([version, status, group_list]) = TABLE.read(root, findings) else { return reading };
     version.text(findings);
     header::check_status(status.value, findings);
     let Some(list) = group_list.list(findings) else { return reading };
     let (mut ids, mut size) = (HashMap::default(), (0, 0));
     for group in list.node.items() {
-        let Some([group_id, server_count, server_list, _]) = GROUP.read(group, findings) else { continue };
+        let Some([group_id, server_count, server_list, _]) = GROUP.read(group, findings) else {
+            continue;
+        };
         let (id, stated) = (group_id.decimal(findings), server_count.decimal(findings));
         if let Some((id, first)) = id.and_then(|id| Some((id, ids.insert(id.value, id.node)?))) {
-            let message = || words(format!("two groups have the id {}", id.value)).see(first, "also used here");
+            let message = || {
+                words(format!("two groups have the id {}", id.value)).see(first, "also used here")
+            };
             findings.at(&GLOBAL_GROUP_ID, id.node).cause(id.value).say(message);
         }
         let Some(list) = server_list.list(findings) else { continue };
-        findings
-            .within(UNCOUNTED, |findings| check_count(&servers::SERVER_COUNT, stated, list.value, "server", findings));
+        findings.within(UNCOUNTED, |findings| {
+            check_count(&servers::SERVER_COUNT, stated, list.value, "server", findings)
+        });
         if list.value > 96 {
-            findings.at(&MOTOR_LIMITS, list.node).say(|| words(format!("this group has {} servers", list.value)));
+            findings
+                .at(&MOTOR_LIMITS, list.node)
+                .say(|| words(format!("this group has {} servers", list.value)));
         }
         let mut cluster = Cluster::new(Form::V1_0, group);
         for server in list.node.items() {
@@ -82,15 +106,25 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
     reading
 }
 
-fn read_server<'d>(node: Node<'d>, is_inference: bool, cluster: &mut Cluster<'d>, findings: &mut Findings) {
-    let shape =
-        Shape("server of a group", [required_if(is_inference, "server_id"), required("server_ip"), optional("device")]);
+fn read_server<'d>(
+    node: Node<'d>,
+    is_inference: bool,
+    cluster: &mut Cluster<'d>,
+    findings: &mut Findings,
+) {
+    let shape = Shape(
+        "server of a group",
+        [required_if(is_inference, "server_id"), required("server_ip"), optional("device")],
+    );
     let Some([server_id, server_ip, device_list]) = shape.read(node, findings) else { return };
     let id = server_id.server_id(findings);
     server_ip.host_address(findings);
     let is_filled = device_list.value.is_some_and(|list| list.items().next().is_some());
     let list = if is_filled { device_list.list(findings).map(|list| list.node) } else { None };
-    let devices = list.iter().flat_map(|list| list.items()).filter_map(|device| read_device(device, findings));
+    let devices = list
+        .iter()
+        .flat_map(|list| list.items())
+        .filter_map(|device| read_device(device, findings));
     let before = cluster.devices.len();
     cluster.devices.extend(devices);
     let amount = cluster.devices.len() - before;
@@ -99,7 +133,10 @@ fn read_server<'d>(node: Node<'d>, is_inference: bool, cluster: &mut Cluster<'d>
         findings.at(&MOTOR_LIMITS, device_list.value.unwrap_or(node)).cause("devices").say(message);
     }
     if let Some(id) = id.as_ref().filter(|id| is_inference && parse_address(&id.value).is_none()) {
-        findings.at(&MOTOR_LIMITS, id.node).cause("id").say(|| words("this inference server's id is not an address"));
+        findings
+            .at(&MOTOR_LIMITS, id.node)
+            .cause("id")
+            .say(|| words("this inference server's id is not an address"));
     }
     cluster.close_server(ServerEntry::new(node, id, list.unwrap_or(node)));
 }
@@ -110,7 +147,15 @@ fn read_device<'d>(node: Node<'d>, findings: &mut Findings) -> Option<DeviceEntr
     if let DeviceIp::Given(node) | DeviceIp::Empty(node) = ip {
         addresses::device_address(device_ip.key, &node.text(), node, Form::Lab, findings);
     }
-    let super_device_id = sdid.decimal(findings).map(|id| Located { value: Some(id.value), node: id.node });
-    let settings = super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
-    Some(DeviceEntry { node, rank: rank_id.decimal(findings), id: device_id.decimal(findings), ip, settings })
+    let super_device_id =
+        sdid.decimal(findings).map(|id| Located { value: Some(id.value), node: id.node });
+    let settings =
+        super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
+    Some(DeviceEntry {
+        node,
+        rank: rank_id.decimal(findings),
+        id: device_id.decimal(findings),
+        ip,
+        settings,
+    })
 }

@@ -105,7 +105,8 @@ type Instance<'d> = (ServerEntry<'d>, Vec<DeviceEntry<'d>>);
 
 struct Groups<'d> {
     is_lab: bool,
-    /// Whether ranks get a 1.0 copy, which has neither the empty groups nor the narrow ids of this form.
+    /// Whether ranks get a 1.0 copy, which has neither the empty groups nor the narrow ids of this
+    /// form.
     is_converted: bool,
     is_whole: bool,
     instances: Vec<Instance<'d>>,
@@ -113,7 +114,12 @@ struct Groups<'d> {
     server_nums: Vec<Option<Located<'d, u32>>>,
 }
 
-pub(super) fn read<'d>(root: Node<'d>, form: Form, purpose: Purpose, findings: &mut Findings) -> Reading<'d> {
+pub(super) fn read<'d>(
+    root: Node<'d>,
+    form: Form,
+    purpose: Purpose,
+    findings: &mut Findings,
+) -> Reading<'d> {
     let is_lab = form == Form::Lab;
     let mut groups = Groups {
         is_lab,
@@ -125,7 +131,9 @@ pub(super) fn read<'d>(root: Node<'d>, form: Form, purpose: Purpose, findings: &
     };
     groups.read_table(root, form, findings);
     if !is_lab {
-        for (rank, device) in (0..).zip(groups.instances.iter_mut().flat_map(|(_, devices)| devices)) {
+        for (rank, device) in
+            (0..).zip(groups.instances.iter_mut().flat_map(|(_, devices)| devices))
+        {
             device.rank = Some(Located { value: rank, node: device.node });
         }
     }
@@ -136,8 +144,9 @@ pub(super) fn read<'d>(root: Node<'d>, form: Form, purpose: Purpose, findings: &
     }
     rules::check_cluster(&cluster, findings);
     let notes = Vec::from_iter((!is_lab && !is_in_hccl_order(&cluster)).then(|| {
-        "ranks are numbered as ModelArts does, by the number that ends each pod_name; given this file itself, HCCL \
-         would number them differently, by server_id as text and then by device_id"
+        "ranks are numbered as ModelArts does, by the number that ends each pod_name; given this \
+         file itself, HCCL would number them differently, by server_id as text and then by \
+         device_id"
             .to_owned()
     }));
     Reading { notes, ..Reading::of(Dialect::Hccl(form), cluster) }
@@ -153,22 +162,27 @@ impl<'d> Groups<'d> {
             optional("deploy_mode"),
             required_if(self.is_lab, "para_plane_nic_location"),
         ];
-        let Some([version, status, group_count, group_list, _, location]) = Shape("table", keys).read(root, findings)
+        let Some([version, status, group_count, group_list, _, location]) =
+            Shape("table", keys).read(root, findings)
         else {
             return;
         };
         header::check_version(version, form, findings);
         header::check_status(status.value, findings);
         if self.is_lab
-            && let Some(location) = location.text(findings).filter(|location| location.value != "device")
+            && let Some(location) =
+                location.text(findings).filter(|location| location.value != "device")
         {
-            let message = || words(format!("para_plane_nic_location is {}", quoted(&location.value)));
+            let message =
+                || words(format!("para_plane_nic_location is {}", quoted(&location.value)));
             findings.at(&LAB_NIC_LOCATION, location.node).say(message);
         }
         let stated = group_count.decimal(findings);
         let Some(list) = group_list.list(findings) else { return };
         check_count(&GROUP_COUNT, stated, list.value, "group", findings);
-        let is_filled = |group: &Node| group.get("instance_list").is_none_or(|list| list.items().any(has_devices));
+        let is_filled = |group: &Node| {
+            group.get("instance_list").is_none_or(|list| list.items().any(has_devices))
+        };
         let skips_empty = self.is_converted && list.node.items().any(|group| is_filled(&group));
         for group in list.node.items().filter(|group| !skips_empty || is_filled(group)) {
             self.is_whole &= self.read_group(group, findings).is_some();
@@ -187,12 +201,16 @@ impl<'d> Groups<'d> {
         let [name, instance_count, device_count, instance_list, server_num] =
             Shape(noun, keys).read(group, findings)?;
         self.unique_name(&GROUP_NAME_UNIQUE, name, findings);
-        let (stated_instances, stated_devices) = (instance_count.decimal(findings), device_count.decimal(findings));
+        let (stated_instances, stated_devices) =
+            (instance_count.decimal(findings), device_count.decimal(findings));
         let list = instance_list.list(findings)?;
         check_count(&INSTANCE_COUNT, stated_instances, list.value, "instance", findings);
         let reads_addresses = self.is_lab || list.value > 1;
-        let mut instances: Vec<Instance> =
-            list.node.items().filter_map(|instance| self.read_instance(instance, reads_addresses, findings)).collect();
+        let mut instances: Vec<Instance> = list
+            .node
+            .items()
+            .filter_map(|instance| self.read_instance(instance, reads_addresses, findings))
+            .collect();
         let is_whole = instances.len() == list.value;
         let devices = instances.iter().map(|(_, devices)| devices.len()).sum();
         if is_whole {
@@ -217,35 +235,51 @@ impl<'d> Groups<'d> {
         reads_addresses: bool,
         findings: &mut Findings,
     ) -> Option<Instance<'d>> {
-        let (noun, identity) = if self.is_lab { ("lab instance", "rank_id") } else { ("instance", "pod_name") };
+        let (noun, identity) =
+            if self.is_lab { ("lab instance", "rank_id") } else { ("instance", "pod_name") };
         let shape = Shape(noun, [required(identity), required("server_id"), required("devices")]);
         let [identity, server_id, device_list] = shape.read(node, findings)?;
         let rank = if self.is_lab { identity.decimal(findings) } else { None };
-        let pod_name = if self.is_lab { None } else { self.unique_name(&POD_NAME_UNIQUE, identity, findings) };
+        let pod_name =
+            if self.is_lab { None } else { self.unique_name(&POD_NAME_UNIQUE, identity, findings) };
         let id = server_id.server_id(findings);
         let list = device_list.list(findings)?;
         if self.is_lab && list.value > 1 {
-            let message = || words(format!("this instance has {}, but only one rank_id", count(list.value, "device")));
+            let message = || {
+                words(format!(
+                    "this instance has {}, but only one rank_id",
+                    count(list.value, "device")
+                ))
+            };
             findings.at(&GROUP_DEVICE_COUNT, list.node).cause(()).say(message);
             return None;
         }
-        let read =
-            |device| self.read_device(device, reads_addresses, findings).map(|entry| DeviceEntry { rank, ..entry });
+        let read = |device| {
+            self.read_device(device, reads_addresses, findings)
+                .map(|entry| DeviceEntry { rank, ..entry })
+        };
         let devices: Vec<DeviceEntry> = list.node.items().filter_map(read).collect();
         let pod_names = pod_name.into_iter().map(|name| name.value).collect();
         (devices.len() == list.value)
             .then(|| (ServerEntry { pod_names, ..ServerEntry::new(node, id, list.node) }, devices))
     }
 
-    fn read_device(&self, node: Node<'d>, reads_address: bool, findings: &mut Findings) -> Option<DeviceEntry<'d>> {
-        let shape = Shape("device", [required("device_id"), required_if(reads_address, "device_ip")]);
+    fn read_device(
+        &self,
+        node: Node<'d>,
+        reads_address: bool,
+        findings: &mut Findings,
+    ) -> Option<DeviceEntry<'d>> {
+        let shape =
+            Shape("device", [required("device_id"), required_if(reads_address, "device_ip")]);
         let [device_id, device_ip] = shape.read(node, findings)?;
         let highest = |chip: Chip| match chip {
             _ if self.is_converted => chip.highest_device_id(),
             _ if !self.is_lab || chip == Chip::Ascend910 => 7,
             _ => 31,
         };
-        let id = device_id.decimal(findings).inspect(|id| devices::check_id(*id, highest, findings));
+        let id =
+            device_id.decimal(findings).inspect(|id| devices::check_id(*id, highest, findings));
         let ip = match device_ip.value {
             None if reads_address => DeviceIp::Faulty,
             _ if reads_address || self.is_converted => device_ip.device_ip(findings),
@@ -257,11 +291,18 @@ impl<'d> Groups<'d> {
         Some(DeviceEntry { node, rank: None, id, ip, settings: None })
     }
 
-    fn unique_name(&mut self, rule: &'static Rule, field: Field<'d>, findings: &mut Findings) -> Option<Text<'d>> {
+    fn unique_name(
+        &mut self,
+        rule: &'static Rule,
+        field: Field<'d>,
+        findings: &mut Findings,
+    ) -> Option<Text<'d>> {
         let name = field.name(0, 127, findings)?;
         if let Some(first) = self.names.insert((field.key, name.value.clone()), name.node) {
-            let message =
-                || words(format!("{} {} is used twice", field.key, quoted(&name.value))).see(first, "also used here");
+            let message = || {
+                words(format!("{} {} is used twice", field.key, quoted(&name.value)))
+                    .see(first, "also used here")
+            };
             findings.at(rule, name.node).cause(&name.value).say(message);
         }
         Some(name)
@@ -269,9 +310,9 @@ impl<'d> Groups<'d> {
 }
 
 fn has_devices(instance: Node<'_>) -> bool {
-    instance
-        .get("devices")
-        .is_none_or(|list| list.kind() != Kind::Null && (list.kind() != Kind::Array || list.items().next().is_some()))
+    instance.get("devices").is_none_or(|list| {
+        list.kind() != Kind::Null && (list.kind() != Kind::Array || list.items().next().is_some())
+    })
 }
 
 /// The number after the last `-` of the pod's name, by which ModelArts orders a group.
@@ -285,31 +326,47 @@ fn is_in_hccl_order(cluster: &Cluster) -> bool {
         .flat_map(|(server, devices)| {
             devices.iter().map(move |device| (server.id.as_ref().map(|id| &id.value), device))
         })
-        .map(|(server, device)| (server, device.id.map(|id| id.value), device.rank.map(|rank| rank.value)))
+        .map(|(server, device)| {
+            (server, device.id.map(|id| id.value), device.rank.map(|rank| rank.value))
+        })
         .collect();
     devices.sort_unstable();
     devices.is_sorted_by_key(|(.., rank)| *rank)
 }
 
-fn check_share(stated: Option<Located<u32>>, servers: Option<Located<u32>>, devices: usize, findings: &mut Findings) {
+fn check_share(
+    stated: Option<Located<u32>>,
+    servers: Option<Located<u32>>,
+    devices: usize,
+    findings: &mut Findings,
+) {
     let Some((stated, servers)) = stated.zip(servers) else { return };
     if servers.value == 0 {
         findings.at(&servers::SERVER_COUNT, servers.node).say(|| words("server_num is 0"));
     } else if ![1, 2, 4, 8, 16].iter().any(|share| share * servers.value as usize == devices) {
         findings.at(&LAB_DEVICES_PER_SERVER, stated.node).limit_of(!Chips::A310P).say(|| {
-            words(format!("this group has {} on {}", count(devices, "device"), count(servers.value as usize, "server")))
+            words(format!(
+                "this group has {} on {}",
+                count(devices, "device"),
+                count(servers.value as usize, "server")
+            ))
         });
     }
 }
 
 fn check_server_nums(stated: &[Option<Located<u32>>], listed: usize, findings: &mut Findings) {
     match stated.iter().copied().collect::<Option<Vec<_>>>().as_deref() {
-        Some([only]) if only.value > 0 => check_count(&servers::SERVER_COUNT, Some(*only), listed, "server", findings),
+        Some([only]) if only.value > 0 => {
+            check_count(&servers::SERVER_COUNT, Some(*only), listed, "server", findings)
+        }
         Some(all @ [first, _, ..]) => {
             let sum: usize = all.iter().map(|count| count.value as usize).sum();
             if sum != listed && !findings.is_partial {
-                let message =
-                    || words(format!("the groups' server_num add up to {sum}, but there are {listed} server ids"));
+                let message = || {
+                    words(format!(
+                        "the groups' server_num add up to {sum}, but there are {listed} server ids"
+                    ))
+                };
                 findings.at(&servers::SERVER_COUNT, first.node).say(message);
             }
         }

@@ -10,14 +10,16 @@ use crate::format::{Edit, Node};
 use crate::table::{Chip, Chips, Dialect, Form};
 use crate::text::{nearest, quoted};
 
-pub(in crate::check) const RULES: &[&Rule] = &[&VERSION_KNOWN, &VERSION_CHIP, &NOT_FOR_HCCL, &STATUS_COMPLETED];
+pub(in crate::check) const RULES: &[&Rule] =
+    &[&VERSION_KNOWN, &VERSION_CHIP, &NOT_FOR_HCCL, &STATUS_COMPLETED];
 
 const VERSION_KNOWN: Rule = Rule {
     name: "version-known",
     severity: Error,
     demand: "version is one that HCCL knows, and fits the body.",
-    why: "HCCL compares it as text with \"1.0\", \"1.1\", \"1.2\" and \"2.0\", and picks its parser by it. These are \
-          different layouts, not releases: 1.1 has a node_list, and the group_list forms have no version.",
+    why: "HCCL compares it as text with \"1.0\", \"1.1\", \"1.2\" and \"2.0\", and picks its \
+          parser by it. These are different layouts, not releases: 1.1 has a node_list, and the \
+          group_list forms have no version.",
     cure: "write the version whose layout the table has",
     example: Example::swap(V1_0, r#""version": "1""#, r#""version": "1.0""#),
 };
@@ -35,8 +37,9 @@ const NOT_FOR_HCCL: Rule = Rule {
     name: "not-for-hccl",
     severity: Error,
     demand: "With --chip, the table is one that HCCL itself can read.",
-    why: "vllm-ascend's prefill/decode lists, global tables, HIXL's local descriptions and GE's cluster configuration \
-          are for other readers, whatever version they claim. Without --chip they are checked by their own rules.",
+    why: "vllm-ascend's prefill/decode lists, global tables, HIXL's local descriptions and GE's \
+          cluster configuration are for other readers, whatever version they claim. Without --chip \
+          they are checked by their own rules.",
     cure: "make a table that HCCL takes with `ranktable convert`",
     example: Example::at("TABLE", "TABLE", VLLM_PD, V1_0).on(Chip::Ascend910B),
 };
@@ -45,8 +48,8 @@ const STATUS_COMPLETED: Rule = Rule {
     name: "status-completed",
     severity: Error,
     demand: "status is exactly \"completed\".",
-    why: "Until it is, HCCL reads a 1.x table again each second, prints nothing, and gives up after 30 minutes. \
-          Platforms write \"initializing\" while they wait for pods.",
+    why: "Until it is, HCCL reads a 1.x table again each second, prints nothing, and gives up \
+          after 30 minutes. Platforms write \"initializing\" while they wait for pods.",
     cure: "wait for the table's writer to finish, or write \"completed\" if the table is whole",
     example: Example::swap(V1_0, r#""status": "initializing""#, r#""status": "completed""#),
 };
@@ -63,31 +66,45 @@ pub(in crate::check) fn is_unfinished(root: Node<'_>) -> bool {
 pub(super) fn check_status(status: Option<Node<'_>>, findings: &mut Findings) {
     let status = Field { key: "status", value: status }.text(findings);
     let Some(status) = status.filter(|status| status.value != "completed") else { return };
-    let edit = is_meant_as_completed(&status.value).then(|| Edit::string(status.node.span(), "completed"));
+    let edit =
+        is_meant_as_completed(&status.value).then(|| Edit::string(status.node.span(), "completed"));
     let is_slip = edit.is_some();
     findings.at(&STATUS_COMPLETED, status.node).fix(edit).say(|| {
-        let message = words(format!("status is {}, so the table's reader waits for it", quoted(&status.value)));
+        let message = words(format!(
+            "status is {}, so the table's reader waits for it",
+            quoted(&status.value)
+        ));
         if is_slip { message.help("write \"completed\"") } else { message }
     });
 }
 
 pub(super) fn check_version(version: Field, form: Form, findings: &mut Findings) {
     let due = if matches!(form, Form::PodGroups | Form::Lab) { "Standard" } else { form.name() };
-    let Some(version) = version.text(findings).filter(|version| version.value != due) else { return };
+    let Some(version) = version.text(findings).filter(|version| version.value != due) else {
+        return;
+    };
     let (list, help) = match form {
         Form::V1_0 | Form::V1_2 => ("server_list", format!("write \"{due}\"")),
         Form::V1_1 => ("node_list", format!("write \"{due}\"")),
         Form::V2_0 => ("rank_list", format!("write \"{due}\"")),
-        Form::PodGroups | Form::Lab => ("group_list", "remove the version: this form has none".to_owned()),
+        Form::PodGroups | Form::Lab => {
+            ("group_list", "remove the version: this form has none".to_owned())
+        }
     };
     let edit = (due == form.name()).then(|| Edit::string(version.node.span(), due));
-    findings
-        .at(&VERSION_KNOWN, version.node)
-        .fix(edit)
-        .say(|| words(format!("version {} is not that of a table with a {list}", quoted(&version.value))).help(help));
+    findings.at(&VERSION_KNOWN, version.node).fix(edit).say(|| {
+        words(format!("version {} is not that of a table with a {list}", quoted(&version.value)))
+            .help(help)
+    });
 }
 
-pub(super) fn check_reader(root: Node<'_>, dialect: Dialect, form: Option<Form>, chip: Chip, findings: &mut Findings) {
+pub(super) fn check_reader(
+    root: Node<'_>,
+    dialect: Dialect,
+    form: Option<Form>,
+    chip: Chip,
+    findings: &mut Findings,
+) {
     let version = root.get("version");
     if matches!(dialect, Dialect::VllmPd | Dialect::Global | Dialect::Hixl | Dialect::GeWrapper) {
         let message = || words(format!("this is a {dialect}, which HCCL cannot read"));

@@ -57,8 +57,8 @@ const LAYER_ZERO_REQUIRED: Rule = Rule {
     name: "layer-zero-required",
     severity: Error,
     demand: "Every rank is in an instance on layer 0.",
-    why: "HCCL builds its graph from there. A rank whose net_type differs from that of its instance's first rank is \
-          left out of the instance without a word.",
+    why: "HCCL builds its graph from there. A rank whose net_type differs from that of its \
+          instance's first rank is left out of the instance without a word.",
     cure: "give the rank a level with \"net_layer\": 0, of the same net_type as the others of its rack",
     example: Example::swap(V2_0, r#""net_type": "CLOS""#, r#""net_type": "TOPO_FILE_DESC""#),
 };
@@ -76,8 +76,8 @@ const NET_TYPE_SUPPORTED: Rule = Rule {
     name: "net-type-supported",
     severity: Error,
     demand: "An instance is TOPO_FILE_DESC on layer 0, and CLOS above it.",
-    why: "Other types pass the parser and fail when HCCL builds its graph. CLOS on layer 0 gets through, but the \
-          manuals rule it out. An instance takes the type of its first rank.",
+    why: "Other types pass the parser and fail when HCCL builds its graph. CLOS on layer 0 gets \
+          through, but the manuals rule it out. An instance takes the type of its first rank.",
     cure: NET_TYPE_KNOWN.cure,
     example: Example::swap(V2_0, r#""1DMESH""#, r#""CLOS""#),
 };
@@ -97,7 +97,11 @@ const ADDR_COUNT_EQUAL: Rule = Rule {
     demand: "The ranks of an instance have the same number of addresses.",
     why: "HCCL compares them on each layer.",
     cure: "list the same ports for every rank of the instance",
-    example: Example::swap(V2_0, "", r#"{"addr_type": "IPV4", "addr": "10.1.0.2", "ports": ["0/0"]}"#),
+    example: Example::swap(
+        V2_0,
+        "",
+        r#"{"addr_type": "IPV4", "addr": "10.1.0.2", "ports": ["0/0"]}"#,
+    ),
 };
 
 const LEVEL: Shape<5> = Shape(
@@ -141,7 +145,10 @@ impl<'d> Network<'d> {
         let list = level_list.array(findings)?;
         let amount = list.items().count();
         if amount > 8 {
-            findings.at(&LEVEL_COUNT, list).cause(()).say(|| words(format!("this rank has {amount} levels")));
+            findings
+                .at(&LEVEL_COUNT, list)
+                .cause(())
+                .say(|| words(format!("this rank has {amount} levels")));
             return None;
         }
         let (mut rack, mut below, mut may_have_zero) = (None, None, false);
@@ -159,13 +166,20 @@ impl<'d> Network<'d> {
             }
         }
         if !may_have_zero {
-            findings.at(&LAYER_ZERO_REQUIRED, list).cause(()).say(|| words("this rank has no level on layer 0"));
+            findings
+                .at(&LAYER_ZERO_REQUIRED, list)
+                .cause(())
+                .say(|| words("this rank has no level on layer 0"));
         }
         if let Some((rack, id)) = rack.zip(local_id)
             && let Some(first) = self.local_ids.insert((rack, id.value), id.node)
         {
-            let message = || words(format!("two ranks of one layer 0 instance have local_id {}", id.value));
-            findings.at(&LOCAL_ID_UNIQUE, id.node).cause(rack).say(|| message().see(first, "also used here"));
+            let message =
+                || words(format!("two ranks of one layer 0 instance have local_id {}", id.value));
+            findings
+                .at(&LOCAL_ID_UNIQUE, id.node)
+                .cause(rack)
+                .say(|| message().see(first, "also used here"));
         }
         rack
     }
@@ -176,7 +190,8 @@ impl<'d> Network<'d> {
         endpoints: &mut Endpoints<'d>,
         findings: &mut Findings,
     ) -> Option<(Located<'d, u32>, Option<usize>)> {
-        let [net_layer, instance_id, address_list, net_type, net_attr] = LEVEL.read(node, findings)?;
+        let [net_layer, instance_id, address_list, net_type, net_attr] =
+            LEVEL.read(node, findings)?;
         net_attr.text(findings);
         let net_type = match net_type.value {
             Some(_) => super::endpoints::keyword(&NET_TYPE_KNOWN, net_type, NET_TYPES, findings),
@@ -186,7 +201,8 @@ impl<'d> Network<'d> {
         let id = instance_id.name(1, 1024, findings);
         let layer = at_most(7, &NET_LAYER_RANGE, net_layer, findings)?;
         let Some(id) = id else { return Some((layer, None)) };
-        let position = *self.positions.entry((layer.value, id.value)).or_insert(self.instances.len());
+        let position =
+            *self.positions.entry((layer.value, id.value)).or_insert(self.instances.len());
         match self.instances.get(position) {
             Some(first) => check_agreement(layer.value, *first, level, findings),
             None => {
@@ -201,13 +217,18 @@ impl<'d> Network<'d> {
 fn check_supported(layer: u32, first: Level, findings: &mut Findings) {
     let due = if layer == 0 { TOPO_FILE } else { CLOS };
     if let Some(Located { value, node }) = first.net_type.filter(|net_type| net_type.value != due) {
-        let draft = findings.at(&NET_TYPE_SUPPORTED, node).tolerated_if(value == CLOS).cause((layer, value));
+        let draft = findings
+            .at(&NET_TYPE_SUPPORTED, node)
+            .tolerated_if(value == CLOS)
+            .cause((layer, value));
         draft.say(|| words(format!("layer {layer} is of type {value}, but should be {due}")));
     }
 }
 
 fn check_agreement(layer: u32, first: Level, this: Level, findings: &mut Findings) {
-    if let Some((due, own)) = first.net_type.zip(this.net_type).filter(|(due, own)| due.value != own.value) {
+    if let Some((due, own)) =
+        first.net_type.zip(this.net_type).filter(|(due, own)| due.value != own.value)
+    {
         let draft = match layer {
             0 => findings.at(&LAYER_ZERO_REQUIRED, own.node),
             _ => findings.at(&NET_TYPE_SUPPORTED, own.node).tolerated(),
@@ -218,7 +239,9 @@ fn check_agreement(layer: u32, first: Level, this: Level, findings: &mut Finding
                 .see(due.node, "the instance's first rank")
         });
     }
-    if let Some((due, own)) = first.addresses.zip(this.addresses).filter(|(due, own)| due.value != own.value) {
+    if let Some((due, own)) =
+        first.addresses.zip(this.addresses).filter(|(due, own)| due.value != own.value)
+    {
         findings.at(&ADDR_COUNT_EQUAL, own.node).cause(due.node.span().start).say(|| {
             words(format!(
                 "this rank has {} on layer {layer}, but its instance has {}",

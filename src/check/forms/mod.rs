@@ -34,7 +34,13 @@ pub(super) struct Reading<'d> {
 impl<'d> Reading<'d> {
     fn of(dialect: Dialect, cluster: Cluster<'d>) -> Self {
         let size = Some((cluster.servers.len(), cluster.devices.len()));
-        Self { dialect: Some(dialect), form: Some(cluster.form), cluster: Some(cluster), size, notes: Vec::new() }
+        Self {
+            dialect: Some(dialect),
+            form: Some(cluster.form),
+            cluster: Some(cluster),
+            size,
+            notes: Vec::new(),
+        }
     }
 }
 
@@ -57,11 +63,15 @@ pub(super) fn read<'d>(
     let reading = match dialect {
         Dialect::Hccl(Form::V1_1) => Reading::of(dialect, node_list::read(root, findings)),
         Dialect::Hccl(Form::V2_0) => Reading::of(dialect, rank_list::read(root, findings)),
-        Dialect::Hccl(form @ (Form::PodGroups | Form::Lab)) => group_list::read(root, form, purpose, findings),
+        Dialect::Hccl(form @ (Form::PodGroups | Form::Lab)) => {
+            group_list::read(root, form, purpose, findings)
+        }
         Dialect::VllmPd => Reading::of(dialect, vllm_pd::read(root, findings)),
         Dialect::Global => global::read(root, findings),
         Dialect::GeWrapper => {
-            let inner = root.get("RankTable").map(|table| read(table, &ValidateOptions::default(), purpose, findings));
+            let inner = root
+                .get("RankTable")
+                .map(|table| read(table, &ValidateOptions::default(), purpose, findings));
             Reading { dialect: Some(dialect), ..inner.unwrap_or_default() }
         }
         Dialect::Draft2_0 => {
@@ -72,8 +82,13 @@ pub(super) fn read<'d>(
             header::check_status(root.get("status"), findings);
             Reading { dialect: Some(dialect), ..Reading::default() }
         }
-        Dialect::Hccl(_) | Dialect::MindIe | Dialect::MindCluster | Dialect::CrossCluster | Dialect::Hixl => {
-            let cluster = server_list::read(root, server_list_form(root), dialect == Dialect::Hixl, findings);
+        Dialect::Hccl(_)
+        | Dialect::MindIe
+        | Dialect::MindCluster
+        | Dialect::CrossCluster
+        | Dialect::Hixl => {
+            let cluster =
+                server_list::read(root, server_list_form(root), dialect == Dialect::Hixl, findings);
             if dialect == Dialect::CrossCluster {
                 cross_cluster::check(&cluster, options.chip.is_some(), findings);
             }
@@ -86,7 +101,8 @@ pub(super) fn read<'d>(
     reading
 }
 
-/// HCCL goes by `version`, so that comes first. Where it does not fit the body, the body says what was meant.
+/// HCCL goes by `version`, so that comes first. Where it does not fit the body, the body says what
+/// was meant.
 fn recognise(root: Node<'_>) -> Option<Dialect> {
     let has = |key: &str| root.get(key).is_some();
     let groups = if has("deploy_mode") { Form::Lab } else { Form::PodGroups };
@@ -97,22 +113,34 @@ fn recognise(root: Node<'_>) -> Option<Dialect> {
         Some("Standard") | None => Some(groups),
         Some(_) => None,
     };
-    let lists =
-        [(Form::V1_0, "server_list"), (Form::V2_0, "rank_list"), (Form::V1_1, "node_list"), (groups, "group_list")];
-    let written: Vec<Form> = lists.into_iter().filter(|(_, list)| has(list)).map(|(form, _)| form).collect();
+    let lists = [
+        (Form::V1_0, "server_list"),
+        (Form::V2_0, "rank_list"),
+        (Form::V1_1, "node_list"),
+        (groups, "group_list"),
+    ];
+    let written: Vec<Form> =
+        lists.into_iter().filter(|(_, list)| has(list)).map(|(form, _)| form).collect();
     let is_filled = lists.iter().any(|(_, list)| root.first_of(list).is_some());
     let form = match declared.filter(|form| written.contains(form)) {
-        _ if header::is_unfinished(root) && !is_filled && root.first_of("server_group_list").is_none() => {
+        _ if header::is_unfinished(root)
+            && !is_filled
+            && root.first_of("server_group_list").is_none() =>
+        {
             return Some(Dialect::Unfinished);
         }
         Some(form) => form,
         None if has("server_group_list") => return Some(Dialect::Global),
-        None if has("prefill_device_list") || has("decode_device_list") => return Some(Dialect::VllmPd),
+        None if has("prefill_device_list") || has("decode_device_list") => {
+            return Some(Dialect::VllmPd);
+        }
         None if root.get("RankTable").is_some_and(|table| table.kind() == Kind::Object) => {
             return Some(Dialect::GeWrapper);
         }
         None if has("server_count") && written.is_empty() => Form::V1_0,
-        None => written.first().copied().or(declared.filter(|_| has("version") || has("group_count")))?,
+        None => {
+            written.first().copied().or(declared.filter(|_| has("version") || has("group_count")))?
+        }
     };
     Some(match form {
         Form::V1_0 => server_list_dialect(root),
@@ -124,8 +152,11 @@ fn recognise(root: Node<'_>) -> Option<Dialect> {
 fn server_list_dialect(root: Node<'_>) -> Dialect {
     let plain = Dialect::Hccl(server_list_form(root));
     let Some(server) = root.first_of("server_list") else { return plain };
-    let is_only = |parent: Node, key: &str| parent.get(key).is_some_and(|list| list.items().take(2).count() == 1);
-    let has_no_rank = |device: Node| !device.members().any(|(key, _)| key.text().to_lowercase().starts_with("r"));
+    let is_only = |parent: Node, key: &str| {
+        parent.get(key).is_some_and(|list| list.items().take(2).count() == 1)
+    };
+    let has_no_rank =
+        |device: Node| !device.members().any(|(key, _)| key.text().to_lowercase().starts_with("r"));
     let is_uuid = |id: Node| id.text().split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     if root.get("cluster_list").is_some() {
         Dialect::CrossCluster
@@ -137,7 +168,8 @@ fn server_list_dialect(root: Node<'_>) -> Dialect {
         Dialect::Hixl
     } else if server.get("container_ip").is_none() {
         plain
-    } else if server.get("hardware_type").is_some() || server.get("server_id").is_some_and(is_uuid) {
+    } else if server.get("hardware_type").is_some() || server.get("server_id").is_some_and(is_uuid)
+    {
         Dialect::MindCluster
     } else {
         Dialect::MindIe

@@ -1,7 +1,9 @@
 //! Version 1.1.
 
 use super::header;
-use crate::check::cluster::{Carried, Cluster, DeviceEntry, DeviceIp, Keys, Located, ServerEntry, Settings};
+use crate::check::cluster::{
+    Carried, Cluster, DeviceEntry, DeviceIp, Keys, Located, ServerEntry, Settings,
+};
 use crate::check::example::{Example, V1_1};
 use crate::check::fields::{Field, Shape, always, optional, required, required_if};
 use crate::check::findings::{Findings, Scope, words};
@@ -29,15 +31,19 @@ const HETEROG_SUB_VERSION: Rule = Rule {
     demand: "heterog_sub_version, if present, is \"1.2\".",
     why: "It is the only one, and it makes rank_ip, port and sdid required.",
     cure: "write \"1.2\", or remove the key",
-    example: Example::swap(V1_1, r#""heterog_sub_version": "1.1""#, r#""heterog_sub_version": "1.2""#),
+    example: Example::swap(
+        V1_1,
+        r#""heterog_sub_version": "1.1""#,
+        r#""heterog_sub_version": "1.2""#,
+    ),
 };
 
 const CPU_RANK: Rule = Rule {
     name: "cpu-rank",
     severity: Error,
     demand: "Every rank is on an NPU.",
-    why: "A device_id that is absent or -1 marks a rank on the host's CPU. HCCL's start-up checks refused such a \
-          table in the runs that these rules are held to.",
+    why: "A device_id that is absent or -1 marks a rank on the host's CPU. HCCL's start-up checks \
+          refused such a table in the runs that these rules are held to.",
     cure: "give the rank the id of its device",
     example: Example::swap(V1_1, r#""device_id": "-1""#, r#""device_id": "0""#),
 };
@@ -62,11 +68,14 @@ const CARRIED: Carried = Carried {
     server: Some(Keys { modelled: &["node_addr", "ranks"], read: &[] }),
     device: Some(Keys { modelled: &["rank_id", "device_id", "rank_ip", "sdid"], read: &["port"] }),
 };
-const UNCHECKED: Scope = Scope { checked_on: Chips::NONE, remark: "HCCL does not check this in version 1.1" };
+const UNCHECKED: Scope =
+    Scope { checked_on: Chips::NONE, remark: "HCCL does not check this in version 1.1" };
 
 pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     let mut cluster = Cluster { carried: CARRIED, ..Cluster::new(Form::V1_1, root) };
-    let Some([version, status, collective_id, node_list, mode, sub_version]) = TABLE.read(root, findings) else {
+    let Some([version, status, collective_id, node_list, mode, sub_version]) =
+        TABLE.read(root, findings)
+    else {
         return cluster;
     };
     header::check_version(version, Form::V1_1, findings);
@@ -76,7 +85,9 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
         [(&HETEROG_MODE, mode, &["tcp", "rdma"][..]), (&HETEROG_SUB_VERSION, sub_version, &["1.2"])]
     {
         if let Some(text) = field.text(findings).filter(|text| !choices.contains(&&*text.value)) {
-            findings.at(rule, text.node).say(|| words(format!("{} {} is not known", field.key, quoted(&text.value))));
+            findings
+                .at(rule, text.node)
+                .say(|| words(format!("{} {} is not known", field.key, quoted(&text.value))));
         }
     }
     let Some(list) = node_list.list(findings) else { return cluster };
@@ -86,7 +97,10 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
             continue;
         };
         let host_ip = address.host_address(findings);
-        let id = address.value.filter(|id| id.kind() == Kind::String).map(|node| Located { value: node.text(), node });
+        let id = address
+            .value
+            .filter(|id| id.kind() == Kind::String)
+            .map(|node| Located { value: node.text(), node });
         let ranks = ranks.list(findings).map(|ranks| ranks.node);
         cluster.is_whole &= ranks.is_some();
         for rank in ranks.iter().flat_map(|ranks| ranks.items()) {
@@ -95,16 +109,31 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
                 None => cluster.is_whole = false,
             }
         }
-        cluster.close_server(ServerEntry { host_ip, ..ServerEntry::new(node, id, ranks.unwrap_or(node)) });
+        cluster.close_server(ServerEntry {
+            host_ip,
+            ..ServerEntry::new(node, id, ranks.unwrap_or(node))
+        });
     }
     rules::check_cluster(&cluster, findings);
     cluster
 }
 
-fn read_rank<'d>(node: Node<'d>, is_strict: bool, findings: &mut Findings) -> Option<DeviceEntry<'d>> {
+fn read_rank<'d>(
+    node: Node<'d>,
+    is_strict: bool,
+    findings: &mut Findings,
+) -> Option<DeviceEntry<'d>> {
     let extra = |key| required_if(is_strict, key);
-    let shape =
-        Shape("rank", [required("rank_id"), optional("device_id"), extra("rank_ip"), extra("port"), extra("sdid")]);
+    let shape = Shape(
+        "rank",
+        [
+            required("rank_id"),
+            optional("device_id"),
+            extra("rank_ip"),
+            extra("port"),
+            extra("sdid"),
+        ],
+    );
     let [rank_id, device_id, rank_ip, port, sdid] = shape.read(node, findings)?;
     if let Some(Located { value, node }) = port.signed(findings).filter(|port| port.value != 0) {
         let port = Located { value: u32::try_from(value).unwrap_or(u32::MAX), node };
@@ -118,14 +147,28 @@ fn read_rank<'d>(node: Node<'d>, is_strict: bool, findings: &mut Findings) -> Op
         _ => rank_ip.device_ip(findings),
     };
     // HCCL reads `sdid` only with the sub-version.
-    let sdid =
-        if is_strict { sdid.signed(findings) } else { findings.within(UNCHECKED, |findings| sdid.signed(findings)) };
+    let sdid = if is_strict {
+        sdid.signed(findings)
+    } else {
+        findings.within(UNCHECKED, |findings| sdid.signed(findings))
+    };
     let super_device_id = sdid.map(|id| Located { value: Some(id.value as u32), node: id.node });
-    let settings = super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
-    Some(DeviceEntry { node, rank: rank_id.decimal(findings), id: read_id(node, device_id, findings), ip, settings })
+    let settings =
+        super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
+    Some(DeviceEntry {
+        node,
+        rank: rank_id.decimal(findings),
+        id: read_id(node, device_id, findings),
+        ip,
+        settings,
+    })
 }
 
-fn read_id<'d>(rank: Node<'d>, device_id: Field<'d>, findings: &mut Findings) -> Option<Located<'d, u32>> {
+fn read_id<'d>(
+    rank: Node<'d>,
+    device_id: Field<'d>,
+    findings: &mut Findings,
+) -> Option<Located<'d, u32>> {
     let message = || words("this rank has no device, which marks it as one on the host's CPU");
     if device_id.value.is_none() {
         findings.at(&CPU_RANK, rank).missing("device_id").cause(()).say(message);

@@ -16,8 +16,14 @@ use crate::format::{Kind, Node};
 use crate::table::{Chips, Form};
 use crate::text::quoted;
 
-pub(in crate::check) const RULES: &[&Rule] =
-    &[&RANK_COUNT, &RANK_LIST_ORDER, &DETOUR_VALUE, &LOCAL_ID_RANGE, &SPARE_SINGLE, &SPARE_CONFLICT];
+pub(in crate::check) const RULES: &[&Rule] = &[
+    &RANK_COUNT,
+    &RANK_LIST_ORDER,
+    &DETOUR_VALUE,
+    &LOCAL_ID_RANGE,
+    &SPARE_SINGLE,
+    &SPARE_CONFLICT,
+];
 
 const RANK_COUNT: Rule = Rule {
     name: "rank-count",
@@ -101,7 +107,13 @@ const SPARE_CONFLICT: Rule = Rule {
 
 const TABLE: Shape<5> = Shape(
     "table of ranks",
-    [always("version", "2.0"), required("rank_count"), required("rank_list"), optional("status"), optional("detour")],
+    [
+        always("version", "2.0"),
+        required("rank_count"),
+        required("rank_list"),
+        optional("status"),
+        optional("detour"),
+    ],
 );
 const RANK: Shape<8> = Shape(
     "rank",
@@ -117,14 +129,25 @@ const RANK: Shape<8> = Shape(
     ],
 );
 const CARRIED: Carried = Carried {
-    table: Some(Keys { modelled: &["version", "status", "rank_count", "rank_list"], read: &["detour"] }),
+    table: Some(Keys {
+        modelled: &["version", "status", "rank_count", "rank_list"],
+        read: &["detour"],
+    }),
     server: None,
     device: Some(Keys {
         modelled: &["rank_id", "device_id"],
-        read: &["local_id", "level_list", "replaced_local_id", "device_port", "host_port", "control_plane"],
+        read: &[
+            "local_id",
+            "level_list",
+            "replaced_local_id",
+            "device_port",
+            "host_port",
+            "control_plane",
+        ],
     }),
 };
-const STATUS_UNREAD: Scope = Scope { checked_on: Chips::NONE, remark: "HCCL does not read the status of a 2.0 table" };
+const STATUS_UNREAD: Scope =
+    Scope { checked_on: Chips::NONE, remark: "HCCL does not read the status of a 2.0 table" };
 const MAX_RANKS: usize = 65536;
 const SPARE: u32 = 64;
 
@@ -153,25 +176,35 @@ struct Ranks<'d> {
 
 pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     let mut cluster = Cluster { carried: CARRIED, ..Cluster::new(Form::V2_0, root) };
-    let Some([version, rank_count, rank_list, status, detour]) = TABLE.read(root, findings) else { return cluster };
+    let Some([version, rank_count, rank_list, status, detour]) = TABLE.read(root, findings) else {
+        return cluster;
+    };
     header::check_version(version, Form::V2_0, findings);
     findings.within(STATUS_UNREAD, |findings| header::check_status(status.value, findings));
-    if let Some(detour) = detour.text(findings).filter(|detour| !matches!(&*detour.value, "true" | "false" | "")) {
-        findings.at(&DETOUR_VALUE, detour.node).say(|| words(format!("detour {} is not known", quoted(&detour.value))));
+    if let Some(detour) =
+        detour.text(findings).filter(|detour| !matches!(&*detour.value, "true" | "false" | ""))
+    {
+        findings
+            .at(&DETOUR_VALUE, detour.node)
+            .say(|| words(format!("detour {} is not known", quoted(&detour.value))));
     }
     let stated = rank_count.number(findings);
-    if let Some(zero) = stated.filter(|count| count.value == 0 && root.first_of("rank_list").is_none()) {
+    if let Some(zero) =
+        stated.filter(|count| count.value == 0 && root.first_of("rank_list").is_none())
+    {
         findings.at(&RANK_COUNT, zero.node).say(|| words("the table has no ranks"));
         return cluster;
     }
     let Some(list) = rank_list.list(findings) else { return cluster };
     check_count(&RANK_COUNT, stated, list.value, "rank", findings);
     if list.value > MAX_RANKS {
-        let message = || words(format!("the table has {} ranks, and HCCL takes {MAX_RANKS}", list.value));
+        let message =
+            || words(format!("the table has {} ranks, and HCCL takes {MAX_RANKS}", list.value));
         findings.at(&RANK_COUNT, stated.map_or(list.node, |count| count.node)).say(message);
     }
     let mut reader = Ranks { places: vec![None; SPARE as usize], ..Ranks::default() };
-    let mut entries: Vec<_> = list.node.items().filter_map(|rank| reader.read(rank, findings)).collect();
+    let mut entries: Vec<_> =
+        list.node.items().filter_map(|rank| reader.read(rank, findings)).collect();
     cluster.is_whole = entries.len() == list.value;
     reader.check_spare(findings);
     sort_by_rank(&mut entries, findings);
@@ -188,9 +221,12 @@ impl<'d> Ranks<'d> {
         let [rank_id, local_id, device_id, levels, replaced, device_port, host_port, control] =
             RANK.read(node, findings)?;
         let id = at_most(64, &DEVICE_ID_RANGE, device_id, findings);
-        let local = at_most(SPARE, &LOCAL_ID_RANGE, local_id, findings).filter(|local| local.value <= SPARE);
+        let local = at_most(SPARE, &LOCAL_ID_RANGE, local_id, findings)
+            .filter(|local| local.value <= SPARE);
         match local {
-            Some(spare @ Located { value: SPARE, .. }) => self.read_spare(node, spare.node, replaced, findings),
+            Some(spare @ Located { value: SPARE, .. }) => {
+                self.read_spare(node, spare.node, replaced, findings)
+            }
             Some(Located { value, node }) => drop(self.places[value as usize].get_or_insert(node)),
             None => {}
         }
@@ -204,10 +240,25 @@ impl<'d> Ranks<'d> {
         }
         self.endpoints.begin_rank(node);
         let instance = self.network.read(levels, local, &mut self.endpoints, findings);
-        Some((DeviceEntry { node, rank: rank_id.number(findings), id, ip: DeviceIp::Absent, settings: None }, instance))
+        Some((
+            DeviceEntry {
+                node,
+                rank: rank_id.number(findings),
+                id,
+                ip: DeviceIp::Absent,
+                settings: None,
+            },
+            instance,
+        ))
     }
 
-    fn read_spare(&mut self, rank: Node<'d>, local_id: Node<'d>, replaced: Field<'d>, findings: &mut Findings) {
+    fn read_spare(
+        &mut self,
+        rank: Node<'d>,
+        local_id: Node<'d>,
+        replaced: Field<'d>,
+        findings: &mut Findings,
+    ) {
         if replaced.value.is_none() {
             report_missing(rank, "spare", required(replaced.key), findings);
         }
@@ -225,8 +276,12 @@ impl<'d> Ranks<'d> {
         if let Some((_, Some(replaced))) = self.spare
             && let Some(Some(user)) = self.places.get(replaced.value as usize)
         {
-            let message = || words(format!("the spare replaces local_id {}, which is in use", replaced.value));
-            findings.at(&SPARE_CONFLICT, replaced.node).say(|| message().see(*user, "by this rank"));
+            let message = || {
+                words(format!("the spare replaces local_id {}, which is in use", replaced.value))
+            };
+            findings
+                .at(&SPARE_CONFLICT, replaced.node)
+                .say(|| message().see(*user, "by this rank"));
         }
     }
 }
@@ -240,7 +295,8 @@ pub(super) fn at_most<'d>(
 ) -> Option<Located<'d, u32>> {
     let number = field.number(findings)?;
     if number.value > highest {
-        let message = || words(format!("{} {} is above the highest, {highest}", field.key, number.value));
+        let message =
+            || words(format!("{} {} is above the highest, {highest}", field.key, number.value));
         findings.at(rule, number.node).cause(field.key).say(message);
     }
     Some(number)
@@ -248,7 +304,10 @@ pub(super) fn at_most<'d>(
 
 fn sort_by_rank(entries: &mut [Entry], findings: &mut Findings) {
     let rank_of = |(device, _): &Entry| device.rank.map(|rank| rank.value);
-    let Some(early) = entries.windows(2).find(|pair| rank_of(&pair[0]) > rank_of(&pair[1])).map(|pair| pair[0].0.rank)
+    let Some(early) = entries
+        .windows(2)
+        .find(|pair| rank_of(&pair[0]) > rank_of(&pair[1]))
+        .map(|pair| pair[0].0.rank)
     else {
         return;
     };
@@ -262,13 +321,16 @@ fn sort_by_rank(entries: &mut [Entry], findings: &mut Findings) {
     }
 }
 
-/// The table names no servers. One is a run of ranks in one layer 0 instance, until a device id repeats.
+/// The table names no servers. One is a run of ranks in one layer 0 instance, until a device id
+/// repeats.
 fn divide_into_servers<'d>(entries: Vec<Entry<'d>>, cluster: &mut Cluster<'d>) {
     let mut open: Option<(Node, Option<usize>)> = None;
     let mut used = 0u128;
     for (device, instance) in entries {
         let bit = device.id.map_or(0, |id| 1 << id.value.min(127));
-        if let Some((first, _)) = open.take_if(|(_, current)| *current != instance || used & bit != 0) {
+        if let Some((first, _)) =
+            open.take_if(|(_, current)| *current != instance || used & bit != 0)
+        {
             cluster.close_server(ServerEntry::new(first, None, first));
             used = 0;
         }

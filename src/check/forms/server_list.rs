@@ -1,7 +1,9 @@
 //! Versions 1.0 and 1.2, and the dialects that only add keys to them.
 
 use super::header;
-use crate::check::cluster::{Carried, Cluster, DeviceEntry, DeviceIp, Keys, Located, ServerEntry, Settings};
+use crate::check::cluster::{
+    Carried, Cluster, DeviceEntry, DeviceIp, Keys, Located, ServerEntry, Settings,
+};
 use crate::check::fields::{Field, Shape, always, optional, required, required_if};
 use crate::check::findings::{Findings, words};
 use crate::check::numbers::check_count;
@@ -10,7 +12,8 @@ use crate::check::rules::{self, backup, devices, servers, super_pods};
 use crate::format::{Kind, Node};
 use crate::table::{Chip, Form};
 
-const SERVER: Shape<3> = Shape("server", [required("server_id"), required("device"), optional("host_ip")]);
+const SERVER: Shape<3> =
+    Shape("server", [required("server_id"), required("device"), optional("host_ip")]);
 
 const fn device_shape(has_rank: bool) -> Shape<11> {
     Shape(
@@ -54,7 +57,12 @@ pub(super) fn carried(form: Form) -> Carried {
 }
 
 /// HIXL's local description has one device and no rank, so `is_local` gives it rank 0.
-pub(super) fn read<'d>(root: Node<'d>, form: Form, is_local: bool, findings: &mut Findings) -> Cluster<'d> {
+pub(super) fn read<'d>(
+    root: Node<'d>,
+    form: Form,
+    is_local: bool,
+    findings: &mut Findings,
+) -> Cluster<'d> {
     let mut cluster = Cluster { carried: carried(form), ..Cluster::new(form, root) };
     let keys = [
         always("version", form.name()),
@@ -63,7 +71,9 @@ pub(super) fn read<'d>(root: Node<'d>, form: Form, is_local: bool, findings: &mu
         optional("server_count"),
         optional("super_pod_list"),
     ];
-    let Some([version, status, server_list, server_count, pod_list]) = Shape("table", keys).read(root, findings) else {
+    let Some([version, status, server_list, server_count, pod_list]) =
+        Shape("table", keys).read(root, findings)
+    else {
         return cluster;
     };
     header::check_version(version, form, findings);
@@ -79,7 +89,9 @@ pub(super) fn read<'d>(root: Node<'d>, form: Form, is_local: bool, findings: &mu
     }
     if form == Form::V1_2 {
         super_pods::read(pod_list, &mut cluster, findings);
-    } else if let Some(ignored) = pod_list.value.or_else(|| cluster.devices.first()?.node.get("super_device_id")) {
+    } else if let Some(ignored) =
+        pod_list.value.or_else(|| cluster.devices.first()?.node.get("super_device_id"))
+    {
         findings.at(&IGNORED_VALUE, ignored.key()).say(|| {
             words("HCCL does not read super pods in a version 1.0 table")
                 .help("write \"version\": \"1.2\", or remove these keys")
@@ -91,7 +103,12 @@ pub(super) fn read<'d>(root: Node<'d>, form: Form, is_local: bool, findings: &mu
     cluster
 }
 
-fn read_server<'d>(node: Node<'d>, is_local: bool, cluster: &mut Cluster<'d>, findings: &mut Findings) {
+fn read_server<'d>(
+    node: Node<'d>,
+    is_local: bool,
+    cluster: &mut Cluster<'d>,
+    findings: &mut Findings,
+) {
     let Some([server_id, device_list, host_ip]) = SERVER.read(node, findings) else {
         cluster.is_whole = false;
         return;
@@ -110,16 +127,26 @@ fn read_server<'d>(node: Node<'d>, is_local: bool, cluster: &mut Cluster<'d>, fi
             None => cluster.is_whole = false,
         }
     }
-    cluster.close_server(ServerEntry { host_ip, ..ServerEntry::new(node, id, list.unwrap_or(node)) });
+    cluster
+        .close_server(ServerEntry { host_ip, ..ServerEntry::new(node, id, list.unwrap_or(node)) });
 }
 
 #[inline]
-fn read_device<'d>(node: Node<'d>, fields: [Field<'d>; 11], form: Form, findings: &mut Findings) -> DeviceEntry<'d> {
+fn read_device<'d>(
+    node: Node<'d>,
+    fields: [Field<'d>; 11],
+    form: Form,
+    findings: &mut Findings,
+) -> DeviceEntry<'d> {
     let [device_id, device_ip, rank_id, optional @ ..] = fields;
-    let id = device_id.decimal(findings).inspect(|id| devices::check_id(*id, Chip::highest_device_id, findings));
+    let id = device_id
+        .decimal(findings)
+        .inspect(|id| devices::check_id(*id, Chip::highest_device_id, findings));
     let ip = match device_ip.value {
         // Whether HCCL lets this through depends on the rest of the table.
-        Some(value) if !matches!(value.kind(), Kind::String | Kind::Bare) => DeviceIp::WrongType(value),
+        Some(value) if !matches!(value.kind(), Kind::String | Kind::Bare) => {
+            DeviceIp::WrongType(value)
+        }
         _ => device_ip.device_ip(findings),
     };
     let has_settings = optional.iter().any(|field| field.value.is_some());
@@ -128,11 +155,13 @@ fn read_device<'d>(node: Node<'d>, fields: [Field<'d>; 11], form: Form, findings
 }
 
 fn read_settings<'d>(fields: [Field<'d>; 8], form: Form, findings: &mut Findings) -> Settings<'d> {
-    let [sdid, device_port, vnic_port, host_port, position, protocol, backup_ip, backup_port] = fields;
+    let [sdid, device_port, vnic_port, host_port, position, protocol, backup_ip, backup_port] =
+        fields;
     settings::check_vnic_port(vnic_port, device_port.value.is_some(), findings);
     let sdid_node = sdid.value.filter(|_| form == Form::V1_2);
     Settings {
-        super_device_id: sdid_node.map(|node| Located { value: sdid.decimal(findings).map(|id| id.value), node }),
+        super_device_id: sdid_node
+            .map(|node| Located { value: sdid.decimal(findings).map(|id| id.value), node }),
         device_port: device_port
             .value
             .map(|node| Located { value: device_port.port(findings).map(|port| port.value), node }),

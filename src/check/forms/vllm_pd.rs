@@ -47,16 +47,21 @@ const ENTRY: Shape<6> = Shape(
 /// As one table, with the devices ranked in the order of their `cluster_id`.
 pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     let mut cluster = Cluster::new(Form::V1_0, root);
-    let Some([version, status, server_count, prefill, decode]) = TABLE.read(root, findings) else { return cluster };
+    let Some([version, status, server_count, prefill, decode]) = TABLE.read(root, findings) else {
+        return cluster;
+    };
     version.text(findings);
     server_count.decimal(findings);
     header::check_status(status.value, findings);
     let mut entries = Vec::new();
     for field in [prefill, decode] {
         // A node with one role is given an empty list for the other.
-        let is_excused =
-            field.value.is_some_and(|list| list.source().starts_with('[') && list.items().next().is_none())
-                && [prefill, decode].iter().any(|other| other.value.is_some_and(|list| list.items().next().is_some()));
+        let is_excused = field
+            .value
+            .is_some_and(|list| list.source().starts_with('[') && list.items().next().is_none())
+            && [prefill, decode]
+                .iter()
+                .any(|other| other.value.is_some_and(|list| list.items().next().is_some()));
         let list = if is_excused { None } else { field.list(findings) };
         for node in list.iter().flat_map(|list| list.node.items()) {
             let entry = read_entry(node, findings);
@@ -70,7 +75,10 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
         cluster.form = Form::V1_2;
     }
     cluster.join((0..).zip(entries).map(|(value, (server, device))| {
-        (server, vec![DeviceEntry { rank: device.rank.map(|id| Located { value, ..id }), ..device }])
+        (
+            server,
+            vec![DeviceEntry { rank: device.rank.map(|id| Located { value, ..id }), ..device }],
+        )
     }));
     for (server, devices) in cluster.iter() {
         devices::check_unique(server, devices, findings);
@@ -80,17 +88,25 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
 }
 
 /// The device's rank holds its `cluster_id`.
-fn read_entry<'d>(node: Node<'d>, findings: &mut Findings) -> Option<(ServerEntry<'d>, DeviceEntry<'d>)> {
+fn read_entry<'d>(
+    node: Node<'d>,
+    findings: &mut Findings,
+) -> Option<(ServerEntry<'d>, DeviceEntry<'d>)> {
     let [server_id, device_id, device_ip, cluster_id, pod_id, sdid] = ENTRY.read(node, findings)?;
     let super_pod = pod_id.name(1, 127, findings).map(|id| id.value);
-    let server = ServerEntry { super_pod, ..ServerEntry::new(node, server_id.server_id(findings), node) };
-    let id = device_id.decimal(findings).inspect(|id| devices::check_id(*id, Chip::highest_device_id, findings));
+    let server =
+        ServerEntry { super_pod, ..ServerEntry::new(node, server_id.server_id(findings), node) };
+    let id = device_id
+        .decimal(findings)
+        .inspect(|id| devices::check_id(*id, Chip::highest_device_id, findings));
     let ip = match device_ip.device_ip(findings) {
         DeviceIp::Empty(node) => DeviceIp::Given(node),
         other => other,
     };
-    let super_device_id = sdid.decimal(findings).map(|id| Located { value: Some(id.value), node: id.node });
-    let settings = super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
+    let super_device_id =
+        sdid.decimal(findings).map(|id| Located { value: Some(id.value), node: id.node });
+    let settings =
+        super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
     Some((server, DeviceEntry { node, rank: cluster_id.decimal(findings), id, ip, settings }))
 }
 
@@ -99,8 +115,10 @@ fn check_ids(sorted: &[(ServerEntry, DeviceEntry)], findings: &mut Findings) {
     let mut is_sound = ids.len() == sorted.len() && !findings.is_partial;
     for pair in ids.windows(2).filter(|pair| pair[0].value == pair[1].value) {
         is_sound = false;
-        let message =
-            || words(format!("two devices have cluster_id {}", pair[1].value)).see(pair[0].node, "also used here");
+        let message = || {
+            words(format!("two devices have cluster_id {}", pair[1].value))
+                .see(pair[0].node, "also used here")
+        };
         findings.at(&PD_CLUSTER_ID, pair[1].node).cause(()).say(message);
     }
     if let Some((due, id)) = (1..).zip(ids).find(|(due, id)| is_sound && id.value != *due) {

@@ -16,15 +16,23 @@ use crate::format::{Edit, Node};
 use crate::table::{Chips, Form, is_example_address, parse_address};
 use crate::text::{ascii_twin, count, is_unprintable, quoted};
 
-pub(in crate::check) const RULES: &[&Rule] =
-    &[&IP_SYNTAX, &DEVICE_IP_UNIQUE, &DEVICE_IP_COUNT, &IP_FAMILY, &IP_ALIAS, &SPECIAL_IP, &EXAMPLE_ADDRESS];
+pub(in crate::check) const RULES: &[&Rule] = &[
+    &IP_SYNTAX,
+    &DEVICE_IP_UNIQUE,
+    &DEVICE_IP_COUNT,
+    &IP_FAMILY,
+    &IP_ALIAS,
+    &SPECIAL_IP,
+    &EXAMPLE_ADDRESS,
+];
 
 const IP_SYNTAX: Rule = Rule {
     name: "ip-syntax",
     severity: Error,
     demand: "An address is a plain IPv4 or IPv6 address.",
-    why: "HCCL takes what inet_pton takes, with an optional %interface: no placeholder, host name, leading zero, \
-          space, prefix length, port or brackets. 0.0.0.0 means no address, and is refused as a device_ip.",
+    why: "HCCL takes what inet_pton takes, with an optional %interface: no placeholder, host name, \
+          leading zero, space, prefix length, port or brackets. 0.0.0.0 means no address, and is \
+          refused as a device_ip.",
     cure: "write the real address; `hccn_tool -i N -ip -g` prints that of device N",
     example: Example::swap(V1_0, r#""10.1.*.4""#, r#""10.1.0.4""#),
 };
@@ -78,21 +86,26 @@ const EXAMPLE_ADDRESS: Rule = Rule {
     name: "example-address",
     severity: Warning,
     demand: "A device's address is not from a range that is reserved for examples.",
-    why: "Those are 198.18.0.0/15, which `ranktable gen` uses when it is given no addresses, and the documentation \
-          ranges 192.0.2.0/24, 198.51.100.0/24, 203.0.113.0/24 and 2001:db8::/32. Such a table serves to try things \
-          on one machine; across real servers the job times out.",
+    why: "Those are 198.18.0.0/15, which `ranktable gen` uses when it is given no addresses, and \
+          the documentation ranges 192.0.2.0/24, 198.51.100.0/24, 203.0.113.0/24 and \
+          2001:db8::/32. Such a table serves to try things on one machine; across real servers the \
+          job times out.",
     cure: "for real servers, run `ranktable gen` on them, or pass it --hosts and --device-subnet",
     example: Example::swap(V1_0, r#""198.18.0.4""#, r#""10.1.0.4""#),
 };
 
-pub(in crate::check) const UNREAD: Scope =
-    Scope { checked_on: Chips::NONE, remark: "HCCL does not read the addresses of a group of one instance" };
+pub(in crate::check) const UNREAD: Scope = Scope {
+    checked_on: Chips::NONE,
+    remark: "HCCL does not read the addresses of a group of one instance",
+};
 
 /// Whether text is a manual's stand-in, such as `10.*.*.*`, `xx.xx.xx.xx` or `[device_ip]`.
 pub(in crate::check) fn is_placeholder(text: &str) -> bool {
     let is_mask = |part: &str| {
         let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
-        part == "-" || (!letters.is_empty() && letters.chars().all(|c| matches!(c, 'x' | 'X' | 'y' | 'z' | '?')))
+        part == "-"
+            || (!letters.is_empty()
+                && letters.chars().all(|c| matches!(c, 'x' | 'X' | 'y' | 'z' | '?')))
     };
     let is_dotted = text.matches('.').count() == 3;
     text.contains(['*', '<', '{', '$'])
@@ -105,14 +118,18 @@ pub(in crate::check) fn is_placeholder(text: &str) -> bool {
 /// `text` without the white space and full-width characters that typing or pasting put there.
 pub(in crate::check) fn tidied(text: &str) -> String {
     let plain: String = text.chars().map(ascii_twin).collect();
-    let parts = plain.split(',').map(|part| part.trim_matches(|c: char| c.is_whitespace() || is_unprintable(c)));
+    let parts = plain
+        .split(',')
+        .map(|part| part.trim_matches(|c: char| c.is_whitespace() || is_unprintable(c)));
     parts.collect::<Vec<_>>().join(",")
 }
 
 /// What is wrong with text that is not an address, where it is a known habit.
 pub(in crate::check) fn known_flaw(text: &str) -> Option<&'static str> {
-    let before = |mark: char| text.rsplit_once(mark).and_then(|(address, _)| parse_address(address));
-    let is_dotted = text.split('.').all(|part| part.parse::<u8>().is_ok()) && text.matches('.').count() == 3;
+    let before =
+        |mark: char| text.rsplit_once(mark).and_then(|(address, _)| parse_address(address));
+    let is_dotted =
+        text.split('.').all(|part| part.parse::<u8>().is_ok()) && text.matches('.').count() == 3;
     Some(match text {
         "" => "is empty",
         "0.0.0.0" => "is a placeholder, which means no address",
@@ -120,17 +137,29 @@ pub(in crate::check) fn known_flaw(text: &str) -> Option<&'static str> {
         _ if tidied(text).split(',').all(|part| parse_address(part).is_some()) => {
             "has white space or full-width characters in it"
         }
-        _ if is_placeholder(text) || text.trim().contains(' ') => "is a placeholder, not an address",
+        _ if is_placeholder(text) || text.trim().contains(' ') => {
+            "is a placeholder, not an address"
+        }
         _ if before('/').is_some() => "has a prefix length",
-        _ if before(':').is_some_and(|address| address.is_ipv4()) || text.starts_with('[') => "has a port or brackets",
+        _ if before(':').is_some_and(|address| address.is_ipv4()) || text.starts_with('[') => {
+            "has a port or brackets"
+        }
         _ if is_dotted => "has a leading zero",
-        _ if text.starts_with(char::is_alphabetic) && !text.contains(':') => "is a name, and HCCL resolves none",
+        _ if text.starts_with(char::is_alphabetic) && !text.contains(':') => {
+            "is a name, and HCCL resolves none"
+        }
         _ => return None,
     })
 }
 
 #[cold]
-fn report_syntax(key: &str, part: &str, node: Node<'_>, may_be_list: bool, findings: &mut Findings) {
+fn report_syntax(
+    key: &str,
+    part: &str,
+    node: Node<'_>,
+    may_be_list: bool,
+    findings: &mut Findings,
+) {
     let tidy = tidied(&node.text());
     let is_mended = tidy != node.text()
         && (may_be_list || !tidy.contains(','))
@@ -138,7 +167,8 @@ fn report_syntax(key: &str, part: &str, node: Node<'_>, may_be_list: bool, findi
     let edit = (is_mended && !tidy.is_empty()).then(|| Edit::string(node.span(), &tidy));
     let flaw = known_flaw(part).filter(|_| may_be_list || !part.contains(','));
     findings.at(&IP_SYNTAX, node).cause((key, flaw.unwrap_or(part))).fix(edit.clone()).say(|| {
-        let message = words(format!("{key} {} {}", quoted(part), flaw.unwrap_or("is not an IP address")));
+        let message =
+            words(format!("{key} {} {}", quoted(part), flaw.unwrap_or("is not an IP address")));
         match edit {
             Some(edit) => message.help(format!("write {}", edit.text)),
             None if key.contains("device") || key == "rank_ip" => message,
@@ -149,7 +179,10 @@ fn report_syntax(key: &str, part: &str, node: Node<'_>, may_be_list: bool, findi
 
 impl<'d> Field<'d> {
     /// A host's address. The inner value is `None` if the key is there but faulty.
-    pub(in crate::check) fn host_address(self, findings: &mut Findings) -> Option<Located<'d, Option<IpAddr>>> {
+    pub(in crate::check) fn host_address(
+        self,
+        findings: &mut Findings,
+    ) -> Option<Located<'d, Option<IpAddr>>> {
         let node = self.value?;
         let value = self.text(findings).and_then(|text| {
             parse_address(&text.value).or_else(|| {
@@ -181,7 +214,8 @@ pub(in crate::check) fn device_address(
     form: Form,
     findings: &mut Findings,
 ) -> Option<IpAddr> {
-    let address = parse_address(part).filter(|address| form == Form::V1_1 || *address != IpAddr::from([0; 4]));
+    let address = parse_address(part)
+        .filter(|address| form == Form::V1_1 || *address != IpAddr::from([0; 4]));
     if address.is_none() {
         report_syntax(key, part, node, matches!(form, Form::V1_0 | Form::V1_2), findings);
     }
@@ -198,18 +232,23 @@ pub(in crate::check) fn check_plausible(address: IpAddr, node: Node<'_>, finding
         IpAddr::V4(v4) if v4.is_broadcast() => "the broadcast",
         _ => {
             if is_example_address(address) {
-                let message = || words(format!("{address} is an example address, which no real device has"));
+                let message =
+                    || words(format!("{address} is an example address, which no real device has"));
                 findings.at(&EXAMPLE_ADDRESS, node).cause(()).say(message);
             }
             return;
         }
     };
-    findings.at(&SPECIAL_IP, node).cause(kind).say(|| words(format!("{address} is {kind} address, not a device's")));
+    findings
+        .at(&SPECIAL_IP, node)
+        .cause(kind)
+        .say(|| words(format!("{address} is {kind} address, not a device's")));
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     let owners = HashMap::with_capacity(cluster.devices.len());
-    let mut audit = Audit { cluster, owners, aliases: HashMap::new(), repeats: Vec::new(), family: None };
+    let mut audit =
+        Audit { cluster, owners, aliases: HashMap::new(), repeats: Vec::new(), family: None };
     let mut first_count = None;
     for (index, device) in cluster.devices.iter().enumerate() {
         let (amount, node) = match device.ip {
@@ -224,8 +263,11 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         let (due, first) = *first_count.get_or_insert((amount, node));
         if amount != due {
             findings.at(&DEVICE_IP_COUNT, node).cause(()).say(|| {
-                words(format!("this device has {}, but the first has {due}", count(amount, "address")))
-                    .see(first, "the first device")
+                words(format!(
+                    "this device has {}, but the first has {due}",
+                    count(amount, "address")
+                ))
+                .see(first, "the first device")
             });
         }
     }
@@ -266,7 +308,11 @@ impl<'d> Audit<'_, 'd> {
             return 1;
         }
         let parts = text.split_terminator(',').enumerate();
-        parts.map(|(position, part)| self.address((index as u32, position as u32), part, node, findings)).count()
+        parts
+            .map(|(position, part)| {
+                self.address((index as u32, position as u32), part, node, findings)
+            })
+            .count()
     }
 
     #[inline]
@@ -287,7 +333,8 @@ impl<'d> Audit<'_, 'd> {
 
     /// In 1.1, a rank with no address of its own has its node's.
     fn borrowed_address(&mut self, index: usize, findings: &mut Findings) {
-        if let Some(Located { value: Some(address), node }) = self.cluster.server_of(index).host_ip {
+        if let Some(Located { value: Some(address), node }) = self.cluster.server_of(index).host_ip
+        {
             self.family(address, node, findings);
         }
     }
@@ -300,8 +347,11 @@ impl<'d> Audit<'_, 'd> {
         let (family, first) = *self.family.get_or_insert((address.is_ipv4(), node));
         if address.is_ipv4() != family {
             let is_checked = self.cluster.servers.len() > 1;
-            let remark =
-                if self.cluster.form == Form::V1_1 { "; a rank with no rank_ip has its node_addr" } else { "" };
+            let remark = if self.cluster.form == Form::V1_1 {
+                "; a rank with no rank_ip has its node_addr"
+            } else {
+                ""
+            };
             findings.at(&IP_FAMILY, node).cause("device").tolerated_if(!is_checked).say(|| {
                 words(format!("the devices' addresses mix IPv4 and IPv6{remark}"))
                     .see(first, "the first is of the other family")
@@ -310,9 +360,19 @@ impl<'d> Audit<'_, 'd> {
     }
 
     #[cold]
-    fn repeat(&mut self, this: Use, owner: Use, part: &str, address: IpAddr, findings: &mut Findings) {
-        let twin =
-            if self.spelling(owner) == part { owner } else { *self.aliases.entry(part.to_owned()).or_insert(this) };
+    fn repeat(
+        &mut self,
+        this: Use,
+        owner: Use,
+        part: &str,
+        address: IpAddr,
+        findings: &mut Findings,
+    ) {
+        let twin = if self.spelling(owner) == part {
+            owner
+        } else {
+            *self.aliases.entry(part.to_owned()).or_insert(this)
+        };
         if twin != this {
             return self.repeats.push((this, twin, address));
         }
@@ -331,21 +391,31 @@ impl<'d> Audit<'_, 'd> {
 
     fn spelling(&self, place: Use) -> Cow<'d, str> {
         let text = self.node(place).text();
-        if self.is_list() { text.split(',').nth(place.1 as usize).unwrap_or_default().to_owned().into() } else { text }
+        if self.is_list() {
+            text.split(',').nth(place.1 as usize).unwrap_or_default().to_owned().into()
+        } else {
+            text
+        }
     }
 
     fn report_repeats(&mut self, findings: &mut Findings) {
         let repeats = std::mem::take(&mut self.repeats);
         let server_of = |place: &Use| self.cluster.server_of(place.0 as usize);
-        for run in repeats.chunk_by(|(a, ..), (b, ..)| server_of(a).devices == server_of(b).devices) {
+        for run in repeats.chunk_by(|(a, ..), (b, ..)| server_of(a).devices == server_of(b).devices)
+        {
             let server = server_of(&run[0].0);
             let is_copy = run.len() > 1 && run.len() >= server.devices.len();
             for (this, first, address) in run {
                 let is_checked = self.cluster.form != Form::V1_1;
-                let draft = findings.at(&DEVICE_IP_UNIQUE, self.node(*this)).cause((!is_copy).then_some(address));
+                let draft = findings
+                    .at(&DEVICE_IP_UNIQUE, self.node(*this))
+                    .cause((!is_copy).then_some(address));
                 draft.tolerated_if(!is_checked).say(|| {
                     let message = match is_copy {
-                        true => format!("{address} is used again: server {} repeats others' addresses", server.name()),
+                        true => format!(
+                            "{address} is used again: server {} repeats others' addresses",
+                            server.name()
+                        ),
                         false => format!("two devices have the address {address}"),
                     };
                     words(message).see(self.node(*first), "first used here")

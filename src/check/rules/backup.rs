@@ -14,16 +14,19 @@ use crate::check::rule::Rule;
 use crate::format::Node;
 use crate::table::{Chips, parse_address};
 
-pub(in crate::check) const RULES: &[&Rule] = &[&BACKUP_IP_UNIQUE, &BACKUP_IP_SELF, &BACKUP_IP_PAIR, &BACKUP_PORT_CLASH];
+pub(in crate::check) const RULES: &[&Rule] =
+    &[&BACKUP_IP_UNIQUE, &BACKUP_IP_SELF, &BACKUP_IP_PAIR, &BACKUP_PORT_CLASH];
 
-const PAIR_CURE: &str = "write the device_ip of the other die of the same NPU: ids 2n and 2n+1 belong together";
+const PAIR_CURE: &str =
+    "write the device_ip of the other die of the same NPU: ids 2n and 2n+1 belong together";
 
 const BACKUP_IP_UNIQUE: Rule = Rule {
     name: "backup-ip-unique",
     severity: Error,
     demand: "No backup address is used twice.",
-    why: "Each die backs up one other. HCCL checks backup links only on 910_93 with HCCL_OP_RETRY_ENABLE on between \
-          super pods, which is not the default, so `validate` reports their faults as warnings.",
+    why: "Each die backs up one other. HCCL checks backup links only on 910_93 with \
+          HCCL_OP_RETRY_ENABLE on between super pods, which is not the default, so `validate` \
+          reports their faults as warnings.",
     cure: PAIR_CURE,
     example: Example::at(
         ONE_SERVER,
@@ -81,8 +84,11 @@ const WITH_RETRY: Scope = Scope {
 };
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
-    let links =
-        cluster.devices.iter().enumerate().filter_map(|(index, device)| Some((index, device.settings.as_deref()?)));
+    let links = cluster
+        .devices
+        .iter()
+        .enumerate()
+        .filter_map(|(index, device)| Some((index, device.settings.as_deref()?)));
     let mut links = links.filter(|(_, settings)| settings.backup_ip.is_some()).peekable();
     if links.peek().is_none() {
         return;
@@ -93,13 +99,19 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         for (index, settings) in links {
             let ip = Field { key: "backup_device_ip", value: settings.backup_ip }.text(findings);
             let Some(ip) = ip.filter(|ip| !ip.value.is_empty()) else { continue };
-            let port = Field { key: "backup_device_port", value: settings.backup_port }.port(findings);
+            let port =
+                Field { key: "backup_device_port", value: settings.backup_port }.port(findings);
             for part in ip.value.split_terminator(',') {
-                let Some(address) = device_address("backup_device_ip", part, ip.node, cluster.form, findings) else {
+                let Some(address) =
+                    device_address("backup_device_ip", part, ip.node, cluster.form, findings)
+                else {
                     continue;
                 };
                 if let Some(first) = seen.insert(address, ip.node) {
-                    let message = || words(format!("{address} is a backup address twice")).see(first, "also used here");
+                    let message = || {
+                        words(format!("{address} is a backup address twice"))
+                            .see(first, "also used here")
+                    };
                     findings.at(&BACKUP_IP_UNIQUE, ip.node).cause(()).say(message);
                 }
                 let Some(&owner) = owners.get(&address) else { continue };
@@ -122,23 +134,39 @@ fn owners(cluster: &Cluster) -> HashMap<IpAddr, usize> {
     let mut owners = HashMap::default();
     for (index, device) in cluster.devices.iter().enumerate() {
         if let DeviceIp::Given(node) = device.ip {
-            owners.extend(node.text().split(',').filter_map(parse_address).map(|address| (address, index)));
+            owners.extend(
+                node.text().split(',').filter_map(parse_address).map(|address| (address, index)),
+            );
         }
     }
     owners
 }
 
 /// Whether `owner` is the other die of device `index`.
-fn check_pair(cluster: &Cluster, index: usize, owner: usize, place: Node<'_>, findings: &mut Findings) -> bool {
-    let Some((id, owner_id)) = cluster.devices[index].id.zip(cluster.devices[owner].id) else { return false };
+fn check_pair(
+    cluster: &Cluster,
+    index: usize,
+    owner: usize,
+    place: Node<'_>,
+    findings: &mut Findings,
+) -> bool {
+    let Some((id, owner_id)) = cluster.devices[index].id.zip(cluster.devices[owner].id) else {
+        return false;
+    };
     let server = cluster.server_of(owner);
     let is_pair = server.devices.contains(&index) && id.value ^ 1 == owner_id.value;
     if index == owner {
-        findings.at(&BACKUP_IP_SELF, place).cause(()).say(|| words("the backup address is the device's own"));
+        findings
+            .at(&BACKUP_IP_SELF, place)
+            .cause(())
+            .say(|| words("the backup address is the device's own"));
     } else if !is_pair {
         findings.at(&BACKUP_IP_PAIR, place).cause(()).say(|| {
             let (id, owner_id) = (id.value, owner_id.value);
-            words(format!("the backup address of device {id} is that of device {owner_id} of server {}", server.name()))
+            words(format!(
+                "the backup address of device {id} is that of device {owner_id} of server {}",
+                server.name()
+            ))
         });
     }
     is_pair

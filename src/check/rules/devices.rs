@@ -21,8 +21,9 @@ pub(in crate::check) const DEVICE_ID_RANGE: Rule = Rule {
     name: "device-id-range",
     severity: Error,
     demand: "A device_id is one that the chip's servers have.",
-    why: "In 1.0 and 1.2 the highest is 7 on 910, 15 on 910B and 910_93, and 31 on 310P. It is 7 in the pod-groups \
-          form, 31 in 1.1 and, but for the 910, in the lab form, and 64 in 2.0.",
+    why: "In 1.0 and 1.2 the highest is 7 on 910, 15 on 910B and 910_93, and 31 on 310P. It is 7 \
+          in the pod-groups form, 31 in 1.1 and, but for the 910, in the lab form, and 64 in \
+          2.0.",
     cure: "write the N of /dev/davinciN, which starts again at 0 on each server",
     example: Example::swap(V1_0, r#""device_id": "33""#, r#""device_id": "1""#),
 };
@@ -68,8 +69,8 @@ const MODULE_SYMMETRY_910B: Rule = Rule {
     severity: Error,
     demand: "On one 910B server with devices in both modules, n is used exactly when n+8 is.",
     why: "Devices 0 to 7 and 8 to 15 are two modules, joined n to n+8. HCCL reports a gap as EI0010.",
-    cure: "use the same positions in both modules, or one module; HCCL_INTRA_ROCE_ENABLE=1 lifts this rule, and so do \
-           PCIe cards with no HCCS link",
+    cure: "use the same positions in both modules, or one module; HCCL_INTRA_ROCE_ENABLE=1 lifts \
+           this rule, and so do PCIe cards with no HCCS link",
     example: Example::shape(&[&[0, 1, 8]], &[&[0, 1, 8, 9]]).on(Chip::Ascend910B),
 };
 
@@ -77,12 +78,17 @@ const WIRED_SETS: [u128; 8] = [0x0f, 0xf0, 0x33, 0xcc, 0x55, 0xaa, 0x99, 0x66];
 
 /// Holds a device's id to the highest that each chip takes in this form.
 #[inline]
-pub(in crate::check) fn check_id(id: Located<u32>, highest: impl Fn(Chip) -> u32, findings: &mut Findings) {
+pub(in crate::check) fn check_id(
+    id: Located<u32>,
+    highest: impl Fn(Chip) -> u32,
+    findings: &mut Findings,
+) {
     if id.value > 7 {
         let refusing = Chips::matching(|chip| id.value > highest(chip)) & !Chips::A950;
         if !refusing.is_empty() {
             findings.at(&DEVICE_ID_RANGE, id.node).limit_of(refusing).cause(()).say(|| {
-                let limits = list(refusing.iter().map(|chip| format!("{} on {chip}", highest(chip))), 4);
+                let limits =
+                    list(refusing.iter().map(|chip| format!("{} on {chip}", highest(chip))), 4);
                 words(format!("device_id {} is too high", id.value))
                     .help(format!("{}; here the highest is {limits}", DEVICE_ID_RANGE.cure))
             });
@@ -92,20 +98,21 @@ pub(in crate::check) fn check_id(id: Located<u32>, highest: impl Fn(Chip) -> u32
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     let is_countable = cluster.is_whole && !findings.is_partial;
-    // HCCL counts the devices of only the server whose id sorts first. Outside 1.1 the others must equal it.
-    let counted = cluster.servers.iter().min_by_key(|server| server.id.as_ref().map(|id| &id.value));
+    // HCCL counts the devices of only the server whose id sorts first. Outside 1.1 the others must
+    // equal it.
+    let counted =
+        cluster.servers.iter().min_by_key(|server| server.id.as_ref().map(|id| &id.value));
     for (server, devices) in cluster.iter() {
         let ids = check_unique(server, devices, findings);
         if !is_countable {
             continue;
         }
-        let is_counted = cluster.form != Form::V1_1 || counted.is_some_and(|first| first.devices == server.devices);
+        let is_counted = cluster.form != Form::V1_1
+            || counted.is_some_and(|first| first.devices == server.devices);
         if is_counted && !matches!(devices.len(), 1 | 2 | 4 | 8) {
-            findings
-                .at(&DEVICE_COUNT_910, server.list)
-                .limit_of(Chips::A910)
-                .cause(())
-                .say(|| words(format!("server {} has {}", server.name(), count(devices.len(), "device"))));
+            findings.at(&DEVICE_COUNT_910, server.list).limit_of(Chips::A910).cause(()).say(|| {
+                words(format!("server {} has {}", server.name(), count(devices.len(), "device")))
+            });
         }
         if let Some(ids) = ids {
             check_wiring(server, ids, cluster.servers.len() == 1, findings);
@@ -125,11 +132,15 @@ pub(in crate::check) fn check_unique(
     let mut seen = 0u128;
     for id in devices.iter().filter_map(|device| device.id).filter(|id| id.value < u128::BITS) {
         if seen & (1 << id.value) != 0 {
-            findings.at(&DEVICE_ID_UNIQUE, id.node).cause((server.devices.start, id.value)).say(|| {
-                let first = devices.iter().find_map(|device| device.id.filter(|first| first.value == id.value));
-                words(format!("server {} lists device {} twice", server.name(), id.value))
-                    .see(first.unwrap_or(id).node, "first listed here")
-            });
+            findings.at(&DEVICE_ID_UNIQUE, id.node).cause((server.devices.start, id.value)).say(
+                || {
+                    let first = devices
+                        .iter()
+                        .find_map(|device| device.id.filter(|first| first.value == id.value));
+                    words(format!("server {} lists device {} twice", server.name(), id.value))
+                        .see(first.unwrap_or(id).node, "first listed here")
+                },
+            );
         }
         seen |= 1 << id.value;
     }
@@ -138,7 +149,11 @@ pub(in crate::check) fn check_unique(
 
 fn check_wiring(server: &ServerEntry, ids: u128, is_alone: bool, findings: &mut Findings) {
     let listing = || {
-        format!("server {} has {}", server.name(), numbered("device", (0..u128::BITS).filter(|id| ids >> id & 1 == 1)))
+        format!(
+            "server {} has {}",
+            server.name(),
+            numbered("device", (0..u128::BITS).filter(|id| ids >> id & 1 == 1))
+        )
     };
     if ids.count_ones() == 4 && !WIRED_SETS.contains(&ids) {
         let message = || words(format!("{}, which are not wired together", listing()));
@@ -147,7 +162,11 @@ fn check_wiring(server: &ServerEntry, ids: u128, is_alone: bool, findings: &mut 
     // HCCL takes every eight ids for a module, and compares them only if there are two.
     let [low, others @ ..] = ids.to_le_bytes();
     let mut others = others.into_iter().filter(|module| *module != 0);
-    if is_alone && low != 0 && others.next().is_some_and(|high| high != low) && others.next().is_none() {
+    if is_alone
+        && low != 0
+        && others.next().is_some_and(|high| high != low)
+        && others.next().is_none()
+    {
         let message = || words(format!("{}, which differ between its two modules", listing()));
         findings.at(&MODULE_SYMMETRY_910B, server.list).limit_of(Chips::A2).say(message);
     }
@@ -156,9 +175,17 @@ fn check_wiring(server: &ServerEntry, ids: u128, is_alone: bool, findings: &mut 
 fn check_equal(cluster: &Cluster, findings: &mut Findings) {
     let Some((first, rest)) = cluster.servers.split_first() else { return };
     for server in rest.iter().filter(|server| server.devices.len() != first.devices.len()) {
-        findings.at(&DEVICES_PER_SERVER_EQUAL, server.list).limit_of(Chips::A910 | Chips::A310P).cause(()).say(|| {
-            let (size, due) = (count(server.devices.len(), "device"), first.devices.len());
-            words(format!("server {} has {size}, but server {} has {due}", server.name(), first.name()))
-        });
+        findings
+            .at(&DEVICES_PER_SERVER_EQUAL, server.list)
+            .limit_of(Chips::A910 | Chips::A310P)
+            .cause(())
+            .say(|| {
+                let (size, due) = (count(server.devices.len(), "device"), first.devices.len());
+                words(format!(
+                    "server {} has {size}, but server {} has {due}",
+                    server.name(),
+                    first.name()
+                ))
+            });
     }
 }

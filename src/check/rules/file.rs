@@ -37,7 +37,8 @@ const MAX_MINIFIED: usize = 40 << 20;
 /// Whether HCCL opens a 1.x table at this path.
 pub(crate) fn is_table_path(path: &std::path::Path) -> bool {
     let path = path.as_os_str().as_bytes();
-    memchr::memmem::find(path, b".json").is_some_and(|at| at + 5 == path.len()) && !path.ends_with(b"/.json")
+    memchr::memmem::find(path, b".json").is_some_and(|at| at + 5 == path.len())
+        && !path.ends_with(b"/.json")
 }
 
 pub(in crate::check) fn check(
@@ -49,21 +50,29 @@ pub(in crate::check) fn check(
 ) {
     let is_copied = purpose == Purpose::ToConvert && reading.form == Some(Form::PodGroups);
     let Some(root) = document.root() else { return };
-    if !reading.dialect.is_some_and(Dialect::is_read_by_hccl) || reading.form == Some(Form::V2_0) || is_copied {
+    if !reading.dialect.is_some_and(Dialect::is_read_by_hccl)
+        || reading.form == Some(Form::V2_0)
+        || is_copied
+    {
         return;
     }
     let start = Span { end: root.span().start, ..root.span() };
     if let Some(path) = options.path.as_ref().filter(|path| !is_table_path(path)) {
         findings.at(&FILE_PATH, start).say(|| {
             let shown = path.to_string_lossy();
-            let fault = if shown.ends_with(".json") { "holds \".json\" twice" } else { "does not end in \".json\"" };
+            let fault = if shown.ends_with(".json") {
+                "holds \".json\" twice"
+            } else {
+                "does not end in \".json\""
+            };
             words(format!("HCCL will not open {}: the path {fault}", printable(&shown)))
         });
     }
     if document.text().len() > MAX_MINIFIED {
         let size = canonical_json(root).len();
         if size > MAX_MINIFIED {
-            let message = format!("the table has {size} bytes without white space, and HCCL takes 40 MiB");
+            let message =
+                format!("the table has {size} bytes without white space, and HCCL takes 40 MiB");
             findings.at(&FILE_SIZE, start).say(|| words(message));
         }
     }

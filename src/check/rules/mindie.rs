@@ -41,7 +41,8 @@ const MINDIE_CONTAINER_IP: Rule = Rule {
     demand: "For MindIE, every server has a container_ip of its own.",
     why: "A node finds its entry where container_ip equals MIES_CONTAINER_IP.",
     cure: "add \"container_ip\" with the container's address; with host networking that is the host's",
-    example: Example::swap(V1_0, r#""device""#, r#""container_ip": "10.0.0.2", "device""#).for_mindie(),
+    example: Example::swap(V1_0, r#""device""#, r#""container_ip": "10.0.0.2", "device""#)
+        .for_mindie(),
 };
 
 const MINDIE_DEVICE_IP: Rule = Rule {
@@ -71,15 +72,23 @@ const MINDIE_MASTER: Rule = Rule {
     .for_mindie(),
 };
 
-pub(in crate::check) fn check(root: Node<'_>, reading: &Reading, options: &ValidateOptions, findings: &mut Findings) {
+pub(in crate::check) fn check(
+    root: Node<'_>,
+    reading: &Reading,
+    options: &ValidateOptions,
+    findings: &mut Findings,
+) {
     let start = Span { end: root.span().start, ..root.span() };
     if let Some(mode) = options.mode.map(|mode| mode & 0o777).filter(|mode| mode & !0o640 != 0) {
         findings
             .at(&MINDIE_FILE_MODE, start)
             .say(|| words(format!("the file's mode is {mode:04o}, and MindIE takes at most 0640")));
     }
-    let Some(dialect) = reading.dialect.filter(|dialect| *dialect != Dialect::Unfinished) else { return };
-    let is_server_list = dialect.is_read_by_hccl() && matches!(reading.form, Some(Form::V1_0 | Form::V1_2));
+    let Some(dialect) = reading.dialect.filter(|dialect| *dialect != Dialect::Unfinished) else {
+        return;
+    };
+    let is_server_list =
+        dialect.is_read_by_hccl() && matches!(reading.form, Some(Form::V1_0 | Form::V1_2));
     match &reading.cluster {
         Some(cluster) if is_server_list => {
             check_shape(cluster, findings);
@@ -97,25 +106,39 @@ fn check_shape(cluster: &Cluster, findings: &mut Findings) {
     let (servers, ranks) = (cluster.servers.len(), cluster.devices.len());
     let stated = cluster.root.get("server_count");
     if stated.is_none() {
-        findings
-            .at(&MINDIE_SHAPE, cluster.root)
-            .missing("server_count")
-            .say(|| words("MindIE needs server_count").help(format!("add \"server_count\": \"{servers}\"")));
+        findings.at(&MINDIE_SHAPE, cluster.root).missing("server_count").say(|| {
+            words("MindIE needs server_count").help(format!("add \"server_count\": \"{servers}\""))
+        });
     }
     let place = stated.unwrap_or(first.node);
     if !(2..=60).contains(&servers) {
         findings.at(&MINDIE_SHAPE, place).say(|| {
-            let message = words(format!("the table has {}, and MindIE takes 2 to 60", count(servers, "server")));
-            if servers == 1 { message.help("on one server, run MindIE without a table") } else { message }
+            let message = words(format!(
+                "the table has {}, and MindIE takes 2 to 60",
+                count(servers, "server")
+            ));
+            if servers == 1 {
+                message.help("on one server, run MindIE without a table")
+            } else {
+                message
+            }
         });
     } else if ranks > 512 {
-        let message = || words(format!("the table has {ranks} ranks, and MindIE takes 512")).help("use fewer devices");
+        let message = || {
+            words(format!("the table has {ranks} ranks, and MindIE takes 512"))
+                .help("use fewer devices")
+        };
         findings.at(&MINDIE_SHAPE, place).say(message);
     }
-    for server in cluster.servers.iter().filter(|server| server.devices.len() != first.devices.len()) {
+    for server in
+        cluster.servers.iter().filter(|server| server.devices.len() != first.devices.len())
+    {
         findings.at(&MINDIE_SHAPE, server.list).cause(()).say(|| {
             let (size, due) = (count(server.devices.len(), "device"), first.devices.len());
-            words(format!("server {} has {size} and the first has {due}, but MindIE wants them equal", server.name()))
+            words(format!(
+                "server {} has {size} and the first has {due}, but MindIE wants them equal",
+                server.name()
+            ))
         });
     }
     let later = &cluster.devices[first.devices.end..];
@@ -129,12 +152,14 @@ fn check_addresses(cluster: &Cluster, findings: &mut Findings) {
     for server in &cluster.servers {
         let field = Field { key: "container_ip", value: server.node.get("container_ip") };
         let Some(container) = field.host_address(findings) else {
-            let draft = findings.at(&MINDIE_CONTAINER_IP, server.node).missing("container_ip").cause(());
+            let draft =
+                findings.at(&MINDIE_CONTAINER_IP, server.node).missing("container_ip").cause(());
             draft.say(|| words(format!("server {} has no container_ip", server.name())));
             continue;
         };
-        if let Some((address, first)) =
-            container.value.and_then(|address| Some((address, seen.insert(address, container.node)?)))
+        if let Some((address, first)) = container
+            .value
+            .and_then(|address| Some((address, seen.insert(address, container.node)?)))
         {
             findings.at(&MINDIE_CONTAINER_IP, container.node).cause(address).say(|| {
                 words(format!("two servers have the container_ip {address}"))

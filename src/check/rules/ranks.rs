@@ -32,8 +32,8 @@ const RANK_INTERLEAVED: Rule = Rule {
     name: "rank-interleaved",
     severity: Warning,
     demand: "The ranks of a server are consecutive.",
-    why: "Frameworks put neighbouring ranks in the groups that talk most, and many work out a rank's device as \
-          rank modulo devices per server.",
+    why: "Frameworks put neighbouring ranks in the groups that talk most, and many work out a \
+          rank's device as rank modulo devices per server.",
     cure: "number the ranks server by server",
     example: Example::swap(
         V1_0,
@@ -63,19 +63,36 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     if is_sound {
         return check_runs(cluster, findings);
     }
-    let unused: Vec<u32> = (0..total as u32).filter(|rank| owners[*rank as usize] == UNUSED).collect();
+    let unused: Vec<u32> =
+        (0..total as u32).filter(|rank| owners[*rank as usize] == UNUSED).collect();
     let highest = total.saturating_sub(1);
     let help = match unused[..] {
         _ if !is_countable => RANK_ID_UNIQUE.cure.to_owned(),
-        [only] => format!("{} need ranks 0 to {highest}, each once; {only} is unused", count(total, "device")),
-        _ => format!("{} need ranks 0 to {highest}, each once; {} are unused", count(total, "device"), ranges(unused)),
+        [only] => format!(
+            "{} need ranks 0 to {highest}, each once; {only} is unused",
+            count(total, "device")
+        ),
+        _ => format!(
+            "{} need ranks 0 to {highest}, each once; {} are unused",
+            count(total, "device"),
+            ranges(unused)
+        ),
     };
     for (server, devices) in cluster.iter() {
         let earlier_owner = |index: usize, rank: Located<u32>| {
-            owners.get(rank.value as usize).map(|owner| *owner as usize).filter(|owner| *owner != index)
+            owners
+                .get(rank.value as usize)
+                .map(|owner| *owner as usize)
+                .filter(|owner| *owner != index)
         };
-        let ranks = server.devices.clone().zip(devices).filter_map(|(index, device)| Some((index, device.rank?)));
-        let is_elsewhere = |(index, rank)| earlier_owner(index, rank).is_some_and(|owner| owner < server.devices.start);
+        let ranks = server
+            .devices
+            .clone()
+            .zip(devices)
+            .filter_map(|(index, device)| Some((index, device.rank?)));
+        let is_elsewhere = |(index, rank)| {
+            earlier_owner(index, rank).is_some_and(|owner| owner < server.devices.start)
+        };
         let starts_again = devices.len() > 1 && ranks.clone().all(is_elsewhere);
         for (index, rank) in ranks {
             let Located { value, node } = rank;
@@ -92,7 +109,11 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
                 });
             } else if value as usize >= total && is_countable {
                 findings.at(&RANK_ID_RANGE, node).cause(()).say(|| {
-                    words(format!("rank {value} is out of range in a table of {}", count(total, "device"))).help(&help)
+                    words(format!(
+                        "rank {value} is out of range in a table of {}",
+                        count(total, "device")
+                    ))
+                    .help(&help)
                 });
             }
         }
@@ -108,7 +129,11 @@ fn check_runs(cluster: &Cluster, findings: &mut Findings) {
         let ranks = devices.iter().filter_map(|device| Some(device.rank?.value));
         if !is_one_run(ranks.clone()) {
             findings.at(&RANK_INTERLEAVED, server.list).cause(()).say(|| {
-                words(format!("server {} has {}, which are not consecutive", server.name(), numbered("rank", ranks)))
+                words(format!(
+                    "server {} has {}, which are not consecutive",
+                    server.name(),
+                    numbered("rank", ranks)
+                ))
             });
         }
     }

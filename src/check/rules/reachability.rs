@@ -9,27 +9,30 @@ use crate::check::rule::Rule;
 use crate::table::{Chip, Chips, Form};
 use crate::text::{numbered, ranges};
 
-pub(in crate::check) const RULES: &[&Rule] = &[&DEVICE_IP_REQUIRED, &NO_DEVICE_IP, &HOST_IP_REQUIRED, &NIC_LAYOUT];
+pub(in crate::check) const RULES: &[&Rule] =
+    &[&DEVICE_IP_REQUIRED, &NO_DEVICE_IP, &HOST_IP_REQUIRED, &NIC_LAYOUT];
 
 const DEVICE_IP_REQUIRED: Rule = Rule {
     name: "device-ip-required",
     severity: Error,
     demand: "With several servers, each device has a device_ip.",
-    why: "910B wants an address. 910 and 310P want the key, which may be empty, unless the server has a host_ip. \
-          910_93 wants nothing. One server needs none, unless HCCL_INTRA_ROCE_ENABLE=1, which also holds 910_93 to \
-          the rule of the 910.",
+    why: "910B wants an address. 910 and 310P want the key, which may be empty, unless the server \
+          has a host_ip. 910_93 wants nothing. One server needs none, unless \
+          HCCL_INTRA_ROCE_ENABLE=1, which also holds 910_93 to the rule of the 910.",
     cure: "add the address that `hccn_tool -i N -ip -g` prints for device N",
-    example: Example::swap(V1_0, r#""device_ip": """#, r#""device_ip": "10.1.0.4""#).on(Chip::Ascend910B),
+    example: Example::swap(V1_0, r#""device_ip": """#, r#""device_ip": "10.1.0.4""#)
+        .on(Chip::Ascend910B),
 };
 
 const NO_DEVICE_IP: Rule = Rule {
     name: "no-device-ip",
     severity: Warning,
     demand: "With several servers, no device is without an address.",
-    why: "Where HCCL lets that through, the job times out later, unless the hosts' network interfaces carry the \
-          traffic or all servers are in one A3 super pod.",
+    why: "Where HCCL lets that through, the job times out later, unless the hosts' network \
+          interfaces carry the traffic or all servers are in one A3 super pod.",
     cure: DEVICE_IP_REQUIRED.cure,
-    example: Example::swap(V1_0, r#""device_ip": """#, r#""device_ip": "10.1.0.4""#).on(Chip::Ascend910),
+    example: Example::swap(V1_0, r#""device_ip": """#, r#""device_ip": "10.1.0.4""#)
+        .on(Chip::Ascend910),
 };
 
 const HOST_IP_REQUIRED: Rule = Rule {
@@ -45,37 +48,50 @@ const NIC_LAYOUT: Rule = Rule {
     name: "nic-layout",
     severity: Error,
     demand: "On servers of 8 devices, the devices with an address are the same everywhere.",
-    why: "HCCL can route a server's traffic through some of its devices. Their number must not be 0 and must divide \
-          the number of ranks, and every server must use the same device ids. A server with a host_ip counts all 8.",
+    why: "HCCL can route a server's traffic through some of its devices. Their number must not be \
+          0 and must divide the number of ranks, and every server must use the same device ids. A \
+          server with a host_ip counts all 8.",
     cure: "give every device its address",
-    example: Example::without_addresses(&[&[0, 1, 2, 3, 4, 5, 6, 7], &[0, 1, 2, 3, 4, 5, 6, 7]]).on(Chip::Ascend910),
+    example: Example::without_addresses(&[&[0, 1, 2, 3, 4, 5, 6, 7], &[0, 1, 2, 3, 4, 5, 6, 7]])
+        .on(Chip::Ascend910),
 };
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     let is_server_list = matches!(cluster.form, Form::V1_0 | Form::V1_2);
-    let rank_zero = cluster.devices.iter().position(|device| device.rank.is_some_and(|rank| rank.value == 0));
-    let by_rank_zero = rank_zero
-        .filter(|_| is_server_list)
-        .and_then(|index| cluster.server_of(index).host_ip.filter(|_| !cluster.devices[index].ip.is_seen_by_hccl()));
-    let by_position = cluster.devices.iter().find_map(|device| device.setting(|settings| settings.uses_host_nic));
+    let rank_zero =
+        cluster.devices.iter().position(|device| device.rank.is_some_and(|rank| rank.value == 0));
+    let by_rank_zero = rank_zero.filter(|_| is_server_list).and_then(|index| {
+        cluster.server_of(index).host_ip.filter(|_| !cluster.devices[index].ip.is_seen_by_hccl())
+    });
+    let by_position =
+        cluster.devices.iter().find_map(|device| device.setting(|settings| settings.uses_host_nic));
     let reason = match (by_position, by_rank_zero, cluster.form) {
         (Some(position), ..) => Some((position, "this device uses its host's interface")),
         (_, Some(host_ip), _) => Some((host_ip.node, "rank 0 has this and no device_ip")),
         // In 1.1, either every node has an address or none has.
-        (.., Form::V1_1) => cluster.servers.iter().find_map(|server| Some((server.host_ip?.node, "this node has one"))),
+        (.., Form::V1_1) => cluster
+            .servers
+            .iter()
+            .find_map(|server| Some((server.host_ip?.node, "this node has one"))),
         _ => None,
     };
     if let Some((place, label)) = reason {
         for server in cluster.servers.iter().filter(|server| server.host_ip.is_none()) {
             findings.at(&HOST_IP_REQUIRED, server.node).missing("host_ip").cause(()).say(|| {
-                words(format!("server {} has no host_ip, but the hosts carry the traffic", server.name()))
-                    .see(place, label)
+                words(format!(
+                    "server {} has no host_ip, but the hosts carry the traffic",
+                    server.name()
+                ))
+                .see(place, label)
             });
         }
     } else {
         super::settings::check_all_or_none(
             "host_ip",
-            cluster.servers.iter().map(|server| (server.node, server.host_ip.map(|host_ip| host_ip.node))),
+            cluster
+                .servers
+                .iter()
+                .map(|server| (server.node, server.host_ip.map(|host_ip| host_ip.node))),
             findings,
         );
     }
@@ -126,7 +142,12 @@ fn check_device(
     if is_alone {
         return;
     }
-    let message = || format!("a device of server {} has no address, in a table of several servers", server.name());
+    let message = || {
+        format!(
+            "a device of server {} has no address, in a table of several servers",
+            server.name()
+        )
+    };
     let mut report = |rule: &'static Rule, refused_on: Chips, slip_on: Chips, switch: &str| {
         let draft = findings.at(rule, place).refused_on(refused_on).slip_on(slip_on).cause(());
         let draft = if is_string { draft } else { draft.missing("device_ip") };
@@ -135,7 +156,11 @@ fn check_device(
     if !refusing.is_empty() {
         report(&DEVICE_IP_REQUIRED, refusing, Chips::NONE, "");
     }
-    let switch = if refusing == !Chips::A3 { "; with HCCL_INTRA_ROCE_ENABLE=1, 910_93 refuses this too" } else { "" };
+    let switch = if refusing == !Chips::A3 {
+        "; with HCCL_INTRA_ROCE_ENABLE=1, 910_93 refuses this too"
+    } else {
+        ""
+    };
     report(&NO_DEVICE_IP, Chips::NONE, needs_address & !refusing, switch);
 }
 
@@ -145,25 +170,35 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
         return;
     }
     let addressed = |devices: &[DeviceEntry]| {
-        let ids = devices.iter().filter(|device| device.ip.is_seen_by_hccl()).filter_map(|device| device.id);
+        let ids = devices
+            .iter()
+            .filter(|device| device.ip.is_seen_by_hccl())
+            .filter_map(|device| device.id);
         ids.fold(0u64, |bits, id| bits | 1 << id.value.min(63))
     };
     let ids_of = |bits: u64| (0..u64::BITS).filter(move |id| bits >> id & 1 == 1);
-    let mut layouts =
-        cluster.iter().map(|(server, devices)| (server, addressed(devices))).filter(|(_, bits)| *bits != 0);
+    let mut layouts = cluster
+        .iter()
+        .map(|(server, devices)| (server, addressed(devices)))
+        .filter(|(_, bits)| *bits != 0);
     let first = layouts.next();
     let other = layouts.find(|(_, bits)| Some(*bits) != first.map(|(_, bits)| bits));
-    let uses_host = |device: &DeviceEntry| device.setting(|settings| settings.uses_host_nic).is_some();
-    let checked = cluster.iter().filter(|(_, devices)| devices.len() == 8 && !devices.iter().all(uses_host));
+    let uses_host =
+        |device: &DeviceEntry| device.setting(|settings| settings.uses_host_nic).is_some();
+    let checked =
+        cluster.iter().filter(|(_, devices)| devices.len() == 8 && !devices.iter().all(uses_host));
     let mut ids = checked.clone().filter_map(|(server, _)| server.id.as_ref());
-    if let Some(id) = ids.find(|id| ![id.value.len(), 0].contains(&id.value.trim_matches(' ').len())) {
+    if let Some(id) =
+        ids.find(|id| ![id.value.len(), 0].contains(&id.value.trim_matches(' ').len()))
+    {
         return findings.at(&NIC_LAYOUT, id.node).limit_of(chips).say(|| {
             words("HCCL finds no device on this server, since it trims the id in one place and not in another")
                 .help("remove the spaces; `ranktable validate --fix` does")
         });
     }
     // In 1.0 and 1.2 the 910B refuses each missing address, which says it all.
-    let chips = if matches!(cluster.form, Form::V1_0 | Form::V1_2) { chips & !Chips::A2 } else { chips };
+    let chips =
+        if matches!(cluster.form, Form::V1_0 | Form::V1_2) { chips & !Chips::A2 } else { chips };
     for (server, devices) in checked {
         let amount = devices.iter().filter(|device| device.ip.is_seen_by_hccl()).count();
         if amount == 8 || server.host_ip.is_some() {
@@ -174,10 +209,21 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
         let (place, message) = if amount == 0 {
             (server, format!("HCCL finds no device with an address on server {name}"))
         } else if !total.is_multiple_of(amount) {
-            (server, format!("server {name} has addresses on {amount} devices, which does not divide {total} ranks"))
+            (
+                server,
+                format!(
+                    "server {name} has addresses on {amount} devices, which does not divide {total} ranks"
+                ),
+            )
         } else if let Some((peer, bits)) = differing {
             let (theirs, ours) = (numbered("device", ids_of(bits)), ranges(ids_of(own)));
-            (peer, format!("server {} has addresses on {theirs}, but server {name} on {ours}", peer.name()))
+            (
+                peer,
+                format!(
+                    "server {} has addresses on {theirs}, but server {name} on {ours}",
+                    peer.name()
+                ),
+            )
         } else {
             continue;
         };

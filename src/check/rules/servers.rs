@@ -13,15 +13,21 @@ use crate::format::{Edit, Node};
 use crate::table::Form;
 use crate::text::quoted;
 
-pub(in crate::check) const RULES: &[&Rule] =
-    &[&SERVER_COUNT, &SERVER_ID_LENGTH, &SERVER_ID_UNIQUE, &PADDED_ID, &PLACEHOLDER_ID, &HOST_IP_DUPLICATE];
+pub(in crate::check) const RULES: &[&Rule] = &[
+    &SERVER_COUNT,
+    &SERVER_ID_LENGTH,
+    &SERVER_ID_UNIQUE,
+    &PADDED_ID,
+    &PLACEHOLDER_ID,
+    &HOST_IP_DUPLICATE,
+];
 
 pub(in crate::check) const SERVER_COUNT: Rule = Rule {
     name: "server-count",
     severity: Error,
     demand: "server_count, if present, is the number of servers.",
-    why: "HCCL compares the two. In the lab form the groups' server_num must add up to the number of different \
-          server ids.",
+    why: "HCCL compares the two. In the lab form the groups' server_num must add up to the number \
+          of different server ids.",
     cure: "correct the count, or the list",
     example: Example::swap(V1_0, r#""server_count": "3""#, r#""server_count": "2""#),
 };
@@ -48,8 +54,8 @@ pub(in crate::check) const PADDED_ID: Rule = Rule {
     name: "padded-id",
     severity: Warning,
     demand: "A server_id has no white space at its ends.",
-    why: "HCCL trims the id in one place and not in another. With 8 devices a server it then finds no network \
-          interface and refuses the table.",
+    why: "HCCL trims the id in one place and not in another. With 8 devices a server it then finds \
+          no network interface and refuses the table.",
     cure: "remove the white space",
     example: Example::swap(V1_0, r#""server_id": "10.0.0.2 ""#, r#""server_id": "10.0.0.2""#),
 };
@@ -58,8 +64,8 @@ const PLACEHOLDER_ID: Rule = Rule {
     name: "placeholder-id",
     severity: Warning,
     demand: "In a table of several servers, no server_id is a manual's placeholder.",
-    why: "HCCL takes any text. But launchers and MindIE find their own entry and each other by it, and a \
-          placeholder here suggests that the other addresses are the manual's too.",
+    why: "HCCL takes any text. But launchers and MindIE find their own entry and each other by it, \
+          and a placeholder here suggests that the other addresses are the manual's too.",
     cure: "write the host's address",
     example: Example::swap(V1_0, r#""server_id": "10.*.*.*""#, r#""server_id": "10.0.0.2""#),
 };
@@ -68,8 +74,9 @@ const HOST_IP_DUPLICATE: Rule = Rule {
     name: "host-ip-duplicate",
     severity: Warning,
     demand: "No two servers have one host_ip.",
-    why: "Either an entry was copied, or one machine is described as two servers, whose devices then talk over the \
-          network instead of their own links. MindCluster does that for two pods on a node, which is not reported.",
+    why: "Either an entry was copied, or one machine is described as two servers, whose devices \
+          then talk over the network instead of their own links. MindCluster does that for two \
+          pods on a node, which is not reported.",
     cure: "correct the address, or join the two entries",
     example: Example::swap(V1_2, r#""host_ip": "10.0.0.2""#, r#""host_ip": "10.0.0.3""#),
 };
@@ -82,7 +89,8 @@ impl<'d> Field<'d> {
             let message = || words(format!("server_id has {length} bytes, but must have 1 to 64"));
             findings.at(&SERVER_ID_LENGTH, id.node).cause(length).say(message);
         } else if trimmed.len() < length {
-            let message = || words(format!("server_id {} has white space at an end", quoted(&id.value)));
+            let message =
+                || words(format!("server_id {} has white space at an end", quoted(&id.value)));
             findings.at(&PADDED_ID, id.node).cause(()).fix(trimming(id.node)).say(message);
         }
         Some(id)
@@ -97,7 +105,9 @@ fn trimming(id: Node) -> Option<Edit> {
 /// Super pods and clusters refer to a server by its id, so it is trimmed everywhere or nowhere.
 pub(in crate::check) fn trim_ids_under(node: Node, edits: &mut Vec<(&'static str, Edit)>) {
     edits.extend(node.get("server_id").and_then(trimming).map(|edit| (PADDED_ID.name, edit)));
-    node.items().chain(node.members().map(|(_, value)| value)).for_each(|child| trim_ids_under(child, edits));
+    node.items()
+        .chain(node.members().map(|(_, value)| value))
+        .for_each(|child| trim_ids_under(child, edits));
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
@@ -112,12 +122,13 @@ fn check_ids(cluster: &Cluster, findings: &mut Findings) {
     for id in cluster.servers.iter().filter_map(|server| server.id.as_ref()) {
         let first = *seen.entry(&id.value).or_insert(id.node);
         if first.span() != id.node.span() && !id.value.is_empty() {
-            findings
-                .at(&SERVER_ID_UNIQUE, id.node)
-                .cause(&id.value)
-                .say(|| words(format!("two servers have the id {}", quoted(&id.value))).see(first, "first used here"));
+            findings.at(&SERVER_ID_UNIQUE, id.node).cause(&id.value).say(|| {
+                words(format!("two servers have the id {}", quoted(&id.value)))
+                    .see(first, "first used here")
+            });
         } else if cluster.form != Form::V1_1 && is_placeholder(&id.value) {
-            let message = || words(format!("server_id {} looks like a placeholder", quoted(&id.value)));
+            let message =
+                || words(format!("server_id {} looks like a placeholder", quoted(&id.value)));
             findings.at(&PLACEHOLDER_ID, id.node).cause(()).say(message);
         }
     }
@@ -127,18 +138,27 @@ fn check_host_addresses(cluster: &Cluster, findings: &mut Findings) {
     let mut seen = HashMap::default();
     let mut first_host = None;
     for server in &cluster.servers {
-        let Some((Some(address), node)) = server.host_ip.map(|host_ip| (host_ip.value, host_ip.node)) else { continue };
+        let Some((Some(address), node)) =
+            server.host_ip.map(|host_ip| (host_ip.value, host_ip.node))
+        else {
+            continue;
+        };
         let (family, first) = *first_host.get_or_insert((address.is_ipv4(), node));
         if address.is_ipv4() != family {
-            let message =
-                || words("the hosts' addresses mix IPv4 and IPv6").see(first, "the first is of the other family");
+            let message = || {
+                words("the hosts' addresses mix IPv4 and IPv6")
+                    .see(first, "the first is of the other family")
+            };
             findings.at(&IP_FAMILY, node).cause("host").say(message);
         }
         let container = server.node.get("container_ip").map(|container| container.text());
         let (first, first_container) = seen.entry(address).or_insert((node, container.clone()));
         let are_two_pods = container != *first_container;
         if first.span() != node.span() && !are_two_pods && cluster.form != Form::V1_1 {
-            let message = || words(format!("two servers have the host_ip {address}")).see(*first, "first used here");
+            let message = || {
+                words(format!("two servers have the host_ip {address}"))
+                    .see(*first, "first used here")
+            };
             findings.at(&HOST_IP_DUPLICATE, node).cause(address).say(message);
         }
     }

@@ -46,18 +46,22 @@ pub(super) const PARTIAL_FIELD: Rule = Rule {
     name: "partial-field",
     severity: Warning,
     demand: "host_ip, device_port and super_device_id are on all entries or on none.",
-    why: "HCCL turns a feature on or off for the whole job by one entry; for device_port, by the last device. A \
-          super_device_id also needs a super_pod_list.",
+    why: "HCCL turns a feature on or off for the whole job by one entry; for device_port, by the \
+          last device. A super_device_id also needs a super_pod_list.",
     cure: "add the key everywhere, or remove it everywhere",
-    example: Example::swap(ONE_SERVER, r#""rank_id": "1""#, r#""rank_id": "1", "device_port": "16666""#),
+    example: Example::swap(
+        ONE_SERVER,
+        r#""rank_id": "1""#,
+        r#""rank_id": "1", "device_port": "16666""#,
+    ),
 };
 
 pub(in crate::check) const IGNORED_VALUE: Rule = Rule {
     name: "ignored-value",
     severity: Warning,
     demand: "Every setting has an effect.",
-    why: "HCCL acts only on net_protocol \"rdma\" or \"tcp\" and on net_position \"host\", and it reads super pods \
-          only in version 1.2.",
+    why: "HCCL acts only on net_protocol \"rdma\" or \"tcp\" and on net_position \"host\", and it \
+          reads super pods only in version 1.2.",
     cure: "correct the value, or remove the key",
     example: Example::at(
         ONE_SERVER,
@@ -67,14 +71,21 @@ pub(in crate::check) const IGNORED_VALUE: Rule = Rule {
     ),
 };
 
-const LONE_VNIC_PORT: Scope = Scope { checked_on: Chips::NONE, remark: "HCCL reads it only beside a device_port" };
+const LONE_VNIC_PORT: Scope =
+    Scope { checked_on: Chips::NONE, remark: "HCCL reads it only beside a device_port" };
 
 pub(in crate::check) fn check_port(key: &str, port: Located<u32>, findings: &mut Findings) {
     let Located { value, node } = port;
     if !(1..=65535).contains(&value) {
-        findings.at(&PORT_RANGE, node).cause(key).say(|| words(format!("{key} {value} is not from 1 to 65535")));
+        findings
+            .at(&PORT_RANGE, node)
+            .cause(key)
+            .say(|| words(format!("{key} {value} is not from 1 to 65535")));
     } else if value < 1024 {
-        findings.at(&RESERVED_PORT, node).cause(key).say(|| words(format!("{key} {value} is a system port")));
+        findings
+            .at(&RESERVED_PORT, node)
+            .cause(key)
+            .say(|| words(format!("{key} {value} is a system port")));
     }
 }
 
@@ -84,7 +95,11 @@ impl<'d> Field<'d> {
     }
 }
 
-pub(in crate::check) fn check_vnic_port(vnic_port: Field, has_device_port: bool, findings: &mut Findings) {
+pub(in crate::check) fn check_vnic_port(
+    vnic_port: Field,
+    has_device_port: bool,
+    findings: &mut Findings,
+) {
     if has_device_port {
         vnic_port.port(findings);
     } else {
@@ -109,10 +124,13 @@ pub(in crate::check) fn read_network<'d>(
         Some(text)
     };
     choice(protocol, ["rdma", "tcp"]);
-    choice(position, ["host", "device"]).filter(|position| position.value == "host").map(|position| position.node)
+    choice(position, ["host", "device"])
+        .filter(|position| position.value == "host")
+        .map(|position| position.node)
 }
 
-/// Warns of entries that lack a key which others have. Each item is an object and that key's value in it.
+/// Warns of entries that lack a key which others have. Each item is an object and that key's value
+/// in it.
 pub(super) fn check_all_or_none<'d>(
     key: &'static str,
     entries: impl Iterator<Item = (Node<'d>, Option<Node<'d>>)> + Clone,
@@ -120,23 +138,34 @@ pub(super) fn check_all_or_none<'d>(
 ) {
     let Some(first) = entries.clone().find_map(|(_, value)| value) else { return };
     for (object, _) in entries.filter(|(_, value)| value.is_none()) {
-        let message = || words(format!("this entry has no {key}, but others have")).see(first, "such as this one");
+        let message = || {
+            words(format!("this entry has no {key}, but others have"))
+                .see(first, "such as this one")
+        };
         findings.at(&PARTIAL_FIELD, object).missing(key).cause(key).say(message);
     }
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
-    let ports =
-        cluster.devices.iter().map(|device| (device.node, device.setting(|settings| Some(settings.device_port?.node))));
+    let ports = cluster
+        .devices
+        .iter()
+        .map(|device| (device.node, device.setting(|settings| Some(settings.device_port?.node))));
     check_all_or_none("device_port", ports, findings);
     let mut seen = HashMap::default();
     for (server, devices) in cluster.iter() {
         seen.clear();
-        for port in devices.iter().filter_map(|device| device.setting(|settings| settings.host_port)) {
+        for port in
+            devices.iter().filter_map(|device| device.setting(|settings| settings.host_port))
+        {
             if let Some(first) = seen.insert(port.value, port.node) {
                 findings.at(&HOST_PORT_DUPLICATE, port.node).cause(port.value).say(|| {
-                    words(format!("two devices of server {} have host_port {}", server.name(), port.value))
-                        .see(first, "also used here")
+                    words(format!(
+                        "two devices of server {} have host_port {}",
+                        server.name(),
+                        port.value
+                    ))
+                    .see(first, "also used here")
                 });
             }
         }

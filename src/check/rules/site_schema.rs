@@ -14,8 +14,8 @@ const SITE_SCHEMA: Rule = Rule {
     name: "site-schema",
     severity: Error,
     demand: "With --schema, the table meets the site's own JSON Schema.",
-    why: "A site may want more than HCCL does: its own subnets, whole servers only, a key that names the owner. \
-          References to other files or to the network are never followed.",
+    why: "A site may want more than HCCL does: its own subnets, whole servers only, a key that \
+          names the owner. References to other files or to the network are never followed.",
     cure: "change the table to meet the schema",
     example: Example::at(V1_0, r#""status""#, r#""status""#, r#""owner": "vision-team", "status""#)
         .with_schema(r#"{"required": ["owner"]}"#),
@@ -66,9 +66,12 @@ impl SiteSchema {
             findings.at(&SITE_SCHEMA, place).say(|| {
                 let is_scalar = !error.instance().is_object() && !error.instance().is_array();
                 let value = if is_scalar { brief(place.source()) } else { "this value".to_owned() };
-                let message: String = error.masked_with(value).to_string().chars().take(300).collect();
-                words(printable(&message))
-                    .help(format!("change it to meet {} of the schema", brief(error.schema_path().as_str())))
+                let message: String =
+                    error.masked_with(value).to_string().chars().take(300).collect();
+                words(printable(&message)).help(format!(
+                    "change it to meet {} of the schema",
+                    brief(error.schema_path().as_str())
+                ))
             });
         }
     }

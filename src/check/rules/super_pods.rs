@@ -45,7 +45,12 @@ const SUPER_POD_SERVER_KNOWN: Rule = Rule {
     demand: "A super pod lists only servers of the table.",
     why: "Its server_list refers to the top-level one by server_id, compared as text.",
     cure: "write the server_id as it stands in the top-level server_list, or remove the entry",
-    example: Example::swap(V1_2, r#"{"server_id": "c"}, {"server_id": "d"}"#, r#"{"server_id": "c"}"#).on(A3),
+    example: Example::swap(
+        V1_2,
+        r#"{"server_id": "c"}, {"server_id": "d"}"#,
+        r#"{"server_id": "c"}"#,
+    )
+    .on(A3),
 };
 
 const SUPER_POD_COVER: Rule = Rule {
@@ -54,7 +59,12 @@ const SUPER_POD_COVER: Rule = Rule {
     demand: "With a super_pod_list, every server is in a super pod.",
     why: "HCCL needs each rank's super pod. Super pods may differ in size.",
     cure: "add the server to its super pod; `npu-smi info -t spod-info -i 0 -c 0` prints the id",
-    example: Example::swap(V1_2, r#"{"server_id": "a"}"#, r#"{"server_id": "a"}, {"server_id": "b"}"#).on(A3),
+    example: Example::swap(
+        V1_2,
+        r#"{"server_id": "a"}"#,
+        r#"{"server_id": "a"}, {"server_id": "b"}"#,
+    )
+    .on(A3),
 };
 
 const SUPER_DEVICE_ID_REQUIRED: Rule = Rule {
@@ -63,7 +73,12 @@ const SUPER_DEVICE_ID_REQUIRED: Rule = Rule {
     demand: "With a super_pod_list, every device has a super_device_id.",
     why: "HCCL holds it to the driver's SDID at start-up. 4294967295 means none.",
     cure: "add the SDID that `npu-smi info -t spod-info -i CARD -c CHIP` prints",
-    example: Example::swap(V1_2, r#""rank_id": "2""#, r#""super_device_id": "8388608", "rank_id": "2""#).on(A3),
+    example: Example::swap(
+        V1_2,
+        r#""rank_id": "2""#,
+        r#""super_device_id": "8388608", "rank_id": "2""#,
+    )
+    .on(A3),
 };
 
 const SUPER_DEVICE_ID_UNIQUE: Rule = Rule {
@@ -72,7 +87,8 @@ const SUPER_DEVICE_ID_UNIQUE: Rule = Rule {
     demand: "No two devices of a super pod have one super_device_id.",
     why: "The SDID addresses a device within its super pod.",
     cure: "write each device's own SDID, from `npu-smi info -t spod-info -i CARD -c CHIP`",
-    example: Example::swap(V1_2, r#""super_device_id": "0""#, r#""super_device_id": "4194304""#).on(A3),
+    example: Example::swap(V1_2, r#""super_device_id": "0""#, r#""super_device_id": "4194304""#)
+        .on(A3),
 };
 
 const SERVER_IN_TWO_PODS: Rule = Rule {
@@ -81,7 +97,11 @@ const SERVER_IN_TWO_PODS: Rule = Rule {
     demand: "A server is listed in one super pod, once.",
     why: "HCCL takes the last without a word.",
     cure: "remove the wrong entry",
-    example: Example::swap(V1_2, r#"[{"server_id": "b"}, {"server_id": "c"}]"#, r#"[{"server_id": "c"}]"#),
+    example: Example::swap(
+        V1_2,
+        r#"[{"server_id": "b"}, {"server_id": "c"}]"#,
+        r#"[{"server_id": "c"}]"#,
+    ),
 };
 
 const EMPTY_POD_ID: Rule = Rule {
@@ -90,7 +110,11 @@ const EMPTY_POD_ID: Rule = Rule {
     demand: "A super_pod_id is not empty.",
     why: "HCCL skips such a super pod whole, with its servers.",
     cure: "write the id that `npu-smi info -t spod-info -i 0 -c 0` prints, or remove the entry",
-    example: Example::swap(V1_2, r#"{"super_pod_id": ""}, {"super_pod_id": "1""#, r#"{"super_pod_id": "1""#),
+    example: Example::swap(
+        V1_2,
+        r#"{"super_pod_id": ""}, {"super_pod_id": "1""#,
+        r#"{"super_pod_id": "1""#,
+    ),
 };
 
 const POD_INTERLEAVED: Rule = Rule {
@@ -116,11 +140,14 @@ const MEMBER: Shape<1> = Shape("server of a super pod", [required("server_id")])
 const NO_SDID: u32 = u32::MAX;
 
 /// Reads `super_pod_list` into the cluster's servers, and checks it.
-pub(in crate::check) fn read<'d>(list: Field<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings) {
-    let sdids = cluster
-        .devices
-        .iter()
-        .map(|device| (device.node, device.setting(|settings| Some(settings.super_device_id?.node))));
+pub(in crate::check) fn read<'d>(
+    list: Field<'d>,
+    cluster: &mut Cluster<'d>,
+    findings: &mut Findings,
+) {
+    let sdids = cluster.devices.iter().map(|device| {
+        (device.node, device.setting(|settings| Some(settings.super_device_id?.node)))
+    });
     if list.value.is_none() {
         if let Some(first) = sdids.clone().find_map(|(_, sdid)| sdid) {
             findings.at(&PARTIAL_FIELD, first).say(|| {
@@ -150,22 +177,34 @@ enum Skipped<'d> {
 }
 
 fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings) -> Skipped<'d> {
-    let ids = cluster.servers.iter().enumerate().filter_map(|(index, server)| Some((server.id.clone()?.value, index)));
+    let ids = cluster
+        .servers
+        .iter()
+        .enumerate()
+        .filter_map(|(index, server)| Some((server.id.clone()?.value, index)));
     let positions: HashMap<Cow<str>, usize> = ids.collect();
     let (mut pod_ids, mut members) = (HashMap::default(), HashMap::default());
     let mut skipped = Skipped::Nothing;
     for pod in pods.items() {
-        let has_empty_id = pod.get("super_pod_id").is_some_and(|id| id.as_str().is_some_and(|id| id.is_empty()));
-        let shape = Shape("super pod", [required("super_pod_id"), required_if(!has_empty_id, "server_list")]);
+        let has_empty_id =
+            pod.get("super_pod_id").is_some_and(|id| id.as_str().is_some_and(|id| id.is_empty()));
+        let shape = Shape(
+            "super pod",
+            [required("super_pod_id"), required_if(!has_empty_id, "server_list")],
+        );
         let fields = shape.read(pod, findings);
         let id = fields.and_then(|[id, _]| id.name(0, 127, findings));
         if let Some(id) = id.as_ref().filter(|_| has_empty_id) {
             skipped = Skipped::EmptyId(id.node);
             continue;
         }
-        if let Some((id, first)) = id.as_ref().and_then(|id| Some((id, pod_ids.insert(id.value.clone(), id.node)?))) {
-            let message =
-                || words(format!("two super pods have the id {}", quoted(&id.value))).see(first, "also used here");
+        if let Some((id, first)) =
+            id.as_ref().and_then(|id| Some((id, pod_ids.insert(id.value.clone(), id.node)?)))
+        {
+            let message = || {
+                words(format!("two super pods have the id {}", quoted(&id.value)))
+                    .see(first, "also used here")
+            };
             findings.at(&SUPER_POD_ID_UNIQUE, id.node).cause(&id.value).say(message);
             // Joining the two would make their devices' ids look like repeats.
             skipped = Skipped::Unreadable;
@@ -176,7 +215,8 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
             continue;
         };
         for member in list.node.items() {
-            let Some(name) = MEMBER.read(member, findings).and_then(|[name]| name.text(findings)) else {
+            let Some(name) = MEMBER.read(member, findings).and_then(|[name]| name.text(findings))
+            else {
                 skipped = Skipped::Unreadable;
                 continue;
             };
@@ -186,8 +226,11 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
             };
             if let Some(first) = members.insert(index, name.node) {
                 findings.at(&SERVER_IN_TWO_PODS, name.node).cause(()).say(|| {
-                    words(format!("server {} is listed twice, and only the last counts", quoted(&name.value)))
-                        .see(first, "this one is ignored")
+                    words(format!(
+                        "server {} is listed twice, and only the last counts",
+                        quoted(&name.value)
+                    ))
+                    .see(first, "this one is ignored")
                 });
             }
             cluster.servers[index].super_pod = Some(id.value.clone());
@@ -198,7 +241,8 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
 
 fn report_unknown(name: &Text, cluster: &Cluster, findings: &mut Findings) {
     if cluster.is_whole && !findings.is_partial {
-        let message = || words(format!("server {} is not in the top-level server_list", quoted(&name.value)));
+        let message =
+            || words(format!("server {} is not in the top-level server_list", quoted(&name.value)));
         findings.at(&SUPER_POD_SERVER_KNOWN, name.node).say(message);
     }
 }
@@ -207,7 +251,9 @@ fn check_cover(cluster: &Cluster, skipped: Skipped, findings: &mut Findings) {
     if let Skipped::EmptyId(id) = skipped
         && cluster.servers.iter().all(|server| server.super_pod.is_some())
     {
-        findings.at(&EMPTY_POD_ID, id).say(|| words("this super pod has an empty id, so HCCL skips it"));
+        findings
+            .at(&EMPTY_POD_ID, id)
+            .say(|| words("this super pod has an empty id, so HCCL skips it"));
     }
     for server in cluster.servers.iter().filter(|server| server.super_pod.is_none()) {
         let draft = match (skipped, &server.id) {
@@ -217,8 +263,11 @@ fn check_cover(cluster: &Cluster, skipped: Skipped, findings: &mut Findings) {
             (Skipped::Nothing, Some(id)) => findings.at(&SUPER_POD_COVER, id.node),
         };
         draft.cause(()).say(|| {
-            let reason =
-                if matches!(skipped, Skipped::EmptyId(_)) { ": HCCL skips this one, whose id is empty" } else { "" };
+            let reason = if matches!(skipped, Skipped::EmptyId(_)) {
+                ": HCCL skips this one, whose id is empty"
+            } else {
+                ""
+            };
             words(format!("server {} is in no super pod{reason}", server.name()))
         });
     }
@@ -229,20 +278,25 @@ fn check_device_ids(cluster: &Cluster, findings: &mut Findings) {
     for (server, devices) in cluster.iter() {
         for device in devices {
             let Some(sdid) = device.setting(|settings| settings.super_device_id) else {
-                let draft = findings.at(&SUPER_DEVICE_ID_REQUIRED, device.node).missing("super_device_id");
+                let draft =
+                    findings.at(&SUPER_DEVICE_ID_REQUIRED, device.node).missing("super_device_id");
                 draft.cause(()).say(|| words("this device has no super_device_id"));
                 continue;
             };
             match (sdid.value, &server.super_pod) {
                 (Some(NO_SDID), _) => {
-                    let message = || words(format!("super_device_id {NO_SDID} means that there is none"));
+                    let message =
+                        || words(format!("super_device_id {NO_SDID} means that there is none"));
                     findings.at(&SUPER_DEVICE_ID_REQUIRED, sdid.node).cause(NO_SDID).say(message);
                 }
                 (Some(value), Some(pod)) => {
                     if let Some(first) = seen.insert((pod, value), sdid.node) {
                         findings.at(&SUPER_DEVICE_ID_UNIQUE, sdid.node).cause(pod).say(|| {
-                            words(format!("two devices of super pod {} have super_device_id {value}", quoted(pod)))
-                                .see(first, "also used here")
+                            words(format!(
+                                "two devices of super pod {} have super_device_id {value}",
+                                quoted(pod)
+                            ))
+                            .see(first, "also used here")
                         });
                     }
                 }
@@ -256,15 +310,22 @@ fn check_runs(cluster: &Cluster, findings: &mut Findings) {
     let mut pods: BTreeMap<&str, (Node, Vec<u32>)> = BTreeMap::new();
     for (server, devices) in cluster.iter() {
         let ranks = devices.iter().filter_map(|device| Some(device.rank?.value));
-        // A server out of every pod, or a rank that is unreadable or out of range, would look like a gap.
-        let is_sound = ranks.clone().filter(|rank| (*rank as usize) < cluster.devices.len()).count() == devices.len();
+        // A server out of every pod, or a rank that is unreadable or out of range, would look like
+        // a gap.
+        let is_sound =
+            ranks.clone().filter(|rank| (*rank as usize) < cluster.devices.len()).count()
+                == devices.len();
         let Some(pod) = server.super_pod.as_deref().filter(|_| is_sound) else { return };
         pods.entry(pod).or_insert((server.node, Vec::new())).1.extend(ranks);
     }
     for (pod, (first_server, ranks)) in pods {
         if !is_one_run(ranks.iter().copied()) {
             findings.at(&POD_INTERLEAVED, first_server).cause(()).say(|| {
-                words(format!("super pod {} has {}, which are not consecutive", quoted(pod), numbered("rank", ranks)))
+                words(format!(
+                    "super pod {} has {}, which are not consecutive",
+                    quoted(pod),
+                    numbered("rank", ranks)
+                ))
             });
         }
     }

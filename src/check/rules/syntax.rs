@@ -4,7 +4,9 @@ use crate::check::example::{Example, V1_0};
 use crate::check::findings::{Findings, Words, words};
 use crate::check::report::Severity::Error;
 use crate::check::rule::Rule;
-use crate::format::{Breakage, BreakageKind, Document, Edit, Encoding, Limit, Slip, SlipKind, Span};
+use crate::format::{
+    Breakage, BreakageKind, Document, Edit, Encoding, Limit, Slip, SlipKind, Span,
+};
 use crate::table::Chips;
 use crate::text::{ascii_twin, brief, printable};
 
@@ -14,19 +16,25 @@ pub(in crate::check) const JSON_SYNTAX: Rule = Rule {
     name: "json-syntax",
     severity: Error,
     demand: "The file is strict JSON in UTF-8.",
-    why: "HCCL takes a UTF-8 byte order mark and CRLF line ends, and nothing else: no comments, although the \
-          manuals' examples have them, no trailing commas, curly quotes, full-width punctuation or no-break spaces, \
-          and neither UTF-16 nor GBK. It reports all of these as EI0004, with no line.",
+    why: "HCCL takes a UTF-8 byte order mark and CRLF line ends, and nothing else: no comments, \
+          although the manuals' examples have them, no trailing commas, curly quotes, full-width \
+          punctuation or no-break spaces, and neither UTF-16 nor GBK. It reports all of these as \
+          EI0004, with no line.",
     cure: "correct the text; `ranktable validate --fix` mends most of it",
-    example: Example::swap(V1_0, r#""server_count": "2", // two servers"#, r#""server_count": "2","#),
+    example: Example::swap(
+        V1_0,
+        r#""server_count": "2", // two servers"#,
+        r#""server_count": "2","#,
+    ),
 };
 
 const TRAILING_DATA: Rule = Rule {
     name: "trailing-data",
     severity: Error,
     demand: "Nothing follows the table's closing brace.",
-    why: "In the 1.x forms HCCL ignores the rest of the file, which may be a second table that was meant to replace \
-          the first, or half of this one after a brace too many. In 2.0 it refuses the file.",
+    why: "In the 1.x forms HCCL ignores the rest of the file, which may be a second table that was \
+          meant to replace the first, or half of this one after a brace too many. In 2.0 it \
+          refuses the file.",
     cure: "remove the text, or the brace that ends the table too early",
     example: Example::swap(V1_0, "]}]\n}\n{\"version\": \"1.0\"}", "]}]\n}"),
 };
@@ -35,8 +43,9 @@ pub(in crate::check) const INPUT_LIMIT: Rule = Rule {
     name: "input-limit",
     severity: Error,
     demand: "The input is within ranktable's own limits.",
-    why: "A file has at most 256 MiB, 16,777,216 JSON values, 64 levels of nesting and 1,048,576 ranks. The limits \
-          keep memory under 1 GiB. Input past one is not judged, and `validate` exits 2.",
+    why: "A file has at most 256 MiB, 16,777,216 JSON values, 64 levels of nesting and 1,048,576 \
+          ranks. The limits keep memory under 1 GiB. Input past one is not judged, and `validate` \
+          exits 2.",
     cure: "check that this is the file that you meant",
     example: Example::at(
         V1_0,
@@ -61,7 +70,9 @@ pub(in crate::check) fn check(document: &Document, findings: &mut Findings) {
         return findings.past_limit(&INPUT_LIMIT, span, message.to_owned());
     }
     if let Some(breakage) = breakage {
-        findings.at(&JSON_SYNTAX, breakage.span).say(|| describe_breakage(breakage, document.text()));
+        findings
+            .at(&JSON_SYNTAX, breakage.span)
+            .say(|| describe_breakage(breakage, document.text()));
         if matches!(breakage.kind, BreakageKind::Empty | BreakageKind::NotJson) {
             return;
         }
@@ -69,7 +80,8 @@ pub(in crate::check) fn check(document: &Document, findings: &mut Findings) {
     check_encoding(document, findings);
     for slip in document.slips() {
         // Before a breakage, these are as likely its first symptoms as slips of their own.
-        let is_doubtful = matches!(slip.kind, SlipKind::MissingComma | SlipKind::BareKey | SlipKind::BareValue);
+        let is_doubtful =
+            matches!(slip.kind, SlipKind::MissingComma | SlipKind::BareKey | SlipKind::BareValue);
         if !(is_doubtful && breakage.is_some()) {
             check_slip(*slip, document, findings);
         }
@@ -80,7 +92,9 @@ fn check_encoding(document: &Document, findings: &mut Findings) {
     let (text, encoding) = (document.text(), document.encoding());
     let (message, is_sure, first) = match encoding {
         Encoding::Utf8 => return,
-        Encoding::Utf16 | Encoding::Utf32 => (format!("the file is saved as {encoding}"), true, None),
+        Encoding::Utf16 | Encoding::Utf32 => {
+            (format!("the file is saved as {encoding}"), true, None)
+        }
         Encoding::Gbk | Encoding::Windows1252 => (
             format!("the file is not UTF-8; it looks like {encoding}"),
             encoding == Encoding::Gbk,
@@ -92,7 +106,9 @@ fn check_encoding(document: &Document, findings: &mut Findings) {
             text.char_indices().find(|(_, character)| *character == char::REPLACEMENT_CHARACTER),
         ),
     };
-    let span = first.map_or(Span::new(0, 0), |(offset, character)| Span::new(offset, offset + character.len_utf8()));
+    let span = first.map_or(Span::new(0, 0), |(offset, character)| {
+        Span::new(offset, offset + character.len_utf8())
+    });
     // `fix` re-encodes the whole file. The empty edit only marks the finding as one that it mends.
     let edit = (is_sure && document.root().is_some()).then(|| Edit::insert(0, ""));
     findings
@@ -108,7 +124,9 @@ fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {
         // HCCL skips the mark, but the Python scripts that read the same table do not.
         SlipKind::ByteOrderMark => findings.at(&JSON_SYNTAX, slip.span).limit_of(Chips::NONE),
         // HCCL's parser takes a zero byte for the end of the text.
-        SlipKind::TrailingData if source.starts_with('\0') => findings.at(&TRAILING_DATA, slip.span).tolerated(),
+        SlipKind::TrailingData if source.starts_with('\0') => {
+            findings.at(&TRAILING_DATA, slip.span).tolerated()
+        }
         SlipKind::TrailingData => findings.at(&TRAILING_DATA, slip.span).refused_on(Chips::A950),
         SlipKind::Ellipsis => {
             findings.is_partial = true;
@@ -122,29 +140,42 @@ fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {
 fn describe_slip(kind: SlipKind, source: &str) -> Words {
     let first = source.chars().next().unwrap_or(' ');
     let (message, help): (String, String) = match kind {
-        SlipKind::ByteOrderMark => ("the file begins with a byte order mark".into(), "remove it".into()),
+        SlipKind::ByteOrderMark => {
+            ("the file begins with a byte order mark".into(), "remove it".into())
+        }
         SlipKind::Comment => ("JSON has no comments".into(), "remove the comment".into()),
-        SlipKind::StrayComma => ("a trailing comma has no entry after it".into(), "remove the comma".into()),
-        SlipKind::MissingComma => ("a comma is missing between two entries".into(), "add a comma here".into()),
+        SlipKind::StrayComma => {
+            ("a trailing comma has no entry after it".into(), "remove the comma".into())
+        }
+        SlipKind::MissingComma => {
+            ("a comma is missing between two entries".into(), "add a comma here".into())
+        }
         SlipKind::Quotes => {
             let style = if first == '\'' { "single" } else { "curly or full-width" };
             (format!("a string is between {style} quotes"), "use straight double quotes".into())
         }
-        SlipKind::RawControl => {
-            ("a string holds a tab or another control character".into(), "remove it, or write it as an escape".into())
-        }
-        SlipKind::WidePunctuation => {
-            (format!("`{first}` is full-width punctuation"), format!("write the ASCII `{}`", ascii_twin(first)))
-        }
+        SlipKind::RawControl => (
+            "a string holds a tab or another control character".into(),
+            "remove it, or write it as an escape".into(),
+        ),
+        SlipKind::WidePunctuation => (
+            format!("`{first}` is full-width punctuation"),
+            format!("write the ASCII `{}`", ascii_twin(first)),
+        ),
         SlipKind::OddSpace => {
             let name = match first {
                 '\u{a0}' | '\u{202f}' => "a no-break space",
                 '\u{3000}' => "a full-width space",
                 _ => "an invisible character",
             };
-            (format!("{name} (U+{:04X}) is not white space in JSON", first as u32), "use a plain space".into())
+            (
+                format!("{name} (U+{:04X}) is not white space in JSON", first as u32),
+                "use a plain space".into(),
+            )
         }
-        SlipKind::BareKey => (format!("the key {} has no quotes", brief(source)), "put it in double quotes".into()),
+        SlipKind::BareKey => {
+            (format!("the key {} has no quotes", brief(source)), "put it in double quotes".into())
+        }
         SlipKind::BareValue => (
             format!("{} is not a JSON value: it has no quotes", brief(source)),
             "write the real value, in double quotes".into(),
@@ -153,7 +184,9 @@ fn describe_slip(kind: SlipKind, source: &str) -> Words {
             format!("`{}` stands in place of entries", brief(source)),
             "write out the entries that it stands for".into(),
         ),
-        SlipKind::TrailingData => ("there is text after the end of the table".into(), TRAILING_DATA.cure.to_owned()),
+        SlipKind::TrailingData => {
+            ("there is text after the end of the table".into(), TRAILING_DATA.cure.to_owned())
+        }
     };
     words(message).help(help)
 }

@@ -35,7 +35,9 @@ fn next_request() -> Option<Request> {
 
 pub(super) fn run(context: &Context) -> Status {
     reply(&Reply::Hello { protocol: protocol::VERSION, version: VERSION.to_owned() });
-    let Some(request) = std::iter::from_fn(next_request).find(|request| !matches!(request, Request::Heartbeat)) else {
+    let Some(request) =
+        std::iter::from_fn(next_request).find(|request| !matches!(request, Request::Heartbeat))
+    else {
         return Ok(0);
     };
     if let Err(Refusal { message, status }) = answer(request, context) {
@@ -46,17 +48,25 @@ pub(super) fn run(context: &Context) -> Status {
 
 fn answer(request: Request, context: &Context) -> Result<(), Refusal> {
     reply(&match request {
-        Request::Survey { options, host } => Reply::Survey(context.machine.survey(&known_as(&host, options, context))?),
+        Request::Survey { options, host } => {
+            Reply::Survey(context.machine.survey(&known_as(&host, options, context))?)
+        }
         Request::Examine { table, index, path, should_ping } => {
-            let mut examination = doctor::examine(&load(table)?, index, &context.machine.host(), should_ping, context);
+            let mut examination = doctor::examine(
+                &load(table)?,
+                index,
+                &context.machine.host(),
+                should_ping,
+                context,
+            );
             examination.traits.insert(SAME_RANKTABLE.name.to_owned(), VERSION.to_owned());
             let copy = context
                 .variable("RANK_TABLE_FILE")
                 .or(path.as_ref())
                 .and_then(|path| crate::cli::input::Source::named(path.as_ref()).read().ok());
-            examination
-                .traits
-                .extend(copy.map(|copy| (SAME_TABLE.name.to_owned(), doctor::checksum_of(&copy.document))));
+            examination.traits.extend(
+                copy.map(|copy| (SAME_TABLE.name.to_owned(), doctor::checksum_of(&copy.document))),
+            );
             Reply::Examination(examination)
         }
         Request::Status => Reply::Jobs(context.records()),
@@ -71,15 +81,22 @@ fn answer(request: Request, context: &Context) -> Result<(), Refusal> {
 
 /// A server's address is the one by which it was reached, unless the user names an interface.
 fn known_as(host: &str, mut options: SurveyOptions, context: &Context) -> SurveyOptions {
-    let connection = context.variable("SSH_CONNECTION").and_then(|ends| ends.to_str()?.split(' ').nth(2)?.parse().ok());
-    let dialled = host.parse().ok().or(connection.filter(|address: &std::net::IpAddr| !address.is_loopback()));
+    let connection = context
+        .variable("SSH_CONNECTION")
+        .and_then(|ends| ends.to_str()?.split(' ').nth(2)?.parse().ok());
+    let dialled = host
+        .parse()
+        .ok()
+        .or(connection.filter(|address: &std::net::IpAddr| !address.is_loopback()));
     options.host_ip = dialled.filter(|_| options.interface.is_none());
     options
 }
 
 /// The command has judged the table already.
 fn load(text: String) -> Result<RankTable, Refusal> {
-    Ok(crate::load(&Document::parse(text), &ValidateOptions::default()).table.ok_or("the table cannot be read")?)
+    Ok(crate::load(&Document::parse(text), &ValidateOptions::default())
+        .table
+        .ok_or("the table cannot be read")?)
 }
 
 fn prepare(preparation: Preparation, own: &Context) -> Result<(Ready, bool), Refusal> {
@@ -91,13 +108,25 @@ fn prepare(preparation: Preparation, own: &Context) -> Result<(Ready, bool), Ref
             reason(&error)
         )
     })?;
-    let cli = Cli::try_parse_from(&arguments)
-        .map_err(|_| format!("ranktable {VERSION} does not know these flags; install one version everywhere"))?;
-    let Command::Launch(mut args) = cli.command else { return Err("the request is not a launch".into()) };
-    let context = Context::new(cli.host_root.or(Some(own.machine.root.clone())), cli.tool_timeout, arguments, None)?;
+    let cli = Cli::try_parse_from(&arguments).map_err(|_| {
+        format!("ranktable {VERSION} does not know these flags; install one version everywhere")
+    })?;
+    let Command::Launch(mut args) = cli.command else {
+        return Err("the request is not a launch".into());
+    };
+    let context = Context::new(
+        cli.host_root.or(Some(own.machine.root.clone())),
+        cli.tool_timeout,
+        arguments,
+        None,
+    )?;
     (args.job.server_index, args.job.server_id, args.job.host_ip, args.job.job_id) =
         (Some(index), None, None, Some(job_id.parse()?));
-    let table = JobTable { table: load(table.clone())?, file: TableFile::CopyOf(table), is_named: is_table_named };
+    let table = JobTable {
+        table: load(table.clone())?,
+        file: TableFile::CopyOf(table),
+        is_named: is_table_named,
+    };
     let job = launch::prepare(&mut args, Some(table), &context)?;
     let ready = Ready::new(job, &args, &context)?;
     crate::launch::check_ready(&ready.plan, &ready.options).map_err(Refusal::of_launch)?;
@@ -108,18 +137,22 @@ fn serve((Ready { plan, options }, is_detached): (Ready, bool)) -> Result<(), Re
     if is_detached {
         return serve_detached(&plan, &options);
     }
-    // Dropping it discards the queued signals, so it must outlive the lifeline, whose last act is to raise one.
+    // Dropping it discards the queued signals, so it must outlive the lifeline, whose last act is
+    // to raise one.
     let signals = Arc::new(Signals::watch().map_err(|error| reason(&error))?);
     let queue = Arc::clone(&signals);
     let (go, attempts) = mpsc::channel();
     let (heard, requests) = mpsc::channel();
-    std::thread::spawn(move || while next_request().is_some_and(|request| heard.send(request).is_ok()) {});
+    std::thread::spawn(
+        move || while next_request().is_some_and(|request| heard.send(request).is_ok()) {},
+    );
     std::thread::spawn(move || hold_lifeline(&requests, &go, &queue));
     reply(&Reply::Ready);
     for attempt in attempts {
         // Only the command can restart, since all servers must do so together.
         let options = LaunchOptions { first_attempt: attempt, max_restarts: 0, ..options.clone() };
-        let outcome = crate::launch(&plan, &options, observer(plan.clone())).map_err(Refusal::of_launch)?;
+        let outcome =
+            crate::launch(&plan, &options, observer(plan.clone())).map_err(Refusal::of_launch)?;
         reply(&Reply::Finished(Ending {
             status: outcome.status(),
             is_failure: matches!(outcome.cause, Cause::Failed(_)),
@@ -143,7 +176,8 @@ fn hold_lifeline(requests: &Receiver<Request>, go: &Sender<u32>, signals: &Signa
             }
             Ok(Request::Signal(signal)) => raise(Signal::from_named_raw(signal)),
             Ok(_) => {}
-            // The network is cut. The ranks get their grace period, and then nothing is left to wait for.
+            // The network is cut. The ranks get their grace period, and then nothing is left to
+            // wait for.
             Err(RecvTimeoutError::Timeout) => return raise(Some(Signal::TERM)),
             // The command is gone. As when any front dies, the supervisor kills what is left.
             Err(RecvTimeoutError::Disconnected) => std::process::exit(0),
@@ -154,7 +188,8 @@ fn hold_lifeline(requests: &Receiver<Request>, go: &Sender<u32>, signals: &Signa
 fn observer(plan: Plan) -> impl FnMut(Event) + Send + 'static {
     move |event| match event {
         Event::Output { process, text } => {
-            let lines = outcome::prefixed(&outcome::prefix(&plan.processes[process].name, PLAIN), &text);
+            let lines =
+                outcome::prefixed(&outcome::prefix(&plan.processes[process].name, PLAIN), &text);
             reply(&Reply::Output(String::from_utf8_lossy(&lines).into_owned()));
         }
         Event::Started { .. } => reply(&Reply::Started(outcome::started(&plan))),

@@ -51,8 +51,11 @@ pub(super) fn run_man(args: &ManArgs) -> Status {
         clap_mangen::Man::new(Cli::command()).render(&mut page)?;
         return output::print(page).map(|()| 0);
     };
-    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
-    written.map_err(|error| format!("cannot write to {}: {}; name another folder", shown(folder), reason(&error)))?;
+    let written = std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
+    written.map_err(|error| {
+        format!("cannot write to {}: {}; name another folder", shown(folder), reason(&error))
+    })?;
     output::say(format_args!("wrote the man pages to {}", shown(folder)));
     Ok(0)
 }

@@ -34,7 +34,8 @@ enum To {
 pub(in crate::cli) struct Args {
     #[command(flatten)]
     table: TableArg,
-    /// What to make; a hostfile is for mpirun [default: the table's own version, or 1.0 for the older forms]
+    /// What to make; a hostfile is for mpirun [default: the table's own version, or 1.0 for the
+    /// older forms]
     #[arg(long, value_enum, value_name = "FORM")]
     to: Option<To>,
     /// Keep only this server, or these devices of it
@@ -70,12 +71,15 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
     if args.to == Some(To::Hostfile) {
         cut_as_asked(&mut table, &args)?;
         output::save(&args.output, hostfile(&table)?.as_bytes(), args.product.force, None)?;
-        output::note("a hostfile holds only hosts and their numbers of devices: no device ids, addresses or ranks");
+        output::note(
+            "a hostfile holds only hosts and their numbers of devices: no device ids, addresses or ranks",
+        );
         return Ok(0);
     }
     let uncut = Document::parse(table.to_json());
     cut_as_asked(&mut table, &args)?;
-    args.product.reader = args.product.reader.or((args.to == Some(To::Mindie)).then_some(Reader::MindIe));
+    args.product.reader =
+        args.product.reader.or((args.to == Some(To::Mindie)).then_some(Reader::MindIe));
     let table = args.product.target(None).finish(table)?;
     warn_of_losses(&input, dialect, &uncut);
     args.product.save(&table, &args.output)?;
@@ -83,10 +87,11 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
 }
 
 fn cut_as_asked(table: &mut RankTable, args: &Args) -> Result<(), Refusal> {
-    let selectors =
-        |texts: &[String]| texts.iter().map(|text| Selector::parse(text, table)).collect::<Result<Vec<_>, _>>();
-    let [keep, drop] =
-        [selectors(&args.keep)?, selectors(&args.drop)?].map(|lists| lists.into_iter().flatten().collect::<Vec<_>>());
+    let selectors = |texts: &[String]| {
+        texts.iter().map(|text| Selector::parse(text, table)).collect::<Result<Vec<_>, _>>()
+    };
+    let [keep, drop] = [selectors(&args.keep)?, selectors(&args.drop)?]
+        .map(|lists| lists.into_iter().flatten().collect::<Vec<_>>());
     Ok(cut(table, &keep, &drop)?)
 }
 
@@ -94,19 +99,27 @@ fn load(input: &Input, args: &Args) -> Result<(RankTable, Option<Dialect>), Refu
     let options = ValidateOptions::default();
     let loaded = crate::load(&input.document, &options);
     let dialect = loaded.report.dialect();
-    // A faulty server may be the very one that is being cut away. The result is checked in any case.
+    // A faulty server may be the very one that is being cut away. The result is checked in any
+    // case.
     if !loaded.report.is_valid() && args.keep.is_empty() && args.drop.is_empty() {
         return Err(input.refuse(&loaded.report, "; mend it first"));
     }
     let table = match dialect {
         Some(Dialect::Global | Dialect::CrossCluster) => {
-            let document =
-                extract(&input.document, args.part.as_deref()).map_err(|fault| format!("{}: {fault}", input.label))?;
-            Input { label: format!("the part of {}", input.label), document, resolved: None, mode: None }
-                .load(&options)?
-                .0
+            let document = extract(&input.document, args.part.as_deref())
+                .map_err(|fault| format!("{}: {fault}", input.label))?;
+            Input {
+                label: format!("the part of {}", input.label),
+                document,
+                resolved: None,
+                mode: None,
+            }
+            .load(&options)?
+            .0
         }
-        _ if args.part.is_some() => return Err(format!("{} describes one job; leave --part out", input.label).into()),
+        _ if args.part.is_some() => {
+            return Err(format!("{} describes one job; leave --part out", input.label).into());
+        }
         _ => input.unpack(loaded)?.0,
     };
     Ok((table, dialect))

@@ -39,7 +39,8 @@ pub(super) fn run(args: &Args) -> Status {
     }
     let (first, second) = (Source::named(&args.before).read()?, Source::named(&args.after).read()?);
     let options = ValidateOptions::default();
-    let ((before, first_report), (after, second_report)) = (first.load(&options)?, second.load(&options)?);
+    let ((before, first_report), (after, second_report)) =
+        (first.load(&options)?, second.load(&options)?);
     let mut diff = crate::diff((&first.document, &before), (&second.document, &after));
     if args.topology_only && diff.same_topology {
         diff.changes.clear();
@@ -59,7 +60,11 @@ pub(super) fn run(args: &Args) -> Status {
         Format::Json => output::print_json(&diff)?,
         Format::Text => {
             let sizes = [&before, &after].map(|table| {
-                format!("{}, {}", count(table.servers().len(), "server"), count(table.rank_count(), "rank"))
+                format!(
+                    "{}, {}",
+                    count(table.servers().len(), "server"),
+                    count(table.rank_count(), "rank")
+                )
             });
             let verdict = verdict(&diff, args.topology_only, sizes);
             output::print(format!(
@@ -79,8 +84,8 @@ fn verdict(diff: &Diff, is_topology_only: bool, [before, after]: [String; 2]) ->
         (false, _) => format!("differ ({before} against {after})"),
         (true, true) => format!("have the same topology and checksum ({before})"),
         (true, false) if is_topology_only => format!("have the same topology ({before})"),
-        (true, false) => "have the same topology but not the same checksum, so ranks that read them would refuse to \
-                          connect; copy one over the other"
+        (true, false) => "have the same topology but not the same checksum, so ranks that read \
+                          them would refuse to connect; copy one over the other"
             .to_owned(),
     }
 }

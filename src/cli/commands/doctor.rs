@@ -77,9 +77,8 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     };
     let (table, report) = input.load(&options)?;
     let mut general = vec![match report.first_error() {
-        Some(error) => {
-            TABLE_VALID.failed(format!("{}:{}: {} [{}]", input.label, error.line, error.message, error.rule))
-        }
+        Some(error) => TABLE_VALID
+            .failed(format!("{}:{}: {} [{}]", input.label, error.line, error.message, error.rule)),
         None => TABLE_VALID.passed(&input.label),
     }];
     let servers = if args.ssh.ssh {
@@ -96,22 +95,29 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         )?;
         vec![(index, examine(&table, index, &host, args.ping, context))]
     };
-    let of_servers = servers
-        .into_iter()
-        .flat_map(|(index, examination)| examination.findings.into_iter().map(move |finding| (Some(index), finding)));
-    let entries =
-        of_servers.chain(general.into_iter().map(|finding| (None, finding))).map(|(server_index, mut finding)| {
+    let of_servers = servers.into_iter().flat_map(|(index, examination)| {
+        examination.findings.into_iter().map(move |finding| (Some(index), finding))
+    });
+    let entries = of_servers.chain(general.into_iter().map(|finding| (None, finding))).map(
+        |(server_index, mut finding)| {
             if finding.verdict != Verdict::Passed && args.allow.contains(&finding.check) {
                 finding.verdict = Verdict::Waived;
             }
-            Entry { server_index, server_id: server_index.map(|index| table.servers()[index].id().to_owned()), finding }
-        });
+            Entry {
+                server_index,
+                server_id: server_index.map(|index| table.servers()[index].id().to_owned()),
+                finding,
+            }
+        },
+    );
     let entries: Vec<Entry> = entries.collect();
     let has = |verdict| entries.iter().any(|entry| entry.finding.verdict == verdict);
     let status = if has(Verdict::Failed) { 1 } else { 2 * u8::from(has(Verdict::Unknown)) };
     match args.format {
         Format::Text => output::print(text(&entries))?,
-        Format::Json => output::print_json(&serde_json::json!({"healthy": status == 0, "checks": entries}))?,
+        Format::Json => {
+            output::print_json(&serde_json::json!({"healthy": status == 0, "checks": entries}))?
+        }
     }
     Ok(status)
 }
@@ -124,14 +130,20 @@ pub(super) fn examine(
     context: &Context,
 ) -> Examination {
     let lock_dir = context.lock_dir();
-    let patient = Patient { table, index, machine: &context.machine, host, environment: &context.environment };
+    let patient = Patient {
+        table,
+        index,
+        machine: &context.machine,
+        host,
+        environment: &context.environment,
+    };
     patient.examine(|device| holder_of(&lock_dir, device), should_ping)
 }
 
 pub(super) fn checksum_of(document: &Document) -> String {
-    document
-        .checksum()
-        .map_or("a file that HCCL cannot parse".to_owned(), |checksum| format!("checksum {checksum:08x}"))
+    document.checksum().map_or("a file that HCCL cannot parse".to_owned(), |checksum| {
+        format!("checksum {checksum:08x}")
+    })
 }
 
 fn examine_all(
@@ -148,18 +160,29 @@ fn examine_all(
         path: path.clone(),
         should_ping: args.ping,
     };
-    let answers = args
-        .ssh
-        .ask(&hosts, request, |reply| if let Reply::Examination(found) = reply { Some(found) } else { None })?;
-    let unreached = |reason| Examination { findings: vec![REACHABLE.unknown(reason)], ..Examination::default() };
-    let examinations: Vec<Examination> = answers.into_iter().map(|answer| answer.unwrap_or_else(unreached)).collect();
-    let mut named: Vec<(&str, &Examination)> = hosts.iter().map(String::as_str).zip(&examinations).collect();
+    let answers = args.ssh.ask(&hosts, request, |reply| {
+        if let Reply::Examination(found) = reply { Some(found) } else { None }
+    })?;
+    let unreached = |reason| Examination {
+        findings: vec![REACHABLE.unknown(reason)],
+        ..Examination::default()
+    };
+    let examinations: Vec<Examination> =
+        answers.into_iter().map(|answer| answer.unwrap_or_else(unreached)).collect();
+    let mut named: Vec<(&str, &Examination)> =
+        hosts.iter().map(String::as_str).zip(&examinations).collect();
     let own = Examination {
         traits: [(SAME_TABLE.name.to_owned(), checksum_of(&input.document))].into(),
         ..Examination::default()
     };
-    let copies = examinations.iter().filter_map(|examination| examination.traits.get(SAME_TABLE.name));
-    named.extend(copies.clone().any(|copy| *copy != own.traits[SAME_TABLE.name]).then_some(("this machine", &own)));
+    let copies =
+        examinations.iter().filter_map(|examination| examination.traits.get(SAME_TABLE.name));
+    named.extend(
+        copies
+            .clone()
+            .any(|copy| *copy != own.traits[SAME_TABLE.name])
+            .then_some(("this machine", &own)),
+    );
     general.extend(compare(&named));
     Ok(examinations.into_iter().enumerate().collect())
 }
@@ -167,7 +190,8 @@ fn examine_all(
 /// Of many servers, each shows only what is not well.
 fn text(entries: &[Entry]) -> String {
     let palette = Palette::stdout();
-    let sections: Vec<&[Entry]> = entries.chunk_by(|a, b| a.server_index == b.server_index).collect();
+    let sections: Vec<&[Entry]> =
+        entries.chunk_by(|a, b| a.server_index == b.server_index).collect();
     let mut text = String::new();
     for section in &sections {
         let title = section[0]
@@ -175,8 +199,10 @@ fn text(entries: &[Entry]) -> String {
             .zip(section[0].server_id.as_deref())
             .map(|(index, id)| format!("server {index} ({})", brief(id)));
         let is_brief = title.is_some() && sections.len() > 3;
-        let shown: Vec<_> =
-            section.iter().filter(|entry| !is_brief || entry.finding.verdict != Verdict::Passed).collect();
+        let shown: Vec<_> = section
+            .iter()
+            .filter(|entry| !is_brief || entry.finding.verdict != Verdict::Passed)
+            .collect();
         text += &palette.paint(BOLD, title.as_deref().unwrap_or("the job as a whole"));
         text += if shown.is_empty() { ": all checks passed\n" } else { "\n" };
         text.extend(shown.iter().map(|entry| line(&entry.finding, palette)));

@@ -56,8 +56,10 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let scope = args.rank.map_or(Scope::Server, |rank| Scope::Rank(RankId(rank)));
     let Job { plan, host, .. } = Job::prepare(&args.job, Some(&args.run), scope, context)?;
     let devices = plan.processes.iter().flat_map(|process| &process.physical_device_ids);
-    let absent: Vec<_> =
-        devices.copied().filter(|id| !host.devices().is_empty() && !host.devices().contains(id)).collect();
+    let absent: Vec<_> = devices
+        .copied()
+        .filter(|id| !host.devices().is_empty() && !host.devices().contains(id))
+        .collect();
     if !absent.is_empty() {
         output::warning(format_args!(
             "this machine lacks {}, so the table's ids stand as they are [device-present]",
@@ -75,8 +77,9 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     }
     for (path, content) in &files {
         if let Some(folder) = path.parent() {
-            std::fs::create_dir_all(folder)
-                .map_err(|error| format!("cannot create {}: {}; pass another -o", shown(folder), reason(&error)))?;
+            std::fs::create_dir_all(folder).map_err(|error| {
+                format!("cannot create {}: {}; pass another -o", shown(folder), reason(&error))
+            })?;
         }
         output::save(path, content, args.force, None)?;
         if !is_stdio(path) {
@@ -86,7 +89,11 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     Ok(0)
 }
 
-fn render_files(plan: &Plan, format: Format, target: &Path) -> Result<Vec<(PathBuf, Vec<u8>)>, Refusal> {
+fn render_files(
+    plan: &Plan,
+    format: Format,
+    target: &Path,
+) -> Result<Vec<(PathBuf, Vec<u8>)>, Refusal> {
     let one = |content: Vec<u8>| vec![(target.to_owned(), content)];
     let is_folder = target.is_dir() || target.extension().is_none();
     Ok(match format {
@@ -98,7 +105,10 @@ fn render_files(plan: &Plan, format: Format, target: &Path) -> Result<Vec<(PathB
         }
         Format::Dotenv => {
             let file = |process: &Process| {
-                (target.join(format!("{}.env", process.name.replace(' ', "_"))), render::plan::dotenv(process))
+                (
+                    target.join(format!("{}.env", process.name.replace(' ', "_"))),
+                    render::plan::dotenv(process),
+                )
             };
             plan.processes.iter().map(file).collect()
         }
@@ -106,16 +116,20 @@ fn render_files(plan: &Plan, format: Format, target: &Path) -> Result<Vec<(PathB
             vec![(target.join("launch.json"), render::ide::vscode(plan)?.into())]
         }
         Format::Vscode => one(render::ide::vscode(plan)?.into()),
-        Format::Pycharm if is_stdio(target) => return Err("PyCharm needs a file for each rank; pass -o .run".into()),
-        Format::Pycharm => {
-            render::ide::pycharm(plan)?.into_iter().map(|(name, text)| (target.join(name), text.into())).collect()
+        Format::Pycharm if is_stdio(target) => {
+            return Err("PyCharm needs a file for each rank; pass -o .run".into());
         }
+        Format::Pycharm => render::ide::pycharm(plan)?
+            .into_iter()
+            .map(|(name, text)| (target.join(name), text.into()))
+            .collect(),
     })
 }
 
 /// One process's lines, or each one's under its name.
 fn blocks(plan: &Plan, lines: fn(&Process) -> Vec<u8>) -> Vec<u8> {
-    let named = |process: &Process| [format!("# {}\n", process.name).into_bytes(), lines(process)].concat();
+    let named =
+        |process: &Process| [format!("# {}\n", process.name).into_bytes(), lines(process)].concat();
     match &plan.processes[..] {
         [only] => lines(only),
         all => all.iter().map(named).collect::<Vec<_>>().join(&b'\n'),

@@ -41,11 +41,13 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     if job.options.keep_mpi {
         warn_of_mpi(&job.plan, context);
     } else if job.plan.profile == Profile::MindsporeDynamic && args.rank.is_none() {
-        output::warning("`exec` starts no scheduler; use `launch` for this profile, or start one yourself");
+        output::warning(
+            "`exec` starts no scheduler; use `launch` for this profile, or start one yourself",
+        );
     }
     let devices = if args.job.is_waived("device-free") { &[][..] } else { &job.plan.locks };
-    let (locks, warning) =
-        Locks::take(&context.lock_dir(), devices, job.plan.job_id.as_str()).map_err(|LockError(message)| message)?;
+    let (locks, warning) = Locks::take(&context.lock_dir(), devices, job.plan.job_id.as_str())
+        .map_err(|LockError(message)| message)?;
     warning.into_iter().for_each(output::warning);
     locks.keep_across_exec();
     write_files(&job.plan).map_err(Refusal::of_launch)?;
@@ -54,14 +56,17 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
 
 /// MindSpore overwrites `DEVICE_ID` with MPI's local rank, which must stay for MPI's own sake.
 fn warn_of_mpi(plan: &Plan, context: &Context) {
-    let (process, local_rank) = (&plan.processes[0], context.variable("OMPI_COMM_WORLD_LOCAL_RANK"));
+    let (process, local_rank) =
+        (&plan.processes[0], context.variable("OMPI_COMM_WORLD_LOCAL_RANK"));
     let device = process.user_device_ids[0];
-    if let Some(local_rank) =
-        local_rank.and_then(|rank| rank.to_str()?.parse::<u32>().ok()).filter(|rank| *rank != device.0)
+    if let Some(local_rank) = local_rank
+        .and_then(|rank| rank.to_str()?.parse::<u32>().ok())
+        .filter(|rank| *rank != device.0)
     {
         output::warning(format_args!(
-            "{}: MPI's local rank is {local_rank} but the device is {device}, and MindSpore would overwrite DEVICE_ID with \
-             the local rank; set ASCEND_RT_VISIBLE_DEVICES to this server's devices, or use `launch`",
+            "{}: MPI's local rank is {local_rank} but the device is {device}, and MindSpore would \
+             overwrite DEVICE_ID with the local rank; set ASCEND_RT_VISIBLE_DEVICES to this \
+             server's devices, or use `launch`",
             process.name
         ));
     }

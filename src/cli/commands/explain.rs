@@ -32,15 +32,24 @@ pub(super) fn run(args: &Args) -> Status {
     let mut catalogue = catalogue();
     if let Some(name) = &args.name {
         let wanted = name.trim_matches(['[', ']', ':']).replace('_', "-");
-        let names: Vec<&str> = catalogue.iter().flat_map(|(_, entries)| entries).map(|entry| entry.name).collect();
-        catalogue.iter_mut().for_each(|(_, entries)| entries.retain(|entry| entry.name.eq_ignore_ascii_case(&wanted)));
+        let names: Vec<&str> =
+            catalogue.iter().flat_map(|(_, entries)| entries).map(|entry| entry.name).collect();
+        catalogue.iter_mut().for_each(|(_, entries)| {
+            entries.retain(|entry| entry.name.eq_ignore_ascii_case(&wanted))
+        });
         catalogue.retain(|(_, entries)| !entries.is_empty());
         if catalogue.is_empty() {
-            // Codes differ by one digit and mean different things, so none is a likely slip for another.
+            // Codes differ by one digit and mean different things, so none is a likely slip for
+            // another.
             let meant = nearest(&wanted, names.into_iter().filter(|name| !name.starts_with('E')));
-            let hint =
-                meant.map_or("`ranktable explain` lists all".to_owned(), |meant| format!("did you mean {meant}?"));
-            return Err(format!("{} is not a rule, a check or a known error code; {hint}", quoted(name)).into());
+            let hint = meant.map_or("`ranktable explain` lists all".to_owned(), |meant| {
+                format!("did you mean {meant}?")
+            });
+            return Err(format!(
+                "{} is not a rule, a check or a known error code; {hint}",
+                quoted(name)
+            )
+            .into());
         }
     }
     let entries: Vec<_> = catalogue.iter().flat_map(|(_, entries)| entries).collect();

@@ -61,7 +61,8 @@ pub(in crate::cli) struct Args {
     /// Devices on each server [default: 8]
     #[arg(long, alias = "devices_num", value_name = "N", conflicts_with = "ssh", help_heading = PLANNED)]
     devices: Option<usize>,
-    /// The devices' network. Several are dealt to a server's devices in turn; 10.1.0.100/24 starts at .100
+    /// The devices' network. Several are dealt to a server's devices in turn; 10.1.0.100/24 starts
+    /// at .100
     #[arg(long, value_name = "CIDR", value_delimiter = ',', num_args = 1.., conflicts_with = "ssh", help_heading = PLANNED)]
     device_subnet: Vec<Subnet>,
     /// In version 1.2, the number of super pods [default: one for every 48 servers]
@@ -85,16 +86,23 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let (hosts, target) = (args.hosts.entries()?, args.product.target(args.table_version));
-    let device_ids: Vec<_> = args.device_ids.iter().flat_map(|ids| &ids.0).copied().map(PhysicalDeviceId).collect();
+    let device_ids: Vec<_> =
+        args.device_ids.iter().flat_map(|ids| &ids.0).copied().map(PhysicalDeviceId).collect();
     let is_planned = args.servers.or(args.devices).or(args.super_pods).is_some()
         || !args.device_subnet.is_empty()
         || !hosts.is_empty();
-    let survey =
-        SurveyOptions { host_ip: args.host_ip, interface: args.interface.clone(), chip: target.chip, device_ids };
+    let survey = SurveyOptions {
+        host_ip: args.host_ip,
+        interface: args.interface.clone(),
+        chip: target.chip,
+        device_ids,
+    };
     let Made { table, notes } = match &args.inventory {
         Some(path) => from_inventory(read_file(path, "the inventory")?, target)
             .map_err(|error| format!("{}: {error}", shown(path)))?,
-        None if args.ssh.ssh => from_surveys(&survey_all(args, hosts, &survey, context)?, None, target)?,
+        None if args.ssh.ssh => {
+            from_surveys(&survey_all(args, hosts, &survey, context)?, None, target)?
+        }
         None if is_planned => planned(ClusterSpec {
             servers: args.servers,
             hosts,
@@ -122,11 +130,15 @@ fn planned(spec: ClusterSpec) -> Result<Made, Refusal> {
             let note = "this is only an example: the ports and layers of a real 2.0 table come from each machine's topology file";
             return Ok(Made { table, notes: vec![note.to_owned()] });
         }
-        (true, true) => {
-            Some("this is an example cluster that runs on one machine (hosts from 127.0.0.1, devices in 198.18.0.0/15)")
+        (true, true) => Some(
+            "this is an example cluster that runs on one machine (hosts from 127.0.0.1, devices in 198.18.0.0/15)",
+        ),
+        (false, true) => Some(
+            "the device addresses are examples (198.18.0.0/15), which real devices do not have",
+        ),
+        (true, false) => {
+            Some("the hosts are examples (from 127.0.0.1), which are all this machine")
         }
-        (false, true) => Some("the device addresses are examples (198.18.0.0/15), which real devices do not have"),
-        (true, false) => Some("the hosts are examples (from 127.0.0.1), which are all this machine"),
         (false, false) => None,
     };
     let cure =
@@ -134,7 +146,10 @@ fn planned(spec: ClusterSpec) -> Result<Made, Refusal> {
     let pods = (table.form() == Form::V1_2).then_some(
         "super pods and SDIDs follow from the servers' order; `ranktable doctor` holds them to the driver's",
     );
-    Ok(Made { table, notes: [examples, cure, pods].into_iter().flatten().map(str::to_owned).collect() })
+    Ok(Made {
+        table,
+        notes: [examples, cure, pods].into_iter().flatten().map(str::to_owned).collect(),
+    })
 }
 
 fn survey_all(
@@ -144,15 +159,23 @@ fn survey_all(
     context: &Context,
 ) -> Result<Vec<crate::host::Survey>, Refusal> {
     if hosts.is_empty() {
-        let allocation =
-            context.variable("SLURM_JOB_NODELIST").ok_or("--ssh needs --hosts or --hostfile, or a Slurm allocation")?;
+        let allocation = context
+            .variable("SLURM_JOB_NODELIST")
+            .ok_or("--ssh needs --hosts or --hostfile, or a Slurm allocation")?;
         hosts = expand_hosts(&allocation.to_string_lossy())?;
-        output::note(format_args!("reading the {} of the Slurm allocation", count(hosts.len(), "host")));
+        output::note(format_args!(
+            "reading the {} of the Slurm allocation",
+            count(hosts.len(), "host")
+        ));
     }
     let names: Vec<String> = hosts.iter().map(|host| host.name.clone()).collect();
-    let request = |index: usize| Request::Survey { options: options.clone(), host: hosts[index].host().to_owned() };
-    let answers =
-        args.ssh.ask(&names, request, |reply| if let Reply::Survey(survey) = reply { Some(survey) } else { None })?;
+    let request = |index: usize| Request::Survey {
+        options: options.clone(),
+        host: hosts[index].host().to_owned(),
+    };
+    let answers = args.ssh.ask(&names, request, |reply| {
+        if let Reply::Survey(survey) = reply { Some(survey) } else { None }
+    })?;
     match report_failures(&names, answers) {
         (surveys, true) => Ok(surveys),
         (surveys, false) => Err(format!(

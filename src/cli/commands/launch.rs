@@ -71,22 +71,29 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
         ));
         return Ok(0);
     }
-    let outcome = crate::launch(&plan, &options, observer(plan.clone(), &options)).map_err(Refusal::of_launch)?;
+    let outcome = crate::launch(&plan, &options, observer(plan.clone(), &options))
+        .map_err(Refusal::of_launch)?;
     say_last(render::outcome::outcome(&plan, &outcome, Palette::stderr()));
     Ok(outcome.status())
 }
 
 /// `table` stands in for the one that the flags name.
-pub(super) fn prepare(args: &mut Args, table: Option<JobTable>, context: &Context) -> Result<Job, Refusal> {
+pub(super) fn prepare(
+    args: &mut Args,
+    table: Option<JobTable>,
+    context: &Context,
+) -> Result<Job, Refusal> {
     if args.job.command.is_empty() && !context.ends_in_separator() {
-        let program = std::env::current_exe()
-            .map_err(|error| format!("cannot find this program: {}; name a command", reason(&error)))?;
+        let program = std::env::current_exe().map_err(|error| {
+            format!("cannot find this program: {}; name a command", reason(&error))
+        })?;
         args.job.command = vec![program.into(), rank_check::NAME.into()];
     }
     Job::with_table(table, &args.job, Some(&args.run), Scope::Server, context)
 }
 
-/// A job that has passed its checks. The table is left behind, since the supervisor is a fork and would keep it.
+/// A job that has passed its checks. The table is left behind, since the supervisor is a fork and
+/// would keep it.
 pub(super) struct Ready {
     pub plan: Plan,
     pub options: LaunchOptions,
@@ -95,7 +102,10 @@ pub(super) struct Ready {
 impl Ready {
     pub fn new(job: Job, args: &Args, context: &Context) -> Result<Self, Refusal> {
         job.preflight(&args.job, context)?;
-        Ok(Self { options: launch_options(&job.plan, &args.job, &args.run, context), plan: job.plan })
+        Ok(Self {
+            options: launch_options(&job.plan, &args.job, &args.run, context),
+            plan: job.plan,
+        })
     }
 }
 
@@ -118,16 +128,23 @@ fn launch_options(plan: &Plan, job: &JobArgs, run: &RunArgs, context: &Context) 
 fn observer(plan: Plan, options: &LaunchOptions) -> impl FnMut(Event) + Send + 'static {
     let LaunchOptions { grace, max_restarts, wait_children, .. } = *options;
     let palette = Palette::stdout();
-    let prefixes: Vec<String> =
-        plan.processes.iter().map(|process| render::outcome::prefix(&process.name, palette)).collect();
+    let prefixes: Vec<String> = plan
+        .processes
+        .iter()
+        .map(|process| render::outcome::prefix(&process.name, palette))
+        .collect();
     let mut members = Vec::new();
     move |event| match event {
-        Event::Output { process, text } => drop(output::print(render::outcome::prefixed(&prefixes[process], &text))),
+        Event::Output { process, text } => {
+            drop(output::print(render::outcome::prefixed(&prefixes[process], &text)))
+        }
         Event::Started { attempt, pids } => {
             members = pids;
             match attempt {
                 0 => output::say(started(&plan)),
-                _ => output::note(format_args!("restart {attempt} of {max_restarts}; the earlier logs are kept")),
+                _ => output::note(format_args!(
+                    "restart {attempt} of {max_restarts}; the earlier logs are kept"
+                )),
             }
         }
         Event::Stopping(cause) => output::note(render::outcome::stopping(&plan, &cause, grace)),
@@ -137,10 +154,19 @@ fn observer(plan: Plan, options: &LaunchOptions) -> impl FnMut(Event) + Send + '
                     stray.name = format!("the {}", plan.processes[position].name);
                 }
             }
-            let limit = if wait_children { String::new() } else { format!(" up to {}", render::duration(grace)) };
-            output::note(format_args!("the ranks have succeeded; waiting{limit} for {}", list(strays, 8)));
+            let limit = if wait_children {
+                String::new()
+            } else {
+                format!(" up to {}", render::duration(grace))
+            };
+            output::note(format_args!(
+                "the ranks have succeeded; waiting{limit} for {}",
+                list(strays, 8)
+            ));
         }
-        Event::Restarting(outcome) => output::say_raw(&render::outcome::outcome(&plan, &outcome, Palette::stderr())),
+        Event::Restarting(outcome) => {
+            output::say_raw(&render::outcome::outcome(&plan, &outcome, Palette::stderr()))
+        }
         Event::Warning(warning) => output::warning(warning),
     }
 }

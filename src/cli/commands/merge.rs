@@ -30,26 +30,35 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Status {
-    let inputs: Vec<Input> = args.files.iter().map(|file| Source::named(file).read()).collect::<Result<_, _>>()?;
+    let inputs: Vec<Input> =
+        args.files.iter().map(|file| Source::named(file).read()).collect::<Result<_, _>>()?;
     let load = |input: &Input| match input.load(&ValidateOptions::default())? {
         (table, report) if report.is_valid() => Ok((table, report.dialect())),
         (_, report) => Err(input.refuse(&report, "; mend it first")),
     };
-    let (tables, dialects): (Vec<_>, Vec<_>) = inputs.iter().map(load).collect::<Result<_, Refusal>>()?;
+    let (tables, dialects): (Vec<_>, Vec<_>) =
+        inputs.iter().map(load).collect::<Result<_, Refusal>>()?;
     let first_with = |test: fn(Form) -> bool| tables.iter().position(|table| test(table.form()));
-    if let Some((new, old)) = first_with(|form| form == Form::V2_0).zip(first_with(|form| form != Form::V2_0)) {
+    if let Some((new, old)) =
+        first_with(|form| form == Form::V2_0).zip(first_with(|form| form != Form::V2_0))
+    {
         let (new, old) = (&inputs[new].label, &inputs[old].label);
         return Err(format!(
             "{new} is version 2.0 and {old} is not, so no chip could read both; merge tables of one chip"
         )
         .into());
     }
-    let form = first_with(|form| form == Form::V1_2).map_or(written_form(tables[0].form()), |_| Form::V1_2);
-    let (table, disputed) = merge(tables.into_iter().map(|table| in_form(table, form)).collect(), form)
-        .map_err(|clash| describe(&clash, &inputs))?;
+    let form = first_with(|form| form == Form::V1_2)
+        .map_or(written_form(tables[0].form()), |_| Form::V1_2);
+    let (table, disputed) =
+        merge(tables.into_iter().map(|table| in_form(table, form)).collect(), form)
+            .map_err(|clash| describe(&clash, &inputs))?;
     let table = args.product.target(None).finish(table)?;
     let product = Document::parse(table.to_json());
-    inputs.iter().zip(dialects).for_each(|(input, dialect)| warn_of_losses(input, dialect, &product));
+    inputs
+        .iter()
+        .zip(dialects)
+        .for_each(|(input, dialect)| warn_of_losses(input, dialect, &product));
     if !disputed.is_empty() {
         output::warning(format_args!(
             "the tables differ in {}; the first value is kept",
@@ -57,7 +66,10 @@ pub(super) fn run(args: &Args) -> Status {
         ));
     }
     // Pieces that are sound alone can lack what several servers need.
-    let report = crate::validate(&product, &ValidateOptions { chip: args.product.chip, ..ValidateOptions::default() });
+    let report = crate::validate(
+        &product,
+        &ValidateOptions { chip: args.product.chip, ..ValidateOptions::default() },
+    );
     for found in report.diagnostics().iter().take(5) {
         output::warning(format_args!("{} [{}]; {}", found.message, found.rule, found.help));
     }

@@ -28,14 +28,18 @@ const BINDING: &[&str] = &[
 ];
 
 pub(super) fn run(context: &Context) -> Status {
-    if let Some(table) = context.variable("RANK_TABLE_FILE").filter(|table| std::fs::File::open(table).is_err()) {
+    if let Some(table) =
+        context.variable("RANK_TABLE_FILE").filter(|table| std::fs::File::open(table).is_err())
+    {
         return Err(format!(
             "built-in check: cannot open the table {}; check its permissions",
             shown(Path::new(table))
         )
         .into());
     }
-    let binding = BINDING.iter().filter_map(|name| Some(format!(" {name}={}", word(context.variable(name)?))));
+    let binding = BINDING
+        .iter()
+        .filter_map(|name| Some(format!(" {name}={}", word(context.variable(name)?))));
     output::print(format!("built-in check ok:{}\n", binding.collect::<String>()))?;
     Ok(0)
 }

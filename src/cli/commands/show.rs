@@ -30,7 +30,11 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let input = args.table.read(context)?;
-    let options = ValidateOptions { chip: args.chip, path: input.resolved.clone(), ..ValidateOptions::default() };
+    let options = ValidateOptions {
+        chip: args.chip,
+        path: input.resolved.clone(),
+        ..ValidateOptions::default()
+    };
     let (report, servers) = sketch(&input.document, &options);
     if servers.is_empty() {
         return Err(input.has_no_job(&report));
@@ -45,12 +49,15 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             let width = terminal_size::terminal_size().map_or(100, |(width, _)| width.0.into());
             let mut text = picture(&servers, width, palette) + "\n";
             text.extend((!found.is_empty()).then(|| legend(&servers)));
+            text.extend(found.iter().take(FAULTS_SHOWN).map(|fault| {
+                format!(
+                    "line {}: {}[{}]: {}\n",
+                    fault.line, fault.severity, fault.rule, fault.message
+                )
+            }));
             text.extend(
-                found.iter().take(FAULTS_SHOWN).map(|fault| {
-                    format!("line {}: {}[{}]: {}\n", fault.line, fault.severity, fault.rule, fault.message)
-                }),
+                (found.len() > FAULTS_SHOWN).then_some("... `ranktable validate` shows the rest\n"),
             );
-            text.extend((found.len() > FAULTS_SHOWN).then_some("... `ranktable validate` shows the rest\n"));
             output::print(text + &summary(&input.label, &report, false, palette))?;
         }
     }

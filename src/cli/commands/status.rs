@@ -45,31 +45,49 @@ pub(super) fn gather(
         |_| request(),
         |reply| if let Reply::Jobs(records) = reply { Some(records) } else { None },
     )?;
-    let named = hosts.iter().zip(answers).map(|(host, answer)| answer.map(|records| (host.clone(), records)));
+    let named = hosts
+        .iter()
+        .zip(answers)
+        .map(|(host, answer)| answer.map(|records| (host.clone(), records)));
     Ok(report_failures(hosts, named.collect()))
 }
 
-pub(super) fn print(machines: &[Listing], is_detailed: bool, format: Format) -> Result<(), Refusal> {
+pub(super) fn print(
+    machines: &[Listing],
+    is_detailed: bool,
+    format: Format,
+) -> Result<(), Refusal> {
     let palette = Palette::stdout();
     let section = |(host, records): &Listing| {
-        let title = if host.is_empty() { String::new() } else { format!("{}\n", palette.paint(BOLD, printable(host))) };
+        let title = if host.is_empty() {
+            String::new()
+        } else {
+            format!("{}\n", palette.paint(BOLD, printable(host)))
+        };
         title + &render::jobs::jobs(records, is_detailed, palette)
     };
     match format {
         Format::Text => output::print(machines.iter().map(section).collect::<Vec<_>>().join("\n")),
-        Format::Json => {
-            output::print_json(&json!({"jobs": machines.iter().flat_map(|(_, records)| records).collect::<Vec<_>>()}))
-        }
+        Format::Json => output::print_json(
+            &json!({"jobs": machines.iter().flat_map(|(_, records)| records).collect::<Vec<_>>()}),
+        ),
     }
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let hosts = args.audience.hosts(context)?;
-    let (mut machines, is_whole) = gather(&args.audience, hosts.as_deref(), || Request::Status, || context.records())?;
+    let (mut machines, is_whole) =
+        gather(&args.audience, hosts.as_deref(), || Request::Status, || context.records())?;
     if let Some(job_id) = &args.job_id {
-        machines.iter_mut().for_each(|(_, records)| records.retain(|record| record.job_id == *job_id));
+        machines
+            .iter_mut()
+            .for_each(|(_, records)| records.retain(|record| record.job_id == *job_id));
         if machines.iter().all(|(_, records)| records.is_empty()) {
-            return Err(format!("there is no job {}; `ranktable status` lists them", quoted(job_id)).into());
+            return Err(format!(
+                "there is no job {}; `ranktable status` lists them",
+                quoted(job_id)
+            )
+            .into());
         }
     }
     print(&machines, args.job_id.is_some(), args.format)?;

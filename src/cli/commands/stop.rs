@@ -36,29 +36,44 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let hosts = args.audience.hosts(context)?;
-    let (machines, is_whole) = gather(&args.audience, hosts.as_deref(), || Request::Status, || context.records())?;
+    let (machines, is_whole) =
+        gather(&args.audience, hosts.as_deref(), || Request::Status, || context.records())?;
     let records = machines.iter().flat_map(|(_, records)| records);
-    let running: BTreeSet<&str> =
-        records.clone().filter(|record| record.state == State::Running).map(|record| &*record.job_id).collect();
+    let running: BTreeSet<&str> = records
+        .clone()
+        .filter(|record| record.state == State::Running)
+        .map(|record| &*record.job_id)
+        .collect();
     let choices = list(running.iter().map(|job_id| brief(job_id)), 16);
     let job_id = match (args.job_id.as_deref(), running.first()) {
         (Some(job_id), _) if running.contains(job_id) => job_id,
         (Some(job_id), _) if !records.clone().any(|record| record.job_id == job_id) => {
-            let hint =
-                if running.is_empty() { "none is running".to_owned() } else { format!("these are running: {choices}") };
+            let hint = if running.is_empty() {
+                "none is running".to_owned()
+            } else {
+                format!("these are running: {choices}")
+            };
             return Err(format!("there is no job {}; {hint}", quoted(job_id)).into());
         }
         (None, Some(only)) if running.len() == 1 => only,
         (None, Some(_)) => {
-            return Err(format!("several jobs are running, so none was stopped; name one of: {choices}").into());
+            return Err(format!(
+                "several jobs are running, so none was stopped; name one of: {choices}"
+            )
+            .into());
         }
         (Some(_), _) | (None, None) => {
-            output::note(if args.job_id.is_some() { "that job has ended already" } else { "no job is running" });
+            output::note(if args.job_id.is_some() {
+                "that job has ended already"
+            } else {
+                "no job is running"
+            });
             print(&[], false, args.format)?;
             return Ok(if is_whole { 0 } else { 2 });
         }
     };
-    let answering: Option<Vec<String>> = hosts.map(|_| machines.iter().map(|(host, _)| host.clone()).collect());
+    let answering: Option<Vec<String>> =
+        hosts.map(|_| machines.iter().map(|(host, _)| host.clone()).collect());
     let (stopped, all_stopped) = gather(
         &args.audience,
         answering.as_deref(),
@@ -79,7 +94,9 @@ pub(super) fn stop_here(job_id: &str, context: &Context) -> Vec<Record> {
         while !launches.iter().all(|job| job.wait(Duration::MAX)) {}
     }
     let was_running = |record: &Record| {
-        launches.iter().any(|job| (job.record.pid, &job.record.started_at) == (record.pid, &record.started_at))
+        launches
+            .iter()
+            .any(|job| (job.record.pid, &job.record.started_at) == (record.pid, &record.started_at))
     };
     context.records().into_iter().filter(was_running).collect()
 }

@@ -41,7 +41,8 @@ pub(in crate::cli) struct Args {
     /// A table, as FILE
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     table: Vec<PathBuf>,
-    /// Judge as HCCL does on this chip: 910, 910B (A2), 910_93 (A3), 310P or 950 [default: pass if any takes it]
+    /// Judge as HCCL does on this chip: 910, 910B (A2), 910_93 (A3), 310P or 950 [default: pass if
+    /// any takes it]
     #[arg(long)]
     chip: Option<Chip>,
     /// Add this reader's demands
@@ -68,13 +69,18 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    let mut sources: Vec<Source> = args.table.iter().chain(&args.files).map(|file| Source::named(file)).collect();
+    let mut sources: Vec<Source> =
+        args.table.iter().chain(&args.files).map(|file| Source::named(file)).collect();
     if sources.is_empty() {
         sources.push(Source::choose(None, context));
     }
-    let is_filter = args.fix && !args.dry_run && sources.iter().any(|source| is_stdio(&source.path));
+    let is_filter =
+        args.fix && !args.dry_run && sources.iter().any(|source| is_stdio(&source.path));
     if is_filter && (sources.len() > 1 || args.format != Format::Text) {
-        return Err("--fix prints a table from standard input, so it takes no other file and no --format".into());
+        return Err(
+            "--fix prints a table from standard input, so it takes no other file and no --format"
+                .into(),
+        );
     }
     let site_schema = args.schema.as_deref().map(read_schema).transpose()?;
     let options = ValidateOptions {
@@ -86,9 +92,10 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     };
     let mut verdicts = Vec::new();
     for source in &sources {
-        let mut verdict = Verdict { path: source.path.clone(), report: Err(String::new()), fixed: None };
-        verdict.report =
-            judge(source, args, &options, is_filter, &mut verdict.fixed).map_err(|refusal| refusal.message);
+        let mut verdict =
+            Verdict { path: source.path.clone(), report: Err(String::new()), fixed: None };
+        verdict.report = judge(source, args, &options, is_filter, &mut verdict.fixed)
+            .map_err(|refusal| refusal.message);
         if let Err(error) = &verdict.report {
             output::error(error);
         }
@@ -120,13 +127,16 @@ fn judge(
 ) -> Result<Report, Refusal> {
     let mut input = source.read()?;
     source.announce();
-    let options = ValidateOptions { path: input.resolved.clone(), mode: input.mode, ..options.clone() };
+    let options =
+        ValidateOptions { path: input.resolved.clone(), mode: input.mode, ..options.clone() };
     if args.fix {
         let fixed = crate::fix(&input.document, &options);
         *edits = Some(fixed.as_ref().map(|fixed| fixed.edits.clone()).unwrap_or_default());
         match fixed {
             Some(fixed) => input = mend(source, input, fixed, args)?,
-            None if is_filter && input.document.encoding() == Encoding::Utf8 => output::print(input.document.text())?,
+            None if is_filter && input.document.encoding() == Encoding::Utf8 => {
+                output::print(input.document.text())?
+            }
             None => {}
         }
     }
@@ -141,11 +151,17 @@ fn judge(
                 snippets(&input, &report, &[Severity::Error, Severity::Warning], palette)
             };
             text.extend(report.notes().iter().map(|note| format!("note: {note}\n")));
-            let fixable = report.diagnostics().iter().filter(|diagnostic| diagnostic.fixable).count();
+            let fixable =
+                report.diagnostics().iter().filter(|diagnostic| diagnostic.fixable).count();
             text.extend(
-                (fixable > 0 && !args.fix).then(|| format!("`ranktable validate --fix` mends {fixable} of these\n")),
+                (fixable > 0 && !args.fix)
+                    .then(|| format!("`ranktable validate --fix` mends {fixable} of these\n")),
             );
-            if is_filter { output::say_raw(&(text + &verdict)) } else { output::print(text + &verdict)? }
+            if is_filter {
+                output::say_raw(&(text + &verdict))
+            } else {
+                output::print(text + &verdict)?
+            }
         }
         Format::Github => output::say_raw(&verdict),
         Format::Json | Format::Sarif => {}
@@ -156,8 +172,10 @@ fn judge(
 /// Returns the table as it now stands: mended, unless this is a dry run.
 fn mend(source: &Source, input: Input, fixed: Fixed, args: &Args) -> Result<Input, Refusal> {
     let text = fixed.document.text();
-    let mut edits =
-        list(fixed.edits.iter().map(|(rule, amount)| format!("{} for {rule}", count(*amount, "edit"))), usize::MAX);
+    let mut edits = list(
+        fixed.edits.iter().map(|(rule, amount)| format!("{} for {rule}", count(*amount, "edit"))),
+        usize::MAX,
+    );
     match input.document.encoding() {
         Encoding::Utf8 => {}
         guess @ (Encoding::Gbk | Encoding::Windows1252) => {
@@ -167,20 +185,26 @@ fn mend(source: &Source, input: Input, fixed: Fixed, args: &Args) -> Result<Inpu
     }
     if args.dry_run {
         match args.format {
-            Format::Text => {
-                output::print(render::patch::patch(&input.label, input.document.text(), text, Palette::stdout()))?
-            }
-            _ => output::say_raw(&render::patch::patch(&input.label, input.document.text(), text, Palette::stderr())),
+            Format::Text => output::print(render::patch::patch(
+                &input.label,
+                input.document.text(),
+                text,
+                Palette::stdout(),
+            ))?,
+            _ => output::say_raw(&render::patch::patch(
+                &input.label,
+                input.document.text(),
+                text,
+                Palette::stderr(),
+            )),
         }
         output::say(format_args!("would mend {}: {edits}", input.label));
         return Ok(input);
     }
     let is_printed = is_stdio(&source.path).then_some(source.path.as_path());
-    let target = input
-        .resolved
-        .as_deref()
-        .or(is_printed)
-        .ok_or_else(|| format!("cannot mend {}, which is not a regular file; save it as one", input.label))?;
+    let target = input.resolved.as_deref().or(is_printed).ok_or_else(|| {
+        format!("cannot mend {}, which is not a regular file; save it as one", input.label)
+    })?;
     output::save(target, text.as_bytes(), true, None)?;
     output::say(format_args!("mended {}: {edits}", input.label));
     Ok(Input { document: fixed.document, ..input })

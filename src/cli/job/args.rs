@@ -1,4 +1,5 @@
-//! The flags of `launch`. `env` takes all of them, `exec` those of `JobArgs`, and the job file has them as keys.
+//! The flags of `launch`. `env` takes all of them, `exec` those of `JobArgs`, and the job file has
+//! them as keys.
 
 use std::ffi::OsString;
 use std::net::IpAddr;
@@ -32,13 +33,15 @@ pub(in crate::cli) struct JobArgs {
     /// The table, as with --table
     #[arg(value_name = "TABLE", value_hint = ValueHint::FilePath, conflicts_with_all = ["table", "no_table"])]
     pub positional: Vec<PathBuf>,
-    /// What each rank runs. Placeholders such as @RANK_ID@ and @ASCEND_DEVICE_ID@ are filled in; no shell is involved
+    /// What each rank runs. Placeholders such as @RANK_ID@ and @ASCEND_DEVICE_ID@ are filled in; no
+    /// shell is involved
     #[arg(last = true)]
     pub command: Vec<OsString>,
     /// A file with these flags as keys [default: ./ranktable.toml, if it exists]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub job: Option<PathBuf>,
-    /// The job's label, the same on all servers [default: $JOB_ID, the scheduler's, or derived from the table]
+    /// The job's label, the same on all servers [default: $JOB_ID, the scheduler's, or derived from
+    /// the table]
     #[arg(long, alias = "job_id", value_name = "ID")]
     pub job_id: Option<JobId>,
     /// The framework to set variables for [default: ascend]
@@ -65,7 +68,13 @@ pub(in crate::cli) struct JobArgs {
     #[arg(long, alias = "devices_num", value_name = "N", help_heading = NO_TABLE)]
     pub devices: Option<NonZeroUsize>,
     /// As --devices, and makes torch the default profile
-    #[arg(long, alias = "nproc_per_node", value_name = "N", conflicts_with = "devices", hide = true)]
+    #[arg(
+        long,
+        alias = "nproc_per_node",
+        value_name = "N",
+        conflicts_with = "devices",
+        hide = true
+    )]
     pub nproc_per_node: Option<NonZeroUsize>,
     /// Which devices, such as 0,1,4-7
     #[arg(long, value_name = "LIST", value_parser = flags::ids, help_heading = NO_TABLE)]
@@ -193,24 +202,36 @@ impl JobArgs {
     }
 
     pub fn named_table(&self) -> Result<Option<&Path>, Refusal> {
-        let is_script = |path: &Path| path.extension().is_some_and(|extension| extension == "py" || extension == "sh");
+        let is_script = |path: &Path| {
+            path.extension().is_some_and(|extension| extension == "py" || extension == "sh")
+        };
         match &self.positional[..] {
             [] => Ok(self.table.as_deref()),
             [table] if !is_script(table) => Ok(Some(table)),
             words => {
                 let words: Vec<String> = words.iter().map(shown).collect();
-                Err(format!("`{}` is not a table; put `--` before the command", words.join(" ")).into())
+                Err(format!("`{}` is not a table; put `--` before the command", words.join(" "))
+                    .into())
             }
         }
     }
 
-    /// Whether `--devices` and `--servers` say what the job is, rather than what the table should say.
+    /// Whether `--devices` and `--servers` say what the job is, rather than what the table should
+    /// say.
     pub fn describes_job(&self, context: &Context) -> bool {
-        let has_shape = self.device_count().is_some() || self.servers.is_some() || self.device_ids.is_some();
-        let picks_server = self.server_index.is_some() || self.server_id.is_some() || self.wait.is_some();
-        let source = Source::choose(self.table.as_deref().or(self.positional.first().map(PathBuf::as_path)), context);
-        let has_no_table = source.origin == Origin::Default && !source.path.exists() && self.wait.is_none();
-        let is_meant = self.master_addr.is_some() || !picks_server || (has_no_table && self.server_index == Some(0));
+        let has_shape =
+            self.device_count().is_some() || self.servers.is_some() || self.device_ids.is_some();
+        let picks_server =
+            self.server_index.is_some() || self.server_id.is_some() || self.wait.is_some();
+        let source = Source::choose(
+            self.table.as_deref().or(self.positional.first().map(PathBuf::as_path)),
+            context,
+        );
+        let has_no_table =
+            source.origin == Origin::Default && !source.path.exists() && self.wait.is_none();
+        let is_meant = self.master_addr.is_some()
+            || !picks_server
+            || (has_no_table && self.server_index == Some(0));
         self.no_table || (has_shape && source.origin != Origin::Named && is_meant)
     }
 

@@ -25,16 +25,20 @@ pub(in crate::cli) fn merge(
     matches: &ArgMatches,
     arguments: &[OsString],
 ) -> Result<Option<(PathBuf, Vec<OsString>)>, Refusal> {
-    let Some((name @ ("launch" | "env" | "exec"), given)) = matches.subcommand() else { return Ok(None) };
+    let Some((name @ ("launch" | "env" | "exec"), given)) = matches.subcommand() else {
+        return Ok(None);
+    };
     let default = Some(PathBuf::from(DEFAULT_NAME)).filter(|path| path.exists());
     let Some(path) = given.get_one::<PathBuf>("job").cloned().or(default) else { return Ok(None) };
-    let (Some(launch), Some(current)) = (cli.find_subcommand("launch"), cli.find_subcommand(name)) else {
+    let (Some(launch), Some(current)) = (cli.find_subcommand("launch"), cli.find_subcommand(name))
+    else {
         return Ok(None);
     };
     let file = JobFile::read(&path)?;
     let (mut flags, mut command) = (Vec::new(), Vec::new());
     for (key, value) in &file.entries {
-        let at = |fault: String| format!("{}:{}: {fault}", shown(&path), file.line_of(key.span().start));
+        let at =
+            |fault: String| format!("{}:{}: {fault}", shown(&path), file.line_of(key.span().start));
         if key.get_ref() == "command" {
             command = words(value).map_err(at)?;
             continue;
@@ -47,7 +51,11 @@ pub(in crate::cli) fn merge(
         }
     }
     // Right behind the subcommand, so that the user's own -e comes later and wins.
-    let split = arguments.iter().skip(1).position(|word| word == name).map_or(arguments.len(), |position| position + 2);
+    let split = arguments
+        .iter()
+        .skip(1)
+        .position(|word| word == name)
+        .map_or(arguments.len(), |position| position + 2);
     let mut merged = [&arguments[..split], &flags, &arguments[split..]].concat();
     if !command.is_empty() && !arguments.iter().any(|word| word == "--") {
         merged.push("--".into());
@@ -64,20 +72,30 @@ struct JobFile {
 impl JobFile {
     fn read(path: &Path) -> Result<Self, Refusal> {
         let (text, encoding) = decode(read_file(path, "the job file")?);
-        let mut file = Self { text: text.trim_start_matches('\u{feff}').to_owned(), entries: BTreeMap::new() };
+        let mut file =
+            Self { text: text.trim_start_matches('\u{feff}').to_owned(), entries: BTreeMap::new() };
         file.entries = toml::from_str(&file.text).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
             let line = file.text.lines().nth(file.line_of(at) - 1).unwrap_or_default();
-            let odd = line
-                .chars()
-                .find(|c| matches!(c, '“' | '”' | '‘' | '’' | '\u{a0}' | '\u{3000}' | '\u{ff01}'..='\u{ff5e}'));
-            let cure = odd
-                .map_or("write it as TOML".to_owned(), |odd| format!("retype {} in ASCII", quoted(&odd.to_string())));
-            format!("{}:{}: {}; {cure}", shown(path), file.line_of(at), printable(error.message().trim()))
+            let odd = line.chars().find(|c| {
+                matches!(c, '“' | '”' | '‘' | '’' | '\u{a0}' | '\u{3000}' | '\u{ff01}'..='\u{ff5e}')
+            });
+            let cure = odd.map_or("write it as TOML".to_owned(), |odd| {
+                format!("retype {} in ASCII", quoted(&odd.to_string()))
+            });
+            format!(
+                "{}:{}: {}; {cure}",
+                shown(path),
+                file.line_of(at),
+                printable(error.message().trim())
+            )
         })?;
-        // A guess at the encoding does no harm in a comment, but in a value it would name another file.
+        // A guess at the encoding does no harm in a comment, but in a value it would name another
+        // file.
         let is_guess = matches!(encoding, Encoding::Windows1252 | Encoding::Damaged);
-        if let Some((key, _)) = file.entries.iter().find(|(_, value)| is_guess && !format!("{value:?}").is_ascii()) {
+        if let Some((key, _)) =
+            file.entries.iter().find(|(_, value)| is_guess && !format!("{value:?}").is_ascii())
+        {
             return Err(format!(
                 "{}:{}: the file is not UTF-8; save it as that",
                 shown(path),
@@ -97,15 +115,19 @@ fn find<'c>(launch: &'c Command, key: &str) -> Result<&'c Arg, String> {
     let keys = launch.get_arguments().filter(|arg| !NOT_KEYS.contains(&arg.get_id().as_str()));
     let names: Vec<(&str, &Arg)> = keys
         .flat_map(|arg| {
-            arg.get_long().into_iter().chain(arg.get_all_aliases().unwrap_or_default()).map(move |name| (name, arg))
+            arg.get_long()
+                .into_iter()
+                .chain(arg.get_all_aliases().unwrap_or_default())
+                .map(move |name| (name, arg))
         })
         .collect();
     let found = names.iter().find(|(name, _)| name.replace('_', "-") == key.replace('_', "-"));
     found.map(|(_, arg)| *arg).ok_or_else(|| {
         let meant = nearest(key, names.iter().map(|(name, _)| *name).chain(["command"]));
-        let hint = meant.map_or("the keys are the flags of `ranktable launch --help`".to_owned(), |meant| {
-            format!("did you mean {meant}?")
-        });
+        let hint = meant
+            .map_or("the keys are the flags of `ranktable launch --help`".to_owned(), |meant| {
+                format!("did you mean {meant}?")
+            });
         format!("unknown key {}; {hint}", quoted(key))
     })
 }
@@ -117,7 +139,10 @@ fn scalar(value: &Value) -> Result<String, String> {
         Value::Integer(number) => Ok(number.to_string()),
         Value::Float(number) => Ok(format!("{number:?}")),
         Value::Boolean(flag) => Ok(flag.to_string()),
-        _ => Err(format!("a value here cannot be of type {}; write a string or a number", value.type_str())),
+        _ => Err(format!(
+            "a value here cannot be of type {}; write a string or a number",
+            value.type_str()
+        )),
     }
 }
 
@@ -134,11 +159,16 @@ fn to_flags(arg: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>, St
             return Ok(Vec::from_iter(is_set.then(|| format!("--{long}").into())));
         }
         (ArgAction::SetTrue, _) => return Err(format!("{long} must be true or false")),
-        (_, Value::Table(table)) if long == "env" => {
-            table.iter().map(|(name, value)| Ok(format!("{name}={}", scalar(value)?))).collect::<Result<_, String>>()?
+        (_, Value::Table(table)) if long == "env" => table
+            .iter()
+            .map(|(name, value)| Ok(format!("{name}={}", scalar(value)?)))
+            .collect::<Result<_, String>>()?,
+        _ if long == "env" => {
+            return Err("env must be a table: write [env] and then NAME = \"VALUE\"".to_owned());
         }
-        _ if long == "env" => return Err("env must be a table: write [env] and then NAME = \"VALUE\"".to_owned()),
-        (ArgAction::Append, Value::Array(items)) => items.iter().map(scalar).collect::<Result<_, _>>()?,
+        (ArgAction::Append, Value::Array(items)) => {
+            items.iter().map(scalar).collect::<Result<_, _>>()?
+        }
         (_, Value::Array(items)) if matches!(long, "show" | "device-ids") => {
             vec![items.iter().map(scalar).collect::<Result<Vec<_>, _>>()?.join(",")]
         }
@@ -147,7 +177,11 @@ fn to_flags(arg: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>, St
     let is_path = matches!(arg.get_value_hint(), ValueHint::FilePath | ValueHint::DirPath);
     let flag = |value: String| {
         let mut flag = OsString::from(format!("--{long}="));
-        flag.push(if is_path && value != "-" { folder.join(value).into_os_string() } else { value.into() });
+        flag.push(if is_path && value != "-" {
+            folder.join(value).into_os_string()
+        } else {
+            value.into()
+        });
         flag
     };
     Ok(values.into_iter().map(flag).collect())
@@ -159,21 +193,31 @@ fn check(launch: &Command, key: &str, flags: &[OsString]) -> Result<(), String> 
         Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
             let rendered = error.render().to_string();
             let lines = rendered.lines().take_while(|line| !line.is_empty()).map(str::trim);
-            Err(format!("{key}: {}", printable(lines.collect::<Vec<_>>().join(" ").trim_start_matches("error: "))))
+            Err(format!(
+                "{key}: {}",
+                printable(lines.collect::<Vec<_>>().join(" ").trim_start_matches("error: "))
+            ))
         }
         _ => Ok(()),
     }
 }
 
-/// Whether the command line has this flag or one that excludes it, or this command has no use for it.
+/// Whether the command line has this flag or one that excludes it, or this command has no use for
+/// it.
 fn is_overridden(current: &Command, arg: &Arg, given: &ArgMatches) -> bool {
-    let is_given = |arg: &Arg| given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
-    let Some(arg) = current.get_arguments().find(|own| own.get_id() == arg.get_id()) else { return true };
-    let excludes =
-        |a: &Arg, b: &Arg| current.get_arg_conflicts_with(a).iter().any(|other| other.get_id() == b.get_id());
+    let is_given =
+        |arg: &Arg| given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let Some(arg) = current.get_arguments().find(|own| own.get_id() == arg.get_id()) else {
+        return true;
+    };
+    let excludes = |a: &Arg, b: &Arg| {
+        current.get_arg_conflicts_with(a).iter().any(|other| other.get_id() == b.get_id())
+    };
     // A rank says which server is meant, whatever the file says.
     let has_rank = current.get_arguments().any(|other| other.get_id() == "rank" && is_given(other));
     (is_given(arg) && arg.get_id() != "env")
         || (has_rank && ["server_index", "server_id"].contains(&arg.get_id().as_str()))
-        || current.get_arguments().any(|other| is_given(other) && (excludes(arg, other) || excludes(other, arg)))
+        || current
+            .get_arguments()
+            .any(|other| is_given(other) && (excludes(arg, other) || excludes(other, arg)))
 }

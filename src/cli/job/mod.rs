@@ -35,7 +35,12 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn prepare(args: &JobArgs, run: Option<&RunArgs>, scope: Scope, context: &Context) -> Result<Self, Refusal> {
+    pub fn prepare(
+        args: &JobArgs,
+        run: Option<&RunArgs>,
+        scope: Scope,
+        context: &Context,
+    ) -> Result<Self, Refusal> {
         Self::with_table(None, args, run, scope, context)
     }
 
@@ -48,7 +53,9 @@ impl Job {
         context: &Context,
     ) -> Result<Self, Refusal> {
         let mut options = plan_options(args, run, context)?;
-        options.sourced = (!args.source.is_empty()).then(|| sourced::environment(&args.source, context)).transpose()?;
+        options.sourced = (!args.source.is_empty())
+            .then(|| sourced::environment(&args.source, context))
+            .transpose()?;
         let mut host = context.machine.host();
         if args.bind_cpus {
             context.machine.locate_cpus(&mut host);
@@ -67,7 +74,11 @@ impl Job {
 }
 
 /// All but what depends on the table or on --source, which runs only where the ranks do.
-pub(super) fn plan_options(args: &JobArgs, run: Option<&RunArgs>, context: &Context) -> Result<PlanOptions, Refusal> {
+pub(super) fn plan_options(
+    args: &JobArgs,
+    run: Option<&RunArgs>,
+    context: &Context,
+) -> Result<PlanOptions, Refusal> {
     if args.command.is_empty() && context.ends_in_separator() {
         return Err("there is no command after `--`; write one, or leave `--` out".into());
     }
@@ -78,7 +89,11 @@ pub(super) fn plan_options(args: &JobArgs, run: Option<&RunArgs>, context: &Cont
     Ok(PlanOptions {
         cwd: context.cwd()?,
         command: args.command.clone(),
-        profile: args.profile.unwrap_or(if args.nproc_per_node.is_some() { Profile::Torch } else { Profile::Ascend }),
+        profile: args.profile.unwrap_or(if args.nproc_per_node.is_some() {
+            Profile::Torch
+        } else {
+            Profile::Ascend
+        }),
         job_id: job_id(args, context)?,
         inherited: context.environment.clone(),
         env: args.env.clone(),
@@ -103,10 +118,13 @@ pub(super) fn plan_options(args: &JobArgs, run: Option<&RunArgs>, context: &Cont
 }
 
 fn job_id(args: &JobArgs, context: &Context) -> Result<Option<JobId>, Refusal> {
-    let parse = |name: &str| context.variable(name).map(|value| value.to_string_lossy().parse::<JobId>());
+    let parse =
+        |name: &str| context.variable(name).map(|value| value.to_string_lossy().parse::<JobId>());
     match (&args.job_id, parse("JOB_ID")) {
         (Some(job_id), _) => Ok(Some(job_id.clone())),
-        (None, Some(inherited)) => Ok(Some(inherited.map_err(|error| format!("$JOB_ID: {error}, or pass --job-id"))?)),
+        (None, Some(inherited)) => {
+            Ok(Some(inherited.map_err(|error| format!("$JOB_ID: {error}, or pass --job-id"))?))
+        }
         (None, None) => Ok(JOB_ID_VARIABLES.into_iter().find_map(|name| parse(name)?.ok())),
     }
 }

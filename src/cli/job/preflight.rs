@@ -22,8 +22,11 @@ impl Job {
             host,
             environment: &context.environment,
         };
-        let devices: Vec<_> =
-            plan.processes.iter().flat_map(|process| process.physical_device_ids.iter().copied()).collect();
+        let devices: Vec<_> = plan
+            .processes
+            .iter()
+            .flat_map(|process| process.physical_device_ids.iter().copied())
+            .collect();
         let (failed, unknown): (Vec<_>, Vec<_>) = patient
             .preflight(&devices, |check| args.is_waived(check))
             .into_iter()
@@ -34,14 +37,20 @@ impl Job {
             } else {
                 String::new()
             };
-            let (fault, check, help) =
-                (first.subject_and_message(), &first.check, first.help.as_deref().unwrap_or_default());
+            let (fault, check, help) = (
+                first.subject_and_message(),
+                &first.check,
+                first.help.as_deref().unwrap_or_default(),
+            );
             let server = format!("server {} ({})", plan.server_index, brief(&plan.server_id));
-            return Err(format!("{server}, {fault}{others} [{check}]; {help}; or pass --allow {check}").into());
+            return Err(format!(
+                "{server}, {fault}{others} [{check}]; {help}; or pass --allow {check}"
+            )
+            .into());
         }
-        unknown
-            .first()
-            .inspect(|finding| output::warning(format_args!("{} [{}]", finding.subject_and_message(), finding.check)));
+        unknown.first().inspect(|finding| {
+            output::warning(format_args!("{} [{}]", finding.subject_and_message(), finding.check))
+        });
         self.check_for_mindie(args)?;
         let ports: Vec<u16> = plan
             .processes
@@ -62,17 +71,26 @@ impl Job {
     }
 
     fn check_for_mindie(&self, args: &JobArgs) -> Result<(), Refusal> {
-        let Some(file) = self.plan.files.first().filter(|_| self.plan.profile == Profile::MindIe && !args.no_check)
+        let Some(file) = self
+            .plan
+            .files
+            .first()
+            .filter(|_| self.plan.profile == Profile::MindIe && !args.no_check)
         else {
             return Ok(());
         };
-        let options =
-            ValidateOptions { reader: Some(Reader::MindIe), allow: args.allow.clone(), ..ValidateOptions::default() };
+        let options = ValidateOptions {
+            reader: Some(Reader::MindIe),
+            allow: args.allow.clone(),
+            ..ValidateOptions::default()
+        };
         let report = crate::validate(&Document::parse(&*file.content), &options);
         match report.first_error() {
-            Some(error) => {
-                Err(format!("MindIE would refuse the table: {} [{}]; {}", error.message, error.rule, error.help).into())
-            }
+            Some(error) => Err(format!(
+                "MindIE would refuse the table: {} [{}]; {}",
+                error.message, error.rule, error.help
+            )
+            .into()),
             None => Ok(()),
         }
     }

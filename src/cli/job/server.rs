@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use super::{JobArgs, Scope};
 use crate::cli::Refusal;
 use crate::cli::output;
-use crate::plan::{Identity, identify, process_count, ranks_on, server_at, server_by_id, server_of_rank};
+use crate::plan::{
+    Identity, identify, process_count, ranks_on, server_at, server_by_id, server_of_rank,
+};
 use crate::text::{brief, count};
 use crate::{Environment, Host, PlanOptions, RankId, RankTable};
 
@@ -26,7 +28,12 @@ const ENGINES: [Engine; 3] = [
         is_mpi: true,
     },
     Engine { rank: "PMI_RANK", size: "PMI_SIZE", local_rank: "MPI_LOCALRANKID", is_mpi: true },
-    Engine { rank: "SLURM_PROCID", size: "SLURM_NTASKS", local_rank: "SLURM_LOCALID", is_mpi: false },
+    Engine {
+        rank: "SLURM_PROCID",
+        size: "SLURM_NTASKS",
+        local_rank: "SLURM_LOCALID",
+        is_mpi: false,
+    },
 ];
 
 /// Returns the server's index, and narrows `options` to the rank, if there is one.
@@ -44,9 +51,14 @@ pub(super) fn choose(
     };
     match options.only_rank.filter(|_| args.server_index.is_none() && args.server_id.is_none()) {
         Some(rank) => Ok(server_of_rank(table, options.share(), rank)?),
-        None => {
-            this_server(args.server_index, args.server_id.as_deref(), args.host_ip, table, host, &options.inherited)
-        }
+        None => this_server(
+            args.server_index,
+            args.server_id.as_deref(),
+            args.host_ip,
+            table,
+            host,
+            &options.inherited,
+        ),
     }
 }
 
@@ -64,30 +76,48 @@ pub(in crate::cli) fn this_server(
     }
     let Identity { index, reason } = Identity::find(table, host, environment, host_ip)?;
     if table.servers().len() > 1 {
-        output::note(format_args!("this is server {index} ({}): {reason}", brief(table.servers()[index].id())));
+        output::note(format_args!(
+            "this is server {index} ({}): {reason}",
+            brief(table.servers()[index].id())
+        ));
     }
     Ok(index)
 }
 
-fn engine_rank(table: &RankTable, host: &Host, options: &mut PlanOptions) -> Result<RankId, Refusal> {
+fn engine_rank(
+    table: &RankTable,
+    host: &Host,
+    options: &mut PlanOptions,
+) -> Result<RankId, Refusal> {
     let number = |name: &str| options.inherited.get(name)?.to_str()?.parse::<u32>().ok();
     let size = process_count(table, options.share());
-    let Some((engine, rank)) = ENGINES.iter().find_map(|engine| Some((engine, RankId(number(engine.rank)?)))) else {
-        let message = format!("the job has {}; pass --rank N, or start this under mpirun or srun", count(size, "rank"));
+    let Some((engine, rank)) =
+        ENGINES.iter().find_map(|engine| Some((engine, RankId(number(engine.rank)?))))
+    else {
+        let message = format!(
+            "the job has {}; pass --rank N, or start this under mpirun or srun",
+            count(size, "rank")
+        );
         return if size == 1 { Ok(RankId(0)) } else { Err(message.into()) };
     };
     if let Some(started) = number(engine.size).filter(|started| *started as usize != size) {
-        return Err(
-            format!("${} is {started}, but the job has {}; start that many", engine.size, count(size, "rank")).into()
-        );
+        return Err(format!(
+            "${} is {started}, but the job has {}; start that many",
+            engine.size,
+            count(size, "rank")
+        )
+        .into());
     }
     let mut chosen = rank;
-    // A device's address belongs to its machine, so the table's order of servers outranks the engine's.
+    // A device's address belongs to its machine, so the table's order of servers outranks the
+    // engine's.
     if let Ok(Some(own)) = identify(table, host, &options.inherited, options.host_ip)
         && server_of_rank(table, options.share(), rank)? != own.index
     {
         let ranks = ranks_on(table, &table.servers()[own.index], options.share())?;
-        let local = number(engine.local_rank).or(number("SLURM_LOCALID")).and_then(|local| ranks.get(local as usize));
+        let local = number(engine.local_rank)
+            .or(number("SLURM_LOCALID"))
+            .and_then(|local| ranks.get(local as usize));
         chosen = *local.ok_or_else(|| {
             let (index, ranks) = (own.index, count(ranks.len(), "rank"));
             format!("rank {rank} belongs on another server; this is server {index}, so start {ranks} here")

@@ -13,8 +13,9 @@ use crate::cli::output::shown;
 use crate::files::reason;
 use crate::host::Capture;
 
-/// Each script gets no arguments and prints to standard error. An empty record follows each that succeeds, and then
-/// comes the environment. `-p` finds `env` even if a script has replaced the PATH.
+/// Each script gets no arguments and prints to standard error. An empty record follows each that
+/// succeeds, and then comes the environment. `-p` finds `env` even if a script has replaced the
+/// PATH.
 const PROGRAM: &str = r#"
 exec 9>&1 1>&2
 _ranktable_scripts=("$@")
@@ -36,8 +37,8 @@ pub(super) fn environment(scripts: &[PathBuf], context: &Context) -> Result<Envi
     for (script, path) in scripts.iter().zip(&paths) {
         check_readable(script, path)?;
     }
-    let (output, status) =
-        run(&paths).map_err(|error| format!("cannot run bash for --source: {}; install it", reason(&error)))?;
+    let (output, status) = run(&paths)
+        .map_err(|error| format!("cannot run bash for --source: {}; install it", reason(&error)))?;
     let finished = output.iter().take_while(|byte| **byte == 0).count();
     if let Some(script) = scripts.get(finished).or(scripts.last().filter(|_| status != 0)) {
         let fault = if status == 0 {
@@ -49,19 +50,27 @@ pub(super) fn environment(scripts: &[PathBuf], context: &Context) -> Result<Envi
     }
     let variable = |record: &[u8]| {
         let split = record.iter().position(|byte| *byte == b'=')?;
-        Some((String::from_utf8(record[..split].to_vec()).ok()?, OsString::from_vec(record[split + 1..].to_vec())))
+        Some((
+            String::from_utf8(record[..split].to_vec()).ok()?,
+            OsString::from_vec(record[split + 1..].to_vec()),
+        ))
     };
-    let mut environment: Environment = output.split(|byte| *byte == 0).filter_map(variable).collect();
+    let mut environment: Environment =
+        output.split(|byte| *byte == 0).filter_map(variable).collect();
     for name in SHELL_VARIABLES {
         environment.remove(name);
-        environment.extend(context.environment.get(name).map(|value| (name.to_owned(), value.clone())));
+        environment
+            .extend(context.environment.get(name).map(|value| (name.to_owned(), value.clone())));
     }
     Ok(environment)
 }
 
-/// Bash would take a carriage return into each value, and a byte order mark into the first command, without a word.
+/// Bash would take a carriage return into each value, and a byte order mark into the first command,
+/// without a word.
 fn check_readable(script: &Path, path: &Path) -> Result<(), Refusal> {
-    let unreadable = |error| format!("cannot read --source {}: {}; check the path", shown(script), reason(&error));
+    let unreadable = |error| {
+        format!("cannot read --source {}: {}; check the path", shown(script), reason(&error))
+    };
     if std::fs::metadata(path).map_err(unreadable)?.is_dir() {
         return Err(unreadable(io::ErrorKind::IsADirectory.into()).into());
     }
@@ -73,13 +82,18 @@ fn check_readable(script: &Path, path: &Path) -> Result<(), Refusal> {
         _ if memchr::memmem::find(&bytes, b"\r\n").is_some() => "has CRLF line ends",
         _ => return Ok(()),
     };
-    Err(format!("--source {} {fault}, which bash misreads; run `dos2unix` on it", shown(script)).into())
+    Err(format!("--source {} {fault}, which bash misreads; run `dos2unix` on it", shown(script))
+        .into())
 }
 
 fn run(scripts: &[PathBuf]) -> io::Result<(Vec<u8>, i32)> {
     let capture = Capture::new()?;
     let mut bash = Command::new("bash");
-    let status =
-        bash.args(["-c", PROGRAM, "ranktable"]).args(scripts).stdin(Stdio::null()).stdout(capture.sink()?).status()?;
+    let status = bash
+        .args(["-c", PROGRAM, "ranktable"])
+        .args(scripts)
+        .stdin(Stdio::null())
+        .stdout(capture.sink()?)
+        .status()?;
     Ok((capture.into_bytes()?, status.code().unwrap_or(128)))
 }

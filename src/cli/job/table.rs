@@ -12,8 +12,8 @@ use crate::generate::lay_out;
 use crate::table::Fields;
 use crate::text::{brief, count, numbered};
 use crate::{
-    ClusterSpec, Dialect, Form, Host, PhysicalDeviceId, PlanOptions, Profile, RankTable, Severity, TableFile, Target,
-    ValidateOptions,
+    ClusterSpec, Dialect, Form, Host, PhysicalDeviceId, PlanOptions, Profile, RankTable, Severity,
+    TableFile, Target, ValidateOptions,
 };
 
 const POLL: Duration = Duration::from_millis(200);
@@ -25,7 +25,12 @@ pub(in crate::cli) struct JobTable {
 }
 
 impl JobTable {
-    pub fn find(args: &JobArgs, host: &Host, options: &PlanOptions, context: &Context) -> Result<Self, Refusal> {
+    pub fn find(
+        args: &JobArgs,
+        host: &Host,
+        options: &PlanOptions,
+        context: &Context,
+    ) -> Result<Self, Refusal> {
         args.named_table()?;
         if args.describes_job(context) {
             return Self::make(args, host, options);
@@ -34,7 +39,11 @@ impl JobTable {
     }
 
     /// The user's table, and the file that it was read from.
-    pub fn read(args: &JobArgs, options: &PlanOptions, context: &Context) -> Result<(Self, Input), Refusal> {
+    pub fn read(
+        args: &JobArgs,
+        options: &PlanOptions,
+        context: &Context,
+    ) -> Result<(Self, Input), Refusal> {
         let source = Source::choose(args.named_table()?, context);
         let input = match args.wait.filter(|_| !is_stdio(&source.path)) {
             Some(patience) => wait_for(&source, patience)?,
@@ -44,11 +53,21 @@ impl JobTable {
         Ok((Self::of(&input, source.origin == Origin::Named, args, options)?, input))
     }
 
-    fn of(input: &Input, is_named: bool, args: &JobArgs, options: &PlanOptions) -> Result<Self, Refusal> {
-        // Kubernetes keeps a ConfigMap in a folder named `..<time>`, which it deletes at the next update.
+    fn of(
+        input: &Input,
+        is_named: bool,
+        args: &JobArgs,
+        options: &PlanOptions,
+    ) -> Result<Self, Refusal> {
+        // Kubernetes keeps a ConfigMap in a folder named `..<time>`, which it deletes at the next
+        // update.
         let is_fleeting = |part: Component| part.as_os_str().as_encoded_bytes().starts_with(b"..");
-        let path = input.resolved.clone().filter(|path| args.wait.is_none() && !path.components().any(is_fleeting));
-        let is_passed_on = options.profile != Profile::MindIe && options.profile.reads_table(2, is_named);
+        let path = input
+            .resolved
+            .clone()
+            .filter(|path| args.wait.is_none() && !path.components().any(is_fleeting));
+        let is_passed_on =
+            options.profile != Profile::MindIe && options.profile.reads_table(2, is_named);
         let (chip, allow) = (args.chip, args.allow.clone());
         let (table, report) = input.load(&ValidateOptions {
             chip,
@@ -67,7 +86,8 @@ impl JobTable {
             )
             .into());
         }
-        // Example addresses are right for a trial, and the checks before starting refuse them on real devices.
+        // Example addresses are right for a trial, and the checks before starting refuse them on
+        // real devices.
         let warnings = report
             .diagnostics()
             .iter()
@@ -86,7 +106,8 @@ impl JobTable {
         Ok(Self { table, file, is_named })
     }
 
-    /// One server needs no addresses, so its table is a real one. For several it only gives the job's shape.
+    /// One server needs no addresses, so its table is a real one. For several it only gives the
+    /// job's shape.
     fn make(args: &JobArgs, host: &Host, options: &PlanOptions) -> Result<Self, Refusal> {
         let servers = args.servers.map_or(1, |servers| servers.get());
         if servers > 1 && args.master_addr.is_none() {
@@ -108,15 +129,26 @@ impl JobTable {
                 return Err(format!("{wanted} devices are asked for, but only {visible} can be used here [device-present]; ask for fewer").into());
             }
         };
-        let spec =
-            ClusterSpec { servers: Some(servers), devices: args.device_count(), device_ids, ..ClusterSpec::default() };
-        let mut table = RankTable { form: Form::V1_0, servers: lay_out(&spec)?, fields: Fields::default() };
+        let spec = ClusterSpec {
+            servers: Some(servers),
+            devices: args.device_count(),
+            device_ids,
+            ..ClusterSpec::default()
+        };
+        let mut table =
+            RankTable { form: Form::V1_0, servers: lay_out(&spec)?, fields: Fields::default() };
         if servers > 1 {
-            (0..).zip(&mut table.servers).for_each(|(index, server)| server.id = format!("server-{index}"));
+            (0..)
+                .zip(&mut table.servers)
+                .for_each(|(index, server)| server.id = format!("server-{index}"));
         } else if options.profile.reads_table(1, false) && !args.no_check {
             table = Target { chip: args.chip, ..Target::default() }.finish(table)?;
         }
-        Ok(Self { table, file: if servers > 1 { TableFile::Absent } else { TableFile::Written }, is_named: false })
+        Ok(Self {
+            table,
+            file: if servers > 1 { TableFile::Absent } else { TableFile::Written },
+            is_named: false,
+        })
     }
 }
 
@@ -136,8 +168,13 @@ pub(super) fn check_match(args: &JobArgs, table: &RankTable, index: usize) -> Re
                 brief(server.id())
             )
         }
-        (.., Some(ids)) if ids.0.len() != devices || !server.device_ids().all(|id| ids.0.contains(&id.0)) => {
-            format!("--device-ids differs from the table, which gives server {} {listed}", brief(server.id()))
+        (.., Some(ids))
+            if ids.0.len() != devices || !server.device_ids().all(|id| ids.0.contains(&id.0)) =>
+        {
+            format!(
+                "--device-ids differs from the table, which gives server {} {listed}",
+                brief(server.id())
+            )
         }
         _ => return Ok(()),
     };

@@ -29,8 +29,11 @@ pub(in crate::cli) fn changes(changes: &[Change], palette: Palette) -> String {
         let shown = if kind.len() > SHOWN_IN_FULL { SHOWN_OF_MANY } else { kind.len() };
         text.extend(kind[..shown].iter().map(|change| format!("{mark} {}\n", describe(change))));
         if shown < kind.len() {
-            text +=
-                &format!("{mark} ... and {} more {}; --format json lists all\n", kind.len() - shown, plural(kind[0]));
+            text += &format!(
+                "{mark} ... and {} more {}; --format json lists all\n",
+                kind.len() - shown,
+                plural(kind[0])
+            );
         }
     }
     text
@@ -49,16 +52,22 @@ fn plural(change: &Change) -> &'static str {
 }
 
 fn describe(change: &Change) -> String {
-    let verb =
-        if matches!(change, Change::ServerAdded { .. } | Change::DeviceAdded { .. }) { "added" } else { "removed" };
+    let verb = if matches!(change, Change::ServerAdded { .. } | Change::DeviceAdded { .. }) {
+        "added"
+    } else {
+        "removed"
+    };
     match change {
         Change::ServerAdded { server_id, device_ids, ranks }
         | Change::ServerRemoved { server_id, device_ids, ranks } => {
-            let (devices, ranks) =
-                (numbered("device", device_ids.iter().copied()), numbered("rank", ranks.iter().copied()));
+            let (devices, ranks) = (
+                numbered("device", device_ids.iter().copied()),
+                numbered("rank", ranks.iter().copied()),
+            );
             format!("server {} {verb}: {devices}, {ranks}", brief(server_id))
         }
-        Change::DeviceAdded { server_id, device_id, rank } | Change::DeviceRemoved { server_id, device_id, rank } => {
+        Change::DeviceAdded { server_id, device_id, rank }
+        | Change::DeviceRemoved { server_id, device_id, rank } => {
             format!("server {}: device {device_id} {verb}, rank {rank}", brief(server_id))
         }
         Change::RanksMoved { from, to, count: 1, server_id, device_id, .. } => {
@@ -66,7 +75,11 @@ fn describe(change: &Change) -> String {
         }
         Change::RanksMoved { from, to, count: length, server_id, servers, .. } => {
             let run = |first: &RankId| format!("{first}-{}", first.0 + (length - 1));
-            let others = if *servers > 1 { format!(" and {}", count(servers - 1, "other")) } else { String::new() };
+            let others = if *servers > 1 {
+                format!(" and {}", count(servers - 1, "other"))
+            } else {
+                String::new()
+            };
             format!("ranks {} moved to {}: server {}{others}", run(from), run(to), brief(server_id))
         }
         Change::AddressChanged(change) | Change::SettingChanged(change) => describe_field(change),

@@ -51,8 +51,8 @@ struct File<'v> {
 pub(in crate::cli) fn json(verdicts: &[Verdict]) -> impl Serialize {
     let files = verdicts.iter().map(|verdict| {
         let report = verdict.report.as_ref().ok();
-        let [errors, warnings] =
-            [Severity::Error, Severity::Warning].map(|kind| report.map_or(0, |report| report.count(kind)));
+        let [errors, warnings] = [Severity::Error, Severity::Warning]
+            .map(|kind| report.map_or(0, |report| report.count(kind)));
         File {
             path: verdict.path.to_string_lossy().into_owned(),
             valid: report.is_some_and(Report::is_valid),
@@ -77,8 +77,9 @@ pub(in crate::cli) fn sarif(verdicts: &[Verdict]) -> Value {
         let scheme = if verdict.path.is_absolute() { "file://" } else { "" };
         format!("{scheme}{}", percent_encode(verdict.path.as_os_str().as_bytes(), URI_PATH))
     };
-    let found =
-        verdicts.iter().flat_map(|verdict| verdict.diagnostics().iter().map(move |diagnostic| (verdict, diagnostic)));
+    let found = verdicts.iter().flat_map(|verdict| {
+        verdict.diagnostics().iter().map(move |diagnostic| (verdict, diagnostic))
+    });
     let names: BTreeSet<&str> = found.clone().map(|(_, diagnostic)| diagnostic.rule).collect();
     let rules = names.into_iter().filter_map(Rule::named).map(|rule| {
         json!({
@@ -99,7 +100,8 @@ pub(in crate::cli) fn sarif(verdicts: &[Verdict]) -> Value {
         })
     });
     let failures = verdicts.iter().filter_map(|verdict| verdict.report.as_ref().err());
-    let failures: Vec<Value> = failures.map(|error| json!({"level": "error", "message": {"text": error}})).collect();
+    let failures: Vec<Value> =
+        failures.map(|error| json!({"level": "error", "message": {"text": error}})).collect();
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",

@@ -10,15 +10,23 @@ use crate::cli::output::{GREEN, Palette, RED, YELLOW};
 use crate::text::{count, list};
 use crate::{Diagnostic, Report, Severity};
 
-/// Each rule is shown this often, and all together at least once each and then up to `SHOWN_IN_ALL`.
+/// Each rule is shown this often, and all together at least once each and then up to
+/// `SHOWN_IN_ALL`.
 const SHOWN_PER_RULE: usize = 5;
 const SHOWN_IN_ALL: usize = 12;
 
 /// A screenful of a report's diagnostics of the given severities, and a count of the rest.
-pub(in crate::cli) fn snippets(input: &Input, report: &Report, severities: &[Severity], palette: Palette) -> String {
+pub(in crate::cli) fn snippets(
+    input: &Input,
+    report: &Report,
+    severities: &[Severity],
+    palette: Palette,
+) -> String {
     let mut text = String::new();
     let mut shown = BTreeMap::<(Severity, &str), usize>::new();
-    for diagnostic in report.diagnostics().iter().filter(|diagnostic| severities.contains(&diagnostic.severity)) {
+    for diagnostic in
+        report.diagnostics().iter().filter(|diagnostic| severities.contains(&diagnostic.severity))
+    {
         let total: usize = shown.values().sum();
         let times = shown.entry((diagnostic.severity, diagnostic.rule)).or_default();
         if *times == 0 || (*times < SHOWN_PER_RULE && total < SHOWN_IN_ALL) {
@@ -48,11 +56,15 @@ fn snippet(input: &Input, diagnostic: &Diagnostic, palette: Palette) -> String {
     let group = match span.range().is_empty() && (line, column) == (1, 1) {
         true => title.element(Origin::path(&input.label).line(line).char_column(column)),
         false => title.element(
-            Snippet::source(&excerpt.text).path(&input.label).line_start(excerpt.first_line).annotations(annotations),
+            Snippet::source(&excerpt.text)
+                .path(&input.label)
+                .line_start(excerpt.first_line)
+                .annotations(annotations),
         ),
     };
     let renderer = if palette.is_coloured { Renderer::styled() } else { Renderer::plain() };
-    let rendered = renderer.term_width(1000).render(&[group.element(Level::HELP.message(&diagnostic.help))]);
+    let rendered =
+        renderer.term_width(1000).render(&[group.element(Level::HELP.message(&diagnostic.help))]);
     // The renderer knows only the column within the excerpt.
     let place = |column: usize| format!("{}:{line}:{column}\n", input.label);
     let rendered = rendered.replacen(&place(excerpt.column), &place(column), 1);
@@ -61,16 +73,34 @@ fn snippet(input: &Input, diagnostic: &Diagnostic, palette: Palette) -> String {
 
 /// `version 1.0 table, 2 servers, 16 ranks`.
 pub(in crate::cli) fn description(report: &Report) -> String {
-    let sizes =
-        report.servers().zip(report.ranks()).map(|(servers, ranks)| [count(servers, "server"), count(ranks, "rank")]);
-    list(report.dialect().map(|dialect| dialect.to_string()).into_iter().chain(sizes.into_iter().flatten()), 3)
+    let sizes = report
+        .servers()
+        .zip(report.ranks())
+        .map(|(servers, ranks)| [count(servers, "server"), count(ranks, "rank")]);
+    list(
+        report
+            .dialect()
+            .map(|dialect| dialect.to_string())
+            .into_iter()
+            .chain(sizes.into_iter().flatten()),
+        3,
+    )
 }
 
 /// The verdict on one file.
-pub(in crate::cli) fn summary(label: &str, report: &Report, is_strict: bool, palette: Palette) -> String {
-    let counts = [Severity::Error, Severity::Warning].map(|severity| (report.count(severity), severity));
+pub(in crate::cli) fn summary(
+    label: &str,
+    report: &Report,
+    is_strict: bool,
+    palette: Palette,
+) -> String {
+    let counts =
+        [Severity::Error, Severity::Warning].map(|severity| (report.count(severity), severity));
     let counts = list(
-        counts.iter().filter(|(amount, _)| *amount > 0).map(|(amount, kind)| count(*amount, &kind.to_string())),
+        counts
+            .iter()
+            .filter(|(amount, _)| *amount > 0)
+            .map(|(amount, kind)| count(*amount, &kind.to_string())),
         2,
     );
     let verdict = match () {
@@ -82,8 +112,12 @@ pub(in crate::cli) fn summary(label: &str, report: &Report, is_strict: bool, pal
     };
     let readers = match (report.is_valid(), report.dialect()) {
         (false, _) | (_, None) => String::new(),
-        (_, Some(dialect)) if !dialect.is_read_by_hccl() => "; for that reader only, not for HCCL".to_owned(),
-        _ if report.chips().is_empty() => "; HCCL's defaults refuse it, for a rule that was allowed".to_owned(),
+        (_, Some(dialect)) if !dialect.is_read_by_hccl() => {
+            "; for that reader only, not for HCCL".to_owned()
+        }
+        _ if report.chips().is_empty() => {
+            "; HCCL's defaults refuse it, for a rule that was allowed".to_owned()
+        }
         _ => format!("; HCCL takes it on {}", list(report.chips(), usize::MAX)),
     };
     match description(report) {

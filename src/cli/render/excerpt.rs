@@ -24,20 +24,26 @@ impl<'d> Excerpt<'d> {
     pub fn of(source: &str, diagnostic: &'d Diagnostic) -> Self {
         let own = window_around(source, diagnostic.span.start as usize);
         // A second part of one long line would make the excerpt too wide to read.
-        let is_shown = |at: usize| own.contains(&at) || source[at.min(own.start)..at.max(own.end)].contains('\n');
+        let is_shown = |at: usize| {
+            own.contains(&at) || source[at.min(own.start)..at.max(own.end)].contains('\n')
+        };
         let related = diagnostic.related.iter().filter(|(span, _)| is_shown(span.start as usize));
         let related = related.map(|(span, label)| (*span, Some(label.as_str())));
-        let mut marks: Vec<(Span, Option<&str>)> = related.chain([(diagnostic.span, None)]).collect();
+        let mut marks: Vec<(Span, Option<&str>)> =
+            related.chain([(diagnostic.span, None)]).collect();
         marks.sort_by_key(|(span, _)| span.start);
-        let lines_in = |range: Range<usize>| memchr::memchr_iter(b'\n', &source.as_bytes()[range]).count();
-        let first_line = diagnostic.line - lines_in(marks[0].0.start as usize..diagnostic.span.start as usize);
+        let lines_in =
+            |range: Range<usize>| memchr::memchr_iter(b'\n', &source.as_bytes()[range]).count();
+        let first_line =
+            diagnostic.line - lines_in(marks[0].0.start as usize..diagnostic.span.start as usize);
         let mut excerpt = Self { text: String::new(), first_line, marks: Vec::new(), column: 1 };
         // The part of the source that was copied last, and where in the excerpt it begins.
         let mut copied: Option<(Range<usize>, usize)> = None;
         for (span, label) in marks {
             let Range { start, end } = span.range();
             if copied.as_ref().is_none_or(|(window, _)| start > window.end) {
-                let mut window = if own.contains(&start) { own.clone() } else { window_around(source, start) };
+                let mut window =
+                    if own.contains(&start) { own.clone() } else { window_around(source, start) };
                 if let Some((last, _)) = &copied {
                     window.start = window.start.max(last.end);
                     excerpt.skip(source, last.end..window.start, lines_in(last.end..window.start));
@@ -48,13 +54,16 @@ impl<'d> Excerpt<'d> {
                 excerpt.text += &visible(&source[window]);
             }
             let Some((window, base)) = &copied else { continue };
-            let offset = |at: usize| base + visible(&source[window.start..at.min(window.end)]).len();
+            let offset =
+                |at: usize| base + visible(&source[window.start..at.min(window.end)]).len();
             if label.is_none() {
-                excerpt.column += excerpt.text[..offset(start)].chars().rev().take_while(|c| *c != '\n').count();
+                excerpt.column +=
+                    excerpt.text[..offset(start)].chars().rev().take_while(|c| *c != '\n').count();
             }
             excerpt.marks.push((offset(start)..offset(end), label));
         }
-        let is_cut = copied.is_some_and(|(window, _)| source[window.end..].starts_with(|c| !is_break(c)));
+        let is_cut =
+            copied.is_some_and(|(window, _)| source[window.end..].starts_with(|c| !is_break(c)));
         // The space gives a mark at the very end something to stand under.
         excerpt.text += if is_cut { CUT } else { " " };
         excerpt
@@ -67,7 +76,9 @@ impl<'d> Excerpt<'d> {
         }
         // The renderer folds two lines or more, but shows a single one.
         match gap.split('\n').nth(1).filter(|_| lines == 2) {
-            Some(between) => self.text += &format!("\n{}\n", visible(&between[window_around(between, 0)])),
+            Some(between) => {
+                self.text += &format!("\n{}\n", visible(&between[window_around(between, 0)]))
+            }
             None => self.text += &"\n".repeat(lines),
         }
         if lines > 0 && gap.ends_with(|c| !is_break(c)) {
@@ -82,14 +93,29 @@ fn is_break(character: char) -> bool {
 
 /// The whole line if it is short, and else the part of it around `at`.
 fn window_around(source: &str, at: usize) -> Range<usize> {
-    let before = source[..at].char_indices().rev().take_while(|(_, c)| !is_break(*c)).take(2 * MARGIN);
+    let before =
+        source[..at].char_indices().rev().take_while(|(_, c)| !is_break(*c)).take(2 * MARGIN);
     let starts: Vec<usize> = before.map(|(offset, _)| offset).collect();
-    let start = starts.get(MARGIN - 1).filter(|_| starts.len() == 2 * MARGIN).or(starts.last()).copied().unwrap_or(at);
-    let after = source[at..].chars().take_while(|c| !is_break(*c)).take(2 * MARGIN - starts.len().min(MARGIN));
+    let start = starts
+        .get(MARGIN - 1)
+        .filter(|_| starts.len() == 2 * MARGIN)
+        .or(starts.last())
+        .copied()
+        .unwrap_or(at);
+    let after = source[at..]
+        .chars()
+        .take_while(|c| !is_break(*c))
+        .take(2 * MARGIN - starts.len().min(MARGIN));
     start..at + after.map(char::len_utf8).sum::<usize>()
 }
 
 fn visible(text: &str) -> String {
     let characters = text.trim_start_matches('\u{feff}').chars();
-    characters.map(|character| if is_unprintable(character) && character != '\t' { '·' } else { character }).collect()
+    characters
+        .map(
+            |character| {
+                if is_unprintable(character) && character != '\t' { '·' } else { character }
+            },
+        )
+        .collect()
 }

@@ -36,7 +36,11 @@ pub(in crate::cli) fn catalogue() -> Vec<(&'static str, Vec<Explanation>)> {
         summary: rule.demand,
         why: rule.why,
         cure: rule.cure,
-        example: Some(rule.example.excerpts()).map(|[bad, good]| Example { flags: rule.example.flags(), bad, good }),
+        example: Some(rule.example.excerpts()).map(|[bad, good]| Example {
+            flags: rule.example.flags(),
+            bad,
+            good,
+        }),
     };
     let plain = |name, kind: &str, summary, why, cure| Explanation {
         name,
@@ -46,10 +50,21 @@ pub(in crate::cli) fn catalogue() -> Vec<(&'static str, Vec<Explanation>)> {
         cure,
         example: None,
     };
-    let checks = Check::ALL.iter().map(|check| plain(check.name, "check", check.demand, check.why, check.cure));
-    let codes = ErrorCode::ALL.iter().map(|code| plain(code.code, "code", code.complaint, code.cause, code.cure));
-    let families = Rule::FAMILIES.iter().map(|(heading, rules)| (*heading, rules.iter().map(of_rule).collect()));
-    families.chain([("Checks on a machine", checks.collect()), ("Error codes in logs", codes.collect())]).collect()
+    let checks = Check::ALL
+        .iter()
+        .map(|check| plain(check.name, "check", check.demand, check.why, check.cure));
+    let codes = ErrorCode::ALL
+        .iter()
+        .map(|code| plain(code.code, "code", code.complaint, code.cause, code.cure));
+    let families = Rule::FAMILIES
+        .iter()
+        .map(|(heading, rules)| (*heading, rules.iter().map(of_rule).collect()));
+    families
+        .chain([
+            ("Checks on a machine", checks.collect()),
+            ("Error codes in logs", codes.collect()),
+        ])
+        .collect()
 }
 
 fn wrapped(text: &str) -> String {
@@ -71,10 +86,21 @@ fn with_flags(example: &Example) -> String {
 impl Explanation {
     pub fn text(&self, palette: Palette) -> String {
         let Self { name, kind, summary, why, cure, example } = self;
-        let mut text = format!("{} ({kind})\n{}\n\n{}\n\n", palette.paint(BOLD, name), wrapped(summary), wrapped(why));
+        let mut text = format!(
+            "{} ({kind})\n{}\n\n{}\n\n",
+            palette.paint(BOLD, name),
+            wrapped(summary),
+            wrapped(why)
+        );
         if let Some(example) = example {
-            let indented = |lines: &str| lines.lines().map(|line| format!("    {line}\n")).collect::<String>();
-            text += &format!("{}{}:\n{}", palette.paint(RED, "Bad"), with_flags(example), indented(&example.bad));
+            let indented =
+                |lines: &str| lines.lines().map(|line| format!("    {line}\n")).collect::<String>();
+            text += &format!(
+                "{}{}:\n{}",
+                palette.paint(RED, "Bad"),
+                with_flags(example),
+                indented(&example.bad)
+            );
             text += &format!("{}:\n{}\n", palette.paint(GREEN, "Good"), indented(&example.good));
         }
         text + &wrapped(&format!("Cure: {cure}.")) + "\n"
@@ -82,10 +108,14 @@ impl Explanation {
 
     fn markdown(&self) -> String {
         let Self { name, kind, summary, why, cure, example } = self;
-        let mut text = format!("\n### {name}\n\n{}\n", wrapped(&format!("**{summary}** ({kind}) {why}")));
+        let mut text =
+            format!("\n### {name}\n\n{}\n", wrapped(&format!("**{summary}** ({kind}) {why}")));
         if let Some(example) = example {
             let marked = |mark: char, lines: &str| {
-                lines.lines().map(|line| format!("{mark} {line}").trim_end().to_owned() + "\n").collect::<String>()
+                lines
+                    .lines()
+                    .map(|line| format!("{mark} {line}").trim_end().to_owned() + "\n")
+                    .collect::<String>()
             };
             text += &format!(
                 "\nBad and good{}:\n\n```diff\n{}{}```\n",
@@ -100,8 +130,10 @@ impl Explanation {
 
 pub(in crate::cli) fn index(catalogue: &[(&str, Vec<Explanation>)], palette: Palette) -> String {
     let section = |(heading, entries): &(&str, Vec<Explanation>)| {
-        let rows: Vec<_> =
-            entries.iter().map(|entry| vec![format!("{:24}", entry.name), entry.summary.to_owned()]).collect();
+        let rows: Vec<_> = entries
+            .iter()
+            .map(|entry| vec![format!("{:24}", entry.name), entry.summary.to_owned()])
+            .collect();
         format!("{}\n{}", palette.paint(BOLD, heading), columns(&rows, "  "))
     };
     catalogue.iter().map(section).collect::<Vec<_>>().join("\n")

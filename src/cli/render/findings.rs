@@ -16,7 +16,11 @@ pub(in crate::cli) fn line(finding: &Finding, palette: Palette) -> String {
         .as_ref()
         .filter(|_| finding.verdict != Verdict::Waived)
         .map_or(String::new(), |help| format!("; {help}"));
-    format!("  {verdict}  {:14}  {}\n", printable(&finding.check), printable(&(finding.subject_and_message() + &help)))
+    format!(
+        "  {verdict}  {:14}  {}\n",
+        printable(&finding.check),
+        printable(&(finding.subject_and_message() + &help))
+    )
 }
 
 pub(in crate::cli) fn tally<'f>(findings: impl Iterator<Item = &'f Finding> + Clone) -> String {
@@ -26,8 +30,12 @@ pub(in crate::cli) fn tally<'f>(findings: impl Iterator<Item = &'f Finding> + Cl
         (Verdict::Unknown, "could not run"),
         (Verdict::Waived, "waived"),
     ];
-    let counts =
-        kinds.map(|(verdict, word)| (findings.clone().filter(|finding| finding.verdict == verdict).count(), word));
-    let counts = counts.iter().filter(|(amount, _)| *amount > 0).map(|(amount, word)| format!("{amount} {word}"));
+    let counts = kinds.map(|(verdict, word)| {
+        (findings.clone().filter(|finding| finding.verdict == verdict).count(), word)
+    });
+    let counts = counts
+        .iter()
+        .filter(|(amount, _)| *amount > 0)
+        .map(|(amount, word)| format!("{amount} {word}"));
     format!("checks: {}\n", crate::text::list(counts, 4))
 }

@@ -20,21 +20,33 @@ struct Python {
 
 impl Python {
     fn of(process: &Process) -> Result<Self, String> {
-        let mut words = process.argv.iter().map(|word| word.to_string_lossy().into_owned()).peekable();
+        let mut words =
+            process.argv.iter().map(|word| word.to_string_lossy().into_owned()).peekable();
         let is_python = |word: &String| {
-            Path::new(word).file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"))
+            Path::new(word)
+                .file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with("python"))
         };
         let interpreter = words.next_if(|word| is_python(word) && !word.ends_with(".py"));
         let mut options = Vec::new();
-        while let Some(option) = words.next_if(|word| word.starts_with('-') && word != "-m" && word != "-c") {
+        while let Some(option) =
+            words.next_if(|word| word.starts_with('-') && word != "-m" && word != "-c")
+        {
             let takes_value = option == "-X" || option == "-W";
             options.push(option);
             options.extend(words.next_if(|_| takes_value));
         }
         let is_module = words.next_if(|word| word == "-m").is_some();
-        let target = words.next().filter(|target| target != "-c" && (interpreter.is_some() || target.ends_with(".py")));
-        let target = target.ok_or("a run configuration needs a Python command, such as: -- python3 main.py")?;
-        let target = if is_module { target } else { process.cwd.join(target).to_string_lossy().into_owned() };
+        let target = words
+            .next()
+            .filter(|target| target != "-c" && (interpreter.is_some() || target.ends_with(".py")));
+        let target = target
+            .ok_or("a run configuration needs a Python command, such as: -- python3 main.py")?;
+        let target = if is_module {
+            target
+        } else {
+            process.cwd.join(target).to_string_lossy().into_owned()
+        };
         // A bare `python3` leaves the choice to the IDE, which knows the project's interpreter.
         Ok(Self {
             interpreter: interpreter.filter(|path| path.contains('/')),
@@ -50,7 +62,10 @@ impl Python {
 pub(in crate::cli) fn vscode(plan: &Plan) -> Result<String, String> {
     let configuration = |process: &Process| {
         let python = Python::of(process)?;
-        let set = process.env.iter().map(|(name, value)| (name.clone(), Value::from(value.to_string_lossy())));
+        let set = process
+            .env
+            .iter()
+            .map(|(name, value)| (name.clone(), Value::from(value.to_string_lossy())));
         let env: serde_json::Map<_, _> =
             process.unset.iter().map(|name| (name.clone(), Value::Null)).chain(set).collect();
         let mut configuration = json!({
@@ -63,10 +78,14 @@ pub(in crate::cli) fn vscode(plan: &Plan) -> Result<String, String> {
         }
         Ok(configuration)
     };
-    let configurations: Vec<Value> = plan.processes.iter().map(configuration).collect::<Result<_, String>>()?;
+    let configurations: Vec<Value> =
+        plan.processes.iter().map(configuration).collect::<Result<_, String>>()?;
     let names: Vec<&str> = plan.processes.iter().map(|process| process.name.as_str()).collect();
     let all = json!({"name": ALL, "configurations": names, "stopAll": true});
-    Ok(format!("{:#}\n", json!({"version": "0.2.0", "configurations": configurations, "compounds": [all]})))
+    Ok(format!(
+        "{:#}\n",
+        json!({"version": "0.2.0", "configurations": configurations, "compounds": [all]})
+    ))
 }
 
 /// The value of an XML attribute. XML has no way to write most control characters.
@@ -82,7 +101,11 @@ fn attribute(text: &str) -> String {
 /// PyCharm splits parameters at spaces, and knows only double quotes.
 fn parameters(words: &[String]) -> String {
     let quote = |text: &String| {
-        if word(text.as_ref()) == *text { text.clone() } else { format!("\"{}\"", text.replace('"', "\\\"")) }
+        if word(text.as_ref()) == *text {
+            text.clone()
+        } else {
+            format!("\"{}\"", text.replace('"', "\\\""))
+        }
     };
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
@@ -95,7 +118,9 @@ pub(in crate::cli) fn pycharm(plan: &Plan) -> Result<Vec<(String, String)>, Stri
         );
         (
             format!("{}.run.xml", name.replace(' ', "_")),
-            format!("<component name=\"ProjectRunConfigurationManager\">\n{configuration}</component>\n"),
+            format!(
+                "<component name=\"ProjectRunConfigurationManager\">\n{configuration}</component>\n"
+            ),
         )
     };
     let mut files = Vec::new();
@@ -112,21 +137,28 @@ pub(in crate::cli) fn pycharm(plan: &Plan) -> Result<Vec<(String, String)>, Stri
             ("PARAMETERS", parameters(&python.arguments)),
         ];
         let element = |indent: &str, tag: &str, name: &str, value: &str| {
-            format!("{indent}<{tag} name=\"{}\" value=\"{}\" />\n", attribute(name), attribute(value))
+            format!(
+                "{indent}<{tag} name=\"{}\" value=\"{}\" />\n",
+                attribute(name),
+                attribute(value)
+            )
         };
-        let options: String = options.iter().map(|(name, value)| element("    ", "option", name, value)).collect();
-        let envs: String =
-            process.env.iter().map(|(name, value)| element("      ", "env", name, &value.to_string_lossy())).collect();
+        let options: String =
+            options.iter().map(|(name, value)| element("    ", "option", name, value)).collect();
+        let envs: String = process
+            .env
+            .iter()
+            .map(|(name, value)| element("      ", "env", name, &value.to_string_lossy()))
+            .collect();
         files.push(file(
             &process.name,
             "type=\"PythonConfigurationType\" factoryName=\"Python\"",
             format!("{options}    <envs>\n{envs}    </envs>\n"),
         ));
     }
-    let members = plan
-        .processes
-        .iter()
-        .map(|process| format!("    <toRun name=\"{}\" type=\"PythonConfigurationType\" />\n", process.name));
+    let members = plan.processes.iter().map(|process| {
+        format!("    <toRun name=\"{}\" type=\"PythonConfigurationType\" />\n", process.name)
+    });
     files.push(file(ALL, "type=\"CompoundRunConfigurationType\"", members.collect()));
     Ok(files)
 }

@@ -18,7 +18,8 @@ pub(in crate::cli) fn nearby(path: &Path) -> String {
 }
 
 fn log_folder(plan: &Plan) -> String {
-    let mut folders = plan.processes.iter().take(1).flat_map(|process| process.log.ancestors().skip(1));
+    let mut folders =
+        plan.processes.iter().take(1).flat_map(|process| process.log.ancestors().skip(1));
     folders
         .find(|folder| plan.processes.iter().all(|process| process.log.starts_with(folder)))
         .map(nearby)
@@ -29,8 +30,11 @@ fn log_folder(plan: &Plan) -> String {
 fn names(plan: &Plan, positions: &[usize]) -> String {
     let processes = positions.iter().map(|position| &plan.processes[*position]);
     let ranks: Vec<_> = processes.clone().filter_map(|process| process.rank).collect();
-    let helpers = processes.filter(|process| process.rank.is_none()).map(|helper| format!("the {}", helper.name));
-    let names: Vec<String> = (!ranks.is_empty()).then(|| numbered("rank", ranks)).into_iter().chain(helpers).collect();
+    let helpers = processes
+        .filter(|process| process.rank.is_none())
+        .map(|helper| format!("the {}", helper.name));
+    let names: Vec<String> =
+        (!ranks.is_empty()).then(|| numbered("rank", ranks)).into_iter().chain(helpers).collect();
     names.join(" and ")
 }
 
@@ -43,17 +47,22 @@ pub(in crate::cli) fn stopping(plan: &Plan, cause: &Cause, grace: Duration) -> S
 }
 
 pub(in crate::cli) fn started(plan: &Plan) -> String {
-    let (job, server) = (&plan.job_id, format!("server {} ({})", plan.server_index, brief(&plan.server_id)));
+    let (job, server) =
+        (&plan.job_id, format!("server {} ({})", plan.server_index, brief(&plan.server_id)));
     format!("job {job}, {server}: started {}; logs in {}", membership(plan), log_folder(plan))
 }
 
 pub(in crate::cli) fn outcome(plan: &Plan, outcome: &Outcome, palette: Palette) -> String {
     let mut text = String::new();
     for (verb, positions) in [("stopped", &outcome.stopped), ("killed", &outcome.killed)] {
-        text.extend((!positions.is_empty()).then(|| format!("{verb} {}\n", names(plan, positions))));
+        text.extend(
+            (!positions.is_empty()).then(|| format!("{verb} {}\n", names(plan, positions))),
+        );
     }
     text.extend(
-        warnings(plan, outcome).iter().map(|warning| format!("{} {warning}\n", palette.paint(YELLOW, "warning:"))),
+        warnings(plan, outcome)
+            .iter()
+            .map(|warning| format!("{} {warning}\n", palette.paint(YELLOW, "warning:"))),
     );
     text + &ending(plan, outcome, "on this server", palette)
 }
@@ -72,18 +81,32 @@ pub(in crate::cli) fn warnings(plan: &Plan, outcome: &Outcome) -> Vec<String> {
     warnings.into_iter().flatten().collect()
 }
 
-/// `scope` says where the failure is known to be the first: the cause may lie on a server that we cannot see.
-pub(in crate::cli) fn ending(plan: &Plan, outcome: &Outcome, scope: &str, palette: Palette) -> String {
-    let (job, elapsed, error) = (&plan.job_id, duration(outcome.elapsed), palette.paint(RED, "error:"));
+/// `scope` says where the failure is known to be the first: the cause may lie on a server that we
+/// cannot see.
+pub(in crate::cli) fn ending(
+    plan: &Plan,
+    outcome: &Outcome,
+    scope: &str,
+    palette: Palette,
+) -> String {
+    let (job, elapsed, error) =
+        (&plan.job_id, duration(outcome.elapsed), palette.paint(RED, "error:"));
     match &outcome.cause {
         Cause::Success => {
-            let ranks = count(plan.processes.iter().filter(|process| process.rank.is_some()).count(), "rank");
+            let ranks = count(
+                plan.processes.iter().filter(|process| process.rank.is_some()).count(),
+                "rank",
+            );
             format!("job {job}: {ranks} {} in {elapsed}\n", palette.paint(GREEN, "succeeded"))
         }
         Cause::Failed(failure) => format!("\n{error} {}", first_failure(plan, failure, scope)),
         Cause::NotStarted { message, .. } => format!("{error} {message}\n"),
-        Cause::LauncherDied(exit) => format!("{error} the supervisor {exit}, so job {job} was killed\n"),
-        Cause::Signal(signal) => format!("job {job} was ended by {} after {elapsed}\n", signal_name(*signal)),
+        Cause::LauncherDied(exit) => {
+            format!("{error} the supervisor {exit}, so job {job} was killed\n")
+        }
+        Cause::Signal(signal) => {
+            format!("job {job} was ended by {} after {elapsed}\n", signal_name(*signal))
+        }
         Cause::Stopped => format!("job {job} was ended by `ranktable stop` after {elapsed}\n"),
     }
 }
@@ -91,22 +114,35 @@ pub(in crate::cli) fn ending(plan: &Plan, outcome: &Outcome, scope: &str, palett
 fn first_failure(plan: &Plan, failure: &Failure, scope: &str) -> String {
     let process = &plan.processes[failure.process];
     let mut place = vec![format!("server {} ({})", plan.server_index, brief(&plan.server_id))];
-    place.extend(process.rank.map(|_| numbered("device", process.physical_device_ids.iter().copied())));
-    let mut text =
-        format!("{} {} after {} (first failure {scope})\n", process.name, failure.exit, duration(failure.after));
+    place.extend(
+        process.rank.map(|_| numbered("device", process.physical_device_ids.iter().copied())),
+    );
+    let mut text = format!(
+        "{} {} after {} (first failure {scope})\n",
+        process.name,
+        failure.exit,
+        duration(failure.after)
+    );
     text += &format!("  where:   {}, pid {}\n", place.join(", "), failure.pid);
     let command = command_line(&process.argv);
-    let command =
-        command.char_indices().nth(300).map_or(command.clone(), |(end, _)| format!("{} ...", &command[..end]));
+    let command = command
+        .char_indices()
+        .nth(300)
+        .map_or(command.clone(), |(end, _)| format!("{} ...", &command[..end]));
     text += &format!("  command: {command}\n");
     text += &format!(
         "  log:     {}{}\n",
         nearby(&process.log),
         if failure.last_lines.is_empty() { " (empty)" } else { ", ending:" }
     );
-    text.extend(failure.last_lines.iter().map(|line| format!("    | {line}").trim_end().to_owned() + "\n"));
+    text.extend(
+        failure.last_lines.iter().map(|line| format!("    | {line}").trim_end().to_owned() + "\n"),
+    );
     for known in failure.error_codes.iter().filter_map(|code| ErrorCode::named(code)).take(2) {
-        text += &format!("  hint:    {0}: {1} See `ranktable explain {0}`\n", known.code, known.complaint);
+        text += &format!(
+            "  hint:    {0}: {1} See `ranktable explain {0}`\n",
+            known.code, known.complaint
+        );
     }
     if failure.exit == Exit::Signal(libc::SIGKILL) {
         text += "  hint:    ranktable did not send that signal; `dmesg` shows if the kernel ran out of memory\n";

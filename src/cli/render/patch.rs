@@ -16,7 +16,11 @@ pub(in crate::cli) fn patch(label: &str, before: &str, after: &str, palette: Pal
     let mut lines = Vec::new();
     let mut hidden = 0;
     for hunk in diff.unified_diff().context_radius(1).iter_hunks() {
-        let first_of = |tag| hunk.iter_changes().find(|change| change.tag() == tag).map_or("", |change| change.value());
+        let first_of = |tag| {
+            hunk.iter_changes()
+                .find(|change| change.tag() == tag)
+                .map_or("", |change| change.value())
+        };
         let same = first_of(ChangeTag::Delete)
             .chars()
             .zip(first_of(ChangeTag::Insert).chars())
@@ -48,7 +52,10 @@ fn shorten(line: &str, same: usize) -> String {
         None => line.to_owned(),
         Some(_) => format!(
             "...{}...",
-            line.chars().skip(same.saturating_sub(MAX_WIDTH / 4)).take(MAX_WIDTH / 2).collect::<String>()
+            line.chars()
+                .skip(same.saturating_sub(MAX_WIDTH / 4))
+                .take(MAX_WIDTH / 2)
+                .collect::<String>()
         ),
     };
     shown.split('\t').map(printable).collect::<Vec<_>>().join("\t")

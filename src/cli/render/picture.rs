@@ -1,4 +1,5 @@
-//! A cluster as a picture: boxes for a few servers, a line each for dozens, and runs of like servers for more.
+//! A cluster as a picture: boxes for a few servers, a line each for dozens, and runs of like
+//! servers for more.
 
 use super::columns;
 use crate::Severity;
@@ -12,7 +13,10 @@ const IN_LINES: usize = 64;
 const AT_EACH_END: usize = 12;
 
 pub(in crate::cli) fn legend(servers: &[ServerSketch]) -> String {
-    format!("{}✗ an error  ! a warning\n", if servers.len() <= IN_BOXES { "" } else { "■ a device  " })
+    format!(
+        "{}✗ an error  ! a warning\n",
+        if servers.len() <= IN_BOXES { "" } else { "■ a device  " }
+    )
 }
 
 fn mark(fault: Option<Severity>) -> &'static str {
@@ -24,11 +28,18 @@ fn mark(fault: Option<Severity>) -> &'static str {
 }
 
 fn ranks(servers: &[ServerSketch]) -> String {
-    numbered("rank", servers.iter().flat_map(|server| &server.devices).filter_map(|device| device.rank))
+    numbered(
+        "rank",
+        servers.iter().flat_map(|server| &server.devices).filter_map(|device| device.rank),
+    )
 }
 
 pub(in crate::cli) fn picture(servers: &[ServerSketch], width: usize, palette: Palette) -> String {
-    let plain = if servers.len() <= IN_BOXES { boxes(servers, width, palette) } else { lines(servers, width) };
+    let plain = if servers.len() <= IN_BOXES {
+        boxes(servers, width, palette)
+    } else {
+        lines(servers, width)
+    };
     // Painted last, so that escapes do not count towards the widths.
     plain.replace('✗', &palette.paint(RED, '✗')).replace('!', &palette.paint(YELLOW, '!'))
 }
@@ -36,8 +47,14 @@ pub(in crate::cli) fn picture(servers: &[ServerSketch], width: usize, palette: P
 fn boxes(servers: &[ServerSketch], width: usize, palette: Palette) -> String {
     let cell = |device: &DeviceSketch| {
         let number = |value: Option<u32>| value.map_or("?".to_owned(), |value| value.to_string());
-        let name = format!("device {} {}", number(device.device_id), mark(device.fault)).trim_end().to_owned();
-        [name, format!("rank {}", number(device.rank)), device.device_ip.as_deref().map(brief).unwrap_or_default()]
+        let name = format!("device {} {}", number(device.device_id), mark(device.fault))
+            .trim_end()
+            .to_owned();
+        [
+            name,
+            format!("rank {}", number(device.rank)),
+            device.device_ip.as_deref().map(brief).unwrap_or_default(),
+        ]
     };
     let all = servers.iter().flat_map(|server| &server.devices);
     let inner = all.clone().flat_map(cell).map(|text| text.chars().count()).max().unwrap_or(0);
@@ -45,9 +62,15 @@ fn boxes(servers: &[ServerSketch], width: usize, palette: Palette) -> String {
     let across = 1 << (width.saturating_sub(3) / (inner + 3)).clamp(1, 8).ilog2();
     let mut text = String::new();
     for (index, server) in servers.iter().enumerate() {
-        let pod = server.super_pod_id.as_deref().map_or(String::new(), |pod| format!(", super pod {}", brief(pod)));
-        let title = palette.paint(BOLD, format_args!("server {index}: {}", brief(&server.server_id)));
-        text += format!("{title}{pod}, {} {}", ranks(std::slice::from_ref(server)), mark(server.fault)).trim_end();
+        let pod = server
+            .super_pod_id
+            .as_deref()
+            .map_or(String::new(), |pod| format!(", super pod {}", brief(pod)));
+        let title =
+            palette.paint(BOLD, format_args!("server {index}: {}", brief(&server.server_id)));
+        text +=
+            format!("{title}{pod}, {} {}", ranks(std::slice::from_ref(server)), mark(server.fault))
+                .trim_end();
         text += "\n";
         for row in server.devices.chunks(across).take(16) {
             let edge = |[left, middle, right]: [&str; 3]| {
@@ -56,11 +79,16 @@ fn boxes(servers: &[ServerSketch], width: usize, palette: Palette) -> String {
             let line = |line: usize| {
                 format!(
                     "  │{}\n",
-                    row.iter().map(|device| format!(" {:inner$} │", cell(device)[line])).collect::<String>()
+                    row.iter()
+                        .map(|device| format!(" {:inner$} │", cell(device)[line]))
+                        .collect::<String>()
                 )
             };
             text.extend(
-                [edge(["┌", "┬", "┐"])].into_iter().chain((0..height).map(line)).chain([edge(["└", "┴", "┘"])]),
+                [edge(["┌", "┬", "┐"])]
+                    .into_iter()
+                    .chain((0..height).map(line))
+                    .chain([edge(["└", "┴", "┘"])]),
             );
         }
     }
@@ -72,14 +100,18 @@ fn marks(server: &ServerSketch) -> impl Iterator<Item = Option<Severity>> {
 }
 
 fn are_alike(a: &ServerSketch, b: &ServerSketch) -> bool {
-    let ids = |server: &ServerSketch| server.devices.iter().map(|device| device.device_id).collect::<Vec<_>>();
+    let ids = |server: &ServerSketch| {
+        server.devices.iter().map(|device| device.device_id).collect::<Vec<_>>()
+    };
     a.super_pod_id == b.super_pod_id && ids(a) == ids(b) && marks(a).eq(marks(b))
 }
 
 fn lines(servers: &[ServerSketch], width: usize) -> String {
-    let runs: Vec<&[ServerSketch]> = servers.chunk_by(|a, b| servers.len() > IN_LINES && are_alike(a, b)).collect();
+    let runs: Vec<&[ServerSketch]> =
+        servers.chunk_by(|a, b| servers.len() > IN_LINES && are_alike(a, b)).collect();
     let has_pods = servers.iter().any(|server| server.super_pod_id.is_some());
-    let header = ["super pod", "server", "server_id", "", "devices", "ranks", "first address"].map(str::to_owned);
+    let header = ["super pod", "server", "server_id", "", "devices", "ranks", "first address"]
+        .map(str::to_owned);
     let mut rows = vec![header.to_vec()];
     let (mut first, mut hidden, mut faulty) = (0, 0, 0);
     for (position, run) in runs.iter().enumerate() {
@@ -88,8 +120,11 @@ fn lines(servers: &[ServerSketch], width: usize) -> String {
         let is_at_an_end = position < AT_EACH_END || position + AT_EACH_END >= runs.len();
         if runs.len() <= IN_LINES || is_at_an_end || (has_fault && faulty <= AT_EACH_END) {
             let gap = std::mem::take(&mut hidden);
-            rows.extend((gap > 0).then(|| vec![String::new(), "...".to_owned(), count(gap, "more server")]));
-            let is_new_pod = first == 0 || gap > 0 || servers[first - 1].super_pod_id != run[0].super_pod_id;
+            rows.extend(
+                (gap > 0).then(|| vec![String::new(), "...".to_owned(), count(gap, "more server")]),
+            );
+            let is_new_pod =
+                first == 0 || gap > 0 || servers[first - 1].super_pod_id != run[0].super_pod_id;
             rows.push(row(run, first, is_new_pod));
         } else {
             hidden += run.len();
@@ -113,7 +148,8 @@ fn lines(servers: &[ServerSketch], width: usize) -> String {
 fn narrow(row: &mut Vec<String>, column: usize, keeps_start: bool) {
     match row.get_mut(column) {
         Some(cell) if keeps_start => {
-            *cell = cell.split_once(" to ").map_or(cell.clone(), |(start, _)| format!("{start} ..."))
+            *cell =
+                cell.split_once(" to ").map_or(cell.clone(), |(start, _)| format!("{start} ..."))
         }
         Some(_) => drop(row.remove(column)),
         None => {}
@@ -129,8 +165,11 @@ fn row(run: &[ServerSketch], first: usize, shows_pod: bool) -> Vec<String> {
         ),
         _ => (first.to_string(), brief(&server.server_id)),
     };
-    let squares =
-        server.devices.iter().take(32).map(|device| if device.fault.is_some() { mark(device.fault) } else { "■" });
+    let squares = server
+        .devices
+        .iter()
+        .take(32)
+        .map(|device| if device.fault.is_some() { mark(device.fault) } else { "■" });
     let times = if run.len() > 1 { format!(" × {}", run.len()) } else { String::new() };
     vec![
         server.super_pod_id.as_deref().filter(|_| shows_pod).map(brief).unwrap_or_default(),
@@ -138,7 +177,14 @@ fn row(run: &[ServerSketch], first: usize, shows_pod: bool) -> Vec<String> {
         names,
         squares.collect::<String>() + &times,
         crate::text::ranges(server.devices.iter().filter_map(|device| device.device_id)),
-        crate::text::ranges(run.iter().flat_map(|server| &server.devices).filter_map(|device| device.rank)),
-        server.devices.iter().find_map(|device| device.device_ip.as_deref()).map(brief).unwrap_or_default(),
+        crate::text::ranges(
+            run.iter().flat_map(|server| &server.devices).filter_map(|device| device.rank),
+        ),
+        server
+            .devices
+            .iter()
+            .find_map(|device| device.device_ip.as_deref())
+            .map(brief)
+            .unwrap_or_default(),
     ]
 }

@@ -11,7 +11,8 @@ use crate::{Plan, Process};
 /// A word as a shell would need it, for showing only.
 pub(in crate::cli) fn word(text: &OsStr) -> String {
     let text = text.to_string_lossy();
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-+=./:,@%".contains(c));
+    let is_plain =
+        !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-+=./:,@%".contains(c));
     let text = printable(&text);
     if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', "'\\''")) }
 }
@@ -23,47 +24,85 @@ pub(in crate::cli) fn command_line(argv: &[OsString]) -> String {
 /// `ranks 8-15 on devices 0-7`, and any helpers.
 pub(in crate::cli) fn membership(plan: &Plan) -> String {
     let ranks = numbered("rank", plan.processes.iter().filter_map(|process| process.rank));
-    let devices =
-        numbered("device", plan.processes.iter().flat_map(|process| process.physical_device_ids.iter().copied()));
+    let devices = numbered(
+        "device",
+        plan.processes.iter().flat_map(|process| process.physical_device_ids.iter().copied()),
+    );
     let helpers = plan.processes.iter().filter(|process| process.rank.is_none());
-    helpers.fold(format!("{ranks} on {devices}"), |text, helper| format!("{text}, and the {}", helper.name))
+    helpers.fold(format!("{ranks} on {devices}"), |text, helper| {
+        format!("{text}, and the {}", helper.name)
+    })
 }
 
 /// What all processes share, and then a row for each.
 pub(in crate::cli) fn text(plan: &Plan) -> String {
     let Some(first) = plan.processes.first() else { return String::new() };
-    let is_shared = |name: &String| plan.processes.iter().all(|process| process.env.get(name) == first.env.get(name));
-    let has_one = |pick: fn(&Process) -> Vec<&OsStr>| plan.processes.iter().all(|process| pick(process) == pick(first));
+    let is_shared = |name: &String| {
+        plan.processes.iter().all(|process| process.env.get(name) == first.env.get(name))
+    };
+    let has_one = |pick: fn(&Process) -> Vec<&OsStr>| {
+        plan.processes.iter().all(|process| pick(process) == pick(first))
+    };
     let has_one_command = has_one(|process| process.argv.iter().map(OsString::as_os_str).collect());
     let has_one_folder = has_one(|process| vec![process.cwd.as_os_str()]);
-    let assignment = |(name, value): (&String, &OsString)| format!("{}={}", printable(name), word(value));
+    let assignment =
+        |(name, value): (&String, &OsString)| format!("{}={}", printable(name), word(value));
 
-    let (job, server) = (&plan.job_id, format!("server {} ({})", plan.server_index, brief(&plan.server_id)));
-    let mut text = format!("job {job}, {server}, profile {}: {}\n\nevery process:\n", plan.profile, membership(plan));
-    text.extend(
-        first.env.iter().filter(|(name, _)| is_shared(name)).map(|variable| format!("  {}\n", assignment(variable))),
+    let (job, server) =
+        (&plan.job_id, format!("server {} ({})", plan.server_index, brief(&plan.server_id)));
+    let mut text = format!(
+        "job {job}, {server}, profile {}: {}\n\nevery process:\n",
+        plan.profile,
+        membership(plan)
     );
-    let is_unset_in_all = |name: &&String| plan.processes.iter().all(|process| process.unset.contains(name));
-    text.extend(first.unset.iter().filter(is_unset_in_all).map(|name| format!("  unset {}\n", printable(name))));
+    text.extend(
+        first
+            .env
+            .iter()
+            .filter(|(name, _)| is_shared(name))
+            .map(|variable| format!("  {}\n", assignment(variable))),
+    );
+    let is_unset_in_all =
+        |name: &&String| plan.processes.iter().all(|process| process.unset.contains(name));
+    text.extend(
+        first
+            .unset
+            .iter()
+            .filter(is_unset_in_all)
+            .map(|name| format!("  unset {}\n", printable(name))),
+    );
     if has_one_command && !first.argv.is_empty() {
         text += &format!("  runs {}\n", command_line(&first.argv));
     }
     if has_one_folder {
         text += &format!("  in {}\n", shown(&first.cwd));
     }
-    let log_dir =
-        first.log.parent().filter(|folder| plan.processes.iter().all(|process| process.log.starts_with(folder)));
+    let log_dir = first
+        .log
+        .parent()
+        .filter(|folder| plan.processes.iter().all(|process| process.log.starts_with(folder)));
     text.extend(log_dir.map(|folder| format!("  logs to {}\n", shown(folder))));
-    text.extend(plan.files.iter().map(|file| format!("  gets a table written to {}\n", shown(&file.path))));
+    text.extend(
+        plan.files.iter().map(|file| format!("  gets a table written to {}\n", shown(&file.path))),
+    );
 
     let rows = plan.processes.iter().map(|process| {
-        let mut own: Vec<String> = process.env.iter().filter(|(name, _)| !is_shared(name)).map(assignment).collect();
+        let mut own: Vec<String> =
+            process.env.iter().filter(|(name, _)| !is_shared(name)).map(assignment).collect();
         own.extend(
-            process.unset.iter().filter(|name| !is_unset_in_all(name)).map(|name| format!("-{}", printable(name))),
+            process
+                .unset
+                .iter()
+                .filter(|name| !is_unset_in_all(name))
+                .map(|name| format!("-{}", printable(name))),
         );
-        let log = log_dir.and_then(|folder| process.log.strip_prefix(folder).ok()).unwrap_or(&process.log);
+        let log = log_dir
+            .and_then(|folder| process.log.strip_prefix(folder).ok())
+            .unwrap_or(&process.log);
         let mut row = vec![process.name.clone(), binding(process), shown(log)];
-        row.extend(process.cpus.as_ref().map(|cpus| format!("cpus {}", ranges(cpus.iter().copied()))));
+        row.extend(
+            process.cpus.as_ref().map(|cpus| format!("cpus {}", ranges(cpus.iter().copied()))),
+        );
         row.push(own.join(" "));
         row.extend((!has_one_folder).then(|| format!("in {}", shown(&process.cwd))));
         row.extend((!has_one_command).then(|| format!("runs {}", command_line(&process.argv))));
@@ -102,17 +141,25 @@ pub(in crate::cli) fn shell(process: &Process) -> Vec<u8> {
     script
 }
 
-/// As python-dotenv, VS Code and Docker Compose read it. The format cannot unset, so that is a comment.
+/// As python-dotenv, VS Code and Docker Compose read it. The format cannot unset, so that is a
+/// comment.
 pub(in crate::cli) fn dotenv(process: &Process) -> Vec<u8> {
-    let mut text: String = process.unset.iter().map(|name| format!("# unset {}\n", printable(name))).collect();
+    let mut text: String =
+        process.unset.iter().map(|name| format!("# unset {}\n", printable(name))).collect();
     for (name, value) in process.env.iter().filter(|(name, _)| is_variable_name(name)) {
         let value = value.to_string_lossy();
         let value = match () {
-            _ if value.chars().all(|c| c.is_alphanumeric() || "_-+./:,@%".contains(c)) => value.into_owned(),
+            _ if value.chars().all(|c| c.is_alphanumeric() || "_-+./:,@%".contains(c)) => {
+                value.into_owned()
+            }
             _ if !value.contains(['\'', '\\', '\n', '\r']) => format!("'{value}'"),
             _ => format!(
                 "\"{}\"",
-                value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('\r', "\\r")
+                value
+                    .replace('\\', "\\\\")
+                    .replace('"', "\\\"")
+                    .replace('\n', "\\n")
+                    .replace('\r', "\\r")
             ),
         };
         text += &format!("{name}={value}\n");

@@ -29,8 +29,11 @@ impl RankTable {
 
 fn indented(value: &impl Serialize) -> String {
     let mut bytes = Vec::new();
-    let mut serializer = serde_json::Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(b"    "));
-    value.serialize(&mut serializer).expect("a table has only string keys, and memory takes every write");
+    let mut serializer =
+        serde_json::Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(b"    "));
+    value
+        .serialize(&mut serializer)
+        .expect("a table has only string keys, and memory takes every write");
     bytes.push(b'\n');
     String::from_utf8(bytes).expect("serde_json writes UTF-8")
 }

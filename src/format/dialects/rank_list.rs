@@ -110,7 +110,11 @@ impl<'t> From<&'t RankTable> for Table<'t> {
     fn from(table: &'t RankTable) -> Self {
         let devices = table.servers.iter().flat_map(|server| &server.devices);
         let mut rank_list: Vec<Rank> = devices
-            .map(|device| Rank { rank_id: device.rank.0, device_id: device.id.0, rest: (&device.fields).into() })
+            .map(|device| Rank {
+                rank_id: device.rank.0,
+                device_id: device.id.0,
+                rest: (&device.fields).into(),
+            })
             .collect();
         rank_list.sort_by_key(|rank| rank.rank_id);
         Self {

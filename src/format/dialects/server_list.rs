@@ -131,7 +131,11 @@ impl<'t> From<&'t RankTable> for SuperPodTable<'t> {
             });
             pods[position].server_list.push(Member { server_id: &server.id });
         }
-        Self { version: "1.2", body: table.into(), super_pod_list: Some(pods).filter(|pods| !pods.is_empty()) }
+        Self {
+            version: "1.2",
+            body: table.into(),
+            super_pod_list: Some(pods).filter(|pods| !pods.is_empty()),
+        }
     }
 }
 

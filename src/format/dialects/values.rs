@@ -53,7 +53,8 @@ impl<'t, Known> From<&'t Fields> for Carried<'t, Known> {
 
 impl<Known> Serialize for Carried<'_, Known> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let parsed = self.0.iter().map(|field| Ok((&field.key, serde_json::from_str(&field.json)?)));
+        let parsed =
+            self.0.iter().map(|field| Ok((&field.key, serde_json::from_str(&field.json)?)));
         let members: serde_json::Result<Vec<(&String, serde_json::Value)>> = parsed.collect();
         serializer.collect_map(members.map_err(S::Error::custom)?)
     }

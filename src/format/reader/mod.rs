@@ -14,7 +14,8 @@ use super::slip::{Slip, SlipKind};
 
 const MAX_VALUES: usize = 1 << 24;
 const MAX_DEPTH: usize = 64;
-/// Bounds the memory that a file of nothing but slips can take. `--fix` takes the rest in its next round.
+/// Bounds the memory that a file of nothing but slips can take. `--fix` takes the rest in its next
+/// round.
 const MAX_SLIPS: usize = 1 << 22;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,7 +55,8 @@ pub(super) struct Reading {
 }
 
 pub(super) fn read(text: &str) -> Reading {
-    let mut reader = Reader { text, at: 0, nodes: Vec::new(), slips: Vec::new(), slip_kinds: 0, values: 0 };
+    let mut reader =
+        Reader { text, at: 0, nodes: Vec::new(), slips: Vec::new(), slip_kinds: 0, values: 0 };
     let breakage = reader.document().err();
     let nodes = if breakage.is_some() { Vec::new() } else { reader.nodes };
     Reading { nodes, slips: reader.slips, breakage }
@@ -99,7 +101,10 @@ impl Reader<'_> {
         let rest = self.text[self.at..].trim_start_matches(blank);
         if !rest.is_empty() {
             let start = self.text.len() - rest.len();
-            self.slip(SlipKind::TrailingData, Span::new(start, start + rest.trim_end_matches(blank).len()));
+            self.slip(
+                SlipKind::TrailingData,
+                Span::new(start, start + rest.trim_end_matches(blank).len()),
+            );
         }
         Ok(())
     }
@@ -127,8 +132,10 @@ impl Reader<'_> {
         let index = self.nodes.len();
         let opener = self.take_mark();
         self.push(kind, opener, false);
-        self.entries(kind, depth)
-            .map_err(|breakage| Breakage { opener: breakage.opener.or(Some(opener)), ..breakage })?;
+        self.entries(kind, depth).map_err(|breakage| Breakage {
+            opener: breakage.opener.or(Some(opener)),
+            ..breakage
+        })?;
         let next = self.nodes.len() as u32;
         let node = &mut self.nodes[index];
         (node.span.end, node.next) = (self.at as u32, next);
@@ -169,7 +176,8 @@ impl Reader<'_> {
                 }
                 _ => {
                     if let Last::Entry { end } = last {
-                        // A word right after a value is more likely a broken string than a new entry.
+                        // A word right after a value is more likely a broken string than a new
+                        // entry.
                         if token == Token::Word && !self.text[end..self.at].contains('\n') {
                             return Err(self.expected(separators));
                         }
@@ -242,7 +250,11 @@ impl Reader<'_> {
 
     #[cold]
     fn expected(&self, what: &'static str) -> Breakage {
-        if self.at < self.text.len() { self.broken_here(BreakageKind::Expected(what)) } else { self.truncated() }
+        if self.at < self.text.len() {
+            self.broken_here(BreakageKind::Expected(what))
+        } else {
+            self.truncated()
+        }
     }
 
     #[cold]

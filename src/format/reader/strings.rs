@@ -19,13 +19,18 @@ pub(super) fn is_quote(character: char) -> bool {
 /// Whether a string could end before `rest`. In sound JSON that holds after every string.
 fn may_follow_string(rest: &str) -> bool {
     let next = rest.trim_start_matches([' ', '\t']).chars().next();
-    next.is_none_or(|c| c.is_whitespace() || matches!(ascii_twin(c), ',' | ':' | '}' | ']' | '/' | '#'))
+    next.is_none_or(|c| {
+        c.is_whitespace() || matches!(ascii_twin(c), ',' | ':' | '}' | ']' | '/' | '#')
+    })
 }
 
-/// The character of the escape that `text` begins with, after its backslash, and the escape's length.
+/// The character of the escape that `text` begins with, after its backslash, and the escape's
+/// length.
 fn escape(text: &str) -> Option<(char, usize)> {
     let unit = |at: usize| {
-        let digits = text.get(at..at + 4).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+        let digits = text
+            .get(at..at + 4)
+            .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
         u16::from_str_radix(digits, 16).ok()
     };
     let character = match text.as_bytes().first()? {
@@ -69,7 +74,8 @@ impl Reader<'_> {
     pub(super) fn string(&mut self) -> Step {
         let start = self.at;
         if let [b'"', body @ ..] = &self.text.as_bytes()[start..]
-            && let Some(length) = body.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20 | 0x80..))
+            && let Some(length) =
+                body.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20 | 0x80..))
             && body[length] == b'"'
         {
             self.at = start + length + 2;
@@ -94,7 +100,9 @@ impl Reader<'_> {
             match character {
                 None => break curly_end.ok_or_else(|| self.truncated())?,
                 Some('\n' | '\r') => {
-                    break curly_end.ok_or_else(|| self.broken(BreakageKind::OpenString, Span::new(start, self.at)))?;
+                    break curly_end.ok_or_else(|| {
+                        self.broken(BreakageKind::OpenString, Span::new(start, self.at))
+                    })?;
                 }
                 Some('\\') => {
                     let bad = || self.broken_here(BreakageKind::BadEscape);
@@ -104,11 +112,14 @@ impl Reader<'_> {
                     continue;
                 }
                 Some('"') if opener == '"' => {
-                    break curly_end.filter(|_| !may_follow_string(&self.text[after..])).unwrap_or(after);
+                    break curly_end
+                        .filter(|_| !may_follow_string(&self.text[after..]))
+                        .unwrap_or(after);
                 }
                 Some(quote) if is_closer(quote) && opener != '"' => break after,
                 Some(quote) if is_closer(quote) => {
-                    curly_end = curly_end.or_else(|| may_follow_string(&self.text[after..]).then_some(after));
+                    curly_end = curly_end
+                        .or_else(|| may_follow_string(&self.text[after..]).then_some(after));
                 }
                 Some(other) => has_control |= other < ' ',
             }

@@ -1,4 +1,5 @@
-//! Holds the reader to serde_json: no slip exactly when serde_json takes the text, and then the same values.
+//! Holds the reader to serde_json: no slip exactly when serde_json takes the text, and then the
+//! same values.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -8,13 +9,16 @@ use crate::format::{Document, Encoding, canonical_json};
 
 /// Pieces that sit on the borders of the grammar.
 const PIECES: &[&str] = &[
-    "{", "}", "[", "]", ",", ":", "\"", "\\", "\\u", "\\ud83d", "\\ude00", "\\u0000", "\\n", "0", "-", "1", ".", "e",
-    "E+", "e999", "true", "null", "nul", " ", "\n", "\r", "\t", "\u{c}", "\0", "\u{7f}", "//", "/*", "*/", "#", "“",
-    "”", "'", "，", "：", "\u{a0}", "\u{feff}", "...", "…", "é", "节", "😀", "x", "\"a\"", "\"a\":",
+    "{", "}", "[", "]", ",", ":", "\"", "\\", "\\u", "\\ud83d", "\\ude00", "\\u0000", "\\n", "0",
+    "-", "1", ".", "e", "E+", "e999", "true", "null", "nul", " ", "\n", "\r", "\t", "\u{c}", "\0",
+    "\u{7f}", "//", "/*", "*/", "#", "“", "”", "'", "，", "：", "\u{a0}", "\u{feff}", "...", "…",
+    "é", "节", "😀", "x", "\"a\"", "\"a\":",
 ];
 
 fn value() -> impl Strategy<Value = Value> {
-    let text = || prop::collection::vec(prop::sample::select(PIECES), 0..4).prop_map(|pieces| pieces.concat());
+    let text = || {
+        prop::collection::vec(prop::sample::select(PIECES), 0..4).prop_map(|pieces| pieces.concat())
+    };
     let leaf = prop_oneof![
         Just(Value::Null),
         any::<bool>().prop_map(Value::from),
@@ -25,7 +29,8 @@ fn value() -> impl Strategy<Value = Value> {
     leaf.prop_recursive(4, 24, 4, move |inner| {
         prop_oneof![
             prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-            prop::collection::vec((text(), inner), 0..4).prop_map(|members| members.into_iter().collect()),
+            prop::collection::vec((text(), inner), 0..4)
+                .prop_map(|members| members.into_iter().collect()),
         ]
     })
 }
@@ -33,8 +38,12 @@ fn value() -> impl Strategy<Value = Value> {
 /// `-0` is an integer to HCCL and a float to serde_json.
 fn is_same(ours: &Value, theirs: &Value) -> bool {
     match (ours, theirs) {
-        (Value::Number(a), Value::Number(b)) => a == b || (a.as_f64() == Some(0.0) && b.as_f64() == Some(0.0)),
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b)),
+        (Value::Number(a), Value::Number(b)) => {
+            a == b || (a.as_f64() == Some(0.0) && b.as_f64() == Some(0.0))
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+        }
         (Value::Object(a), Value::Object(b)) => {
             a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| is_same(a, b))
         }
@@ -48,7 +57,9 @@ fn assert_agrees(bytes: &[u8]) {
     let ours = document.root().filter(|_| is_clean).map(canonical_json);
     let shown = String::from_utf8_lossy(bytes);
     match (ours, serde_json::from_slice::<Value>(bytes)) {
-        (Some(ours), Ok(theirs)) => assert!(is_same(&serde_json::from_str(&ours).unwrap(), &theirs), "{shown}"),
+        (Some(ours), Ok(theirs)) => {
+            assert!(is_same(&serde_json::from_str(&ours).unwrap(), &theirs), "{shown}")
+        }
         (ours, theirs) => assert_eq!(ours.is_some(), theirs.is_ok(), "{shown}"),
     }
 }

@@ -34,7 +34,8 @@ fn mark(character: char) -> Option<Token> {
 }
 
 fn is_space(character: char) -> bool {
-    character.is_whitespace() || matches!(character, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
+    character.is_whitespace()
+        || matches!(character, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
 }
 
 fn starts_comment(text: &str) -> bool {
@@ -44,7 +45,8 @@ fn starts_comment(text: &str) -> bool {
 /// Whether `word` is a number by JSON's grammar.
 pub(super) fn is_number(word: &str) -> bool {
     fn after_digits(text: &str) -> Option<&str> {
-        Some(text.trim_start_matches(|c: char| c.is_ascii_digit())).filter(|rest| rest.len() < text.len())
+        Some(text.trim_start_matches(|c: char| c.is_ascii_digit()))
+            .filter(|rest| rest.len() < text.len())
     }
     let unsigned = word.strip_prefix('-').unwrap_or(word);
     let mut rest = unsigned.strip_prefix('0').or_else(|| after_digits(unsigned));
@@ -75,7 +77,9 @@ impl Reader<'_> {
             self.at += 1;
             // Indentation is most of a table, so it is skipped by the word.
             while let Some(chunk) = bytes[self.at..].first_chunk::<8>() {
-                let spaces = (u64::from_le_bytes(*chunk) ^ u64::from_le_bytes([b' '; 8])).trailing_zeros() / 8;
+                let spaces = (u64::from_le_bytes(*chunk) ^ u64::from_le_bytes([b' '; 8]))
+                    .trailing_zeros()
+                    / 8;
                 self.at += spaces as usize;
                 if spaces < 8 {
                     break;
@@ -94,7 +98,8 @@ impl Reader<'_> {
             } else if starts_comment(rest) {
                 self.take_comment()?;
             } else if is_space(character) {
-                let span = self.take_while(|c| is_space(c) && !matches!(c, ' ' | '\n' | '\r' | '\t'));
+                let span =
+                    self.take_while(|c| is_space(c) && !matches!(c, ' ' | '\n' | '\r' | '\t'));
                 self.slip(SlipKind::OddSpace, span);
             } else if is_quote(character) {
                 return Ok(Token::Quote);
@@ -109,7 +114,9 @@ impl Reader<'_> {
     fn take_comment(&mut self) -> Step {
         let rest = &self.text[self.at..];
         let length = match rest.strip_prefix("/*") {
-            Some(body) => body.find("*/").ok_or_else(|| self.broken_here(BreakageKind::OpenComment))? + 4,
+            Some(body) => {
+                body.find("*/").ok_or_else(|| self.broken_here(BreakageKind::OpenComment))? + 4
+            }
             None => memchr::memchr2(b'\n', b'\r', rest.as_bytes()).unwrap_or(rest.len()),
         };
         self.slip(SlipKind::Comment, Span::new(self.at, self.at + length));
@@ -135,7 +142,8 @@ impl Reader<'_> {
         self.slip(SlipKind::Ellipsis, span);
     }
 
-    /// Takes a number, a literal or a bare word. Only a key ends at a colon, since an IPv6 address has some.
+    /// Takes a number, a literal or a bare word. Only a key ends at a colon, since an IPv6 address
+    /// has some.
     pub(super) fn take_word(&mut self, is_key: bool) -> Span {
         let rest = &self.text[self.at..];
         let ends_word = |offset: usize, character: char| match mark(ascii_twin(character)) {
@@ -143,7 +151,10 @@ impl Reader<'_> {
             Some(_) => true,
             None => is_space(character) || is_quote(character) || starts_comment(&rest[offset..]),
         };
-        let end = rest.char_indices().skip(1).find(|(offset, c)| !c.is_ascii_digit() && ends_word(*offset, *c));
+        let end = rest
+            .char_indices()
+            .skip(1)
+            .find(|(offset, c)| !c.is_ascii_digit() && ends_word(*offset, *c));
         self.advance(end.map_or(rest.len(), |(offset, _)| offset))
     }
 

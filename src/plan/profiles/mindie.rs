@@ -26,8 +26,9 @@ pub(super) fn set(context: &Context, variables: &mut Variables) -> Result<(), Pl
     Ok(())
 }
 
-/// MindIE refuses a symlink, another user's file and the usual mode, so it always gets a file of its own.
-/// Every server writes the same one, with the `container_ip` and `server_count` that MindIE wants.
+/// MindIE refuses a symlink, another user's file and the usual mode, so it always gets a file of
+/// its own. Every server writes the same one, with the `container_ip` and `server_count` that
+/// MindIE wants.
 pub(in crate::plan) fn table_for(table: &RankTable) -> String {
     let mut table = table.clone();
     table.assume_host_networking();

@@ -3,7 +3,11 @@
 use super::{Context, Rank, Variables};
 use crate::plan::PlanError;
 
-pub(super) fn set(context: &Context, rank: &Rank, variables: &mut Variables) -> Result<(), PlanError> {
+pub(super) fn set(
+    context: &Context,
+    rank: &Rank,
+    variables: &mut Variables,
+) -> Result<(), PlanError> {
     set_common(context, variables)?;
     variables.set("MS_ROLE", "MS_WORKER");
     // Without a numeric id, the scheduler numbers the workers in the order in which they register.
@@ -19,7 +23,8 @@ pub(super) fn set(context: &Context, rank: &Rank, variables: &mut Variables) -> 
 
 /// The scheduler is the user's own command, with another role and no device.
 pub(in crate::plan) fn scheduler(context: &Context) -> Result<Variables, PlanError> {
-    let mut variables = Variables { listens_on: Some(context.meeting.port), ..Variables::default() };
+    let mut variables =
+        Variables { listens_on: Some(context.meeting.port), ..Variables::default() };
     set_common(context, &mut variables)?;
     variables.set("MS_ROLE", "MS_SCHED");
     // As msrun does, for scripts that read it before they look at their role.

@@ -42,7 +42,8 @@ pub enum Profile {
 }
 
 impl Profile {
-    pub(crate) const ALL: [Self; 5] = [Self::Ascend, Self::TfCm, Self::MindsporeDynamic, Self::Torch, Self::MindIe];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Ascend, Self::TfCm, Self::MindsporeDynamic, Self::Torch, Self::MindIe];
 
     /// The name that `--profile` takes.
     pub fn name(self) -> &'static str {
@@ -91,7 +92,8 @@ impl Profile {
         }
     }
 
-    /// Whether an inherited variable would send this profile's framework another way, unless the profile sets it.
+    /// Whether an inherited variable would send this profile's framework another way, unless the
+    /// profile sets it.
     pub(super) fn is_misled_by(self, name: &str) -> bool {
         let is_tensorflow = matches!(self, Self::Ascend | Self::TfCm);
         match name {
@@ -99,8 +101,10 @@ impl Profile {
             "RANK_ID" | "RANK_SIZE" | "ASCEND_DEVICE_ID" | "DEVICE_ID" => true,
             // MindCluster sets these for the pod as a whole.
             "RANK" | "LOCAL_RANK" => true,
-            "CM_CHIEF_IP" | "CM_CHIEF_PORT" | "CM_CHIEF_DEVICE" | "CM_WORKER_SIZE" | "CM_WORKER_IP" => true,
-            "MS_ROLE" | "MS_SCHED_HOST" | "MS_SCHED_PORT" | "MS_WORKER_NUM" | "MS_NODE_ID" | "MS_WORKER_IP" => true,
+            "CM_CHIEF_IP" | "CM_CHIEF_PORT" | "CM_CHIEF_DEVICE" | "CM_WORKER_SIZE"
+            | "CM_WORKER_IP" => true,
+            "MS_ROLE" | "MS_SCHED_HOST" | "MS_SCHED_PORT" | "MS_WORKER_NUM" | "MS_NODE_ID"
+            | "MS_WORKER_IP" => true,
             // With it, rank 0 hosts no store and every rank hangs.
             "TORCHELASTIC_USE_AGENT_STORE" | "TORCHELASTIC_ERROR_FILE" => true,
             // TensorFlow 1's estimator prefers it to RANK_ID.
@@ -112,7 +116,8 @@ impl Profile {
 
 /// Importing MindSpore overwrites the rank, the device and the size with these.
 pub(super) fn is_mpi_variable(name: &str) -> bool {
-    name == "OMPI_COMMAND" || ["OMPI_COMM_WORLD_", "PMIX_", "PMI_"].iter().any(|prefix| name.starts_with(prefix))
+    name == "OMPI_COMMAND"
+        || ["OMPI_COMM_WORLD_", "PMIX_", "PMI_"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 impl Display for Profile {
@@ -126,7 +131,11 @@ impl FromStr for Profile {
 
     fn from_str(name: &str) -> Result<Self, PlanError> {
         let unknown = || {
-            PlanError::Option(format!("{} is not a profile; there are {}", quoted(name), list(Self::ALL, usize::MAX)))
+            PlanError::Option(format!(
+                "{} is not a profile; there are {}",
+                quoted(name),
+                list(Self::ALL, usize::MAX)
+            ))
         };
         Self::ALL.into_iter().find(|profile| profile.name() == name).ok_or_else(unknown)
     }
@@ -171,7 +180,8 @@ impl Variables {
         self.values.insert(name.to_owned(), value.as_ref().to_owned());
     }
 
-    /// TensorFlow 2 reads only the first name, and MindSpore and parts of TensorFlow 1 only the second.
+    /// TensorFlow 2 reads only the first name, and MindSpore and parts of TensorFlow 1 only the
+    /// second.
     fn set_device(&mut self, device: UserDeviceId) {
         self.set("ASCEND_DEVICE_ID", device);
         self.set("DEVICE_ID", device);

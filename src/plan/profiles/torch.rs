@@ -3,7 +3,11 @@
 use super::{Context, Rank, Variables};
 use crate::plan::PlanError;
 
-pub(super) fn set(context: &Context, rank: &Rank, variables: &mut Variables) -> Result<(), PlanError> {
+pub(super) fn set(
+    context: &Context,
+    rank: &Rank,
+    variables: &mut Variables,
+) -> Result<(), PlanError> {
     let Context { meeting, options, .. } = context;
     let servers = context.table.servers.len();
     variables.set("MASTER_ADDR", meeting.address()?);
