@@ -209,6 +209,35 @@ fn a_site_schema_adds_rules_and_fetches_nothing() {
 }
 
 #[test]
+fn a_site_schemas_formats_count_in_every_draft() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.json", std::fs::read(case("v10-base.json")).unwrap());
+    let drafts = [
+        None,
+        Some("https://json-schema.org/draft/2020-12/schema"),
+        Some("https://json-schema.org/draft/2019-09/schema"),
+        Some("http://json-schema.org/draft-07/schema#"),
+    ];
+    for draft in drafts {
+        for (format, errors) in [("ipv4", 0), ("ipv6", 4), ("of-our-own", 0)] {
+            let device = json!({"properties": {"device_ip": {"$ref": "#/definitions/ip"}}});
+            let server = json!({"properties": {"device": {"items": device}}});
+            let mut schema = json!({
+                "definitions": {"ip": {"format": format}},
+                "properties": {"server_list": {"items": server}},
+            });
+            if let Some(draft) = draft {
+                schema["$schema"] = draft.into();
+            }
+            sandbox.write("site.json", schema.to_string());
+            let ran = sandbox.run("validate t.json --schema site.json").exits(errors.min(1));
+            let help = "to meet /definitions/ip/format of the schema";
+            assert_eq!(ran.out.matches(help).count(), errors as usize, "{draft:?}: {ran:?}");
+        }
+    }
+}
+
+#[test]
 fn fix_makes_small_edits_and_guesses_nothing() {
     let sandbox = faulty();
     sandbox.chmod("t.json", 0o640);
@@ -290,7 +319,7 @@ fn sarif_meets_its_schema() {
     let published = std::fs::read_to_string(std::env::var("SARIF_SCHEMA").unwrap()).unwrap();
     // Its pattern for a language has a stray bracket, which is no valid regular expression.
     let schema: Value = serde_json::from_str(&published.replace("{2}]?$", "{2}$")).unwrap();
-    let validator = jsonschema::options().should_validate_formats(true).build(&schema).unwrap();
+    let validator = jsonschema::validator_for(&schema).unwrap();
     let sandbox = faulty();
     sandbox.write("名 #1.json", FAULTY);
     for files in [

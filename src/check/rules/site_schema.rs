@@ -41,10 +41,54 @@ impl SiteSchema {
     }
 }
 
+/// The newer drafts take `format` for a mere remark. jsonschema's switch for that lies behind a
+/// generic builder, which would compile that crate a second time, inside this one. So each `format`
+/// is repeated in a subschema of the dialect that asserts it.
+#[cfg(feature = "cli")]
+fn with_formats_asserted(schema: &serde_json::Value) -> serde_json::Value {
+    use jsonschema::Draft;
+    use schemars::transform::{RecursiveTransform, Transform};
+
+    let mut schema = schema.clone();
+    let is_newer = Draft::default().detect(&schema) >= Draft::Draft201909;
+    if is_newer && let Ok(root) = (&mut schema).try_into() {
+        RecursiveTransform(assert_format).transform(root);
+    }
+    schema
+}
+
+#[cfg(feature = "cli")]
+fn assert_format(schema: &mut schemars::Schema) {
+    use serde_json::json;
+
+    const ASSERTING: &str = "https://json-schema.org/draft/2020-12/meta/format-assertion";
+    let Some(format) = schema.get("format") else { return };
+    // Only a reference has jsonschema load its copy of the dialect.
+    let loader = json!({"dialect": {"$ref": ASSERTING}});
+    let assertion = json!({"$schema": ASSERTING, "$defs": loader, "format": format});
+    // That dialect refuses a format that it does not know, where the others ignore it.
+    if *schema == assertion || jsonschema::validator_for(&assertion).is_err() {
+        return;
+    }
+    if let Some(all) = schema.ensure_object().entry("allOf").or_insert(json!([])).as_array_mut() {
+        all.push(assertion);
+    }
+}
+
+/// The path of a keyword, without the subschema that `assert_format` adds.
+#[cfg(feature = "cli")]
+fn as_written(path: &str) -> String {
+    let added = path.strip_suffix("/format").and_then(|rest| rest.rsplit_once("/allOf/"));
+    match added {
+        Some((parent, index)) if !index.contains('/') => format!("{parent}/format"),
+        _ => path.to_owned(),
+    }
+}
+
 #[cfg(feature = "cli")]
 impl SiteSchema {
     pub fn new(schema: &serde_json::Value) -> Result<Self, String> {
-        let validator = jsonschema::options().should_validate_formats(true).build(schema);
+        let validator = jsonschema::validator_for(&with_formats_asserted(schema));
         validator.map(|validator| Self(Arc::new(validator))).map_err(|error| match error.kind() {
             jsonschema::error::ValidationErrorKind::Referencing(_) => {
                 let reference = error.to_string().split('\'').nth(1).map(crate::text::quoted).unwrap_or_default();
@@ -68,10 +112,9 @@ impl SiteSchema {
                 let value = if is_scalar { brief(place.source()) } else { "this value".to_owned() };
                 let message: String =
                     error.masked_with(value).to_string().chars().take(300).collect();
-                words(printable(&message)).help(format!(
-                    "change it to meet {} of the schema",
-                    brief(error.schema_path().as_str())
-                ))
+                let keyword = brief(&as_written(error.schema_path().as_str()));
+                words(printable(&message))
+                    .help(format!("change it to meet {keyword} of the schema"))
             });
         }
     }
