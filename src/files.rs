@@ -1,4 +1,4 @@
-//! Writes files so that no reader sees half of one.
+//! Paths, and writing files so that no reader sees half of one.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -34,6 +34,18 @@ fn stage(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result<tempfile:
     }
     staged.write_all(content)?;
     Ok(staged)
+}
+
+pub(crate) fn is_stdio(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// The deepest folder that holds all of the files.
+pub(crate) fn common_folder<'p>(files: &[&'p Path]) -> &'p Path {
+    let mut folders = files.iter().take(1).flat_map(|file| file.ancestors().skip(1));
+    folders
+        .find(|folder| files.iter().all(|file| file.starts_with(folder)))
+        .unwrap_or(Path::new(""))
 }
 
 /// An I/O error in words, without the code and the temporary path that Rust and tempfile append.

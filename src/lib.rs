@@ -11,6 +11,7 @@
 //! | two tables | [`diff()`] | a [`Diff`] |
 //! | a table, a server and a [`Host`] | [`plan()`] | a [`Plan`] |
 //! | a plan | [`launch()`] | an [`Outcome`] |
+//! | a [`JobSpec`] | [`Job::start`] | [`JobEvent`]s and a [`JobOutcome`] |
 //!
 //! ```
 //! use ranktable::{ClusterSpec, Document, Host, PlanOptions, ValidateOptions};
@@ -34,16 +35,18 @@ mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod cluster;
 mod diff;
 mod doctor;
+mod event;
 mod files;
 mod format;
 mod generate;
 mod host;
-mod jobs;
+mod input;
+mod job;
 mod launch;
 mod plan;
+mod store;
 mod table;
 mod text;
 mod transform;
@@ -52,12 +55,18 @@ pub use check::{
     Diagnostic, Fixed, Loaded, Reader, Report, Severity, ValidateOptions, fix, load, validate,
 };
 pub use diff::{Change, Diff, FieldChange, diff};
+pub use event::{
+    AttemptEnd, EventKind, Exit, JobCause, JobEvent, JobOutcome, LogFile, Member, RankFailure,
+    Refusal, Roster, Stray,
+};
 pub use format::{Document, schema};
 pub use generate::{
     ClusterSpec, GenerateError, HostEntry, Subnet, Target, expand_hosts, generate, parse_hostfile,
 };
 pub use host::{Host, Machine};
-pub use launch::{Cause, Event, Exit, Failure, LaunchError, LaunchOptions, Outcome, Stray, launch};
+pub use job::{
+    Cause, Event, Failure, Job, JobError, JobSpec, LaunchError, LaunchOptions, Outcome, launch,
+};
 pub use plan::{
     DevicesPerProcess, Environment, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process,
     Profile, TableFile, find_server, plan,

@@ -4,6 +4,8 @@
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
 use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
 
 const QUOTE_LIMIT: usize = 64;
 const MAX_IDS: usize = 1 << 20;
@@ -112,6 +114,21 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
         }
     }
     Cow::Owned(safe)
+}
+
+pub(crate) fn shown(path: impl AsRef<Path>) -> String {
+    printable(&path.as_ref().to_string_lossy()).into_owned()
+}
+
+/// `0.3s`, `42s`, `4m12s`, `3h05m`, `6d02h`.
+pub(crate) fn span(duration: Duration) -> String {
+    match duration.as_secs() {
+        ..10 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds @ ..86400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d{:02}h", seconds / 86400, seconds / 3600 % 24),
+    }
 }
 
 /// `text` made printable and short.

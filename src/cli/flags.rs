@@ -24,16 +24,35 @@ pub(super) fn ids(list: &str) -> Result<Ids, String> {
     parse_ranges(list).map(Ids)
 }
 
+/// A number of seconds, or a time with units, such as `15m`.
 pub(super) fn seconds(text: &str) -> Result<Duration, String> {
+    let with_units = || humantime::parse_duration(text).ok().map(|time| time.as_secs_f64());
+    let seconds = text.parse::<f64>().ok().or_else(with_units).filter(|seconds| *seconds >= 0.0);
     // A year is for ever to a job, and far from overflowing a clock.
-    let seconds = text
-        .parse::<f64>()
-        .ok()
-        .filter(|seconds| *seconds >= 0.0)
-        .map(|seconds| seconds.min(31_536_000.0));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or_else(|| "write a number of seconds, from 0 up".to_owned())
+    let time = seconds.map(|seconds| Duration::from_secs_f64(seconds.min(31_536_000.0)));
+    time.ok_or_else(|| {
+        "write a number of seconds, from 0 up, or a time such as 15m or 1h30m".to_owned()
+    })
+}
+
+pub(super) fn time_limit(text: &str) -> Result<Duration, String> {
+    let limit = seconds(text)?;
+    if limit.is_zero() {
+        return Err(
+            "that would end the job as it starts; for no limit, leave the flag out".to_owned()
+        );
+    }
+    Ok(limit)
+}
+
+pub(super) fn silence(text: &str) -> Result<Duration, String> {
+    let silence = seconds(text)?;
+    if silence < Duration::from_secs(1) {
+        return Err(
+            "a busy server could not be told from a lost one; write 1 second or more".to_owned()
+        );
+    }
+    Ok(silence)
 }
 
 pub(super) fn reader() -> impl TypedValueParser<Value = Reader> {

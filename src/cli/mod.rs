@@ -10,15 +10,22 @@ mod output;
 mod product;
 mod remote;
 mod render;
+mod runs;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::SystemTime;
 
-use clap::{CommandFactory, FromArgMatches, Parser, ValueHint};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
 use commands::Command;
 use context::Context;
 
+use crate::job::Surroundings;
+
+const TRACE_VARIABLE: &str = "RANKTABLE_LOG";
 const EXAMPLES: &str = "\
 Examples:
   # Write an example table
@@ -28,7 +35,7 @@ Examples:
   # Run ranks 8 to 15
   ranktable launch --server-index 1 -- python3 main.py
 
-Exit status: 0 fine, 1 a finding, 2 the command could not do its job. `launch` and `exec` return that of the first \
+Exit status: 0 fine, 1 a finding, 2 the command could not do its job. `launch`, `exec` and `wait` return that of the first \
 process that failed, or 125 for their own refusals.";
 
 /// Make, check and compare Ascend rank tables, and run one process per NPU
@@ -67,22 +74,21 @@ impl<T: std::fmt::Display> From<T> for Refusal {
     }
 }
 
-impl Refusal {
-    fn of_launch(error: crate::LaunchError) -> Self {
-        Self { message: error.to_string(), status: Some(error.status()) }
-    }
-}
-
 /// A command's exit status, if it did its job.
 type Status = Result<u8, Refusal>;
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    start_tracing();
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let definition = Cli::command();
-    // Any other status of these two could be taken for a rank's.
+    // Any other status of these three could be taken for a rank's.
     let word = arguments.iter().skip(1).find(|word| definition.find_subcommand(word).is_some());
-    let refused = if word.is_some_and(|word| word == "launch" || word == "exec") { 125 } else { 2 };
+    let refused = if word.is_some_and(|word| word == "launch" || word == "exec" || word == "wait") {
+        125
+    } else {
+        2
+    };
     ExitCode::from(run(definition, arguments, refused).unwrap_or_else(|refusal| {
         if !refusal.message.is_empty() {
             output::error(refusal.message);
@@ -100,13 +106,49 @@ fn run(mut definition: clap::Command, mut arguments: Vec<OsString>, refused: u8)
         (job_file, arguments) = (Some(path), merged);
         parsed = definition.try_get_matches_from_mut(&arguments);
     }
-    match parsed.and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches)) {
-        Ok(cli) => {
-            cli.command.run(&Context::new(cli.host_root, cli.tool_timeout, arguments, job_file)?)
-        }
+    let (cli, named_root) = match parsed.and_then(interpret) {
+        Ok(interpreted) => interpreted,
         Err(error) => {
             let _ = error.print();
-            Ok(if error.use_stderr() { refused } else { 0 })
+            return Ok(if error.use_stderr() { refused } else { 0 });
         }
+    };
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    let root = cli.host_root.unwrap_or_else(|| "/".into());
+    let surroundings = Surroundings::new(variables.collect(), root, cli.tool_timeout)?;
+    log::debug!(
+        "ranktable {}, host root {:?}",
+        env!("CARGO_PKG_VERSION"),
+        surroundings.machine.root
+    );
+    let ends_in_separator = arguments.last().is_some_and(|last| last == "--");
+    cli.command.run(&Context { surroundings, named_root, ends_in_separator, job_file })
+}
+
+/// Also returns the host root, if it is a flag's and not the variable's.
+fn interpret(mut matches: ArgMatches) -> Result<(Cli, Option<PathBuf>), clap::Error> {
+    let is_named = matches.value_source("host_root") == Some(ValueSource::CommandLine);
+    let cli = Cli::from_arg_matches_mut(&mut matches)?;
+    let named_root = if is_named { cli.host_root.clone() } else { None };
+    Ok((cli, named_root))
+}
+
+/// `RANKTABLE_LOG=debug` traces what the tool itself does, on standard error.
+fn start_tracing() {
+    if std::env::var_os(TRACE_VARIABLE).is_none() {
+        return;
     }
+    let mut tracer = env_logger::Builder::from_env(TRACE_VARIABLE);
+    tracer.format(|line, record| {
+        let time = humantime::format_rfc3339_micros(SystemTime::now());
+        writeln!(
+            line,
+            "debug: {time} pid {} {}: {}",
+            std::process::id(),
+            record.target(),
+            record.args()
+        )
+    });
+    let _ = tracer.try_init();
 }

@@ -7,11 +7,12 @@ use std::path::Path;
 
 use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::{AnsiColor, Style};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 use super::Refusal;
-use crate::files::{self, reason};
-use crate::text::printable;
+use crate::files::{self, is_stdio, reason};
+use crate::text::shown;
 
 pub(super) const RED: Style = AnsiColor::Red.on_default().bold();
 pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
@@ -39,8 +40,11 @@ impl Palette {
     }
 }
 
-pub(super) fn shown(path: impl AsRef<Path>) -> String {
-    printable(&path.as_ref().to_string_lossy()).into_owned()
+/// Whether standard output still has a reader, so that a command which would print for ever can end.
+pub(super) fn is_read() -> bool {
+    let stdout = io::stdout();
+    let mut sources = [PollFd::new(&stdout, PollFlags::empty())];
+    !poll(&mut sources, Some(&Timespec::default())).is_ok_and(|broken| broken > 0)
 }
 
 /// A closed pipe is no error: the reader has seen enough.
@@ -76,10 +80,6 @@ pub(super) fn warning(message: impl Display) {
 
 pub(super) fn error(message: impl Display) {
     say(format_args!("{} {message}", Palette::stderr().paint(RED, "error:")));
-}
-
-pub(super) fn is_stdio(path: &Path) -> bool {
-    path == Path::new("-")
 }
 
 /// Refuses to lose what a file holds, unless `force`.

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::input::Input;
-use super::output::{self, is_stdio, shown};
+use super::output;
 use super::{Refusal, flags};
-use crate::text::{brief, count, list};
+use crate::files::is_stdio;
+use crate::input::Input;
+use crate::text::{brief, count, list, shown};
 use crate::transform::{change_form, lost_keys};
 use crate::{Chip, Dialect, Document, Form, RankTable, Reader, Target, ValidateOptions};
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::checks::{CANN, DRIVER, SAME_RANKTABLE, SAME_TABLE, TLS_SWITCH};
 use super::{Examination, Finding};
+use crate::format::Document;
 use crate::text::{brief, count, list};
 
 /// Holds each trait of the named servers to that of the others.
@@ -36,4 +37,11 @@ pub(crate) fn compare(servers: &[(&str, &Examination)]) -> Vec<Finding> {
         });
     }
     findings
+}
+
+/// The trait by which copies of a table are compared.
+pub(crate) fn checksum_of(document: &Document) -> String {
+    document.checksum().map_or("a file that HCCL cannot parse".to_owned(), |checksum| {
+        format!("checksum {checksum:08x}")
+    })
 }

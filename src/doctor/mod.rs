@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 pub(crate) use checks::Check;
-pub(crate) use comparison::compare;
+pub(crate) use comparison::{checksum_of, compare};
 pub(crate) use finding::{Finding, Verdict};
 use serde::{Deserialize, Serialize};
 

@@ -69,6 +69,16 @@ impl Interface {
 }
 
 impl Host {
+    /// Another machine, of which only the table's address is known.
+    pub(crate) fn unseen(address: Option<IpAddr>) -> Self {
+        let interface = address.map(|address| Interface {
+            name: "<its interface>".to_owned(),
+            address,
+            prefix: if address.is_ipv4() { 32 } else { 128 },
+        });
+        Self { interfaces: interface.into_iter().collect(), ..Self::default() }
+    }
+
     /// The devices that this machine or container has, in rising order.
     pub fn devices(&self) -> &[PhysicalDeviceId] {
         &self.devices

@@ -3,39 +3,44 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-const LISTENING: &str = "0A";
-const ESTABLISHED: &str = "01";
+use procfs_core::net::{TcpNetEntries, TcpNetEntry, TcpState};
+use procfs_core::{ExplicitSystemInfo, FromReadSI};
 
-/// The local port and the inode of each socket in a `/proc/net/tcp` table that is in `state`.
-fn sockets<'t>(table: &'t str, state: &'t str) -> impl Iterator<Item = (u16, &'t str)> {
-    table.lines().filter_map(move |line| {
-        let columns: Vec<&str> = line.split_whitespace().collect();
-        let port = u16::from_str_radix(columns.get(1)?.rsplit(':').next()?, 16).ok()?;
-        (*columns.get(3)? == state).then_some((port, *columns.get(9)?))
-    })
-}
+/// Only the byte order matters to these tables.
+const SYSTEM: ExplicitSystemInfo = ExplicitSystemInfo {
+    boot_time_secs: 0,
+    ticks_per_second: 0,
+    page_size: 0,
+    is_little_endian: cfg!(target_endian = "little"),
+};
 
-fn tables() -> Option<String> {
-    Some(
-        fs::read_to_string("/proc/net/tcp").ok()?
-            + &fs::read_to_string("/proc/net/tcp6").unwrap_or_default(),
-    )
+/// Those in `state`. A machine may have no IPv6.
+fn sockets(state: &TcpState) -> Option<Vec<TcpNetEntry>> {
+    let mut all = TcpNetEntries::from_file("/proc/net/tcp", &SYSTEM).ok()?.0;
+    all.extend(
+        TcpNetEntries::from_file("/proc/net/tcp6", &SYSTEM).into_iter().flat_map(|table| table.0),
+    );
+    all.retain(|socket| socket.state == *state);
+    Some(all)
 }
 
 /// Whether anyone is connected to this machine's `port`.
 pub(crate) fn has_clients(port: u16) -> bool {
-    sockets(&tables().unwrap_or_default(), ESTABLISHED).any(|(own, _)| own == port)
+    sockets(&TcpState::Established)
+        .iter()
+        .flatten()
+        .any(|socket| socket.local_address.port() == port)
 }
 
 /// Those of `ports` on which something listens, each with its holder as far as this user can see.
 pub(crate) fn listeners_on(ports: &[u16]) -> Option<Vec<(u16, String)>> {
-    let tables = if ports.is_empty() { String::new() } else { tables()? };
-    let taken: BTreeMap<u16, &str> =
-        sockets(&tables, LISTENING).filter(|(port, _)| ports.contains(port)).collect();
+    let listening = if ports.is_empty() { Vec::new() } else { sockets(&TcpState::Listen)? };
+    let by_port = listening.iter().map(|socket| (socket.local_address.port(), socket.inode));
+    let taken: BTreeMap<u16, u64> = by_port.filter(|(port, _)| ports.contains(port)).collect();
     Some(taken.into_iter().map(|(port, inode)| (port, holder_of(inode))).collect())
 }
 
-fn holder_of(inode: &str) -> String {
+fn holder_of(inode: u64) -> String {
     let link = format!("socket:[{inode}]");
     let holder = fs::read_dir("/proc").into_iter().flatten().flatten().find_map(|process| {
         let pid: u32 = process.file_name().to_str()?.parse().ok()?;
@@ -51,14 +56,19 @@ fn holder_of(inode: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::net::{TcpListener, TcpStream};
+
     use super::*;
 
     #[test]
     fn a_listener_is_told_from_a_client_of_the_same_port() {
-        let table = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n\
-            0: 0100007F:C350 0100007F:733C 01 00000000:00000000 00:00000000 00000000 0 0 111 1\n\
-            1: 00000000:733C 00000000:0000 0A 00000000:00000000 00:00000000 00000000 0 0 222 1\n";
-        assert_eq!(sockets(table, LISTENING).collect::<Vec<_>>(), [(29500, "222")]);
-        assert_eq!(sockets(table, ESTABLISHED).collect::<Vec<_>>(), [(50000, "111")]);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        assert!(!has_clients(port));
+        let client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let _served = listener.accept().unwrap();
+        assert!(has_clients(port));
+        let listeners = listeners_on(&[port, client.local_addr().unwrap().port()]).unwrap();
+        assert_eq!(listeners.iter().map(|(port, _)| *port).collect::<Vec<_>>(), [port]);
     }
 }

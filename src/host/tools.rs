@@ -1,7 +1,8 @@
 //! Runs the driver's tools, each call within a time limit.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -100,18 +101,23 @@ pub(crate) struct Capture(File);
 
 impl Capture {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC)?.into()))
+        let file = rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC)?;
+        rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::APPEND)?;
+        Ok(Self(file.into()))
     }
 
     pub fn sink(&self) -> io::Result<Stdio> {
         self.0.try_clone().map(Stdio::from)
     }
 
+    pub fn clear(&self) {
+        let _ = self.0.set_len(0);
+    }
+
     /// At most the first 16 MiB.
-    pub fn into_bytes(mut self) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.0.rewind()?;
-        self.0.take(16 << 20).read_to_end(&mut bytes).map(|_| bytes)
+    pub fn bytes(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.0.metadata()?.len().min(16 << 20) as usize];
+        self.0.read_exact_at(&mut bytes, 0).map(|()| bytes)
     }
 }
 
@@ -130,10 +136,7 @@ fn run(program: &Path, arguments: &str, deadline: Instant) -> io::Result<(Option
             .spawn()?;
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait()? {
-            return Ok((
-                status.code(),
-                String::from_utf8_lossy(&capture.into_bytes()?).into_owned(),
-            ));
+            return Ok((status.code(), String::from_utf8_lossy(&capture.bytes()?).into_owned()));
         }
         std::thread::sleep(Duration::from_millis(4));
     }

@@ -1,31 +1,35 @@
 //! One run of a plan's processes, from the first start until no descendant is left.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use super::children::{self, Child, number};
-use super::{Cause, Event, Exit, Failure, LaunchError, LaunchOptions, Outcome, logs, spawn};
+use super::children::{self, Descendant, KILL_PATIENCE, number};
+use super::error::StartError;
+use super::offspring::Offspring;
+use super::warning::Warning;
+use super::{clock, logs, roster, spawn};
+use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure};
 use crate::host::has_clients;
 use crate::plan::Plan;
 
 /// A grandchild is adopted without a SIGCHLD, so while stopping we look for new ones this often.
-const RESCAN: Duration = Duration::from_millis(100);
+const RESCAN: Duration = Duration::from_millis(50);
 /// Most of what ranks leave running, such as Python's resource tracker, is gone before this is up.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// Leftovers have had their grace period by the time that they get SIGTERM.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
-/// `pkill` and `timeout` deliver one interrupt by two routes, which is not a second Ctrl-C.
-const ECHO: Duration = Duration::from_millis(50);
-/// A shell's new child can miss a signal: one that comes during the fork, or while the child still
-/// has the shell's trap. These bound how long before and after the signal such a child is born. A
-/// later one is part of a clean-up.
-const MISSED_BEFORE: Duration = Duration::from_secs(1);
-const MISSED_AFTER: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy)]
+/// How processes are brought to an end.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Manners {
+    /// The time between the warning and SIGKILL.
+    pub grace: Duration,
+    /// Wait for what successful ranks leave running, and fail if that fails.
+    pub wait_children: bool,
+}
+
 enum Phase {
     Running,
     /// Every rank has succeeded, and something else is still running.
@@ -34,162 +38,178 @@ enum Phase {
         notice: Option<Instant>,
     },
     Stopping {
-        signal: Signal,
-        since: Instant,
+        warning: Warning,
+        rescan: Instant,
         deadline: Instant,
     },
-    Over,
+    Killing {
+        deadline: Instant,
+    },
 }
 
-struct Member {
+struct Started {
     /// Also the id of its group.
     pid: Pid,
     log: File,
-    exit: Option<Exit>,
+    has_ended: bool,
 }
 
 pub(super) struct Attempt<'a> {
     plan: &'a Plan,
-    options: &'a LaunchOptions,
-    members: Vec<Member>,
-    started: Instant,
+    manners: Manners,
+    number: u32,
+    began: Instant,
+    started: Vec<Started>,
+    offspring: Offspring,
     phase: Phase,
-    cause: Option<Cause>,
-    outcome: Outcome,
-    /// Each group and the signals that it has been sent, since a second one can cut a clean-up
-    /// short.
-    signalled: HashSet<(Pid, i32)>,
-    pub events: Vec<Event>,
+    cause: Option<JobCause>,
+    end: AttemptEnd,
+    pub events: Vec<JobEvent>,
 }
 
 impl<'a> Attempt<'a> {
-    pub fn start(plan: &'a Plan, options: &'a LaunchOptions, count: u32) -> Self {
+    pub fn start(plan: &'a Plan, manners: Manners, number: u32) -> Self {
         let mut attempt = Self {
             plan,
-            options,
-            members: Vec::new(),
-            started: Instant::now(),
+            manners,
+            number,
+            began: Instant::now(),
+            started: Vec::new(),
+            offspring: Offspring::default(),
             phase: Phase::Running,
             cause: None,
-            outcome: Outcome::of(Cause::Success, Duration::ZERO),
-            signalled: HashSet::new(),
+            end: AttemptEnd::default(),
             events: Vec::new(),
         };
-        match attempt.spawn_all(count) {
-            Ok(()) => attempt.events.push(Event::Started { attempt: count, pids: attempt.pids() }),
-            Err(error) => {
-                attempt.cause =
-                    Some(Cause::NotStarted { status: error.status(), message: error.to_string() })
-            }
+        match attempt.spawn_all() {
+            Ok(()) => attempt.report(EventKind::Running, None),
+            Err(error) => attempt.fail(JobCause::NotStarted((&error).into())),
         }
         attempt
     }
 
-    fn spawn_all(&mut self, count: u32) -> Result<(), LaunchError> {
-        let logs: Vec<File> = self
-            .plan
-            .processes
-            .iter()
-            .map(|process| logs::open(&process.log))
-            .collect::<Result<_, _>>()?;
-        for (process, log) in self.plan.processes.iter().zip(logs) {
-            let counters = self
-                .plan
-                .restart_variables
-                .iter()
-                .filter(|name| count > 0 && process.env.contains_key(**name));
-            let counters: Vec<_> = counters.map(|name| (*name, count.to_string())).collect();
-            self.members.push(Member {
-                pid: spawn::spawn(process, &counters, &log)?,
-                log,
-                exit: None,
-            });
+    fn spawn_all(&mut self) -> Result<(), StartError> {
+        let processes = &self.plan.processes;
+        let logs = processes.iter().map(|process| logs::open(&process.log));
+        let logs: Vec<_> = logs.collect::<Result<_, _>>()?;
+        for (index, (file, log)) in logs.into_iter().enumerate() {
+            let process = &processes[index];
+            let names =
+                self.plan.restart_variables.iter().filter(|name| process.env.contains_key(**name));
+            let mut counters: Vec<_> = names.map(|name| (*name, self.number.to_string())).collect();
+            if self.number == 0 {
+                counters.clear();
+            }
+            let pid = spawn::spawn(process, &counters, &file)?;
+            self.started.push(Started { pid, log: file, has_ended: false });
+            self.offspring.note_member(pid, index);
+            self.report(EventKind::Started { process: index, pid: number(pid), log }, Some(index));
             // Exits are ordered as they are seen, so an early one must not wait for the last start.
             self.reap();
         }
         Ok(())
     }
 
-    pub fn pids(&self) -> Vec<u32> {
-        self.members.iter().map(|member| number(member.pid)).collect()
-    }
-
-    pub fn exits(&self) -> Vec<Option<Exit>> {
-        self.members.iter().map(|member| member.exit).collect()
-    }
-
     /// Acts on whatever has happened. Returns `None` when it is over, and else the longest that the
     /// caller may sleep.
     pub fn advance(&mut self) -> Option<Duration> {
-        let has_children = self.reap();
+        if !self.reap() {
+            return None;
+        }
         let now = Instant::now();
-        let pause = match self.phase {
-            Phase::Over => return None,
-            _ if !has_children => return None,
+        let members = self.running_pids();
+        let has_ranks = self.running().any(|index| self.plan.processes[index].rank.is_some());
+        let pause = match &mut self.phase {
+            // Without the others no rank can go on, so this needs no order.
             Phase::Running | Phase::Lingering { .. } if self.cause.is_some() => {
-                self.begin_stop(Signal::TERM, self.options.grace);
+                self.warn(Signal::TERM, self.manners.grace);
                 Duration::ZERO
             }
-            Phase::Running
-                if self.running().any(|index| self.plan.processes[index].rank.is_some()) =>
-            {
-                Duration::MAX
-            }
+            Phase::Running if has_ranks => Duration::MAX,
             Phase::Running => {
-                self.phase = Phase::Lingering {
-                    deadline: now + self.options.grace,
-                    notice: Some(now + QUIET_WAIT),
-                };
+                let deadline = now + self.manners.grace;
+                self.phase = Phase::Lingering { deadline, notice: Some(now + QUIET_WAIT) };
                 Duration::ZERO
             }
-            Phase::Lingering { deadline, notice } => self.linger(now, deadline, notice),
-            Phase::Stopping { deadline, .. } if now >= deadline => {
-                self.kill();
+            &mut Phase::Lingering { deadline, notice } => self.linger(now, deadline, notice),
+            Phase::Stopping { deadline, .. } if now >= *deadline => {
+                self.begin_killing();
+                Duration::ZERO
+            }
+            Phase::Stopping { warning, rescan, deadline } => {
+                if now >= *rescan {
+                    warning.repeat(&members);
+                    *rescan = now + RESCAN;
+                }
+                *rescan.min(deadline) - now
+            }
+            Phase::Killing { deadline } if now >= *deadline => {
+                self.end.unkillable = children::list().iter().map(Descendant::stray).collect();
                 return None;
             }
-            Phase::Stopping { signal, since, deadline } => {
-                self.signal_adopted(signal, since);
-                RESCAN.min(deadline - now)
+            Phase::Killing { .. } => {
+                let adopted = children::list().into_iter().map(|child| child.pid);
+                for child in members.into_iter().chain(adopted) {
+                    children::signal(child, Signal::KILL);
+                }
+                RESCAN
             }
         };
         Some(pause)
     }
 
-    /// Ends the job for a reason from outside. An interrupt that comes while it is ending kills at
-    /// once.
-    pub fn stop(&mut self, cause: Cause, signal: Signal) {
-        if self.cause.as_ref().is_none_or(|cause| *cause == Cause::Success) {
+    /// Ends the attempt for a reason from outside.
+    pub fn stop(&mut self, cause: JobCause, signal: Signal) {
+        if matches!(self.cause, None | Some(JobCause::Succeeded)) {
             self.cause = Some(cause);
         }
         match self.phase {
-            _ if signal == Signal::KILL => self.kill(),
-            Phase::Running | Phase::Lingering { .. } => self.begin_stop(signal, self.options.grace),
-            Phase::Stopping { since, .. } if signal == Signal::INT && since.elapsed() > ECHO => {
-                self.kill()
-            }
-            Phase::Stopping { .. } | Phase::Over => {}
+            Phase::Killing { .. } => {}
+            _ if signal == Signal::KILL => self.begin_killing(),
+            Phase::Running | Phase::Lingering { .. } => self.warn(signal, self.manners.grace),
+            Phase::Stopping { .. } => {}
         }
     }
 
     /// Only to the ranks themselves: their helpers, such as data loaders, would die of it.
     pub fn pass_on(&self, signal: Signal) {
         for index in self.running().filter(|index| self.plan.processes[*index].rank.is_some()) {
-            let _ = kill_process(self.members[index].pid, signal);
+            let _ = kill_process(self.started[index].pid, signal);
         }
     }
 
-    pub fn finish(mut self) -> Outcome {
-        let mut cause = self.cause.unwrap_or(Cause::Success);
-        if let Cause::Failed(failure) = &mut cause {
-            (failure.last_lines, failure.error_codes) =
-                logs::tail(&self.members[failure.process].log);
+    /// Reports the end, and returns its cause as far as this server knows it.
+    pub fn finish(&mut self) -> JobCause {
+        let mut end = std::mem::take(&mut self.end);
+        if let Some(JobCause::Failed(failure)) = &self.cause {
+            (end.last_lines, end.error_codes) = logs::tail(&self.started[failure.process].log);
         }
-        self.outcome.stopped.retain(|index| !self.outcome.killed.contains(index));
-        Outcome { cause, elapsed: self.started.elapsed(), ..self.outcome }
+        end.stopped.retain(|index| !end.killed.contains(index));
+        end.elapsed = self.began.elapsed();
+        self.report(EventKind::Ended(end), None);
+        self.cause.take().unwrap_or(JobCause::Succeeded)
+    }
+
+    fn report(&mut self, kind: EventKind, process: Option<usize>) {
+        let mut event =
+            JobEvent::of_server(clock::now(), self.number, self.plan.server_index, kind);
+        event.rank = process.and_then(|index| self.plan.processes[index].rank);
+        self.events.push(event);
+    }
+
+    fn fail(&mut self, cause: JobCause) {
+        if self.cause.is_none() {
+            self.cause = Some(cause.clone());
+            self.report(EventKind::Stopping { cause }, None);
+        }
     }
 
     fn running(&self) -> impl Iterator<Item = usize> {
-        (0..self.members.len()).filter(|index| self.members[*index].exit.is_none())
+        (0..self.started.len()).filter(|index| !self.started[*index].has_ended)
+    }
+
+    fn running_pids(&self) -> Vec<Pid> {
+        self.running().map(|index| self.started[index].pid).collect()
     }
 
     /// Reaps every child that has ended, since SIGCHLDs merge. Returns whether any child is left.
@@ -200,35 +220,66 @@ impl<'a> Attempt<'a> {
                 Ok(None) => return true,
                 Err(_) => return false,
             };
-            // Until it is reaped, a child still has its group, which tells whose it was.
-            let group = children::group_of(pid);
+            let member = self.running().find(|index| self.started[*index].pid == pid);
+            let blamed = member.or_else(|| self.leaver_of(pid));
             let Ok(Some((_, status))) = waitpid(Some(pid), WaitOptions::NOHANG) else {
                 return true;
             };
-            let exit = Exit::of(status);
-            let own = self.running().find(|index| self.members[*index].pid == pid);
-            if let Some(index) = own {
-                self.members[index].exit = Some(exit);
+            let exit = children::exit_of(status);
+            if let Some(index) = member {
+                self.note_exit(index, exit);
             }
-            let left_by = self
-                .members
-                .iter()
-                .position(|member| Some(member.pid) == group && member.exit.is_some());
-            let blamed = own.or(left_by.filter(|_| self.options.wait_children));
-            if let Some(process) = blamed.filter(|_| exit != Exit::Code(0) && self.cause.is_none())
+            if exit != Exit::Code(0)
+                && let Some(index) = blamed
             {
-                let (last_lines, error_codes) = Default::default();
-                let failure = Failure {
-                    process,
-                    pid: number(pid),
-                    exit,
-                    after: self.started.elapsed(),
-                    last_lines,
-                    error_codes,
-                };
-                self.cause = Some(Cause::Failed(failure));
+                self.fail(self.failure(index, pid, exit));
+            }
+            if self.manners.wait_children
+                && self.cause.is_none()
+                && let Some(index) = member
+            {
+                self.offspring.survey(self.plan, index);
             }
         }
+    }
+
+    /// The rank that left this unreaped child running, if its failure is to count.
+    fn leaver_of(&self, child: Pid) -> Option<usize> {
+        if !self.manners.wait_children {
+            return None;
+        }
+        match children::group_of(child).and_then(|group| self.offspring.owner_of(group)) {
+            Some(owner) => self.started[owner].has_ended.then_some(owner),
+            // It was born after the last look. With every rank gone, it is some rank's leftover.
+            None => self.running().next().is_none().then(|| self.started.len() - 1),
+        }
+    }
+
+    fn note_exit(&mut self, index: usize, exit: Exit) {
+        self.started[index].has_ended = true;
+        let pid = number(self.started[index].pid);
+        let exited = EventKind::Exited {
+            process: index,
+            pid,
+            exit_status: exit.status(),
+            signal: exit.signal(),
+        };
+        self.report(exited, Some(index));
+    }
+
+    fn failure(&self, index: usize, pid: Pid, exit: Exit) -> JobCause {
+        let process = &self.plan.processes[index];
+        JobCause::Failed(Box::new(RankFailure {
+            server: self.plan.server_index,
+            server_id: self.plan.server_id.clone(),
+            process: index,
+            member: roster::member(process),
+            command: roster::words(process),
+            pid: number(pid),
+            exit_status: exit.status(),
+            signal: exit.signal(),
+            after: self.began.elapsed(),
+        }))
     }
 
     fn linger(
@@ -238,70 +289,39 @@ impl<'a> Attempt<'a> {
         mut notice: Option<Instant>,
     ) -> Duration {
         if notice.take_if(|notice| now >= *notice).is_some() {
-            self.events.push(Event::Waiting(children::list().iter().map(Child::stray).collect()));
+            let strays = children::list().iter().map(Descendant::stray).collect();
+            self.report(EventKind::Waiting { strays }, None);
         }
         if now >= deadline {
+            let members = self.running_pids();
             let mut strays = children::list();
-            strays.retain(|child| self.running().all(|index| self.members[index].pid != child.pid));
+            strays.retain(|child| !members.contains(&child.pid));
             // A scheduler may still be serving the workers of other servers.
             let is_serving = self
                 .running()
                 .filter_map(|index| self.plan.processes[index].listens_on)
                 .any(has_clients);
-            if !is_serving && (strays.is_empty() || !self.options.wait_children) {
-                self.outcome.leftovers = strays.iter().map(Child::stray).collect();
-                self.cause = Some(Cause::Success);
-                self.begin_stop(Signal::TERM, self.options.grace.min(LEFTOVER_GRACE));
+            if !is_serving && (strays.is_empty() || !self.manners.wait_children) {
+                self.end.leftovers = strays.iter().map(Descendant::stray).collect();
+                self.cause = Some(JobCause::Succeeded);
+                self.warn(Signal::TERM, self.manners.grace.min(LEFTOVER_GRACE));
                 return Duration::ZERO;
             }
-            deadline = now + self.options.grace.max(QUIET_WAIT);
+            deadline = now + self.manners.grace.max(QUIET_WAIT);
         }
         self.phase = Phase::Lingering { deadline, notice };
         notice.map_or(deadline, |notice| notice.min(deadline)).saturating_duration_since(now)
     }
 
-    fn begin_stop(&mut self, signal: Signal, grace: Duration) {
-        let since = Instant::now();
-        self.phase = Phase::Stopping { signal, since, deadline: since + grace };
-        self.outcome.stopped = self.running().collect();
-        for index in self.outcome.stopped.clone() {
-            self.signal_once(self.members[index].pid, signal);
-        }
-        self.events.extend(
-            self.cause.clone().filter(|cause| *cause != Cause::Success).map(Event::Stopping),
-        );
+    fn warn(&mut self, signal: Signal, grace: Duration) {
+        self.end.stopped = self.running().collect();
+        let warning = Warning::give(signal, &self.running_pids());
+        let now = Instant::now();
+        self.phase = Phase::Stopping { warning, rescan: now + RESCAN, deadline: now + grace };
     }
 
-    fn signal_adopted(&mut self, signal: Signal, since: Instant) {
-        for child in children::list() {
-            // A shell starts its background jobs with SIGINT ignored.
-            let is_member = self.running().any(|index| self.members[index].pid == child.pid);
-            let signal = if child.ignores(signal) && !is_member { Signal::TERM } else { signal };
-            self.signal_once(child.pid, signal);
-            let ages =
-                since.elapsed().saturating_sub(MISSED_AFTER)..since.elapsed() + MISSED_BEFORE;
-            // With no handler it would be dead, had it got its group's signal.
-            if !is_member && !child.catches(signal) && ages.contains(&child.age()) {
-                let _ = kill_process(child.pid, signal);
-            }
-        }
-    }
-
-    fn signal_once(&mut self, child: Pid, signal: Signal) {
-        if self.signalled.insert((children::group_of(child).unwrap_or(child), signal.as_raw())) {
-            children::signal(child, signal);
-            // A suspended process would never act on it.
-            children::signal(child, Signal::CONT);
-        }
-    }
-
-    fn kill(&mut self) {
-        self.outcome.killed = self.running().collect();
-        for &index in &self.outcome.killed {
-            children::signal(self.members[index].pid, Signal::KILL);
-            self.members[index].exit = Some(Exit::Signal(libc::SIGKILL));
-        }
-        self.outcome.unkillable = children::exterminate(|_| true);
-        self.phase = Phase::Over;
+    fn begin_killing(&mut self) {
+        self.end.killed = self.running().collect();
+        self.phase = Phase::Killing { deadline: Instant::now() + KILL_PATIENCE };
     }
 }

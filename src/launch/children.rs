@@ -1,52 +1,55 @@
-//! Finds and signals this process's own children.
+//! Finds, signals and reaps this process's descendants.
 //!
-//! A child's pid cannot be reused until we reap it, so only unreaped children and their groups are
-//! ever signalled. Deeper descendants become our children when their parents die, and are found on
-//! a later pass.
+//! A child's pid cannot be reused until we reap it, so SIGKILL goes only to unreaped children and
+//! their groups. Deeper descendants become our children when their parents die.
 
+use std::collections::HashMap;
 use std::fs;
+use std::io;
 use std::time::{Duration, Instant};
 
+use procfs_core::FromRead;
+use procfs_core::process::{Stat, Status};
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, kill_process_group,
-    waitid, waitpid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid, kill_process,
+    kill_process_group, waitid, waitpid,
 };
-use rustix::time::{ClockId, clock_gettime};
 
-use super::Stray;
+use super::clock::since_boot;
+use crate::event::{Exit, Stray};
 
-/// How long a process gets to die of SIGKILL before it is named and given up on.
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a process gets to die of SIGKILL before it is named and given up on. It is less than the
+/// time that a server has to answer after the grace period.
+pub(super) const KILL_PATIENCE: Duration = Duration::from_secs(8);
 
-pub(super) struct Child {
+pub(super) struct Descendant {
     pub pid: Pid,
-    name: String,
-    /// In clock ticks since boot.
-    born: u64,
-    /// A bit for each of the signals 1 to 31 that it ignores.
-    ignored: u64,
-    /// The same for those that it has a handler for.
-    caught: u64,
+    /// Whether it is ours to reap.
+    pub is_child: bool,
+    stat: Stat,
 }
 
-impl Child {
+impl Descendant {
     pub fn ignores(&self, signal: Signal) -> bool {
-        self.ignored >> (signal.as_raw() - 1) & 1 == 1
+        self.stat.sigignore >> (signal.as_raw() - 1) & 1 == 1
     }
 
     pub fn catches(&self, signal: Signal) -> bool {
-        self.caught >> (signal.as_raw() - 1) & 1 == 1
+        self.stat.sigcatch >> (signal.as_raw() - 1) & 1 == 1
     }
 
     pub fn age(&self) -> Duration {
-        let now = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-        now.saturating_sub(Duration::from_millis(
-            self.born * 1000 / rustix::param::clock_ticks_per_second(),
-        ))
+        let born = self.stat.starttime * 1000 / rustix::param::clock_ticks_per_second();
+        since_boot().saturating_sub(Duration::from_millis(born))
+    }
+
+    /// As it was at its start: `NAME=VALUE`, each ended by a zero. It is empty once it has ended.
+    pub fn environment(&self) -> Vec<u8> {
+        fs::read(format!("/proc/{}/environ", self.stat.pid)).unwrap_or_default()
     }
 
     pub fn stray(&self) -> Stray {
-        Stray { pid: number(self.pid), name: self.name.clone() }
+        Stray { pid: number(self.pid), name: self.stat.comm.clone() }
     }
 }
 
@@ -54,10 +57,21 @@ pub(super) fn number(pid: Pid) -> u32 {
     pid.as_raw_nonzero().get() as u32
 }
 
+pub(super) fn exit_of(status: WaitStatus) -> Exit {
+    match status.terminating_signal() {
+        Some(signal) => Exit::Signal(signal),
+        None => Exit::Code(status.exit_status().unwrap_or(1) as u8),
+    }
+}
+
 /// Makes orphaned descendants our children. It fails under qemu-user, where the ranks' groups are
 /// still stopped.
-pub(super) fn adopt_orphans(is_wanted: bool) {
-    let _ = rustix::process::set_child_subreaper(is_wanted.then(getpid));
+pub(super) fn adopt_orphans() {
+    let _ = rustix::process::set_child_subreaper(Some(getpid()));
+}
+
+pub(super) fn stop_adopting() {
+    let _ = rustix::process::set_child_subreaper(None);
 }
 
 fn is_unreaped(id: WaitId<'_>) -> bool {
@@ -65,7 +79,7 @@ fn is_unreaped(id: WaitId<'_>) -> bool {
 }
 
 /// A child that has ended, left unreaped. It is an error if there is no child at all.
-pub(super) fn first_ended() -> std::io::Result<Option<Pid>> {
+pub(super) fn first_ended() -> io::Result<Option<Pid>> {
     // SAFETY: zeros are a valid siginfo_t, and waitid leaves its pid 0 if no child has ended.
     // rustix hides that field.
     unsafe {
@@ -73,56 +87,70 @@ pub(super) fn first_ended() -> std::io::Result<Option<Pid>> {
         match libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT)
         {
             0 => Ok(Pid::from_raw(info.si_pid())),
-            _ => Err(std::io::Error::last_os_error()),
+            _ => Err(io::Error::last_os_error()),
         }
     }
 }
 
-/// Our unreaped children. It reads every `/proc/*/stat`, because Linux 4.19 offers nothing better.
-pub(super) fn list() -> Vec<Child> {
-    let Some(own) = fs::read_link("/proc/self").ok().filter(|_| is_unreaped(WaitId::All)) else {
+/// Parents before their children. It reads every `/proc/*/stat`: Linux 4.19 offers nothing better.
+pub(super) fn descendants() -> Vec<Descendant> {
+    if !is_unreaped(WaitId::All) {
         return Vec::new();
-    };
-    let own = own.to_string_lossy();
+    }
+    let Ok(own) = Stat::from_file("/proc/self/stat") else { return Vec::new() };
     // After `unshare --pid`, /proc may still number processes as the outer namespace does.
-    let depth = (own != number(getpid()).to_string())
-        .then(|| namespace_pids("self").len().saturating_sub(1));
-    let child = |entry: fs::DirEntry| {
-        let listed = entry
-            .file_name()
-            .into_string()
-            .ok()
-            .filter(|name| name.starts_with(|c: char| c.is_ascii_digit()))?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let (head, tail) = stat.rsplit_once(") ")?;
-        let mut columns = tail.split(' ');
-        columns.nth(1).filter(|parent| *parent == own)?;
-        let raw = depth.map_or_else(
-            || listed.parse().ok(),
-            |depth| namespace_pids(&listed).get(depth).copied(),
-        )?;
-        let pid = Pid::from_raw(raw).filter(|pid| is_unreaped(WaitId::Pid(*pid)))?;
-        let mut column = |skipped| columns.nth(skipped)?.parse().ok();
-        let [born, ignored, caught] = [17, 10, 0].map(|skipped| column(skipped).unwrap_or(0));
-        Some(Child { pid, name: head.split_once('(')?.1.to_owned(), born, ignored, caught })
-    };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
+    let is_outer = own.pid != getpid().as_raw_pid();
+    let depth = is_outer.then(|| namespace_pids(own.pid).len().saturating_sub(1));
+    let mut by_parent = all_by_parent();
+    let mut found = Vec::new();
+    let mut parents = vec![own.pid];
+    while let Some(parent) = parents.pop() {
+        for stat in by_parent.remove(&parent).unwrap_or_default() {
+            parents.push(stat.pid);
+            let inner =
+                depth.map_or(Some(stat.pid), |depth| namespace_pids(stat.pid).get(depth).copied());
+            if let Some(pid) = inner.and_then(Pid::from_raw) {
+                let is_child = parent == own.pid && is_unreaped(WaitId::Pid(pid));
+                found.push(Descendant { pid, is_child, stat });
+            }
+        }
+    }
+    found
 }
 
-fn namespace_pids(process: &str) -> Vec<i32> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("NSpid:")).unwrap_or_default();
-    line.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+/// Our unreaped children.
+pub(super) fn list() -> Vec<Descendant> {
+    let mut all = descendants();
+    all.retain(|descendant| descendant.is_child);
+    all
+}
+
+fn all_by_parent() -> HashMap<i32, Vec<Stat>> {
+    let mut by_parent = HashMap::<i32, Vec<Stat>>::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let is_process = entry.file_name().as_encoded_bytes()[0].is_ascii_digit();
+        if is_process && let Ok(stat) = Stat::from_file(entry.path().join("stat")) {
+            by_parent.entry(stat.ppid).or_default().push(stat);
+        }
+    }
+    by_parent
+}
+
+fn namespace_pids(listed: i32) -> Vec<i32> {
+    let text = fs::read(format!("/proc/{listed}/status")).unwrap_or_default();
+    // A program's name need not be UTF-8.
+    let status = Status::from_read(String::from_utf8_lossy(&text).as_bytes());
+    status.ok().and_then(|status| status.nspid).unwrap_or_default()
 }
 
 /// A descendant's group holds only descendants: groups do not span sessions, and the supervisor has
 /// its own.
-pub(super) fn group_of(child: Pid) -> Option<Pid> {
-    // SAFETY: neither call has preconditions.
-    let (group, own) = unsafe { (libc::getpgid(child.as_raw_pid()), libc::getpgrp()) };
-    // A group that is led from outside our pid namespace reads 0, which `kill` would take for our
-    // own.
+pub(super) fn group_of(descendant: Pid) -> Option<Pid> {
+    // SAFETY: getpgid has no preconditions.
+    let group = unsafe { libc::getpgid(descendant.as_raw_pid()) };
+    // SAFETY: nor has getpgrp.
+    let own = unsafe { libc::getpgrp() };
+    // A group that is led from outside our pid namespace reads 0, which `kill` takes for our own.
     if group > 0 && group != own { Pid::from_raw(group) } else { None }
 }
 
@@ -133,11 +161,11 @@ pub(super) fn is_in_our_session(child: Pid) -> bool {
     unsafe { libc::getsid(child.as_raw_pid()) == libc::getsid(0) }
 }
 
-/// Signals an unreaped child's whole group.
-pub(super) fn signal(child: Pid, signal: Signal) {
-    let _ = match group_of(child) {
+/// Signals a descendant's whole group, or only itself if the group is ours.
+pub(super) fn signal(descendant: Pid, signal: Signal) {
+    let _ = match group_of(descendant) {
         Some(group) => kill_process_group(group, signal),
-        None => kill_process(child, signal),
+        None => kill_process(descendant, signal),
     };
 }
 
@@ -147,11 +175,14 @@ pub(super) fn exterminate(is_ours: impl Fn(Pid) -> bool) -> Vec<Stray> {
     let deadline = Instant::now() + KILL_PATIENCE;
     let mut pause = Duration::from_millis(1);
     loop {
-        let children: Vec<Child> = list().into_iter().filter(|child| is_ours(child.pid)).collect();
+        let mut children = list();
+        children.retain(|child| is_ours(child.pid));
         if children.is_empty() || Instant::now() > deadline {
-            return children.iter().map(Child::stray).collect();
+            return children.iter().map(Descendant::stray).collect();
         }
-        children.iter().for_each(|child| signal(child.pid, Signal::KILL));
+        for child in &children {
+            signal(child.pid, Signal::KILL);
+        }
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(100));
         for child in children {

@@ -1,13 +1,9 @@
-//! The front's second thread: it follows the logs and calls the observer, which may block for as
-//! long as it likes.
+//! A thread that follows the logs and calls the observer, which may block for as long as it likes.
+//! The logs are the queue: a slow observer falls behind in them, and holds nothing else up.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::net::Shutdown;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
@@ -15,78 +11,117 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::inotify;
 
-use super::Event;
-use super::signals::wait_for;
-use crate::plan::Plan;
+use super::front::Interruption;
+use super::log_reader::LogReader;
+use super::signals::{Signals, wait_for};
+use crate::event::{EventKind, JobCause, JobEvent, LogFile};
+use crate::store::LogFinder;
+use crate::table::RankId;
 
-/// The most that is read at once, and the length at which an open line is cut.
-const CHUNK: usize = 16 << 10;
-/// How long an open line, such as a progress bar, is held back.
-const LINE_PATIENCE: Duration = Duration::from_millis(500);
-/// Closing an inotify instance takes the kernel milliseconds, so a job that is over sooner than
-/// this gets none.
+/// Closing an inotify instance takes the kernel milliseconds, so a job that is over sooner than this
+/// gets none.
 const WATCH_DELAY: Duration = Duration::from_millis(100);
 const EARLY_POLL: Duration = Duration::from_millis(20);
 /// For where inotify is not to be had.
 const SLOW_POLL: Duration = Duration::from_millis(250);
+/// How long after the end of the job a reader is waited for that takes nothing, or that holds up the
+/// report of a failure.
+const STALL_PATIENCE: Duration = Duration::from_secs(8);
+/// After a signal the user wants the prompt back, more than the rest of the output.
+const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
 
-pub(super) struct Follower {
-    events: Option<Sender<Event>>,
-    /// A byte wakes the thread, and its end of file says that the thread is done.
-    bell: UnixStream,
+/// What an observer is told.
+pub(crate) enum Update {
+    Event(JobEvent),
+    Output(Output),
+}
+
+/// Whole lines from one process's log.
+pub(crate) struct Output {
+    pub server: usize,
+    pub process: usize,
+    pub text: Vec<u8>,
+    /// For lines from another machine. Dropping it tells that machine that more may come.
+    pub _receipt: Option<Box<dyn Send>>,
+}
+
+pub(crate) struct Follower {
+    pub mailbox: Mailbox,
     delivered: Arc<AtomicU64>,
+    /// Its end of file says that the thread is done.
+    pub done: PipeReader,
+}
+
+/// The thread delivers what is left, and ends, when the last of these is gone.
+#[derive(Clone)]
+pub(crate) struct Mailbox {
+    updates: Sender<Update>,
+    /// A byte wakes the thread, and so does the end of file.
+    bell: Arc<UnixStream>,
+}
+
+impl Mailbox {
+    pub fn send(&self, update: Update) {
+        let _ = self.updates.send(update);
+        let _ = (&*self.bell).write(&[0]);
+    }
 }
 
 impl Follower {
+    /// It follows the logs of the processes that `is_shown` picks by position and rank, as events
+    /// tell of their start.
     pub fn start(
-        plan: &Plan,
-        followed: &[usize],
-        mut observer: impl FnMut(Event) + Send + 'static,
+        is_shown: impl Fn(usize, Option<RankId>) -> bool + Send + 'static,
+        observer: impl FnMut(Update) + Send + 'static,
     ) -> io::Result<Self> {
         let (bell, ringer) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
         ringer.set_nonblocking(true)?;
-        let (events, received) = mpsc::channel();
+        let (done, doing) = io::pipe()?;
+        let (updates, received) = mpsc::channel();
         let delivered = Arc::new(AtomicU64::new(0));
-        let counter = Arc::clone(&delivered);
-        let deliver = move |event| {
-            observer(event);
-            counter.fetch_add(1, Ordering::Relaxed);
+        let thread = Thread {
+            is_shown: Box::new(is_shown),
+            observer: Box::new(observer),
+            delivered: Arc::clone(&delivered),
+            announced: Vec::new(),
+            logs: Vec::new(),
+            watch: Watch::Never,
         };
-        let paths = followed
-            .iter()
-            .filter_map(|index| Some((*index, plan.processes.get(*index)?.log.clone())))
-            .collect();
-        let thread =
-            Thread { paths, logs: Vec::new(), watch: Watch::Never, deliver: Box::new(deliver) };
-        std::thread::Builder::new().spawn(move || thread.run(&received, &ringer))?;
-        Ok(Self { events: Some(events), bell, delivered })
+        std::thread::Builder::new().spawn(move || {
+            thread.run(&received, &ringer);
+            drop(doing);
+        })?;
+        Ok(Self { mailbox: Mailbox { updates, bell: Arc::new(bell) }, delivered, done })
     }
 
-    pub fn send(&self, event: Event) {
-        if let Some(events) = &self.events {
-            let _ = (events.send(event), (&self.bell).write(&[0]));
+    /// Waits for the rest of the output of a job that has ended so. Returns whether all was taken.
+    pub fn drain(self, signals: &Signals, cause: &JobCause) -> bool {
+        drop(self.mailbox);
+        let is_interrupted = matches!(cause, JobCause::Signal { .. });
+        let patience = if is_interrupted { SIGNAL_PATIENCE } else { STALL_PATIENCE };
+        let mut deadline = Instant::now() + patience;
+        let mut delivered_before = self.delivered.load(Ordering::Relaxed);
+
+        while let Some(rest) = deadline.checked_duration_since(Instant::now()) {
+            let done = Some(self.done.as_fd());
+            wait_for(&[Some(signals.as_fd()), done], Some(rest.min(SIGNAL_PATIENCE)));
+            if wait_for(&[done], Some(Duration::ZERO)) {
+                return true;
+            }
+            let interruption = signals.next().and_then(Interruption::of_signal);
+            if matches!(interruption, Some(Interruption::End(_))) {
+                return false;
+            }
+
+            // A slow reader gets more time, unless a report is waiting. A stalled one does not.
+            let delivered = self.delivered.load(Ordering::Relaxed);
+            if delivered > delivered_before && *cause == JobCause::Succeeded {
+                deadline = Instant::now() + STALL_PATIENCE;
+            }
+            delivered_before = delivered;
         }
-    }
-
-    /// Has the thread deliver what is left and end.
-    pub fn finish(&mut self) {
-        self.events = None;
-        let _ = self.bell.shutdown(Shutdown::Write);
-    }
-
-    pub fn delivered(&self) -> u64 {
-        self.delivered.load(Ordering::Relaxed)
-    }
-
-    pub fn is_done(&self) -> bool {
-        !(&self.bell).read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-    }
-}
-
-impl AsFd for Follower {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        false
     }
 }
 
@@ -97,77 +132,92 @@ enum Watch {
     Timer,
 }
 
-struct Thread {
-    paths: Vec<(usize, PathBuf)>,
-    logs: Vec<Log>,
-    watch: Watch,
-    deliver: Box<dyn FnMut(Event) + Send>,
+struct Log<Source> {
+    server: usize,
+    process: usize,
+    source: Source,
 }
 
-struct Log {
-    process: usize,
-    file: File,
-    offset: u64,
-    open_line: Vec<u8>,
-    open_since: Option<Instant>,
+struct Thread {
+    is_shown: Box<dyn Fn(usize, Option<RankId>) -> bool + Send>,
+    observer: Box<dyn FnMut(Update) + Send>,
+    delivered: Arc<AtomicU64>,
+    /// Not read before the start has been told.
+    announced: Vec<Log<LogFile>>,
+    logs: Vec<Log<LogReader>>,
+    watch: Watch,
 }
 
 impl Thread {
-    fn run(mut self, events: &Receiver<Event>, mut ringer: &UnixStream) {
+    fn run(mut self, updates: &Receiver<Update>, mut ringer: &UnixStream) {
         loop {
-            while ringer.read(&mut [0; 64]).is_ok_and(|length| length > 0) {}
-            match events.try_recv() {
-                Ok(event) => self.take(event),
+            match updates.try_recv() {
+                Ok(Update::Event(event)) => self.take(event),
+                Ok(output) => self.deliver(output),
                 Err(TryRecvError::Disconnected) => return self.drain(),
                 Err(TryRecvError::Empty) => {
                     let pause = self.rearm();
                     if !self.pump() {
-                        let held = self.logs.iter().filter_map(|log| log.open_since).min();
-                        let due = held.map(|since| LINE_PATIENCE.saturating_sub(since.elapsed()));
-                        let watcher = if let Watch::Inotify(watcher) = &self.watch {
-                            Some(watcher.as_fd())
-                        } else {
-                            None
-                        };
-                        wait_for(
-                            &[Some(ringer.as_fd()), watcher],
-                            pause.into_iter().chain(due).min(),
-                        );
+                        self.sleep(ringer, pause);
+                        let _ = ringer.read(&mut [0; 1024]);
                     }
                 }
             }
         }
     }
 
-    fn take(&mut self, event: Event) {
-        // What led up to an event should be seen before it, but a flood must not hold the event
-        // back.
-        (0..16).take_while(|_| self.pump()).count();
-        match event {
-            Event::Restarting(_) => self.drain(),
-            Event::Started { .. } => self.open_logs(),
-            _ => {}
-        }
-        (self.deliver)(event);
+    fn sleep(&self, ringer: &UnixStream, pause: Option<Duration>) {
+        let held = self.logs.iter().filter_map(|log| log.source.patience());
+        let watcher = match &self.watch {
+            Watch::Inotify(watcher) => Some(watcher.as_fd()),
+            _ => None,
+        };
+        wait_for(&[Some(ringer.as_fd()), watcher], held.chain(pause).min());
     }
 
+    fn deliver(&mut self, update: Update) {
+        (self.observer)(update);
+        self.delivered.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn take(&mut self, event: JobEvent) {
+        let is_running = event.kind == EventKind::Running;
+        match (&event.kind, event.server) {
+            (EventKind::Started { process, log, .. }, Some(server))
+                if (self.is_shown)(*process, event.rank) =>
+            {
+                self.announced.push(Log { server, process: *process, source: log.clone() });
+            }
+            (EventKind::Starting | EventKind::Restarting { .. } | EventKind::Finished(_), _) => {
+                self.drain()
+            }
+            (EventKind::Stopping { .. } | EventKind::Waiting { .. }, _) => self.catch_up(),
+            _ => {}
+        }
+        self.deliver(Update::Event(event));
+        if is_running {
+            self.open_logs();
+        }
+    }
+
+    /// What led up to an event should be seen before it, but a flood must not hold the event back.
+    fn catch_up(&mut self) {
+        for _ in 0..16 {
+            if !self.pump() {
+                return;
+            }
+        }
+    }
+
+    /// If we have fallen behind, later attempts have renamed them by now.
     fn open_logs(&mut self) {
-        let open = |(process, path): &(usize, PathBuf)| {
-            let file = path.is_file().then(|| File::open(path).ok())??;
-            Some(Log {
-                process: *process,
-                file,
-                offset: 0,
-                open_line: Vec::new(),
-                open_since: None,
-            })
-        };
-        self.logs = self.paths.iter().filter_map(open).collect();
-        self.watch = if self.logs.is_empty() {
-            Watch::Never
-        } else {
-            Watch::From(Instant::now() + WATCH_DELAY)
-        };
+        let mut finder = LogFinder::default();
+        for Log { server, process, source } in self.announced.drain(..) {
+            if let Some(Ok(source)) = finder.find(&source).map(|path| LogReader::open(&path)) {
+                self.logs.push(Log { server, process, source });
+                self.watch = Watch::From(Instant::now() + WATCH_DELAY);
+            }
+        }
     }
 
     /// Makes sure that any write from now on wakes us. Returns how long we may sleep without that.
@@ -186,68 +236,40 @@ impl Thread {
         }
     }
 
-    /// Reads once from each log, so that none can starve the others. Returns whether there was
-    /// anything.
+    /// Reads once from each log, so that none can starve the others. Returns whether there was anything.
     fn pump(&mut self) -> bool {
         let mut has_read = false;
-        for log in &mut self.logs {
-            has_read |= log.read();
-            if let Some(text) = log.take_lines(false) {
-                (self.deliver)(Event::Output { process: log.process, text });
-            }
+        for index in 0..self.logs.len() {
+            has_read |= self.logs[index].source.read();
+            self.pass_on(index, LogReader::take_lines);
         }
         has_read
     }
 
     fn drain(&mut self) {
+        self.open_logs();
         while self.pump() {}
-        for mut log in std::mem::take(&mut self.logs) {
-            if let Some(text) = log.take_lines(true) {
-                (self.deliver)(Event::Output { process: log.process, text });
-            }
+        for index in 0..self.logs.len() {
+            self.pass_on(index, LogReader::take_rest);
+        }
+        self.logs.clear();
+        self.watch = Watch::Never;
+    }
+
+    fn pass_on(&mut self, index: usize, take: fn(&mut LogReader) -> Option<Vec<u8>>) {
+        let Log { server, process, source } = &mut self.logs[index];
+        if let Some(text) = take(source) {
+            let output = Output { server: *server, process: *process, text, _receipt: None };
+            self.deliver(Update::Output(output));
         }
     }
 }
 
-fn watch(logs: &[Log]) -> rustix::io::Result<OwnedFd> {
+fn watch(logs: &[Log<LogReader>]) -> rustix::io::Result<OwnedFd> {
     let watcher = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
     for log in logs {
-        inotify::add_watch(
-            &watcher,
-            format!("/proc/self/fd/{}", log.file.as_raw_fd()),
-            inotify::WatchFlags::MODIFY,
-        )?;
+        let path = format!("/proc/self/fd/{}", log.source.descriptor());
+        inotify::add_watch(&watcher, path, inotify::WatchFlags::MODIFY)?;
     }
     Ok(watcher)
-}
-
-impl Log {
-    fn read(&mut self) -> bool {
-        let mut chunk = [0; CHUNK];
-        let length = self.file.read_at(&mut chunk, self.offset).unwrap_or(0);
-        self.open_line.extend(&chunk[..length]);
-        self.offset += length as u64;
-        if length == 0 && self.file.metadata().is_ok_and(|metadata| metadata.len() < self.offset) {
-            // Someone emptied the log to win back space.
-            self.offset = 0;
-            return true;
-        }
-        length > 0
-    }
-
-    fn take_lines(&mut self, is_last: bool) -> Option<Vec<u8>> {
-        let is_overdue = is_last
-            || self.open_line.len() >= CHUNK
-            || self.open_since.is_some_and(|since| since.elapsed() >= LINE_PATIENCE);
-        let text = match memchr::memrchr(b'\n', &self.open_line) {
-            Some(end) => Some(self.open_line.drain(..=end).collect()),
-            None if is_overdue && !self.open_line.is_empty() => {
-                Some(self.open_line.drain(..).chain([b'\n']).collect())
-            }
-            None => None,
-        };
-        let since = self.open_since.filter(|_| text.is_none()).unwrap_or_else(Instant::now);
-        self.open_since = (!self.open_line.is_empty()).then_some(since);
-        text
-    }
 }

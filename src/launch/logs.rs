@@ -8,21 +8,42 @@ use std::time::SystemTime;
 
 use rustix::fs::OFlags;
 
-use super::LaunchError;
-use super::prepare::create_folder;
+use super::error::{FileTask, StartError};
+use crate::event::LogFile;
 use crate::text::is_unprintable;
 
 const TAIL_BYTES: u64 = 256 << 10;
 const TAIL_LINES: usize = 10;
 const LINE_CHARACTERS: usize = 240;
 
-/// Opens a new log. An earlier one of that name gets the time of its last write appended to its
-/// name.
-pub(super) fn open(path: &Path) -> Result<File, LaunchError> {
-    path.parent().map(create_folder).transpose()?;
-    try_open(path).map_err(|error| {
-        LaunchError::at("open the log", path, &error, "pass another --log-dir or --log-name")
-    })
+/// Whether a path leads to a descriptor of whoever opens it, as `/dev/stdout` does.
+pub(super) fn is_own_stream(path: &Path) -> bool {
+    let hops = std::iter::successors(Some(path.to_owned()), |path| {
+        Some(path.parent()?.join(fs::read_link(path).ok()?))
+    });
+    hops.take(8).any(|hop| hop.starts_with("/proc/self/fd") || hop.starts_with("/dev/fd"))
+}
+
+pub(super) fn create_folder(folder: &Path) -> Result<(), StartError> {
+    fs::create_dir_all(folder).map_err(|error| FileTask::CreateFolder.failed(folder, error))
+}
+
+pub(super) fn open(path: &Path) -> Result<(File, LogFile), StartError> {
+    let file = open_anew(path, FileTask::OpenLog)?;
+    let metadata = file.metadata().map_err(|error| FileTask::OpenLog.failed(path, error))?;
+    Ok((file, LogFile::new(path, &metadata)))
+}
+
+/// An earlier file of that name gets the time of its last write appended to its name.
+pub(crate) fn open_anew(path: &Path, task: FileTask) -> Result<File, StartError> {
+    let opened = match try_open(path) {
+        Err(_) if path.parent().is_some_and(|folder| !folder.is_dir()) => {
+            path.parent().map(create_folder).transpose()?;
+            try_open(path)
+        }
+        opened => opened,
+    };
+    opened.map_err(|error| task.failed(path, error))
 }
 
 fn try_open(path: &Path) -> io::Result<File> {
@@ -30,7 +51,7 @@ fn try_open(path: &Path) -> io::Result<File> {
     options.read(true).append(true);
     match fs::metadata(path) {
         // Such as /dev/null, which must never be renamed.
-        Ok(existing) if !existing.is_file() => {
+        Ok(existing) if !existing.is_file() || is_own_stream(path) => {
             let file = options.custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(path)?;
             rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
             return Ok(file);

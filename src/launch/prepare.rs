@@ -1,16 +1,15 @@
 //! What must be so before the first process starts.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
-use super::LaunchError;
+use super::error::{Clue, FileTask, StartError};
+use super::logs::{create_folder, is_own_stream};
 use crate::files;
 use crate::plan::{Plan, Process};
-use crate::text::brief;
 
 /// What glibc searches when `PATH` is not set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -19,34 +18,25 @@ const DEFAULT_PATH: &str = "/bin:/usr/bin";
 pub(crate) fn check_programs(
     plan: &Plan,
     inherited_path: Option<&OsStr>,
-) -> Result<(), LaunchError> {
-    let mut last = None;
+) -> Result<(), StartError> {
+    let mut checked = None;
     for process in &plan.processes {
-        let Some(program) = process.argv.first() else {
-            return Err(LaunchError::System("the plan has no command".to_owned()));
-        };
-        let path = process
-            .env
-            .get("PATH")
-            .map(AsRef::as_ref)
-            .or(inherited_path)
-            .unwrap_or(DEFAULT_PATH.as_ref());
-        if last.replace((program, path, &process.cwd)) != Some((program, path, &process.cwd)) {
+        let program = process.argv.first().ok_or(StartError::NoCommand)?;
+        let own_path = process.env.get("PATH").map(AsRef::as_ref);
+        let path = own_path.or(inherited_path).unwrap_or(DEFAULT_PATH.as_ref());
+        let search = Some((program, path, &process.cwd));
+        if search != checked {
             check_program(process, Path::new(program), path)?;
         }
+        checked = search;
     }
     Ok(())
 }
 
-fn check_program(
-    process: &Process,
-    program: &Path,
-    search_path: &OsStr,
-) -> Result<(), LaunchError> {
+fn check_program(process: &Process, program: &Path, search_path: &OsStr) -> Result<(), StartError> {
     let has_slash = program.as_os_str().as_bytes().contains(&b'/');
-    // A path through a folder that is yet to be made cannot be followed. Starting the process will
-    // tell.
-    if has_slash && program.is_relative() && !process.cwd.exists() && program.starts_with("..") {
+    // A path through a folder that is yet to be made cannot be followed. Starting it will tell.
+    if program.starts_with("..") && has_slash && !process.cwd.exists() {
         return Ok(());
     }
     let folders: Vec<PathBuf> =
@@ -58,63 +48,52 @@ fn check_program(
     if found.any(|path| path.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok()) {
         return Ok(());
     }
-    let name = brief(&program.to_string_lossy());
-    let interpreter = if name.ends_with(".py") { "python3" } else { "bash" };
-    Err(match () {
-        _ if is_found => LaunchError::NotExecutable(format!(
-            "cannot run {name}: it is not executable; run `chmod +x` on it, or name its interpreter: -- {interpreter} {name}"
-        )),
-        _ if has_slash && program.is_relative() => LaunchError::NotFound(format!(
-            "command not found: {name} is not in {}; check the path, which counts from any --chdir",
-            brief(&process.cwd.to_string_lossy())
-        )),
-        _ if has_slash => {
-            LaunchError::NotFound(format!("command not found: {name}; check the path"))
-        }
-        _ if process.cwd.join(program).is_file() => LaunchError::NotFound(format!(
-            "command not found: {name} is here but not on the PATH; name its interpreter: -- {interpreter} {name}"
-        )),
-        _ if name.contains(' ') => LaunchError::NotFound(format!(
-            "command not found: {name}; no shell is involved, so leave out the quotes or use: -- bash -c '...'"
-        )),
-        _ => LaunchError::NotFound(format!(
-            "command not found: {name}; check its spelling, or --source the script that sets the PATH"
-        )),
-    })
+    let name = program.to_string_lossy().into_owned();
+    if is_found {
+        return Err(StartError::NotExecutable { program: name });
+    }
+    let clue = if has_slash && program.is_relative() {
+        Clue::NotBelow(process.cwd.clone())
+    } else if has_slash {
+        Clue::WrongPath
+    } else if process.cwd.join(program).is_file() {
+        Clue::HereButNotOnPath
+    } else if name.contains(' ') {
+        Clue::HasSpaces
+    } else {
+        Clue::None
+    };
+    Err(StartError::NotFound { program: name, clue })
+}
+
+/// The supervisor's own streams lead nowhere, so output sent to them would be lost.
+pub(crate) fn check_logs(plan: &Plan) -> Result<(), StartError> {
+    match plan.processes.iter().find(|process| is_own_stream(&process.log)) {
+        Some(process) => Err(StartError::LogIsStream { path: process.log.clone() }),
+        None => Ok(()),
+    }
 }
 
 /// Whether the folders for logs and the plan's own could be made and written to. It makes none.
-pub(super) fn check_folders(plan: &Plan) -> Result<(), LaunchError> {
+pub(crate) fn check_folders(plan: &Plan) -> Result<(), StartError> {
     let of_logs = plan.processes.iter().filter_map(|process| process.log.parent());
     for folder in plan.folders.iter().map(PathBuf::as_path).chain(of_logs) {
-        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder).join(".");
-        rustix::fs::access(nearest, Access::WRITE_OK).map_err(|error| {
-            LaunchError::at("write to", folder, &error.into(), "choose another folder")
-        })?;
+        let nearest = folder.ancestors().find(|path| path.exists());
+        rustix::fs::access(nearest.unwrap_or(folder).join("."), Access::WRITE_OK)
+            .map_err(|error| FileTask::UseFolder.failed(folder, error))?;
     }
     Ok(())
 }
 
 /// Makes the plan's folders and files.
-pub(crate) fn write_files(plan: &Plan) -> Result<(), LaunchError> {
-    for folder in plan
-        .folders
-        .iter()
-        .map(PathBuf::as_path)
-        .chain(plan.files.iter().filter_map(|file| file.path.parent()))
-    {
+pub(crate) fn write_files(plan: &Plan) -> Result<(), StartError> {
+    let of_files = plan.files.iter().filter_map(|file| file.path.parent());
+    for folder in plan.folders.iter().map(PathBuf::as_path).chain(of_files) {
         create_folder(folder)?;
     }
     for file in &plan.files {
-        files::replace(&file.path, file.content.as_bytes(), Some(file.mode)).map_err(|error| {
-            LaunchError::at("write", &file.path, &error, "pass a --log-dir that you can write to")
-        })?;
+        files::replace(&file.path, file.content.as_bytes(), Some(file.mode))
+            .map_err(|error| FileTask::WriteTable.failed(&file.path, error))?;
     }
     Ok(())
-}
-
-pub(super) fn create_folder(folder: &Path) -> Result<(), LaunchError> {
-    fs::create_dir_all(folder).map_err(|error| {
-        LaunchError::at("create", folder, &error, "choose a folder that you can write to")
-    })
 }

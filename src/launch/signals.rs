@@ -2,16 +2,18 @@
 
 use std::io;
 use std::mem::{MaybeUninit, offset_of};
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 use std::time::Duration;
 
 use libc::{
-    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int, signalfd_siginfo, sigset_t,
+    SIGCHLD, SIGHUP, SIGINT, SIGIO, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int, signalfd_siginfo,
+    sigset_t,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
-const WATCHED: [c_int; 7] = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+const WATCHED: [c_int; 8] = [SIGCHLD, SIGHUP, SIGINT, SIGIO, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
 /// While this lives, the watched signals are blocked and queue up in it. A forked child reads its
 /// own from its copy, so that none is lost between the fork and the child's first `poll`.
@@ -71,10 +73,17 @@ impl Signals {
             .map(|number| c_int::from_ne_bytes(*number))
     }
 
-    /// Sleeps until there may be a signal.
-    pub fn wait(&self) -> Option<c_int> {
-        wait_for(&[Some(self.as_fd())], None);
-        self.next()
+    /// As `reset_in_child`, and in a session of its own: it cannot prompt, and Ctrl-C does not hit it.
+    pub fn leave_terminal() -> io::Result<()> {
+        Self::reset_in_child();
+        rustix::process::setsid()?;
+        Ok(())
+    }
+
+    /// As `leave_terminal`, and it is killed when the thread that starts it ends.
+    pub fn leave_terminal_but_die_with_parent() -> io::Result<()> {
+        Self::leave_terminal()?;
+        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     }
 
     /// Gives a child that is about to `exec` the signals that a program expects. Safe between fork
@@ -105,35 +114,52 @@ impl Drop for Signals {
     }
 }
 
-/// Sleeps until one of `sources` can be read or the time is up. The caller looks at all of them
-/// anyway.
-pub(super) fn wait_for(sources: &[Option<BorrowedFd<'_>>], timeout: Option<Duration>) {
+/// A container's first process gets no signal for which it has no handler. This gives it the usual
+/// ending, for the time before `Signals::watch`.
+pub(crate) fn end_at_signals_as_first_process() {
+    extern "C" fn end(signal: c_int) {
+        // SAFETY: _exit is async-signal-safe.
+        unsafe { libc::_exit(128 + signal) }
+    }
+    if std::process::id() != 1 {
+        return;
+    }
+    for signal in [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|signal| !is_ignored(*signal)) {
+        // SAFETY: the handler makes one async-signal-safe call.
+        unsafe { libc::signal(signal, end as *const () as libc::sighandler_t) };
+    }
+}
+
+/// Has the kernel send SIGIO when a pipe gets a byte or loses its writer. That ends this process
+/// while it prepares, and stops the job once `Signals::watch` has been called.
+pub(crate) fn stop_with_input(pipe: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: none of the calls has preconditions.
+    unsafe {
+        libc::signal(SIGIO, libc::SIG_DFL);
+        if libc::fcntl(pipe.as_raw_fd(), libc::F_SETOWN, libc::getpid()) < 0 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    rustix::fs::fcntl_setfl(pipe, rustix::fs::OFlags::ASYNC)?;
+    if wait_for(&[Some(pipe)], Some(Duration::ZERO)) {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    }
+    Ok(())
+}
+
+/// Sleeps until one of `sources` can be read or the time is up. Returns whether one can.
+pub(crate) fn wait_for(sources: &[Option<BorrowedFd<'_>>], timeout: Option<Duration>) -> bool {
     let mut sources: Vec<PollFd> =
         sources.iter().flatten().map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    let _ = poll(&mut sources, timeout.as_ref());
+    poll(&mut sources, timeout.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
-pub(crate) fn signal_name(signal: c_int) -> String {
-    let name = match signal {
-        SIGHUP => "HUP",
-        SIGINT => "INT",
-        SIGQUIT => "QUIT",
-        libc::SIGILL => "ILL",
-        libc::SIGTRAP => "TRAP",
-        libc::SIGABRT => "ABRT",
-        libc::SIGBUS => "BUS",
-        libc::SIGFPE => "FPE",
-        libc::SIGKILL => "KILL",
-        SIGUSR1 => "USR1",
-        libc::SIGSEGV => "SEGV",
-        SIGUSR2 => "USR2",
-        libc::SIGPIPE => "PIPE",
-        libc::SIGALRM => "ALRM",
-        SIGTERM => "TERM",
-        libc::SIGXCPU => "XCPU",
-        libc::SIGXFSZ => "XFSZ",
-        _ => return format!("signal {signal}"),
-    };
-    format!("SIG{name}")
+/// For each of `sources`, whether it can be read now.
+pub(crate) fn readable(sources: &[Option<BorrowedFd<'_>>]) -> Vec<bool> {
+    let mut polled: Vec<PollFd> =
+        sources.iter().flatten().map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();
+    let _ = poll(&mut polled, Some(&Timespec::default()));
+    let mut answers = polled.iter().map(|source| !source.revents().is_empty());
+    sources.iter().map(|source| source.is_some() && answers.next() == Some(true)).collect()
 }

@@ -8,10 +8,9 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::{LaunchError, Signals};
-use crate::files::reason;
+use super::error::StartError;
+use super::signals::Signals;
 use crate::plan::Process;
-use crate::text::brief;
 
 fn command(process: &Process) -> Command {
     let mut command = Command::new(process.argv.first().cloned().unwrap_or_default());
@@ -34,7 +33,7 @@ pub(super) fn spawn(
     process: &Process,
     extra: &[(&str, String)],
     log: &File,
-) -> Result<Pid, LaunchError> {
+) -> Result<Pid, StartError> {
     let supervisor = getpid();
     let prepare = move || {
         Signals::reset_in_child();
@@ -49,24 +48,16 @@ pub(super) fn spawn(
         // SAFETY: the closure makes only async-signal-safe calls and allocates nothing.
         unsafe { command.pre_exec(prepare) }.spawn()
     };
-    start().map(|child| Pid::from_child(&child)).map_err(|error| refusal(process, &error))
+    start().map(|child| Pid::from_child(&child)).map_err(|error| refusal(process, error))
 }
 
 /// Becomes the process. It returns only if that fails.
-pub(crate) fn exec(process: &Process) -> LaunchError {
-    refusal(process, &command(process).exec())
+pub(crate) fn exec(process: &Process) -> StartError {
+    refusal(process, command(process).exec())
 }
 
-fn refusal(process: &Process, error: &io::Error) -> LaunchError {
-    let program = brief(&process.argv.first().cloned().unwrap_or_default().to_string_lossy());
-    let message = format!("cannot start {} as {program}: {}", process.name, reason(error));
-    match error.raw_os_error() {
-        Some(libc::ENOENT) => LaunchError::NotFound(format!(
-            "{message}; if it is a script, check its #! line, and that it was not saved with CRLF line ends"
-        )),
-        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE) => {
-            LaunchError::System(format!("{message}; check `ulimit -a`"))
-        }
-        _ => LaunchError::NotExecutable(message),
-    }
+fn refusal(process: &Process, source: io::Error) -> StartError {
+    let program = process.argv.first().cloned().unwrap_or_default();
+    let program = program.to_string_lossy().into_owned();
+    StartError::Spawn { process: process.name.clone(), program, source }
 }

@@ -1,131 +1,170 @@
-//! The process that owns the ranks. It takes orders from the front, from signals and from `stop`.
+//! Owns a server's ranks and locks through all attempts. It obeys orders and reports events.
 
-use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
 
-use super::attempt::Attempt;
-use super::channel::{Channel, Report};
-use super::journal::Journal;
-use super::signals::wait_for;
-use super::{Cause, Event, Exit, LaunchOptions, Outcome, Signals};
-use crate::jobs::Locks;
+use super::attempt::{Attempt, Manners};
+use super::clock;
+use super::roster::roster;
+use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome};
 use crate::plan::Plan;
+use crate::store::Locks;
 
-/// Keeps a command that fails at once from spinning, and lets the front catch up with the old logs.
-pub(crate) const RESTART_PAUSE: Duration = Duration::from_secs(1);
-
-enum Order {
-    Stop(Cause, Signal),
-    PassOn(Signal),
+/// An order that comes twice is carried out once, so that one in doubt can be sent again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// Plan, check and lock, and answer `prepared` or `refused`.
+    Prepare,
+    /// The last two serve a server that loses its coordinator.
+    Start { attempt: u32, is_last: bool, time_left: Option<Duration> },
+    /// It is answered by `ended`. If the attempt has not started, it never will.
+    Stop { attempt: u32, signal: i32, cause: JobCause },
+    /// A signal for the ranks that ends nothing.
+    PassOn(i32),
+    /// Let go of the devices, once nothing runs.
+    Finish(JobCause),
 }
 
-pub(super) struct Supervisor<'a> {
+enum State<'a> {
+    /// With the cause of the last attempt's end, if there was one.
+    Idle(Option<JobCause>),
+    Busy(Box<Attempt<'a>>),
+    Finished,
+}
+
+pub(crate) struct Supervisor<'a> {
     plan: &'a Plan,
-    options: &'a LaunchOptions,
-    signals: &'a Signals,
-    front: Channel,
-    journal: Journal,
-    /// Once anyone has asked for the end, there is no restart.
-    is_dismissed: bool,
+    manners: Manners,
+    locks: &'a Locks,
+    state: State<'a>,
+    /// The last attempt that was started or called off.
+    attempt: Option<u32>,
+    /// How the job ended, once that has been said.
+    verdict: Option<JobCause>,
+    began: Instant,
+    events: Vec<JobEvent>,
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(
-        plan: &'a Plan,
-        options: &'a LaunchOptions,
-        signals: &'a Signals,
-        mut front: Channel,
-    ) -> Self {
-        let journal = Journal::open(plan, options).unwrap_or_else(|warning| {
-            front.send(&Report::Event(Event::Warning(warning)));
-            Journal::default()
-        });
-        if let Some(name) = journal.name() {
-            front.send(&Report::Recorded(name.to_owned()));
+    pub fn new(plan: &'a Plan, manners: Manners, locks: &'a Locks) -> Self {
+        Self {
+            plan,
+            manners,
+            locks,
+            state: State::Idle(None),
+            attempt: None,
+            verdict: None,
+            began: Instant::now(),
+            events: Vec::new(),
         }
-        Self { plan, options, signals, front, journal, is_dismissed: false }
     }
 
-    pub fn run(mut self, locks: &Locks) {
-        let mut count = self.options.first_attempt;
-        let outcome = loop {
-            let outcome = self.run_attempt(count);
-            let may_restart = count < self.options.max_restarts
-                && !self.is_dismissed
-                && outcome.unkillable.is_empty();
-            if !may_restart || !matches!(outcome.cause, Cause::Failed(_)) {
-                break outcome;
+    pub fn obey(&mut self, order: Order) {
+        match order {
+            Order::Prepare => self.introduce(),
+            Order::Start { attempt, .. } if self.is_new(attempt) => {
+                self.attempt = Some(attempt);
+                self.report(EventKind::Starting);
+                self.state =
+                    State::Busy(Box::new(Attempt::start(self.plan, self.manners, attempt)));
             }
-            self.front.send(&Report::Event(Event::Restarting(outcome)));
-            if let Some(cause) = self.pause() {
-                break Outcome::of(cause, Duration::ZERO);
+            Order::Start { .. } => {}
+            Order::Stop { attempt, cause, .. } if self.is_new(attempt) => {
+                self.attempt = Some(attempt);
+                self.report(EventKind::Ended(AttemptEnd::default()));
+                self.state = State::Idle(Some(cause));
             }
-            count += 1;
-        };
-        // The front shares the locks, and may be suspended.
-        locks.release();
-        self.journal.finish(self.plan, &outcome.cause);
-        self.front.send(&Report::Finished(outcome));
-    }
-
-    fn run_attempt(&mut self, count: u32) -> Outcome {
-        let mut attempt = Attempt::start(self.plan, self.options, count);
-        self.journal.note_start(count, &attempt.pids());
-        loop {
-            let pause = attempt.advance();
-            for event in attempt.events.drain(..) {
-                self.front.send(&Report::Event(event));
-            }
-            let Some(pause) = pause else { break };
-            self.journal.note_exits(&attempt.exits());
-            let pause = pause.min(self.journal.flush_when_due());
-            for order in self.orders(pause) {
-                match order {
-                    Order::Stop(cause, signal) => attempt.stop(cause, signal),
-                    Order::PassOn(signal) => attempt.pass_on(signal),
+            Order::Stop { signal, cause, .. } => self.stop(cause, signal),
+            Order::PassOn(signal) => {
+                if let (State::Busy(attempt), Some(signal)) =
+                    (&self.state, Signal::from_named_raw(signal))
+                {
+                    attempt.pass_on(signal);
                 }
             }
-        }
-        self.journal.note_exits(&attempt.exits());
-        attempt.finish()
-    }
-
-    /// Waits between two attempts. Returns a cause if the job is to end instead.
-    fn pause(&mut self) -> Option<Cause> {
-        let deadline = Instant::now() + RESTART_PAUSE;
-        while let Some(rest) = deadline.checked_duration_since(Instant::now()) {
-            for order in self.orders(rest) {
-                if let Order::Stop(cause, _) = order {
-                    return Some(cause);
-                }
+            Order::Finish(cause) => {
+                self.stop(cause.clone(), libc::SIGTERM);
+                self.verdict.get_or_insert(cause);
             }
         }
-        None
     }
 
-    /// Sleeps until something happens, for at most `pause`.
-    fn orders(&mut self, pause: Duration) -> Vec<Order> {
-        wait_for(
-            &[Some(self.signals.as_fd()), self.front.source(), self.journal.stop_requests()],
-            Some(pause),
-        );
-        let signals = std::iter::from_fn(|| self.signals.next().or_else(|| self.front.receive()));
-        let order = |number: i32| match Signal::from_named_raw(number)? {
-            Signal::CHILD => None,
-            signal @ (Signal::USR1 | Signal::USR2) => Some(Order::PassOn(signal)),
-            signal => Some(Order::Stop(Cause::Signal(number), signal)),
-        };
-        let mut orders: Vec<Order> = signals.filter_map(order).collect();
-        if self.journal.is_asked_to_stop() {
-            orders.push(Order::Stop(Cause::Stopped, Signal::TERM));
+    /// Ends whatever runs.
+    pub fn stop(&mut self, cause: JobCause, signal: i32) {
+        if let State::Busy(attempt) = &mut self.state {
+            attempt.stop(cause, Signal::from_named_raw(signal).unwrap_or(Signal::TERM));
         }
-        if self.front.is_closed() {
-            orders
-                .push(Order::Stop(Cause::LauncherDied(Exit::Signal(libc::SIGKILL)), Signal::KILL));
+    }
+
+    /// Acts on whatever has happened. Returns the longest that the caller may sleep.
+    pub fn advance(&mut self) -> Duration {
+        if let State::Busy(attempt) = &mut self.state {
+            if let Some(pause) = attempt.advance() {
+                return pause;
+            }
+            let cause = attempt.finish();
+            self.events.append(&mut attempt.events);
+            self.state = State::Idle(Some(cause));
         }
-        self.is_dismissed |= orders.iter().any(|order| matches!(order, Order::Stop(..)));
-        orders
+        if let Some(cause) = self.verdict.take_if(|_| matches!(self.state, State::Idle(_))) {
+            // The front shares the locks, and may be suspended.
+            self.locks.release();
+            self.report(EventKind::Finished(JobOutcome::of(cause, self.began.elapsed())));
+            self.state = State::Finished;
+        }
+        Duration::MAX
+    }
+
+    pub fn report(&mut self, kind: EventKind) {
+        self.collect();
+        let attempt = self.attempt.unwrap_or(0);
+        self.events.push(JobEvent::of_server(clock::now(), attempt, self.plan.server_index, kind));
+    }
+
+    pub fn take_events(&mut self) -> Vec<JobEvent> {
+        self.collect();
+        std::mem::take(&mut self.events)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        matches!(self.state, State::Busy(_))
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.state, State::Finished)
+    }
+
+    /// Why the last attempt ended, if it has.
+    pub fn last_cause(&self) -> Option<&JobCause> {
+        match &self.state {
+            State::Idle(cause) => cause.as_ref(),
+            State::Busy(_) | State::Finished => None,
+        }
+    }
+
+    /// By this machine's clock.
+    pub fn last_output(&self) -> Option<SystemTime> {
+        let logs = self.plan.processes.iter().filter_map(|process| process.log.metadata().ok());
+        logs.filter(|log| log.len() > 0).filter_map(|log| log.modified().ok()).max()
+    }
+
+    fn collect(&mut self) {
+        if let State::Busy(attempt) = &mut self.state {
+            self.events.append(&mut attempt.events);
+        }
+    }
+
+    fn is_new(&self, attempt: u32) -> bool {
+        let is_free = matches!(self.state, State::Idle(_)) && self.verdict.is_none();
+        is_free && self.attempt < Some(attempt)
+    }
+
+    fn introduce(&mut self) {
+        if let Some(fault) = &self.locks.fault {
+            self.report(EventKind::Warning { message: fault.to_string() });
+        }
+        self.report(EventKind::Prepared(roster(self.plan)));
     }
 }

@@ -7,6 +7,8 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::{JobId, PlanError, Profile};
 use crate::table::RankId;
 
@@ -29,7 +31,7 @@ pub enum TableFile {
 }
 
 /// How many devices each process gets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum DevicesPerProcess {
     /// This many, taken in rank order.

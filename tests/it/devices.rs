@@ -90,7 +90,7 @@ fn a_missing_device_or_a_wrong_address_is_refused_unless_waived() {
 fn a_device_in_use_is_refused_with_its_holder_until_that_dies() {
     let sandbox = Sandbox::new().with_npus(0..4);
     for holder in ["launch --device-ids 1,2", "exec --device-ids 1"] {
-        let mut first =
+        let first =
             sandbox.start(&format!("{holder} --job-id first -- sh -c 'touch up; exec sleep 600'"));
         sandbox.wait_for("up");
         sandbox
@@ -100,7 +100,7 @@ fn a_device_in_use_is_refused_with_its_holder_until_that_dies() {
         sandbox.run("launch --device-ids 0,3 -- true").ok();
         assert_eq!(sandbox.mode("../host/run/lock/ranktable-davinci1.lock"), 0o666);
         signal(first.id(), libc::SIGKILL);
-        first.wait().unwrap();
+        sandbox.finish(first);
         eventually("the lock's release", || {
             sandbox.run("launch --devices 4 -- rm -f up").status == 0
         });

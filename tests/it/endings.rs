@@ -51,8 +51,8 @@ fn when_all_succeed_what_is_left_is_stopped_and_named() {
 }
 
 #[test]
-fn a_signal_is_passed_on_and_becomes_the_status() {
-    for (number, name) in [(SIGINT, "INT"), (SIGTERM, "TERM"), (SIGHUP, "HUP")] {
+fn a_signal_becomes_the_status_and_a_hang_up_reaches_the_ranks_as_sigterm() {
+    for (number, name) in [(SIGINT, "INT"), (SIGTERM, "TERM"), (SIGHUP, "TERM")] {
         let (sandbox, front) = family(
             "--grace 1",
             &format!("trap 'echo got {name}; exit 0' {name}; touch armed$RANK_ID; wait"),
@@ -147,7 +147,7 @@ fn under_nohup_a_hang_up_is_ignored_and_user_signals_reach_the_ranks() {
         "rank.sh",
         "trap 'touch one$RANK_ID' USR1; trap 'exit 0' USR2; touch up$RANK_ID; while :; do sleep 0.05; done",
     );
-    let mut front = sandbox
+    let front = sandbox
         .program("nohup")
         .args(["ranktable", "launch", "--", "sh", "rank.sh"])
         .stdout(std::process::Stdio::null())
@@ -160,7 +160,7 @@ fn under_nohup_a_hang_up_is_ignored_and_user_signals_reach_the_ranks() {
         files.iter().for_each(|name| sandbox.wait_for(name));
         signals.iter().for_each(|number| signal(front.id(), *number));
     }
-    assert_eq!(front.wait().unwrap().code(), Some(0));
+    sandbox.finish(front).ok();
 }
 
 #[test]
@@ -276,7 +276,7 @@ fn it_needs_no_root_and_locks_hold_across_users() {
             "exec setpriv --reuid {uid} --regid {uid} --clear-groups ./rt launch --log-dir logs{uid}"
         )
     };
-    let mut first = sandbox
+    let first = sandbox
         .program("sh")
         .args(["-c", &format!("{} -- sh rank.sh >/dev/null 2>&1", as_user(1001))])
         .spawn()
@@ -284,7 +284,7 @@ fn it_needs_no_root_and_locks_hold_across_users() {
     sandbox.wait_for("up1");
     sandbox.shell(&format!("{} -- true", as_user(1002))).exits(125).says("uid 1001");
     signal(first.id(), SIGKILL);
-    first.wait().unwrap();
+    sandbox.finish(first);
     eventually("the end of all descendants", || sandbox.survivors().is_empty());
     sandbox.shell(&format!("{} -- true", as_user(1002))).ok();
 }

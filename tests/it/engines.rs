@@ -1,6 +1,8 @@
 //! Real frameworks, debuggers and cluster engines. Each test is a script in `tests/engines`, which
 //! runs in network and mount namespaces of its own and takes its programs from `.ci/install`.
 
+use std::time::Duration;
+
 use crate::support::{Sandbox, eventually, repository};
 
 fn run(script: &str, expected: &str) {
@@ -11,7 +13,7 @@ fn run(script: &str, expected: &str) {
         "timeout -k 10 900 unshare --net --mount bash {}",
         repository("tests/engines").join(script).display()
     );
-    println!("{}", sandbox.shell(&command).ok().says(expected).out);
+    println!("{}", sandbox.slow_shell(&command, Duration::from_secs(960)).ok().says(expected).out);
     eventually("the end of the engine's daemons", || sandbox.survivors().is_empty());
 }
 

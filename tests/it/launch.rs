@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use serde_json::json;
 
-use crate::support::{Sandbox, case, snapshot, table};
+use crate::support::{Sandbox, case, output, snapshot, table};
 
 const BINDING: &str = "sh -c 'echo $RANK_ID/$RANK_SIZE on $ASCEND_DEVICE_ID, local @LOCAL_RANK@ of @LOCAL_WORLD_SIZE@'";
 
@@ -118,7 +118,7 @@ fn arguments_pass_untouched_but_for_placeholders() {
     let sandbox = two_ranks();
     let mut command = sandbox
         .command("launch --show 1 -- printf '<%s>' '$HOME; *' '' @@RANK_ID@@ me@host r@RANK_ID@ @SERVER_COUNT@ --");
-    let output = command.arg(std::ffi::OsStr::from_bytes(b"\xb5\xe7")).output().unwrap();
+    let output = output(command.arg(std::ffi::OsStr::from_bytes(b"\xb5\xe7")));
     assert_eq!(output.stdout, b"[rank 1] <$HOME; *><><@RANK_ID@><me@host><r1><1><--><\xb5\xe7>\n");
 }
 

@@ -22,8 +22,8 @@ fn a_detached_job_is_listed_and_stopped() {
     assert_eq!((&job["state"], &job["format_version"]), (&json!("running"), &json!(1)));
     assert!(std::path::Path::new(&format!("/proc/{}", job["processes"][1]["pid"])).exists());
     let transcript =
-        sandbox.transcript(&["stop", "stop dome", "stop demo", "status", "stop", "stop"]);
-    insta::with_settings!({filters => vec![(r"\d{4}-[\d-]+ [\d:]+", "DATE"), (r"pid \d+ *", "pid PID  ")], omit_expression => true, snapshot_path => "snapshots/long_jobs", prepend_module_to_snapshot => false}, {
+        sandbox.transcript(&["stop", "stop dome", "stop demo", "status", "status other", "stop", "stop"]);
+    insta::with_settings!({filters => vec![(r"\d{4}-[\d-]+ [\d:]+", "DATE"), (r"\b\d+(\.\d)?s\b", "TIME"), (r"pid \d+ *", "pid PID  ")], omit_expression => true, snapshot_path => "snapshots/long_jobs", prepend_module_to_snapshot => false}, {
         insta::assert_snapshot!(transcript);
     });
     eventually("the end of both jobs", || sandbox.survivors().is_empty());
@@ -62,9 +62,10 @@ fn a_record_of_format_1_opens_and_its_pid_is_never_signalled() {
     let mut bystander = sandbox.program("sleep").arg("600").spawn().unwrap();
     let record = std::fs::read_to_string(repository("fixtures/records/format-1.json")).unwrap();
     sandbox.write(&name, record.replace("4242", &bystander.id().to_string()));
-    snapshot!(sandbox.transcript(&["status", "stop 10087"]));
+    snapshot!(sandbox.transcript(&["status 10087", "stop 10087"]));
     assert!(bystander.try_wait().unwrap().is_none());
-    bystander.kill().and_then(|()| bystander.wait()).unwrap();
+    bystander.kill().unwrap();
+    sandbox.finish(bystander);
     sandbox.write(&name, r#"{"format_version": 2}"#);
     sandbox.run("status").ok().says("from a newer ranktable");
 }
@@ -73,7 +74,9 @@ fn a_record_of_format_1_opens_and_its_pid_is_never_signalled() {
 fn old_records_are_pruned() {
     let sandbox = two_ranks();
     sandbox.shell("for n in $(seq 105); do ranktable launch -- true; done").ok();
-    assert_eq!(sandbox.list("../state/ranktable").len(), 101);
+    let files = sandbox.list("../state/ranktable");
+    assert_eq!(files.iter().filter(|name| name.ends_with(".json")).count(), 101);
+    assert_eq!(files.len(), 202);
 }
 
 #[test]
@@ -99,7 +102,7 @@ fn wait_follows_a_config_map_until_its_table_is_whole() {
     let table = sandbox.read("rank_table.json");
     sandbox.write("messages", "");
     let script = "exec ranktable launch --wait 60 -- sh -c 'rm -rf config; test ! -L $RANK_TABLE_FILE && cmp $RANK_TABLE_FILE rank_table.json' 2>messages";
-    let mut front = sandbox.program("sh").args(["-c", script]).spawn().unwrap();
+    let front = sandbox.program("sh").args(["-c", script]).spawn().unwrap();
     let stages = [
         ("does not exist", r#"{"status": "initializing"}"#),
         ("\"initializing\"", &table[..50]),
@@ -112,6 +115,6 @@ fn wait_follows_a_config_map_until_its_table_is_whole() {
             "cd config; ln -sf ..data/jobstart_hccl.json . 2>/dev/null; ln -s ..{version} ..new; mv -T ..new ..data"
         ));
     }
-    assert!(front.wait().unwrap().success(), "{}", sandbox.read("messages"));
+    assert_eq!(sandbox.finish(front).status, 0, "{}", sandbox.read("messages"));
     sandbox.run("launch --wait 0.3 -- true").exits(125).says("gave up");
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::support::{Sandbox, repository};
+use crate::support::{Sandbox, output, repository};
 
 const READMES: [&str; 2] = ["README.md", "README.zh-CN.md"];
 
@@ -74,9 +74,7 @@ fn every_command_in_the_manual_has_flags_that_exist() {
                 words.take_while(|word| !["--", ">"].contains(&word.as_str())).collect();
             if !words.is_empty() {
                 // Everything before --help is parsed, and nothing is run.
-                sandbox
-                    .ran(line, sandbox.command("").args(words).arg("--help").output().unwrap())
-                    .ok();
+                sandbox.ran(line, output(sandbox.command("").args(words).arg("--help"))).ok();
                 checked += 1;
             }
         }

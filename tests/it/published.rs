@@ -22,6 +22,7 @@ fn the_schemas_and_the_rule_page_are_current() {
     for form in Form::ALL {
         assert_current(&format!("schemas/{form}.schema.json"), &format!("schema {form}"));
     }
+    assert_current("schemas/events.schema.json", "schema events");
     assert_current("docs/rules.md", "explain --format markdown");
 }
 

@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_ranktable");
 
+/// The deadline of every wait. It only keeps a broken test from hanging.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
 type Server<'a> = (&'a str, &'a [(u32, u32)]);
 
 pub fn repository(path: &str) -> PathBuf {
@@ -44,14 +47,42 @@ pub fn table(servers: &[Server]) -> Value {
     json!({"version": "1.0", "status": "completed", "server_count": servers.len().to_string(), "server_list": server_list})
 }
 
-/// The limit only keeps a broken test from hanging.
 #[track_caller]
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    let deadline = Instant::now() + PATIENCE;
     while !has_happened() {
         assert!(Instant::now() < deadline, "still waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Waits for a child and the end of its pipes, and fails the test if that takes too long.
+#[track_caller]
+pub fn outlast(child: Child, patience: Duration) -> Output {
+    let (sender, ended) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
+    ended.recv_timeout(patience).expect("a process is still running, or its output still open")
+}
+
+#[track_caller]
+pub fn output(command: &mut Command) -> Output {
+    outlast(captured(command), PATIENCE)
+}
+
+fn captured(command: &mut Command) -> Child {
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+/// `nohup`, a script's `&` or the test runner may have left signals ignored or blocked.
+fn default_signals() -> std::io::Result<()> {
+    // SAFETY: the calls are async-signal-safe, and zeros are an empty set.
+    unsafe {
+        for number in 1..32 {
+            libc::signal(number, libc::SIG_DFL);
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+    }
+    Ok(())
 }
 
 /// A negative pid names a group.
@@ -132,15 +163,22 @@ impl Sandbox {
     }
 
     pub fn finish(&self, child: Child) -> Ran {
-        self.ran("(started earlier)", child.wait_with_output().unwrap())
+        self.ran("(started earlier)", outlast(child, PATIENCE))
     }
 
-    /// The live processes that have this sandbox's environment.
+    /// The command lines of the live processes that have this sandbox's environment.
     pub fn survivors(&self) -> Vec<String> {
-        let mark = format!("XDG_STATE_HOME={}\0", self.root.join("state").display());
+        self.processes().into_iter().map(|(_, command)| command).collect()
+    }
+
+    /// The same, each with its pid.
+    pub fn processes(&self) -> Vec<(i32, String)> {
+        let mark = format!("XDG_STATE_HOME={}", self.root.join("state").display());
         let describe = |process: fs::DirEntry| {
             String::from_utf8_lossy(&fs::read(process.path().join("environ")).ok()?).find(&mark)?;
-            fs::read_to_string(process.path().join("cmdline")).ok()
+            let command = String::from_utf8_lossy(&fs::read(process.path().join("cmdline")).ok()?)
+                .into_owned();
+            Some((process.file_name().to_str()?.parse().ok()?, command))
         };
         fs::read_dir("/proc").unwrap().flatten().filter_map(describe).collect()
     }
@@ -199,6 +237,8 @@ impl Sandbox {
             .env("XDG_STATE_HOME", self.root.join("state"))
             .env("RANKTABLE_HOST_ROOT", self.root.join("host"));
         command.envs(self.variables.iter().cloned());
+        // SAFETY: the function makes only async-signal-safe calls.
+        unsafe { command.pre_exec(default_signals) };
         command
     }
 
@@ -210,11 +250,15 @@ impl Sandbox {
     }
 
     pub fn run(&self, arguments: &str) -> Ran {
-        self.ran(&format!("ranktable {arguments}"), self.command(arguments).output().unwrap())
+        self.ran(&format!("ranktable {arguments}"), output(&mut self.command(arguments)))
     }
 
     pub fn shell(&self, script: &str) -> Ran {
-        self.ran(script, self.program("bash").args(["-c", script]).output().unwrap())
+        self.slow_shell(script, PATIENCE)
+    }
+
+    pub fn slow_shell(&self, script: &str, patience: Duration) -> Ran {
+        self.ran(script, outlast(captured(self.program("bash").args(["-c", script])), patience))
     }
 
     pub fn ran(&self, line: &str, output: Output) -> Ran {
@@ -241,6 +285,18 @@ impl Sandbox {
             .map(|arguments| self.run(arguments).transcript())
             .collect::<Vec<_>>()
             .join("\n")
+    }
+}
+
+/// A test that fails halfway leaves none of the processes that it started.
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for (pid, _) in self.processes() {
+                // SAFETY: kill has no preconditions.
+                unsafe { libc::kill(pid, libc::SIGKILL) };
+            }
+        }
     }
 }
 

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::{CommandFactory, ValueHint};
 use clap_complete::Shell;
 
-use crate::cli::output::{self, shown};
+use crate::cli::output;
 use crate::cli::{Cli, Status};
 use crate::files::reason;
+use crate::text::shown;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:

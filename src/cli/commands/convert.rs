@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::{ValueEnum, ValueHint};
 
 use crate::cli::context::Context;
-use crate::cli::input::{Input, TableArg};
+use crate::cli::input::TableArg;
 use crate::cli::product::{ProductArgs, in_form, warn_of_losses, written_form};
 use crate::cli::{Refusal, Status, output};
+use crate::input::Input;
 use crate::transform::{Selector, cut, extract, hostfile};
 use crate::{Dialect, Document, Form, GenerateError, RankTable, Reader, ValidateOptions};
 

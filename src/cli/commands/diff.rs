@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::ValueHint;
 
 use crate::cli::flags::Format;
-use crate::cli::input::Source;
-use crate::cli::output::{self, Palette, is_stdio};
+use crate::cli::output::{self, Palette};
 use crate::cli::{Status, render};
+use crate::files::is_stdio;
+use crate::input::Source;
 use crate::text::count;
 use crate::{Diff, Severity, ValidateOptions};
 

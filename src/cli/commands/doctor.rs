@@ -7,18 +7,19 @@ use serde::Serialize;
 
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Format};
-use crate::cli::input::{Input, TableArg};
+use crate::cli::input::TableArg;
 use crate::cli::output::{self, BOLD, Palette};
 use crate::cli::remote::SshArgs;
 use crate::cli::render::findings::{line, tally};
 use crate::cli::{Refusal, Status, job};
-use crate::cluster::hosts_of;
-use crate::cluster::protocol::{Reply, Request};
 use crate::doctor::checks::{REACHABLE, SAME_TABLE, TABLE_VALID};
-use crate::doctor::{Examination, Finding, Patient, Verdict, compare};
-use crate::jobs::holder_of;
+use crate::doctor::{Examination, Finding, Verdict, checksum_of, compare};
+use crate::input::Input;
+use crate::job::link::protocol::{Reply, Request};
+use crate::job::link::{LinkError, hosts_of};
+use crate::job::prepare::ServerChoice;
 use crate::text::brief;
-use crate::{Chip, Document, Host, RankTable, ValidateOptions};
+use crate::{Chip, RankTable, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -84,16 +85,16 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let servers = if args.ssh.ssh {
         examine_all(&table, &input, args, &mut general)?
     } else {
-        let host = context.machine.host();
-        let index = job::server::this_server(
-            args.server_index,
-            args.server_id.as_deref(),
-            args.host_ip,
-            &table,
-            &host,
-            &context.environment,
-        )?;
-        vec![(index, examine(&table, index, &host, args.ping, context))]
+        let surroundings = &context.surroundings;
+        let host = surroundings.machine.host();
+        let choice = ServerChoice {
+            index: args.server_index,
+            id: args.server_id.as_deref(),
+            host_ip: args.host_ip,
+        };
+        let index =
+            choice.resolve(&table, &host, &surroundings.environment, &mut job::say_remark)?;
+        vec![(index, surroundings.examine(&table, index, &host, args.ping))]
     };
     let of_servers = servers.into_iter().flat_map(|(index, examination)| {
         examination.findings.into_iter().map(move |finding| (Some(index), finding))
@@ -122,30 +123,6 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     Ok(status)
 }
 
-pub(super) fn examine(
-    table: &RankTable,
-    index: usize,
-    host: &Host,
-    should_ping: bool,
-    context: &Context,
-) -> Examination {
-    let lock_dir = context.lock_dir();
-    let patient = Patient {
-        table,
-        index,
-        machine: &context.machine,
-        host,
-        environment: &context.environment,
-    };
-    patient.examine(|device| holder_of(&lock_dir, device), should_ping)
-}
-
-pub(super) fn checksum_of(document: &Document) -> String {
-    document.checksum().map_or("a file that HCCL cannot parse".to_owned(), |checksum| {
-        format!("checksum {checksum:08x}")
-    })
-}
-
 fn examine_all(
     table: &RankTable,
     input: &Input,
@@ -163,8 +140,8 @@ fn examine_all(
     let answers = args.ssh.ask(&hosts, request, |reply| {
         if let Reply::Examination(found) = reply { Some(found) } else { None }
     })?;
-    let unreached = |reason| Examination {
-        findings: vec![REACHABLE.unknown(reason)],
+    let unreached = |error: LinkError| Examination {
+        findings: vec![REACHABLE.unknown(error.to_string())],
         ..Examination::default()
     };
     let examinations: Vec<Examination> =

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use clap::{ValueEnum, ValueHint};
 
 use crate::cli::context::Context;
-use crate::cli::job::{Job, JobArgs, RunArgs, Scope};
-use crate::cli::output::{self, is_stdio, shown};
+use crate::cli::job::{JobArgs, RunArgs, say_remark};
+use crate::cli::output;
 use crate::cli::{Refusal, Status, render};
-use crate::files::reason;
+use crate::files::{is_stdio, reason};
+use crate::job::prepare::{Scope, ServerPlan};
 use crate::launch::write_files;
-use crate::text::numbered;
+use crate::text::{numbered, shown};
 use crate::{Plan, Process, RankId};
 
 pub(super) const EXAMPLES: &str = "\
@@ -54,7 +55,9 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let scope = args.rank.map_or(Scope::Server, |rank| Scope::Rank(RankId(rank)));
-    let Job { plan, host, .. } = Job::prepare(&args.job, Some(&args.run), scope, context)?;
+    let spec = args.run.add_to(args.job.spec(context)?)?;
+    let planned = ServerPlan::new(&spec, scope, &context.surroundings, &mut say_remark);
+    let ServerPlan { plan, host, .. } = planned.map_err(Refusal::of_job)?;
     let devices = plan.processes.iter().flat_map(|process| &process.physical_device_ids);
     let absent: Vec<_> = devices
         .copied()
@@ -73,7 +76,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     }
     // These formats are for starting a rank by other means, so what they name must exist.
     if !matches!(format, Format::Text | Format::Json) && !args.run.dry_run {
-        write_files(&plan).map_err(Refusal::of_launch)?;
+        write_files(&plan).map_err(Refusal::of_job)?;
     }
     for (path, content) in &files {
         if let Some(folder) = path.parent() {

@@ -1,10 +1,11 @@
 //! `ranktable exec`
 
 use crate::cli::context::Context;
-use crate::cli::job::{Job, JobArgs, Scope};
+use crate::cli::job::{JobArgs, say_remark};
 use crate::cli::{Refusal, Status, output, render};
-use crate::jobs::{LockError, Locks};
-use crate::launch::{exec, write_files};
+use crate::job::prepare::{Scope, ServerPlan};
+use crate::launch::{end_at_signals_as_first_process, exec, write_files};
+use crate::store::Locks;
 use crate::{Plan, Profile, RankId};
 
 pub(super) const EXAMPLES: &str = "\
@@ -28,16 +29,20 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
+    end_at_signals_as_first_process();
     args.job.named_table()?;
     if args.job.command.is_empty() {
         return Err("there is no command; write it after `--`".into());
     }
     let scope = args.rank.map_or(Scope::EngineRank, |rank| Scope::Rank(RankId(rank)));
-    let job = Job::prepare(&args.job, None, scope, context)?;
+    let spec = args.job.spec(context)?;
+    let surroundings = &context.surroundings;
+    let job =
+        ServerPlan::new(&spec, scope, surroundings, &mut say_remark).map_err(Refusal::of_job)?;
     if args.dry_run {
         return output::print(render::plan::text(&job.plan)).map(|()| 0);
     }
-    job.preflight(&args.job, context)?;
+    job.preflight(&spec, surroundings, &mut say_remark).map_err(Refusal::of_job)?;
     if job.options.keep_mpi {
         warn_of_mpi(&job.plan, context);
     } else if job.plan.profile == Profile::MindsporeDynamic && args.rank.is_none() {
@@ -45,13 +50,15 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             "`exec` starts no scheduler; use `launch` for this profile, or start one yourself",
         );
     }
-    let devices = if args.job.is_waived("device-free") { &[][..] } else { &job.plan.locks };
-    let (locks, warning) = Locks::take(&context.lock_dir(), devices, job.plan.job_id.as_str())
-        .map_err(|LockError(message)| message)?;
-    warning.into_iter().for_each(output::warning);
+    let devices = if spec.is_waived("device-free") { &[][..] } else { &job.plan.locks };
+    let locks = Locks::take(&surroundings.lock_dir(), devices, job.plan.job_id.as_str())
+        .map_err(|in_use| in_use.seen_from(Some(&surroundings.store())))?;
+    if let Some(fault) = &locks.fault {
+        output::warning(fault);
+    }
     locks.keep_across_exec();
-    write_files(&job.plan).map_err(Refusal::of_launch)?;
-    Err(Refusal::of_launch(exec(&job.plan.processes[0])))
+    write_files(&job.plan).map_err(Refusal::of_job)?;
+    Err(Refusal::of_job(exec(&job.plan.processes[0])))
 }
 
 /// MindSpore overwrites `DEVICE_ID` with MPI's local rank, which must stay for MPI's own sake.

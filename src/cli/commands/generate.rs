@@ -7,15 +7,16 @@ use clap::ValueHint;
 
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Ids};
-use crate::cli::input::{DEFAULT_TABLE, read_file};
-use crate::cli::output::{self, shown};
+use crate::cli::input::read_file;
+use crate::cli::output;
 use crate::cli::product::ProductArgs;
 use crate::cli::remote::{HostArgs, SshArgs, report_failures};
 use crate::cli::{Refusal, Status};
-use crate::cluster::protocol::{Reply, Request};
 use crate::generate::{Made, from_inventory, from_surveys};
 use crate::host::SurveyOptions;
-use crate::text::count;
+use crate::input::DEFAULT_TABLE;
+use crate::job::link::protocol::{Reply, Request};
+use crate::text::{count, shown};
 use crate::{ClusterSpec, Form, HostEntry, PhysicalDeviceId, Subnet, expand_hosts};
 
 pub(super) const EXAMPLES: &str = "\
@@ -113,7 +114,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             target,
         })?,
         None => from_surveys(
-            &[context.machine.survey(&survey)?],
+            &[context.surroundings.machine.survey(&survey)?],
             args.container_ip.map(|address| address.to_string()),
             target,
         )?,

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 
-use crate::cli::input::{Input, Source};
 use crate::cli::product::{ProductArgs, in_form, warn_of_losses, written_form};
 use crate::cli::{Refusal, Status, output};
+use crate::input::{Input, Source};
 use crate::text::{brief, list, quoted};
 use crate::transform::{Clash, merge};
 use crate::{Document, Form, ValidateOptions};

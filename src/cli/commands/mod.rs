@@ -10,7 +10,7 @@ mod exec;
 mod explain;
 mod generate;
 mod launch;
-mod launch_ssh;
+mod logs;
 mod merge;
 mod rank_check;
 mod schema;
@@ -18,6 +18,7 @@ mod show;
 mod status;
 mod stop;
 mod validate;
+mod wait;
 
 use clap::Subcommand;
 
@@ -59,13 +60,19 @@ pub(super) enum Command {
     /// List jobs, their ranks, and how finished ones ended
     #[command(after_help = status::EXAMPLES)]
     Status(status::Args),
+    /// Print, follow or collect a job's logs, wherever they lie
+    #[command(after_help = logs::EXAMPLES)]
+    Logs(logs::Args),
+    /// Wait until a job ends, and exit with its status
+    #[command(after_help = wait::EXAMPLES)]
+    Wait(wait::Args),
     /// End a job, and wait until it is gone
     #[command(after_help = stop::EXAMPLES)]
     Stop(stop::Args),
     /// Explain a rule, a check or an HCCL error code, with its cure
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Args),
-    /// Print the JSON Schema of a table
+    /// Print the JSON Schema of a table, or of a job's events
     #[command(after_help = schema::EXAMPLES)]
     Schema(schema::Args),
     /// Print a shell's completion script
@@ -75,10 +82,10 @@ pub(super) enum Command {
     #[command(after_help = completions::MAN_EXAMPLES)]
     Man(completions::ManArgs),
     /// What a rank runs when `launch` is given no command
-    #[command(name = rank_check::NAME, hide = true)]
+    #[command(name = crate::job::prepare::BUILT_IN_CHECK, hide = true)]
     RankCheck,
     /// What --ssh runs on each server
-    #[command(name = crate::cluster::protocol::AGENT, hide = true)]
+    #[command(name = crate::job::link::protocol::AGENT, hide = true)]
     Agent,
 }
 
@@ -93,10 +100,11 @@ impl Command {
             Self::Convert(args) => convert::run(args, context),
             Self::Doctor(args) => doctor::run(&args, context),
             Self::Env(args) => env::run(&args, context),
-            Self::Launch(args) if args.run.ssh.ssh => launch_ssh::run(&args, context),
-            Self::Launch(args) => launch::run(args, context),
+            Self::Launch(args) => launch::run(&args, context),
             Self::Exec(args) => exec::run(&args, context),
             Self::Status(args) => status::run(&args, context),
+            Self::Logs(args) => logs::run(&args, context),
+            Self::Wait(args) => wait::run(&args, context),
             Self::Stop(args) => stop::run(&args, context),
             Self::Explain(args) => explain::run(&args),
             Self::Schema(args) => schema::run(&args),

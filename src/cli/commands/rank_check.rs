@@ -4,10 +4,9 @@ use std::path::Path;
 
 use crate::cli::Status;
 use crate::cli::context::Context;
-use crate::cli::output::{self, shown};
+use crate::cli::output;
 use crate::cli::render::plan::word;
-
-pub(super) const NAME: &str = "rank-check";
+use crate::text::shown;
 
 const BINDING: &[&str] = &[
     "RANK_ID",

@@ -1,27 +1,21 @@
 //! `ranktable stop`
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
-use super::status::{gather, print};
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
-use crate::cli::remote::Audience;
-use crate::cli::{Status, output};
-use crate::cluster::protocol::Request;
-use crate::jobs::{Record, State};
-use crate::text::{brief, list, quoted};
+use crate::cli::render::jobs::Depth;
+use crate::cli::runs::{PlaceArgs, Reporter, choices, print, running_ids};
+use crate::cli::{Refusal, Status, output};
+use crate::job::runs::{Entry, Place};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  # The one job that runs on this machine
+  # The one job that was launched here and still runs
   ranktable stop
-  # That job, on every server of the table
+  # From another machine: that job, on every server of the table
   ranktable stop --ssh 10087
 
-It sends SIGTERM, then SIGKILL after the job's --grace, and returns when nothing of the job is left.";
-
-const QUIET_WAIT: Duration = Duration::from_secs(2);
+It sends SIGTERM, then SIGKILL after the job's --grace, and returns when nothing of the job is \
+left. The job does not restart.";
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -31,72 +25,62 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
     #[command(flatten)]
-    audience: Audience,
+    place: PlaceArgs,
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    let hosts = args.audience.hosts(context)?;
-    let (machines, is_whole) =
-        gather(&args.audience, hosts.as_deref(), || Request::Status, || context.records())?;
-    let records = machines.iter().flat_map(|(_, records)| records);
-    let running: BTreeSet<&str> = records
-        .clone()
-        .filter(|record| record.state == State::Running)
-        .map(|record| &*record.job_id)
-        .collect();
-    let choices = list(running.iter().map(|job_id| brief(job_id)), 16);
-    let job_id = match (args.job_id.as_deref(), running.first()) {
-        (Some(job_id), _) if running.contains(job_id) => job_id,
-        (Some(job_id), _) if !records.clone().any(|record| record.job_id == job_id) => {
-            let hint = if running.is_empty() {
-                "none is running".to_owned()
-            } else {
-                format!("these are running: {choices}")
-            };
-            return Err(format!("there is no job {}; {hint}", quoted(job_id)).into());
-        }
-        (None, Some(only)) if running.len() == 1 => only,
-        (None, Some(_)) => {
+    let mut reporter = Reporter::new();
+    let place = args.place.place(context)?;
+    let running = choose(place.list(&mut reporter), args.job_id.as_deref(), &reporter)?;
+    if running.is_empty() {
+        output::note(match (&args.job_id, reporter.is_whole) {
+            (Some(_), true) => "that job has ended already",
+            (Some(_), false) => {
+                "that job does not run on the servers that answered, but may on the others"
+            }
+            (None, true) => "no job is running",
+            (None, false) => "no job runs on the servers that answered",
+        });
+    }
+    let stopped = place.stop(&running, &mut reporter);
+    if matches!(place, Place::Servers { .. }) {
+        // The servers that were named may be only some of the job's.
+        let here = Place::Here(context.surroundings.store());
+        let mut wholes = here.list(&mut reporter);
+        wholes.retain(|whole| running.iter().any(|part| part.listing.run == whole.listing.run));
+        here.stop(&wholes, &mut reporter);
+    }
+    print(&stopped, Depth::Lines, args.format)?;
+    Ok(reporter.status())
+}
+
+/// Every run of the job that is meant, of which something may still run.
+fn choose(
+    mut entries: Vec<Entry>,
+    job_id: Option<&str>,
+    reporter: &Reporter,
+) -> Result<Vec<Entry>, Refusal> {
+    let running = running_ids(&entries);
+    let Some(job_id) = job_id else {
+        if running.len() > 1 {
+            let choices = choices(&running);
             return Err(format!(
                 "several jobs are running, so none was stopped; name one of: {choices}"
             )
             .into());
         }
-        (Some(_), _) | (None, None) => {
-            output::note(if args.job_id.is_some() {
-                "that job has ended already"
-            } else {
-                "no job is running"
-            });
-            print(&[], false, args.format)?;
-            return Ok(if is_whole { 0 } else { 2 });
-        }
+        entries.retain(|entry| entry.listing.may_run());
+        return Ok(entries);
     };
-    let answering: Option<Vec<String>> =
-        hosts.map(|_| machines.iter().map(|(host, _)| host.clone()).collect());
-    let (stopped, all_stopped) = gather(
-        &args.audience,
-        answering.as_deref(),
-        || Request::Stop(job_id.to_owned()),
-        || stop_here(job_id, context),
-    )?;
-    print(&stopped, false, args.format)?;
-    Ok(if is_whole && all_stopped { 0 } else { 2 })
-}
-
-/// Ends every launch of the job on this machine, waits, and returns their records.
-pub(super) fn stop_here(job_id: &str, context: &Context) -> Vec<Record> {
-    let mut launches = context.jobs();
-    launches.retain(|job| job.record.job_id == job_id && job.record.state == State::Running);
-    launches.iter().for_each(|job| job.ask_to_stop());
-    if !launches.iter().all(|job| job.wait(QUIET_WAIT)) {
-        output::note("waiting for the ranks to end; they get SIGKILL after the job's grace period");
-        while !launches.iter().all(|job| job.wait(Duration::MAX)) {}
+    entries.retain(|entry| entry.listing.record.job_id == job_id);
+    if entries.is_empty() {
+        let hint = if running.is_empty() {
+            "none is running".to_owned()
+        } else {
+            format!("these are running: {}", choices(&running))
+        };
+        return Err(reporter.unknown_job(job_id, &hint));
     }
-    let was_running = |record: &Record| {
-        launches
-            .iter()
-            .any(|job| (job.record.pid, &job.record.started_at) == (record.pid, &record.started_at))
-    };
-    context.records().into_iter().filter(was_running).collect()
+    entries.retain(|entry| entry.listing.may_run());
+    Ok(entries)
 }

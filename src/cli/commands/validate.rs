@@ -7,13 +7,15 @@ use clap::{ValueEnum, ValueHint};
 
 use crate::check::SiteSchema;
 use crate::cli::context::Context;
-use crate::cli::input::{Input, Source, read_file};
-use crate::cli::output::{self, Palette, is_stdio, shown};
+use crate::cli::input::read_file;
+use crate::cli::output::{self, Palette};
 use crate::cli::render::ci::{self, Verdict};
 use crate::cli::render::diagnostics::{snippets, summary};
 use crate::cli::{Refusal, Status, flags, render};
+use crate::files::is_stdio;
 use crate::format::{Encoding, decode};
-use crate::text::{count, list};
+use crate::input::{Input, Source};
+use crate::text::{count, list, shown};
 use crate::{Chip, Fixed, Reader, Report, Severity, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
@@ -72,7 +74,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut sources: Vec<Source> =
         args.table.iter().chain(&args.files).map(|file| Source::named(file)).collect();
     if sources.is_empty() {
-        sources.push(Source::choose(None, context));
+        sources.push(Source::choose(None, &context.surroundings.environment));
     }
     let is_filter =
         args.fix && !args.dry_run && sources.iter().any(|source| is_stdio(&source.path));

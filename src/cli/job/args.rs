@@ -12,13 +12,12 @@ use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser}
 use clap::{Args, ValueHint};
 
 use crate::cli::Refusal;
-use crate::cli::context::Context;
 use crate::cli::flags::{self, Ids};
-use crate::cli::input::{Origin, Source};
-use crate::cli::output::shown;
 use crate::cli::remote::SshArgs;
 use crate::cli::render::plan::is_variable_name;
-use crate::{Chip, DevicesPerProcess, JobId, Profile};
+use crate::job::Shown;
+use crate::text::shown;
+use crate::{Chip, DevicesPerProcess, JobId, Profile, RankId};
 
 const TABLE: &str = "The table and this server";
 const NO_TABLE: &str = "Without a table";
@@ -150,10 +149,13 @@ pub(in crate::cli) struct RunArgs {
     /// Whose output to print: all, none, or ranks such as 0,8
     #[arg(long, value_name = "RANKS", default_value = "all", value_parser = shown_ranks, help_heading = LOGS)]
     pub show: Shown,
+    /// Write the job's events to this file, as lines of JSON; see `ranktable schema events`
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGS)]
+    pub events: Option<PathBuf>,
     /// Print the plan and start nothing
     #[arg(long, help_heading = RUNNING)]
     pub dry_run: bool,
-    /// Return once the ranks have started; see `status` and `stop`
+    /// Return once the ranks have started; see `status`, `logs`, `wait` and `stop`
     #[arg(long, help_heading = RUNNING)]
     pub detach: bool,
     /// Leave these ranks out, to start them with `exec`
@@ -168,14 +170,14 @@ pub(in crate::cli) struct RunArgs {
     /// Start the whole job again after a failure, up to N times
     #[arg(long, alias = "max_restarts", value_name = "N", default_value = "0", help_heading = RUNNING)]
     pub max_restarts: u32,
+    /// End the job with status 124 this long after its first start, such as 90 or 8h
+    #[arg(long, value_name = "TIME", value_parser = flags::time_limit, help_heading = RUNNING)]
+    pub timeout: Option<Duration>,
     #[command(flatten)]
     pub ssh: SshArgs,
-}
-
-#[derive(Clone)]
-pub(in crate::cli) enum Shown {
-    All,
-    Ranks(Vec<u32>),
+    /// How long a server may be silent before it is lost, such as 30 or 5m [default: 90]
+    #[arg(long, value_name = "TIME", value_parser = flags::silence, help_heading = "All servers")]
+    pub lost_after: Option<Duration>,
 }
 
 fn shown_ranks(text: &str) -> Result<Shown, String> {
@@ -183,7 +185,7 @@ fn shown_ranks(text: &str) -> Result<Shown, String> {
         "all" => Ok(Shown::All),
         "none" => Ok(Shown::Ranks(Vec::new())),
         _ => flags::ids(text)
-            .map(|ranks| Shown::Ranks(ranks.0))
+            .map(|ranks| Shown::Ranks(ranks.0.into_iter().map(RankId).collect()))
             .map_err(|fault| format!("{fault}; or write all or none")),
     }
 }
@@ -197,10 +199,6 @@ fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {
 }
 
 impl JobArgs {
-    pub fn device_count(&self) -> Option<usize> {
-        self.devices.or(self.nproc_per_node).map(NonZeroUsize::get)
-    }
-
     pub fn named_table(&self) -> Result<Option<&Path>, Refusal> {
         let is_script = |path: &Path| {
             path.extension().is_some_and(|extension| extension == "py" || extension == "sh")
@@ -214,28 +212,5 @@ impl JobArgs {
                     .into())
             }
         }
-    }
-
-    /// Whether `--devices` and `--servers` say what the job is, rather than what the table should
-    /// say.
-    pub fn describes_job(&self, context: &Context) -> bool {
-        let has_shape =
-            self.device_count().is_some() || self.servers.is_some() || self.device_ids.is_some();
-        let picks_server =
-            self.server_index.is_some() || self.server_id.is_some() || self.wait.is_some();
-        let source = Source::choose(
-            self.table.as_deref().or(self.positional.first().map(PathBuf::as_path)),
-            context,
-        );
-        let has_no_table =
-            source.origin == Origin::Default && !source.path.exists() && self.wait.is_none();
-        let is_meant = self.master_addr.is_some()
-            || !picks_server
-            || (has_no_table && self.server_index == Some(0));
-        self.no_table || (has_shape && source.origin != Origin::Named && is_meant)
-    }
-
-    pub fn is_waived(&self, check: &str) -> bool {
-        self.no_check || self.allow.iter().any(|name| name == check)
     }
 }

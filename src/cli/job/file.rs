@@ -11,13 +11,14 @@ use toml::{Spanned, Value};
 
 use crate::cli::Refusal;
 use crate::cli::input::read_file;
-use crate::cli::output::shown;
 use crate::format::{Encoding, decode};
-use crate::text::{nearest, printable, quoted};
+use crate::text::{nearest, printable, quoted, shown};
 
 const DEFAULT_NAME: &str = "ranktable.toml";
 /// Flags that make no sense in a file.
 const NOT_KEYS: [&str; 3] = ["job", "help", "format"];
+/// Those that say how the servers are reached, which also serve the commands on a running job.
+const REACH_KEYS: [&str; 3] = ["ssh-command", "remote-command", "table"];
 
 /// The job file that applies, and the command line with its settings added. Flags win.
 pub(in crate::cli) fn merge(
@@ -25,11 +26,14 @@ pub(in crate::cli) fn merge(
     matches: &ArgMatches,
     arguments: &[OsString],
 ) -> Result<Option<(PathBuf, Vec<OsString>)>, Refusal> {
-    let Some((name @ ("launch" | "env" | "exec"), given)) = matches.subcommand() else {
-        return Ok(None);
+    let Some((name, given)) = matches.subcommand() else { return Ok(None) };
+    let (named, only_keys) = match name {
+        "launch" | "env" | "exec" => (given.get_one::<PathBuf>("job").cloned(), None),
+        "status" | "stop" | "logs" | "wait" if given.get_flag("ssh") => (None, Some(REACH_KEYS)),
+        _ => return Ok(None),
     };
     let default = Some(PathBuf::from(DEFAULT_NAME)).filter(|path| path.exists());
-    let Some(path) = given.get_one::<PathBuf>("job").cloned().or(default) else { return Ok(None) };
+    let Some(path) = named.or(default) else { return Ok(None) };
     let (Some(launch), Some(current)) = (cli.find_subcommand("launch"), cli.find_subcommand(name))
     else {
         return Ok(None);
@@ -37,6 +41,9 @@ pub(in crate::cli) fn merge(
     let file = JobFile::read(&path)?;
     let (mut flags, mut command) = (Vec::new(), Vec::new());
     for (key, value) in &file.entries {
+        if only_keys.is_some_and(|keys| !keys.contains(&key.get_ref().replace('_', "-").as_str())) {
+            continue;
+        }
         let at =
             |fault: String| format!("{}:{}: {fault}", shown(&path), file.line_of(key.span().start));
         if key.get_ref() == "command" {

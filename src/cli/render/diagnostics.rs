@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 
 use super::excerpt::Excerpt;
-use crate::cli::input::Input;
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
+use crate::input::Input;
 use crate::text::{count, list};
 use crate::{Diagnostic, Report, Severity};
 

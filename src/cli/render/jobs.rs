@@ -1,16 +1,73 @@
-//! Job records, for `status`.
+//! Runs, for `status`, `stop` and `wait`.
 
-use super::columns;
-use super::outcome::nearby;
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+
+use super::{columns, nearby};
 use crate::Exit;
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
-use crate::jobs::{Record, State};
-use crate::text::{brief, numbered, printable};
+use crate::event::between;
+use crate::store::{Listing, Part, ProcessRecord, Record, State};
+use crate::text::{brief, count, list, numbered, printable, span};
 
 /// How many finished jobs are listed unless one is asked for.
 const FINISHED_SHOWN: usize = 10;
 
-fn headline(record: &Record, palette: Palette) -> String {
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::cli) enum Depth {
+    /// A line for each running job, and for the last few to finish.
+    Overview,
+    /// A line for each.
+    Lines,
+    /// With a row for each process.
+    Full,
+}
+
+/// The finished jobs as they ended, and then the running ones.
+pub(in crate::cli) fn jobs(
+    listings: &[&Listing],
+    depth: Depth,
+    now: SystemTime,
+    palette: Palette,
+) -> String {
+    let (running, mut finished): (Vec<&Listing>, Vec<&Listing>) =
+        listings.iter().partition(|listing| listing.may_run());
+    finished.sort_by_key(|listing| {
+        listing.record.ended_at.as_ref().unwrap_or(&listing.record.started_at)
+    });
+    if depth == Depth::Overview {
+        finished.drain(..finished.len().saturating_sub(FINISHED_SHOWN));
+    }
+    let mut text = String::new();
+    for listing in finished.into_iter().chain(running) {
+        text += &headline(listing, now, palette);
+        if depth == Depth::Full {
+            text += &detail(listing);
+        }
+    }
+    text
+}
+
+/// The record's keys, and two that it has no room for.
+pub(in crate::cli) fn json(listing: &Listing) -> Value {
+    let mut job = json!(listing.record);
+    job["last_output_at"] = json!(listing.last_output_at);
+    let servers = listing.by_server().flat_map(|(server, own)| own.iter().map(|_| server.index));
+    let servers = servers.chain(std::iter::repeat(listing.record.server_index));
+    for (process, server) in job["processes"].as_array_mut().into_iter().flatten().zip(servers) {
+        process["server_index"] = server.into();
+    }
+    job
+}
+
+fn headline(listing: &Listing, now: SystemTime, palette: Palette) -> String {
+    let record = &listing.record;
+    let place = match &listing.part {
+        Part::Whole(cluster) => count(cluster.hosts.len(), "server"),
+        Part::Alone | Part::Server => format!("server {}", record.server_index),
+    };
+    let ranks = numbered("rank", record.processes.iter().filter_map(|process| process.rank));
     let state = match record.state {
         State::Running => palette.paint(GREEN, "running"),
         State::Succeeded => palette.paint(GREEN, "succeeded"),
@@ -18,65 +75,118 @@ fn headline(record: &Record, palette: Palette) -> String {
         State::Stopped => palette.paint(YELLOW, "stopped"),
         State::Lost => palette.paint(RED, "lost"),
     };
-    let time =
-        |time: &str| format!("{} UTC", brief(time.get(..19).unwrap_or(time)).replace('T', " "));
-    let detail = match (record.state, &record.cause, &record.ended_at) {
-        (State::Running, ..) => {
-            format!("since {}, launcher pid {}", time(&record.started_at), record.pid)
-        }
-        (_, Some(cause), Some(end)) => {
-            format!(
-                "at {}, status {}: {}",
-                time(end),
-                record.exit_status.unwrap_or(0),
-                printable(cause)
-            )
-        }
-        _ => format!(
-            "after {}: its launcher was killed, or the machine restarted",
-            time(&record.started_at)
-        ),
+    let story = match (record.state, &record.ended_at) {
+        (State::Running, _) => progress(listing, now),
+        (_, Some(end)) => ending(listing, end, now),
+        (_, None) => loss(listing),
     };
-    let ranks = numbered("rank", record.processes.iter().filter_map(|process| process.rank));
-    let restarts =
-        if record.restarts > 0 { format!(", restart {}", record.restarts) } else { String::new() };
-    format!(
-        "job {} (server {}, {ranks}{restarts}) {state} {detail}\n",
-        printable(&record.job_id),
-        record.server_index
-    )
+    format!("job {} ({place}, {ranks}) {state} {story}\n", printable(&record.job_id))
 }
 
-fn processes(record: &Record) -> String {
-    let rows = record.processes.iter().map(|process| {
-        let devices = process.rank.map_or(String::new(), |_| {
-            numbered("device", process.physical_device_ids.iter().copied())
-        });
-        let state = match (process.exit_status, process.pid) {
-            (Some(status @ 129..=160), _) => Exit::Signal(i32::from(status) - 128).to_string(),
-            (Some(status), _) => Exit::Code(status).to_string(),
-            (None, Some(_)) if record.state == State::Running => "running".to_owned(),
-            (None, Some(_)) => "ended".to_owned(),
-            (None, None) => "not started".to_owned(),
-        };
-        let pid = process.pid.map_or(String::new(), |pid| format!("pid {pid}"));
-        vec![brief(&process.name), devices, pid, state, nearby(process.log.as_ref())]
-    });
-    columns(&rows.collect::<Vec<_>>(), "  ")
+fn progress(listing: &Listing, now: SystemTime) -> String {
+    let record = &listing.record;
+    let ranks = record.processes.iter().filter(|process| process.rank.is_some());
+    let up = ranks
+        .clone()
+        .filter(|process| process.pid.is_some() && process.exit_status.is_none())
+        .count();
+    let output = listing
+        .last_output_at
+        .as_ref()
+        .map_or("no output yet".to_owned(), |at| format!("last output {} ago", age(at, now)));
+    let mut text = format!(
+        "for {}: {up} of {} up, {}, {output}",
+        age(&record.started_at, now),
+        count(ranks.count(), "rank"),
+        count(record.restarts as usize, "restart")
+    );
+    let silent = listing.servers.iter().filter(|server| server.silence.is_some());
+    if silent.clone().count() > 0 {
+        text += &format!("; no answer from {}", list(silent.map(|server| &server.host), 4));
+    }
+    text
 }
 
-/// The latest finished jobs in a line each, and then the running ones in full.
-pub(in crate::cli) fn jobs(records: &[Record], is_detailed: bool, palette: Palette) -> String {
-    let (running, finished): (Vec<&Record>, Vec<&Record>) =
-        records.iter().partition(|record| record.state == State::Running);
-    let shown = finished[finished.len().saturating_sub(FINISHED_SHOWN)..].iter().chain(&running);
-    let is_last = |record: &Record| {
-        finished.last().is_some_and(|last| std::ptr::eq(*last, record)) && running.is_empty()
+fn ending(listing: &Listing, end: &str, now: SystemTime) -> String {
+    let record = &listing.record;
+    let mut text = format!(
+        "{} ago after {}",
+        age(end, now),
+        age(&record.started_at, parse(end).unwrap_or(now))
+    );
+    if record.restarts > 0 {
+        text += &format!(" and {}", count(record.restarts as usize, "restart"));
+    }
+    let cause = printable(record.cause.as_deref().unwrap_or_default());
+    text += &format!(", status {}: {cause}", record.exit_status.unwrap_or(0));
+    if listing.may_run() {
+        let hosts = list(listing.loose_servers().map(|server| &server.host), 4);
+        text += &format!(
+            "; ranks may run on at {hosts}, until `ranktable stop {}`",
+            printable(&record.job_id)
+        );
+    }
+    text
+}
+
+fn loss(listing: &Listing) -> String {
+    let since = date(&listing.record.started_at);
+    let job = printable(&listing.record.job_id);
+    if listing.may_run() {
+        format!(
+            "after {since}: its coordinator is gone, so it restarts no more; its ranks may run on, and \
+             `ranktable wait {job}`, `logs` and `stop` ask its servers"
+        )
+    } else {
+        format!("after {since}: its launcher was killed, or the machine restarted")
+    }
+}
+
+fn detail(listing: &Listing) -> String {
+    let record = &listing.record;
+    let launcher = if matches!(listing.part, Part::Whole(_)) { "coordinator" } else { "launcher" };
+    let mut text =
+        format!("  started {}, {launcher} pid {}\n", date(&record.started_at), record.pid);
+    if listing.servers.is_empty() {
+        return text + &rows(record, &record.processes, "  ");
+    }
+    for (server, processes) in listing.by_server() {
+        let silence =
+            server.silence.as_ref().map_or(String::new(), |why| format!(": {}", printable(why)));
+        text += &format!("  server {} ({}){silence}\n", server.index, printable(&server.host));
+        text += &rows(record, processes, "    ");
+    }
+    text
+}
+
+fn rows(record: &Record, processes: &[ProcessRecord], indent: &str) -> String {
+    let rows: Vec<_> = processes.iter().map(|process| row(process, record.state)).collect();
+    columns(&rows, indent)
+}
+
+fn row(process: &ProcessRecord, job: State) -> Vec<String> {
+    let devices = process
+        .rank
+        .map_or(String::new(), |_| numbered("device", process.physical_device_ids.iter().copied()));
+    let state = match (process.exit_status, process.pid) {
+        (Some(status @ 129..=160), _) => Exit::Signal(i32::from(status) - 128).to_string(),
+        (Some(status), _) => Exit::Code(status).to_string(),
+        (None, Some(_)) if job == State::Running => "running".to_owned(),
+        (None, Some(_)) => "not seen to end".to_owned(),
+        (None, None) => "not started".to_owned(),
     };
-    let entry =
-        |record: &&Record| match is_detailed || record.state == State::Running || is_last(record) {
-            true => headline(record, palette) + &processes(record),
-            false => headline(record, palette),
-        };
-    if records.is_empty() { "no jobs\n".to_owned() } else { shown.map(entry).collect() }
+    let pid = process.pid.map_or(String::new(), |pid| format!("pid {pid}"));
+    vec![brief(&process.name), devices, pid, state, nearby(process.log.as_ref())]
+}
+
+fn parse(time: &str) -> Option<SystemTime> {
+    humantime::parse_rfc3339(time).ok()
+}
+
+fn age(time: &str, now: SystemTime) -> String {
+    span(between(parse(time).unwrap_or(now), now))
+}
+
+fn date(time: &str) -> String {
+    format!("{} UTC", brief(time.get(..19).unwrap_or(time)).replace('T', " "))
 }

@@ -3,26 +3,27 @@
 pub(super) mod changes;
 pub(super) mod ci;
 pub(super) mod diagnostics;
+pub(super) mod ending;
 mod excerpt;
 pub(super) mod explanation;
 pub(super) mod findings;
 pub(super) mod ide;
 pub(super) mod jobs;
-pub(super) mod outcome;
+pub(super) mod meter;
+pub(super) mod narration;
 pub(super) mod patch;
 pub(super) mod picture;
 pub(super) mod plan;
+pub(super) mod prefix;
 
-use std::time::Duration;
+use std::path::Path;
 
-/// `0.3s`, `42s`, `4m12s`, `3h05m`.
-pub(super) fn duration(duration: Duration) -> String {
-    match duration.as_secs() {
-        ..10 => format!("{:.1}s", duration.as_secs_f64()),
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
-    }
+use crate::text::shown;
+
+/// A path from the current folder, if it lies below it.
+fn nearby(path: &Path) -> String {
+    let cwd = std::env::current_dir().unwrap_or_default();
+    shown(path.strip_prefix(cwd).ok().filter(|path| !path.as_os_str().is_empty()).unwrap_or(path))
 }
 
 /// Rows with their cells padded to line up.

@@ -4,8 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::columns;
-use crate::cli::output::shown;
-use crate::text::{brief, numbered, printable, ranges};
+use crate::event::Member;
+use crate::launch::roster;
+use crate::text::{brief, numbered, printable, ranges, shown};
 use crate::{Plan, Process};
 
 /// A word as a shell would need it, for showing only.
@@ -22,15 +23,15 @@ pub(in crate::cli) fn command_line(argv: &[OsString]) -> String {
 }
 
 /// `ranks 8-15 on devices 0-7`, and any helpers.
-pub(in crate::cli) fn membership(plan: &Plan) -> String {
-    let ranks = numbered("rank", plan.processes.iter().filter_map(|process| process.rank));
+pub(super) fn membership(members: &[Member]) -> String {
+    let ranks = numbered("rank", members.iter().filter_map(|member| member.rank));
     let devices = numbered(
         "device",
-        plan.processes.iter().flat_map(|process| process.physical_device_ids.iter().copied()),
+        members.iter().flat_map(|member| member.physical_device_ids.iter().copied()),
     );
-    let helpers = plan.processes.iter().filter(|process| process.rank.is_none());
+    let helpers = members.iter().filter(|member| member.rank.is_none());
     helpers.fold(format!("{ranks} on {devices}"), |text, helper| {
-        format!("{text}, and the {}", helper.name)
+        format!("{text}, and the {}", brief(&helper.name))
     })
 }
 
@@ -53,7 +54,7 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
     let mut text = format!(
         "job {job}, {server}, profile {}: {}\n\nevery process:\n",
         plan.profile,
-        membership(plan)
+        membership(&roster(plan).processes)
     );
     text.extend(
         first

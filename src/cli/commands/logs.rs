@@ -1,0 +1,152 @@
+//! `ranktable logs`
+
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use clap::ValueHint;
+use serde_json::json;
+
+use crate::RankId;
+use crate::cli::context::Context;
+use crate::cli::flags::{self, Format, Ids};
+use crate::cli::output::{self, Palette};
+use crate::cli::render::prefix::{prefix, prefixed};
+use crate::cli::runs::{PlaceArgs, Reporter};
+use crate::cli::{Refusal, Status};
+use crate::job::link::protocol::{LogForm, LogPiece, LogSource};
+use crate::job::runs::{Collection, Entry, LogWish, last_attempt};
+use crate::text::{brief, count, numbered, printable, shown};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  # Follow two ranks of a job, wherever they run, through its restarts
+  ranktable logs -f --rank 0,8 10087
+  # How each rank's first attempt ended
+  ranktable logs --attempt 0 --tail 20
+  # Copy every log from every server, into all/server_0 and so on
+  ranktable logs --collect all";
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// The job, by its latest run [default: the only one that runs, else the last]
+    job_id: Option<String>,
+    /// Go on printing until the job ends
+    #[arg(short, long)]
+    follow: bool,
+    /// Only these ranks, such as 0,8-15
+    #[arg(long, value_name = "RANKS", value_parser = flags::ids)]
+    rank: Vec<Ids>,
+    /// This attempt, counted from 0 [default: the last, and with --collect all]
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// Only the last N lines of each log
+    #[arg(long, short = 'n', value_name = "N")]
+    tail: Option<usize>,
+    /// Copy the logs into this folder, with a folder for each server
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with_all = ["follow", "tail"])]
+    collect: Option<PathBuf>,
+    /// How to print the result. JSON is an object on each line
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    place: PlaceArgs,
+}
+
+pub(super) fn run(args: &Args, context: &Context) -> Status {
+    let mut reporter = Reporter::new();
+    let place = args.place.place(context)?;
+    let entries = place.list(&mut reporter);
+    let run = reporter.meant_run(entries, args.job_id.as_deref())?;
+    let wish = args.wish();
+    if reporter.is_whole {
+        check(&wish, &run)?;
+    }
+    let mut collection =
+        args.collect.as_deref().map(|folder| Collection::new(folder, last_attempt(&run)));
+    let mut is_all_read = true;
+    let mut outcome = Ok(());
+    place.logs(run, &wish, &mut reporter, &mut |piece| {
+        let taken = match (piece, &mut collection) {
+            (None, _) => Ok(output::is_read()),
+            (Some(LogPiece::Unreadable { source, path, reason }), _) => {
+                let (path, reason) = (printable(&path), printable(&reason));
+                output::error(format_args!(
+                    "cannot read {}'s log {path} on server {}: {reason}",
+                    brief(&source.name),
+                    source.server
+                ));
+                is_all_read = false;
+                Ok(true)
+            }
+            (Some(LogPiece::Text { source, bytes }), Some(collection)) => {
+                collection.add(&source, &bytes).map(|()| true).map_err(Refusal::from)
+            }
+            (Some(LogPiece::Text { source, bytes }), None) => {
+                output::print(lines(&source, &bytes, args.format)).map(|()| output::is_read())
+            }
+        };
+        let goes_on = matches!(taken, Ok(true));
+        outcome = taken.map(drop);
+        if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    outcome?;
+    if let (Some(collection), Some(folder)) = (collection, &args.collect) {
+        report(&collection.finish()?, folder, args.format)?;
+    }
+    Ok(if is_all_read { reporter.status() } else { 2 })
+}
+
+impl Args {
+    fn wish(&self) -> LogWish {
+        let ranks = self.rank.iter().flat_map(|ranks| &ranks.0).copied().map(RankId);
+        let form = match self.collect {
+            Some(_) => LogForm::Files,
+            None => LogForm::Lines { tail: self.tail, should_follow: self.follow },
+        };
+        LogWish {
+            ranks: (!self.rank.is_empty()).then(|| ranks.collect()),
+            attempt: self.attempt,
+            form,
+        }
+    }
+}
+
+fn check(wish: &LogWish, run: &[Entry]) -> Result<(), Refusal> {
+    let last = last_attempt(run);
+    if let Some(attempt) = wish.attempt.filter(|attempt| *attempt > last) {
+        let attempts = numbered("attempt", 0..=last);
+        return Err(format!("there is no attempt {attempt}; this run has {attempts}").into());
+    }
+    let processes = run.iter().flat_map(|entry| &entry.listing.record.processes);
+    let known: Vec<RankId> = processes.filter_map(|process| process.rank).collect();
+    let unknown: Vec<RankId> =
+        wish.ranks.iter().flatten().copied().filter(|rank| !known.contains(rank)).collect();
+    if unknown.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "there is no {}; this run has {}",
+        numbered("rank", unknown),
+        numbered("rank", known)
+    )
+    .into())
+}
+
+fn lines(source: &LogSource, bytes: &[u8], format: Format) -> Vec<u8> {
+    if format == Format::Text {
+        return prefixed(&prefix(&brief(&source.name), Palette::stdout()), bytes);
+    }
+    let LogSource { server, attempt, name, rank, .. } = source;
+    let text = String::from_utf8_lossy(bytes);
+    let objects = text.lines().map(|text| json!({"server": server, "attempt": attempt, "name": name, "rank": rank, "text": text}));
+    objects.map(|object| format!("{object}\n")).collect::<String>().into()
+}
+
+fn report(files: &[PathBuf], folder: &Path, format: Format) -> Result<(), Refusal> {
+    if format == Format::Json {
+        let files: Vec<_> = files.iter().map(|path| path.to_string_lossy()).collect();
+        return output::print_json(&json!({"files": files}));
+    }
+    output::say(format_args!("copied {} to {}", count(files.len(), "log"), shown(folder)));
+    Ok(())
+}

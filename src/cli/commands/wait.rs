@@ -1,0 +1,43 @@
+//! `ranktable wait`
+
+use crate::cli::Status;
+use crate::cli::context::Context;
+use crate::cli::flags::Format;
+use crate::cli::render::jobs::Depth;
+use crate::cli::runs::{PlaceArgs, Reporter, print};
+use crate::store::Record;
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  # Evaluate the model once the detached job has succeeded
+  ranktable wait 10087 && python3 evaluate.py
+
+It waits through restarts, and exits with the job's status, or with 125 if that cannot be known. \
+Ctrl-C ends only the waiting.";
+
+const UNKNOWN: u8 = 125;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// The job, by its latest run [default: the only one that runs, else the last]
+    job_id: Option<String>,
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    place: PlaceArgs,
+}
+
+pub(super) fn run(args: &Args, context: &Context) -> Status {
+    let mut reporter = Reporter::new();
+    let place = args.place.place(context)?;
+    let entries = place.list(&mut reporter);
+    let run = reporter.meant_run(entries, args.job_id.as_deref())?;
+    let ended = place.wait(&run, &mut reporter);
+    print(&ended, Depth::Lines, args.format)?;
+    let deciding = Record::deciding(ended.iter().map(|entry| &entry.listing.record));
+    Ok(match deciding.and_then(|record| record.exit_status) {
+        Some(0) if !reporter.is_whole => UNKNOWN,
+        status => status.unwrap_or(UNKNOWN),
+    })
+}

@@ -1,0 +1,258 @@
+//! How an attempt or a job ended. The cause comes last, where the eye lands.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use super::nearby;
+use super::plan::command_line;
+use crate::check::ErrorCode;
+use crate::cli::output::{GREEN, Palette, RED, YELLOW};
+use crate::event::{AttemptEnd, JobCause, Member, RankFailure, Recap, signal_name};
+use crate::files::common_folder;
+use crate::job::Conclusion;
+use crate::text::{brief, count, list, numbered, printable, span};
+use crate::{Exit, JobId, JobSpec};
+
+const COMMAND_CHARACTERS: usize = 300;
+
+/// What the words about a job depend on, besides its events.
+#[derive(Clone)]
+pub(in crate::cli) struct Setting {
+    pub job_id: JobId,
+    /// By the server's position in the table. A job on this machine has none.
+    pub hosts: BTreeMap<usize, String>,
+    pub grace: Duration,
+    pub max_restarts: u32,
+    pub wait_children: bool,
+    pub is_detached: bool,
+    /// For standard error.
+    pub palette: Palette,
+}
+
+impl Setting {
+    pub fn new(
+        job_id: &JobId,
+        hosts: BTreeMap<usize, String>,
+        spec: &JobSpec,
+        palette: Palette,
+    ) -> Self {
+        let JobSpec { grace, max_restarts, wait_children, detach: is_detached, .. } = *spec;
+        Self {
+            job_id: job_id.clone(),
+            hosts,
+            grace,
+            max_restarts,
+            wait_children,
+            is_detached,
+            palette,
+        }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+
+    /// `10.0.0.2: `, or nothing for this machine.
+    pub fn host_label(&self, server: Option<usize>) -> String {
+        server
+            .and_then(|server| self.hosts.get(&server))
+            .map_or(String::new(), |host| format!("{host}: "))
+    }
+
+    pub fn warning(&self, server: Option<usize>, message: &str) -> String {
+        format!(
+            "{} {}{}\n",
+            self.palette.paint(YELLOW, "warning:"),
+            self.host_label(server),
+            printable(message)
+        )
+    }
+
+    pub fn error(&self, server: Option<usize>, message: &str) -> String {
+        format!(
+            "{} {}{}\n",
+            self.palette.paint(RED, "error:"),
+            self.host_label(server),
+            printable(message)
+        )
+    }
+
+    pub fn detached(&self, pid: u32, is_recorded: bool) -> String {
+        let job = &self.job_id;
+        let place = if self.is_cluster() {
+            format!(
+                "job {job} is detached on {}, with its coordinator as pid {pid}",
+                count(self.hosts.len(), "server")
+            )
+        } else {
+            format!("detached as pid {pid}")
+        };
+        if !is_recorded {
+            return format!("{place}; with no record of it here, end it with `kill {pid}`");
+        }
+        format!(
+            "{place}; see `ranktable status {job}`, `ranktable logs -f {job}` and `ranktable stop {job}`"
+        )
+    }
+
+    pub fn conclusion(&self, Conclusion { outcome, recap, is_output_cut }: &Conclusion) -> String {
+        let mut text = self.remains(recap);
+        if *is_output_cut {
+            let job = &self.job_id;
+            text += &self
+                .warning(None, &format!("not all output was shown; `ranktable logs {job}` has it"));
+        }
+        for server in &outcome.unreached {
+            let fate = if self.is_detached {
+                format!("its ranks may run on; end them with `ranktable stop {}`", self.job_id)
+            } else {
+                "that server stops its own ranks".to_owned()
+            };
+            text += &self.warning(Some(*server), &format!("it did not answer to the end; {fate}"));
+        }
+        text + &self.verdict(&outcome.cause, outcome.elapsed, recap)
+    }
+
+    /// What became of the attempt's other processes.
+    pub fn remains(&self, recap: &Recap) -> String {
+        let mut text = String::new();
+        if !self.is_cluster() {
+            text += &fate("stopped", recap, |end| &end.stopped);
+        }
+        text += &fate("killed", recap, |end| &end.killed);
+        for (server, end) in &recap.ends {
+            if !end.leftovers.is_empty() {
+                let strays = list(&end.leftovers, 8);
+                let message = format!(
+                    "stopped what the ranks left running: {strays}; pass --wait-children to wait for it"
+                );
+                text += &self.warning(Some(*server), &message);
+            }
+            if !end.unkillable.is_empty() {
+                let strays = list(&end.unkillable, 8);
+                let message = format!(
+                    "SIGKILL did not end {strays}, which may be stuck in the driver; check `npu-smi info`"
+                );
+                text += &self.warning(Some(*server), &message);
+            }
+        }
+        text
+    }
+
+    pub fn verdict(&self, cause: &JobCause, elapsed: Duration, recap: &Recap) -> String {
+        let job = &self.job_id;
+        let elapsed = span(elapsed);
+        let succeeded = self.palette.paint(GREEN, "succeeded");
+        match cause {
+            JobCause::Succeeded if self.is_cluster() => {
+                format!(
+                    "job {job} {succeeded} on {} in {elapsed}\n",
+                    count(self.hosts.len(), "server")
+                )
+            }
+            JobCause::Succeeded => {
+                let ranks =
+                    count(recap.members().filter(|member| member.rank.is_some()).count(), "rank");
+                format!("job {job}: {ranks} {succeeded} in {elapsed}\n")
+            }
+            JobCause::Failed(failure) => {
+                let scope = if self.is_cluster() { "in the job" } else { "on this server" };
+                let end = recap.ends.get(&failure.server);
+                format!(
+                    "\n{} {}",
+                    self.palette.paint(RED, "error:"),
+                    first_failure(failure, end, scope)
+                )
+            }
+            // Each server's refusal has been told.
+            JobCause::NotStarted(_) if !recap.has_started && !recap.refused.is_empty() => {
+                self.error(None, &format!("this launch of job {job} started nothing"))
+            }
+            JobCause::NotStarted(refusal) => self.error(recap.not_started_on(), &refusal.message),
+            JobCause::ServerLost { server, detail, .. } => {
+                self.error(Some(*server), &format!("{detail}; server {server} is lost"))
+            }
+            JobCause::Signal { signal } => {
+                format!("job {job} was ended by {} after {elapsed}\n", signal_name(*signal))
+            }
+            JobCause::Stopped => {
+                format!("job {job} was ended by `ranktable stop` after {elapsed}\n")
+            }
+            JobCause::TimedOut { limit } => {
+                self.error(None, &format!("job {job} reached its --timeout of {}", span(*limit)))
+            }
+            JobCause::LauncherDied { exit_status, signal } => {
+                let exit = Exit::of(*exit_status, *signal);
+                self.error(None, &format!("the supervisor {exit}, so job {job} was killed"))
+            }
+            JobCause::CoordinatorLost => self.error(None, &cause.to_string()),
+        }
+    }
+}
+
+/// `stopped ranks 8-12, 14 and the scheduler`.
+fn fate(verb: &str, recap: &Recap, pick: fn(&AttemptEnd) -> &Vec<usize>) -> String {
+    let mut members: Vec<&Member> = Vec::new();
+    for (server, end) in &recap.ends {
+        members.extend(pick(end).iter().filter_map(|process| recap.member(*server, *process)));
+    }
+    let ranks: Vec<_> = members.iter().filter_map(|member| member.rank).collect();
+    let mut names = Vec::new();
+    if !ranks.is_empty() {
+        names.push(numbered("rank", ranks));
+    }
+    let helpers = members.iter().filter(|member| member.rank.is_none());
+    names.extend(helpers.map(|helper| format!("the {}", brief(&helper.name))));
+    if names.is_empty() { String::new() } else { format!("{verb} {}\n", names.join(" and ")) }
+}
+
+pub(super) fn log_folder(members: &[Member]) -> String {
+    let logs: Vec<&Path> = members.iter().map(|member| Path::new(&member.log)).collect();
+    nearby(common_folder(&logs))
+}
+
+fn first_failure(failure: &RankFailure, end: Option<&AttemptEnd>, scope: &str) -> String {
+    let member = &failure.member;
+    let mut text = format!(
+        "{} {} after {} (first failure {scope})\n",
+        brief(&member.name),
+        failure.exit(),
+        span(failure.after)
+    );
+    text += &format!("  where:   server {} ({}), ", failure.server, brief(&failure.server_id));
+    if member.rank.is_some() {
+        text += &format!("{}, ", numbered("device", member.physical_device_ids.iter().copied()));
+    }
+    text += &format!("pid {}\n", failure.pid);
+
+    let argv: Vec<OsString> = failure.command.iter().map(OsString::from).collect();
+    let mut command = command_line(&argv);
+    if let Some((end, _)) = command.char_indices().nth(COMMAND_CHARACTERS) {
+        command.replace_range(end.., " ...");
+    }
+    text += &format!("  command: {command}\n");
+
+    let remark = match end {
+        Some(end) if end.last_lines.is_empty() => " (empty)",
+        Some(_) => ", ending:",
+        None => "",
+    };
+    text += &format!("  log:     {}{remark}\n", nearby(member.log.as_ref()));
+    for line in end.iter().flat_map(|end| &end.last_lines) {
+        text += format!("    | {}", printable(line)).trim_end();
+        text += "\n";
+    }
+    let codes = end.iter().flat_map(|end| &end.error_codes);
+    for known in codes.filter_map(|code| ErrorCode::named(code)).take(2) {
+        text += &format!(
+            "  hint:    {0}: {1} See `ranktable explain {0}`\n",
+            known.code, known.complaint
+        );
+    }
+    if failure.signal == Some(libc::SIGKILL) {
+        text += "  hint:    ranktable did not send that signal; `dmesg` shows if the kernel ran out of memory\n";
+    }
+    text
+}

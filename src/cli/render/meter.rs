@@ -1,0 +1,52 @@
+//! How many servers have answered.
+
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use crate::job::link::Progress;
+use crate::text::count;
+
+const LINE_INTERVAL: Duration = Duration::from_secs(3);
+
+/// One line that rewrites itself on a terminal, and a line now and then in a job's log. Its methods
+/// return what to write to standard error.
+pub(in crate::cli) struct Meter {
+    verb: &'static str,
+    is_terminal: bool,
+    last_line: Instant,
+    /// Of the line that the terminal shows.
+    width: usize,
+}
+
+impl Meter {
+    pub fn new(verb: &'static str) -> Self {
+        Self {
+            verb,
+            is_terminal: std::io::stderr().is_terminal(),
+            last_line: Instant::now(),
+            width: 0,
+        }
+    }
+
+    pub fn clear(&mut self) -> String {
+        match std::mem::take(&mut self.width) {
+            0 => String::new(),
+            width => format!("\r{:width$}\r", ""),
+        }
+    }
+
+    pub fn update(&mut self, Progress { done, total }: Progress) -> String {
+        let line = format!("{done} of {} {}", count(total, "server"), self.verb);
+        if done == total {
+            self.clear()
+        } else if self.is_terminal {
+            self.width = line.len();
+            format!("\r{line}")
+        } else if self.last_line.elapsed() > LINE_INTERVAL {
+            self.last_line = Instant::now();
+            line + "\n"
+        } else {
+            String::new()
+        }
+    }
+}

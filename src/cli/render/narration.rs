@@ -1,0 +1,194 @@
+//! A running job's events, in sentences.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::ending::{Setting, log_folder};
+use super::meter::Meter;
+use super::plan::membership;
+use super::prefix::{prefix, prefixed};
+use crate::Stray;
+use crate::cli::output::{BOLD, Palette};
+use crate::event::{EventKind, JobCause, JobEvent, Recap};
+use crate::job::link::Progress;
+use crate::launch::{Output, Update};
+use crate::text::{brief, list, printable, span};
+
+/// Of a larger job, only the first servers tell of their start.
+const FEW_SERVERS: usize = 8;
+const FIRST_SERVERS: usize = 4;
+
+pub(in crate::cli) enum Line {
+    Result(Vec<u8>),
+    Message(String),
+}
+
+pub(in crate::cli) struct Narrator {
+    setting: Setting,
+    /// For standard output.
+    palette: Palette,
+    recap: Recap,
+    /// Until every server has been checked.
+    meter: Option<Meter>,
+    /// Most warnings come from every server alike.
+    warnings: HashSet<String>,
+}
+
+impl Narrator {
+    pub fn new(setting: Setting, palette: Palette) -> Self {
+        let meter = setting.is_cluster().then(|| Meter::new("checked"));
+        Self { setting, palette, recap: Recap::default(), meter, warnings: HashSet::new() }
+    }
+
+    pub fn tell(&mut self, update: Update) -> Option<Line> {
+        let event = match update {
+            Update::Output(output) => return self.output(&output).map(Line::Result),
+            Update::Event(event) => event,
+        };
+        self.recap.note(&event);
+        let text = self.sentence(&event);
+        // It is what a script reads of a job that goes on without it.
+        if event.kind == EventKind::Running
+            && self.setting.is_detached
+            && !self.setting.is_cluster()
+        {
+            return Some(Line::Result(text.into()));
+        }
+        Some(self.with_meter(text)).filter(|text| !text.is_empty()).map(Line::Message)
+    }
+
+    fn output(&self, output: &Output) -> Option<Vec<u8>> {
+        let member = self.recap.member(output.server, output.process)?;
+        Some(prefixed(&prefix(&member.name, self.palette), &output.text))
+    }
+
+    fn with_meter(&mut self, text: String) -> String {
+        let Some(meter) = &mut self.meter else { return text };
+        let unprepared =
+            self.recap.refused.keys().filter(|server| !self.recap.rosters.contains_key(server));
+        let progress = Progress {
+            done: self.recap.rosters.len() + unprepared.count(),
+            total: self.setting.hosts.len(),
+        };
+        let text = meter.clear() + &text + &meter.update(progress);
+        if progress.done == progress.total {
+            self.meter = None;
+        }
+        text
+    }
+
+    fn sentence(&mut self, event: &JobEvent) -> String {
+        let setting = &self.setting;
+        let host = setting.host_label(event.server);
+        match &event.kind {
+            EventKind::Refused(refusal) if self.recap.has_started => setting
+                .warning(event.server, &format!("the restart waits for it: {}", refusal.message)),
+            // They are told together, in the servers' order.
+            EventKind::Finished(_) if !self.recap.has_started => {
+                let refusals = self.recap.refused.iter();
+                refusals
+                    .map(|(server, refusal)| setting.error(Some(*server), &refusal.message))
+                    .collect()
+            }
+            EventKind::Running if event.attempt == 0 => self.started(event.server.unwrap_or(0)),
+            EventKind::Stopping { cause } if !self.recap.pids.is_empty() => self.stopping(cause),
+            EventKind::Waiting { strays } if !setting.is_cluster() => self.waiting(strays),
+            EventKind::Disconnected { detail } => {
+                self.note(&format!("{host}{detail}; connecting again"))
+            }
+            EventKind::Reconnected => self.note(&format!("{host}it answers again")),
+            EventKind::Lost { detail } => self.lost(event.server, detail),
+            EventKind::Restarting { cause, pause } => self.restarting(event.attempt, cause, *pause),
+            EventKind::Warning { message } | EventKind::Unrecorded { message } => {
+                if self.warnings.insert(message.clone()) {
+                    setting.warning(event.server, message)
+                } else {
+                    String::new()
+                }
+            }
+            _ => String::new(),
+        }
+    }
+
+    fn note(&self, message: &str) -> String {
+        format!("{} {}\n", self.setting.palette.paint(BOLD, "note:"), printable(message))
+    }
+
+    fn started(&self, server: usize) -> String {
+        let Some(roster) = self.recap.rosters.get(&server) else { return String::new() };
+        if server >= FIRST_SERVERS && self.setting.hosts.len() > FEW_SERVERS {
+            return String::new();
+        }
+        format!(
+            "job {}, server {server} ({}): started {}; logs in {}\n",
+            self.setting.job_id,
+            brief(&roster.server_id),
+            membership(&roster.processes),
+            log_folder(&roster.processes)
+        )
+    }
+
+    fn stopping(&self, cause: &JobCause) -> String {
+        let why = match cause {
+            JobCause::NotStarted(_) => "a process could not start".to_owned(),
+            JobCause::Failed(failure) => {
+                format!("{}{cause}", self.setting.host_label(Some(failure.server)))
+            }
+            JobCause::ServerLost { host, .. } => format!("{host} is lost"),
+            _ => cause.to_string(),
+        };
+        let what = if self.setting.is_cluster() { "all servers" } else { "the job" };
+        self.note(&format!(
+            "{why}; stopping {what} (SIGKILL in {}, or at Ctrl-C)",
+            span(self.setting.grace)
+        ))
+    }
+
+    /// One that is lost while the job runs is told as the reason for stopping, and then as the cause.
+    fn lost(&self, server: Option<usize>, detail: &str) -> String {
+        if self.recap.cause.is_some() {
+            self.setting.warning(server, detail)
+        } else {
+            String::new()
+        }
+    }
+
+    fn waiting(&self, strays: &[Stray]) -> String {
+        let mut strays = strays.to_vec();
+        for stray in &mut strays {
+            let own = self.recap.pids.iter().find(|(_, pid)| **pid == stray.pid);
+            if let Some(member) =
+                own.and_then(|((server, process), _)| self.recap.member(*server, *process))
+            {
+                stray.name = format!("the {}", member.name);
+            }
+        }
+        let limit = if self.setting.wait_children {
+            String::new()
+        } else {
+            format!(" up to {}", span(self.setting.grace))
+        };
+        self.note(&format!("the ranks have succeeded; waiting{limit} for {}", list(strays, 8)))
+    }
+
+    fn restarting(&self, attempt: u32, cause: &JobCause, pause: Duration) -> String {
+        let setting = &self.setting;
+        let is_awaited = |server: &&usize| !self.recap.ends.contains_key(server);
+        let awaited: Vec<&String> =
+            setting.hosts.keys().filter(is_awaited).map(|server| &setting.hosts[server]).collect();
+        let when = if !awaited.is_empty() {
+            format!(" when {} is back, within 10 minutes", list(awaited, 4))
+        } else if pause.is_zero() {
+            String::new()
+        } else {
+            format!(" in {}", span(pause))
+        };
+        let note = format!(
+            "restart {attempt} of {}{when}; the earlier logs are kept",
+            setting.max_restarts
+        );
+        setting.remains(&self.recap)
+            + &setting.verdict(cause, Duration::ZERO, &self.recap)
+            + &self.note(&note)
+    }
+}

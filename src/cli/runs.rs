@@ -1,0 +1,161 @@
+//! What `status`, `stop`, `wait` and `logs` share: where to look, which job is meant, and printing.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use clap::{Args, ValueHint};
+use serde_json::json;
+
+use super::Refusal;
+use super::context::Context;
+use super::flags::Format;
+use super::output::{self, BOLD, Palette};
+use super::remote::{HostArgs, SshArgs};
+use super::render::jobs::{self, Depth};
+use super::render::meter::Meter;
+use crate::ValidateOptions;
+use crate::input::Source;
+use crate::job::link::{Progress, hosts_of};
+use crate::job::runs::{Entry, Fault, Listener, Place, latest_run};
+use crate::text::{brief, list, printable, quoted};
+
+/// A job that was launched from this machine needs none of these.
+#[derive(Args)]
+pub(super) struct PlaceArgs {
+    #[command(flatten)]
+    ssh: SshArgs,
+    #[command(flatten)]
+    hosts: HostArgs,
+    /// With --ssh and no hosts, the table that lists them [default: $RANK_TABLE_FILE, else
+    /// ./rank_table.json]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "ssh")]
+    table: Option<PathBuf>,
+}
+
+impl PlaceArgs {
+    pub fn place(&self, context: &Context) -> Result<Place, Refusal> {
+        let mut hosts: Vec<String> =
+            self.hosts.entries()?.into_iter().map(|host| host.name).collect();
+        if !self.ssh.ssh {
+            if !hosts.is_empty() {
+                return Err("hosts are reached through ssh; pass --ssh too".into());
+            }
+            return Ok(Place::Here(context.surroundings.store()));
+        }
+        if hosts.is_empty() {
+            let source = Source::choose(self.table.as_deref(), &context.surroundings.environment);
+            let (table, _) = source.read()?.load(&ValidateOptions::default())?;
+            source.announce();
+            hosts = hosts_of(&table)?;
+        }
+        Ok(Place::Servers { ssh: self.ssh.settings()?, hosts })
+    }
+}
+
+/// Tells the user how the work goes, and remembers whether all of it was done.
+pub(super) struct Reporter {
+    meter: Meter,
+    pub is_whole: bool,
+}
+
+impl Reporter {
+    pub fn new() -> Self {
+        Self { meter: Meter::new("answered"), is_whole: true }
+    }
+
+    /// Of a command that has no finding to report.
+    pub fn status(&self) -> u8 {
+        if self.is_whole { 0 } else { 2 }
+    }
+
+    /// For a job that no entry has.
+    pub fn unknown_job(&self, job_id: &str, hint: &str) -> Refusal {
+        let scope = if self.is_whole { "" } else { " on the servers that answered" };
+        format!("there is no job {}{scope}; {hint}", quoted(job_id)).into()
+    }
+
+    /// The latest run of the named job, else of the only one that runs, else of the last to start.
+    pub fn meant_run(
+        &self,
+        entries: Vec<Entry>,
+        job_id: Option<&str>,
+    ) -> Result<Vec<Entry>, Refusal> {
+        let running = running_ids(&entries);
+        let job_id = match job_id {
+            Some(job_id) => job_id.to_owned(),
+            None if running.len() > 1 => {
+                return Err(format!(
+                    "several jobs are running; name one of: {}",
+                    choices(&running)
+                )
+                .into());
+            }
+            None => {
+                let latest = entries.iter().max_by_key(|entry| {
+                    (entry.listing.may_run(), &entry.listing.record.started_at)
+                });
+                let latest = latest.ok_or("there is no job; start one with `ranktable launch`, or pass --ssh to ask its servers")?;
+                let job_id = latest.listing.record.job_id.clone();
+                let is_meant = |entry: &Entry| {
+                    running.is_empty() || entry.listing.may_run() || entry.host.is_some()
+                };
+                let meant = entries.iter().filter(|entry| is_meant(entry)).cloned().collect();
+                return Ok(latest_run(meant, &job_id));
+            }
+        };
+        let run = latest_run(entries, &job_id);
+        if run.is_empty() {
+            return Err(self.unknown_job(&job_id, "`ranktable status` lists them"));
+        }
+        Ok(run)
+    }
+}
+
+impl Listener for Reporter {
+    fn fault(&mut self, fault: Fault) {
+        if let Fault::Unreadable(record) = fault {
+            return output::warning(record);
+        }
+        self.is_whole = false;
+        output::error(fault);
+    }
+
+    fn progress(&mut self, progress: Progress) {
+        output::say_raw(&self.meter.update(progress));
+    }
+
+    fn stopping_is_slow(&mut self) {
+        output::note("waiting for the ranks to end; they get SIGKILL after the job's grace period");
+    }
+}
+
+pub(super) fn running_ids(entries: &[Entry]) -> BTreeSet<String> {
+    let running = entries.iter().filter(|entry| entry.listing.may_run());
+    running.map(|entry| entry.listing.record.job_id.clone()).collect()
+}
+
+pub(super) fn choices(job_ids: &BTreeSet<String>) -> String {
+    list(job_ids.iter().map(|job_id| brief(job_id)), 16)
+}
+
+/// Each server's entries come under its name.
+pub(super) fn print(entries: &[Entry], depth: Depth, format: Format) -> Result<(), Refusal> {
+    if format == Format::Json {
+        let jobs: Vec<_> = entries.iter().map(|entry| jobs::json(&entry.listing)).collect();
+        return output::print_json(&json!({"jobs": jobs}));
+    }
+    let palette = Palette::stdout();
+    let mut sections = Vec::new();
+    for machine in entries.chunk_by(|one, other| one.host == other.host) {
+        let title = machine[0]
+            .host
+            .as_ref()
+            .map(|host| format!("{}\n", palette.paint(BOLD, printable(host))));
+        let listings: Vec<_> = machine.iter().map(|entry| &entry.listing).collect();
+        sections.push(
+            title.unwrap_or_default() + &jobs::jobs(&listings, depth, SystemTime::now(), palette),
+        );
+    }
+    output::print(sections.join("\n"))
+}

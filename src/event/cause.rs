@@ -1,0 +1,199 @@
+//! Why an attempt or a job ended.
+
+use std::fmt;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::process::{Exit, Member, signal_name};
+use super::time;
+use crate::table::PhysicalDeviceId;
+use crate::text::span;
+
+const TIMED_OUT: u8 = 124;
+const REFUSED: u8 = 125;
+
+/// How a job ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct JobOutcome {
+    /// What `launch` exits with.
+    pub exit_status: u8,
+    /// The first thing that went wrong in the last attempt, if anything did.
+    pub cause: JobCause,
+    /// The seconds from the first start to the end.
+    #[serde(with = "time::seconds")]
+    #[schemars(with = "f64")]
+    pub elapsed: Duration,
+    /// The servers that never said that their processes are gone.
+    pub unreached: Vec<usize>,
+}
+
+/// What ended an attempt or a job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum JobCause {
+    /// Every rank exited with 0.
+    Succeeded,
+    /// This process failed first.
+    Failed(Box<RankFailure>),
+    /// A server refused the job, or could not start a process.
+    NotStarted(Refusal),
+    /// A server fell silent, lost its connection or lost its launcher.
+    #[non_exhaustive]
+    ServerLost {
+        /// Its position in the table.
+        server: usize,
+        /// What ssh reaches it by.
+        host: String,
+        /// Which of those it was.
+        detail: String,
+    },
+    /// As one server sees it: the machine that launched the job no longer answers.
+    CoordinatorLost,
+    /// The job reached its time limit.
+    #[non_exhaustive]
+    TimedOut {
+        /// In seconds.
+        #[serde(with = "time::seconds")]
+        #[schemars(with = "f64")]
+        limit: Duration,
+    },
+    /// The launcher got a signal.
+    #[non_exhaustive]
+    Signal {
+        /// Its number.
+        signal: i32,
+    },
+    /// `ranktable stop` or the library asked for it.
+    Stopped,
+    /// One of the launcher's two processes died, so the other killed the job.
+    #[non_exhaustive]
+    LauncherDied {
+        /// Its exit code, or 128 + N for signal N.
+        exit_status: u8,
+        /// The signal that killed it, if one did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        signal: Option<i32>,
+    },
+}
+
+/// The first process to fail.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RankFailure {
+    /// Its server's position in the table.
+    pub server: usize,
+    /// Its server's id.
+    pub server_id: String,
+    /// Its position among that server's processes.
+    pub process: usize,
+    /// Its name, rank, devices and log.
+    #[serde(flatten)]
+    pub member: Member,
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// Its pid, or that of the child that it left running.
+    pub pid: u32,
+    /// Its exit code, or 128 + N for signal N.
+    pub exit_status: u8,
+    /// The signal that killed it, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
+    /// The seconds from the attempt's start.
+    #[serde(with = "time::seconds")]
+    #[schemars(with = "f64")]
+    pub after: Duration,
+}
+
+/// Why a job, or a server's part of it, did not start.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Refusal {
+    /// What is wrong, and what to do.
+    pub message: String,
+    /// 125, or 126 or 127 as in a shell.
+    pub exit_status: u8,
+    /// The check or rule that failed, by the name that `--allow` takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+    /// The devices at fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<u32>")]
+    pub physical_device_ids: Vec<PhysicalDeviceId>,
+}
+
+impl Refusal {
+    pub(crate) fn new(message: impl ToString) -> Self {
+        Self {
+            message: message.to_string(),
+            exit_status: REFUSED,
+            check: None,
+            physical_device_ids: Vec::new(),
+        }
+    }
+}
+
+impl JobOutcome {
+    pub(crate) fn of(cause: JobCause, elapsed: Duration) -> Self {
+        Self { exit_status: cause.exit_status(), cause, elapsed, unreached: Vec::new() }
+    }
+}
+
+impl RankFailure {
+    pub(crate) fn exit(&self) -> Exit {
+        Exit::of(self.exit_status, self.signal)
+    }
+}
+
+impl JobCause {
+    pub(crate) fn launcher_died(exit: Exit) -> Self {
+        Self::LauncherDied { exit_status: exit.status(), signal: exit.signal() }
+    }
+
+    pub(crate) fn exit_status(&self) -> u8 {
+        match self {
+            Self::Succeeded => 0,
+            Self::Failed(failure) => failure.exit_status,
+            Self::NotStarted(refusal) => refusal.exit_status,
+            Self::TimedOut { .. } => TIMED_OUT,
+            Self::Signal { signal } | Self::LauncherDied { signal: Some(signal), .. } => {
+                Exit::Signal(*signal).status()
+            }
+            Self::Stopped => Exit::Signal(libc::SIGTERM).status(),
+            Self::ServerLost { .. } | Self::CoordinatorLost | Self::LauncherDied { .. } => REFUSED,
+        }
+    }
+}
+
+/// In the few words that a job record keeps.
+impl fmt::Display for JobCause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Succeeded => formatter.write_str("every rank succeeded"),
+            Self::Failed(failure) => {
+                write!(formatter, "{} {}", failure.member.name, failure.exit())
+            }
+            Self::NotStarted(refusal) => refusal.fmt(formatter),
+            Self::ServerLost { server, host, detail } => {
+                write!(formatter, "server {server} ({host}) was lost: {detail}")
+            }
+            Self::CoordinatorLost => {
+                formatter.write_str("the connection to the launching machine was lost")
+            }
+            Self::TimedOut { limit } => {
+                write!(formatter, "the job reached its --timeout of {}", span(*limit))
+            }
+            Self::Signal { signal } => {
+                write!(formatter, "the launcher got {}", signal_name(*signal))
+            }
+            Self::Stopped => formatter.write_str("`ranktable stop` ended the job"),
+            Self::LauncherDied { exit_status, signal } => {
+                write!(formatter, "a process of the launcher {}", Exit::of(*exit_status, *signal))
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What happens to a job, as data. The same events cross the wire, fill the event file and the job
+//! record, and become sentences in `cli`.
+
+mod cause;
+mod process;
+mod recap;
+mod schema;
+mod time;
+
+use std::time::{Duration, SystemTime};
+
+pub use cause::{JobCause, JobOutcome, RankFailure, Refusal};
+pub(crate) use process::signal_name;
+pub use process::{AttemptEnd, Exit, LogFile, Member, Roster, Stray};
+pub(crate) use recap::Recap;
+pub(crate) use schema::schema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub(crate) use time::between;
+
+use crate::table::RankId;
+
+/// One thing that happened to a job. A reader should ignore the kinds and keys that it does not know.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct JobEvent {
+    /// When, by the clock of the machine that launched the job.
+    #[serde(with = "time::rfc3339")]
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub at: SystemTime,
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+    /// How many restarts came before.
+    pub attempt: u32,
+    /// The server's position in the table, unless the event is about the whole job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<usize>,
+    /// The rank, if the event is about one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<u32>")]
+    pub rank: Option<RankId>,
+}
+
+/// What a [`JobEvent`] says.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A server has passed its checks and holds its devices.
+    Prepared(Roster),
+    /// A server cannot run its part of the job.
+    Refused(Refusal),
+    /// An attempt begins, on all servers.
+    Starting,
+    /// A process has started.
+    #[non_exhaustive]
+    Started {
+        /// Its position among the server's processes.
+        process: usize,
+        /// Its pid on that server.
+        pid: u32,
+        /// Where its output goes.
+        #[serde(flatten)]
+        log: LogFile,
+    },
+    /// All processes of a server have started.
+    Running,
+    /// A process has ended.
+    #[non_exhaustive]
+    Exited {
+        /// Its position among the server's processes.
+        process: usize,
+        /// Its pid on that server.
+        pid: u32,
+        /// Its exit code, or 128 + N for signal N.
+        exit_status: u8,
+        /// The signal that killed it, if one did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        signal: Option<i32>,
+    },
+    /// A server's ranks have succeeded, but other processes of the job still run there.
+    #[non_exhaustive]
+    Waiting {
+        /// Those processes.
+        strays: Vec<Stray>,
+    },
+    /// The attempt is over, and its processes are being stopped.
+    #[non_exhaustive]
+    Stopping {
+        /// The first cause to be heard of. An earlier one may still come to light.
+        cause: JobCause,
+    },
+    /// Nothing of the attempt is left on a server.
+    Ended(AttemptEnd),
+    /// The connection to a server is down, and is being made again.
+    #[non_exhaustive]
+    Disconnected {
+        /// Why it is down.
+        detail: String,
+    },
+    /// A server that was disconnected or lost answers again.
+    Reconnected,
+    /// A server is given up for this attempt.
+    #[non_exhaustive]
+    Lost {
+        /// Why.
+        detail: String,
+    },
+    /// An attempt has failed. The event has the number of the next.
+    #[non_exhaustive]
+    Restarting {
+        /// Why it failed.
+        cause: JobCause,
+        /// The least time before the next one, in seconds.
+        #[serde(with = "time::seconds")]
+        #[schemars(with = "f64")]
+        pause: Duration,
+    },
+    /// The job is over. It is the last event.
+    Finished(JobOutcome),
+    /// Something that the user may want to know.
+    #[non_exhaustive]
+    Note {
+        /// In words.
+        message: String,
+    },
+    /// Something that the job can do without did not work.
+    #[non_exhaustive]
+    Warning {
+        /// In words.
+        message: String,
+    },
+    /// The job's record cannot be written.
+    #[non_exhaustive]
+    Unrecorded {
+        /// Where, and why not.
+        message: String,
+    },
+    /// A kind that a later release has added.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+impl JobEvent {
+    pub(crate) fn of_job(at: SystemTime, attempt: u32, kind: EventKind) -> Self {
+        Self { at, kind, attempt, server: None, rank: None }
+    }
+
+    pub(crate) fn of_server(at: SystemTime, attempt: u32, server: usize, kind: EventKind) -> Self {
+        Self { at, kind, attempt, server: Some(server), rank: None }
+    }
+
+    /// A line of an event file.
+    pub(crate) fn to_line(&self) -> Vec<u8> {
+        let mut line = serde_json::to_vec(self).unwrap_or_default();
+        line.push(b'\n');
+        line
+    }
+}

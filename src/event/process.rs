@@ -1,0 +1,187 @@
+//! A job's processes: which there are, where they write, and how they end.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::fs::Metadata;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::table::{PhysicalDeviceId, RankId};
+use crate::text::printable;
+
+/// What one server runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Roster {
+    /// The server's id in the table.
+    pub server_id: String,
+    /// The command of its last rank.
+    pub command: Vec<String>,
+    /// In rank order, after any helper such as MindSpore's scheduler.
+    pub processes: Vec<Member>,
+}
+
+/// One process of a server.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Member {
+    /// For people: `rank 9`, `scheduler`.
+    pub name: String,
+    /// A helper has none.
+    #[schemars(with = "Option<u32>")]
+    pub rank: Option<RankId>,
+    /// Its devices, as the table numbers them.
+    #[schemars(with = "Vec<u32>")]
+    pub physical_device_ids: Vec<PhysicalDeviceId>,
+    /// The path of its log, on its server.
+    pub log: String,
+}
+
+/// A log, and what tells it from a later one of the same name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LogFile {
+    /// The log's path, on its server. A later attempt or run renames the file.
+    log: String,
+    /// The bytes of that path, if they are not UTF-8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    log_bytes: Option<Vec<u8>>,
+    /// The log's inode, by which it is found once it has been renamed.
+    inode: u64,
+    /// When the log was made, in microseconds since 1970, since an inode is soon used again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    born: Option<u64>,
+}
+
+impl LogFile {
+    pub(crate) fn new(path: &Path, metadata: &Metadata) -> Self {
+        let is_text = path.to_str().is_some();
+        Self {
+            log: path.to_string_lossy().into_owned(),
+            log_bytes: (!is_text).then(|| path.as_os_str().as_bytes().to_vec()),
+            inode: metadata.ino(),
+            born: birth(metadata),
+        }
+    }
+
+    /// The path under which it was written, on its server.
+    pub fn path(&self) -> &Path {
+        let bytes = self.log_bytes.as_deref().unwrap_or(self.log.as_bytes());
+        Path::new(OsStr::from_bytes(bytes))
+    }
+
+    pub(crate) fn is(&self, metadata: &Metadata) -> bool {
+        self.inode == metadata.ino() && self.born == birth(metadata)
+    }
+}
+
+fn birth(metadata: &Metadata) -> Option<u64> {
+    let age = metadata.created().ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+    Some(age.as_micros() as u64)
+}
+
+/// What an attempt left on one server.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct AttemptEnd {
+    /// The seconds from its start to its end.
+    #[serde(with = "super::time::seconds")]
+    #[schemars(with = "f64")]
+    pub elapsed: Duration,
+    /// The positions of the processes that ended when they were asked to.
+    pub stopped: Vec<usize>,
+    /// The positions of those that took SIGKILL.
+    pub killed: Vec<usize>,
+    /// What successful ranks left running, and which was then stopped.
+    pub leftovers: Vec<Stray>,
+    /// What SIGKILL could not end, as happens to a process that is stuck in a driver.
+    pub unkillable: Vec<Stray>,
+    /// The end of the log of the first process to fail here.
+    pub last_lines: Vec<String>,
+    /// The CANN error codes near the end of that log, in order.
+    pub error_codes: Vec<String>,
+}
+
+/// How a process ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    /// It exited with this code.
+    Code(u8),
+    /// This signal killed it.
+    Signal(i32),
+}
+
+/// A process that is not one of the plan's own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Stray {
+    /// Its pid.
+    pub pid: u32,
+    /// The name of its program.
+    pub name: String,
+}
+
+impl Exit {
+    /// From the two keys by which events tell of an exit.
+    pub(crate) fn of(exit_status: u8, signal: Option<i32>) -> Self {
+        signal.map_or(Self::Code(exit_status), Self::Signal)
+    }
+
+    /// As a shell reports it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal as u8,
+        }
+    }
+
+    pub(crate) fn signal(self) -> Option<i32> {
+        match self {
+            Self::Code(_) => None,
+            Self::Signal(signal) => Some(signal),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(formatter, "exited with code {code}"),
+            Self::Signal(signal) => write!(formatter, "was killed by {}", signal_name(*signal)),
+        }
+    }
+}
+
+impl fmt::Display for Stray {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} (pid {})", printable(&self.name), self.pid)
+    }
+}
+
+pub(crate) fn signal_name(signal: i32) -> String {
+    let name = match signal {
+        libc::SIGHUP => "HUP",
+        libc::SIGINT => "INT",
+        libc::SIGQUIT => "QUIT",
+        libc::SIGILL => "ILL",
+        libc::SIGTRAP => "TRAP",
+        libc::SIGABRT => "ABRT",
+        libc::SIGBUS => "BUS",
+        libc::SIGFPE => "FPE",
+        libc::SIGKILL => "KILL",
+        libc::SIGUSR1 => "USR1",
+        libc::SIGSEGV => "SEGV",
+        libc::SIGUSR2 => "USR2",
+        libc::SIGPIPE => "PIPE",
+        libc::SIGALRM => "ALRM",
+        libc::SIGTERM => "TERM",
+        libc::SIGXCPU => "XCPU",
+        libc::SIGXFSZ => "XFSZ",
+        _ => return format!("signal {signal}"),
+    };
+    format!("SIG{name}")
+}

@@ -1,0 +1,73 @@
+//! What a job's events add up to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{AttemptEnd, EventKind, JobCause, JobEvent, Member, Refusal, Roster};
+
+/// The job's servers, and how far its latest attempt has come on each.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Recap {
+    pub has_started: bool,
+    pub attempt: u32,
+    /// The first to be heard of, once the attempt is being stopped.
+    pub cause: Option<JobCause>,
+    pub refused: BTreeMap<usize, Refusal>,
+    pub rosters: BTreeMap<usize, Roster>,
+    /// The pids of the processes that are up, by server and position.
+    pub pids: BTreeMap<(usize, usize), u32>,
+    pub ends: BTreeMap<usize, AttemptEnd>,
+    /// The servers on which all processes have started.
+    running: BTreeSet<usize>,
+}
+
+impl Recap {
+    pub fn note(&mut self, event: &JobEvent) {
+        match (&event.kind, event.server) {
+            (EventKind::Starting, _) => {
+                self.has_started = true;
+                self.attempt = event.attempt;
+                self.cause = None;
+                self.pids.clear();
+                self.ends.clear();
+                self.running.clear();
+            }
+            (EventKind::Prepared(roster), Some(server)) => {
+                self.rosters.insert(server, roster.clone());
+            }
+            (EventKind::Refused(refusal), Some(server)) => {
+                self.refused.insert(server, refusal.clone());
+            }
+            (EventKind::Stopping { cause }, _) => self.cause = Some(cause.clone()),
+            (EventKind::Started { process, pid, .. }, Some(server)) => {
+                self.pids.insert((server, *process), *pid);
+            }
+            (EventKind::Exited { process, .. }, Some(server)) => {
+                self.pids.remove(&(server, *process));
+            }
+            (EventKind::Running, Some(server)) => {
+                self.running.insert(server);
+            }
+            (EventKind::Ended(end), Some(server)) => {
+                self.ends.insert(server, end.clone());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn has_started_everywhere(&self) -> bool {
+        !self.running.is_empty() && self.running.len() == self.rosters.len()
+    }
+
+    /// The first server on which the attempt has ended before all of its processes had started.
+    pub fn not_started_on(&self) -> Option<usize> {
+        self.ends.keys().copied().find(|server| !self.running.contains(server))
+    }
+
+    pub fn member(&self, server: usize, process: usize) -> Option<&Member> {
+        self.rosters.get(&server)?.processes.get(process)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.rosters.values().flat_map(|roster| &roster.processes)
+    }
+}

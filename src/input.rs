@@ -1,0 +1,140 @@
+//! Finds and reads a table's file.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::files::{is_stdio, reason};
+use crate::format::Document;
+use crate::plan::Environment;
+use crate::text::shown;
+
+pub(crate) const DEFAULT_TABLE: &str = "rank_table.json";
+/// The names under which ModelArts and MindCluster write a table into a folder.
+const NAMES_IN_FOLDER: [&str; 2] = ["jobstart_hccl.json", "hccl.json"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Named,
+    Variable,
+    Default,
+}
+
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub origin: Origin,
+}
+
+#[derive(Debug)]
+pub(crate) struct Input {
+    /// For messages.
+    pub label: String,
+    pub document: Document,
+    /// With symlinks resolved, if it is a regular file.
+    pub resolved: Option<PathBuf>,
+    pub mode: Option<u32>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", self.describe())]
+pub(crate) struct UnreadableTable {
+    label: String,
+    origin: Origin,
+    source: io::Error,
+}
+
+impl UnreadableTable {
+    fn describe(&self) -> String {
+        let label = &self.label;
+        let why = reason(&self.source);
+        match self.origin {
+            Origin::Default if self.source.kind() == io::ErrorKind::NotFound => format!(
+                "there is no ./{label}, and $RANK_TABLE_FILE is not set; name a table, or make one \
+                 with `ranktable gen`"
+            ),
+            Origin::Variable => format!(
+                "cannot read {label}, named by $RANK_TABLE_FILE: {why}; correct or unset it"
+            ),
+            _ => format!("cannot read {label}: {why}; check the path and its permissions"),
+        }
+    }
+}
+
+impl Source {
+    pub fn named(path: &Path) -> Self {
+        Self { path: path.to_owned(), origin: Origin::Named }
+    }
+
+    pub fn choose(named: Option<&Path>, environment: &Environment) -> Self {
+        match (named, environment.get("RANK_TABLE_FILE").filter(|path| !path.is_empty())) {
+            (Some(path), _) => Self::named(path),
+            (None, Some(path)) => Self { path: path.into(), origin: Origin::Variable },
+            (None, None) => Self { path: DEFAULT_TABLE.into(), origin: Origin::Default },
+        }
+    }
+
+    /// Looked up anew each time, since a platform may not have written the file yet.
+    fn file(&self) -> PathBuf {
+        let mut inside = NAMES_IN_FOLDER.iter().map(|name| self.path.join(name));
+        inside.find(|path| path.exists()).unwrap_or_else(|| self.path.clone())
+    }
+
+    pub fn label(&self) -> String {
+        if is_stdio(&self.path) { "<stdin>".to_owned() } else { shown(self.file()) }
+    }
+
+    /// Why this file, if the user did not name it.
+    pub fn reason(&self) -> Option<String> {
+        match self.origin {
+            Origin::Named => None,
+            Origin::Variable => {
+                Some(format!("reading {}, named by $RANK_TABLE_FILE", self.label()))
+            }
+            Origin::Default => Some(format!("reading ./{DEFAULT_TABLE}, the default table")),
+        }
+    }
+
+    pub fn read(&self) -> Result<Input, UnreadableTable> {
+        self.try_read().map_err(|source| UnreadableTable {
+            label: self.label(),
+            origin: self.origin,
+            source,
+        })
+    }
+
+    fn try_read(&self) -> io::Result<Input> {
+        let path = if is_stdio(&self.path) { self.path.clone() } else { self.file() };
+        let metadata = if is_stdio(&path) {
+            None
+        } else {
+            Some(fs::metadata(&path)?).filter(fs::Metadata::is_file)
+        };
+        let document = match &metadata {
+            Some(metadata) if metadata.len() > Document::MAX_BYTES as u64 => Document::too_large(),
+            _ => Document::parse(read_bounded(&path)?),
+        };
+        let resolved = metadata.as_ref().and_then(|_| fs::canonicalize(&path).ok());
+        Ok(Input {
+            label: self.label(),
+            document,
+            resolved,
+            mode: metadata.map(|metadata| metadata.mode()),
+        })
+    }
+}
+
+/// Stops one byte past the limit on a file's size, so that an endless stream is refused too.
+pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let limit = Document::MAX_BYTES as u64 + 1;
+    let mut bytes = Vec::new();
+    if is_stdio(path) {
+        io::stdin().take(limit).read_to_end(&mut bytes)?;
+    } else {
+        let file = File::open(path)?;
+        bytes.reserve_exact(file.metadata()?.len().min(limit) as usize);
+        file.take(limit).read_to_end(&mut bytes)?;
+    }
+    bytes.shrink_to_fit();
+    Ok(bytes)
+}

@@ -1,0 +1,60 @@
+//! What the hidden `ranktable agent` does. Its first request says what it is to be.
+//!
+//! | Request | It | Started by |
+//! |---|---|---|
+//! | A question | answers, and ends | ssh |
+//! | `Join` | relays between a coordinator and this server's supervisor | ssh |
+//! | `Supervise` | becomes this server's front | such a relay |
+//! | `Run` | runs a whole job | [`Job::start`](crate::Job::start) |
+
+mod answers;
+mod hosted;
+mod meeting_point;
+mod relay;
+mod resident;
+mod server_front;
+mod speaker;
+
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+
+use self::speaker::Speaker;
+use super::link::protocol::{Reply, Request};
+use super::surroundings::Surroundings;
+use crate::launch::{Lines, StartError, clock};
+
+/// Returns when its work is done or its input has ended. This process must have one thread.
+pub(crate) fn serve(
+    input: OwnedFd,
+    output: impl Write + Send + 'static,
+    surroundings: &Surroundings,
+) {
+    let mut requests = Lines::new(input);
+    let speaker = Speaker::new(output);
+    speaker.say(&Reply::hello());
+    let served: io::Result<()> = loop {
+        match requests.wait(None) {
+            None => return,
+            Some(Err(_)) => return speaker.say(&Reply::unknown_request()),
+            Some(Ok(Request::Heartbeat)) => {}
+            Some(Ok(Request::Ping(asked))) => {
+                speaker.say(&Reply::Pong { asked, at: clock::now(), quiet_for: None })
+            }
+            Some(Ok(Request::Join(join))) => {
+                break relay::run(join, requests, &speaker, surroundings);
+            }
+            Some(Ok(Request::Supervise(preparation))) => {
+                break server_front::run(*preparation, requests, surroundings);
+            }
+            Some(Ok(Request::Run(spec))) => {
+                break hosted::run(*spec, &requests, &speaker, surroundings);
+            }
+            Some(Ok(question)) => {
+                return answers::answer(question, requests, &speaker, surroundings);
+            }
+        }
+    };
+    if let Err(error) = served {
+        speaker.say(&Reply::refusal(StartError::from(error)));
+    }
+}

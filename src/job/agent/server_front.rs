@@ -1,0 +1,90 @@
+//! A server's part of a cluster job: it is prepared here, and then this process is its front.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
+
+use rustix::process::set_parent_process_death_signal;
+
+use super::meeting_point;
+use super::resident::Resident;
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Refusal};
+use crate::job::link::protocol::{Preparation, Reply};
+use crate::job::local::LocalJob;
+use crate::job::prepare::{PrepareError, Remark, ServerPlan};
+use crate::job::surroundings::Surroundings;
+use crate::launch::{Channel, Front, Lines, Signals, Stderr, Supervisor, check_folders, clock};
+use crate::store::{Locks, Part};
+
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// `requests` is a socket to the relay.
+pub(super) fn run(
+    preparation: Preparation,
+    requests: Lines,
+    surroundings: &Surroundings,
+) -> io::Result<()> {
+    let mut link = Channel::around(requests);
+    let server = preparation.server;
+    let mut tell =
+        |kind| link.send(&Reply::Event(JobEvent::of_server(clock::now(), 0, server, kind)));
+    let prepared = prepare(&preparation, surroundings, &mut |remark| tell(remark.into()));
+    let (job, locks, listener) = match prepared {
+        Ok(prepared) => prepared,
+        Err(error) => {
+            tell(EventKind::Refused(Refusal::from(&error)));
+            link.deliver(REFUSAL_PATIENCE);
+            return Ok(());
+        }
+    };
+    let Preparation { spec, table, run, .. } = preparation;
+    // The supervisor is a fork, and would keep it for the whole job.
+    drop(table);
+    outlive_the_login()?;
+
+    let mut journal = job.journal(Part::Server).within(&run);
+    let signals = Signals::watch()?;
+    let began = Instant::now();
+    let mut front = Front::fork(&signals, Stderr::Nowhere, |front| {
+        let supervisor = Supervisor::new(&job.plan, job.manners, &locks);
+        Resident::new(&spec, supervisor, front, &listener, link, &mut journal).run();
+    })?;
+    let exit = front.relay(drop);
+    if exit.status() != 0 {
+        front.clean_up();
+        let outcome = JobOutcome::of(JobCause::launcher_died(exit), began.elapsed());
+        journal.finish_for_supervisor(&JobEvent::of_server(
+            clock::now(),
+            0,
+            server,
+            EventKind::Finished(outcome),
+        ));
+    }
+    Ok(())
+}
+
+fn prepare(
+    preparation: &Preparation,
+    surroundings: &Surroundings,
+    remark: &mut dyn FnMut(Remark),
+) -> Result<(LocalJob, Locks, UnixListener), PrepareError> {
+    let Preparation { spec, table, run, server } = preparation;
+    let listener = meeting_point::listen(run, *server)
+        .map_err(|source| PrepareError::StillSupervised { source })?;
+    let surroundings = surroundings.for_spec(spec)?;
+    let planned = ServerPlan::for_cluster(spec, table, *server, &surroundings, remark)?;
+    let job = planned.into_job(spec, &surroundings, remark)?;
+    check_folders(&job.plan)?;
+    let locks = job.claim()?;
+    Ok((job, locks, listener))
+}
+
+/// ssh waits for all who hold its streams.
+fn outlive_the_login() -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)?;
+    Ok(set_parent_process_death_signal(None)?)
+}

@@ -1,0 +1,318 @@
+//! The phases of a job: from one attempt's start, through its stop, to the next or to the end.
+
+use std::time::{Duration, SystemTime};
+
+use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
+
+use super::server::{Server, Work};
+use super::{ANSWER_PATIENCE, Action, Blame, Coordinator, Phase, READY_PATIENCE, Reach, Reason};
+use crate::event::{EventKind, Exit, JobCause, JobEvent, JobOutcome, Refusal, between};
+use crate::launch::{Interruption, Order};
+use crate::text::span;
+
+/// `pkill` and `timeout` deliver one interrupt by two routes, which is not a second Ctrl-C.
+const ECHO: Duration = Duration::from_millis(50);
+/// After a second Ctrl-C the user wants the prompt back.
+const KILL_PATIENCE: Duration = Duration::from_secs(3);
+/// An attempt that lasts longer than this is restarted at once.
+const QUICK_FAILURE: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A server that has just come back may refuse until its driver and its disks are there.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
+
+impl Coordinator {
+    pub(super) fn review_phase(&mut self) {
+        match self.phase {
+            Phase::Preparing => self.review_preparing(),
+            Phase::Running => self.review_running(),
+            Phase::Stopping { reason, patience, .. } => self.review_stopping(reason, patience),
+            Phase::Pausing { until, .. } => self.review_pausing(until),
+            Phase::Closing { .. } => self.review_closing(),
+            Phase::Over => {}
+        }
+    }
+
+    /// It hears all servers out, so that one run shows every refusal.
+    fn review_preparing(&mut self) {
+        self.prepare_vacant_servers();
+        let is_pending = |server: &Server| server.work != Work::Idle && server.refusal.is_none();
+        if self.attentive_for(self.since) > READY_PATIENCE {
+            let message = format!(
+                "it was not ready after {}; try its --source scripts by hand",
+                span(READY_PATIENCE)
+            );
+            for index in self.those(is_pending) {
+                self.refuse(index, Refusal::new(&message));
+            }
+        }
+        if self.servers.values().any(is_pending) {
+            return;
+        }
+        match self.servers.values().find_map(|server| server.refusal.clone()) {
+            Some(refusal) => self.close(JobCause::NotStarted(refusal)),
+            None => self.start(),
+        }
+    }
+
+    fn review_running(&mut self) {
+        if !self.servers.values().any(|server| server.work == Work::Busy) {
+            self.close(JobCause::Succeeded);
+        } else if let Some(cause) = self.time_out() {
+            self.stop_for(Reason::TimedOut, Blame { cause, at: self.now }, SIGTERM);
+        }
+    }
+
+    fn review_stopping(&mut self, reason: Reason, patience: Duration) {
+        // A job that is to end does so even if we are cut off.
+        let is_ending = reason >= Reason::TimedOut || self.time_out().is_some();
+        let waited =
+            if is_ending { between(self.since, self.now) } else { self.attentive_for(self.since) };
+        if waited >= patience && !matches!(self.policy.reach, Reach::Here) {
+            for index in self.those(|server| server.work == Work::Busy) {
+                self.lose(
+                    index,
+                    format!("it did not answer within {} of the order to stop", span(patience)),
+                );
+            }
+        }
+        if self.servers.values().any(|server| server.work == Work::Busy) {
+            return;
+        }
+        let Phase::Stopping { reason, blame, .. } = self.phase.clone() else { return };
+        if reason >= Reason::Hopeless || self.attempt >= self.policy.max_restarts {
+            self.close(blame.cause);
+        } else if let Some(cause) = self.time_out() {
+            self.close(cause);
+        } else {
+            self.pause(blame.cause);
+        }
+    }
+
+    fn review_pausing(&mut self, until: SystemTime) {
+        if let Some(cause) = self.time_out() {
+            return self.close(cause);
+        }
+        self.prepare_vacant_servers();
+        let is_ready = |server: &Server| server.work == Work::Idle && self.is_in_contact(server);
+        let Some((&index, late)) = self.servers.iter().find(|(_, server)| !is_ready(server)) else {
+            if self.now >= until {
+                self.attempt += 1;
+                self.start();
+            }
+            return;
+        };
+        if self.attentive_for(self.since) > READY_PATIENCE {
+            let refusal = late.refusal.as_ref().map(ToString::to_string);
+            let why = late.absence.clone().or(refusal).unwrap_or("it does not answer".to_owned());
+            let detail = format!("it was not back after {}: {why}", span(READY_PATIENCE));
+            self.close(self.loss_of(index, detail));
+        }
+    }
+
+    fn review_closing(&mut self) {
+        let is_awaited = |server: &Server| server.has_supervisor() && self.is_in_contact(server);
+        if !self.servers.values().any(is_awaited) || between(self.since, self.now) > ANSWER_PATIENCE
+        {
+            self.finish();
+        }
+    }
+
+    fn prepare_vacant_servers(&mut self) {
+        let may_retry = self.first_start.is_some();
+        let is_due = |server: &Server| match server.work {
+            Work::Absent => true,
+            Work::Refused { at } => may_retry && self.now >= at + REFUSAL_PAUSE,
+            _ => false,
+        };
+        for index in self.those(|server| server.is_connected() && is_due(server)) {
+            self.server(index).work = Work::Preparing;
+            self.send(index, Order::Prepare);
+        }
+    }
+
+    pub(super) fn refuse(&mut self, index: usize, refusal: Refusal) {
+        self.server(index).work = Work::Refused { at: self.now };
+        if self.server(index).refusal.replace(refusal.clone()).as_ref() != Some(&refusal) {
+            self.emit(Some(index), EventKind::Refused(refusal));
+        }
+    }
+
+    fn start(&mut self) {
+        self.first_start.get_or_insert(self.now);
+        self.last_start = self.now;
+        self.enter(Phase::Running);
+        self.emit(None, EventKind::Starting);
+        for index in self.those(|_| true) {
+            self.server(index).work = Work::Busy;
+            self.server(index).refusal = None;
+            self.repeat_order(index);
+        }
+    }
+
+    /// Tells a server what the phase wants of it. It may have been told before.
+    pub(super) fn repeat_order(&mut self, index: usize) {
+        let attempt = self.attempt;
+        let order = match &self.phase {
+            Phase::Closing { cause } => Order::Finish(cause.clone()),
+            _ if self.servers[&index].work != Work::Busy => return,
+            Phase::Running => Order::Start {
+                attempt,
+                is_last: attempt >= self.policy.max_restarts,
+                time_left: self.time_limit().map(|limit| between(self.now, limit)),
+            },
+            Phase::Stopping { blame, signal, .. } => {
+                Order::Stop { attempt, signal: *signal, cause: blame.cause.clone() }
+            }
+            Phase::Pausing { cause, .. } => {
+                Order::Stop { attempt, signal: SIGTERM, cause: cause.clone() }
+            }
+            Phase::Preparing | Phase::Over => return,
+        };
+        self.send(index, order);
+    }
+
+    fn order_busy_servers(&mut self) {
+        for index in self.those(|server| server.work == Work::Busy) {
+            self.repeat_order(index);
+        }
+    }
+
+    /// Takes a server's own reason for stopping.
+    pub(super) fn hear_cause(&mut self, index: usize, Blame { cause, at }: Blame) {
+        let (reason, cause) = match cause {
+            JobCause::Succeeded => return,
+            JobCause::Failed(_) => (Reason::RankFailed, cause),
+            JobCause::NotStarted(_) => (Reason::Hopeless, cause),
+            JobCause::TimedOut { .. } => (Reason::TimedOut, cause),
+            JobCause::Stopped => (Reason::Asked, cause),
+            // As when it is shut down. To the job, a server without its launcher is lost.
+            JobCause::Signal { .. }
+            | JobCause::LauncherDied { .. }
+            | JobCause::CoordinatorLost
+            | JobCause::ServerLost { .. } => {
+                if self.server(index).work != Work::Busy {
+                    return;
+                }
+                (Reason::ServerLost, self.loss_of(index, cause.to_string()))
+            }
+        };
+        self.stop_for(reason, Blame { cause, at }, SIGTERM);
+    }
+
+    pub(super) fn interrupt(&mut self, interruption: Interruption) {
+        let (cause, signal) = match interruption {
+            Interruption::PassOn(signal) => {
+                for index in self.those(|server| server.work == Work::Busy) {
+                    self.send(index, Order::PassOn(signal));
+                }
+                return;
+            }
+            // Programs save their work at SIGTERM, and die of SIGHUP.
+            Interruption::End(SIGHUP) => (JobCause::Signal { signal: SIGHUP }, SIGTERM),
+            Interruption::End(signal) => (JobCause::Signal { signal }, signal),
+            Interruption::StopAsked => (JobCause::Stopped, SIGTERM),
+            Interruption::FrontDied => (JobCause::launcher_died(Exit::Signal(SIGKILL)), SIGKILL),
+        };
+        let is_impatient = signal == SIGINT && between(self.since, self.now) > ECHO;
+        match self.phase {
+            Phase::Stopping { .. } if is_impatient || signal == SIGKILL => self.kill(),
+            Phase::Closing { .. } if is_impatient => return self.finish(),
+            _ => {}
+        }
+        self.stop_for(Reason::Asked, Blame { cause, at: self.now }, signal);
+    }
+
+    pub(super) fn stop_for(&mut self, reason: Reason, blame: Blame, signal: i32) {
+        match &mut self.phase {
+            Phase::Running => {
+                self.emit(None, EventKind::Stopping { cause: blame.cause.clone() });
+                let patience = self.policy.grace + ANSWER_PATIENCE;
+                self.enter(Phase::Stopping { reason, blame, signal, patience });
+                self.order_busy_servers();
+            }
+            Phase::Stopping { reason: highest, blame: first, .. } => {
+                // A loss has no exact time. It can explain a failure, but not that someone asked.
+                let is_explained =
+                    matches!(first.cause, JobCause::Failed(_) | JobCause::ServerLost { .. });
+                if blame.at < first.at && (reason != Reason::ServerLost || is_explained) {
+                    *first = blame;
+                }
+                *highest = reason.max(*highest);
+            }
+            Phase::Preparing | Phase::Pausing { .. } if reason >= Reason::TimedOut => {
+                self.close(blame.cause)
+            }
+            Phase::Preparing | Phase::Pausing { .. } | Phase::Closing { .. } | Phase::Over => {}
+        }
+    }
+
+    fn kill(&mut self) {
+        if let Phase::Stopping { signal, patience, .. } = &mut self.phase
+            && *signal != SIGKILL
+        {
+            *signal = SIGKILL;
+            *patience = KILL_PATIENCE;
+            self.since = self.now;
+            self.order_busy_servers();
+        }
+    }
+
+    /// Nothing may start beside a process that could not be killed.
+    pub(super) fn give_up_restarts(&mut self) {
+        self.policy.max_restarts = self.attempt;
+        if let Phase::Pausing { cause, .. } = &self.phase {
+            self.close(cause.clone());
+        }
+    }
+
+    fn pause(&mut self, cause: JobCause) {
+        // The phase that ends here began with the failure.
+        let was_quick = between(self.last_start, self.since) < QUICK_FAILURE;
+        self.quick_failures = if was_quick { self.quick_failures + 1 } else { 0 };
+        let pause = match self.quick_failures {
+            0 | 1 => Duration::ZERO,
+            failures => (FIRST_PAUSE * (1 << (failures - 2).min(16))).min(LONGEST_PAUSE),
+        };
+        let restarting = EventKind::Restarting { cause: cause.clone(), pause };
+        self.actions.push(Action::Emit(JobEvent::of_job(self.now, self.attempt + 1, restarting)));
+        self.enter(Phase::Pausing { until: self.now + pause, cause });
+    }
+
+    fn close(&mut self, cause: JobCause) {
+        self.enter(Phase::Closing { cause });
+        for index in self.those(Server::has_supervisor) {
+            self.repeat_order(index);
+        }
+    }
+
+    pub(super) fn finish_if_closing(&mut self, index: usize) {
+        if matches!(self.phase, Phase::Closing { .. }) {
+            self.repeat_order(index);
+        }
+    }
+
+    fn finish(&mut self) {
+        let Phase::Closing { cause } = std::mem::replace(&mut self.phase, Phase::Over) else {
+            return;
+        };
+        // The others have only the rest of their output to send.
+        for index in self.those(|server| server.work != Work::Absent || !server.is_connected()) {
+            self.hang_up(index);
+        }
+        let elapsed = self.first_start.map_or(Duration::ZERO, |start| between(start, self.now));
+        let unreached = self.those(Server::may_run_ranks);
+        let outcome = JobOutcome { unreached, ..JobOutcome::of(cause, elapsed) };
+        self.emit(None, EventKind::Finished(outcome.clone()));
+        self.actions.push(Action::Finish(outcome));
+    }
+
+    pub(super) fn time_limit(&self) -> Option<SystemTime> {
+        self.first_start?.checked_add(self.policy.timeout?)
+    }
+
+    fn time_out(&self) -> Option<JobCause> {
+        let limit = self.policy.timeout?;
+        (self.now >= self.time_limit()?).then_some(JobCause::TimedOut { limit })
+    }
+}

@@ -1,0 +1,284 @@
+//! Decides every start, stop, restart and verdict of a job: on one server or many, attached or not.
+//!
+//! It has no clock, I/O or thread. Time comes in as an argument, and effects go out as values.
+
+mod attempts;
+mod contact;
+#[cfg(test)]
+mod scripts;
+mod server;
+#[cfg(test)]
+mod simulation;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use self::server::{Server, Work};
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome};
+use crate::launch::{Interruption, Order};
+
+/// How long a server has to answer, on top of the grace period, while the job is stopping.
+pub(crate) const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+/// How long an attempt waits for its servers: for a slow set-up script, or for one to come back.
+const READY_PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Policy {
+    pub max_restarts: u32,
+    pub grace: Duration,
+    /// Counted from the first start.
+    pub timeout: Option<Duration>,
+    pub reach: Reach,
+}
+
+/// What lies between the coordinator and its servers.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Reach {
+    /// Nothing: the one server is in this process, and always answers.
+    Here,
+    /// Connections without which the servers stop their ranks.
+    Attached { lost_after: Duration },
+    /// Connections that may come and go.
+    Detached { lost_after: Duration },
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Input {
+    /// From a server, with its time already by our clock.
+    Event(JobEvent),
+    Heartbeat(usize),
+    /// A new connection has reached the server's supervisor, after the events that we had missed.
+    Joined(usize),
+    /// The server answers, and has no supervisor for this job, or none any more.
+    Vacant(usize),
+    /// A connection has ended, or could not be made.
+    Closed {
+        server: usize,
+        detail: String,
+    },
+    Interruption(Interruption),
+    Tick,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Action {
+    /// Open a connection in place of any other. `Joined`, `Vacant` or `Closed` follows.
+    Connect(usize),
+    /// Nothing more comes from this connection, not even `Closed`.
+    Disconnect(usize),
+    Send(usize, Order),
+    Emit(JobEvent),
+    Finish(JobOutcome),
+}
+
+/// Why an attempt is being stopped. A later variant outranks an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reason {
+    RankFailed,
+    ServerLost,
+    /// A restart would not help.
+    Hopeless,
+    TimedOut,
+    Asked,
+}
+
+/// A cause, and when it came about.
+#[derive(Debug, Clone)]
+struct Blame {
+    cause: JobCause,
+    at: SystemTime,
+}
+
+#[derive(Debug, Clone)]
+enum Phase {
+    Preparing,
+    Running,
+    /// Servers that have not ended after `patience` are lost.
+    Stopping {
+        reason: Reason,
+        blame: Blame,
+        signal: i32,
+        patience: Duration,
+    },
+    /// Between two attempts. `cause` ended the last.
+    Pausing {
+        until: SystemTime,
+        cause: JobCause,
+    },
+    /// The servers are letting go of their devices.
+    Closing {
+        cause: JobCause,
+    },
+    Over,
+}
+
+pub(crate) struct Coordinator {
+    policy: Policy,
+    /// By their position in the table.
+    servers: BTreeMap<usize, Server>,
+    phase: Phase,
+    /// When the phase began.
+    since: SystemTime,
+    /// The last attempt to have been started, or 0.
+    attempt: u32,
+    first_start: Option<SystemTime>,
+    last_start: SystemTime,
+    /// How many attempts in a row have failed soon after their start.
+    quick_failures: u32,
+    /// Silence before this is no server's fault: we were suspended, or cut off ourselves.
+    attentive_since: SystemTime,
+    last_review: SystemTime,
+    /// The time of the step that is being taken, and what it has decided so far.
+    now: SystemTime,
+    actions: Vec<Action>,
+}
+
+impl Reach {
+    pub fn lost_after(self) -> Option<Duration> {
+        match self {
+            Self::Here => None,
+            Self::Attached { lost_after } | Self::Detached { lost_after } => Some(lost_after),
+        }
+    }
+
+    /// The time between two heartbeats.
+    pub fn beat(self) -> Option<Duration> {
+        self.lost_after().map(|lost_after| (lost_after / 4).min(Duration::from_secs(2)))
+    }
+
+    fn is_detached(self) -> bool {
+        matches!(self, Self::Detached { .. })
+    }
+}
+
+impl Coordinator {
+    /// The first `Tick` sets it going.
+    pub fn new(now: SystemTime, policy: Policy, hosts: &BTreeMap<usize, String>) -> Self {
+        Self {
+            policy,
+            servers: hosts.iter().map(|(index, host)| (*index, Server::new(host, now))).collect(),
+            phase: Phase::Preparing,
+            since: now,
+            attempt: 0,
+            first_start: None,
+            last_start: now,
+            quick_failures: 0,
+            attentive_since: now,
+            last_review: now,
+            now,
+            actions: Vec::new(),
+        }
+    }
+
+    pub fn step(&mut self, now: SystemTime, input: Input) -> Vec<Action> {
+        if matches!(self.phase, Phase::Over) {
+            return Vec::new();
+        }
+        self.now = now;
+        self.notice_own_suspension();
+        match input {
+            // They are most of what comes, and decide nothing before the next tick.
+            Input::Heartbeat(server) => {
+                self.server(server).heard = now;
+                return Vec::new();
+            }
+            Input::Event(event) => self.take(event),
+            Input::Joined(server) => self.rejoin(server),
+            Input::Vacant(server) => self.find_vacant(server),
+            Input::Closed { server, detail } => self.lose_link(server, detail),
+            Input::Interruption(interruption) => self.interrupt(interruption),
+            Input::Tick => {}
+        }
+        self.review();
+        std::mem::take(&mut self.actions)
+    }
+
+    /// When a `Tick` is due.
+    pub fn deadline(&self) -> Option<SystemTime> {
+        let own = match self.phase {
+            Phase::Running => self.time_limit(),
+            Phase::Pausing { until, .. } => {
+                let pause_end = (until > self.last_review).then_some(until);
+                pause_end.into_iter().chain(self.time_limit()).min()
+            }
+            Phase::Preparing | Phase::Stopping { .. } | Phase::Closing { .. } => None,
+            Phase::Over => return None,
+        };
+        // The waits for servers are checked at every beat, which is exact enough for them.
+        let beat = self.policy.reach.beat().map(|beat| self.last_review + beat);
+        own.into_iter().chain(beat).min()
+    }
+
+    fn review(&mut self) {
+        self.last_review = self.now;
+        self.review_silences();
+        // One phase may end in the step in which it began.
+        loop {
+            let before = std::mem::discriminant(&self.phase);
+            self.review_phase();
+            if std::mem::discriminant(&self.phase) == before {
+                break;
+            }
+        }
+        self.review_links();
+    }
+
+    fn take(&mut self, mut event: JobEvent) {
+        let Some(index) = event.server.filter(|index| self.servers.contains_key(index)) else {
+            return;
+        };
+        self.server(index).heard = self.now;
+        let is_current = event.attempt == self.attempt;
+        match &event.kind {
+            // The job has its own of these three.
+            EventKind::Starting | EventKind::Finished(_) => return,
+            EventKind::Stopping { cause } => {
+                if is_current || *cause == JobCause::Stopped {
+                    self.hear_cause(index, Blame { cause: cause.clone(), at: event.at });
+                }
+                return;
+            }
+            EventKind::Ended(end) if is_current => {
+                self.server(index).work = Work::Idle;
+                if !end.unkillable.is_empty() {
+                    self.give_up_restarts();
+                }
+            }
+            EventKind::Prepared(_) => {
+                self.server(index).work = Work::Idle;
+                self.finish_if_closing(index);
+                event.attempt = self.attempt;
+            }
+            EventKind::Refused(refusal) => return self.refuse(index, refusal.clone()),
+            EventKind::Note { .. } | EventKind::Warning { .. } => event.attempt = self.attempt,
+            _ => {}
+        }
+        self.actions.push(Action::Emit(event));
+    }
+
+    fn server(&mut self, index: usize) -> &mut Server {
+        self.servers.get_mut(&index).expect("the driver connects only to the job's servers")
+    }
+
+    fn those(&self, is_meant: impl Fn(&Server) -> bool) -> Vec<usize> {
+        let meant = self.servers.iter().filter(|(_, server)| is_meant(server));
+        meant.map(|(index, _)| *index).collect()
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.since = self.now;
+    }
+
+    /// An order for a server that is out of reach is given when it is back.
+    fn send(&mut self, index: usize, order: Order) {
+        if self.server(index).is_connected() {
+            self.actions.push(Action::Send(index, order));
+        }
+    }
+
+    fn emit(&mut self, server: Option<usize>, kind: EventKind) {
+        let event = JobEvent { server, ..JobEvent::of_job(self.now, self.attempt, kind) };
+        self.actions.push(Action::Emit(event));
+    }
+}

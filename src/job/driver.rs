@@ -1,0 +1,163 @@
+//! The one loop of a job: inputs to the coordinator, its actions to the servers, its events to the disk.
+
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, SystemTime};
+
+use log::debug;
+
+use super::coordinator::{Action, Coordinator, Input};
+use super::event_file::EventFile;
+use crate::event::{EventKind, JobEvent, JobOutcome, Recap, between};
+use crate::launch::{Interruption, Order, clock, wait_for};
+use crate::store::Journal;
+
+/// How a driver reaches its servers and whoever watches the job. No call waits for either.
+pub(super) trait Wiring {
+    fn connect(&mut self, server: usize);
+    fn disconnect(&mut self, server: usize);
+    fn send(&mut self, server: usize, order: Order);
+    /// What has come. Interruptions are first, so that nothing starts after one.
+    fn poll(&mut self) -> Vec<Input>;
+    fn publish(&mut self, events: Vec<JobEvent>);
+    /// What `poll` reads from.
+    fn sources(&self) -> Vec<Option<BorrowedFd<'_>>>;
+    /// How long until `poll` should be called in any case.
+    fn pause(&mut self) -> Option<Duration>;
+    /// The time of output on another machine, when that has moved on.
+    fn take_last_output(&mut self) -> Option<SystemTime> {
+        None
+    }
+}
+
+/// Where a job's events are kept.
+pub(super) struct Books {
+    pub journal: Journal,
+    pub event_file: Option<EventFile>,
+}
+
+/// All that the report of a finished job needs.
+pub(crate) struct Conclusion {
+    pub outcome: JobOutcome,
+    pub recap: Recap,
+    /// Whether some output was never delivered, because the observer did not take it in time.
+    pub is_output_cut: bool,
+}
+
+struct Driver<'a, W> {
+    coordinator: Coordinator,
+    wiring: &'a mut W,
+    books: &'a mut Books,
+    /// Emitted, and not yet kept or published.
+    events: Vec<JobEvent>,
+    outcome: Option<JobOutcome>,
+}
+
+pub(super) fn drive(
+    coordinator: Coordinator,
+    wiring: &mut impl Wiring,
+    books: &mut Books,
+) -> JobOutcome {
+    let mut driver = Driver { coordinator, wiring, books, events: Vec::new(), outcome: None };
+    driver.step(Input::Tick);
+    loop {
+        // Orders go out before anything is written, since a disk can be slow.
+        while driver.outcome.is_none() && driver.take_inputs() {}
+        driver.keep_and_publish();
+        match driver.outcome {
+            Some(outcome) => return outcome,
+            None => driver.sleep(),
+        }
+    }
+}
+
+impl<W: Wiring> Driver<'_, W> {
+    /// Returns whether there were any.
+    fn take_inputs(&mut self) -> bool {
+        if self.books.journal.is_asked_to_stop() {
+            self.step(Input::Interruption(Interruption::StopAsked));
+        }
+        let mut inputs = self.wiring.poll();
+        if self.coordinator.deadline().is_some_and(|deadline| deadline <= clock::now()) {
+            inputs.push(Input::Tick);
+        }
+        let has_any = !inputs.is_empty();
+        for input in inputs {
+            self.step(input);
+        }
+        has_any
+    }
+
+    fn step(&mut self, input: Input) {
+        if !matches!(input, Input::Heartbeat(_) | Input::Tick) {
+            debug!("input: {input:?}");
+        }
+        for action in self.coordinator.step(clock::now(), input) {
+            if !matches!(action, Action::Emit(JobEvent { server: Some(_), .. })) {
+                debug!("action: {action:?}");
+            }
+            match action {
+                Action::Connect(server) => self.wiring.connect(server),
+                Action::Disconnect(server) => self.wiring.disconnect(server),
+                Action::Send(server, order) => self.wiring.send(server, order),
+                Action::Emit(event) => self.events.push(event),
+                Action::Finish(outcome) => self.outcome = Some(outcome),
+            }
+        }
+    }
+
+    fn keep_and_publish(&mut self) {
+        let mut events = std::mem::take(&mut self.events);
+        let faults = self.books.write(&events);
+        if let Some(at) = self.wiring.take_last_output() {
+            self.books.journal.note_output(at);
+        }
+        if self.outcome.is_some() {
+            self.books.close();
+        }
+        // First, since whoever detached the job leaves at the news of its start.
+        let attempt = events.last().map_or(0, |event| event.attempt);
+        events.splice(
+            ..0,
+            faults.into_iter().map(|fault| JobEvent::of_job(clock::now(), attempt, fault)),
+        );
+        self.wiring.publish(events);
+    }
+
+    fn sleep(&mut self) {
+        let due = self.coordinator.deadline().map(|deadline| between(clock::now(), deadline));
+        let event_file = self.books.event_file.as_ref().and_then(EventFile::pause);
+        let pauses = [due, self.wiring.pause(), self.books.journal.pause(), event_file];
+        let mut sources = self.wiring.sources();
+        sources.push(self.books.journal.stop_requests());
+        wait_for(&sources, pauses.into_iter().flatten().min());
+    }
+}
+
+impl Books {
+    /// Returns what went wrong. The user's file is first, so that it is whole when `wait` returns.
+    fn write(&mut self, events: &[JobEvent]) -> Vec<EventKind> {
+        let mut faults = Vec::new();
+        if let Some(Err(fault)) = self.event_file.as_mut().map(|file| file.write(events)) {
+            faults.push(EventKind::Warning { message: fault.to_string() });
+        }
+        if let Err(fault) = self.journal.write(events) {
+            faults.push(EventKind::Unrecorded { message: fault.to_string() });
+        }
+        faults
+    }
+
+    fn close(&mut self) {
+        self.journal.close();
+        if let Some(file) = &mut self.event_file {
+            file.finish();
+        }
+    }
+
+    /// For the front, whose supervisor did not live to write the `finished` event.
+    pub fn finish_for_supervisor(&mut self, event: &JobEvent) {
+        if let Some(file) = &mut self.event_file {
+            let _ = file.write(std::slice::from_ref(event));
+        }
+        self.journal.finish_for_supervisor(event);
+    }
+}

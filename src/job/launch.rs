@@ -1,0 +1,98 @@
+//! From a [`JobSpec`] to a job that runs: here or on a cluster, attached or not.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use super::cluster::ClusterJob;
+use super::detach::{Launched, Observer, detach};
+use super::driver::Conclusion;
+use super::local::LocalJob;
+use super::prepare::{ClusterPlan, PrepareError, Remark, ServerPlan};
+use super::spec::JobSpec;
+use super::surroundings::Surroundings;
+use crate::launch::{StartError, Stderr, Update};
+use crate::plan::JobId;
+
+/// A job that has passed the checks which this machine can make.
+pub(crate) struct Launch {
+    job: Placed,
+    /// For a detached job: where its trace goes.
+    detached: Option<Stderr>,
+}
+
+enum Placed {
+    Here(Box<LocalJob>),
+    Cluster(Box<ClusterJob>),
+}
+
+impl Launch {
+    pub fn prepare(
+        spec: &JobSpec,
+        surroundings: &Surroundings,
+        remark: &mut dyn FnMut(Remark),
+    ) -> Result<Self, PrepareError> {
+        if spec.detach && std::process::id() == 1 {
+            return Err(PrepareError::DetachedFirstProcess);
+        }
+        let job = if spec.ssh {
+            let planned = ClusterPlan::new(spec, surroundings, remark)?;
+            Placed::Cluster(Box::new(planned.into_job(spec, surroundings)))
+        } else {
+            let planned = ServerPlan::for_launch(spec, surroundings, remark)?;
+            Placed::Here(Box::new(planned.into_job(spec, surroundings, remark)?))
+        };
+        if spec.command.is_empty() {
+            remark(Remark::Note(
+                "no command was given, so each rank runs the built-in check; put yours after `--`"
+                    .to_owned(),
+            ));
+        }
+        Ok(Self { job, detached: spec.detach.then(|| trace_file(remark)) })
+    }
+
+    pub fn job_id(&self) -> &JobId {
+        match &self.job {
+            Placed::Here(job) => &job.plan.job_id,
+            Placed::Cluster(job) => &job.job_id,
+        }
+    }
+
+    /// By the server's position in the table. A job on this machine has none.
+    pub fn hosts(&self) -> BTreeMap<usize, String> {
+        match &self.job {
+            Placed::Here(_) => BTreeMap::new(),
+            Placed::Cluster(job) => job.hosts.clone(),
+        }
+    }
+
+    /// This process must have one thread. `observer` may block without stalling the job.
+    pub fn run(
+        self,
+        observer: impl FnMut(Update) + Send + 'static,
+    ) -> Result<Launched, StartError> {
+        match self.detached {
+            Some(stderr) => detach(stderr, |observer| self.job.run(observer), observer),
+            None => self.job.run(Box::new(observer)).map(Box::new).map(Launched::Ended),
+        }
+    }
+}
+
+impl Placed {
+    fn run(self, observer: Observer) -> Result<Conclusion, StartError> {
+        match self {
+            Self::Here(job) => job.run(observer),
+            Self::Cluster(job) => job.run(observer),
+        }
+    }
+}
+
+/// A detached launcher has no terminal to trace to.
+fn trace_file(remark: &mut dyn FnMut(Remark)) -> Stderr {
+    if !log::log_enabled!(log::Level::Debug) {
+        return Stderr::Nowhere;
+    }
+    let name = format!("ranktable-trace-{}.log", std::process::id());
+    let Ok(file) = File::create_new(&name) else { return Stderr::Nowhere };
+    remark(Remark::Note(format!("the detached launcher traces to {name}")));
+    Stderr::File(file)
+}

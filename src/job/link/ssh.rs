@@ -1,0 +1,77 @@
+//! The ssh command line, and the hosts that it is given.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use super::protocol::AGENT;
+use crate::launch::Signals;
+use crate::store::Cluster;
+use crate::table::{Form, RankTable};
+
+const KEEP_ALIVE_SECONDS: u64 = 10;
+
+/// How to reach an agent.
+#[derive(Debug, Clone)]
+pub(crate) struct Ssh {
+    /// The program and the user's options.
+    pub command: Vec<String>,
+    /// Shell text that runs ranktable on a server.
+    pub remote: String,
+    /// The folder from which paths in `command` count, if it is not the current one.
+    pub cwd: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NoHosts {
+    #[error(
+        "a 2.0 table names no servers, so --ssh cannot reach them; run the command on each with --server-index"
+    )]
+    Unnamed,
+    #[error("{0}")]
+    Unfit(String),
+}
+
+/// What to hand to ssh for each server.
+pub(crate) fn hosts_of(table: &RankTable) -> Result<Vec<String>, NoHosts> {
+    if table.form == Form::V2_0 {
+        return Err(NoHosts::Unnamed);
+    }
+    let hosts = table.servers.iter().map(|server| server.destination().map(str::to_owned));
+    hosts.collect::<Result<_, _>>().map_err(NoHosts::Unfit)
+}
+
+impl Ssh {
+    /// As the job was launched.
+    pub fn of(cluster: &Cluster) -> Self {
+        Self {
+            command: cluster.ssh_command.clone(),
+            remote: cluster.remote_command.clone(),
+            cwd: Some(cluster.cwd.clone().into()),
+        }
+    }
+
+    pub(super) fn program(&self) -> &str {
+        self.command.first().map_or("ssh", String::as_str)
+    }
+
+    /// ssh's own keep-alives give up only after `silence`, so that it is we who decide.
+    pub(super) fn to_agent(&self, host: &str, silence: Duration) -> Command {
+        let unanswered = silence.as_secs() / KEEP_ALIVE_SECONDS + 3;
+        let mut command = Command::new(self.program());
+        // Ours come after the user's own, since for each option ssh takes the first value.
+        command.args(self.command.iter().skip(1));
+        command.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
+        command.arg("-o").arg(format!("ServerAliveInterval={KEEP_ALIVE_SECONDS}"));
+        command.arg("-o").arg(format!("ServerAliveCountMax={unanswered}"));
+        command.args(["--", host, &format!("{} {AGENT}", self.remote)]);
+        command.env("SSH_ASKPASS_REQUIRE", "never");
+        if let Some(folder) = self.cwd.as_ref().filter(|folder| folder.is_dir()) {
+            command.current_dir(folder);
+        }
+        // SAFETY: the function makes only async-signal-safe calls and allocates nothing.
+        unsafe { command.pre_exec(Signals::leave_terminal_but_die_with_parent) };
+        command
+    }
+}

@@ -1,0 +1,149 @@
+//! A job on this machine alone. Its driver runs beside the ranks, in the supervisor's process, so
+//! that a suspended front holds up no stop and no restart.
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::coordinator::{Coordinator, Input, Policy};
+use super::driver::{Books, Conclusion, Wiring, drive};
+use super::event_file::EventFile;
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
+use crate::host::host_name;
+use crate::launch::{
+    Follower, Front, FrontLine, Manners, Order, Signals, StartError, Stderr, Supervisor, Update,
+    clock, write_files,
+};
+use crate::plan::Plan;
+use crate::store::{Journal, Locks, Part, Record, Store};
+
+/// A plan that has passed its checks, and how to run it.
+pub(crate) struct LocalJob {
+    pub plan: Plan,
+    pub policy: Policy,
+    pub manners: Manners,
+    /// The positions of the processes whose output the observer gets.
+    pub followed: Vec<usize>,
+    pub lock_dir: Option<PathBuf>,
+    pub store: Option<Store>,
+    pub event_file: Option<PathBuf>,
+}
+
+impl LocalJob {
+    /// Locks the devices, and makes the plan's folders and files.
+    pub(super) fn claim(&self) -> Result<Locks, StartError> {
+        let locks = match &self.lock_dir {
+            Some(folder) => Locks::take(folder, &self.plan.locks, self.plan.job_id.as_str())
+                .map_err(|in_use| in_use.seen_from(self.store.as_ref()))?,
+            None => Locks::default(),
+        };
+        write_files(&self.plan)?;
+        Ok(locks)
+    }
+
+    pub(super) fn journal(&self, part: Part) -> Journal {
+        let record = Record::starting(self.plan.job_id.as_str(), &host_name());
+        Journal::new(self.store.clone(), record, self.manners.grace, part)
+    }
+
+    /// This process must have one thread. It takes the job's signals until the job is over.
+    pub(super) fn run(
+        &self,
+        observer: impl FnMut(Update) + Send + 'static,
+    ) -> Result<Conclusion, StartError> {
+        // The supervisor inherits the locks, so that they last as long as either process does.
+        let locks = self.claim()?;
+        let event_file = self.event_file.as_deref().map(EventFile::open).transpose()?;
+        let mut books = Books { journal: self.journal(Part::Alone), event_file };
+        let signals = Signals::watch()?;
+        let began = Instant::now();
+        let mut front =
+            Front::fork(&signals, Stderr::Trace, |line| self.supervise(line, &locks, &mut books))?;
+
+        // If this fails, dropping the front has the supervisor kill the job.
+        let followed = self.followed.clone();
+        let follower = Follower::start(move |process, _| followed.contains(&process), observer)?;
+        let mut recap = Recap::default();
+        let mut outcome = None;
+        let exit = front.relay(|event| {
+            recap.note(&event);
+            if let EventKind::Finished(finished) = &event.kind {
+                outcome = Some(finished.clone());
+            }
+            follower.mailbox.send(Update::Event(event));
+        });
+        let outcome = outcome.unwrap_or_else(|| {
+            recap.ends.entry(self.plan.server_index).or_default().unkillable = front.clean_up();
+            let outcome = JobOutcome::of(JobCause::launcher_died(exit), began.elapsed());
+            let event =
+                JobEvent::of_job(clock::now(), recap.attempt, EventKind::Finished(outcome.clone()));
+            books.finish_for_supervisor(&event);
+            follower.mailbox.send(Update::Event(event));
+            outcome
+        });
+        drop(front);
+        drop(locks);
+        let is_output_cut = !follower.drain(&signals, &outcome.cause);
+        Ok(Conclusion { outcome, recap, is_output_cut })
+    }
+
+    fn supervise(&self, front: FrontLine<'_>, locks: &Locks, books: &mut Books) {
+        let index = self.plan.server_index;
+        let hosts = BTreeMap::from([(index, self.plan.server_id.clone())]);
+        let supervisor = Supervisor::new(&self.plan, self.manners, locks);
+        let mut wiring =
+            InProcess { index, supervisor, front, is_vacant: false, pause: Duration::MAX };
+        drive(Coordinator::new(clock::now(), self.policy, &hosts), &mut wiring, books);
+        // A suspended front still gets its report.
+        wiring.front.channel.deliver(Duration::MAX);
+    }
+}
+
+struct InProcess<'a> {
+    index: usize,
+    supervisor: Supervisor<'a>,
+    front: FrontLine<'a>,
+    /// Whether the coordinator is yet to be told so.
+    is_vacant: bool,
+    pause: Duration,
+}
+
+impl Wiring for InProcess<'_> {
+    fn connect(&mut self, _: usize) {
+        self.is_vacant = true;
+    }
+
+    fn disconnect(&mut self, _: usize) {}
+
+    fn send(&mut self, _: usize, order: Order) {
+        self.supervisor.obey(order);
+    }
+
+    fn poll(&mut self) -> Vec<Input> {
+        let interruptions = self.front.interruptions();
+        if !interruptions.is_empty() {
+            // Before any reaping: a signal to all of us may have killed a rank, which is no failure.
+            return interruptions.into_iter().map(Input::Interruption).collect();
+        }
+        self.pause = self.supervisor.advance();
+        let mut inputs: Vec<Input> =
+            self.supervisor.take_events().into_iter().map(Input::Event).collect();
+        if std::mem::take(&mut self.is_vacant) || self.supervisor.is_finished() {
+            inputs.push(Input::Vacant(self.index));
+        }
+        inputs
+    }
+
+    fn publish(&mut self, events: Vec<JobEvent>) {
+        self.front.channel.send_all(events);
+    }
+
+    fn sources(&self) -> Vec<Option<BorrowedFd<'_>>> {
+        self.front.sources()
+    }
+
+    fn pause(&mut self) -> Option<Duration> {
+        self.front.channel.flush().into_iter().chain([self.pause]).min()
+    }
+}

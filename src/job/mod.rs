@@ -1,0 +1,33 @@
+//! A job as a whole: from its [`JobSpec`] to its end, on this machine or through ssh.
+//!
+//! | Job | Processes |
+//! |---|---|
+//! | On one server | The front, and its supervisor, in which the driver runs |
+//! | On a cluster | The driver, and on each server an agent, a front and a supervisor |
+//! | Detached | The same, but the first of them is a fork in a session of its own |
+
+pub(crate) mod agent;
+mod cluster;
+mod coordinator;
+mod detach;
+mod driver;
+mod event_file;
+mod handle;
+mod launch;
+pub(crate) mod link;
+mod local;
+mod lossless;
+mod one_plan;
+pub(crate) mod prepare;
+pub(crate) mod runs;
+mod spec;
+mod surroundings;
+
+pub(crate) use detach::Launched;
+pub(crate) use driver::Conclusion;
+pub use handle::{Job, JobError};
+pub(crate) use launch::Launch;
+pub use one_plan::{Cause, Event, Failure, LaunchError, LaunchOptions, Outcome, launch};
+pub use spec::JobSpec;
+pub(crate) use spec::Shown;
+pub(crate) use surroundings::Surroundings;

@@ -1,0 +1,199 @@
+//! Why a job cannot be prepared.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::check::{Diagnostic, Report};
+use crate::doctor::Finding;
+use crate::event::Refusal;
+use crate::files::reason;
+use crate::generate::GenerateError;
+use crate::input::{Input, UnreadableTable};
+use crate::job::link::NoHosts;
+use crate::job::surroundings::Misplaced;
+use crate::launch::StartError;
+use crate::plan::PlanError;
+use crate::table::{Dialect, PhysicalDeviceId, RankId};
+use crate::text::{brief, count, numbered, shown, span};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PrepareError {
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    #[error(transparent)]
+    Generate(#[from] GenerateError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
+    Misplaced(#[from] Misplaced),
+    #[error(transparent)]
+    NoHosts(#[from] NoHosts),
+
+    #[error(transparent)]
+    UnreadableTable(#[from] UnreadableTable),
+    /// The file holds no table, or not one whole job.
+    #[error("{}", .0.describe())]
+    NoTable(Box<JudgedFile>),
+    #[error("{}", .0.describe())]
+    InvalidTable(Box<JudgedFile>),
+    #[error(
+        "{label} is a {dialect}, which HCCL cannot read [not-for-hccl]; use `ranktable convert`"
+    )]
+    NotForHccl { label: String, dialect: Dialect },
+    #[error("gave up on {label} after {}: {why}; check its writer, or pass a longer --wait", span(*.waited))]
+    TableNotReady { label: String, waited: Duration, why: String },
+    #[error("the table cannot be read; install one version everywhere")]
+    SharedTableUnread,
+    #[error("a job of the library's has no standard input to read its table from; name a file")]
+    TableOnLifeline,
+    #[error("{0}; leave the flag out, or pass --no-table to go by it")]
+    Mismatch(Mismatch),
+    #[error(
+        "--ssh takes its servers from a table; make one with `ranktable gen --ssh --hosts A,B`"
+    )]
+    SshWithoutTable,
+    #[error(
+        "several servers without a table need --master-addr; or make a table with `ranktable gen`"
+    )]
+    NoMasterAddress,
+    #[error("this machine has no NPU to count; pass --devices N")]
+    NoDevicesToCount,
+    #[error(
+        "{wanted} devices are asked for, but only {} can be used here [device-present]; ask for fewer",
+        numbered("device", .usable.iter().copied())
+    )]
+    TooFewDevices { wanted: usize, usable: Vec<PhysicalDeviceId> },
+
+    #[error("$JOB_ID: {source}, or pass --job-id")]
+    InheritedJobId { source: PlanError },
+    #[error("cannot find this program: {}; name a command", reason(.source))]
+    NoOwnProgram { source: io::Error },
+    #[error("{}", .fault.describe(&shown(.script)))]
+    Source { script: PathBuf, fault: SourceFault },
+
+    #[error("the job has {}; pass --rank N, or start this under mpirun or srun", count(*.size, "rank"))]
+    NoRank { size: usize },
+    #[error("${variable} is {started}, but the job has {}; start that many", count(*.size, "rank"))]
+    EngineSize { variable: &'static str, started: u32, size: usize },
+    #[error("rank {rank} belongs on another server; this is server {server}, so start {} here", count(*.own, "rank"))]
+    RankElsewhere { rank: RankId, server: usize, own: usize },
+
+    #[error("{}", describe_check(*.server, .server_id, .finding, *.others))]
+    Check { server: usize, server_id: String, finding: Box<Finding>, others: usize },
+    #[error("MindIE would refuse the table: {} [{}]; {}", .0.message, .0.rule, .0.help)]
+    NotForMindIe(Box<Diagnostic>),
+    #[error(
+        "the meeting point's port {port} is in use by {holder} [port-free]; move it with --master-port"
+    )]
+    PortInUse { port: u16, holder: String },
+
+    #[error(
+        "the servers could not agree on a restart, each with a launcher of its own; use --max-restarts \
+         with --ssh, or on one server"
+    )]
+    SeparateRestarts,
+    #[error("a container ends with its first process, and the job with it; leave out --detach")]
+    DetachedFirstProcess,
+    #[error("an earlier supervisor of this job may still run there: {}; wait for it to end", reason(.source))]
+    StillSupervised { source: io::Error },
+}
+
+/// A table's file, and what `validate` says of it.
+#[derive(Debug)]
+pub(crate) struct JudgedFile {
+    pub input: Input,
+    pub report: Report,
+}
+
+/// A flag's claim about a table that is not so.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Mismatch {
+    #[error("--servers is {claimed}, but the table has {}", count(*.listed, "server"))]
+    Servers { claimed: usize, listed: usize },
+    #[error("--devices is {claimed}, but the table has {} on server {}", count(*.listed, "device"), brief(.server_id))]
+    Devices { claimed: usize, listed: usize, server_id: String },
+    #[error(
+        "--device-ids differs from the table, which gives server {} {}",
+        brief(.server_id),
+        numbered("device", .listed.iter().copied())
+    )]
+    DeviceIds { listed: Vec<PhysicalDeviceId>, server_id: String },
+}
+
+#[derive(Debug)]
+pub(crate) enum SourceFault {
+    Unreadable(io::Error),
+    /// How it is saved.
+    Misread(&'static str),
+    NoBash(io::Error),
+    Exits,
+    Failed(u8),
+}
+
+impl SourceFault {
+    fn describe(&self, script: &str) -> String {
+        match self {
+            Self::Unreadable(error) => {
+                format!("cannot read --source {script}: {}; check the path", reason(error))
+            }
+            Self::Misread(how) => {
+                format!("--source {script} {how}, which bash misreads; run `dos2unix` on it")
+            }
+            Self::NoBash(error) => {
+                format!("cannot run bash for --source: {}; install it", reason(error))
+            }
+            Self::Exits => format!("--source {script} calls `exit`; use `return`"),
+            Self::Failed(status) => {
+                format!("--source {script} failed with status {status}; try it in a shell")
+            }
+        }
+    }
+}
+
+impl JudgedFile {
+    /// In one line. The command line shows every error in its place instead.
+    fn describe(&self) -> String {
+        let label = &self.input.label;
+        match self.report.first_error() {
+            Some(error) => format!(
+                "{label}:{}:{}: {} [{}]; {}",
+                error.line, error.column, error.message, error.rule, error.help
+            ),
+            None => format!(
+                "{label} is not the table of one job; take one out with `ranktable convert --part`"
+            ),
+        }
+    }
+}
+
+fn describe_check(server: usize, server_id: &str, finding: &Finding, others: usize) -> String {
+    let check = &finding.check;
+    let more = if others > 0 {
+        format!(" (and {others} more; see `ranktable doctor`)")
+    } else {
+        String::new()
+    };
+    format!(
+        "server {server} ({}), {}{more} [{check}]; {}; or pass --allow {check}",
+        brief(server_id),
+        finding.subject_and_message(),
+        finding.help.as_deref().unwrap_or_default()
+    )
+}
+
+impl From<&PrepareError> for Refusal {
+    fn from(error: &PrepareError) -> Self {
+        let check = match error {
+            PrepareError::Start(error) => return error.into(),
+            PrepareError::InvalidTable(file) => file.report.first_error().map(|error| error.rule),
+            PrepareError::NotForHccl { .. } => Some("not-for-hccl"),
+            PrepareError::TooFewDevices { .. } => Some("device-present"),
+            PrepareError::Check { finding, .. } => Some(finding.check.as_str()),
+            PrepareError::NotForMindIe(error) => Some(error.rule),
+            PrepareError::PortInUse { .. } => Some("port-free"),
+            _ => None,
+        };
+        Self { check: check.map(str::to_owned), ..Self::new(error) }
+    }
+}

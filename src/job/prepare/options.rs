@@ -1,0 +1,67 @@
+//! The part of a spec that a plan is made from.
+
+use super::error::PrepareError;
+use crate::job::spec::JobSpec;
+use crate::job::surroundings::Surroundings;
+use crate::plan::{JobId, PlanOptions};
+
+/// The hidden command that a rank runs when the job names none.
+pub(crate) const BUILT_IN_CHECK: &str = "rank-check";
+/// Where schedulers put a job's id.
+const JOB_ID_VARIABLES: [&str; 3] = ["SLURM_JOB_ID", "MINDX_TASK_ID", "MA_VJ_NAME"];
+
+/// All but what depends on the table or on --source, which runs only where the ranks do.
+pub(super) fn plan_options(
+    spec: &JobSpec,
+    surroundings: &Surroundings,
+) -> Result<PlanOptions, PrepareError> {
+    Ok(PlanOptions {
+        cwd: spec.cwd.clone(),
+        command: spec.command.clone(),
+        profile: spec.profile,
+        job_id: job_id(spec, surroundings)?,
+        inherited: surroundings.environment.clone(),
+        env: spec.env.clone(),
+        chdir: spec.chdir.clone(),
+        log_dir: spec.log_dir.clone(),
+        log_name: spec.log_name.clone(),
+        master_addr: spec.master_addr.clone(),
+        master_port: spec.master_port,
+        host_ip: spec.host_ip,
+        physical_ids: spec.physical_ids,
+        devices_per_process: spec.devices_per_process,
+        bind_cpus: spec.bind_cpus,
+        skip_ranks: spec.skip_ranks.clone(),
+        batch_per_device: spec.batch_per_device,
+        samples_per_epoch: spec.samples_per_epoch,
+        work_path: spec.work_path.clone(),
+        cache_path: spec.cache_path.clone(),
+        dump_graph: spec.dump_graph.clone(),
+        max_restarts: spec.max_restarts,
+        ..PlanOptions::default()
+    })
+}
+
+/// Each server runs its own binary for that.
+pub(super) fn with_built_in_check(spec: &JobSpec) -> Result<JobSpec, PrepareError> {
+    let mut spec = spec.clone();
+    if spec.command.is_empty() {
+        let program =
+            std::env::current_exe().map_err(|source| PrepareError::NoOwnProgram { source })?;
+        spec.command = vec![program.into(), BUILT_IN_CHECK.into()];
+    }
+    Ok(spec)
+}
+
+fn job_id(spec: &JobSpec, surroundings: &Surroundings) -> Result<Option<JobId>, PrepareError> {
+    let parse = |name: &str| {
+        surroundings.variable(name).map(|value| value.to_string_lossy().parse::<JobId>())
+    };
+    match (&spec.job_id, parse("JOB_ID")) {
+        (Some(job_id), _) => Ok(Some(job_id.clone())),
+        (None, Some(inherited)) => {
+            inherited.map(Some).map_err(|source| PrepareError::InheritedJobId { source })
+        }
+        (None, None) => Ok(JOB_ID_VARIABLES.into_iter().find_map(|name| parse(name)?.ok())),
+    }
+}

@@ -1,0 +1,143 @@
+//! Which server, and for `exec` which rank, this command stands for.
+
+use std::net::IpAddr;
+
+use super::Remark;
+use super::error::PrepareError;
+use crate::host::Host;
+use crate::job::spec::JobSpec;
+use crate::plan::{
+    Environment, Identity, PlanError, PlanOptions, identify, process_count, ranks_on, server_at,
+    server_by_id, server_of_rank,
+};
+use crate::table::{RankId, RankTable};
+use crate::text::brief;
+
+/// Which of the job's processes are wanted.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope {
+    Server,
+    Rank(RankId),
+    /// The rank that MPI or Slurm gives this process.
+    EngineRank,
+}
+
+/// What the user has said about which server this is.
+pub(crate) struct ServerChoice<'a> {
+    pub index: Option<usize>,
+    pub id: Option<&'a str>,
+    pub host_ip: Option<IpAddr>,
+}
+
+/// How an engine that starts every rank itself tells a process which one it is.
+struct Engine {
+    rank: &'static str,
+    size: &'static str,
+    local_rank: &'static str,
+    is_mpi: bool,
+}
+
+/// MPI comes first, since `mpirun` inside a Slurm job leaves the batch step's variables in place.
+const ENGINES: [Engine; 3] = [
+    Engine {
+        rank: "OMPI_COMM_WORLD_RANK",
+        size: "OMPI_COMM_WORLD_SIZE",
+        local_rank: "OMPI_COMM_WORLD_LOCAL_RANK",
+        is_mpi: true,
+    },
+    Engine { rank: "PMI_RANK", size: "PMI_SIZE", local_rank: "MPI_LOCALRANKID", is_mpi: true },
+    Engine {
+        rank: "SLURM_PROCID",
+        size: "SLURM_NTASKS",
+        local_rank: "SLURM_LOCALID",
+        is_mpi: false,
+    },
+];
+
+/// Returns the server's index, and narrows `options` to the rank, if there is one.
+pub(super) fn choose(
+    spec: &JobSpec,
+    scope: Scope,
+    table: &RankTable,
+    host: &Host,
+    options: &mut PlanOptions,
+    remark: &mut dyn FnMut(Remark),
+) -> Result<usize, PrepareError> {
+    options.only_rank = match scope {
+        Scope::Server => None,
+        Scope::Rank(rank) => Some(rank),
+        Scope::EngineRank => Some(engine_rank(table, host, options, remark)?),
+    };
+    let choice = ServerChoice {
+        index: spec.server_index,
+        id: spec.server_id.as_deref(),
+        host_ip: spec.host_ip,
+    };
+    Ok(match (options.only_rank, choice.index, choice.id) {
+        (Some(rank), None, None) => server_of_rank(table, options.share(), rank)?,
+        _ => choice.resolve(table, host, &options.inherited, remark)?,
+    })
+}
+
+impl ServerChoice<'_> {
+    /// The server that is named, else the one that this machine turns out to be.
+    pub fn resolve(
+        &self,
+        table: &RankTable,
+        host: &Host,
+        environment: &Environment,
+        remark: &mut dyn FnMut(Remark),
+    ) -> Result<usize, PlanError> {
+        if let Some(id) = self.id {
+            return server_by_id(table, id);
+        }
+        if let Some(index) = self.index {
+            return server_at(table, index).map(|_| index);
+        }
+        let Identity { index, reason } = Identity::find(table, host, environment, self.host_ip)?;
+        if table.servers().len() > 1 {
+            let id = brief(table.servers()[index].id());
+            remark(Remark::Note(format!("this is server {index} ({id}): {reason}")));
+        }
+        Ok(index)
+    }
+}
+
+fn engine_rank(
+    table: &RankTable,
+    host: &Host,
+    options: &mut PlanOptions,
+    remark: &mut dyn FnMut(Remark),
+) -> Result<RankId, PrepareError> {
+    let number = |name: &str| options.inherited.get(name)?.to_str()?.parse::<u32>().ok();
+    let size = process_count(table, options.share());
+    let Some((engine, rank)) =
+        ENGINES.iter().find_map(|engine| Some((engine, RankId(number(engine.rank)?))))
+    else {
+        return if size == 1 { Ok(RankId(0)) } else { Err(PrepareError::NoRank { size }) };
+    };
+    if let Some(started) = number(engine.size).filter(|started| *started as usize != size) {
+        return Err(PrepareError::EngineSize { variable: engine.size, started, size });
+    }
+    let mut chosen = rank;
+    // A device's address belongs to its machine, so the table's order of servers outranks the engine's.
+    if let Ok(Some(own)) = identify(table, host, &options.inherited, options.host_ip)
+        && server_of_rank(table, options.share(), rank)? != own.index
+    {
+        let ranks = ranks_on(table, &table.servers()[own.index], options.share())?;
+        let local_rank = number(engine.local_rank).or(number("SLURM_LOCALID"));
+        let here = local_rank.and_then(|local_rank| ranks.get(local_rank as usize));
+        chosen = *here.ok_or(PrepareError::RankElsewhere {
+            rank,
+            server: own.index,
+            own: ranks.len(),
+        })?;
+        remark(Remark::Note(format!(
+            "${} is {rank}, but this is rank {chosen}, on server {}: {}",
+            engine.rank, own.index, own.reason
+        )));
+    }
+    // Slurm's own MPI support works through the same variables.
+    options.keep_mpi = engine.is_mpi || options.inherited.contains_key("PMIX_RANK");
+    Ok(chosen)
+}

@@ -1,0 +1,239 @@
+//! A job, as data.
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::coordinator::{Policy, Reach};
+use super::lossless;
+use crate::host::Machine;
+use crate::launch::Manners;
+use crate::plan::{DevicesPerProcess, JobId, Profile};
+use crate::table::{Chip, PhysicalDeviceId, RankId};
+
+/// Below this, a busy machine could not be told from a lost one.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
+/// A year is for ever to a job, and far from overflowing a clock.
+const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// What to run, where, and what to do when it fails. Each field is the flag of `launch` with the same
+/// name, and relative paths count from `cwd`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct JobSpec {
+    /// What each rank runs. With none, it is the built-in check.
+    pub command: Vec<OsString>,
+    /// The folder in which the job runs, on every server. By default the current one.
+    #[serde(with = "lossless")]
+    pub cwd: PathBuf,
+    /// By default `$JOB_ID`, the scheduler's, or derived from the table.
+    pub job_id: Option<JobId>,
+    /// The framework to set variables for.
+    pub profile: Profile,
+
+    /// By default `$RANK_TABLE_FILE`, else `rank_table.json`.
+    #[serde(with = "lossless")]
+    pub table: Option<PathBuf>,
+    /// Ignore any table, and go by `devices` and `servers`.
+    pub no_table: bool,
+    /// How long to wait for a table that is missing or not yet whole.
+    pub wait: Option<Duration>,
+    /// This server's position in the table. By default it is found.
+    pub server_index: Option<usize>,
+    /// This server's id in the table.
+    pub server_id: Option<String>,
+    /// This server's address.
+    pub host_ip: Option<IpAddr>,
+    /// Devices on this server. Beside a table, it must match.
+    pub devices: Option<NonZeroUsize>,
+    /// Which devices.
+    pub device_ids: Option<Vec<PhysicalDeviceId>>,
+    /// Servers in the job. Beside a table, it must match.
+    pub servers: Option<NonZeroUsize>,
+    /// Where the ranks meet. By default the server of rank 0.
+    pub master_addr: Option<String>,
+    /// By default the framework's usual port.
+    pub master_port: Option<u16>,
+
+    /// Variables that outrank all others.
+    pub env: Vec<(String, OsString)>,
+    /// Scripts whose variables the ranks get.
+    #[serde(with = "lossless")]
+    pub source: Vec<PathBuf>,
+    /// A folder for each rank to run in, which is created.
+    #[serde(with = "lossless")]
+    pub chdir: Option<PathBuf>,
+    /// Sets `GLOBAL_BATCH_SIZE`.
+    pub batch_per_device: Option<NonZeroU64>,
+    /// With `batch_per_device`, sets `NPU_LOOP_SIZE`.
+    pub samples_per_epoch: Option<NonZeroU64>,
+    /// Each server's `ASCEND_WORK_PATH` goes under this folder.
+    #[serde(with = "lossless")]
+    pub work_path: Option<PathBuf>,
+    /// Each server's `ASCEND_CACHE_PATH` goes under this folder.
+    #[serde(with = "lossless")]
+    pub cache_path: Option<PathBuf>,
+    /// Each rank's `DUMP_GRAPH_PATH` goes under this folder.
+    #[serde(with = "lossless")]
+    pub dump_graph: Option<PathBuf>,
+
+    /// Hand out the table's device ids as they are.
+    pub physical_ids: bool,
+    /// With several, ranks count processes.
+    pub devices_per_process: DevicesPerProcess,
+    /// Pin each process to its own share of the CPUs.
+    pub bind_cpus: bool,
+    /// Ranks to leave out, because something else starts them.
+    pub skip_ranks: Vec<RankId>,
+
+    /// By default `logs/<JOB_ID>`.
+    #[serde(with = "lossless")]
+    pub log_dir: Option<PathBuf>,
+    /// By default `train_@RANK_ID@.log`.
+    pub log_name: Option<OsString>,
+    /// A file for the job's events, as lines of JSON.
+    #[serde(with = "lossless")]
+    pub events: Option<PathBuf>,
+    pub(crate) show: Shown,
+
+    /// The chip that the table is held to.
+    pub chip: Option<Chip>,
+    /// Rules and checks to waive.
+    pub allow: Vec<String>,
+    /// Waive all checks before starting.
+    pub no_check: bool,
+    /// Where `/dev`, `/etc`, `/sys` and `/run` are looked for, on every server.
+    #[serde(with = "lossless")]
+    pub host_root: Option<PathBuf>,
+    /// How long a call of the driver's tools may take. By default 10 seconds.
+    pub tool_timeout: Duration,
+
+    /// The time between SIGTERM and SIGKILL. By default 30 seconds.
+    pub grace: Duration,
+    /// Wait for what successful ranks leave running, and fail if that fails.
+    pub wait_children: bool,
+    /// How often to start the whole job again after a failure.
+    pub max_restarts: u32,
+    /// End the job with 124 this long after its first start.
+    pub timeout: Option<Duration>,
+    pub(crate) detach: bool,
+
+    /// Run on every server of the table.
+    pub ssh: bool,
+    /// The ssh program and its options. By default `ssh`.
+    pub ssh_command: Vec<String>,
+    /// How a server's shell runs ranktable. By default `ranktable`.
+    pub remote_command: String,
+    /// How long a server may be silent. By default 90 seconds.
+    pub lost_after: Duration,
+
+    /// The `ranktable` that [`Job::start`](crate::Job::start) runs. By default the one on the `PATH`.
+    #[serde(with = "lossless")]
+    pub binary: Option<PathBuf>,
+}
+
+/// Whose output is passed on while the job runs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Shown {
+    All,
+    Ranks(Vec<RankId>),
+}
+
+impl Default for JobSpec {
+    fn default() -> Self {
+        Self {
+            command: Vec::new(),
+            cwd: PathBuf::new(),
+            job_id: None,
+            profile: Profile::default(),
+            table: None,
+            no_table: false,
+            wait: None,
+            server_index: None,
+            server_id: None,
+            host_ip: None,
+            devices: None,
+            device_ids: None,
+            servers: None,
+            master_addr: None,
+            master_port: None,
+            env: Vec::new(),
+            source: Vec::new(),
+            chdir: None,
+            batch_per_device: None,
+            samples_per_epoch: None,
+            work_path: None,
+            cache_path: None,
+            dump_graph: None,
+            physical_ids: false,
+            devices_per_process: DevicesPerProcess::default(),
+            bind_cpus: false,
+            skip_ranks: Vec::new(),
+            log_dir: None,
+            log_name: None,
+            events: None,
+            show: Shown::Ranks(Vec::new()),
+            chip: None,
+            allow: Vec::new(),
+            no_check: false,
+            host_root: None,
+            tool_timeout: Machine::default().tool_timeout,
+            grace: Duration::from_secs(30),
+            wait_children: false,
+            max_restarts: 0,
+            timeout: None,
+            detach: false,
+            ssh: false,
+            ssh_command: vec!["ssh".to_owned()],
+            remote_command: "ranktable".to_owned(),
+            lost_after: Duration::from_secs(90),
+            binary: None,
+        }
+    }
+}
+
+impl JobSpec {
+    pub(crate) fn is_waived(&self, check: &str) -> bool {
+        self.no_check || self.allow.iter().any(|name| name == check)
+    }
+
+    pub(super) fn manners(&self) -> Manners {
+        Manners { grace: self.grace.min(FOR_EVER), wait_children: self.wait_children }
+    }
+
+    pub(super) fn silence_limit(&self) -> Duration {
+        self.lost_after.clamp(SHORTEST_SILENCE, FOR_EVER)
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        let lost_after = self.silence_limit();
+        let reach = if !self.ssh {
+            Reach::Here
+        } else if self.detach {
+            Reach::Detached { lost_after }
+        } else {
+            Reach::Attached { lost_after }
+        };
+        let timeout = self.timeout.map(|timeout| timeout.min(FOR_EVER));
+        Policy { max_restarts: self.max_restarts, grace: self.manners().grace, timeout, reach }
+    }
+
+    /// A detached job has no terminal to show anything on.
+    pub(super) fn shown(&self) -> Shown {
+        if self.detach { Shown::Ranks(Vec::new()) } else { self.show.clone() }
+    }
+}
+
+impl Shown {
+    pub(super) fn includes(&self, rank: Option<RankId>) -> bool {
+        match self {
+            Self::All => true,
+            Self::Ranks(ranks) => rank.is_some_and(|rank| ranks.contains(&rank)),
+        }
+    }
+}

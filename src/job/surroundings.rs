@@ -1,0 +1,95 @@
+//! What a job takes from the process and the machine in which it is prepared.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::spec::JobSpec;
+use crate::doctor::{Examination, Patient};
+use crate::files::reason;
+use crate::host::{Host, Machine, host_name};
+use crate::plan::Environment;
+use crate::store::{Store, holder_of};
+use crate::table::RankTable;
+use crate::text::shown;
+
+#[derive(Clone)]
+pub(crate) struct Surroundings {
+    pub environment: Environment,
+    pub machine: Machine,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Misplaced {
+    #[error(
+        "cannot enter {}: {}; ranks start in the same folder on every server, so create it",
+        shown(.path),
+        reason(.source)
+    )]
+    Folder { path: PathBuf, source: io::Error },
+    #[error("the host root {} is not a folder; correct --host-root or $RANKTABLE_HOST_ROOT", shown(.path))]
+    HostRoot { path: PathBuf },
+}
+
+fn checked_root(path: PathBuf) -> Result<PathBuf, Misplaced> {
+    if path.is_dir() { Ok(path) } else { Err(Misplaced::HostRoot { path }) }
+}
+
+impl Surroundings {
+    pub fn new(
+        environment: Environment,
+        root: PathBuf,
+        tool_timeout: Duration,
+    ) -> Result<Self, Misplaced> {
+        let tool_path = environment.get("PATH").cloned().unwrap_or_default();
+        Ok(Self {
+            environment,
+            machine: Machine { root: checked_root(root)?, tool_path, tool_timeout },
+        })
+    }
+
+    /// An empty variable counts as unset.
+    pub fn variable(&self, name: &str) -> Option<&OsString> {
+        self.environment.get(name).filter(|value| !value.is_empty())
+    }
+
+    /// Takes on what a spec from another process says of its surroundings, and enters its folder.
+    pub(super) fn for_spec(&self, spec: &JobSpec) -> Result<Self, Misplaced> {
+        std::env::set_current_dir(&spec.cwd)
+            .map_err(|source| Misplaced::Folder { path: spec.cwd.clone(), source })?;
+        let mut surroundings = self.clone();
+        surroundings.machine.tool_timeout = spec.tool_timeout;
+        if let Some(root) = &spec.host_root {
+            surroundings.machine.root = checked_root(root.clone())?;
+        }
+        Ok(surroundings)
+    }
+
+    pub fn lock_dir(&self) -> PathBuf {
+        self.machine.root.join("run/lock")
+    }
+
+    /// For a user with no home, it is one that cannot be written, and says so when that is tried.
+    pub fn store(&self) -> Store {
+        let named =
+            self.variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let home = std::env::home_dir().unwrap_or_else(|| "/dev/null".into());
+        let state = named.unwrap_or_else(|| home.join(".local/state"));
+        Store::new(&state.join("ranktable"), host_name())
+    }
+
+    /// All of `doctor`'s checks of this machine, as the table's server `index`.
+    pub fn examine(
+        &self,
+        table: &RankTable,
+        index: usize,
+        host: &Host,
+        should_ping: bool,
+    ) -> Examination {
+        let lock_dir = self.lock_dir();
+        let patient =
+            Patient { table, index, machine: &self.machine, host, environment: &self.environment };
+        patient.examine(|device| Some(holder_of(&lock_dir, device)?.to_string()), should_ping)
+    }
+}

@@ -1,0 +1,49 @@
+//! Which rank left a process running, so that `--wait-children` can blame it for the failure.
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::process::Pid;
+
+use super::children::{self, Descendant};
+use crate::plan::{Plan, Process};
+
+/// The position in the plan of the process that each group stems from.
+#[derive(Default)]
+pub(super) struct Offspring(HashMap<Pid, usize>);
+
+impl Offspring {
+    pub fn note_member(&mut self, pid: Pid, process: usize) {
+        self.0.insert(pid, process);
+    }
+
+    /// Takes note of new groups, as `ended` leaves its children to us. A process that has ended has
+    /// no environment left to tell by, so this cannot wait until one fails.
+    pub fn survey(&mut self, plan: &Plan, ended: usize) {
+        for descendant in children::descendants() {
+            if let Some(group) = children::group_of(descendant.pid) {
+                self.0.entry(group).or_insert_with(|| likeliest(plan, &descendant, ended));
+            }
+        }
+    }
+
+    pub fn owner_of(&self, group: Pid) -> Option<usize> {
+        self.0.get(&group).copied()
+    }
+}
+
+/// The process with whose planned variables the descendant's agree best, else `ended`.
+fn likeliest(plan: &Plan, descendant: &Descendant, ended: usize) -> usize {
+    let environment = descendant.environment();
+    let variables: HashSet<&[u8]> = environment.split(|byte| *byte == 0).collect();
+    let positions = 0..plan.processes.len();
+    let best =
+        positions.max_by_key(|&index| (shared(&plan.processes[index], &variables), index == ended));
+    best.unwrap_or(ended)
+}
+
+fn shared(process: &Process, variables: &HashSet<&[u8]>) -> usize {
+    let planned =
+        process.env.iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
+    planned.filter(|variable| variables.contains(variable.as_slice())).count()
+}

@@ -1,0 +1,26 @@
+//! A plan's processes, as events name them.
+
+use crate::event::{Member, Roster};
+use crate::plan::{Plan, Process};
+
+pub(crate) fn roster(plan: &Plan) -> Roster {
+    let last_rank = plan.processes.iter().rfind(|process| process.rank.is_some());
+    Roster {
+        server_id: plan.server_id.clone(),
+        command: last_rank.map(words).unwrap_or_default(),
+        processes: plan.processes.iter().map(member).collect(),
+    }
+}
+
+pub(super) fn member(process: &Process) -> Member {
+    Member {
+        name: process.name.clone(),
+        rank: process.rank,
+        physical_device_ids: process.physical_device_ids.clone(),
+        log: process.log.to_string_lossy().into_owned(),
+    }
+}
+
+pub(super) fn words(process: &Process) -> Vec<String> {
+    process.argv.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+}

@@ -1,0 +1,44 @@
+//! The first line of an event file: the facts of a run that a record of format 1 has no room for.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Raised with any change that an older reader would misread. New kinds and keys need none.
+pub(super) const EVENTS_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Header {
+    pub events_version: u32,
+    /// Tells one launch from another with the same job id. It is the same on all servers.
+    pub run: String,
+    pub grace: Duration,
+    pub part: Part,
+}
+
+/// How much of a job a record stands for.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Part {
+    /// All that one `launch` runs on this machine.
+    #[default]
+    Alone,
+    /// A cluster job, on the machine that launched it.
+    Whole(Cluster),
+    /// One server of a cluster job.
+    Server,
+}
+
+/// How a job's servers were reached, so that later commands need no flags.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Cluster {
+    /// By the server's position in the table.
+    pub hosts: BTreeMap<usize, String>,
+    pub ssh_command: Vec<String>,
+    pub remote_command: String,
+    /// The folder from which paths in the ssh command count.
+    pub cwd: OsString,
+    pub is_detached: bool,
+}

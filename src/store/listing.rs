@@ -1,0 +1,168 @@
+//! A run as `status` shows it: its record, and what the event file and the logs add.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::header::Part;
+use super::logs::LogFinder;
+use super::record::{ProcessRecord, Record, State, stamp};
+use super::run::{CONTROL, LAST_OUTPUT, Run};
+use crate::event::{EventKind, JobEvent};
+
+/// On the wire it is a record with more keys, which is what an older release sends and takes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Listing {
+    /// Its logs are under the names that they have now.
+    #[serde(flatten)]
+    pub record: Record,
+    #[serde(default)]
+    pub run: String,
+    #[serde(default)]
+    pub part: Part,
+    #[serde(default)]
+    pub last_output_at: Option<String>,
+    /// Of a whole cluster job, in the order of the record's processes.
+    #[serde(skip)]
+    pub servers: Vec<ServerFacts>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ServerFacts {
+    pub index: usize,
+    pub host: String,
+    pub process_count: usize,
+    /// Why the coordinator does not hear it, if it does not.
+    pub silence: Option<String>,
+    /// Whether it may still run ranks, with no coordinator to end them.
+    pub is_loose: bool,
+}
+
+impl Listing {
+    /// Of a whole cluster job.
+    pub fn by_server(&self) -> impl Iterator<Item = (&ServerFacts, &[ProcessRecord])> {
+        let mut rest = self.record.processes.as_slice();
+        self.servers.iter().map(move |server| {
+            let own = rest.split_off(..server.process_count);
+            (server, own.unwrap_or_default())
+        })
+    }
+
+    /// The servers that must themselves be asked to stop the job.
+    pub fn loose_servers(&self) -> impl Iterator<Item = &ServerFacts> {
+        self.servers.iter().filter(|server| server.is_loose)
+    }
+
+    /// Whether ranks of it may run for good unless they are stopped.
+    pub fn may_run(&self) -> bool {
+        let is_detached = matches!(&self.part, Part::Whole(cluster) if cluster.is_detached);
+        self.record.state == State::Running || (is_detached && self.loose_servers().count() > 0)
+    }
+}
+
+impl Run {
+    pub fn listing(&self, finder: &mut LogFinder) -> Listing {
+        let mut record = self.record.clone();
+        let events = self.events();
+        let last_output = if matches!(self.part(), Part::Whole(_)) {
+            let marked = fs::metadata(self.path.with_extension(LAST_OUTPUT));
+            marked.and_then(|mark| mark.modified()).ok().filter(|at| *at > SystemTime::UNIX_EPOCH)
+        } else {
+            find_logs(&mut record, &events, finder);
+            let logs =
+                record.processes.iter().filter_map(|process| fs::metadata(&process.log).ok());
+            logs.filter(|log| log.len() > 0).filter_map(|log| log.modified().ok()).max()
+        };
+        Listing {
+            record,
+            run: self.id(),
+            part: self.part().clone(),
+            last_output_at: last_output.map(stamp),
+            servers: self.servers(&events),
+        }
+    }
+
+    pub(super) fn has_loose_servers(&self) -> bool {
+        self.listing(&mut LogFinder::default()).may_run()
+    }
+
+    fn servers(&self, events: &[JobEvent]) -> Vec<ServerFacts> {
+        let Part::Whole(cluster) = self.part() else { return Vec::new() };
+        let mut servers = BTreeMap::new();
+        for (&index, host) in &cluster.hosts {
+            let is_loose = self.record.state == State::Lost;
+            let facts = ServerFacts {
+                index,
+                host: host.clone(),
+                process_count: 0,
+                silence: None,
+                is_loose,
+            };
+            servers.insert(index, facts);
+        }
+        for event in events {
+            let server = event.server.and_then(|index| servers.get_mut(&index));
+            match (&event.kind, server) {
+                (EventKind::Prepared(roster), Some(server)) => {
+                    server.process_count = roster.processes.len();
+                }
+                (EventKind::Disconnected { detail } | EventKind::Lost { detail }, Some(server)) => {
+                    server.silence = Some(detail.clone());
+                }
+                (EventKind::Reconnected, Some(server)) => {
+                    server.silence = None;
+                    server.is_loose = self.record.state == State::Lost;
+                }
+                (EventKind::Finished(outcome), _) => {
+                    for server in servers.values_mut() {
+                        server.is_loose = outcome.unreached.contains(&server.index);
+                    }
+                }
+                _ => {}
+            }
+        }
+        servers.into_values().collect()
+    }
+
+    /// Completes the record of a cluster job from those of servers that its coordinator did not see
+    /// to the end. `ends` must have all such servers that still know the job.
+    pub fn settle(&mut self, servers: &[usize], ends: &[Record]) -> io::Result<()> {
+        for end in ends.iter().flat_map(|end| &end.processes) {
+            if let Some(own) = self.record.processes.iter_mut().find(|own| own.name == end.name) {
+                own.exit_status = end.exit_status;
+            }
+        }
+        if self.record.state == State::Lost {
+            let deciding = Record::deciding(ends.iter()).filter(|end| end.state != State::Lost);
+            self.record.state = deciding.map_or(State::Failed, |end| end.state);
+            self.record.exit_status = deciding.map_or(Some(125), |end| end.exit_status);
+            self.record.ended_at =
+                deciding.map_or(Some(stamp(SystemTime::now())), |end| end.ended_at.clone());
+            self.record.cause = deciding.map_or(Some(NO_WORD.to_owned()), |end| end.cause.clone());
+        }
+        for server in servers {
+            let attempt = self.record.restarts;
+            let heard =
+                JobEvent::of_server(SystemTime::now(), attempt, *server, EventKind::Reconnected);
+            self.append(&heard)?;
+        }
+        let _ = fs::remove_file(self.path.with_extension(CONTROL));
+        self.record.write(&self.path)
+    }
+}
+
+const NO_WORD: &str = "its coordinator and a server's launcher were both lost";
+
+fn find_logs(record: &mut Record, events: &[JobEvent], finder: &mut LogFinder) {
+    for event in events.iter().filter(|event| event.attempt == record.restarts) {
+        if let EventKind::Started { process, log, .. } = &event.kind
+            && let Some(process) = record.processes.get_mut(*process)
+            && let Some(path) = finder.find(log)
+        {
+            process.log = path.to_string_lossy().into_owned();
+        }
+    }
+}
