@@ -1,7 +1,10 @@
 #!/usr/bin/env python3
 """Measures the release binary against its peers, side by side in one run, and prints a Markdown table.
 
-Usage: benches/compare.py [GROUP...]   (needs hyperfine and jq, and for `ssh` root and sshd; exits 1 if a target is missed)
+Usage: benches/compare.py [GROUP...]
+
+It needs hyperfine and jq, for `launcher` torchrun, and for `ssh` root and sshd. It exits 1 if a
+target is missed.
 """
 
 import os

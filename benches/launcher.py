@@ -2,6 +2,7 @@
 
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,12 @@ TIMED_FAILURE = """
 if [ "$RANK_ID" = 0 ]; then sleep 0.3; echo "$EPOCHREALTIME"; exit 1; fi
 trap 'echo "$EPOCHREALTIME"; exit' TERM
 sleep 30 & wait
+"""
+# Rank 0 dies at a random point of torchrun's polling interval. $0 is a folder for the times.
+TIMED_RESTART = """
+if [ "$TORCHELASTIC_RESTART_COUNT" = 1 ]; then echo "$EPOCHREALTIME" > "$0/start$RANK"; exit; fi
+[ "$RANK" = 0 ] || exec sleep 30
+sleep "0.3$((RANDOM % 10))"; echo "$EPOCHREALTIME" > "$0/death"; exit 1
 """
 
 
@@ -46,6 +53,25 @@ def signal_delay() -> float:
         float(Path(f"logs/bench/train_{rank}.log").read_text().split()[-1]) for rank in range(8)
     ]
     return max(times[1:]) - times[0]
+
+
+def restart_delay(launcher: list[str]) -> float:
+    """From rank 0's death to the start of the last rank of the next attempt."""
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        command = [*launcher, "bash", "-c", TIMED_RESTART, folder]
+        subprocess.run(command, capture_output=True, check=True)
+        starts = [float(Path(folder, f"start{rank}").read_text()) for rank in range(8)]
+        return max(starts) - float(Path(folder, "death").read_text())
+
+
+def restart_figure() -> Figure:
+    flags = ["--nproc-per-node", "8", "--max-restarts", "1"]
+    ours = ["ranktable", "launch", *flags, "--"]
+    theirs = ["torchrun", "--no-python", *flags]
+    pairs = [(restart_delay(ours), restart_delay(theirs)) for _ in range(15)]
+    own, other = (statistics.median(delays) for delays in zip(*pairs, strict=True))
+    name = "from a rank's death to the last new rank's start, to `torchrun --no-python`"
+    return Figure(name, own / other, 0.5, f"{own * 1000:.1f} ms against {other * 1000:.1f} ms")
 
 
 def memory_under_flood() -> int:
@@ -77,10 +103,11 @@ def figures() -> Iterator[Figure]:
     run("ranktable gen --servers 1 --devices 8 --force -o one.json")
     Path("loop.sh").write_text(NOHUP_LOOP)
     ours = " ".join([*LAUNCH, "/bin/true"])
-    yield ratio("`launch` of 8 `/bin/true`, to a nohup loop", ours, "bash loop.sh", 1.5, runs=300)
+    yield ratio("`launch` of 8 `/bin/true`, to a nohup loop", ours, "bash loop.sh", 0.9, runs=300)
     delays = [signal_delay() * 1000 for _ in range(20)]
     detail = f"the worst of 20; the median is {statistics.median(delays):.1f} ms"
     yield Figure("from a failure to the last peer's SIGTERM", max(delays), 50, detail, " ms")
+    yield restart_figure()
     detail = "peak PSS of both processes"
-    yield Figure("memory while ranks write 1 GB", memory_under_flood() / 1e6, 16, detail, " MB")
+    yield Figure("memory while ranks write 1 GB", memory_under_flood() / 1e6, 12, detail, " MB")
     yield Figure("CPU time while ranks are quiet", idle_cpu(5) / 1e6, 1, "over 5 s", " ms")

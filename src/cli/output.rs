@@ -40,7 +40,8 @@ impl Palette {
     }
 }
 
-/// Whether standard output still has a reader, so that a command which would print for ever can end.
+/// Whether standard output still has a reader, so that a command which would print for ever can
+/// end.
 pub(super) fn is_read() -> bool {
     let stdout = io::stdout();
     let mut sources = [PollFd::new(&stdout, PollFlags::empty())];

@@ -20,7 +20,8 @@ pub(crate) use time::between;
 
 use crate::table::RankId;
 
-/// One thing that happened to a job. A reader should ignore the kinds and keys that it does not know.
+/// One thing that happened to a job. A reader should ignore the kinds and keys that it does not
+/// know.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct JobEvent {

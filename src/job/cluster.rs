@@ -143,7 +143,8 @@ impl Links {
                     lost_after: self.job.spec.silence_limit(),
                     shown: self.job.spec.shown(),
                 };
-                // The ping is first, so that the events which were missed are timed by a fresh offset.
+                // The ping is first, so that the events which were missed are timed by a fresh
+                // offset.
                 self.fleet.send(server, &Request::Ping(clock::now()));
                 self.fleet.send(server, &Request::Join(join));
                 None

@@ -1,4 +1,5 @@
-//! The one loop of a job: inputs to the coordinator, its actions to the servers, its events to the disk.
+//! The one loop of a job: inputs to the coordinator, its actions to the servers, its events to the
+//! disk.
 
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, SystemTime};

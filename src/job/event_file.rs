@@ -30,7 +30,8 @@ pub(super) struct Unwritable {
 }
 
 impl EventFile {
-    /// An earlier one is kept as an earlier log is. An empty one may have a reader waiting, and stays.
+    /// An earlier one is kept as an earlier log is. An empty one may have a reader waiting, and
+    /// stays.
     pub fn open(path: &Path) -> Result<Self, StartError> {
         let failed = |error: io::Error| FileTask::OpenEvents.failed(path, error);
         let file = if path.metadata().is_ok_and(|earlier| earlier.is_file() && earlier.len() == 0) {

@@ -1,4 +1,5 @@
-//! [`Job`]: a job that the `ranktable` binary runs for a program with threads and signals of its own.
+//! [`Job`]: a job that the `ranktable` binary runs for a program with threads and signals of its
+//! own.
 
 use std::io::{self, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -192,7 +193,8 @@ fn spawn(binary: &Path) -> io::Result<(Child, ChildStdin, Lines)> {
     }
 }
 
-/// The last event is held back until the child has been reaped, so that `wait` leaves nothing behind.
+/// The last event is held back until the child has been reaped, so that `wait` leaves nothing
+/// behind.
 fn listen(mut child: Child, mut replies: Lines, history: &History) {
     let mut finished = None;
     let mut attempt = 0;

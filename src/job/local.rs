@@ -123,7 +123,8 @@ impl Wiring for InProcess<'_> {
     fn poll(&mut self) -> Vec<Input> {
         let interruptions = self.front.interruptions();
         if !interruptions.is_empty() {
-            // Before any reaping: a signal to all of us may have killed a rank, which is no failure.
+            // Before any reaping: a signal to all of us may have killed a rank, which is no
+            // failure.
             return interruptions.into_iter().map(Input::Interruption).collect();
         }
         self.pause = self.supervisor.advance();

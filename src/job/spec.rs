@@ -20,8 +20,8 @@ const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
 /// A year is for ever to a job, and far from overflowing a clock.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// What to run, where, and what to do when it fails. Each field is the flag of `launch` with the same
-/// name, and relative paths count from `cwd`.
+/// What to run, where, and what to do when it fails. Each field is the flag of `launch` with the
+/// same name, and relative paths count from `cwd`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -132,7 +132,8 @@ pub struct JobSpec {
     /// How long a server may be silent. By default 90 seconds.
     pub lost_after: Duration,
 
-    /// The `ranktable` that [`Job::start`](crate::Job::start) runs. By default the one on the `PATH`.
+    /// The `ranktable` that [`Job::start`](crate::Job::start) runs. By default the one on the
+    /// `PATH`.
     #[serde(with = "lossless")]
     pub binary: Option<PathBuf>,
 }

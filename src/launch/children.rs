@@ -18,8 +18,8 @@ use rustix::process::{
 use super::clock::since_boot;
 use crate::event::{Exit, Stray};
 
-/// How long a process gets to die of SIGKILL before it is named and given up on. It is less than the
-/// time that a server has to answer after the grace period.
+/// How long a process gets to die of SIGKILL before it is named and given up on. It is less than
+/// the time that a server has to answer after the grace period.
 pub(super) const KILL_PATIENCE: Duration = Duration::from_secs(8);
 
 pub(super) struct Descendant {

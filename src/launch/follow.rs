@@ -18,14 +18,14 @@ use crate::event::{EventKind, JobCause, JobEvent, LogFile};
 use crate::store::LogFinder;
 use crate::table::RankId;
 
-/// Closing an inotify instance takes the kernel milliseconds, so a job that is over sooner than this
-/// gets none.
+/// Closing an inotify instance takes the kernel milliseconds, so a job that is over sooner than
+/// this gets none.
 const WATCH_DELAY: Duration = Duration::from_millis(100);
 const EARLY_POLL: Duration = Duration::from_millis(20);
 /// For where inotify is not to be had.
 const SLOW_POLL: Duration = Duration::from_millis(250);
-/// How long after the end of the job a reader is waited for that takes nothing, or that holds up the
-/// report of a failure.
+/// How long after the end of the job a reader is waited for that takes nothing, or that holds up
+/// the report of a failure.
 const STALL_PATIENCE: Duration = Duration::from_secs(8);
 /// After a signal the user wants the prompt back, more than the rest of the output.
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
@@ -236,7 +236,8 @@ impl Thread {
         }
     }
 
-    /// Reads once from each log, so that none can starve the others. Returns whether there was anything.
+    /// Reads once from each log, so that none can starve the others. Returns whether there was
+    /// anything.
     fn pump(&mut self) -> bool {
         let mut has_read = false;
         for index in 0..self.logs.len() {

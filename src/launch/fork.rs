@@ -21,8 +21,8 @@ pub(crate) enum Stderr {
     File(File),
 }
 
-/// Runs `work` in a child in a session of its own, cut off from the terminal. Each side gets its end of
-/// a channel to the other.
+/// Runs `work` in a child in a session of its own, cut off from the terminal. Each side gets its
+/// end of a channel to the other.
 pub(crate) fn fork_session(
     stderr: Stderr,
     work: impl FnOnce(Channel),
@@ -76,7 +76,8 @@ fn watch(command: &mut Command, parent: &mut Channel) -> io::Result<ExitStatus> 
     let signals = Signals::watch()?;
     loop {
         let status = child.try_wait()?;
-        // Ctrl-C reaches the command as it reaches the parent, and may spare the command's children.
+        // Ctrl-C reaches the command as it reaches the parent, and may spare the command's
+        // children.
         let is_interrupted = signals.next().is_some_and(|signal| signal == libc::SIGINT);
         if is_interrupted || wait_for(&[parent.lines.source()], Some(Duration::ZERO)) {
             children::exterminate(|_| true);

@@ -73,7 +73,8 @@ impl Signals {
             .map(|number| c_int::from_ne_bytes(*number))
     }
 
-    /// As `reset_in_child`, and in a session of its own: it cannot prompt, and Ctrl-C does not hit it.
+    /// As `reset_in_child`, and in a session of its own: it cannot prompt, and Ctrl-C does not hit
+    /// it.
     pub fn leave_terminal() -> io::Result<()> {
         Self::reset_in_child();
         rustix::process::setsid()?;

@@ -82,7 +82,8 @@ impl Store {
     }
 }
 
-/// The record of a cluster job whose ranks may have outlived its coordinator is the way to stop them.
+/// The record of a cluster job whose ranks may have outlived its coordinator is the way to stop
+/// them.
 fn is_over(record: &Path) -> bool {
     let may_run_on = record.with_extension(LAST_OUTPUT).exists()
         && Run::open(record).is_ok_and(|run| run.has_loose_servers());

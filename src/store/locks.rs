@@ -1,4 +1,5 @@
-//! A `flock` for each device. The kernel drops it with its last holder, so no lock outlives its job.
+//! A `flock` for each device. The kernel drops it with its last holder, so no lock outlives its
+//! job.
 
 use std::fmt;
 use std::fs::{self, File, Permissions, TryLockError};
@@ -13,8 +14,9 @@ use crate::table::PhysicalDeviceId;
 use crate::text::{numbered, printable, shown};
 
 const USUAL_FOLDER: &str = "run/lock";
-/// systemd makes `/run/lock` root's. Every job also locks in both of these, which anyone can write to:
-/// logging out may empty the first, and a job or a service may have a private copy of the second.
+/// systemd makes `/run/lock` root's. Every job also locks in both of these, which anyone can write
+/// to: logging out may empty the first, and a job or a service may have a private copy of the
+/// second.
 const OPEN_FOLDERS: [&str; 2] = ["dev/shm", "tmp"];
 
 /// Held until dropped, here and in any child forked meanwhile.
@@ -61,7 +63,8 @@ impl Locks {
         job_id: &str,
     ) -> Result<Self, DevicesInUse> {
         let own = Holder::of(job_id, std::process::id());
-        // In one order for all, so that two jobs that start together cannot each win some and both lose.
+        // In one order for all, so that two jobs that start together cannot each win some and both
+        // lose.
         let mut devices = devices.to_vec();
         devices.sort_unstable();
         if !devices.is_empty() {

@@ -50,11 +50,11 @@ expect_lines 2 '"state": "running"' status.json
 ranktable stop "${ssh[@]}"
 sleepers_are 0 0 || fail "stop left ranks"
 
-ranktable launch "${ssh[@]}" -- "${sleeper[@]}" 2>cut.err &
+ranktable launch "${ssh[@]}" --lost-after 5 -- "${sleeper[@]}" 2>cut.err &
 await 30 sleepers_are 4 4
 ip link set port2 down
 cut=$SECONDS
 await 60 sleepers_are 0 0
 if wait $!; then fail "a job with a lost server succeeded"; fi
-expect_lines 1 'error: 10.77.0.2: the connection was lost' cut.err
+expect_lines 1 'error: 10.77.0.2: it has not answered for 5' cut.err
 echo "a cut network stopped both servers within $((SECONDS - cut)) s"

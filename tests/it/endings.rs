@@ -177,6 +177,33 @@ fn wait_children_serves_scripts_that_end_in_an_ampersand() {
 }
 
 #[test]
+fn a_descendant_in_a_group_of_its_own_is_warned_and_its_failure_counts() {
+    let sandbox = two_ranks();
+    sandbox.write(
+        "train.sh",
+        "trap 'touch saved$RANK_ID; exit' TERM; touch up$RANK_ID; sleep 600 & wait",
+    );
+    let front = sandbox.start("launch -- sh -c 'timeout 600 sh train.sh; true'");
+    (0..2).for_each(|rank| sandbox.wait_for(&format!("up{rank}")));
+    signal(front.id(), SIGTERM);
+    sandbox.finish(front).exits(143);
+    assert!(sandbox.path("saved0").exists() && sandbox.path("saved1").exists());
+    sandbox.write("train.sh", "sleep 0.3; exit 7");
+    sandbox.run("launch --wait-children -- sh -c 'timeout 600 sh train.sh &'").exits(7);
+}
+
+#[test]
+fn a_set_up_script_ends_with_the_launcher() {
+    let sandbox = two_ranks();
+    sandbox.write("slow.sh", "touch up; sleep 600");
+    let front = sandbox.start("launch --source slow.sh -- true");
+    sandbox.wait_for("up");
+    signal(front.id(), SIGTERM);
+    sandbox.finish(front);
+    sandbox.wait_for_no_survivors();
+}
+
+#[test]
 fn if_a_rank_cannot_start_the_earlier_ones_are_stopped() {
     let sandbox = Sandbox::with_example();
     sandbox.shell("for n in 0 1 2 3 4 5 6 7; do echo 'exec sleep 600' > run$n; done; printf '#!/bin/sh\\r\\n' > run5; chmod +x run?").ok();
@@ -264,13 +291,18 @@ fn it_outlives_its_supervisor_in_a_session_that_is_led_from_outside_the_containe
 #[test]
 #[ignore = "needs root, to act as another user"]
 fn it_needs_no_root_and_locks_hold_across_users() {
+    // Debian opens /run/lock to all, and systemd keeps it for root.
+    for open_folder in ["run/lock", "dev/shm", "tmp"] {
+        locks_hold_across_users(open_folder);
+    }
+}
+
+fn locks_hold_across_users(open_folder: &str) {
     let sandbox = two_ranks().with_npus(0..2);
     sandbox.write("rank.sh", format!("{FAMILY}wait"));
-    sandbox
-        .shell(
-            "cp \"$(command -v ranktable)\" rt; mkdir -p -m 1777 ../host/run/lock; chmod 777 .. .",
-        )
-        .ok();
+    sandbox.shell("cp \"$(command -v ranktable)\" rt; chmod 777 .. .").ok();
+    sandbox.shell(&format!("cd ../host; mkdir -p run/lock {open_folder}")).ok();
+    sandbox.chmod(&format!("../host/{open_folder}"), 0o1777);
     let as_user = |uid| {
         format!(
             "exec setpriv --reuid {uid} --regid {uid} --clear-groups ./rt launch --log-dir logs{uid}"

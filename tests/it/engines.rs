@@ -36,6 +36,12 @@ fn openssh() {
 }
 
 #[test]
+#[ignore = "needs root, sshd, jq and PyTorch from .ci/install"]
+fn a_detached_pytorch_job_is_left_alone() {
+    run("long_job.sh", "the job lived through");
+}
+
+#[test]
 #[ignore = "needs root, Slurm and PyTorch from .ci/install"]
 fn slurm() {
     run("slurm.sh", "gen took its hosts from Slurm");

@@ -174,6 +174,18 @@ fn lines_of_different_ranks_never_mix_and_none_is_lost() {
 }
 
 #[test]
+fn a_long_line_is_cut_between_characters_and_a_stream_is_no_log() {
+    let sandbox = two_ranks();
+    sandbox.write("line", "x".to_owned() + &"损失".repeat(20_000));
+    let shown = sandbox.run("launch --show 0 -- cat line").ok().out;
+    assert_eq!(shown.matches(['损', '失']).count(), 40_000);
+    sandbox
+        .run("launch --skip-rank 1 --log-name /dev/stdout -- true")
+        .exits(125)
+        .says("leave --log-name out");
+}
+
+#[test]
 fn the_first_failure_stops_the_rest_and_is_the_exit_status() {
     let sandbox = Sandbox::with_example();
     let script = "if [ $RANK_ID = 13 ]; then seq 12; echo '[ERROR] EI0006: timed out'; exit 7; fi\ntrap 'exit 9' TERM\nsleep 60 & wait";

@@ -21,8 +21,15 @@ fn a_detached_job_is_listed_and_stopped() {
     let job = &sandbox.run("status demo --format json").ok().json()["jobs"][0];
     assert_eq!((&job["state"], &job["format_version"]), (&json!("running"), &json!(1)));
     assert!(std::path::Path::new(&format!("/proc/{}", job["processes"][1]["pid"])).exists());
-    let transcript =
-        sandbox.transcript(&["stop", "stop dome", "stop demo", "status", "status other", "stop", "stop"]);
+    let transcript = sandbox.transcript(&[
+        "stop",
+        "stop dome",
+        "stop demo",
+        "status",
+        "status other",
+        "stop",
+        "stop",
+    ]);
     insta::with_settings!({filters => vec![(r"\d{4}-[\d-]+ [\d:]+", "DATE"), (r"\b\d+(\.\d)?s\b", "TIME"), (r"pid \d+ *", "pid PID  ")], omit_expression => true, snapshot_path => "snapshots/long_jobs", prepend_module_to_snapshot => false}, {
         insta::assert_snapshot!(transcript);
     });
@@ -38,6 +45,15 @@ fn a_detached_job_keeps_both_of_its_guards() {
     sandbox.wait_for("supervisor");
     signal(sandbox.read("supervisor").trim().parse::<i32>().unwrap(), libc::SIGKILL);
     eventually("the end of all descendants", || sandbox.survivors().is_empty());
+}
+
+#[test]
+fn a_job_that_cannot_be_recorded_says_so_and_does_not_offer_stop() {
+    let sandbox = two_ranks();
+    sandbox.write("../state", "a file");
+    let ran = sandbox.run("launch --detach -- true").ok().says("cannot record the job");
+    assert!(!ran.err.contains("ranktable stop demo"), "{ran:?}");
+    sandbox.wait_for_no_survivors();
 }
 
 #[test]

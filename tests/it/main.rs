@@ -1,5 +1,6 @@
 //! End-to-end tests of the binary and the library. They are one program, so that they link once.
 
+mod cluster_jobs;
 mod conformance;
 mod corpus;
 mod devices;
@@ -7,11 +8,14 @@ mod diff;
 mod doctor;
 mod endings;
 mod engines;
+mod events;
 mod generate;
 mod hard_input;
 mod inventory;
 mod job_file;
 mod launch;
+mod library_jobs;
+mod logs;
 mod long_jobs;
 mod machine;
 mod main_job;
@@ -19,6 +23,7 @@ mod manual;
 mod profiles;
 mod properties;
 mod published;
+mod released;
 mod reshape;
 mod saved_files;
 mod show;

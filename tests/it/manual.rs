@@ -71,7 +71,7 @@ fn every_command_in_the_manual_has_flags_that_exist() {
                 .skip_while(|word| word != "ranktable")
                 .skip(1);
             let words: Vec<_> =
-                words.take_while(|word| !["--", ">"].contains(&word.as_str())).collect();
+                words.take_while(|word| !["--", ">", "&&", "|"].contains(&word.as_str())).collect();
             if !words.is_empty() {
                 // Everything before --help is parsed, and nothing is run.
                 sandbox.ran(line, output(sandbox.command("").args(words).arg("--help"))).ok();

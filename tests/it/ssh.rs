@@ -15,10 +15,11 @@ echo "$*" >> ../calls
 printf 'Welcome'
 cd /; unset LOCAL_ONLY
 SERVER=$((${host##*.} - 1)) setsid bash -c "${@: -1}" <&0 &
+echo $! > "$OLDPWD/../$host.agent"
 wait $!
 "#;
 
-fn with_ssh(sandbox: Sandbox) -> Sandbox {
+pub fn with_ssh(sandbox: Sandbox) -> Sandbox {
     sandbox.write("ssh.txt", SSH);
     // Written by a child, since a file that this process has had open for writing may not be run
     // while another test forks.
@@ -131,16 +132,4 @@ fn ctrl_c_or_sigkill_of_the_command_leaves_no_rank() {
         sandbox.finish(command).exits(if number == libc::SIGINT { 130 } else { -1 });
         eventually("the end of all", || sandbox.survivors().is_empty());
     }
-}
-
-#[test]
-fn a_detached_job_outlives_its_connections() {
-    let sandbox = with_ssh(cluster());
-    sandbox
-        .run("launch --ssh --detach --job-id long -- sleep 600")
-        .ok()
-        .says("detached on 2 servers");
-    sandbox.run("status --ssh").ok().says("job long (server 1, ranks 2-3) running");
-    sandbox.run("stop --ssh").ok();
-    eventually("the end of all", || sandbox.survivors().is_empty());
 }

@@ -188,6 +188,34 @@ impl Sandbox {
         eventually(name, || self.path(name).exists());
     }
 
+    #[track_caller]
+    pub fn wait_for_no_survivors(&self) {
+        eventually("the end of all processes", || self.survivors().is_empty());
+    }
+
+    /// The pid in a file.
+    pub fn pid_in(&self, name: &str) -> i32 {
+        self.read(name).trim().parse().unwrap()
+    }
+
+    /// The lines of an event file.
+    pub fn events(&self, name: &str) -> Vec<Value> {
+        let text = fs::read_to_string(self.path(name)).unwrap_or_default();
+        let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole_lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_event(&self, name: &str, kind: &str) {
+        eventually(kind, || self.events(name).iter().any(|event| event["kind"] == kind));
+    }
+
+    /// The last entry of `status`.
+    pub fn last_job(&self) -> Value {
+        let status = self.run("status --format json").ok().json();
+        status["jobs"].as_array().unwrap().last().unwrap().clone()
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.join("work").join(name)
     }

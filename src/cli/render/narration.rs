@@ -1,6 +1,7 @@
 //! A running job's events, in sentences.
 
 use std::collections::HashSet;
+use std::mem::take;
 use std::time::Duration;
 
 use super::ending::{Setting, log_folder};
@@ -32,12 +33,15 @@ pub(in crate::cli) struct Narrator {
     meter: Option<Meter>,
     /// Most warnings come from every server alike.
     warnings: HashSet<String>,
+    /// A rank may fail before the last has started. The start is still told first.
+    early_stop: String,
 }
 
 impl Narrator {
     pub fn new(setting: Setting, palette: Palette) -> Self {
         let meter = setting.is_cluster().then(|| Meter::new("checked"));
-        Self { setting, palette, recap: Recap::default(), meter, warnings: HashSet::new() }
+        let (warnings, early_stop) = (HashSet::new(), String::new());
+        Self { setting, palette, recap: Recap::default(), meter, warnings, early_stop }
     }
 
     pub fn tell(&mut self, update: Update) -> Option<Line> {
@@ -46,13 +50,19 @@ impl Narrator {
             Update::Event(event) => event,
         };
         self.recap.note(&event);
-        let text = self.sentence(&event);
+        let mut text = self.sentence(&event);
         // It is what a script reads of a job that goes on without it.
         if event.kind == EventKind::Running
             && self.setting.is_detached
             && !self.setting.is_cluster()
         {
             return Some(Line::Result(text.into()));
+        }
+        let is_starting = !self.setting.is_cluster() && !self.recap.has_started_everywhere();
+        match event.kind {
+            EventKind::Stopping { .. } if is_starting => self.early_stop = take(&mut text),
+            EventKind::Running | EventKind::Ended(_) => text += &take(&mut self.early_stop),
+            _ => {}
         }
         Some(self.with_meter(text)).filter(|text| !text.is_empty()).map(Line::Message)
     }
@@ -144,7 +154,8 @@ impl Narrator {
         ))
     }
 
-    /// One that is lost while the job runs is told as the reason for stopping, and then as the cause.
+    /// One that is lost while the job runs is told as the reason for stopping, and then as the
+    /// cause.
     fn lost(&self, server: Option<usize>, detail: &str) -> String {
         if self.recap.cause.is_some() {
             self.setting.warning(server, detail)

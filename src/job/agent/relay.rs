@@ -1,5 +1,5 @@
-//! Joins a coordinator to this server's supervisor, and adds the ranks' output. It lives only as long
-//! as its connection, and the supervisor does not depend on it.
+//! Joins a coordinator to this server's supervisor, and adds the ranks' output. It lives only as
+//! long as its connection, and the supervisor does not depend on it.
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
@@ -184,7 +184,8 @@ impl Relay<'_> {
         wait_for(&sources, Some(unsent.map_or(patience, |unsent| unsent.min(patience))));
     }
 
-    /// A new process, since it must have one thread and outlive us. It dies with us while it prepares.
+    /// A new process, since it must have one thread and outlive us. It dies with us while it
+    /// prepares.
     fn start_front(&mut self, preparation: Box<Preparation>) -> io::Result<()> {
         if let Some(front) = &mut self.front {
             let _ = front.try_wait();

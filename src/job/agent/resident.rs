@@ -1,5 +1,5 @@
-//! The supervisor's loop on a server of a cluster job. It takes orders from whichever connection came
-//! last. It never restarts anything: left alone, it only ends.
+//! The supervisor's loop on a server of a cluster job. It takes orders from whichever connection
+//! came last. It never restarts anything: left alone, it only ends.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
@@ -14,7 +14,8 @@ use crate::job::spec::JobSpec;
 use crate::launch::{Channel, FrontLine, Interruption, Order, Supervisor, clock, wait_for};
 use crate::store::Journal;
 
-/// How long the devices are held, with nothing running, for a coordinator that may come back to restart.
+/// How long the devices are held, with nothing running, for a coordinator that may come back to
+/// restart.
 const HOLD: Duration = Duration::from_secs(5);
 const LAST_WORD_PATIENCE: Duration = Duration::from_secs(2);
 

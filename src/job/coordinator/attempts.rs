@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
+use super::contact::NO_ANSWER;
 use super::server::{Server, Work};
 use super::{ANSWER_PATIENCE, Action, Blame, Coordinator, Phase, READY_PATIENCE, Reach, Reason};
 use crate::event::{EventKind, Exit, JobCause, JobEvent, JobOutcome, Refusal, between};
@@ -104,7 +105,7 @@ impl Coordinator {
         };
         if self.attentive_for(self.since) > READY_PATIENCE {
             let refusal = late.refusal.as_ref().map(ToString::to_string);
-            let why = late.absence.clone().or(refusal).unwrap_or("it does not answer".to_owned());
+            let why = late.absence.clone().or(refusal).unwrap_or(NO_ANSWER.to_owned());
             let detail = format!("it was not back after {}: {why}", span(READY_PATIENCE));
             self.close(self.loss_of(index, detail));
         }

@@ -7,9 +7,11 @@ use super::{Action, Blame, Coordinator, Phase, Reason};
 use crate::event::{EventKind, JobCause, Refusal, between};
 use crate::text::span;
 
-/// Longer than ssh has to connect and the agent to greet. What is left is a supervisor that is frozen.
+/// Longer than ssh has to connect and the agent to greet. What is left is a supervisor that is
+/// frozen.
 const DIAL_PATIENCE: Duration = Duration::from_secs(60);
 const LONGEST_REDIAL: Duration = Duration::from_secs(10);
+pub(super) const NO_ANSWER: &str = "it does not answer";
 
 impl Coordinator {
     /// A tick comes at every beat, unless we do not run.
@@ -49,7 +51,8 @@ impl Coordinator {
                     )),
                 );
             } else if server.work == Work::Busy {
-                self.lose(index, detail);
+                let why = server.absence.as_ref().filter(|why| *why != NO_ANSWER);
+                self.lose(index, why.map_or(detail.clone(), |why| format!("{detail}: {why}")));
             }
         }
     }
@@ -59,7 +62,7 @@ impl Coordinator {
             let failures = match self.server(index).link {
                 Link::Down { failures, .. } | Link::Dialling { failures, .. } => failures,
                 Link::Up { .. } => {
-                    self.miss(index, "it does not answer");
+                    self.miss(index, NO_ANSWER);
                     0
                 }
             };
@@ -82,7 +85,8 @@ impl Coordinator {
             (_, None) => false,
             (Link::Down { retry_at, .. }, _) => self.now >= retry_at,
             (Link::Dialling { since, .. }, _) => between(since, self.now) > DIAL_PATIENCE,
-            // TCP may take minutes to notice that a connection has died, or that the way is open again.
+            // TCP may take minutes to notice that a connection has died, or that the way is open
+            // again.
             (Link::Up { since }, Some(lost_after)) => {
                 let is_stale = between(since.max(server.heard), self.now) > lost_after / 6;
                 is_stale && !self.is_in_contact(server)

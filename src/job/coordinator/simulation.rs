@@ -1,1 +1,555 @@
+//! The coordinator against seeded models of servers, networks and people.
 
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use fastrand::Rng;
+
+use super::scripts::{failure_on, prepared, stuck_end};
+use super::{Action, Coordinator, Input, Policy, Reach};
+use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome};
+use crate::launch::{Interruption, Order};
+
+/// Milliseconds since the launch.
+type Time = u64;
+
+const SECOND: Time = 1000;
+const GRACE: Time = 5 * SECOND;
+const LOST_AFTER: Time = 20 * SECOND;
+const BEAT: Time = 2 * SECOND;
+const HOLD: Time = 5 * SECOND;
+const CONNECT_TIMEOUT: Time = 10 * SECOND;
+/// How long an attempt's ranks work if nothing stops them.
+const WORK: Time = 60 * SECOND;
+/// Later than any job here can end.
+const NEVER: Time = 10_000 * SECOND;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Mishap {
+    Crash,
+    /// What crashes leaves a process that cannot be killed.
+    Wedge,
+    /// The link carries nothing for so long, and then all that it held.
+    Freeze(Time),
+    Reset,
+    PowerOff(Time),
+    StopOnServer,
+    Interrupt(Interruption),
+    /// The coordinator does not run for so long.
+    Suspend(Time),
+}
+
+enum Happening {
+    Mishap(usize, Mishap),
+    /// On the server's connection with this number.
+    Up(usize, u32, Input),
+    Down(usize, u32, Order),
+    Dialled(usize, u32),
+    Beat(usize),
+    /// The ranks of this attempt are gone.
+    RanksEnd(usize, u32),
+}
+
+#[derive(Default)]
+struct Supervisor {
+    attempt: Option<u32>,
+    is_busy: bool,
+    is_stopping: bool,
+    is_last: bool,
+    is_dismissed: bool,
+}
+
+#[derive(Default)]
+struct Machine {
+    latency: Time,
+    supervisor: Option<Supervisor>,
+    events: Vec<JobEvent>,
+    /// How many of them the coordinator has had.
+    delivered: usize,
+    /// The coordinator's current one, and the one that the server is on.
+    connection: u32,
+    joined: Option<u32>,
+    heard: Time,
+    alone_since: Time,
+    frozen_until: Time,
+    off_until: Time,
+    is_wedged: bool,
+}
+
+struct World {
+    rng: Rng,
+    now: Time,
+    is_detached: bool,
+    coordinator: Coordinator,
+    suspended_until: Time,
+    machines: Vec<Machine>,
+    agenda: BTreeMap<(Time, usize), Happening>,
+    scheduled: usize,
+    /// Of each attempt, the servers on which a rank crashed, in order.
+    crashes: BTreeMap<u32, Vec<usize>>,
+    /// Of this attempt.
+    lost: Vec<usize>,
+    is_asked: bool,
+    is_wedge_known: bool,
+    attempt: u32,
+    outcome: Option<JobOutcome>,
+}
+
+fn clock(time: Time) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(time)
+}
+
+impl World {
+    fn new(seed: u64, servers: usize, is_detached: bool, max_restarts: u32) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let lost_after = Duration::from_millis(LOST_AFTER);
+        let reach = if is_detached {
+            Reach::Detached { lost_after }
+        } else {
+            Reach::Attached { lost_after }
+        };
+        let policy =
+            Policy { max_restarts, grace: Duration::from_millis(GRACE), timeout: None, reach };
+        let hosts = (0..servers).map(|index| (index, format!("node{index}"))).collect();
+        let machines = (0..servers).map(|_| {
+            let latency = if rng.u8(..10) == 0 { rng.u64(..1500) } else { rng.u64(..20) };
+            Machine { latency, ..Machine::default() }
+        });
+        let mut world = Self {
+            machines: machines.collect(),
+            rng,
+            now: 0,
+            is_detached,
+            coordinator: Coordinator::new(clock(0), policy, &hosts),
+            suspended_until: 0,
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+            crashes: BTreeMap::new(),
+            lost: Vec::new(),
+            is_asked: false,
+            is_wedge_known: false,
+            attempt: 0,
+            outcome: None,
+        };
+        for server in 0..servers {
+            let phase = world.rng.u64(..BEAT);
+            world.plan(phase, Happening::Beat(server));
+        }
+        world
+    }
+
+    fn plan(&mut self, at: Time, happening: Happening) {
+        self.scheduled += 1;
+        self.agenda.insert((at, self.scheduled), happening);
+    }
+
+    fn plan_mishap(&mut self, at: Time, mishap: Mishap) {
+        let server = self.rng.usize(..self.machines.len());
+        self.plan(at, Happening::Mishap(server, mishap));
+    }
+
+    /// Often several within a moment, which is where the races are.
+    fn plan_mishaps(&mut self) {
+        let mut at = self.rng.u64(..WORK);
+        for _ in 0..self.rng.usize(..8) {
+            let longest = [5 * SECOND, 60 * SECOND, 900 * SECOND][self.rng.usize(..3)];
+            let length = self.rng.u64(..longest);
+            let mishap = match self.rng.u8(..20) {
+                0..8 => Mishap::Crash,
+                8 => Mishap::Wedge,
+                9..12 => Mishap::Freeze(length),
+                12..14 => Mishap::Reset,
+                14..16 => Mishap::PowerOff(length),
+                16 => Mishap::StopOnServer,
+                17 => Mishap::Interrupt(Interruption::StopAsked),
+                18 => Mishap::Interrupt(Interruption::End(libc::SIGINT)),
+                _ => Mishap::Suspend(length),
+            };
+            self.plan_mishap(at, mishap);
+            let longest_gap = [50, 5 * SECOND, WORK][self.rng.usize(..3)];
+            at += 1 + self.rng.u64(..longest_gap);
+        }
+    }
+
+    fn run(&mut self) -> JobOutcome {
+        self.step(Input::Tick);
+        while self.outcome.is_none() {
+            assert!(self.now < NEVER, "the job does not end");
+            let deadline = self.coordinator.deadline().expect("a cluster job has a next beat");
+            let tick = deadline.duration_since(clock(0)).unwrap().as_millis() as Time;
+            let tick = tick.max(self.suspended_until);
+            let next = self.agenda.first_entry().expect("the beats go on");
+            if tick < next.key().0 {
+                self.now = self.now.max(tick);
+                self.step(Input::Tick);
+            } else {
+                self.now = next.key().0;
+                let happening = next.remove();
+                self.happen(happening);
+            }
+        }
+        self.outcome.clone().unwrap()
+    }
+
+    fn step(&mut self, input: Input) {
+        match &input {
+            Input::Interruption(_) => self.is_asked = true,
+            Input::Event(event) => match &event.kind {
+                EventKind::Stopping { cause: JobCause::Stopped } => self.is_asked = true,
+                EventKind::Ended(end) => self.is_wedge_known |= !end.unkillable.is_empty(),
+                _ => {}
+            },
+            _ => {}
+        }
+        for action in self.coordinator.step(clock(self.now), input) {
+            assert!(self.outcome.is_none(), "{action:?} comes after the end");
+            self.act(action);
+        }
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Connect(server) => {
+                self.hang_up(server);
+                let machine = &self.machines[server];
+                self.plan(
+                    self.now + machine.latency,
+                    Happening::Dialled(server, machine.connection),
+                );
+            }
+            Action::Disconnect(server) => self.hang_up(server),
+            Action::Send(server, order) => {
+                if matches!(order, Order::Start { .. }) {
+                    assert!(!self.is_asked, "a start comes after a stop");
+                }
+                let connection = self.machines[server].connection;
+                self.plan(self.arrival(server), Happening::Down(server, connection, order));
+            }
+            Action::Emit(event) => self.check(&event),
+            Action::Finish(outcome) => self.outcome = Some(outcome),
+        }
+    }
+
+    fn check(&mut self, event: &JobEvent) {
+        match &event.kind {
+            EventKind::Starting => {
+                assert!(!self.is_wedge_known, "an attempt starts beside a stuck process");
+                let mut supervisors =
+                    self.machines.iter().filter_map(|machine| machine.supervisor.as_ref());
+                assert!(
+                    supervisors.all(|supervisor| !supervisor.is_busy),
+                    "two attempts run at once"
+                );
+                self.attempt = event.attempt;
+                self.lost.clear();
+            }
+            EventKind::Lost { .. } => self.lost.extend(event.server),
+            EventKind::Restarting { cause, .. } | EventKind::Finished(JobOutcome { cause, .. }) => {
+                self.check_blame(cause)
+            }
+            _ => {}
+        }
+    }
+
+    /// Of a lost server's crash we may never have heard.
+    fn check_blame(&self, cause: &JobCause) {
+        let crashes = self.crashes.get(&self.attempt).map_or(&[][..], Vec::as_slice);
+        match cause {
+            JobCause::Succeeded => assert_eq!(crashes, [0; 0]),
+            JobCause::Failed(failure) => {
+                let position = crashes.iter().position(|server| *server == failure.server);
+                let earlier = &crashes[..position.expect("the blamed rank has crashed")];
+                assert!(
+                    earlier.iter().all(|server| self.lost.contains(server)),
+                    "{cause:?} of {crashes:?}"
+                );
+            }
+            _ => {}
+        }
+    }
+
+    /// Messages keep their order, since a link's latency is fixed.
+    fn arrival(&self, server: usize) -> Time {
+        let machine = &self.machines[server];
+        self.now.max(machine.frozen_until) + machine.latency
+    }
+
+    fn tell(&mut self, server: usize, input: Input) {
+        if let Some(connection) = self.machines[server].joined {
+            self.plan(self.arrival(server), Happening::Up(server, connection, input));
+        }
+    }
+
+    fn report(&mut self, server: usize, kind: EventKind) {
+        let machine = &mut self.machines[server];
+        let attempt = machine.supervisor.as_ref().and_then(|supervisor| supervisor.attempt);
+        let event = JobEvent::of_server(clock(self.now), attempt.unwrap_or(0), server, kind);
+        machine.events.push(event.clone());
+        self.tell(server, Input::Event(event));
+    }
+
+    fn hang_up(&mut self, server: usize) {
+        self.machines[server].connection += 1;
+        if self.machines[server].frozen_until <= self.now {
+            self.leave_alone(server);
+        }
+    }
+
+    fn leave_alone(&mut self, server: usize) {
+        if self.machines[server].joined.take().is_some() {
+            self.machines[server].alone_since = self.now;
+            if !self.is_detached {
+                self.stop_for(server, JobCause::CoordinatorLost);
+            }
+        }
+    }
+
+    fn break_link(&mut self, server: usize) {
+        self.tell(server, Input::Closed { server, detail: "reset".to_owned() });
+        self.leave_alone(server);
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        match happening {
+            Happening::Up(..) | Happening::Mishap(_, Mishap::Interrupt(_))
+                if self.now < self.suspended_until =>
+            {
+                self.plan(self.suspended_until, happening);
+            }
+            Happening::Up(server, connection, input)
+                if connection == self.machines[server].connection =>
+            {
+                self.machines[server].delivered += usize::from(matches!(input, Input::Event(_)));
+                self.step(input);
+            }
+            Happening::Down(server, connection, order)
+                if Some(connection) == self.machines[server].joined =>
+            {
+                self.obey(server, order);
+            }
+            Happening::Dialled(server, connection)
+                if connection == self.machines[server].connection =>
+            {
+                self.accept(server, connection);
+            }
+            Happening::Up(..) | Happening::Down(..) | Happening::Dialled(..) => {}
+            Happening::Beat(server) => self.beat(server),
+            Happening::RanksEnd(server, attempt) => self.end_ranks(server, attempt),
+            Happening::Mishap(server, mishap) => self.befall(server, mishap),
+        }
+    }
+
+    fn accept(&mut self, server: usize, connection: u32) {
+        let machine = &mut self.machines[server];
+        if self.now < machine.frozen_until.max(machine.off_until) {
+            let closed = Input::Closed { server, detail: "no route".to_owned() };
+            return self
+                .plan(self.now + CONNECT_TIMEOUT, Happening::Up(server, connection, closed));
+        }
+        machine.joined = Some(connection);
+        machine.heard = self.now;
+        let answer = if machine.supervisor.is_some() {
+            Input::Joined(server)
+        } else {
+            Input::Vacant(server)
+        };
+        let missed = machine.events[machine.delivered..].to_vec();
+        for input in missed.into_iter().map(Input::Event).chain([answer]) {
+            self.tell(server, input);
+        }
+    }
+
+    fn beat(&mut self, server: usize) {
+        self.plan(self.now + BEAT, Happening::Beat(server));
+        let machine = &mut self.machines[server];
+        let is_pinged = machine.joined == Some(machine.connection)
+            && self.now >= machine.frozen_until.max(self.suspended_until);
+        if is_pinged {
+            machine.heard = self.now;
+            self.tell(server, Input::Heartbeat(server));
+        } else if machine.joined.is_some() && self.now - machine.heard > LOST_AFTER {
+            self.break_link(server);
+        }
+        let machine = &mut self.machines[server];
+        if machine.joined.is_none() {
+            let has_held = self.now - machine.alone_since > HOLD;
+            machine
+                .supervisor
+                .take_if(|supervisor| !supervisor.is_busy && (supervisor.is_last || has_held));
+        }
+    }
+
+    fn obey(&mut self, server: usize, order: Order) {
+        let Some(supervisor) = &mut self.machines[server].supervisor else {
+            if order == Order::Prepare {
+                self.machines[server].supervisor = Some(Supervisor::default());
+                self.report(server, prepared());
+            }
+            return;
+        };
+        match order {
+            Order::Prepare => panic!("server {server} is prepared twice"),
+            Order::Start { attempt, is_last, .. } if supervisor.attempt < Some(attempt) => {
+                assert!(!supervisor.is_busy, "two attempts run on server {server}");
+                *supervisor = Supervisor {
+                    attempt: Some(attempt),
+                    is_busy: true,
+                    is_last,
+                    ..Supervisor::default()
+                };
+                self.plan(self.now + WORK, Happening::RanksEnd(server, attempt));
+            }
+            Order::Stop { attempt, .. } if supervisor.attempt < Some(attempt) => {
+                supervisor.attempt = Some(attempt);
+                self.report(server, EventKind::Ended(AttemptEnd::default()));
+            }
+            Order::Stop { .. } => self.stop_ranks(server),
+            Order::Finish(_) => self.dismiss(server),
+            Order::Start { .. } | Order::PassOn(_) => {}
+        }
+    }
+
+    fn stop_for(&mut self, server: usize, cause: JobCause) {
+        if self.machines[server].supervisor.as_ref().is_some_and(|supervisor| supervisor.is_busy) {
+            self.report(server, EventKind::Stopping { cause });
+            self.stop_ranks(server);
+        }
+    }
+
+    fn stop_ranks(&mut self, server: usize) {
+        if let Some(Supervisor { attempt: Some(attempt), is_stopping, .. }) =
+            &mut self.machines[server].supervisor
+        {
+            *is_stopping = true;
+            let end = Happening::RanksEnd(server, *attempt);
+            let at = self.now + self.rng.u64(..=GRACE);
+            self.plan(at, end);
+        }
+    }
+
+    fn end_ranks(&mut self, server: usize, attempt: u32) {
+        let machine = &mut self.machines[server];
+        let Some(supervisor) = &mut machine.supervisor else { return };
+        if !supervisor.is_busy || supervisor.attempt != Some(attempt) {
+            return;
+        }
+        supervisor.is_busy = false;
+        let is_dismissed = supervisor.is_dismissed;
+        let end = if machine.is_wedged { stuck_end() } else { AttemptEnd::default() };
+        self.report(server, EventKind::Ended(end));
+        if is_dismissed {
+            self.dismiss(server);
+        }
+    }
+
+    fn dismiss(&mut self, server: usize) {
+        let Some(supervisor) = &mut self.machines[server].supervisor else { return };
+        if supervisor.is_busy {
+            supervisor.is_dismissed = true;
+            return self.stop_ranks(server);
+        }
+        self.machines[server].supervisor = None;
+        self.tell(server, Input::Vacant(server));
+    }
+
+    fn befall(&mut self, server: usize, mishap: Mishap) {
+        let machine = &mut self.machines[server];
+        match mishap {
+            Mishap::Crash | Mishap::Wedge => {
+                if let Some(Supervisor {
+                    attempt: Some(attempt),
+                    is_busy: true,
+                    is_stopping: false,
+                    ..
+                }) = machine.supervisor
+                {
+                    machine.is_wedged = mishap == Mishap::Wedge;
+                    self.crashes.entry(attempt).or_default().push(server);
+                    self.stop_for(server, failure_on(server));
+                }
+            }
+            Mishap::Freeze(length) => {
+                machine.frozen_until = machine.frozen_until.max(self.now + length)
+            }
+            Mishap::Reset => self.break_link(server),
+            Mishap::PowerOff(length) => {
+                machine.supervisor = None;
+                machine.is_wedged = false;
+                machine.off_until = self.now + length;
+                // The reset comes only when the machine is back.
+                machine.frozen_until = machine.frozen_until.max(machine.off_until);
+                self.break_link(server);
+            }
+            Mishap::StopOnServer if machine.supervisor.is_some() => {
+                self.report(server, EventKind::Stopping { cause: JobCause::Stopped });
+                self.dismiss(server);
+            }
+            Mishap::StopOnServer => {}
+            Mishap::Interrupt(interruption) => self.step(Input::Interruption(interruption)),
+            Mishap::Suspend(length) => {
+                self.suspended_until = self.suspended_until.max(self.now + length)
+            }
+        }
+    }
+}
+
+/// Says which seed it was, if a check fails.
+struct Seed(u64);
+
+impl Drop for Seed {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the seed was {}", self.0);
+        }
+    }
+}
+
+#[test]
+fn whatever_happens_the_job_ends_starts_nothing_after_a_stop_and_blames_the_earliest_failure() {
+    let mut endings = BTreeMap::<u8, usize>::new();
+    for seed in 0..3000 {
+        let _seed = Seed(seed);
+        let servers = if seed % 750 == 749 { 1000 } else { [1, 2, 2, 3, 8, 20][seed as usize % 6] };
+        let max_restarts = (seed / 12 % 4) as u32;
+        let mut world = World::new(seed, servers, seed / 6 % 2 == 0, max_restarts);
+        world.plan_mishaps();
+        let outcome = world.run();
+        assert!(world.attempt <= max_restarts);
+        for (server, machine) in world.machines.iter().enumerate() {
+            let runs_on = machine.supervisor.as_ref().is_some_and(|supervisor| supervisor.is_busy);
+            assert!(
+                !runs_on || outcome.unreached.contains(&server),
+                "server {server} runs on unnamed"
+            );
+        }
+        *endings.entry(outcome.exit_status).or_default() += 1;
+    }
+    assert_eq!(endings.keys().copied().collect::<Vec<_>>(), [0, 7, 125, 130, 143]);
+    assert!(endings.values().all(|count| *count > 100), "{endings:?}");
+}
+
+#[test]
+fn a_detached_job_with_no_restart_lives_through_resets_short_cuts_and_any_suspension() {
+    for seed in 0..300 {
+        let _seed = Seed(seed);
+        let mut world = World::new(seed, 2 + seed as usize % 7, true, 0);
+        let length = world.rng.u64(..900 * SECOND);
+        let mishaps = [Mishap::Reset, Mishap::Freeze(LOST_AFTER / 4), Mishap::Suspend(length)];
+        for (position, mishap) in (1..).zip(mishaps) {
+            let at = position * LOST_AFTER - world.rng.u64(..2 * SECOND);
+            world.plan_mishap(at, mishap);
+        }
+        assert_eq!(world.run().cause, JobCause::Succeeded);
+    }
+}
+
+#[test]
+fn a_job_with_restarts_to_spare_outlasts_a_crash_and_a_reboot_among_a_thousand_servers() {
+    for is_detached in [false, true] {
+        let mut world = World::new(1, 1000, is_detached, 2);
+        world.plan_mishap(20 * SECOND, Mishap::Crash);
+        world.plan_mishap(50 * SECOND, Mishap::PowerOff(300 * SECOND));
+        assert_eq!(world.run().cause, JobCause::Succeeded);
+        assert_eq!(world.attempt, 2);
+    }
+}

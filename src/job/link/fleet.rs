@@ -12,7 +12,8 @@ use super::protocol::Request;
 use super::ssh::Ssh;
 use crate::launch::readable;
 
-/// How many connections may be in their handshake at once. A jump host's sshd starts to refuse at ten.
+/// How many connections may be in their handshake at once. A jump host's sshd starts to refuse at
+/// ten.
 const OPENING: usize = 16;
 /// One that takes longer is to a server that is down, and must not keep the others waiting.
 const SLOW_OPENING: Duration = Duration::from_secs(3);

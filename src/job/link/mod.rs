@@ -1,7 +1,7 @@
 //! The way to the servers: lines of JSON through the system's OpenSSH.
 //!
-//! Each server runs `ranktable agent`, a fixed command line. All else travels on its standard streams,
-//! so no host name, path or argument ever passes through a shell.
+//! Each server runs `ranktable agent`, a fixed command line. All else travels on its standard
+//! streams, so no host name, path or argument ever passes through a shell.
 
 mod clock_offset;
 mod connection;

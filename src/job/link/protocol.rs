@@ -50,7 +50,8 @@ pub(crate) enum Request {
     /// One more piece of a log may come.
     More,
 
-    /// The first of a coordinator's. The events that it has missed follow, then `Joined` or `Vacant`.
+    /// The first of a coordinator's. The events that it has missed follow, then `Joined` or
+    /// `Vacant`.
     Join(Join),
     PrepareServer(Box<Preparation>),
     Order(Order),

@@ -1,5 +1,5 @@
-//! The options, events and results of [`launch`](crate::launch()). They know a process by its position
-//! in the plan.
+//! The options, events and results of [`launch`](crate::launch()). They know a process by its
+//! position in the plan.
 
 use std::path::PathBuf;
 use std::time::Duration;

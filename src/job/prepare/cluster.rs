@@ -1,4 +1,5 @@
-//! What the launching machine works out for a job that runs through ssh. Each server plans its own part.
+//! What the launching machine works out for a job that runs through ssh. Each server plans its own
+//! part.
 
 use std::collections::BTreeMap;
 

@@ -130,7 +130,8 @@ impl ServerPlan {
         Ok(Self { plan, table, host, options })
     }
 
-    /// Makes the checks. The table is left behind, since the supervisor is a fork and would keep it.
+    /// Makes the checks. The table is left behind, since the supervisor is a fork and would keep
+    /// it.
     pub(super) fn into_job(
         self,
         spec: &JobSpec,

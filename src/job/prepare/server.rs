@@ -120,7 +120,8 @@ fn engine_rank(
         return Err(PrepareError::EngineSize { variable: engine.size, started, size });
     }
     let mut chosen = rank;
-    // A device's address belongs to its machine, so the table's order of servers outranks the engine's.
+    // A device's address belongs to its machine, so the table's order of servers outranks the
+    // engine's.
     if let Ok(Some(own)) = identify(table, host, &options.inherited, options.host_ip)
         && server_of_rank(table, options.share(), rank)? != own.index
     {

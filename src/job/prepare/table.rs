@@ -124,7 +124,8 @@ impl JobTable {
         Ok((Self { table, file, is_named, is_made: false }, input))
     }
 
-    /// One server needs no addresses, so its table is a real one. For several it only gives the shape.
+    /// One server needs no addresses, so its table is a real one. For several it only gives the
+    /// shape.
     fn make(spec: &JobSpec, host: &Host, options: &PlanOptions) -> Result<Self, PrepareError> {
         let servers = spec.servers.map_or(1, |servers| servers.get());
         if servers > 1 && spec.master_addr.is_none() {

@@ -1,4 +1,5 @@
-//! Jobs that were launched earlier: listing them, stopping them, waiting for them, reading their logs.
+//! Jobs that were launched earlier: listing them, stopping them, waiting for them, reading their
+//! logs.
 //!
 //! The launching machine's record of a cluster job says how to reach its servers. From any other
 //! machine, the user names them.
@@ -61,7 +62,7 @@ impl Place {
         match self {
             Self::Here(store) => list_here(store, listener),
             Self::Servers { ssh, hosts } => {
-                ask_for_jobs(ssh, hosts, |_| Request::Status, listener).entries
+                once_each(ask_for_jobs(ssh, hosts, |_| Request::Status, listener).entries, hosts)
             }
         }
     }
@@ -81,6 +82,20 @@ fn list_here(store: &Store, listener: &mut dyn Listener) -> Vec<Entry> {
     runs.retain(|run| *run.part() != Part::Server || !launched_here.contains(&run.id()));
     let mut finder = LogFinder::default();
     runs.iter().map(|run| Entry { host: None, listing: run.listing(&mut finder) }).collect()
+}
+
+/// Two of the hosts may be one machine, which then lists both servers' records twice.
+fn once_each(entries: Vec<Entry>, hosts: &[String]) -> Vec<Entry> {
+    let mut by_record = BTreeMap::<String, (usize, Entry)>::new();
+    for (position, entry) in entries.into_iter().enumerate() {
+        let record = &entry.listing.record;
+        let is_own = entry.host.as_ref() == hosts.get(record.server_index);
+        if is_own || !by_record.contains_key(&record.name()) {
+            by_record.insert(record.name(), (position, entry));
+        }
+    }
+    let in_order: BTreeMap<usize, Entry> = by_record.into_values().collect();
+    in_order.into_values().collect()
 }
 
 struct Answers {
