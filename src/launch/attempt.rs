@@ -12,7 +12,7 @@ use super::warning::Warning;
 use super::{clock, logs, roster, spawn};
 use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure};
 use crate::host::has_clients;
-use crate::plan::Plan;
+use crate::plan::{Plan, Process};
 
 /// A grandchild is adopted without a SIGCHLD, so while stopping we look for new ones this often.
 const RESCAN: Duration = Duration::from_millis(50);
@@ -92,22 +92,28 @@ impl<'a> Attempt<'a> {
         let processes = &self.plan.processes;
         let logs = processes.iter().map(|process| logs::open(&process.log));
         let logs: Vec<_> = logs.collect::<Result<_, _>>()?;
-        for (index, (file, log)) in logs.into_iter().enumerate() {
-            let process = &processes[index];
-            let names =
-                self.plan.restart_variables.iter().filter(|name| process.env.contains_key(**name));
-            let mut counters: Vec<_> = names.map(|name| (*name, self.number.to_string())).collect();
-            if self.number == 0 {
-                counters.clear();
-            }
-            let pid = spawn::spawn(process, &counters, &file)?;
+        let spawning: Vec<_> = processes
+            .iter()
+            .zip(&logs)
+            .map(|(process, (file, _))| spawn::spawn(process, &self.counters_for(process), file))
+            .collect();
+        // All are confirmed, since only then is each in a group of its own.
+        let pids: Vec<_> = spawning.into_iter().map(|spawning| spawning?.confirm()).collect();
+        for (index, (pid, (file, log))) in pids.into_iter().zip(logs).enumerate() {
+            // Those behind one that failed are stopped as any other descendant is.
+            let pid = pid?;
             self.started.push(Started { pid, log: file, has_ended: false });
             self.offspring.note_member(pid, index);
             self.report(EventKind::Started { process: index, pid: number(pid), log }, Some(index));
-            // Exits are ordered as they are seen, so an early one must not wait for the last start.
-            self.reap();
         }
         Ok(())
+    }
+
+    /// The plan has the values of the first attempt.
+    fn counters_for(&self, process: &Process) -> Vec<(&'static str, String)> {
+        let is_due = |name: &&str| self.number > 0 && process.env.contains_key(*name);
+        let names = self.plan.restart_variables.iter().copied().filter(is_due);
+        names.map(|name| (name, self.number.to_string())).collect()
     }
 
     /// Acts on whatever has happened. Returns `None` when it is over, and else the longest that the

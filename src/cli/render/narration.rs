@@ -1,7 +1,6 @@
 //! A running job's events, in sentences.
 
 use std::collections::HashSet;
-use std::mem::take;
 use std::time::Duration;
 
 use super::ending::{Setting, log_folder};
@@ -33,15 +32,12 @@ pub(in crate::cli) struct Narrator {
     meter: Option<Meter>,
     /// Most warnings come from every server alike.
     warnings: HashSet<String>,
-    /// A rank may fail before the last has started. The start is still told first.
-    early_stop: String,
 }
 
 impl Narrator {
     pub fn new(setting: Setting, palette: Palette) -> Self {
         let meter = setting.is_cluster().then(|| Meter::new("checked"));
-        let (warnings, early_stop) = (HashSet::new(), String::new());
-        Self { setting, palette, recap: Recap::default(), meter, warnings, early_stop }
+        Self { setting, palette, recap: Recap::default(), meter, warnings: HashSet::new() }
     }
 
     pub fn tell(&mut self, update: Update) -> Option<Line> {
@@ -50,19 +46,13 @@ impl Narrator {
             Update::Event(event) => event,
         };
         self.recap.note(&event);
-        let mut text = self.sentence(&event);
+        let text = self.sentence(&event);
         // It is what a script reads of a job that goes on without it.
         if event.kind == EventKind::Running
             && self.setting.is_detached
             && !self.setting.is_cluster()
         {
             return Some(Line::Result(text.into()));
-        }
-        let is_starting = !self.setting.is_cluster() && !self.recap.has_started_everywhere();
-        match event.kind {
-            EventKind::Stopping { .. } if is_starting => self.early_stop = take(&mut text),
-            EventKind::Running | EventKind::Ended(_) => text += &take(&mut self.early_stop),
-            _ => {}
         }
         Some(self.with_meter(text)).filter(|text| !text.is_empty()).map(Line::Message)
     }
