@@ -107,6 +107,8 @@ def figures() -> Iterator[Figure]:
     delays = [signal_delay() * 1000 for _ in range(20)]
     detail = f"the worst of 20; the median is {statistics.median(delays):.1f} ms"
     yield Figure("from a failure to the last peer's SIGTERM", max(delays), 50, detail, " ms")
+    line = "torchrun --no-python --nproc-per-node 8 true"
+    yield ratio(f"`ranktable {line}`, to torchrun", f"ranktable {line}", line, 0.02, runs=7)
     yield restart_figure()
     detail = "peak PSS of both processes"
     yield Figure("memory while ranks write 1 GB", memory_under_flood() / 1e6, 12, detail, " MB")

@@ -80,6 +80,11 @@ impl Source {
         inside.find(|path| path.exists()).unwrap_or_else(|| self.path.clone())
     }
 
+    /// Whether the user has no table.
+    pub fn is_absent_default(&self) -> bool {
+        self.origin == Origin::Default && self.path.symlink_metadata().is_err()
+    }
+
     pub fn label(&self) -> String {
         if is_stdio(&self.path) { "<stdin>".to_owned() } else { shown(self.file()) }
     }

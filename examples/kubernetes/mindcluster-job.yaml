@@ -53,6 +53,9 @@ spec:
                 - name: XDL_IP
                   valueFrom: {fieldRef: {fieldPath: status.hostIP}}
               resources:
+                # The operator reads only the requests, from this template, where Kubernetes fills in no default.
+                requests:
+                  huawei.com/Ascend910: 8
                 limits:
                   huawei.com/Ascend910: 8
               volumeMounts:

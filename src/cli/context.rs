@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use rustix::fs::Access;
+
 use super::Refusal;
 use crate::files::reason;
-use crate::job::Surroundings;
+use crate::job::{JobSpec, Surroundings};
 
 pub(super) struct Context {
     pub surroundings: Surroundings,
@@ -20,6 +22,13 @@ impl Context {
     /// An empty variable counts as unset.
     pub fn variable(&self, name: &str) -> Option<&OsString> {
         self.surroundings.variable(name)
+    }
+
+    /// For a launcher whose original writes no log, and so runs in a folder that is read-only.
+    pub fn spare_log_dir(&self, spec: &JobSpec) -> Option<PathBuf> {
+        let is_read_only = rustix::fs::access(&spec.cwd, Access::WRITE_OK).is_err();
+        let own = format!("ranktable-logs-{}/@JOB_ID@", rustix::process::getuid().as_raw());
+        is_read_only.then(|| std::env::temp_dir().join(own))
     }
 
     pub fn cwd(&self) -> Result<PathBuf, Refusal> {

@@ -1,5 +1,6 @@
 //! Flags and values that several commands share.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -88,4 +89,13 @@ pub(super) fn rule_or_check_name(name: &str) -> Result<String, String> {
         name,
         Rule::all().map(|rule| rule.name).chain(Check::ALL.iter().map(|check| check.name)),
     )
+}
+
+/// A script and its arguments as Python's argparse hands them on: less a `--` right behind it.
+pub(super) fn as_argparse_passes(words: &[OsString]) -> Vec<OsString> {
+    let mut words = words.to_vec();
+    if words.get(1).is_some_and(|word| word == "--") {
+        words.remove(1);
+    }
+    words
 }

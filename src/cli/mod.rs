@@ -26,8 +26,12 @@ use context::Context;
 use crate::job::Surroundings;
 
 const TRACE_VARIABLE: &str = "RANKTABLE_LOG";
+/// They refuse with 125, since any other status could be taken for a rank's.
+const JOB_COMMANDS: [&str; 5] = ["launch", "torchrun", "msrun", "exec", "wait"];
 const EXAMPLES: &str = "\
 Examples:
+  # Put one word before the command that you have
+  ranktable torchrun --nproc_per_node 8 train.py
   # Write an example table
   ranktable gen --servers 2 --devices 8
   # Check it as HCCL would
@@ -35,7 +39,7 @@ Examples:
   # Run ranks 8 to 15
   ranktable launch --server-index 1 -- python3 main.py
 
-Exit status: 0 fine, 1 a finding, 2 the command could not do its job. `launch`, `exec` and `wait` return that of the first \
+Exit status: 0 fine, 1 a finding, 2 the command could not do its job. Commands that run or await a job return that of the first \
 process that failed, or 125 for their own refusals.";
 
 /// Make, check and compare Ascend rank tables, and run one process per NPU
@@ -82,13 +86,9 @@ pub fn main() -> ExitCode {
     start_tracing();
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let definition = Cli::command();
-    // Any other status of these three could be taken for a rank's.
     let word = arguments.iter().skip(1).find(|word| definition.find_subcommand(word).is_some());
-    let refused = if word.is_some_and(|word| word == "launch" || word == "exec" || word == "wait") {
-        125
-    } else {
-        2
-    };
+    let refused =
+        if word.is_some_and(|word| JOB_COMMANDS.iter().any(|name| word == name)) { 125 } else { 2 };
     ExitCode::from(run(definition, arguments, refused).unwrap_or_else(|refusal| {
         if !refusal.message.is_empty() {
             output::error(refusal.message);

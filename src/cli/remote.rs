@@ -31,7 +31,7 @@ pub(super) struct SshArgs {
 
 #[derive(Args)]
 pub(super) struct HostArgs {
-    /// The servers' addresses or names: A,B or node[01-16]
+    /// The servers, by address or by any name that ssh knows: A,B or node[01-16]
     #[arg(long, value_name = "LIST")]
     hosts: Vec<String>,
     /// A file with a host on each line, perhaps with slots=N

@@ -16,7 +16,7 @@ use super::render::jobs::{self, Depth};
 use super::render::meter::Meter;
 use crate::ValidateOptions;
 use crate::input::Source;
-use crate::job::link::{Progress, hosts_of};
+use crate::job::link::{Progress, logins_of};
 use crate::job::runs::{Entry, Fault, Listener, Place, latest_run};
 use crate::text::{brief, list, printable, quoted};
 
@@ -29,7 +29,7 @@ pub(super) struct PlaceArgs {
     hosts: HostArgs,
     /// With --ssh and no hosts, the table that lists them [default: $RANK_TABLE_FILE, else
     /// ./rank_table.json]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "ssh")]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     table: Option<PathBuf>,
 }
 
@@ -37,9 +37,9 @@ impl PlaceArgs {
     pub fn place(&self, context: &Context) -> Result<Place, Refusal> {
         let mut hosts: Vec<String> =
             self.hosts.entries()?.into_iter().map(|host| host.name).collect();
-        if !self.ssh.ssh {
-            if !hosts.is_empty() {
-                return Err("hosts are reached through ssh; pass --ssh too".into());
+        if !self.ssh.ssh && hosts.is_empty() {
+            if self.table.is_some() {
+                return Err("--table lists the servers to ask; pass --ssh too".into());
             }
             return Ok(Place::Here(context.surroundings.store()));
         }
@@ -47,7 +47,7 @@ impl PlaceArgs {
             let source = Source::choose(self.table.as_deref(), &context.surroundings.environment);
             let (table, _) = source.read()?.load(&ValidateOptions::default())?;
             source.announce();
-            hosts = hosts_of(&table)?;
+            hosts = logins_of(&table, &[])?;
         }
         Ok(Place::Servers { ssh: self.ssh.settings()?, hosts })
     }

@@ -26,6 +26,14 @@ pub(crate) struct Patient<'a> {
     pub machine: &'a Machine,
     pub host: &'a Host,
     pub environment: &'a BTreeMap<String, OsString>,
+    /// Whether the user has no table, so that this one only says what the machines said.
+    pub is_made: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub should_ping: bool,
+    pub is_made: bool,
 }
 
 /// What an examination found, and what must be alike on all servers.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::checks::{CANN, DRIVER, ENVIRONMENT, PORT_FREE};
 use super::{Examination, Finding, Patient};
-use crate::host::listeners_on;
+use crate::host::taken_ports;
 use crate::text::{brief, list, numbered, printable};
 
 const BASE_PORT: u16 = 60000;
@@ -42,18 +42,14 @@ impl Patient<'_> {
                 "end the holder, or move HCCL_IF_BASE_PORT",
             );
         }
-        match listeners_on(&ports) {
-            None => vec![PORT_FREE.unknown("/proc/net/tcp cannot be read")],
-            Some(taken) if taken.is_empty() => {
-                vec![PORT_FREE.passed(format!("host {} free", numbered("port", ports)))]
-            }
-            Some(taken) => taken
-                .iter()
-                .map(|(port, holder)| {
-                    PORT_FREE.failed(format!("port {port} is in use by {holder}")).with_help(help)
-                })
-                .collect(),
+        let taken = taken_ports(ports.iter().copied());
+        if taken.is_empty() {
+            return vec![PORT_FREE.passed(format!("host {} free", numbered("port", ports)))];
         }
+        let failures = taken.iter().map(|(port, holder)| {
+            PORT_FREE.failed(format!("port {port} is in use by {holder}")).with_help(help)
+        });
+        failures.collect()
     }
 
     pub(super) fn surroundings(&self) -> Examination {
@@ -95,19 +91,21 @@ impl Patient<'_> {
                     Some(format!("{name}={} {}", brief(&value), fault(&value)?))
                 }));
         };
-        for (name, harm) in RIVALS {
-            check(name, &|_| Some(harm.to_owned()));
+        if !self.is_made {
+            for (name, harm) in RIVALS {
+                check(name, &|_| Some(harm.to_owned()));
+            }
+            let ranks = self.table.rank_count();
+            check("RANK_SIZE", &|value| {
+                (value != ranks.to_string()).then(|| format!("is not the table's {ranks}"))
+            });
+            check("RANK_ID", &|value| {
+                self.server()
+                    .ranks()
+                    .all(|rank| rank.to_string() != value)
+                    .then(|| "is no rank of this server".to_owned())
+            });
         }
-        let ranks = self.table.rank_count();
-        check("RANK_SIZE", &|value| {
-            (value != ranks.to_string()).then(|| format!("is not the table's {ranks}"))
-        });
-        check("RANK_ID", &|value| {
-            self.server()
-                .ranks()
-                .all(|rank| rank.to_string() != value)
-                .then(|| "is no rank of this server".to_owned())
-        });
         for (name, range) in
             [("HCCL_CONNECT_TIMEOUT", 120..=7200), ("HCCL_IF_BASE_PORT", 1024..=65520)]
         {
@@ -133,7 +131,7 @@ impl Patient<'_> {
                     .present()
                     .iter()
                     .map(|device| device.id)
-                    .filter(|id| !visible.contains(id))
+                    .filter(|id| !self.is_made && !visible.contains(id))
                     .collect();
                 conflicts.extend((!hidden.is_empty()).then(|| {
                     format!("ASCEND_RT_VISIBLE_DEVICES hides device {}", list(hidden, 16))

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
 
 use super::GenerateError;
 use crate::format::decode;
@@ -10,7 +11,7 @@ use crate::table::MAX_RANKS;
 use crate::text::{MAX_HOST_NAME, ascii_twin, is_destination, parse_range, quoted};
 
 /// One server of a planned cluster.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HostEntry {
     /// An address or a host name, which becomes the `server_id`.

@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Host, Interface};
+use procfs_core::FromRead;
+use procfs_core::net::{RouteEntries, RouteEntry};
+
+use super::{Host, Interface, Route};
 use crate::table::PhysicalDeviceId;
 
 /// The machine that this process runs on.
@@ -44,6 +48,7 @@ impl Machine {
             name: host_name(),
             devices: self.devices(),
             interfaces: interfaces(),
+            routes: routes(),
             cpus: allowed_cpus(),
             near_cpus: BTreeMap::new(),
         }
@@ -80,6 +85,22 @@ fn interfaces() -> Vec<Interface> {
         Interface { address: found.ip(), name: found.name, prefix }
     };
     if_addrs::get_if_addrs().unwrap_or_default().into_iter().map(convert).collect()
+}
+
+fn routes() -> Vec<Route> {
+    let entries = RouteEntries::from_file("/proc/net/route").map_or(Vec::new(), |table| table.0);
+    let route = |RouteEntry { iface, destination, mask, metrics, .. }| Route {
+        interface: iface,
+        destination,
+        mask,
+        metric: metrics,
+    };
+    entries.into_iter().map(route).collect()
+}
+
+/// By the system's resolver, and IPv4 first.
+pub(crate) fn resolve(name: &str) -> Option<IpAddr> {
+    (name, 0).to_socket_addrs().ok()?.map(|socket| socket.ip()).min_by_key(IpAddr::is_ipv6)
 }
 
 fn allowed_cpus() -> Vec<u32> {

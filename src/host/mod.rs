@@ -1,6 +1,7 @@
 //! Facts about one machine. `Machine` gathers them; the parsers are pure functions over text.
 
 mod hccn;
+mod limits;
 mod machine;
 mod npu_smi;
 mod probe;
@@ -10,18 +11,21 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod visible;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnetwork::IpNetwork;
+pub(crate) use limits::{Limit, changed_limits};
 pub use machine::Machine;
-pub(crate) use machine::host_name;
+pub(crate) use machine::{host_name, resolve};
 use serde::{Deserialize, Serialize};
-pub(crate) use sockets::{has_clients, listeners_on};
+pub(crate) use sockets::{has_clients, is_bindable, taken_ports};
 pub(crate) use survey::{DeviceFacts, Survey, SurveyOptions};
-pub(crate) use tools::{Capture, in_parallel};
+pub(crate) use tools::{Capture, ToolError, in_parallel};
+pub(crate) use visible::VISIBLE_DEVICES;
 
 use crate::table::PhysicalDeviceId;
 use crate::text::{list, quoted};
@@ -35,6 +39,8 @@ pub struct Host {
     /// Rising, so that a device's position is its logical id.
     pub(crate) devices: Vec<PhysicalDeviceId>,
     pub(crate) interfaces: Vec<Interface>,
+    #[serde(default)]
+    pub(crate) routes: Vec<Route>,
     /// The CPUs that this process may use.
     pub(crate) cpus: Vec<u32>,
     /// The CPUs near each device, where they were asked for and are known.
@@ -47,6 +53,15 @@ pub(crate) struct Interface {
     pub name: String,
     pub address: IpAddr,
     pub prefix: u8,
+}
+
+/// An entry of the kernel's main table of IPv4 routes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Route {
+    pub interface: String,
+    pub destination: Ipv4Addr,
+    pub mask: Ipv4Addr,
+    pub metric: u32,
 }
 
 impl Interface {
@@ -84,38 +99,6 @@ impl Host {
         &self.devices
     }
 
-    /// The devices that a process with this value of `ASCEND_RT_VISIBLE_DEVICES` can use, by user
-    /// id.
-    pub(crate) fn visible_devices(
-        &self,
-        variable: Option<&OsStr>,
-    ) -> Result<Vec<PhysicalDeviceId>, String> {
-        let Some(text) = variable.filter(|_| !self.devices.is_empty()).map(OsStr::to_string_lossy)
-        else {
-            return Ok(self.devices.clone());
-        };
-        // The runtime stops, without a word, at the first entry that it cannot use.
-        let entry = |entry: &str| {
-            self.devices
-                .get(entry.parse::<usize>().ok().filter(|_| !entry.starts_with('+'))?)
-                .copied()
-        };
-        let visible: Vec<PhysicalDeviceId> = text.split(',').map_while(entry).collect();
-        let fault = match () {
-            _ if visible.is_empty() => {
-                format!(
-                    "names no device; it takes logical ids, here 0 to {}",
-                    self.devices.len() - 1
-                )
-            }
-            _ if !visible.is_sorted_by(|a, b| a < b) => {
-                "is not in rising order, which the runtime refuses".to_owned()
-            }
-            _ => return Ok(visible),
-        };
-        Err(format!("ASCEND_RT_VISIBLE_DEVICES={} {fault}; correct or unset it", quoted(&text)))
-    }
-
     /// The address of the named interface, else the only one by which other servers could know this
     /// one.
     pub(crate) fn own_address(&self, interface: Option<&str>) -> Result<IpAddr, String> {
@@ -135,6 +118,24 @@ impl Host {
                 "the host has several addresses: {choices}; pass --host-ip or --interface"
             )),
         }
+    }
+
+    /// This machine's address in the peer's own subnet.
+    pub(crate) fn address_beside(&self, peer: IpAddr) -> Option<IpAddr> {
+        let neighbours = self.interfaces.iter().filter(|interface| interface.reaches(peer));
+        let nearest = neighbours.max_by_key(|own| (own.address == peer, own.prefix));
+        nearest.map(|interface| interface.address)
+    }
+
+    /// The address from which the kernel would send to the peer.
+    pub(crate) fn address_towards(&self, peer: IpAddr) -> Option<IpAddr> {
+        let IpAddr::V4(v4) = peer else { return self.address_beside(peer) };
+        let fitting = self.routes.iter().filter(|route| v4 & route.mask == route.destination);
+        let route = fitting.max_by_key(|route| (route.mask, Reverse(route.metric)));
+        let routed = self.interfaces.iter().find(|own| {
+            own.address.is_ipv4() && route.is_some_and(|route| route.interface == own.name)
+        });
+        self.address_beside(peer).or(routed.map(|interface| interface.address))
     }
 
     /// The interface that has `address`. All of 127.0.0.0/8 is the loopback interface's.

@@ -9,7 +9,7 @@ use super::tools::{ToolError, in_parallel};
 use super::{Host, Machine, hccn};
 use crate::format::decode;
 use crate::table::{Chip, PhysicalDeviceId};
-use crate::text::{parse_ranges, quoted};
+use crate::text::{list, parse_ranges, quoted};
 
 const HCCN_TOOL: &str = "hccn_tool";
 const NPU_SMI: &str = "npu-smi";
@@ -21,6 +21,12 @@ pub(crate) type Probe<T> = Result<T, ToolError>;
 pub(crate) struct Addresses {
     pub list: Vec<IpAddr>,
     pub source: &'static str,
+}
+
+pub(crate) struct Occupancy {
+    pub chip: Option<Chip>,
+    /// Of the devices that are known to be in use.
+    pub users: BTreeMap<PhysicalDeviceId, String>,
 }
 
 /// The NPUs that `npu-smi` lists, by physical id.
@@ -150,6 +156,21 @@ impl Machine {
         is_alone.then(|| {
             self.smi(&format!("info -t proc-mem -i {card}"), npu_smi::card_processes).ok()
         })?
+    }
+
+    pub(crate) fn occupancy(&self, devices: &[PhysicalDeviceId]) -> Probe<Occupancy> {
+        let (cards, lists_processes) = self.overview(devices)?;
+        let processes = in_parallel(devices, |device| {
+            if lists_processes {
+                cards.processes_on(*device).map(<[_]>::to_vec)
+            } else {
+                self.card_processes(*device, &cards)
+            }
+        });
+        let users = devices.iter().zip(processes).filter_map(|(device, processes)| {
+            Some((*device, list(processes.filter(|processes| !processes.is_empty())?, 3)))
+        });
+        Ok(Occupancy { chip: cards.chip(), users: users.collect() })
     }
 
     pub(crate) fn pod_places(

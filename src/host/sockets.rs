@@ -1,10 +1,12 @@
-//! Who uses a TCP port, from the kernel's tables, so that no connection is needed to find out.
+//! Whether a TCP port is in use, and by whom. No connection is made to find out.
 
-use std::collections::BTreeMap;
 use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use procfs_core::net::{TcpNetEntries, TcpNetEntry, TcpState};
 use procfs_core::{ExplicitSystemInfo, FromReadSI};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with, sockopt};
 
 /// Only the byte order matters to these tables.
 const SYSTEM: ExplicitSystemInfo = ExplicitSystemInfo {
@@ -14,30 +16,47 @@ const SYSTEM: ExplicitSystemInfo = ExplicitSystemInfo {
     is_little_endian: cfg!(target_endian = "little"),
 };
 
-/// Those in `state`. A machine may have no IPv6.
-fn sockets(state: &TcpState) -> Option<Vec<TcpNetEntry>> {
-    let mut all = TcpNetEntries::from_file("/proc/net/tcp", &SYSTEM).ok()?.0;
-    all.extend(
-        TcpNetEntries::from_file("/proc/net/tcp6", &SYSTEM).into_iter().flat_map(|table| table.0),
-    );
-    all.retain(|socket| socket.state == *state);
-    Some(all)
+/// A machine may have no IPv6.
+fn sockets() -> impl Iterator<Item = TcpNetEntry> {
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter();
+    tables.flat_map(|path| TcpNetEntries::from_file(path, &SYSTEM)).flat_map(|table| table.0)
 }
 
 /// Whether anyone is connected to this machine's `port`.
 pub(crate) fn has_clients(port: u16) -> bool {
-    sockets(&TcpState::Established)
-        .iter()
-        .flatten()
-        .any(|socket| socket.local_address.port() == port)
+    sockets()
+        .any(|socket| socket.state == TcpState::Established && socket.local_address.port() == port)
 }
 
-/// Those of `ports` on which something listens, each with its holder as far as this user can see.
-pub(crate) fn listeners_on(ports: &[u16]) -> Option<Vec<(u16, String)>> {
-    let listening = if ports.is_empty() { Vec::new() } else { sockets(&TcpState::Listen)? };
-    let by_port = listening.iter().map(|socket| (socket.local_address.port(), socket.inode));
-    let taken: BTreeMap<u16, u64> = by_port.filter(|(port, _)| ports.contains(port)).collect();
-    Some(taken.into_iter().map(|(port, inode)| (port, holder_of(inode))).collect())
+/// Whether a server could listen there. An outgoing connection holds its port as a listener does.
+pub(crate) fn is_bindable(port: u16) -> bool {
+    let anywhere = [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()];
+    anywhere.into_iter().all(|address| try_bind((address, port).into()) != Err(Errno::ADDRINUSE))
+}
+
+/// It does not listen, so it is in no other server's way even for the instant that it lasts.
+fn try_bind(address: SocketAddr) -> Result<(), Errno> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    bind(&socket, &address)
+}
+
+/// Those of `ports` that are in use, each with its holder as far as this user can see.
+pub(crate) fn taken_ports(ports: impl IntoIterator<Item = u16>) -> Vec<(u16, String)> {
+    let taken: Vec<u16> = ports.into_iter().filter(|port| !is_bindable(*port)).collect();
+    let known: Vec<TcpNetEntry> = if taken.is_empty() { Vec::new() } else { sockets().collect() };
+    taken.into_iter().map(|port| (port, user_of(port, &known))).collect()
+}
+
+fn user_of(port: u16, sockets: &[TcpNetEntry]) -> String {
+    let own = sockets.iter().filter(|socket| socket.local_address.port() == port);
+    match own.max_by_key(|socket| (socket.state == TcpState::Listen, socket.inode)) {
+        Some(socket) if socket.state == TcpState::Listen => holder_of(socket.inode),
+        Some(socket) if socket.inode == 0 => "a connection that is closing".to_owned(),
+        Some(socket) => format!("an outgoing connection of {}", holder_of(socket.inode)),
+        None => "a socket that does not listen yet".to_owned(),
+    }
 }
 
 fn holder_of(inode: u64) -> String {
@@ -68,7 +87,8 @@ mod tests {
         let client = TcpStream::connect(("127.0.0.1", port)).unwrap();
         let _served = listener.accept().unwrap();
         assert!(has_clients(port));
-        let listeners = listeners_on(&[port, client.local_addr().unwrap().port()]).unwrap();
-        assert_eq!(listeners.iter().map(|(port, _)| *port).collect::<Vec<_>>(), [port]);
+        let taken = taken_ports([port, client.local_addr().unwrap().port()]);
+        assert!(taken[0].1.ends_with(&format!("(pid {})", std::process::id())), "{taken:?}");
+        assert_eq!(taken[1].1, format!("an outgoing connection of {}", taken[0].1));
     }
 }

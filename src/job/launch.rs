@@ -34,9 +34,9 @@ impl Launch {
         if spec.detach && std::process::id() == 1 {
             return Err(PrepareError::DetachedFirstProcess);
         }
-        let job = if spec.ssh {
+        let job = if spec.is_cluster() {
             let planned = ClusterPlan::new(spec, surroundings, remark)?;
-            Placed::Cluster(Box::new(planned.into_job(spec, surroundings)))
+            Placed::Cluster(Box::new(planned.into_job(surroundings)))
         } else {
             let planned = ServerPlan::for_launch(spec, surroundings, remark)?;
             Placed::Here(Box::new(planned.into_job(spec, surroundings, remark)?))

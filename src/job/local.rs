@@ -25,21 +25,17 @@ pub(crate) struct LocalJob {
     pub manners: Manners,
     /// The positions of the processes whose output the observer gets.
     pub followed: Vec<usize>,
-    pub lock_dir: Option<PathBuf>,
+    /// The supervisor inherits them, so that they last as long as either process does.
+    pub locks: Locks,
     pub store: Option<Store>,
     pub event_file: Option<PathBuf>,
 }
 
 impl LocalJob {
-    /// Locks the devices, and makes the plan's folders and files.
-    pub(super) fn claim(&self) -> Result<Locks, StartError> {
-        let locks = match &self.lock_dir {
-            Some(folder) => Locks::take(folder, &self.plan.locks, self.plan.job_id.as_str())
-                .map_err(|in_use| in_use.seen_from(self.store.as_ref()))?,
-            None => Locks::default(),
-        };
-        write_files(&self.plan)?;
-        Ok(locks)
+    /// Puts this process's name in the locks, and makes the plan's folders and files.
+    pub(super) fn claim(&self) -> Result<(), StartError> {
+        self.locks.sign(self.plan.job_id.as_str());
+        write_files(&self.plan)
     }
 
     pub(super) fn journal(&self, part: Part) -> Journal {
@@ -49,17 +45,16 @@ impl LocalJob {
 
     /// This process must have one thread. It takes the job's signals until the job is over.
     pub(super) fn run(
-        &self,
+        self,
         observer: impl FnMut(Update) + Send + 'static,
     ) -> Result<Conclusion, StartError> {
-        // The supervisor inherits the locks, so that they last as long as either process does.
-        let locks = self.claim()?;
+        self.claim()?;
         let event_file = self.event_file.as_deref().map(EventFile::open).transpose()?;
         let mut books = Books { journal: self.journal(Part::Alone), event_file };
         let signals = Signals::watch()?;
         let began = Instant::now();
         let mut front =
-            Front::fork(&signals, Stderr::Trace, |line| self.supervise(line, &locks, &mut books))?;
+            Front::fork(&signals, Stderr::Trace, |line| self.supervise(line, &mut books))?;
 
         // If this fails, dropping the front has the supervisor kill the job.
         let followed = self.followed.clone();
@@ -83,15 +78,15 @@ impl LocalJob {
             outcome
         });
         drop(front);
-        drop(locks);
+        drop(self.locks);
         let is_output_cut = !follower.drain(&signals, &outcome.cause);
         Ok(Conclusion { outcome, recap, is_output_cut })
     }
 
-    fn supervise(&self, front: FrontLine<'_>, locks: &Locks, books: &mut Books) {
+    fn supervise(&self, front: FrontLine<'_>, books: &mut Books) {
         let index = self.plan.server_index;
         let hosts = BTreeMap::from([(index, self.plan.server_id.clone())]);
-        let supervisor = Supervisor::new(&self.plan, self.manners, locks);
+        let supervisor = Supervisor::new(&self.plan, self.manners, &self.locks);
         let mut wiring =
             InProcess { index, supervisor, front, is_vacant: false, pause: Duration::MAX };
         drive(Coordinator::new(clock::now(), self.policy, &hosts), &mut wiring, books);

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::coordinator::{Policy, Reach};
 use super::lossless;
+use crate::generate::HostEntry;
 use crate::host::Machine;
 use crate::launch::Manners;
-use crate::plan::{DevicesPerProcess, JobId, Profile};
+use crate::plan::{DevicesPerProcess, Environment, JobId, Original, Profile};
 use crate::table::{Chip, PhysicalDeviceId, RankId};
 
 /// Below this, a busy machine could not be told from a lost one.
@@ -35,13 +36,14 @@ pub struct JobSpec {
     pub job_id: Option<JobId>,
     /// The framework to set variables for.
     pub profile: Profile,
+    pub(crate) original: Option<Original>,
 
     /// By default `$RANK_TABLE_FILE`, else `rank_table.json`.
     #[serde(with = "lossless")]
     pub table: Option<PathBuf>,
     /// Ignore any table, and go by `devices` and `servers`.
     pub no_table: bool,
-    /// How long to wait for a table that is missing or not yet whole.
+    /// How long to wait for a table that is missing or not yet whole, or for free devices.
     pub wait: Option<Duration>,
     /// This server's position in the table. By default it is found.
     pub server_index: Option<usize>,
@@ -53,8 +55,12 @@ pub struct JobSpec {
     pub devices: Option<NonZeroUsize>,
     /// Which devices.
     pub device_ids: Option<Vec<PhysicalDeviceId>>,
+    /// Take `devices` of them that nothing uses.
+    pub pick_free: bool,
     /// Servers in the job. Beside a table, it must match.
     pub servers: Option<NonZeroUsize>,
+    /// Ranks in the job, as a claim about the table or the hosts.
+    pub(crate) ranks: Option<NonZeroUsize>,
     /// Where the ranks meet. By default the server of rank 0.
     pub master_addr: Option<String>,
     /// By default the framework's usual port.
@@ -125,6 +131,12 @@ pub struct JobSpec {
 
     /// Run on every server of the table.
     pub ssh: bool,
+    /// Run on these, through ssh. Beside a named table they are its servers' logins, in order.
+    pub hosts: Vec<HostEntry>,
+    /// Names of variables that travel to the servers, perhaps with `*`.
+    pub forward_env: Vec<String>,
+    /// Those variables, as the servers get the spec.
+    pub(crate) forwarded: Environment,
     /// The ssh program and its options. By default `ssh`.
     pub ssh_command: Vec<String>,
     /// How a server's shell runs ranktable. By default `ranktable`.
@@ -143,6 +155,10 @@ pub struct JobSpec {
 pub(crate) enum Shown {
     All,
     Ranks(Vec<RankId>),
+    /// All but helpers.
+    EveryRank,
+    /// On each server, the processes at these positions.
+    Positions(Vec<usize>),
 }
 
 impl Default for JobSpec {
@@ -152,6 +168,7 @@ impl Default for JobSpec {
             cwd: PathBuf::new(),
             job_id: None,
             profile: Profile::default(),
+            original: None,
             table: None,
             no_table: false,
             wait: None,
@@ -160,7 +177,9 @@ impl Default for JobSpec {
             host_ip: None,
             devices: None,
             device_ids: None,
+            pick_free: false,
             servers: None,
+            ranks: None,
             master_addr: None,
             master_port: None,
             env: Vec::new(),
@@ -190,6 +209,9 @@ impl Default for JobSpec {
             timeout: None,
             detach: false,
             ssh: false,
+            hosts: Vec::new(),
+            forward_env: Vec::new(),
+            forwarded: Environment::new(),
             ssh_command: vec!["ssh".to_owned()],
             remote_command: "ranktable".to_owned(),
             lost_after: Duration::from_secs(90),
@@ -203,6 +225,10 @@ impl JobSpec {
         self.no_check || self.allow.iter().any(|name| name == check)
     }
 
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.ssh || !self.hosts.is_empty()
+    }
+
     pub(super) fn manners(&self) -> Manners {
         Manners { grace: self.grace.min(FOR_EVER), wait_children: self.wait_children }
     }
@@ -213,7 +239,7 @@ impl JobSpec {
 
     pub(super) fn policy(&self) -> Policy {
         let lost_after = self.silence_limit();
-        let reach = if !self.ssh {
+        let reach = if !self.is_cluster() {
             Reach::Here
         } else if self.detach {
             Reach::Detached { lost_after }
@@ -231,10 +257,12 @@ impl JobSpec {
 }
 
 impl Shown {
-    pub(super) fn includes(&self, rank: Option<RankId>) -> bool {
+    pub(super) fn includes(&self, position: usize, rank: Option<RankId>) -> bool {
         match self {
             Self::All => true,
             Self::Ranks(ranks) => rank.is_some_and(|rank| ranks.contains(&rank)),
+            Self::EveryRank => rank.is_some(),
+            Self::Positions(positions) => positions.contains(&position),
         }
     }
 }

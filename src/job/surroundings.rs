@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::spec::JobSpec;
-use crate::doctor::{Examination, Patient};
+use crate::doctor::{Examination, Extent, Patient};
 use crate::files::reason;
 use crate::host::{Host, Machine, host_name};
 use crate::plan::Environment;
-use crate::store::{Store, holder_of};
-use crate::table::RankTable;
+use crate::store::{Holder, Store, holder_of};
+use crate::table::{PhysicalDeviceId, RankTable};
 use crate::text::shown;
 
 #[derive(Clone)]
@@ -79,17 +79,38 @@ impl Surroundings {
         Store::new(&state.join("ranktable"), host_name())
     }
 
+    /// The jobs that have locked devices here, and that this user's records do not show.
+    pub fn other_jobs(&self) -> Vec<(Holder, Vec<PhysicalDeviceId>)> {
+        let mut jobs: Vec<(Holder, Vec<PhysicalDeviceId>)> = Vec::new();
+        for device in self.machine.devices() {
+            let Some(holder) = holder_of(&self.lock_dir(), device) else { continue };
+            match jobs.iter_mut().find(|(known, _)| *known == holder) {
+                Some((_, devices)) => devices.push(device),
+                None => jobs.push((holder, vec![device])),
+            }
+        }
+        jobs.retain(|(holder, _)| !holder.is_in(&self.store()));
+        jobs
+    }
+
     /// All of `doctor`'s checks of this machine, as the table's server `index`.
     pub fn examine(
         &self,
         table: &RankTable,
         index: usize,
         host: &Host,
-        should_ping: bool,
+        extent: Extent,
     ) -> Examination {
         let lock_dir = self.lock_dir();
-        let patient =
-            Patient { table, index, machine: &self.machine, host, environment: &self.environment };
-        patient.examine(|device| Some(holder_of(&lock_dir, device)?.to_string()), should_ping)
+        let patient = Patient {
+            table,
+            index,
+            machine: &self.machine,
+            host,
+            environment: &self.environment,
+            is_made: extent.is_made,
+        };
+        patient
+            .examine(|device| Some(holder_of(&lock_dir, device)?.to_string()), extent.should_ping)
     }
 }

@@ -92,16 +92,9 @@ impl<'a> Attempt<'a> {
         let processes = &self.plan.processes;
         let logs = processes.iter().map(|process| logs::open(&process.log));
         let logs: Vec<_> = logs.collect::<Result<_, _>>()?;
-        let spawning: Vec<_> = processes
-            .iter()
-            .zip(&logs)
-            .map(|(process, (file, _))| spawn::spawn(process, &self.counters_for(process), file))
-            .collect();
-        // All are confirmed, since only then is each in a group of its own.
-        let pids: Vec<_> = spawning.into_iter().map(|spawning| spawning?.confirm()).collect();
-        for (index, (pid, (file, log))) in pids.into_iter().zip(logs).enumerate() {
-            // Those behind one that failed are stopped as any other descendant is.
-            let pid = pid?;
+        for (index, (file, log)) in logs.into_iter().enumerate() {
+            let process = &processes[index];
+            let pid = spawn::spawn(process, &self.counters_for(process), &file)?;
             self.started.push(Started { pid, log: file, has_ended: false });
             self.offspring.note_member(pid, index);
             self.report(EventKind::Started { process: index, pid: number(pid), log }, Some(index));

@@ -28,7 +28,7 @@ pub(crate) fn fork_session(
     work: impl FnOnce(Channel),
 ) -> io::Result<(Pid, Channel)> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
-    fork_with_channel(|parent| {
+    fork(|parent| {
         let _ = rustix::process::setsid();
         let _ = rustix::stdio::dup2_stdin(&null);
         let _ = rustix::stdio::dup2_stdout(&null);
@@ -41,35 +41,27 @@ pub(crate) fn fork_session(
     })
 }
 
-fn fork_with_channel(work: impl FnOnce(Channel)) -> io::Result<(Pid, Channel)> {
+fn fork(work: impl FnOnce(Channel)) -> io::Result<(Pid, Channel)> {
     let (to_child, to_parent) = Channel::pair()?;
-    let mut to_child = Some(to_child);
-    let child = fork(|| {
-        to_child = None;
-        work(to_parent);
-    })?;
-    Ok((child, to_child.expect("only the child drops it")))
-}
-
-/// In the parent, `work` is dropped with all that it owns.
-pub(super) fn fork(work: impl FnOnce()) -> io::Result<Pid> {
     // SAFETY: in a process of one thread, the child may do all that the parent could.
     let pid = unsafe { libc::fork() };
     if pid < 0 {
         return Err(io::Error::last_os_error());
     }
     let Some(child) = Pid::from_raw(pid) else {
-        let status = if catch_unwind(AssertUnwindSafe(work)).is_ok() { 0 } else { 125 };
+        drop(to_child);
+        let status =
+            if catch_unwind(AssertUnwindSafe(|| work(to_parent))).is_ok() { 0 } else { 125 };
         // SAFETY: _exit has no preconditions. It skips the parent's code and its exit handlers.
         unsafe { libc::_exit(status) }
     };
-    Ok(child)
+    Ok((child, to_child))
 }
 
 /// Runs a command to its end, and returns its exit status as a shell would. If this process dies
 /// first, by whatever signal, the command and all its descendants are killed.
 pub(crate) fn run_tethered(command: &mut Command) -> io::Result<u8> {
-    let (watcher, mut channel) = fork_with_channel(|mut parent| {
+    let (watcher, mut channel) = fork(|mut parent| {
         let outcome = watch(command, &mut parent).map(|status| status.code().unwrap_or(128) as u8);
         parent.send(&outcome.map_err(|error| error.raw_os_error().unwrap_or(libc::EINTR)));
     })?;

@@ -22,8 +22,7 @@ pub(crate) fn check_programs(
     let mut checked = None;
     for process in &plan.processes {
         let program = process.argv.first().ok_or(StartError::NoCommand)?;
-        let own_path = process.env.get("PATH").map(AsRef::as_ref);
-        let path = own_path.or(inherited_path).unwrap_or(DEFAULT_PATH.as_ref());
+        let path = process.env.get("PATH").map(AsRef::as_ref).or(inherited_path);
         let search = Some((program, path, &process.cwd));
         if search != checked {
             check_program(process, Path::new(program), path)?;
@@ -33,23 +32,44 @@ pub(crate) fn check_programs(
     Ok(())
 }
 
-fn check_program(process: &Process, program: &Path, search_path: &OsStr) -> Result<(), StartError> {
-    let has_slash = program.as_os_str().as_bytes().contains(&b'/');
+/// The file that a shell would run, else one of that name which it could not. The path has a slash,
+/// and counts from the process's folder.
+pub(super) fn locate(process: &Process, search_path: Option<&OsStr>) -> Option<PathBuf> {
+    let program = Path::new(process.argv.first()?);
+    if has_slash(program) {
+        return process.cwd.join(program).exists().then(|| program.to_owned());
+    }
+    let folders = std::env::split_paths(search_path.unwrap_or(DEFAULT_PATH.as_ref()));
+    let candidates = folders.map(|folder| Path::new(".").join(folder).join(program));
+    let mut found = candidates.filter(|path| process.cwd.join(path).is_file()).peekable();
+    let first = found.peek().cloned();
+    found.find(|path| is_executable(&process.cwd.join(path))).or(first)
+}
+
+fn has_slash(program: &Path) -> bool {
+    program.as_os_str().as_bytes().contains(&b'/')
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
+}
+
+fn check_program(
+    process: &Process,
+    program: &Path,
+    search_path: Option<&OsStr>,
+) -> Result<(), StartError> {
+    let has_slash = has_slash(program);
     // A path through a folder that is yet to be made cannot be followed. Starting it will tell.
     if program.starts_with("..") && has_slash && !process.cwd.exists() {
         return Ok(());
     }
-    let folders: Vec<PathBuf> =
-        if has_slash { vec![PathBuf::new()] } else { std::env::split_paths(search_path).collect() };
-    let candidates = folders.iter().map(|folder| process.cwd.join(folder).join(program));
-    let mut found =
-        candidates.filter(|path| path.is_file() || (has_slash && path.exists())).peekable();
-    let is_found = found.peek().is_some();
-    if found.any(|path| path.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok()) {
+    let found = locate(process, search_path);
+    if found.as_ref().is_some_and(|path| is_executable(&process.cwd.join(path))) {
         return Ok(());
     }
     let name = program.to_string_lossy().into_owned();
-    if is_found {
+    if found.is_some() {
         return Err(StartError::NotExecutable { program: name });
     }
     let clue = if has_slash && program.is_relative() {

@@ -1,95 +1,172 @@
 //! Turns a planned process into a real one.
+//!
+//! `Command` would fork, since a rank needs set-up calls, and forking is a third of a launch's
+//! time. Here the child borrows our memory until its `exec`, as that of `posix_spawn` does.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_void};
 use std::fs::File;
-use std::io::{self, PipeReader, Read, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::ptr;
 
 use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, getppid, set_parent_process_death_signal, waitpid,
+    Pid, Signal, WaitOptions, getpid, getppid, set_parent_process_death_signal, setrlimit, waitpid,
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::error::StartError;
-use super::fork::fork;
+use super::prepare::locate;
 use super::signals::Signals;
 use crate::plan::Process;
 
-fn command(process: &Process) -> Command {
-    let mut command = Command::new(process.argv.first().cloned().unwrap_or_default());
-    command.args(process.argv.iter().skip(1)).current_dir(&process.cwd).env("PWD", &process.cwd);
-    for name in &process.unset {
-        command.env_remove(name);
-    }
-    command.envs(&process.env);
-    if let Some(cpus) = &process.cpus {
-        let mut set = CpuSet::new();
-        cpus.iter().for_each(|cpu| set.set(*cpu as usize));
-        // SAFETY: the closure makes one system call and allocates nothing.
-        unsafe { command.pre_exec(move || Ok(sched_setaffinity(None, &set)?)) };
-    }
-    command
+/// `execvpe` copies the arguments' pointers to the stack, for a script with no `#!` line.
+const STACK_BYTES: usize = 64 << 10;
+
+/// A process in the form that the kernel takes, so that becoming it allocates nothing.
+struct Image<'p> {
+    process: &'p Process,
+    program: CString,
+    argv: Strings,
+    env: Strings,
+    cwd: CString,
+    cpus: Option<CpuSet>,
 }
 
-/// A child that is on its way to `exec`.
-pub(super) struct Spawning<'p> {
-    process: &'p Process,
-    pid: Pid,
-    /// It closes at the `exec`, or brings the error's number.
-    outcome: PipeReader,
+struct Strings {
+    _owned: Vec<CString>,
+    /// The last is null.
+    pointers: Vec<*const c_char>,
+}
+
+/// What the child is to do, and what stopped it.
+struct Errand<'a> {
+    image: Image<'a>,
+    input: File,
+    log: &'a File,
+    supervisor: Pid,
+    error: Option<io::Error>,
 }
 
 /// Starts a process in a group of its own, so that a signal reaches its children too.
-///
-/// `Command::spawn` would wait for the `exec`, so that ranks could not start side by side. This
-/// process must have one thread.
-pub(super) fn spawn<'p>(
-    process: &'p Process,
-    extra: &[(&str, String)],
-    log: &File,
-) -> Result<Spawning<'p>, StartError> {
-    let supervisor = getpid();
-    let (outcome, mut teller) = io::pipe().map_err(|error| refusal(process, error))?;
-    let child = fork(move || {
-        let Err(error) = become_rank(process, extra, log, supervisor);
-        let _ = teller.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
-    });
-    Ok(Spawning { process, pid: child.map_err(|error| refusal(process, error))?, outcome })
-}
-
-fn become_rank(
+pub(super) fn spawn(
     process: &Process,
     extra: &[(&str, String)],
     log: &File,
-    supervisor: Pid,
-) -> io::Result<Infallible> {
-    // The last line of defence, for when the front and the supervisor are killed at once.
-    let _ = set_parent_process_death_signal(Some(Signal::KILL));
-    if getppid() != Some(supervisor) {
-        return Err(io::ErrorKind::BrokenPipe.into());
-    }
-    Signals::reset_in_child();
-    let mut command = command(process);
-    command.envs(extra.iter().cloned()).process_group(0);
-    Err(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).exec())
-}
-
-impl Spawning<'_> {
-    /// Waits until the program runs.
-    pub fn confirm(mut self) -> Result<Pid, StartError> {
-        let mut number = [0; size_of::<i32>()];
-        if self.outcome.read_exact(&mut number).is_err() {
-            return Ok(self.pid);
-        }
-        let _ = waitpid(Some(self.pid), WaitOptions::empty());
-        Err(refusal(self.process, io::Error::from_raw_os_error(i32::from_ne_bytes(number))))
-    }
+) -> Result<Pid, StartError> {
+    try_spawn(process, extra, log).map_err(|error| refusal(process, error))
 }
 
 /// Becomes the process. It returns only if that fails.
 pub(crate) fn exec(process: &Process) -> StartError {
-    refusal(process, command(process).exec())
+    let Err(error) = Image::of(process, &[]).and_then(|image| image.enter());
+    refusal(process, error)
+}
+
+fn try_spawn(process: &Process, extra: &[(&str, String)], log: &File) -> io::Result<Pid> {
+    let mut errand = Errand {
+        image: Image::of(process, extra)?,
+        input: File::open("/dev/null")?,
+        log,
+        supervisor: getpid(),
+        error: None,
+    };
+    let length = STACK_BYTES / size_of::<u128>() + process.argv.len();
+    let mut stack = Vec::<u128>::with_capacity(length);
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: this thread sleeps until the child has left our memory, so the errand and the stack
+    // are the child's alone meanwhile. The child makes only system calls.
+    let pid = unsafe {
+        let top = stack.as_mut_ptr().add(length);
+        libc::clone(run_errand, top.cast(), flags, (&raw mut errand).cast())
+    };
+    let child = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
+    let Some(error) = errand.error else { return Ok(child) };
+    let _ = waitpid(Some(child), WaitOptions::empty());
+    Err(error)
+}
+
+extern "C" fn run_errand(errand: *mut c_void) -> c_int {
+    // SAFETY: `try_spawn` passes its errand, and does not run while we do.
+    let errand = unsafe { &mut *errand.cast::<Errand>() };
+    let Err(error) = errand.become_rank();
+    errand.error = Some(error);
+    127
+}
+
+impl Errand<'_> {
+    fn become_rank(&self) -> io::Result<Infallible> {
+        // The last line of defence, for when the front and the supervisor are killed at once.
+        let _ = set_parent_process_death_signal(Some(Signal::KILL));
+        if getppid() != Some(self.supervisor) {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        rustix::process::setpgid(None, None)?;
+        rustix::stdio::dup2_stdin(&self.input)?;
+        rustix::stdio::dup2_stdout(self.log)?;
+        rustix::stdio::dup2_stderr(self.log)?;
+        Signals::reset_in_child();
+        self.image.enter()
+    }
+}
+
+impl<'p> Image<'p> {
+    fn of(process: &'p Process, extra: &[(&str, String)]) -> io::Result<Self> {
+        let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
+        env.insert("PWD".into(), process.cwd.clone().into());
+        for name in &process.unset {
+            env.remove(OsStr::new(name));
+        }
+        env.extend(process.env.iter().map(|(name, value)| (name.into(), value.clone())));
+        env.extend(extra.iter().map(|(name, value)| (name.into(), value.into())));
+        let search_path = env.get(OsStr::new("PATH")).map(AsRef::as_ref);
+        let program = locate(process, search_path).ok_or(rustix::io::Errno::NOENT)?;
+        let assignments =
+            env.iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
+        Ok(Self {
+            process,
+            program: CString::new(program.as_os_str().as_bytes())?,
+            argv: Strings::of(process.argv.iter().map(|word| word.as_bytes().to_vec()))?,
+            env: Strings::of(assignments)?,
+            cwd: CString::new(process.cwd.as_os_str().as_bytes())?,
+            cpus: process.cpus.as_deref().map(cpu_set),
+        })
+    }
+
+    fn enter(&self) -> io::Result<Infallible> {
+        rustix::process::chdir(&self.cwd)?;
+        if let Some(cpus) = &self.cpus {
+            sched_setaffinity(None, cpus)?;
+        }
+        for limit in &self.process.limits {
+            setrlimit(limit.resource, limit.bounds)?;
+        }
+        // SAFETY: all pointers are to strings and lists that end in a null.
+        unsafe {
+            // Rust ignores it, and programs expect otherwise.
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+            let (argv, env) = (self.argv.pointers.as_ptr(), self.env.pointers.as_ptr());
+            libc::execvpe(self.program.as_ptr(), argv, env);
+        }
+        Err(io::Error::last_os_error())
+    }
+}
+
+impl Strings {
+    fn of(texts: impl Iterator<Item = Vec<u8>>) -> io::Result<Self> {
+        let owned: Vec<CString> = texts.map(CString::new).collect::<Result<_, _>>()?;
+        let pointers = owned.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
+        Ok(Self { _owned: owned, pointers })
+    }
+}
+
+fn cpu_set(cpus: &[u32]) -> CpuSet {
+    let mut set = CpuSet::new();
+    for cpu in cpus {
+        set.set(*cpu as usize);
+    }
+    set
 }
 
 fn refusal(process: &Process, source: io::Error) -> StartError {

@@ -5,11 +5,9 @@
 
 use super::layout::Slot;
 use super::{DevicesPerProcess, PlanError, PlanOptions, Profile};
-use crate::host::Host;
+use crate::host::{Host, VISIBLE_DEVICES};
 use crate::table::{PhysicalDeviceId, UserDeviceId};
 use crate::text::{numbered, quoted};
-
-pub(super) const VISIBLE_DEVICES: &str = "ASCEND_RT_VISIBLE_DEVICES";
 
 /// How one process sees its devices.
 pub(super) struct Binding {

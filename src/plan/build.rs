@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::binding::{self, Binding, VISIBLE_DEVICES};
+use super::binding::{self, Binding};
 use super::layout::{self, Slot};
 use super::meeting::Meeting;
 use super::placeholders::Placeholders;
@@ -11,15 +11,17 @@ use super::profiles::{self, Context, Rank, Variables, is_mpi_variable};
 use super::server::server_at;
 use super::{
     DevicesPerProcess, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process, Profile,
-    TableFile, cpus, outputs,
+    TableFile, cpus, habits, outputs,
 };
-use crate::host::Host;
+use crate::host::{Host, VISIBLE_DEVICES};
 use crate::table::{Form, RankId, RankTable};
 use crate::text::{numbered, printable};
 
 const LOG_NAME: &str = "train_@RANK_ID@.log";
 /// MindIE takes nothing wider, and the others do not mind.
 const TABLE_MODE: u32 = 0o640;
+const RANK_PLACEHOLDERS: [&str; 4] =
+    ["RANK_ID", "LOCAL_RANK", "ASCEND_DEVICE_ID", "PHYSICAL_DEVICE_ID"];
 const RESTART_COUNT: &str = "RANKTABLE_RESTART_COUNT";
 
 /// Works out what the server at `server_index` runs. Ranks and devices come from the table.
@@ -74,7 +76,7 @@ pub fn plan(
     let mut builder = Builder { context: &context, log_dir, folders: BTreeSet::new() };
     let mut processes = Vec::new();
     if options.profile == Profile::MindsporeDynamic
-        && meeting.server == server_index
+        && meeting.is_here
         && options.only_rank.is_none()
     {
         processes.push(builder.scheduler()?);
@@ -87,7 +89,13 @@ pub fn plan(
     }
     check_logs(&processes, file.as_ref())?;
     let devices = processes.iter().flat_map(|process| &process.physical_device_ids);
+    let mut warnings = Vec::from_iter(meeting.warning.clone());
+    if let Some(rank) = processes.last() {
+        warnings.extend(habits::warnings(rank, host, options));
+    }
     Ok(Plan {
+        warnings,
+        hosts_meeting: meeting.is_here,
         profile: options.profile,
         server_index,
         server_id: server.id.clone(),
@@ -140,7 +148,8 @@ fn shared_placeholders(context: &Context) -> Placeholders {
     placeholders.try_set("MASTER_ADDR", context.meeting.address());
     placeholders.try_set("HOST_IP", context.meeting.own_address());
     placeholders.try_set("HOST_IFNAME", context.meeting.own_interface(context.host));
-    for name in ["RANK_ID", "LOCAL_RANK", "ASCEND_DEVICE_ID"] {
+    placeholders.set("HOST_NAME", &context.host.name);
+    for name in RANK_PLACEHOLDERS {
         let reason = "this path is the whole server's; --log-name and --chdir can differ by rank";
         placeholders.try_set(name, Err::<String, _>(PlanError::Option(reason.to_owned())));
     }
@@ -215,7 +224,9 @@ impl Builder<'_> {
         placeholders.set("RANK_ID", rank.id.to_string());
         placeholders.set("LOCAL_RANK", rank.local_rank.to_string());
         placeholders.set("ASCEND_DEVICE_ID", device.to_string());
-        let process = self.process(&format!("rank {}", rank.id), variables, placeholders, None)?;
+        placeholders.set("PHYSICAL_DEVICE_ID", slot.devices[0].to_string());
+        let name = format!("rank {}", rank.id);
+        let process = self.process(&name, variables, placeholders, Some(rank.local_rank))?;
         Ok(Process {
             rank: Some(rank.id),
             physical_device_ids: slot.devices.clone(),
@@ -227,27 +238,26 @@ impl Builder<'_> {
     /// Its placeholders are those of a first rank, since it runs the same command.
     fn scheduler(&mut self) -> Result<Process, PlanError> {
         let mut placeholders = self.context.placeholders.clone();
-        for name in ["RANK_ID", "LOCAL_RANK", "ASCEND_DEVICE_ID", "DEVICE_ID", "MS_NODE_ID"] {
+        for name in RANK_PLACEHOLDERS.into_iter().chain(["DEVICE_ID", "MS_NODE_ID"]) {
             placeholders.set(name, "0");
         }
         placeholders.try_set("MS_WORKER_IP", self.context.meeting.own_address());
-        self.process(
-            "scheduler",
-            profiles::scheduler(self.context)?,
-            placeholders,
-            Some("scheduler.log"),
-        )
+        self.process("scheduler", profiles::scheduler(self.context)?, placeholders, None)
     }
 
+    /// A helper has no local rank.
     fn process(
         &mut self,
         name: &str,
         mut variables: Variables,
         mut placeholders: Placeholders,
-        log_name: Option<&str>,
+        local_rank: Option<u32>,
     ) -> Result<Process, PlanError> {
         let options = self.context.options;
-        variables.set("JOB_ID", self.context.job_id);
+        if options.original.is_none() || options.variable("JOB_ID").is_none() {
+            variables.set("JOB_ID", self.context.job_id);
+        }
+        profiles::set_host_interface(self.context, &mut variables);
         if options.max_restarts > 0 {
             variables.set(RESTART_COUNT, 0);
         }
@@ -263,7 +273,8 @@ impl Builder<'_> {
 
         let base = options.base();
         let is_misleading = |name: &str| {
-            options.profile.is_misled_by(name) || (!options.keep_mpi && is_mpi_variable(name))
+            let is_mpi = !options.keep_mpi && is_mpi_variable(name);
+            options.original.is_none() && (options.profile.is_misled_by(name) || is_mpi)
         };
         let sourced = base.iter().filter(|(name, value)| {
             options.inherited.get(*name) != Some(value) && !is_misleading(name)
@@ -288,21 +299,24 @@ impl Builder<'_> {
             None => options.cwd.clone(),
         };
         self.folders.extend(options.chdir.as_ref().map(|_| cwd.clone()));
-        let log_name =
-            log_name.map(Into::into).or(options.log_name.clone()).unwrap_or(LOG_NAME.into());
+        let log_name = match local_rank {
+            Some(_) => options.log_name.clone().unwrap_or(LOG_NAME.into()),
+            None => format!("{name}.log").into(),
+        };
+        let argv = options.command.iter().map(|word| match &options.original {
+            Some(original) => Ok(original.fill(word, local_rank.unwrap_or(0))),
+            None => placeholders.fill(word),
+        });
         Ok(Process {
             name: name.to_owned(),
             rank: None,
             physical_device_ids: Vec::new(),
             user_device_ids: Vec::new(),
-            argv: options
-                .command
-                .iter()
-                .map(|argument| placeholders.fill(argument))
-                .collect::<Result<_, _>>()?,
+            argv: argv.collect::<Result<_, _>>()?,
             log: absolute(&self.log_dir, placeholders.fill(log_name)?),
             cpus: None,
             listens_on: variables.listens_on,
+            limits: options.limits.clone(),
             env,
             unset,
             cwd,

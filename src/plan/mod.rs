@@ -4,10 +4,13 @@
 mod binding;
 mod build;
 mod cpus;
+mod engines;
+mod habits;
 mod job_id;
 mod layout;
 mod meeting;
 mod options;
+mod original;
 mod outputs;
 mod placeholders;
 mod profiles;
@@ -18,14 +21,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 pub use build::plan;
+pub(crate) use engines::place as engine_place;
 pub use job_id::JobId;
 pub(crate) use layout::{process_count, ranks_on, server_of_rank};
 pub use options::{DevicesPerProcess, Environment, PlanOptions, TableFile};
+pub(crate) use original::Original;
 pub use profiles::Profile;
 use serde::{Serialize, Serializer};
 pub use server::find_server;
 pub(crate) use server::{Identity, identify, server_at, server_by_id};
 
+use crate::host::Limit;
 use crate::table::{PhysicalDeviceId, RankId, UserDeviceId};
 
 /// Everything that one server does for a job. `env`, `exec`, `launch` and `--dry-run` all show or
@@ -52,6 +58,12 @@ pub struct Plan {
     pub locks: Vec<PhysicalDeviceId>,
     /// What the user should know about how the plan came about.
     pub notes: Vec<String>,
+    /// What is likely not meant, although the job may work.
+    #[serde(skip)]
+    pub(crate) warnings: Vec<String>,
+    /// Whether the job's meeting point is on this server.
+    #[serde(skip)]
+    pub(crate) hosts_meeting: bool,
     /// Variables that count the restarts, which only the launcher knows.
     #[serde(skip)]
     pub(crate) restart_variables: Vec<&'static str>,
@@ -87,6 +99,8 @@ pub struct Process {
     pub log: PathBuf,
     /// The port of the job's meeting point, if this process hosts it.
     pub listens_on: Option<u16>,
+    #[serde(skip)]
+    pub(crate) limits: Vec<Limit>,
 }
 
 /// A file that a [`Plan`] needs, such as a copy of the table.

@@ -9,7 +9,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JobId, PlanError, Profile};
+use super::{JobId, Original, PlanError, Profile};
+use crate::host::Limit;
 use crate::table::RankId;
 
 /// Environment variables by name.
@@ -121,11 +122,16 @@ pub struct PlanOptions {
     pub dump_graph: Option<PathBuf>,
     /// How often the job may be started again, which `torch` tells its ranks.
     pub max_restarts: u32,
+    /// What `master_addr` resolves to, if it is a name.
+    pub(crate) master_ip: Option<IpAddr>,
+    /// Those that the set-up scripts have changed.
+    pub(crate) limits: Vec<Limit>,
+    pub(crate) original: Option<Original>,
 }
 
 impl PlanOptions {
     /// The environment on which the profile builds.
-    pub(super) fn base(&self) -> &Environment {
+    pub(crate) fn base(&self) -> &Environment {
         self.sourced.as_ref().unwrap_or(&self.inherited)
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Environment, PlanError};
+use super::{Environment, PlanError, engines};
 use crate::host::Host;
 use crate::table::{Form, RankTable, Server, parse_address};
 use crate::text::{brief, count, list, quoted};
@@ -10,17 +10,6 @@ use crate::text::{brief, count, list, quoted};
 /// Variables in which a platform names the pod or the host, the most exact first.
 const NAME_VARIABLES: &[&str] = &["MA_CURRENT_INSTANCE_NAME", "POD_UID", "MIES_CONTAINER_IP"];
 const HOST_ADDRESS_VARIABLES: &[&str] = &["XDL_IP", "MA_CURRENT_HOST_IP", "HOST_IP"];
-/// Variables in which an engine numbers its nodes, when it starts one process on each.
-const INDEX_VARIABLES: &[(&str, &[&str])] = &[
-    ("OMPI_COMM_WORLD_RANK", &["OMPI_COMM_WORLD_SIZE"]),
-    ("SLURM_NODEID", &["SLURM_STEP_NUM_NODES", "SLURM_NNODES"]),
-    ("PMI_RANK", &["PMI_SIZE"]),
-    ("JOB_COMPLETION_INDEX", &[]),
-    ("VC_TASK_INDEX", &["MA_NUM_HOSTS"]),
-    ("VK_TASK_INDEX", &[]),
-    ("MS_NODE_RANK", &[]),
-    ("CM_RANK", &[]),
-];
 
 /// A server, and how it was told from the others.
 pub(crate) struct Identity {
@@ -60,7 +49,7 @@ impl Identity {
             return Ok(Self { index: 0, reason: "it is the only one".to_owned() });
         }
         let matched = identify(table, host, environment, host_ip);
-        let engine = by_engine(table, environment);
+        let engine = by_engine(table, host, environment);
         match (matched, engine) {
             // A device's address belongs to its machine, so the address outranks the engine.
             (Ok(Some(found)), Ok(Some(other))) if other.index != found.index => {
@@ -169,27 +158,13 @@ impl<'a> Clue<'a> {
     }
 }
 
-fn by_engine(table: &RankTable, environment: &Environment) -> Result<Option<Identity>, PlanError> {
-    let number = |name: &str| environment.get(name)?.to_str()?.parse::<usize>().ok();
-    // MindCluster's PyTorch jobs have the pod's index in RANK.
-    let mindcluster = environment.contains_key("MINDX_TASK_ID").then_some(("RANK", &[][..]));
-    let mut known = INDEX_VARIABLES.iter().copied().chain(mindcluster);
-    let Some((name, index, sizes)) =
-        known.find_map(|(name, sizes)| Some((name, number(name)?, sizes)))
-    else {
-        return Ok(None);
-    };
-    let servers = table.servers.len();
-    let size = sizes.iter().find_map(|name| Some((*name, number(name)?)));
-    let (name, value) = match size {
-        Some((name, size)) if size != servers => (name, size),
-        _ if index >= servers => (name, index),
-        _ => return Ok(Some(Identity { index, reason: format!("${name} is {index}") })),
-    };
-    Err(PlanError::Server(format!(
-        "${name} is {value}, but the table has {}; start one `launch` for each server, or one `exec` for each rank",
-        count(servers, "server")
-    )))
+fn by_engine(
+    table: &RankTable,
+    host: &Host,
+    environment: &Environment,
+) -> Result<Option<Identity>, PlanError> {
+    let place = engines::place(environment, &host.name, table.servers.len())?;
+    Ok(place.map(|(index, reason)| Identity { index, reason }))
 }
 
 pub(crate) fn server_by_id(table: &RankTable, id: &str) -> Result<usize, PlanError> {

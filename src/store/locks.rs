@@ -1,17 +1,16 @@
-//! A `flock` for each device. The kernel drops it with its last holder, so no lock outlives its
+//! A `flock` for each device and port. The kernel drops it with its last holder, so no lock outlives its
 //! job.
 
-use std::fmt;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::folder::Store;
+use super::holder::{DevicesInUse, Holder};
 use crate::files::reason;
 use crate::table::PhysicalDeviceId;
-use crate::text::{numbered, printable, shown};
+use crate::text::shown;
 
 const USUAL_FOLDER: &str = "run/lock";
 /// systemd makes `/run/lock` root's. Every job also locks in both of these, which anyone can write
@@ -38,17 +37,12 @@ pub(crate) struct Unlockable {
     source: io::Error,
 }
 
-#[derive(Debug, Clone, thiserror::Error)]
-pub(crate) struct DevicesInUse {
-    pub devices: Vec<PhysicalDeviceId>,
-    pub holder: Holder,
-    /// The holder's job id, if `ranktable stop` with it would end the holder and no other job.
-    pub stoppable: Option<String>,
+#[derive(Clone, Copy)]
+enum Subject {
+    Device(PhysicalDeviceId),
+    /// A job listens only seconds after its start, when a second one has found the port free too.
+    Port(u16),
 }
-
-/// The note in a lock: `job ID (pid N, uid N)`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Holder(String);
 
 enum Claim {
     Won(File),
@@ -72,7 +66,7 @@ impl Locks {
         }
         let mut locks = Self::default();
         for (position, &device) in devices.iter().enumerate() {
-            if let Err(holder) = locks.take_device(folder, device, &own) {
+            if let Err(holder) = locks.take_one(folder, Subject::Device(device), &own) {
                 let later = devices[position + 1..].iter().copied();
                 let also_held =
                     later.filter(|other| holder_of(folder, *other).as_ref() == Some(&holder));
@@ -83,16 +77,33 @@ impl Locks {
         Ok(locks)
     }
 
-    fn take_device(
-        &mut self,
-        folder: &Path,
-        device: PhysicalDeviceId,
-        own: &Holder,
-    ) -> Result<(), Holder> {
+    pub fn take_port(folder: &Path, port: u16, job_id: &str) -> Result<Self, Holder> {
+        let _ = fs::create_dir_all(folder);
+        let mut locks = Self::default();
+        locks.take_one(folder, Subject::Port(port), &Holder::of(job_id, std::process::id()))?;
+        // A port's lock only helps jobs to keep apart.
+        locks.fault = None;
+        Ok(locks)
+    }
+
+    pub fn join(&mut self, other: Self) {
+        self.files.extend(other.files);
+        self.fault = self.fault.take().or(other.fault);
+    }
+
+    /// Names this process as the holder, which may be a fork of the one that took them.
+    pub fn sign(&self, job_id: &str) {
+        let own = Holder::of(job_id, std::process::id());
+        for file in &self.files {
+            write_note(file, &own);
+        }
+    }
+
+    fn take_one(&mut self, folder: &Path, subject: Subject, own: &Holder) -> Result<(), Holder> {
         let held_before = self.files.len();
         let mut first_error = None;
-        for path in paths_of(folder, device) {
-            match claim(&path, own) {
+        for path in paths_of(folder, subject) {
+            match claim(&path, subject, own) {
                 Ok(Claim::Won(file)) => self.files.push(file),
                 Ok(Claim::HeldBy(holder)) => return Err(holder),
                 Err(error) => first_error = first_error.or(Some(error)),
@@ -121,37 +132,46 @@ impl Locks {
 
 /// The job that holds a device, if one does. It creates nothing.
 pub(crate) fn holder_of(folder: &Path, device: PhysicalDeviceId) -> Option<Holder> {
-    let mut files =
-        paths_of(folder, device).filter_map(|path| open_existing(&path, Access::Read).ok());
+    let mut files = paths_of(folder, Subject::Device(device))
+        .filter_map(|path| open_existing(&path, Access::Read).ok());
     let held = files.find(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
-    held.as_ref().map(Holder::read)
+    held.as_ref().map(read_note)
 }
 
-fn paths_of(folder: &Path, device: PhysicalDeviceId) -> impl Iterator<Item = PathBuf> {
+fn paths_of(folder: &Path, subject: Subject) -> impl Iterator<Item = PathBuf> {
+    let name = match subject {
+        Subject::Device(device) => format!("ranktable-davinci{device}.lock"),
+        Subject::Port(port) => {
+            // Containers may share the folder, and each have ports of their own.
+            let network = fs::metadata("/proc/self/ns/net").map_or(0, |network| network.ino());
+            format!("ranktable-net{network}-port{port}.lock")
+        }
+    };
     let mut folders = vec![folder.to_owned()];
     if folder.ends_with(USUAL_FOLDER)
         && let Some(root) = folder.ancestors().nth(2)
     {
         folders.extend(OPEN_FOLDERS.map(|open| root.join(open)));
     }
-    folders.into_iter().map(move |folder| folder.join(format!("ranktable-davinci{device}.lock")))
+    folders.into_iter().map(move |folder| folder.join(&name))
 }
 
-fn claim(path: &Path, own: &Holder) -> io::Result<Claim> {
+fn claim(path: &Path, subject: Subject, own: &Holder) -> io::Result<Claim> {
     let file = open(path)?;
     // `holder_of` takes a shared lock for an instant, which must not pass for a job.
-    for _ in 0..3 {
+    let tries = if matches!(subject, Subject::Device(_)) { 4 } else { 1 };
+    for tries_left in (0..tries).rev() {
         match file.try_lock() {
             Ok(()) => {
-                // Without write access the lock still holds. Only the note is missing.
-                let _ = own.write(&file);
+                write_note(&file, own);
                 return Ok(Claim::Won(file));
             }
+            Err(TryLockError::WouldBlock) if tries_left == 0 => {}
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
             Err(TryLockError::Error(error)) => return Err(error),
         }
     }
-    Ok(Claim::HeldBy(Holder::read(&file)))
+    Ok(Claim::HeldBy(read_note(&file)))
 }
 
 #[derive(PartialEq)]
@@ -182,61 +202,14 @@ fn open(path: &Path) -> io::Result<File> {
     }
 }
 
-impl Holder {
-    fn of(job_id: &str, pid: u32) -> Self {
-        Self(format!("job {job_id} (pid {pid}, uid {})", rustix::process::getuid().as_raw()))
-    }
-
-    fn read(file: &File) -> Self {
-        let mut note = String::new();
-        let _ = file.take(256).read_to_string(&mut note);
-        Self(note.trim().to_owned())
-    }
-
-    fn write(&self, file: &File) -> io::Result<()> {
-        let note = format!("{}\n", self.0);
-        file.write_all_at(note.as_bytes(), 0)?;
-        file.set_len(note.len() as u64)
-    }
+fn read_note(file: &File) -> Holder {
+    let mut note = String::new();
+    let _ = file.take(256).read_to_string(&mut note);
+    Holder::from_note(&note).unwrap_or(Holder::Unknown)
 }
 
-impl fmt::Display for Holder {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&printable(if self.0.is_empty() { "another job" } else { &self.0 }))
-    }
-}
-
-impl DevicesInUse {
-    /// Looks for the holder among the user's own jobs.
-    pub fn seen_from(mut self, store: Option<&Store>) -> Self {
-        let mut running = store.map(Store::runs).unwrap_or_default();
-        running.retain(|run| run.is_running());
-        let holding = running
-            .iter()
-            .find(|run| Holder::of(&run.record.job_id, run.record.pid) == self.holder);
-        if let Some(holding) = holding {
-            let mut namesakes =
-                running.iter().filter(|run| run.record.job_id == holding.record.job_id);
-            if namesakes.all(|run| run.id() == holding.id()) {
-                self.stoppable = Some(holding.record.job_id.clone());
-            }
-        }
-        self
-    }
-}
-
-impl fmt::Display for DevicesInUse {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let devices = numbered("device", self.devices.iter().copied());
-        let verb = if self.devices.len() == 1 { "is" } else { "are" };
-        let ending = match &self.stoppable {
-            Some(job_id) => format!("end it with `ranktable stop {}`", printable(job_id)),
-            None => "ask its owner to end it".to_owned(),
-        };
-        write!(
-            formatter,
-            "{devices} {verb} in use by {} [device-free]; wait for it, {ending}, or use other devices",
-            self.holder
-        )
-    }
+/// Without write access the lock still holds. Only the note is missing.
+fn write_note(file: &File, holder: &Holder) {
+    let note = holder.note();
+    let _ = file.write_all_at(note.as_bytes(), 0).and_then(|()| file.set_len(note.len() as u64));
 }

@@ -1,8 +1,9 @@
-//! What the jobs of one machine leave on its disk: locks on devices, and for each run a record and
+//! What the jobs of one machine leave on its disk: locks on devices and ports, and for each run a record and
 //! an event file, from which `status`, `stop`, `logs` and `wait` work.
 
 mod folder;
 mod header;
+mod holder;
 mod journal;
 mod listing;
 mod locks;
@@ -12,9 +13,10 @@ mod run;
 
 pub(crate) use folder::{Store, UnreadableRecord};
 pub(crate) use header::{Cluster, Part};
+pub(crate) use holder::{DevicesInUse, Holder};
 pub(crate) use journal::Journal;
 pub(crate) use listing::Listing;
-pub(crate) use locks::{DevicesInUse, Locks, holder_of};
+pub(crate) use locks::{Locks, holder_of};
 pub(crate) use logs::LogFinder;
 pub(crate) use record::{ProcessRecord, Record, State};
 pub(crate) use run::Run;

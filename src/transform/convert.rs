@@ -48,13 +48,24 @@ pub(crate) fn change_form(table: &mut RankTable, form: Form) {
     table.form = form;
 }
 
-/// For `mpirun --hostfile`, in the order of the ranks.
-pub(crate) fn hostfile(table: &RankTable) -> Result<String, String> {
+/// Each refuses the other's hostfile.
+#[derive(Clone, Copy)]
+pub(crate) enum Mpi {
+    OpenMpi,
+    Mpich,
+}
+
+/// For `mpirun`, in the order of the ranks.
+pub(crate) fn hostfile(table: &RankTable, mpi: Mpi) -> Result<String, String> {
     let mut servers: Vec<_> = table.servers.iter().collect();
     servers.sort_by_key(|server| server.ranks().min());
+    let joint = match mpi {
+        Mpi::OpenMpi => " slots=",
+        Mpi::Mpich => ":",
+    };
     servers
         .iter()
-        .map(|server| Ok(format!("{} slots={}\n", server.destination()?, server.devices.len())))
+        .map(|server| Ok(format!("{}{joint}{}\n", server.destination()?, server.devices.len())))
         .collect()
 }
 

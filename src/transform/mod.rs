@@ -6,7 +6,7 @@ mod cut;
 mod merge;
 mod parts;
 
-pub(crate) use convert::{change_form, hostfile, lost_keys};
+pub(crate) use convert::{Mpi, change_form, hostfile, lost_keys};
 pub(crate) use cut::{Selector, cut};
 pub(crate) use merge::{Clash, merge};
 pub(crate) use parts::extract;

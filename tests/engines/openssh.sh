@@ -17,6 +17,10 @@ ranktable launch "${ssh[@]}" --profile torch -- "$PYTHON" "$JOBS/allreduce_torch
 expect_lines 4 '^\[rank \(.\)\] rank=\1 size=4 sum=10$' torch.out
 grep sum= torch.out
 
+ranktable torchrun --hosts '10.77.0.[1-2]' "${ssh[@]:1}" -e "PYTHON_EXEC=$PYTHON" --nproc_per_node auto \
+    --master_addr localhost "$JOBS/allreduce_torch.py" >hosts.out
+expect_lines 4 '^rank=. size=4 sum=10$' hosts.out
+
 # The same command on every server finds its own entry.
 ssh -F ssh_config 10.77.0.2 "cd $PWD && SLURM_NODEID=0 ranktable launch" >own.out
 expect_lines 2 'RANK_ID=[23] ' own.out

@@ -54,6 +54,18 @@ fn open_mpi() {
 }
 
 #[test]
+#[ignore = "needs root, and MPICH from .ci/install"]
+fn mpich() {
+    run("mpich.sh", "MPICH ran each rank once");
+}
+
+#[test]
+#[ignore = "needs root, and PyTorch and MindSpore from .ci/install"]
+fn torchrun_and_msrun_are_held_to_the_originals() {
+    run("originals.sh", "both gave what the originals give");
+}
+
+#[test]
 #[ignore = "needs root, and kube-apiserver and etcd from .ci/install"]
 fn kubernetes() {
     run("kubernetes.sh", "the Job's own command ran");

@@ -9,7 +9,7 @@ use crate::cli::input::TableArg;
 use crate::cli::product::{ProductArgs, in_form, warn_of_losses, written_form};
 use crate::cli::{Refusal, Status, output};
 use crate::input::Input;
-use crate::transform::{Selector, cut, extract, hostfile};
+use crate::transform::{Mpi, Selector, cut, extract, hostfile};
 use crate::{Dialect, Document, Form, GenerateError, RankTable, Reader, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
@@ -29,13 +29,14 @@ enum To {
     Mindie,
     #[value(alias = "mpi")]
     Hostfile,
+    Mpich,
 }
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
     table: TableArg,
-    /// What to make; a hostfile is for mpirun [default: the table's own version, or 1.0 for the
+    /// What to make; hostfile is for Open MPI, and mpich is MPICH's hostfile [default: the table's own version, or 1.0 for the
     /// older forms]
     #[arg(long, value_enum, value_name = "FORM")]
     to: Option<To>,
@@ -62,16 +63,17 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
         Some(To::V1_0) => Form::V1_0,
         Some(To::V1_2) => Form::V1_2,
         Some(To::V2_0) => Form::V2_0,
-        Some(To::Mindie | To::Hostfile) if table.form() == Form::V2_0 => Form::V1_0,
-        Some(To::Mindie | To::Hostfile) | None => written_form(table.form()),
+        Some(To::Mindie | To::Hostfile | To::Mpich) if table.form() == Form::V2_0 => Form::V1_0,
+        Some(To::Mindie | To::Hostfile | To::Mpich) | None => written_form(table.form()),
     };
     if (form == Form::V2_0) != (table.form() == Form::V2_0) {
         return Err(GenerateError::no_topology("a table cannot be converted to or from 2.0").into());
     }
     let mut table = in_form(table, form);
-    if args.to == Some(To::Hostfile) {
+    if let Some(to @ (To::Hostfile | To::Mpich)) = args.to {
+        let mpi = if to == To::Mpich { Mpi::Mpich } else { Mpi::OpenMpi };
         cut_as_asked(&mut table, &args)?;
-        output::save(&args.output, hostfile(&table)?.as_bytes(), args.product.force, None)?;
+        output::save(&args.output, hostfile(&table, mpi)?.as_bytes(), args.product.force, None)?;
         output::note(
             "a hostfile holds only hosts and their numbers of devices: no device ids, addresses or ranks",
         );

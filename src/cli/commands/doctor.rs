@@ -16,7 +16,7 @@ use crate::doctor::checks::{REACHABLE, SAME_TABLE, TABLE_VALID};
 use crate::doctor::{Examination, Finding, Verdict, checksum_of, compare};
 use crate::input::Input;
 use crate::job::link::protocol::{Reply, Request};
-use crate::job::link::{LinkError, hosts_of};
+use crate::job::link::{LinkError, logins_of};
 use crate::job::prepare::ServerChoice;
 use crate::text::brief;
 use crate::{Chip, RankTable, ValidateOptions};
@@ -94,7 +94,15 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         };
         let index =
             choice.resolve(&table, &host, &surroundings.environment, &mut job::say_remark)?;
-        vec![(index, surroundings.examine(&table, index, &host, args.ping))]
+        vec![(
+            index,
+            surroundings.examine(
+                &table,
+                index,
+                &host,
+                crate::doctor::Extent { should_ping: args.ping, is_made: false },
+            ),
+        )]
     };
     let of_servers = servers.into_iter().flat_map(|(index, examination)| {
         examination.findings.into_iter().map(move |finding| (Some(index), finding))
@@ -129,13 +137,14 @@ fn examine_all(
     args: &Args,
     general: &mut Vec<Finding>,
 ) -> Result<Vec<(usize, Examination)>, Refusal> {
-    let hosts = hosts_of(table)?;
+    let hosts = logins_of(table, &[])?;
     let path = input.resolved.clone().map(PathBuf::into_os_string);
     let request = |index| Request::Examine {
         table: input.document.text().to_owned(),
         index,
         path: path.clone(),
         should_ping: args.ping,
+        is_made: false,
     };
     let answers = args.ssh.ask(&hosts, request, |reply| {
         if let Reply::Examination(found) = reply { Some(found) } else { None }

@@ -56,6 +56,11 @@ pub(in crate::cli) struct Args {
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let scope = args.rank.map_or(Scope::Server, |rank| Scope::Rank(RankId(rank)));
     let spec = args.run.add_to(args.job.spec(context)?)?;
+    if !spec.hosts.is_empty() && spec.table.is_none() {
+        return Err(
+            "`env` shows one server, and asks no hosts; see `ranktable launch --dry-run`".into()
+        );
+    }
     let planned = ServerPlan::new(&spec, scope, &context.surroundings, &mut say_remark);
     let ServerPlan { plan, host, .. } = planned.map_err(Refusal::of_job)?;
     let devices = plan.processes.iter().flat_map(|process| &process.physical_device_ids);

@@ -5,7 +5,6 @@ use crate::cli::job::{JobArgs, say_remark};
 use crate::cli::{Refusal, Status, output, render};
 use crate::job::prepare::{Scope, ServerPlan};
 use crate::launch::{end_at_signals_as_first_process, exec, write_files};
-use crate::store::Locks;
 use crate::{Plan, Profile, RankId};
 
 pub(super) const EXAMPLES: &str = "\
@@ -37,7 +36,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let scope = args.rank.map_or(Scope::EngineRank, |rank| Scope::Rank(RankId(rank)));
     let spec = args.job.spec(context)?;
     let surroundings = &context.surroundings;
-    let job =
+    let mut job =
         ServerPlan::new(&spec, scope, surroundings, &mut say_remark).map_err(Refusal::of_job)?;
     if args.dry_run {
         return output::print(render::plan::text(&job.plan)).map(|()| 0);
@@ -50,13 +49,12 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             "`exec` starts no scheduler; use `launch` for this profile, or start one yourself",
         );
     }
-    let devices = if spec.is_waived("device-free") { &[][..] } else { &job.plan.locks };
-    let locks = Locks::take(&surroundings.lock_dir(), devices, job.plan.job_id.as_str())
-        .map_err(|in_use| in_use.seen_from(Some(&surroundings.store())))?;
-    if let Some(fault) = &locks.fault {
+    job.lock_devices(&spec, surroundings).map_err(Refusal::of_job)?;
+    job.check_meeting_port(&spec)?;
+    if let Some(fault) = &job.locks.fault {
         output::warning(fault);
     }
-    locks.keep_across_exec();
+    job.locks.keep_across_exec();
     write_files(&job.plan).map_err(Refusal::of_job)?;
     Err(Refusal::of_job(exec(&job.plan.processes[0])))
 }

@@ -13,7 +13,7 @@ use crate::cli::product::ProductArgs;
 use crate::cli::remote::{HostArgs, SshArgs, report_failures};
 use crate::cli::{Refusal, Status};
 use crate::generate::{Made, from_inventory, from_surveys};
-use crate::host::SurveyOptions;
+use crate::host::{Survey, SurveyOptions};
 use crate::input::DEFAULT_TABLE;
 use crate::job::link::protocol::{Reply, Request};
 use crate::text::{count, shown};
@@ -158,7 +158,7 @@ fn survey_all(
     mut hosts: Vec<HostEntry>,
     options: &SurveyOptions,
     context: &Context,
-) -> Result<Vec<crate::host::Survey>, Refusal> {
+) -> Result<Vec<Survey>, Refusal> {
     if hosts.is_empty() {
         let allocation = context
             .variable("SLURM_JOB_NODELIST")
@@ -178,7 +178,14 @@ fn survey_all(
         if let Reply::Survey(survey) = reply { Some(survey) } else { None }
     })?;
     match report_failures(&names, answers) {
-        (surveys, true) => Ok(surveys),
+        (mut surveys, true) => {
+            if options.device_ids.is_empty() {
+                for (host, survey) in hosts.iter().zip(&mut surveys) {
+                    keep_slots(host, survey)?;
+                }
+            }
+            Ok(surveys)
+        }
         (surveys, false) => Err(format!(
             "{} of {} could not be read, so no table was written",
             names.len() - surveys.len(),
@@ -186,4 +193,15 @@ fn survey_all(
         )
         .into()),
     }
+}
+
+fn keep_slots(host: &HostEntry, survey: &mut Survey) -> Result<(), Refusal> {
+    let present = survey.devices.len();
+    let slots = host.slots.unwrap_or(present);
+    if slots > present {
+        let (name, devices) = (&host.name, count(present, "device"));
+        return Err(format!("the hostfile gives {name} slots={slots}, but it has {devices}").into());
+    }
+    survey.devices.truncate(slots);
+    Ok(())
 }

@@ -10,6 +10,7 @@ use crate::cli::job::{JobArgs, RunArgs, say_remark};
 use crate::cli::output::{self, Palette};
 use crate::cli::render::ending::Setting;
 use crate::cli::render::narration::{Line, Narrator};
+use crate::cli::render::prefix::Prefix;
 use crate::cli::{Refusal, Status, render};
 use crate::job::prepare::{ClusterPlan, ServerPlan};
 use crate::job::{Launch, Launched};
@@ -19,12 +20,12 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   # The ranks of the table's second server
   ranktable launch --server-index 1 -- python3 main.py
-  # Every server, from this terminal
-  ranktable launch --ssh --source set_env.sh -- python3 main.py
-  # The same, left alone: it restarts with nobody logged in
+  # Four servers from this terminal, with no table
+  ranktable launch --hosts 'node[1-4]' --source set_env.sh -- python3 main.py
+  # Every server of the table, left alone: it restarts with nobody logged in
   ranktable launch --ssh --detach --max-restarts 10 -- python3 main.py
-  # One server, with no table
-  ranktable launch --devices 8 --profile torch -- python3 train.py
+  # Two devices that nobody uses
+  ranktable launch --devices 2 --pick-free --profile torch -- python3 train.py
   # A script that takes its rank and device as arguments
   ranktable launch -- bash train.sh @RANK_ID@ @ASCEND_DEVICE_ID@
 
@@ -47,18 +48,27 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    end_at_signals_as_first_process();
     let spec = args.run.add_to(args.job.spec(context)?)?;
-    if args.run.lost_after.is_some() && !spec.ssh {
-        output::warning("--lost-after has no effect without --ssh");
-    }
-    if args.run.dry_run {
-        return dry_run(&spec, args.format, context).map(|()| 0);
+    start(&spec, &args.run, args.format, Prefix::Name, context)
+}
+
+/// What `launch`, `torchrun` and `msrun` do with their spec.
+pub(super) fn start(
+    spec: &JobSpec,
+    run: &RunArgs,
+    format: Format,
+    prefix: Prefix,
+    context: &Context,
+) -> Status {
+    end_at_signals_as_first_process();
+    warn_of_idle_flags(spec, run);
+    if run.dry_run {
+        return dry_run(spec, format, context).map(|()| 0);
     }
     let launch =
-        Launch::prepare(&spec, &context.surroundings, &mut say_remark).map_err(Refusal::of_job)?;
-    let setting = Setting::new(launch.job_id(), launch.hosts(), &spec, Palette::stderr());
-    let mut narrator = Narrator::new(setting.clone(), Palette::stdout());
+        Launch::prepare(spec, &context.surroundings, &mut say_remark).map_err(Refusal::of_job)?;
+    let setting = Setting::new(launch.job_id(), launch.hosts(), spec, Palette::stderr());
+    let mut narrator = Narrator::new(setting.clone(), prefix, Palette::stdout());
     let launched = launch.run(move |update| match narrator.tell(update) {
         Some(Line::Result(text)) => drop(output::print(text)),
         Some(Line::Message(text)) => output::say_raw(&text),
@@ -76,8 +86,22 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     }
 }
 
+fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
+    if run.lost_after.is_some() && !spec.is_cluster() {
+        output::warning("--lost-after has no effect without --ssh or --hosts");
+    }
+    if !spec.forward_env.is_empty() && !spec.is_cluster() {
+        output::warning(
+            "--forward-env has no effect without --ssh or --hosts: the ranks inherit all",
+        );
+    }
+    if spec.wait.is_some() && spec.no_table && !spec.pick_free {
+        output::warning("--wait has no effect: there is no table to wait for, and no --pick-free");
+    }
+}
+
 fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), Refusal> {
-    if !spec.ssh {
+    if !spec.is_cluster() {
         let planned = ServerPlan::for_launch(spec, &context.surroundings, &mut say_remark)
             .map_err(Refusal::of_job)?;
         return match format {
@@ -90,7 +114,7 @@ fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), Refu
     let job_id = planned.job_id.clone();
     let plans = planned.preview()?;
     output::note(
-        "no server was asked, so these plans lack what each one's devices and --source would change",
+        "each server makes its own plan, so these lack what its devices and --source would change",
     );
     match format {
         Format::Text => {

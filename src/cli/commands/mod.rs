@@ -12,11 +12,13 @@ mod generate;
 mod launch;
 mod logs;
 mod merge;
+mod msrun;
 mod rank_check;
 mod schema;
 mod show;
 mod status;
 mod stop;
+mod torchrun;
 mod validate;
 mod wait;
 
@@ -26,6 +28,8 @@ use super::Status;
 use super::context::Context;
 
 #[derive(Subcommand)]
+// Building the flags of every command would be a tenth of a launch's time.
+#[command(defer = true)]
 pub(super) enum Command {
     /// Make a rank table, from real machines, an address plan or a spreadsheet
     #[command(after_help = generate::EXAMPLES)]
@@ -45,7 +49,7 @@ pub(super) enum Command {
     /// Change a table's form, or cut it down to some servers or devices
     #[command(after_help = convert::EXAMPLES)]
     Convert(convert::Args),
-    /// Hold this machine, or every server, against the table
+    /// Check this machine, or every server, for what would make a job fail
     #[command(after_help = doctor::EXAMPLES)]
     Doctor(doctor::Args),
     /// Print each rank's environment
@@ -54,6 +58,12 @@ pub(super) enum Command {
     /// Run one process per device, and leave none behind
     #[command(after_help = launch::EXAMPLES)]
     Launch(launch::Args),
+    /// Launch with torchrun's own command line
+    #[command(after_help = torchrun::EXAMPLES)]
+    Torchrun(torchrun::Args),
+    /// Launch with msrun's own command line
+    #[command(after_help = msrun::EXAMPLES)]
+    Msrun(msrun::Args),
     /// Become one rank: for a debugger, or under mpirun or srun
     #[command(after_help = exec::EXAMPLES)]
     Exec(exec::Args),
@@ -101,6 +111,8 @@ impl Command {
             Self::Doctor(args) => doctor::run(&args, context),
             Self::Env(args) => env::run(&args, context),
             Self::Launch(args) => launch::run(&args, context),
+            Self::Torchrun(args) => torchrun::run(&args, context),
+            Self::Msrun(args) => msrun::run(&args, context),
             Self::Exec(args) => exec::run(&args, context),
             Self::Status(args) => status::run(&args, context),
             Self::Logs(args) => logs::run(&args, context),

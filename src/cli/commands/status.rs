@@ -1,10 +1,14 @@
 //! `ranktable status`
 
+use serde_json::json;
+
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
-use crate::cli::render::jobs::Depth;
+use crate::cli::render::jobs::{self, Depth};
 use crate::cli::runs::{PlaceArgs, Reporter, print};
 use crate::cli::{Status, output};
+use crate::job::runs::Place;
+use crate::text::numbered;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -28,16 +32,29 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
-    let mut entries = args.place.place(context)?.list(&mut reporter);
+    let place = args.place.place(context)?;
+    let mut entries = place.list(&mut reporter);
+    let mut others = match place {
+        Place::Here(_) => context.surroundings.other_jobs(),
+        Place::Servers { .. } => Vec::new(),
+    };
     let mut depth = Depth::Overview;
     if let Some(job_id) = &args.job_id {
         entries.retain(|entry| entry.listing.record.job_id == *job_id);
-        if entries.is_empty() {
+        others.retain(|(holder, _)| holder.is_job(job_id));
+        if entries.is_empty() && others.is_empty() {
             return Err(reporter.unknown_job(job_id, "`ranktable status` lists them"));
         }
         depth = Depth::Full;
     }
-    if entries.is_empty() && args.format == Format::Text {
+    if args.format == Format::Json {
+        let jobs: Vec<_> = entries.iter().map(|entry| jobs::json(&entry.listing)).collect();
+        let others: Vec<_> =
+            others.iter().map(|(job, devices)| jobs::other_json(job, devices)).collect();
+        output::print_json(&json!({"jobs": jobs, "other_jobs": others}))?;
+        return Ok(reporter.status());
+    }
+    if entries.is_empty() && others.is_empty() {
         output::print(if reporter.is_whole {
             "no jobs\n"
         } else {
@@ -45,5 +62,9 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         })?;
     }
     print(&entries, depth, args.format)?;
+    for (holder, devices) in others {
+        let devices = numbered("device", devices);
+        output::print(format!("{holder} holds {devices}, and is not among your jobs\n"))?;
+    }
     Ok(reporter.status())
 }

@@ -13,7 +13,7 @@ use clap::{Args, ValueHint};
 
 use crate::cli::Refusal;
 use crate::cli::flags::{self, Ids};
-use crate::cli::remote::SshArgs;
+use crate::cli::remote::{HostArgs, SshArgs};
 use crate::cli::render::plan::is_variable_name;
 use crate::job::Shown;
 use crate::text::shown;
@@ -25,6 +25,7 @@ const ENVIRONMENT: &str = "Environment";
 const DEVICES: &str = "Devices and CPUs";
 const LOGS: &str = "Logs";
 const CHECKS: &str = "Checks";
+const SERVERS: &str = "All servers";
 const RUNNING: &str = "Running and ending";
 
 #[derive(Args)]
@@ -36,32 +37,12 @@ pub(in crate::cli) struct JobArgs {
     /// shell is involved
     #[arg(last = true)]
     pub command: Vec<OsString>,
-    /// A file with these flags as keys [default: ./ranktable.toml, if it exists]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    pub job: Option<PathBuf>,
-    /// The job's label, the same on all servers [default: $JOB_ID, the scheduler's, or derived from
-    /// the table]
-    #[arg(long, alias = "job_id", value_name = "ID")]
-    pub job_id: Option<JobId>,
     /// The framework to set variables for [default: ascend]
     #[arg(long, value_parser = PossibleValuesParser::new(Profile::ALL.map(Profile::name)).try_map(|name| name.parse::<Profile>()))]
     pub profile: Option<Profile>,
-
-    /// The table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "no_table", help_heading = TABLE)]
-    pub table: Option<PathBuf>,
     /// This server's position in the table, from 0 [default: found by address, name or scheduler]
     #[arg(long, aliases = ["server_index", "node_rank", "node-rank"], value_name = "N", help_heading = TABLE)]
     pub server_index: Option<usize>,
-    /// This server's server_id
-    #[arg(long, alias = "server_id", value_name = "ID", conflicts_with = "server_index", help_heading = TABLE)]
-    pub server_id: Option<String>,
-    /// This server's address
-    #[arg(long, value_name = "ADDRESS", help_heading = TABLE)]
-    pub host_ip: Option<IpAddr>,
-    /// Wait this long for a table that is missing, half written or still initializing
-    #[arg(long, value_name = "SECONDS", value_parser = flags::seconds, help_heading = TABLE)]
-    pub wait: Option<Duration>,
 
     /// Devices on this server. Beside a table, it must match
     #[arg(long, alias = "devices_num", value_name = "N", help_heading = NO_TABLE)]
@@ -75,14 +56,11 @@ pub(in crate::cli) struct JobArgs {
         hide = true
     )]
     pub nproc_per_node: Option<NonZeroUsize>,
-    /// Which devices, such as 0,1,4-7
-    #[arg(long, value_name = "LIST", value_parser = flags::ids, help_heading = NO_TABLE)]
-    pub device_ids: Option<Ids>,
     /// Servers in the job. Beside a table, it must match
     #[arg(long, aliases = ["servers_num", "nnodes"], value_name = "N", help_heading = NO_TABLE)]
     pub servers: Option<NonZeroUsize>,
     /// Ignore any table, and go by --devices and --servers
-    #[arg(long, conflicts_with = "wait", help_heading = NO_TABLE)]
+    #[arg(long, conflicts_with = "table", help_heading = NO_TABLE)]
     pub no_table: bool,
     /// Where the ranks meet [default: the server of rank 0]
     #[arg(long, alias = "master_addr", value_name = "ADDRESS", help_heading = NO_TABLE)]
@@ -90,6 +68,42 @@ pub(in crate::cli) struct JobArgs {
     /// The port at which they meet [default: the framework's usual one]
     #[arg(long, alias = "master_port", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..), help_heading = NO_TABLE)]
     pub master_port: Option<u16>,
+
+    /// The folder for logs [default: logs/<JOB_ID>]
+    #[arg(long, alias = "log_dir", value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = LOGS)]
+    pub log_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: CommonArgs,
+}
+
+/// Those that `torchrun` and `msrun` have no word of their own for.
+#[derive(Args)]
+#[command(about = None, long_about = None, next_help_heading = None)]
+pub(in crate::cli) struct CommonArgs {
+    /// A file with these flags as keys [default for `launch`, `env` and `exec`: ./ranktable.toml]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub job: Option<PathBuf>,
+    /// The job's label, the same on all servers [default: $JOB_ID, the scheduler's, or derived from
+    /// the table]
+    #[arg(long, alias = "job_id", value_name = "ID")]
+    pub job_id: Option<JobId>,
+
+    /// The table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = TABLE)]
+    pub table: Option<PathBuf>,
+    /// This server's server_id
+    #[arg(long, alias = "server_id", value_name = "ID", conflicts_with = "server_index", help_heading = TABLE)]
+    pub server_id: Option<String>,
+    /// This server's address
+    #[arg(long, value_name = "ADDRESS", help_heading = TABLE)]
+    pub host_ip: Option<IpAddr>,
+    /// Wait this long for a table that is missing, half written or still initializing, or with
+    /// --pick-free for devices
+    #[arg(long, value_name = "SECONDS", value_parser = flags::seconds, help_heading = TABLE)]
+    pub wait: Option<Duration>,
+    /// Which devices, such as 0,1,4-7
+    #[arg(long, value_name = "LIST", value_parser = flags::ids, help_heading = NO_TABLE)]
+    pub device_ids: Option<Ids>,
 
     /// Set a variable, over all others. Placeholders work in the value
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(assignment), help_heading = ENVIRONMENT)]
@@ -125,10 +139,6 @@ pub(in crate::cli) struct JobArgs {
     /// Pin each rank to its own share of the CPUs near its device
     #[arg(long, help_heading = DEVICES)]
     pub bind_cpus: bool,
-
-    /// The folder for logs [default: logs/<JOB_ID>]
-    #[arg(long, alias = "log_dir", value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = LOGS)]
-    pub log_dir: Option<PathBuf>,
     /// Each rank's log. An earlier one of that name is kept [default: train_@RANK_ID@.log]
     #[arg(long, value_name = "NAME", help_heading = LOGS)]
     pub log_name: Option<OsString>,
@@ -146,9 +156,12 @@ pub(in crate::cli) struct JobArgs {
 
 #[derive(Args)]
 pub(in crate::cli) struct RunArgs {
-    /// Whose output to print: all, none, or ranks such as 0,8
-    #[arg(long, value_name = "RANKS", default_value = "all", value_parser = shown_ranks, help_heading = LOGS)]
-    pub show: Shown,
+    /// Whose output to print: all, none, or ranks such as 0,8 [default: all]
+    #[arg(long, value_name = "RANKS", value_parser = shown_ranks, help_heading = LOGS)]
+    pub show: Option<Shown>,
+    /// Take --devices N that no job and no process uses
+    #[arg(long, help_heading = DEVICES)]
+    pub pick_free: bool,
     /// Write the job's events to this file, as lines of JSON; see `ranktable schema events`
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGS)]
     pub events: Option<PathBuf>,
@@ -175,8 +188,13 @@ pub(in crate::cli) struct RunArgs {
     pub timeout: Option<Duration>,
     #[command(flatten)]
     pub ssh: SshArgs,
+    #[command(flatten, next_help_heading = SERVERS)]
+    pub hosts: HostArgs,
+    /// Give the ranks these of your variables on every server, such as 'HCCL_*'
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = SERVERS)]
+    pub forward_env: Vec<String>,
     /// How long a server may be silent before it is lost, such as 30 or 5m [default: 90]
-    #[arg(long, value_name = "TIME", value_parser = flags::silence, help_heading = "All servers")]
+    #[arg(long, value_name = "TIME", value_parser = flags::silence, help_heading = SERVERS)]
     pub lost_after: Option<Duration>,
 }
 
@@ -204,7 +222,7 @@ impl JobArgs {
             path.extension().is_some_and(|extension| extension == "py" || extension == "sh")
         };
         match &self.positional[..] {
-            [] => Ok(self.table.as_deref()),
+            [] => Ok(self.common.table.as_deref()),
             [table] if !is_script(table) => Ok(Some(table)),
             words => {
                 let words: Vec<String> = words.iter().map(shown).collect();

@@ -18,7 +18,7 @@ const DEFAULT_NAME: &str = "ranktable.toml";
 /// Flags that make no sense in a file.
 const NOT_KEYS: [&str; 3] = ["job", "help", "format"];
 /// Those that say how the servers are reached, which also serve the commands on a running job.
-const REACH_KEYS: [&str; 3] = ["ssh-command", "remote-command", "table"];
+const REACH_KEYS: [&str; 5] = ["ssh-command", "remote-command", "table", "hosts", "hostfile"];
 
 /// The job file that applies, and the command line with its settings added. Flags win.
 pub(in crate::cli) fn merge(
@@ -27,17 +27,17 @@ pub(in crate::cli) fn merge(
     arguments: &[OsString],
 ) -> Result<Option<(PathBuf, Vec<OsString>)>, Refusal> {
     let Some((name, given)) = matches.subcommand() else { return Ok(None) };
-    let (named, only_keys) = match name {
-        "launch" | "env" | "exec" => (given.get_one::<PathBuf>("job").cloned(), None),
-        "status" | "stop" | "logs" | "wait" if given.get_flag("ssh") => (None, Some(REACH_KEYS)),
-        _ => return Ok(None),
+    let default = || Some(PathBuf::from(DEFAULT_NAME)).filter(|path| path.exists());
+    let named = || given.get_one::<PathBuf>("job").cloned();
+    let is_imitation = matches!(name, "torchrun" | "msrun");
+    let (path, only_keys) = match name {
+        "launch" | "env" | "exec" => (named().or_else(default), None),
+        _ if is_imitation => (named(), None),
+        "status" | "stop" | "logs" | "wait" if asks_servers(given) => (default(), Some(REACH_KEYS)),
+        _ => (None, None),
     };
-    let default = Some(PathBuf::from(DEFAULT_NAME)).filter(|path| path.exists());
-    let Some(path) = named.or(default) else { return Ok(None) };
-    let (Some(launch), Some(current)) = (cli.find_subcommand("launch"), cli.find_subcommand(name))
-    else {
-        return Ok(None);
-    };
+    let Some(path) = path else { return Ok(None) };
+    let (launch, current) = (&built(cli, "launch"), &built(cli, name));
     let file = JobFile::read(&path)?;
     let (mut flags, mut command) = (Vec::new(), Vec::new());
     for (key, value) in &file.entries {
@@ -46,11 +46,17 @@ pub(in crate::cli) fn merge(
         }
         let at =
             |fault: String| format!("{}:{}: {fault}", shown(&path), file.line_of(key.span().start));
-        if key.get_ref() == "command" {
+        if key.get_ref() == "command" && !is_imitation {
             command = words(value).map_err(at)?;
             continue;
         }
         let arg = find(launch, key.get_ref()).map_err(at)?;
+        if is_imitation && current.get_arguments().all(|own| own.get_id() != arg.get_id()) {
+            let key = quoted(key.get_ref());
+            return Err(
+                at(format!("`{name}` has no use for {key}; take it out, or use `launch`")).into()
+            );
+        }
         let added = to_flags(arg, value, path.parent().unwrap_or(Path::new(""))).map_err(at)?;
         check(launch, key.get_ref(), &added).map_err(at)?;
         if !is_overridden(current, arg, given) {
@@ -69,6 +75,17 @@ pub(in crate::cli) fn merge(
         merged.extend(command);
     }
     Ok(Some((path, merged)))
+}
+
+fn asks_servers(given: &ArgMatches) -> bool {
+    given.get_flag("ssh") || given.contains_id("hosts") || given.contains_id("hostfile")
+}
+
+/// A command's flags are made only when it is used.
+fn built(cli: &Command, name: &str) -> Command {
+    let mut command = cli.find_subcommand(name).cloned().unwrap_or_default();
+    command.build();
+    command
 }
 
 struct JobFile {

@@ -5,11 +5,12 @@ pub(super) mod file;
 
 use std::path::Path;
 
-pub(super) use args::{JobArgs, RunArgs};
+pub(super) use args::{CommonArgs, JobArgs, RunArgs};
 
 use super::Refusal;
 use super::context::Context;
 use super::output;
+use crate::job::Shown;
 use crate::job::prepare::{PrepareError, Remark};
 use crate::text::shown;
 use crate::{JobSpec, PhysicalDeviceId, Profile, RankId};
@@ -19,31 +20,41 @@ impl JobArgs {
         if self.command.is_empty() && context.ends_in_separator {
             return Err("there is no command after `--`; write one, or leave `--` out".into());
         }
+        let usual_profile =
+            if self.nproc_per_node.is_some() { Profile::Torch } else { Profile::Ascend };
+        Ok(JobSpec {
+            command: self.command.clone(),
+            profile: self.profile.unwrap_or(usual_profile),
+            table: self.named_table()?.map(Path::to_owned),
+            no_table: self.no_table,
+            server_index: self.server_index,
+            devices: self.devices.or(self.nproc_per_node),
+            servers: self.servers,
+            master_addr: self.master_addr.clone(),
+            master_port: self.master_port,
+            log_dir: self.log_dir.clone(),
+            ..self.common.spec(context)?
+        })
+    }
+}
+
+impl CommonArgs {
+    pub fn spec(&self, context: &Context) -> Result<JobSpec, Refusal> {
         if let Some(path) = &context.job_file {
             output::note(format_args!("using the job file {}", shown(path)));
         }
-        let usual_profile =
-            if self.nproc_per_node.is_some() { Profile::Torch } else { Profile::Ascend };
         let device_ids = self
             .device_ids
             .as_ref()
             .map(|ids| ids.0.iter().copied().map(PhysicalDeviceId).collect());
         Ok(JobSpec {
-            command: self.command.clone(),
             cwd: context.cwd()?,
             job_id: self.job_id.clone(),
-            profile: self.profile.unwrap_or(usual_profile),
-            table: self.named_table()?.map(Path::to_owned),
-            no_table: self.no_table,
+            table: self.table.clone(),
             wait: self.wait,
-            server_index: self.server_index,
             server_id: self.server_id.clone(),
             host_ip: self.host_ip,
-            devices: self.devices.or(self.nproc_per_node),
             device_ids,
-            servers: self.servers,
-            master_addr: self.master_addr.clone(),
-            master_port: self.master_port,
             env: self.env.clone(),
             source: self.source.clone(),
             chdir: self.chdir.clone(),
@@ -55,7 +66,6 @@ impl JobArgs {
             physical_ids: self.physical_ids,
             devices_per_process: self.devices_per_process.unwrap_or_default(),
             bind_cpus: self.bind_cpus,
-            log_dir: self.log_dir.clone(),
             log_name: self.log_name.clone(),
             chip: self.chip,
             allow: self.allow.clone(),
@@ -71,7 +81,10 @@ impl RunArgs {
     pub fn add_to(&self, spec: JobSpec) -> Result<JobSpec, Refusal> {
         let skipped = self.skip_rank.iter().flat_map(|ranks| &ranks.0);
         let mut spec = JobSpec {
-            show: self.show.clone(),
+            show: self.show.clone().unwrap_or(Shown::All),
+            pick_free: self.pick_free,
+            hosts: self.hosts.entries()?,
+            forward_env: self.forward_env.clone(),
             events: self.events.clone(),
             detach: self.detach,
             skip_ranks: skipped.copied().map(RankId).collect(),
@@ -83,7 +96,7 @@ impl RunArgs {
             ssh: self.ssh.ssh,
             ..spec
         };
-        if spec.ssh {
+        if spec.is_cluster() {
             let ssh = self.ssh.settings()?;
             spec.ssh_command = ssh.command;
             spec.remote_command = ssh.remote;

@@ -5,11 +5,11 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use super::{columns, nearby};
-use crate::Exit;
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
 use crate::event::between;
-use crate::store::{Listing, Part, ProcessRecord, Record, State};
+use crate::store::{Holder, Listing, Part, ProcessRecord, Record, State};
 use crate::text::{brief, count, list, numbered, printable, span};
+use crate::{Exit, PhysicalDeviceId};
 
 /// How many finished jobs are listed unless one is asked for.
 const FINISHED_SHOWN: usize = 10;
@@ -47,6 +47,15 @@ pub(in crate::cli) fn jobs(
         }
     }
     text
+}
+
+/// A job that is known only by its locks.
+pub(in crate::cli) fn other_json(holder: &Holder, devices: &[PhysicalDeviceId]) -> Value {
+    let (job_id, pid, uid) = match holder {
+        Holder::Job { job_id, pid, uid } => (Some(job_id), Some(pid), Some(uid)),
+        Holder::Unknown => (None, None, None),
+    };
+    json!({"job_id": job_id, "pid": pid, "uid": uid, "user": holder.user(), "physical_device_ids": devices})
 }
 
 /// The record's keys, and two that it has no room for.

@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::ending::{Setting, log_folder};
 use super::meter::Meter;
 use super::plan::membership;
-use super::prefix::{prefix, prefixed};
+use super::prefix::{Prefix, prefixed};
 use crate::Stray;
 use crate::cli::output::{BOLD, Palette};
 use crate::event::{EventKind, JobCause, JobEvent, Recap};
+use crate::host::host_name;
 use crate::job::link::Progress;
 use crate::launch::{Output, Update};
 use crate::text::{brief, list, printable, span};
@@ -25,6 +26,8 @@ pub(in crate::cli) enum Line {
 
 pub(in crate::cli) struct Narrator {
     setting: Setting,
+    prefix: Prefix,
+    own_host: String,
     /// For standard output.
     palette: Palette,
     recap: Recap,
@@ -35,9 +38,17 @@ pub(in crate::cli) struct Narrator {
 }
 
 impl Narrator {
-    pub fn new(setting: Setting, palette: Palette) -> Self {
+    pub fn new(setting: Setting, prefix: Prefix, palette: Palette) -> Self {
         let meter = setting.is_cluster().then(|| Meter::new("checked"));
-        Self { setting, palette, recap: Recap::default(), meter, warnings: HashSet::new() }
+        Self {
+            setting,
+            prefix,
+            own_host: host_name(),
+            palette,
+            recap: Recap::default(),
+            meter,
+            warnings: HashSet::new(),
+        }
     }
 
     pub fn tell(&mut self, update: Update) -> Option<Line> {
@@ -59,7 +70,8 @@ impl Narrator {
 
     fn output(&self, output: &Output) -> Option<Vec<u8>> {
         let member = self.recap.member(output.server, output.process)?;
-        Some(prefixed(&prefix(&member.name, self.palette), &output.text))
+        let host = self.setting.hosts.get(&output.server).unwrap_or(&self.own_host);
+        Some(prefixed(&self.prefix.of(member, output.process, host, self.palette), &output.text))
     }
 
     fn with_meter(&mut self, text: String) -> String {

@@ -7,11 +7,10 @@ use std::time::Instant;
 
 use super::speaker::Speaker;
 use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
-use crate::doctor::{Examination, checksum_of};
-use crate::host::SurveyOptions;
+use crate::doctor::{Examination, Extent, checksum_of};
 use crate::input::Source;
 use crate::job::link::protocol::{LogPiece, PULSE, Reply, Request, WINDOW};
-use crate::job::prepare::load_shared;
+use crate::job::prepare::{Census, load_shared};
 use crate::job::runs::{Pick, list_as_server, read_logs, see_out_as_server};
 use crate::job::surroundings::Surroundings;
 use crate::launch::Lines;
@@ -25,18 +24,25 @@ pub(super) fn answer(
     let store = surroundings.store();
     let mut asker = Asker { requests, speaker, unconfirmed: 0, last_word: Instant::now() };
     let reply = match question {
-        Request::Survey { options, host } => {
-            let survey = surroundings.machine.survey(&known_as(&host, options, surroundings));
-            survey.map_or_else(Reply::refusal, Reply::Survey)
+        Request::Survey { mut options, host } => {
+            options.host_ip = dialled(&host, surroundings).filter(|_| options.interface.is_none());
+            surroundings.machine.survey(&options).map_or_else(Reply::refusal, Reply::Survey)
         }
-        Request::Examine { table, index, path, should_ping } => match load_shared(&table) {
-            Ok(table) => {
-                let host = surroundings.machine.host();
-                let examination = surroundings.examine(&table, index, &host, should_ping);
-                Reply::Examination(with_traits(examination, path, surroundings))
+        Request::Census { spec, host } => {
+            let census = Census::take(&spec, dialled(&host, surroundings), surroundings);
+            census.map(Box::new).map_or_else(Reply::refusal, Reply::Census)
+        }
+        Request::Examine { table, index, path, should_ping, is_made } => {
+            match load_shared(&table) {
+                Ok(table) => {
+                    let host = surroundings.machine.host();
+                    let examination =
+                        surroundings.examine(&table, index, &host, Extent { should_ping, is_made });
+                    Reply::Examination(with_traits(examination, path, surroundings))
+                }
+                Err(error) => Reply::refusal(error),
             }
-            Err(error) => Reply::refusal(error),
-        },
+        }
         Request::Status => Reply::Jobs(list_as_server(&store)),
         Request::Stop(job_id) => {
             let ended = see_out_as_server(&store, Pick::Job(&job_id), true, &mut || asker.pulse());
@@ -95,13 +101,11 @@ impl Asker<'_> {
     }
 }
 
-/// A server's address is the one by which it was reached, unless the user names an interface.
-fn known_as(host: &str, mut options: SurveyOptions, surroundings: &Surroundings) -> SurveyOptions {
+/// A server's address is the one by which it was reached.
+fn dialled(host: &str, surroundings: &Surroundings) -> Option<IpAddr> {
     let ends = surroundings.variable("SSH_CONNECTION").and_then(|ends| ends.to_str());
     let own_end = ends.and_then(|ends| ends.split(' ').nth(2)?.parse::<IpAddr>().ok());
-    let dialled = host.parse().ok().or(own_end.filter(|address| !address.is_loopback()));
-    options.host_ip = if options.interface.is_none() { dialled } else { None };
-    options
+    host.parse().ok().or(own_end.filter(|address| !address.is_loopback()))
 }
 
 /// Adds what must be alike on all servers, and that only an agent can tell.

@@ -82,7 +82,7 @@ fn follow(join: &Join, speaker: Speaker) -> io::Result<(Sender<()>, Follower)> {
     }
     let shown = join.shown.clone();
     let follower = Follower::start(
-        move |_, rank| shown.includes(rank),
+        move |position, rank| shown.includes(position, rank),
         move |update| {
             if let Update::Output(output) = update
                 && granted.recv().is_ok()

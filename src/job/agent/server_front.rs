@@ -15,7 +15,7 @@ use crate::job::local::LocalJob;
 use crate::job::prepare::{PrepareError, Remark, ServerPlan};
 use crate::job::surroundings::Surroundings;
 use crate::launch::{Channel, Front, Lines, Signals, Stderr, Supervisor, check_folders, clock};
-use crate::store::{Locks, Part};
+use crate::store::Part;
 
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -30,7 +30,7 @@ pub(super) fn run(
     let mut tell =
         |kind| link.send(&Reply::Event(JobEvent::of_server(clock::now(), 0, server, kind)));
     let prepared = prepare(&preparation, surroundings, &mut |remark| tell(remark.into()));
-    let (job, locks, listener) = match prepared {
+    let (job, listener) = match prepared {
         Ok(prepared) => prepared,
         Err(error) => {
             tell(EventKind::Refused(Refusal::from(&error)));
@@ -47,7 +47,7 @@ pub(super) fn run(
     let signals = Signals::watch()?;
     let began = Instant::now();
     let mut front = Front::fork(&signals, Stderr::Nowhere, |front| {
-        let supervisor = Supervisor::new(&job.plan, job.manners, &locks);
+        let supervisor = Supervisor::new(&job.plan, job.manners, &job.locks);
         Resident::new(&spec, supervisor, front, &listener, link, &mut journal).run();
     })?;
     let exit = front.relay(drop);
@@ -68,7 +68,7 @@ fn prepare(
     preparation: &Preparation,
     surroundings: &Surroundings,
     remark: &mut dyn FnMut(Remark),
-) -> Result<(LocalJob, Locks, UnixListener), PrepareError> {
+) -> Result<(LocalJob, UnixListener), PrepareError> {
     let Preparation { spec, table, run, server } = preparation;
     let listener = meeting_point::listen(run, *server)
         .map_err(|source| PrepareError::StillSupervised { source })?;
@@ -76,8 +76,8 @@ fn prepare(
     let planned = ServerPlan::for_cluster(spec, table, *server, &surroundings, remark)?;
     let job = planned.into_job(spec, &surroundings, remark)?;
     check_folders(&job.plan)?;
-    let locks = job.claim()?;
-    Ok((job, locks, listener))
+    job.claim()?;
+    Ok((job, listener))
 }
 
 /// ssh waits for all who hold its streams.

@@ -114,6 +114,9 @@ fn patience(request: &Request, greeting: &Greeting) -> Result<Duration, LinkErro
     let is_current = greeting.check_for_jobs();
     match request {
         Request::Survey { .. } | Request::Examine { .. } => Ok(SLOW),
+        Request::Census { spec, .. } => {
+            is_current.map(|()| SLOW.saturating_add(spec.wait.unwrap_or_default()))
+        }
         Request::Status => Ok(QUICK),
         Request::Stop(_) => Ok(if is_current.is_ok() { QUICK } else { SLOW }),
         Request::Await { should_stop: false, .. } => is_current.map(|()| STEADY),

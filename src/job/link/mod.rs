@@ -19,4 +19,4 @@ pub(super) use fleet::Fleet;
 pub(super) use inquiry::Inquiry;
 pub(crate) use inquiry::{Progress, ask_all};
 pub(super) use receipts::Receipts;
-pub(crate) use ssh::{NoHosts, Ssh, hosts_of};
+pub(crate) use ssh::{NoHosts, Ssh, logins_of};

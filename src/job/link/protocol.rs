@@ -9,6 +9,7 @@ use super::error::LinkError;
 use crate::doctor::Examination;
 use crate::event::JobEvent;
 use crate::host::{Survey, SurveyOptions};
+use crate::job::prepare::Census;
 use crate::job::spec::{JobSpec, Shown};
 use crate::launch::Order;
 use crate::store::Listing;
@@ -36,11 +37,19 @@ pub(crate) enum Request {
         index: usize,
         path: Option<OsString>,
         should_ping: bool,
+        /// Whether the user has no table, so that this one is made of what the servers said.
+        #[serde(default)]
+        is_made: bool,
     },
     Status,
     /// Every run with this job id.
     Stop(String),
 
+    /// What this server, reached as `host`, gives a job that has no table.
+    Census {
+        spec: Box<JobSpec>,
+        host: String,
+    },
     /// Answer when this run is over.
     Await {
         run: String,
@@ -149,6 +158,7 @@ pub(crate) enum Reply {
         message: String,
     },
     Survey(Survey),
+    Census(Box<Census>),
     Examination(Examination),
     Jobs(Vec<Listing>),
     Log(LogPiece),

@@ -6,9 +6,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::protocol::AGENT;
+use crate::generate::HostEntry;
 use crate::launch::Signals;
 use crate::store::Cluster;
 use crate::table::{Form, RankTable};
+use crate::text::count;
 
 const KEEP_ALIVE_SECONDS: u64 = 10;
 
@@ -26,16 +28,26 @@ pub(crate) struct Ssh {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NoHosts {
     #[error(
-        "a 2.0 table names no servers, so --ssh cannot reach them; run the command on each with --server-index"
+        "a 2.0 table names no servers, so --ssh cannot reach them; give their logins with --hosts, beside --table"
     )]
     Unnamed,
+    #[error(
+        "{} given, but the table has {}; give a login for each, in the table's order",
+        if *.given == 1 { "1 host is".to_owned() } else { format!("{} hosts are", .given) },
+        count(*.listed, "server")
+    )]
+    OtherCount { given: usize, listed: usize },
     #[error("{0}")]
     Unfit(String),
 }
 
-/// What to hand to ssh for each server.
-pub(crate) fn hosts_of(table: &RankTable) -> Result<Vec<String>, NoHosts> {
-    if table.form == Form::V2_0 {
+/// What to hand to ssh for each server: what the user has `given`, else the table's addresses.
+pub(crate) fn logins_of(table: &RankTable, given: &[HostEntry]) -> Result<Vec<String>, NoHosts> {
+    if given.len() == table.servers.len() {
+        return Ok(given.iter().map(|host| host.name.clone()).collect());
+    } else if !given.is_empty() {
+        return Err(NoHosts::OtherCount { given: given.len(), listed: table.servers.len() });
+    } else if table.form == Form::V2_0 {
         return Err(NoHosts::Unnamed);
     }
     let hosts = table.servers.iter().map(|server| server.destination().map(str::to_owned));

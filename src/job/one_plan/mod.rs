@@ -10,7 +10,7 @@ use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, Recap};
 use crate::host::host_name;
 use crate::launch::{Manners, Output, StartError, Update, check_logs, check_programs};
 use crate::plan::Plan;
-use crate::store::Store;
+use crate::store::{Locks, Store};
 
 /// Starts a plan's processes and supervises them until none, and no descendant of one, is left.
 ///
@@ -45,13 +45,19 @@ pub fn launch(
     check_programs(plan, std::env::var_os("PATH").as_deref()).map_err(refusal)?;
     check_logs(plan).map_err(refusal)?;
     let LaunchOptions { grace, max_restarts, wait_children, .. } = *options;
+    let store = options.state_dir.as_ref().map(|folder| Store::new(folder, host_name()));
+    let locks = match &options.lock_dir {
+        Some(folder) => Locks::take(folder, &plan.locks, plan.job_id.as_str())
+            .map_err(|in_use| refusal(in_use.seen_from(store.as_ref()).into()))?,
+        None => Locks::default(),
+    };
     let job = LocalJob {
         plan: plan.clone(),
         policy: Policy { max_restarts, grace, timeout: None, reach: Reach::Here },
         manners: Manners { grace, wait_children },
         followed: options.follow.clone(),
-        lock_dir: options.lock_dir.clone(),
-        store: options.state_dir.as_ref().map(|folder| Store::new(folder, host_name())),
+        locks,
+        store,
         event_file: None,
     };
     let mut translator = Translator::default();

@@ -3,21 +3,24 @@
 
 use std::collections::BTreeMap;
 
-use super::Remark;
 use super::error::PrepareError;
 use super::options::plan_options;
-use super::table::{JobTable, describes_job};
+use super::table::JobTable;
+use super::{Remark, census, forwarding};
 use crate::host::Host;
+use crate::input::{Origin, Source};
 use crate::job::cluster::ClusterJob;
-use crate::job::link::hosts_of;
+use crate::job::link::logins_of;
 use crate::job::link::protocol::SharedTable;
 use crate::job::spec::JobSpec;
 use crate::job::surroundings::Surroundings;
 use crate::plan::{JobId, Plan, PlanOptions, TableFile, plan, ranks_on};
-use crate::table::RankTable;
+use crate::table::{RankTable, parse_address};
 
 pub(crate) struct ClusterPlan {
     pub job_id: JobId,
+    /// As the servers get it.
+    spec: JobSpec,
     table: RankTable,
     shared: SharedTable,
     options: PlanOptions,
@@ -31,21 +34,22 @@ impl ClusterPlan {
         surroundings: &Surroundings,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<Self, PrepareError> {
-        if describes_job(spec, &surroundings.environment) {
-            return Err(PrepareError::SshWithoutTable);
-        }
-        let mut options = plan_options(spec, surroundings)?;
-        let (JobTable { table, file, is_named, .. }, input) =
-            JobTable::read(spec, &options, remark)?;
-        let text = if matches!(file, TableFile::Written) {
-            table.to_json()
+        let mut spec = spec.clone();
+        warn_of_one_servers_flags(&spec, remark);
+        spec.forwarded = forwarding::choose(&spec, &surroundings.environment, remark);
+        let (table, shared) = if spec.hosts.is_empty() || spec.table.is_some() {
+            read_table(&spec, surroundings, remark)?
         } else {
-            input.document.text().to_owned()
+            make_table(&mut spec, surroundings, remark)?
         };
+        if !spec.hosts.is_empty() {
+            drop_loopback_meeting(&mut spec, &table, remark);
+        }
+        let mut options = plan_options(&spec, surroundings)?;
         let job_id = options.job_id.get_or_insert_with(|| JobId::of_table(&table)).clone();
-        let hosts = hosts_with_work(&table, &options)?;
-        warn_of_one_servers_flags(spec, remark);
-        Ok(Self { job_id, table, shared: SharedTable { text, is_named }, options, hosts })
+        spec.job_id = Some(job_id.clone());
+        let hosts = hosts_with_work(logins_of(&table, &spec.hosts)?, &table, &options)?;
+        Ok(Self { job_id, spec, table, shared, options, hosts })
     }
 
     /// As far as they can be made without asking the servers.
@@ -62,27 +66,83 @@ impl ClusterPlan {
         Ok(plans)
     }
 
-    pub(in crate::job) fn into_job(
-        self,
-        spec: &JobSpec,
-        surroundings: &Surroundings,
-    ) -> ClusterJob {
-        ClusterJob {
-            spec: JobSpec { job_id: Some(self.job_id.clone()), ..spec.clone() },
-            job_id: self.job_id,
-            table: self.shared,
-            hosts: self.hosts,
-            store: surroundings.store(),
-        }
+    pub(in crate::job) fn into_job(self, surroundings: &Surroundings) -> ClusterJob {
+        let Self { job_id, spec, shared, hosts, .. } = self;
+        ClusterJob { spec, job_id, table: shared, hosts, store: surroundings.store() }
+    }
+}
+
+fn read_table(
+    spec: &JobSpec,
+    surroundings: &Surroundings,
+    remark: &mut dyn FnMut(Remark),
+) -> Result<(RankTable, SharedTable), PrepareError> {
+    let source = Source::choose(spec.table.as_deref(), &surroundings.environment);
+    if spec.no_table || (source.is_absent_default() && spec.wait.is_none()) {
+        return Err(PrepareError::SshWithoutTable);
+    } else if spec.pick_free {
+        return Err(PrepareError::PickFromTable);
+    }
+    let (JobTable { table, file, is_named, .. }, input) =
+        JobTable::read(spec, &plan_options(spec, surroundings)?, remark)?;
+    let text = match file {
+        TableFile::Written => table.to_json(),
+        _ => input.document.text().to_owned(),
+    };
+    Ok((table, SharedTable { text, is_named }))
+}
+
+/// What the spec says of devices has gone into the table, and is taken out of it.
+fn make_table(
+    spec: &mut JobSpec,
+    surroundings: &Surroundings,
+    remark: &mut dyn FnMut(Remark),
+) -> Result<(RankTable, SharedTable), PrepareError> {
+    if let Some(claimed) = spec.servers.filter(|servers| servers.get() != spec.hosts.len()) {
+        let (claimed, listed) = (claimed.get(), spec.hosts.len());
+        return Err(PrepareError::HostCount { claimed, listed });
+    }
+    let default = Source::choose(None, &surroundings.environment);
+    if !spec.no_table && !default.is_absent_default() {
+        let origin =
+            if default.origin == Origin::Variable { ", named by $RANK_TABLE_FILE," } else { "" };
+        remark(Remark::Note(format!(
+            "{}{origin} is not used, since --hosts asks each server; pass --table to use it",
+            default.label()
+        )));
+    }
+    let table = census::table_of_hosts(spec, remark)?;
+    spec.devices = None;
+    spec.device_ids = None;
+    spec.pick_free = false;
+    let shared = SharedTable { text: table.to_json(), is_named: false };
+    Ok((table, shared))
+}
+
+/// Scripts for several nodes are often shipped with `MASTER_ADDR=localhost`.
+fn drop_loopback_meeting(spec: &mut JobSpec, table: &RankTable, remark: &mut dyn FnMut(Remark)) {
+    let is_loopback = |text: &mut String| {
+        text == "localhost" || parse_address(text).is_some_and(|address| address.is_loopback())
+    };
+    let mut addresses = table.servers().iter().map(|server| server.addresses().next());
+    let is_spread = addresses.any(|address| address.is_none_or(|address| !address.is_loopback()));
+    if table.servers().len() > 1
+        && is_spread
+        && let Some(address) = spec.master_addr.take_if(is_loopback)
+    {
+        remark(Remark::Note(format!(
+            "the other hosts cannot reach {address}, so the ranks meet on the server of rank 0"
+        )));
     }
 }
 
 /// If all ranks of the job are skipped, all servers stay, and say so.
 fn hosts_with_work(
+    logins: Vec<String>,
     table: &RankTable,
     options: &PlanOptions,
 ) -> Result<BTreeMap<usize, String>, PrepareError> {
-    let all: BTreeMap<usize, String> = hosts_of(table)?.into_iter().enumerate().collect();
+    let all: BTreeMap<usize, String> = logins.into_iter().enumerate().collect();
     if options.skip_ranks.is_empty() {
         return Ok(all);
     }
@@ -100,14 +160,14 @@ fn hosts_with_work(
 
 fn warn_of_one_servers_flags(spec: &JobSpec, remark: &mut dyn FnMut(Remark)) {
     let flags = [
-        ("--server-index", spec.server_index.is_some()),
+        ("--server-index (or --node-rank)", spec.server_index.is_some()),
         ("--server-id", spec.server_id.is_some()),
         ("--host-ip", spec.host_ip.is_some()),
     ];
     for (flag, _) in flags.into_iter().filter(|(_, is_given)| *is_given) {
         remark(Remark::Warning(format!(
-            "{flag} has no effect beside --ssh, which starts every server; to start one alone, run \
-             `launch` there without --ssh"
+            "{flag} has no effect beside --ssh or --hosts, which start every server; to start one \
+             alone, run the command there without them"
         )));
     }
 }

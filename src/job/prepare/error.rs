@@ -1,21 +1,23 @@
 //! Why a job cannot be prepared.
 
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fmt, io};
 
+use super::devices::Shortage;
 use crate::check::{Diagnostic, Report};
 use crate::doctor::Finding;
 use crate::event::Refusal;
 use crate::files::reason;
 use crate::generate::GenerateError;
+use crate::host::VISIBLE_DEVICES;
 use crate::input::{Input, UnreadableTable};
-use crate::job::link::NoHosts;
+use crate::job::link::{LinkError, NoHosts};
 use crate::job::surroundings::Misplaced;
 use crate::launch::StartError;
 use crate::plan::PlanError;
 use crate::table::{Dialect, PhysicalDeviceId, RankId};
-use crate::text::{brief, count, numbered, shown, span};
+use crate::text::{brief, count, numbered, quoted, shown, span};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PrepareError {
@@ -50,20 +52,46 @@ pub(crate) enum PrepareError {
     #[error("{0}; leave the flag out, or pass --no-table to go by it")]
     Mismatch(Mismatch),
     #[error(
-        "--ssh takes its servers from a table; make one with `ranktable gen --ssh --hosts A,B`"
+        "--ssh takes its servers from a table, and there is none; name them with --hosts A,B, or name a --table"
     )]
     SshWithoutTable,
+    #[error("the job is to have {}, but {} given; make the two agree", count(*.claimed, "server"), if *.listed == 1 { "1 host is".to_owned() } else { format!("{} hosts are", .listed) })]
+    HostCount { claimed: usize, listed: usize },
+    #[error("--worker_num is {claimed}, but the servers give the job {}; correct it, or leave it out", count(*.listed, "worker"))]
+    RankCount { claimed: usize, listed: usize },
+    #[error("{}", describe_failures(.failures))]
+    Unanswered { failures: Vec<(String, LinkError)> },
+    #[error("{0}")]
+    Survey(String),
+    #[error("{host} has no NPU, and the other hosts do; leave it out, or mount its devices")]
+    HostWithoutNpu { host: String },
     #[error(
-        "several servers without a table need --master-addr; or make a table with `ranktable gen`"
+        "the job has {}, and nothing says which this is; pass --node-rank N here, or start all \
+         from one machine with --hosts",
+        count(*.servers, "server")
+    )]
+    NoIndex { servers: usize },
+    #[error(
+        "several servers without a table need --master-addr; or start all from one machine with --hosts"
     )]
     NoMasterAddress,
     #[error("this machine has no NPU to count; pass --devices N")]
     NoDevicesToCount,
     #[error(
-        "{wanted} devices are asked for, but only {} can be used here [device-present]; ask for fewer",
-        numbered("device", .usable.iter().copied())
+        "{wanted} devices are asked for, but only {} can be used here{} [device-present]; ask for fewer",
+        numbered("device", .usable.iter().copied()),
+        .limit.as_deref().map_or(String::new(), |value| format!(", since {VISIBLE_DEVICES}={} counts logical ids, from 0, and hides the rest", quoted(value)))
     )]
-    TooFewDevices { wanted: usize, usable: Vec<PhysicalDeviceId> },
+    TooFewDevices { wanted: usize, usable: Vec<PhysicalDeviceId>, limit: Option<String> },
+    #[error("--pick-free needs to know how many; pass --devices N")]
+    NothingToPick,
+    #[error("a table names its devices, so --pick-free has none to pick; leave one of the two out")]
+    PickFromTable,
+    #[error(
+        "{shortage} [device-free]; {}",
+        .waited.map_or("pass --wait SECONDS to wait".to_owned(), |waited| format!("gave up after {}", span(waited)))
+    )]
+    NoneFree { shortage: Shortage, waited: Option<Duration> },
 
     #[error("$JOB_ID: {source}, or pass --job-id")]
     InheritedJobId { source: PlanError },
@@ -90,7 +118,7 @@ pub(crate) enum PrepareError {
 
     #[error(
         "the servers could not agree on a restart, each with a launcher of its own; use --max-restarts \
-         with --ssh, or on one server"
+         with --hosts or --ssh, or on one server"
     )]
     SeparateRestarts,
     #[error("a container ends with its first process, and the job with it; leave out --detach")]
@@ -167,6 +195,30 @@ impl JudgedFile {
     }
 }
 
+fn describe_failures(failures: &[(String, LinkError)]) -> String {
+    let lines = failures.iter().map(|(host, error)| format!("\n  {host}: {error}"));
+    let hosts = count(failures.len(), "host");
+    format!("nothing was started, since {hosts} could not take part:{}", lines.collect::<String>())
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let wanted = count(self.wanted, "free device");
+        match self.free.len() {
+            0 => write!(formatter, "the job needs {wanted}, and there is none")?,
+            free => {
+                let flaw = if free < self.wanted { "" } else { ", which HCCL cannot use so" };
+                let free = numbered("device", self.free.iter().copied());
+                write!(formatter, "the job needs {wanted}, and finds only {free}{flaw}")?;
+            }
+        }
+        for (user, devices) in &self.taken {
+            write!(formatter, "; {user} has {}", numbered("device", devices.iter().copied()))?;
+        }
+        Ok(())
+    }
+}
+
 fn describe_check(server: usize, server_id: &str, finding: &Finding, others: usize) -> String {
     let check = &finding.check;
     let more = if others > 0 {
@@ -189,6 +241,7 @@ impl From<&PrepareError> for Refusal {
             PrepareError::InvalidTable(file) => file.report.first_error().map(|error| error.rule),
             PrepareError::NotForHccl { .. } => Some("not-for-hccl"),
             PrepareError::TooFewDevices { .. } => Some("device-present"),
+            PrepareError::NoneFree { .. } => Some("device-free"),
             PrepareError::Check { finding, .. } => Some(finding.check.as_str()),
             PrepareError::NotForMindIe(error) => Some(error.rule),
             PrepareError::PortInUse { .. } => Some("port-free"),

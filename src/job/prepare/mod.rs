@@ -1,31 +1,39 @@
 //! From a [`JobSpec`] to a plan that has passed its checks: what `env`, `exec` and `launch` share.
 //! It makes remarks, and prints nothing.
 
+mod census;
 mod cluster;
+mod devices;
 mod error;
+mod forwarding;
 mod options;
+mod ports;
 mod preflight;
+mod python;
 mod server;
 mod sourced;
 mod table;
 
+pub(crate) use census::Census;
 pub(crate) use cluster::ClusterPlan;
 pub(crate) use error::PrepareError;
 pub(crate) use server::{Scope, ServerChoice};
 pub(crate) use table::load_shared;
 
 pub(crate) use self::options::BUILT_IN_CHECK;
-use self::options::{plan_options, with_built_in_check};
+use self::options::{options_on_server, with_built_in_check};
 use self::table::JobTable;
 use super::link::protocol::SharedTable;
 use super::local::LocalJob;
 use super::spec::JobSpec;
 use super::surroundings::Surroundings;
 use crate::event::EventKind;
-use crate::host::Host;
-use crate::launch::check_logs;
-use crate::plan::{Plan, PlanOptions, TableFile, plan};
+use crate::host::{Host, resolve};
+use crate::launch::{StartError, check_logs};
+use crate::plan::{Plan, PlanOptions, Profile, TableFile, plan};
+use crate::store::Locks;
 use crate::table::RankTable;
+use crate::text::is_host_name;
 
 /// What the user should know, although the job goes on.
 pub(crate) enum Remark {
@@ -48,6 +56,8 @@ pub(crate) struct ServerPlan {
     pub table: RankTable,
     pub host: Host,
     pub options: PlanOptions,
+    /// Those that have been taken so far.
+    pub locks: Locks,
 }
 
 impl ServerPlan {
@@ -104,17 +114,23 @@ impl ServerPlan {
         surroundings: &Surroundings,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<Self, PrepareError> {
-        let mut options = plan_options(spec, surroundings)?;
-        if !spec.source.is_empty() {
-            options.sourced =
-                Some(sourced::environment(&spec.source, &spec.cwd, &surroundings.environment)?);
-        }
+        let mut options = options_on_server(spec, surroundings)?;
         let mut host = surroundings.machine.host();
         if spec.bind_cpus {
             surroundings.machine.locate_cpus(&mut host);
         }
+        let mut locks = Locks::default();
         let JobTable { table, file, is_named, is_made } = match given {
             Some(table) => table,
+            None if spec.pick_free && spec.table.is_some() => {
+                return Err(PrepareError::PickFromTable);
+            }
+            None if spec.pick_free => {
+                let picked;
+                (picked, locks) = devices::pick_free(spec, &host, &options, surroundings, remark)?;
+                let device_ids = Some(picked).filter(|picked| !picked.is_empty());
+                JobTable::find(&JobSpec { device_ids, ..spec.clone() }, &host, &options, remark)?
+            }
             None => JobTable::find(spec, &host, &options, remark)?,
         };
         options.table_file = file;
@@ -123,33 +139,55 @@ impl ServerPlan {
         if !is_made {
             table::check_match(spec, &table, index)?;
         }
+        let name = spec.master_addr.as_deref().filter(|text| is_host_name(text));
+        if table.servers().len() > 1 || spec.profile != Profile::Torch {
+            options.master_ip = name.and_then(resolve);
+        }
         let plan = plan(&table, index, &host, &options)?;
         for note in &plan.notes {
             remark(Remark::Note(note.clone()));
         }
-        Ok(Self { plan, table, host, options })
+        for warning in &plan.warnings {
+            remark(Remark::Warning(warning.clone()));
+        }
+        Ok(Self { plan, table, host, options, locks })
+    }
+
+    pub fn lock_devices(
+        &mut self,
+        spec: &JobSpec,
+        surroundings: &Surroundings,
+    ) -> Result<(), StartError> {
+        if !spec.pick_free && !spec.is_waived("device-free") {
+            let Plan { locks: devices, job_id, .. } = &self.plan;
+            let locks = Locks::take(&surroundings.lock_dir(), devices, job_id.as_str());
+            self.locks.join(locks.map_err(|in_use| in_use.seen_from(Some(&surroundings.store())))?);
+        }
+        Ok(())
     }
 
     /// Makes the checks. The table is left behind, since the supervisor is a fork and would keep
     /// it.
     pub(super) fn into_job(
-        self,
+        mut self,
         spec: &JobSpec,
         surroundings: &Surroundings,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<LocalJob, PrepareError> {
         check_logs(&self.plan)?;
         self.preflight(spec, surroundings, remark)?;
+        self.lock_devices(spec, surroundings)?;
+        self.settle_ports(spec, &surroundings.lock_dir(), remark)?;
         let shown = spec.shown();
         let positions = 0..self.plan.processes.len();
         Ok(LocalJob {
             followed: positions
-                .filter(|position| shown.includes(self.plan.processes[*position].rank))
+                .filter(|position| shown.includes(*position, self.plan.processes[*position].rank))
                 .collect(),
             plan: self.plan,
             policy: spec.policy(),
             manners: spec.manners(),
-            lock_dir: (!spec.is_waived("device-free")).then(|| surroundings.lock_dir()),
+            locks: self.locks,
             store: Some(surroundings.store()),
             event_file: spec.events.clone(),
         })

@@ -1,9 +1,10 @@
 //! The part of a spec that a plan is made from.
 
 use super::error::PrepareError;
+use super::{python, sourced};
 use crate::job::spec::JobSpec;
 use crate::job::surroundings::Surroundings;
-use crate::plan::{JobId, PlanOptions};
+use crate::plan::{JobId, Original, PlanOptions};
 
 /// The hidden command that a rank runs when the job names none.
 pub(crate) const BUILT_IN_CHECK: &str = "rank-check";
@@ -38,8 +39,27 @@ pub(super) fn plan_options(
         cache_path: spec.cache_path.clone(),
         dump_graph: spec.dump_graph.clone(),
         max_restarts: spec.max_restarts,
+        original: spec.original.clone(),
         ..PlanOptions::default()
     })
+}
+
+/// Where the ranks are to run. It runs the set-up scripts.
+pub(super) fn options_on_server(
+    spec: &JobSpec,
+    surroundings: &Surroundings,
+) -> Result<PlanOptions, PrepareError> {
+    let mut options = plan_options(spec, surroundings)?;
+    let mut environment = surroundings.environment.clone();
+    environment.extend(spec.forwarded.clone());
+    if !spec.source.is_empty() {
+        (environment, options.limits) = sourced::run_all(&spec.source, &spec.cwd, &environment)?;
+    }
+    options.sourced = Some(environment);
+    if let Some(Original::Torchrun { finds_python: true, .. }) = spec.original {
+        options.command[0] = python::of_torchrun(&options);
+    }
+    Ok(options)
 }
 
 /// Each server runs its own binary for that.
@@ -59,6 +79,8 @@ fn job_id(spec: &JobSpec, surroundings: &Surroundings) -> Result<Option<JobId>, 
     };
     match (&spec.job_id, parse("JOB_ID")) {
         (Some(job_id), _) => Ok(Some(job_id.clone())),
+        // To the original it is a variable like any other.
+        (None, Some(Err(_))) if spec.original.is_some() => Ok(None),
         (None, Some(inherited)) => {
             inherited.map(Some).map_err(|source| PrepareError::InheritedJobId { source })
         }

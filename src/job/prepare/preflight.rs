@@ -3,10 +3,8 @@
 use super::error::PrepareError;
 use super::{Remark, ServerPlan};
 use crate::check::{Reader, ValidateOptions, validate};
-use crate::doctor::checks::PORT_FREE;
 use crate::doctor::{Patient, Verdict};
 use crate::format::Document;
-use crate::host::listeners_on;
 use crate::job::spec::JobSpec;
 use crate::job::surroundings::Surroundings;
 use crate::launch::check_programs;
@@ -24,9 +22,6 @@ impl ServerPlan {
         if self.plan.profile == Profile::MindIe && !spec.no_check {
             self.check_for_mindie(spec)?;
         }
-        if !spec.is_waived(PORT_FREE.name) {
-            self.check_ports()?;
-        }
         if self.host.devices().is_empty() {
             remark(Remark::Note("this machine has no NPU; the ranks run anyway".to_owned()));
         }
@@ -41,7 +36,8 @@ impl ServerPlan {
     ) -> Result<(), PrepareError> {
         let Self { plan, table, host, .. } = self;
         let Surroundings { environment, machine } = surroundings;
-        let patient = Patient { table, index: plan.server_index, machine, host, environment };
+        let patient =
+            Patient { table, index: plan.server_index, machine, host, environment, is_made: false };
         let devices: Vec<_> =
             plan.processes.iter().flat_map(|process| process.physical_device_ids.clone()).collect();
         let findings = patient.preflight(&devices, |check| spec.is_waived(check));
@@ -73,15 +69,6 @@ impl ServerPlan {
         };
         match validate(&Document::parse(&*file.content), &options).first_error() {
             Some(error) => Err(PrepareError::NotForMindIe(Box::new(error.clone()))),
-            None => Ok(()),
-        }
-    }
-
-    fn check_ports(&self) -> Result<(), PrepareError> {
-        let ports: Vec<u16> =
-            self.plan.processes.iter().filter_map(|process| process.listens_on).collect();
-        match listeners_on(&ports).unwrap_or_default().into_iter().next() {
-            Some((port, holder)) => Err(PrepareError::PortInUse { port, holder }),
             None => Ok(()),
         }
     }

@@ -7,8 +7,8 @@ use super::error::PrepareError;
 use crate::host::Host;
 use crate::job::spec::JobSpec;
 use crate::plan::{
-    Environment, Identity, PlanError, PlanOptions, identify, process_count, ranks_on, server_at,
-    server_by_id, server_of_rank,
+    Environment, Identity, PlanError, PlanOptions, TableFile, engine_place, identify,
+    process_count, ranks_on, server_at, server_by_id, server_of_rank,
 };
 use crate::table::{RankId, RankTable};
 use crate::text::brief;
@@ -75,6 +75,13 @@ pub(super) fn choose(
     };
     Ok(match (options.only_rank, choice.index, choice.id) {
         (Some(rank), None, None) => server_of_rank(table, options.share(), rank)?,
+        (None, None, None) if matches!(options.table_file, TableFile::Absent) => {
+            let servers = table.servers().len();
+            let place = engine_place(&options.inherited, &host.name, servers)?;
+            let (index, reason) = place.ok_or(PrepareError::NoIndex { servers })?;
+            remark(Remark::Note(format!("this is server {index}: {reason}")));
+            index
+        }
         _ => choice.resolve(table, host, &options.inherited, remark)?,
     })
 }

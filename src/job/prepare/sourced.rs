@@ -1,4 +1,4 @@
-//! `--source`: the environment that the user's set-up scripts leave.
+//! `--source`: the environment and the limits that the user's set-up scripts leave.
 
 use std::ffi::OsString;
 use std::io;
@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::error::{PrepareError, SourceFault};
-use crate::host::Capture;
+use crate::host::{Capture, Limit, changed_limits};
 use crate::launch::run_tethered;
 use crate::plan::Environment;
 
 /// Each script gets no arguments and prints to standard error. An empty record follows each that
-/// succeeds, and then comes the environment. `-p` finds `env` even if a script has replaced the
-/// PATH.
+/// succeeds, and then come the limits and the environment. `-p` finds the programs even if a
+/// script has replaced the PATH.
 const PROGRAM: &str = r#"
 exec 9>&1 1>&2
 _ranktable_scripts=("$@")
@@ -23,16 +23,18 @@ for _ranktable_script in "${_ranktable_scripts[@]}"; do
     builtin printf '\0' >&9
 done
 unset _ranktable_script _ranktable_scripts
+builtin command -p cat /proc/self/limits >&9
+builtin printf '\n\0' >&9
 builtin command -p env -0 >&9
 "#;
 /// Bash's own, which say nothing about the job.
 const SHELL_VARIABLES: [&str; 4] = ["_", "SHLVL", "PWD", "OLDPWD"];
 
-pub(super) fn environment(
+pub(super) fn run_all(
     scripts: &[PathBuf],
     cwd: &Path,
     inherited: &Environment,
-) -> Result<Environment, PrepareError> {
+) -> Result<(Environment, Vec<Limit>), PrepareError> {
     let blame =
         |position: usize, fault| PrepareError::Source { script: scripts[position].clone(), fault };
     // Absolute, since bash looks a bare name up on the PATH, and a script may change folder.
@@ -40,7 +42,8 @@ pub(super) fn environment(
     for (position, path) in paths.iter().enumerate() {
         check_readable(path).map_err(|fault| blame(position, fault))?;
     }
-    let (output, status) = run(&paths).map_err(|error| blame(0, SourceFault::NoBash(error)))?;
+    let (output, status) =
+        run(&paths, inherited).map_err(|error| blame(0, SourceFault::NoBash(error)))?;
     let finished = output.iter().take_while(|byte| **byte == 0).count();
     if status != 0 {
         return Err(blame(finished.min(scripts.len() - 1), SourceFault::Failed(status)));
@@ -48,15 +51,16 @@ pub(super) fn environment(
     if finished < scripts.len() {
         return Err(blame(finished, SourceFault::Exits));
     }
-    let mut environment: Environment =
-        output.split(|byte| *byte == 0).filter_map(variable).collect();
+    let mut records = output[finished..].split(|byte| *byte == 0);
+    let limits = changed_limits(records.next().unwrap_or_default().trim_ascii());
+    let mut environment: Environment = records.filter_map(variable).collect();
     for name in SHELL_VARIABLES {
         environment.remove(name);
         if let Some(value) = inherited.get(name) {
             environment.insert(name.to_owned(), value.clone());
         }
     }
-    Ok(environment)
+    Ok((environment, limits))
 }
 
 fn variable(record: &[u8]) -> Option<(String, OsString)> {
@@ -85,11 +89,12 @@ fn check_readable(path: &Path) -> Result<(), SourceFault> {
     }))
 }
 
-fn run(scripts: &[PathBuf]) -> io::Result<(Vec<u8>, u8)> {
+fn run(scripts: &[PathBuf], environment: &Environment) -> io::Result<(Vec<u8>, u8)> {
     let capture = Capture::new()?;
     let mut bash = Command::new("bash");
     bash.args(["-c", PROGRAM, "ranktable"])
         .args(scripts)
+        .envs(environment)
         .stdin(Stdio::null())
         .stdout(capture.sink()?);
     let status = run_tethered(&mut bash)?;

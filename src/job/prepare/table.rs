@@ -3,8 +3,8 @@
 use std::path::{Component, Path};
 use std::time::{Duration, Instant};
 
-use super::Remark;
 use super::error::{JudgedFile, Mismatch, PrepareError};
+use super::{Remark, devices};
 use crate::check::{Loaded, Severity, ValidateOptions, load, why_not_ready};
 use crate::files::is_stdio;
 use crate::format::Document;
@@ -12,8 +12,9 @@ use crate::generate::{ClusterSpec, Target, lay_out};
 use crate::host::Host;
 use crate::input::{Input, Origin, Source};
 use crate::job::spec::JobSpec;
-use crate::plan::{Environment, PlanError, PlanOptions, Profile, TableFile};
+use crate::plan::{Environment, PlanOptions, Profile, TableFile};
 use crate::table::{Dialect, Fields, Form, PhysicalDeviceId, RankTable};
+use crate::text::list;
 
 const POLL: Duration = Duration::from_millis(200);
 const WARNINGS_SHOWN: usize = 5;
@@ -27,17 +28,16 @@ pub(super) struct JobTable {
 }
 
 /// Whether `devices` and `servers` say what the job is, rather than what the table should say.
-pub(super) fn describes_job(spec: &JobSpec, environment: &Environment) -> bool {
+fn describes_job(spec: &JobSpec, environment: &Environment) -> bool {
     let has_shape = spec.devices.is_some() || spec.servers.is_some() || spec.device_ids.is_some();
     let picks_server =
         spec.server_index.is_some() || spec.server_id.is_some() || spec.wait.is_some();
     let source = Source::choose(spec.table.as_deref(), environment);
-    let has_no_table =
-        source.origin == Origin::Default && !source.path.exists() && spec.wait.is_none();
+    let has_no_table = source.is_absent_default() && spec.wait.is_none();
     let is_meant = spec.master_addr.is_some()
         || !picks_server
         || (has_no_table && spec.server_index == Some(0));
-    spec.no_table || (has_shape && source.origin != Origin::Named && is_meant)
+    spec.no_table || spec.pick_free || (has_shape && source.origin != Origin::Named && is_meant)
 }
 
 /// Of a table that the launching machine has judged already.
@@ -55,6 +55,7 @@ impl JobTable {
         remark: &mut dyn FnMut(Remark),
     ) -> Result<Self, PrepareError> {
         if describes_job(spec, &options.inherited) {
+            warn_of_torchrun_variables(spec, options, remark);
             return Self::make(spec, host, options);
         }
         Ok(Self::read(spec, options, remark)?.0)
@@ -134,7 +135,7 @@ impl JobTable {
         let shape = ClusterSpec {
             servers: Some(servers),
             devices: spec.devices.map(|devices| devices.get()),
-            device_ids: choose_devices(spec, host, options)?,
+            device_ids: devices::first(spec, host, options)?,
             ..ClusterSpec::default()
         };
         let mut table =
@@ -151,28 +152,23 @@ impl JobTable {
     }
 }
 
+/// In a Kubeflow pod they give the job's shape, and without it each pod would train alone.
+fn warn_of_torchrun_variables(
+    spec: &JobSpec,
+    options: &PlanOptions,
+    remark: &mut dyn FnMut(Remark),
+) {
+    let names = list(options.inherited.keys().filter(|name| name.starts_with("PET_")), 4);
+    if !names.is_empty() && spec.original.is_none() {
+        remark(Remark::Warning(format!(
+            "`launch` ignores torchrun's variables ({names}); `ranktable torchrun` reads them"
+        )));
+    }
+}
+
 /// Kubernetes keeps a ConfigMap in a folder named `..<time>`, which it deletes at the next update.
 fn is_fleeting(path: &Path) -> bool {
     path.components().any(|part: Component| part.as_os_str().as_encoded_bytes().starts_with(b".."))
-}
-
-/// None, if they are only to be counted from 0.
-fn choose_devices(
-    spec: &JobSpec,
-    host: &Host,
-    options: &PlanOptions,
-) -> Result<Vec<PhysicalDeviceId>, PrepareError> {
-    let visible = host
-        .visible_devices(options.variable("ASCEND_RT_VISIBLE_DEVICES"))
-        .map_err(PlanError::Device)?;
-    match (&spec.device_ids, spec.devices.map(|devices| devices.get())) {
-        (Some(ids), _) => Ok(ids.clone()),
-        (None, None) if visible.is_empty() => Err(PrepareError::NoDevicesToCount),
-        (None, None) => Ok(visible),
-        (None, Some(wanted)) if wanted <= visible.len() => Ok(visible[..wanted].to_vec()),
-        (None, Some(_)) if visible.is_empty() || spec.is_waived("device-present") => Ok(Vec::new()),
-        (None, Some(wanted)) => Err(PrepareError::TooFewDevices { wanted, usable: visible }),
-    }
 }
 
 /// Beside a table, `devices` and `servers` are a claim about it.
@@ -184,6 +180,9 @@ pub(super) fn check_match(
     let Some(server) = table.servers().get(index) else { return Ok(()) };
     let server_id = server.id().to_owned();
     let listed: Vec<PhysicalDeviceId> = server.device_ids().collect();
+    if let Some(claimed) = spec.ranks.filter(|ranks| ranks.get() != table.rank_count()) {
+        return Err(PrepareError::RankCount { claimed: claimed.get(), listed: table.rank_count() });
+    }
     let mismatch = match (spec.servers, spec.devices, &spec.device_ids) {
         (Some(claimed), ..) if claimed.get() != table.servers().len() => {
             Mismatch::Servers { claimed: claimed.get(), listed: table.servers().len() }

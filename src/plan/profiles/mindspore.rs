@@ -14,7 +14,10 @@ pub(super) fn set(
     variables.set("MS_NODE_ID", rank.id);
     variables.set("RANK_ID", rank.id);
     variables.set("RANK_SIZE", context.world_size);
-    variables.set_device(rank.device);
+    match context.options.original {
+        Some(_) => variables.set("DEVICE_ID", rank.device),
+        None => variables.set_device(rank.device),
+    }
     if context.meeting.literal_address("MS_SCHED_HOST")?.is_ipv6() {
         variables.set("MS_WORKER_IP", context.meeting.own_address()?);
     }
@@ -29,6 +32,9 @@ pub(in crate::plan) fn scheduler(context: &Context) -> Result<Variables, PlanErr
     variables.set("MS_ROLE", "MS_SCHED");
     // As msrun does, for scripts that read it before they look at their role.
     variables.set("RANK_ID", 0);
+    if context.options.original.is_some() {
+        variables.set("RANK_SIZE", context.world_size);
+    }
     Ok(variables)
 }
 

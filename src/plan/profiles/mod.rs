@@ -56,7 +56,12 @@ impl Profile {
         }
     }
 
-    pub(super) fn usual_port(self) -> u16 {
+    /// Whether its ranks need a meeting point.
+    pub(crate) fn meets(self) -> bool {
+        matches!(self, Self::TfCm | Self::MindsporeDynamic | Self::Torch)
+    }
+
+    pub(crate) fn usual_port(self) -> u16 {
         match self {
             Self::TfCm => 6000,
             Self::MindsporeDynamic => 8118,
@@ -111,6 +116,17 @@ impl Profile {
             "POD_NAME" => is_tensorflow,
             _ => false,
         }
+    }
+}
+
+/// Left to itself, HCCL takes the first interface by name, which may lead nowhere.
+pub(super) fn set_host_interface(context: &Context, variables: &mut Variables) {
+    let is_chosen = |name| context.options.variable(name).is_some();
+    if !["HCCL_IF_IP", "HCCL_SOCKET_IFNAME"].into_iter().any(is_chosen)
+        && let Some((address, _)) = context.meeting.link(context.host)
+        && !address.is_loopback()
+    {
+        variables.set("HCCL_IF_IP", address);
     }
 }
 

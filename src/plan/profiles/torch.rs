@@ -1,7 +1,7 @@
 //! What torchrun sets.
 
 use super::{Context, Rank, Variables};
-use crate::plan::PlanError;
+use crate::plan::{Original, PlanError};
 
 pub(super) fn set(
     context: &Context,
@@ -28,11 +28,24 @@ pub(super) fn set(
         variables.set("OMP_NUM_THREADS", 1);
     }
     // Left to itself, gloo may advertise the loopback address to other servers.
-    if servers > 1
-        && options.variable("GLOO_SOCKET_IFNAME").is_none()
-        && let Ok(interface) = meeting.own_interface(context.host)
+    if options.variable("GLOO_SOCKET_IFNAME").is_none()
+        && let Some((_, interface)) = meeting.link(context.host)
     {
         variables.set("GLOO_SOCKET_IFNAME", interface);
+    }
+    if let Some(Original::Torchrun { role, run_id, .. }) = &options.original {
+        variables.set("ROLE_NAME", role);
+        if let Some(run_id) = run_id {
+            variables.set("TORCHELASTIC_RUN_ID", run_id);
+        }
+        if let Some(as_written) = &options.master_addr {
+            variables.set("MASTER_ADDR", as_written);
+        }
+        // torchrun's agent would host the store. Here rank 0 does.
+        variables.set("TORCHELASTIC_USE_AGENT_STORE", "False");
+        if options.variable("TORCH_NCCL_ASYNC_ERROR_HANDLING").is_none() {
+            variables.set("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1);
+        }
     }
     variables.listens_on = (rank.id.0 == 0).then_some(meeting.port);
     Ok(())

@@ -1,0 +1,400 @@
+//! `ranktable torchrun`: torchrun's command line as a [`JobSpec`].
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueHint;
+use clap::builder::BoolishValueParser;
+
+use super::launch::start;
+use crate::cli::context::Context;
+use crate::cli::flags::{self, Format, Ids};
+use crate::cli::job::{CommonArgs, RunArgs};
+use crate::cli::render::prefix::Prefix;
+use crate::cli::{Refusal, Status, output};
+use crate::host::resolve;
+use crate::job::Shown;
+use crate::plan::Original;
+use crate::text::quoted;
+use crate::{JobSpec, Profile};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  # As with torchrun
+  ranktable torchrun --nproc_per_node 8 train.py --lr 1e-4
+  # Four nodes from this terminal, with no --node_rank and no --master_addr
+  ranktable torchrun --hosts 'node[1-4]' --nproc_per_node 8 train.py
+
+The PET_* variables are read as torchrun reads them. The flags of `launch` work too.";
+
+const THEIRS: &str = "torchrun's own";
+const STATIC: &str = "static";
+const C10D_PORT: u16 = 29400;
+const TEE_PREFIX: &str = "[${role_name}${local_rank}]:";
+/// In `--redirects` and `--tee`: standard output and standard error.
+const BOTH_STREAMS: u8 = 3;
+
+#[derive(clap::Args)]
+#[command(args_override_self = true, infer_long_args = true)]
+#[command(mut_arg("max_restarts", |arg| arg.env("PET_MAX_RESTARTS").hide_env(true)))]
+pub(in crate::cli) struct Args {
+    /// The script, and its arguments
+    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    script: Vec<OsString>,
+    #[command(flatten)]
+    theirs: Theirs,
+    #[command(flatten)]
+    unheeded: Unheeded,
+    #[command(flatten)]
+    common: CommonArgs,
+    #[command(flatten)]
+    run: RunArgs,
+    /// How --dry-run prints the plan
+    #[arg(long, value_enum, default_value = "text", help_heading = "Running and ending")]
+    format: Format,
+}
+
+/// An id is that of `launch`'s flag with the same meaning, by which a job file finds it.
+#[derive(clap::Args)]
+#[command(next_help_heading = THEIRS)]
+struct Theirs {
+    /// The number of nodes [default: 1, or as many as there are hosts]
+    #[arg(long = "nnodes", alias = "servers", env = "PET_NNODES", value_name = "N", value_parser = node_count)]
+    servers: Option<NonZeroUsize>,
+    /// Ranks on each node: a number, auto, npu or cpu [default: 1]
+    #[arg(long = "nproc-per-node", aliases = ["nproc_per_node", "devices"], env = "PET_NPROC_PER_NODE", value_name = "N", value_parser = rank_count)]
+    devices: Option<RankCount>,
+    /// This node's index [default: from --hosts, or from the scheduler]
+    #[arg(long = "node-rank", aliases = ["node_rank", "server-index"], env = "PET_NODE_RANK", value_name = "N")]
+    server_index: Option<usize>,
+    /// The address of node 0 [default: that of the first host, else 127.0.0.1]
+    #[arg(long, alias = "master_addr", env = "PET_MASTER_ADDR", value_name = "ADDRESS")]
+    master_addr: Option<String>,
+    /// The port there [default: 29500, or on one node a free one]
+    #[arg(long, alias = "master_port", env = "PET_MASTER_PORT", value_name = "PORT")]
+    master_port: Option<u16>,
+    /// This node's address
+    #[arg(long, alias = "local_addr", env = "PET_LOCAL_ADDR", value_name = "ADDRESS")]
+    local_addr: Option<String>,
+    /// One node, on a free port
+    #[arg(long, env = "PET_STANDALONE", value_parser = BoolishValueParser::new())]
+    standalone: bool,
+    /// static or c10d. Either way the number of nodes is fixed
+    #[arg(long, alias = "rdzv_backend", env = "PET_RDZV_BACKEND", value_name = "NAME", default_value = STATIC)]
+    rdzv_backend: String,
+    /// As --master-addr and --master-port
+    #[arg(long, alias = "rdzv_endpoint", env = "PET_RDZV_ENDPOINT", value_name = "HOST:PORT")]
+    rdzv_endpoint: Option<String>,
+    /// Sets TORCHELASTIC_RUN_ID
+    #[arg(long, alias = "rdzv_id", env = "PET_RDZV_ID", value_name = "ID")]
+    rdzv_id: Option<String>,
+    /// Sets ROLE_NAME
+    #[arg(long = "role", env = "PET_ROLE", value_name = "NAME", default_value = "default")]
+    role_name: String,
+    /// The script is a module, as for `python -m`
+    #[arg(short, long, env = "PET_MODULE", value_parser = BoolishValueParser::new())]
+    module: bool,
+    /// Run the script itself, not Python
+    #[arg(long, alias = "no_python", env = "PET_NO_PYTHON", value_parser = BoolishValueParser::new())]
+    no_python: bool,
+    /// Run the script in Python, whatever --no-python and --module say
+    #[arg(long, alias = "run_path", env = "PET_RUN_PATH", value_parser = BoolishValueParser::new())]
+    run_path: bool,
+    /// The folder for logs [default: logs/<JOB_ID>]
+    #[arg(long, alias = "log_dir", env = "PET_LOG_DIR", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    log_dir: Option<PathBuf>,
+    /// With 3, output goes to the logs alone. 0:3,1:3 says so for each local rank
+    #[arg(short, long, env = "PET_REDIRECTS", value_name = "STREAMS", value_parser = streams)]
+    redirects: Option<Streams>,
+    /// With 3, output is shown with each rank's prefix
+    #[arg(short, long, env = "PET_TEE", value_name = "STREAMS", value_parser = streams)]
+    tee: Option<Streams>,
+    /// That prefix, with ${rank}, ${local_rank}, ${role_name} and ${hostname}
+    #[arg(
+        long,
+        alias = "log_line_prefix_template",
+        env = "PET_LOG_LINE_PREFIX_TEMPLATE",
+        value_name = "TEXT"
+    )]
+    log_line_prefix_template: Option<String>,
+    /// Show the output of these local ranks only
+    #[arg(long, alias = "local_ranks_filter", env = "PET_LOCAL_RANKS_FILTER", value_name = "RANKS", value_parser = flags::ids)]
+    local_ranks_filter: Option<Ids>,
+    /// As --grace
+    #[arg(long, alias = "shutdown_timeout", env = "PET_SHUTDOWN_TIMEOUT", value_name = "SECONDS", value_parser = flags::seconds)]
+    shutdown_timeout: Option<Duration>,
+}
+
+/// What tunes torchrun's agent, of which there is none here.
+#[derive(clap::Args)]
+struct Unheeded {
+    #[arg(long, alias = "rdzv_conf", env = "PET_RDZV_CONF", hide = true)]
+    rdzv_conf: Option<String>,
+    #[arg(long, alias = "monitor_interval", env = "PET_MONITOR_INTERVAL", hide = true)]
+    monitor_interval: Option<String>,
+    #[arg(long, alias = "start_method", env = "PET_START_METHOD", hide = true)]
+    start_method: Option<String>,
+    #[arg(long, alias = "event_log_handler", env = "PET_EVENT_LOG_HANDLER", hide = true)]
+    event_log_handler: Option<String>,
+    #[arg(long, alias = "exit_barrier_timeout", env = "PET_EXIT_BARRIER_TIMEOUT", hide = true)]
+    exit_barrier_timeout: Option<String>,
+    #[arg(long, alias = "signals_to_handle", env = "PET_SIGNALS_TO_HANDLE", hide = true)]
+    signals_to_handle: Option<String>,
+    #[arg(long, alias = "logs_specs", hide = true)]
+    logs_specs: Option<String>,
+    #[arg(
+        long,
+        alias = "duplicate_stdout_filters",
+        env = "PET_DUPLICATE_STDOUT_FILTERS",
+        hide = true
+    )]
+    duplicate_stdout_filters: Option<String>,
+    #[arg(
+        long,
+        alias = "duplicate_stderr_filters",
+        env = "PET_DUPLICATE_STDERR_FILTERS",
+        hide = true
+    )]
+    duplicate_stderr_filters: Option<String>,
+    #[arg(long, alias = "numa_binding", hide = true)]
+    numa_binding: Option<String>,
+    #[arg(long, alias = "virtual_local_rank", env = "PET_VIRTUAL_LOCAL_RANK", value_parser = BoolishValueParser::new(), hide = true)]
+    virtual_local_rank: bool,
+}
+
+#[derive(Clone, Copy)]
+enum RankCount {
+    Fixed(NonZeroUsize),
+    Npus,
+    Cpus,
+    /// The NPUs, if there are any.
+    Auto,
+}
+
+#[derive(Clone)]
+enum Streams {
+    OfAll(u8),
+    ByLocalRank(Vec<(usize, u8)>),
+}
+
+pub(super) fn run(args: &Args, context: &Context) -> Status {
+    args.unheeded.tell()?;
+    let theirs = &args.theirs;
+    let mut spec = args.run.add_to(args.common.spec(context)?)?;
+    spec.profile = Profile::Torch;
+    spec.no_table = spec.table.is_none();
+    spec.servers = theirs.servers;
+    spec.server_index = theirs.server_index;
+    spec.log_dir = theirs.log_dir.clone().or_else(|| context.spare_log_dir(&spec));
+    spec.grace = theirs.shutdown_timeout.unwrap_or(spec.grace);
+    theirs.set_ranks(&mut spec, context);
+    theirs.set_meeting_point(&mut spec)?;
+    theirs.set_command(&mut spec, &args.script)?;
+    if args.run.show.is_none() {
+        spec.show = theirs.shown(spec.devices);
+    }
+    start(&spec, &args.run, args.format, theirs.prefix(context), context)
+}
+
+impl Theirs {
+    fn set_ranks(&self, spec: &mut JobSpec, context: &Context) {
+        let host = || context.surroundings.machine.host();
+        let has_slots = spec.hosts.iter().any(|host| host.slots.is_some());
+        spec.devices = match self.devices {
+            Some(RankCount::Fixed(count)) => Some(count),
+            Some(RankCount::Auto) if spec.is_cluster() || !host().devices().is_empty() => None,
+            Some(RankCount::Npus) => None,
+            Some(RankCount::Cpus | RankCount::Auto) => {
+                spec.allow.push("device-present".to_owned());
+                NonZeroUsize::new(host().cpus.len())
+            }
+            None if has_slots || spec.table.is_some() || spec.device_ids.is_some() => None,
+            None => Some(NonZeroUsize::MIN),
+        };
+    }
+
+    fn set_meeting_point(&self, spec: &mut JobSpec) -> Result<(), Refusal> {
+        let is_several = self.servers.map_or(spec.hosts.len(), NonZeroUsize::get) > 1;
+        if let Some(own) = self.local_addr.as_deref() {
+            let unknown = || format!("--local-addr {} has no address; correct it", quoted(own));
+            spec.host_ip = Some(resolve(own).ok_or_else(unknown)?);
+        }
+        if self.standalone && is_several {
+            return Err(
+                "--standalone is for one node; leave it out, and pass --master-addr or --hosts"
+                    .into(),
+            );
+        } else if ![STATIC, "c10d"].contains(&self.rdzv_backend.as_str()) && !self.standalone {
+            let backend = quoted(&self.rdzv_backend);
+            return Err(format!("--rdzv-backend {backend} is not supported; use static or c10d, with node 0 as --rdzv-endpoint").into());
+        }
+        let endpoint = self.rdzv_endpoint.as_deref().filter(|text| !text.is_empty());
+        if (self.standalone || endpoint.is_some())
+            && (self.master_addr.is_some() || self.master_port.is_some())
+        {
+            let winner = if self.standalone { "--standalone" } else { "--rdzv-endpoint" };
+            output::note(format_args!(
+                "{winner} outranks --master-addr and --master-port, as in torchrun"
+            ));
+        }
+        let (address, port) = match endpoint {
+            _ if self.standalone => (self.local_addr.clone(), None),
+            Some(endpoint) => split_endpoint(endpoint)?,
+            None => (self.master_addr.clone(), self.master_port),
+        };
+        let needs_address = is_several && !spec.is_cluster() && spec.table.is_none();
+        spec.master_addr = address.or(needs_address.then(|| "127.0.0.1".to_owned()));
+        spec.master_port = port.filter(|port| *port != 0);
+        if is_several && port == Some(0) {
+            return Err("port 0 is any free one, which other nodes cannot know; name a port".into());
+        }
+        Ok(())
+    }
+
+    fn set_command(&self, spec: &mut JobSpec, script: &[OsString]) -> Result<(), Refusal> {
+        let interpreter: &[&str] = match (self.run_path, self.no_python, self.module) {
+            (false, true, true) => {
+                return Err("--module needs Python; leave out --no-python".into());
+            }
+            (false, true, false) => &[],
+            (false, false, true) => &["python3", "-u", "-m"],
+            _ => &["python3", "-u"],
+        };
+        spec.command = interpreter.iter().map(OsString::from).collect();
+        spec.command.extend(flags::as_argparse_passes(script));
+        // torchrun makes an id up where it picks the port.
+        let is_unnamed =
+            spec.master_port.is_some() || spec.servers.is_some_and(|count| count.get() > 1);
+        let run_id = self.rdzv_id.clone().or(is_unnamed.then(|| "none".to_owned()));
+        spec.original = Some(Original::Torchrun {
+            role: self.role_name.clone(),
+            run_id,
+            finds_python: !interpreter.is_empty(),
+        });
+        Ok(())
+    }
+
+    fn shown(&self, ranks: Option<NonZeroUsize>) -> Shown {
+        if self.redirects.is_none() && self.local_ranks_filter.is_none() {
+            return Shown::All;
+        }
+        // No node has more devices than this.
+        let local_ranks = 0..ranks.map_or(64, NonZeroUsize::get).min(1 << 16);
+        let hidden = |rank: usize| {
+            let of =
+                |streams: &Option<Streams>| streams.as_ref().map_or(0, |streams| streams.of(rank));
+            of(&self.redirects) & !of(&self.tee)
+        };
+        if local_ranks.clone().any(|rank| ![0, BOTH_STREAMS].contains(&hidden(rank))) {
+            output::warning(
+                "a rank's two streams share one log, so --redirects cannot hide one alone; both are shown",
+            );
+        }
+        let is_picked = |rank: &usize| {
+            self.local_ranks_filter.as_ref().is_none_or(|picked| picked.0.contains(&(*rank as u32)))
+        };
+        Shown::Positions(
+            local_ranks.filter(is_picked).filter(|rank| hidden(*rank) != BOTH_STREAMS).collect(),
+        )
+    }
+
+    fn prefix(&self, context: &Context) -> Prefix {
+        let inherited = context.variable("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
+        let named = self.log_line_prefix_template.clone().filter(|text| !text.is_empty());
+        let template = named.or(inherited.map(|text| text.to_string_lossy().into_owned()));
+        let is_teed = self.tee.as_ref().is_some_and(|tee| !matches!(tee, Streams::OfAll(0)));
+        let template = template.or(is_teed.then(|| TEE_PREFIX.to_owned())).unwrap_or_default();
+        Prefix::Template(template.replace("${role_name}", &self.role_name))
+    }
+}
+
+impl Unheeded {
+    fn tell(&self) -> Result<(), Refusal> {
+        if self.numa_binding.is_some() {
+            return Err("--numa-binding knows only GPUs; pass --bind-cpus, which pins each rank near its NPU".into());
+        } else if self.virtual_local_rank {
+            return Err("--virtual-local-rank knows only GPUs; pass -e LOCAL_RANK=0 -e \
+                        ASCEND_RT_VISIBLE_DEVICES=@LOCAL_RANK@"
+                .into());
+        }
+        let flags = [
+            ("--rdzv-conf", &self.rdzv_conf),
+            ("--monitor-interval", &self.monitor_interval),
+            ("--start-method", &self.start_method),
+            ("--event-log-handler", &self.event_log_handler),
+            ("--exit-barrier-timeout", &self.exit_barrier_timeout),
+            ("--signals-to-handle", &self.signals_to_handle),
+            ("--logs-specs", &self.logs_specs),
+            ("--duplicate-stdout-filters", &self.duplicate_stdout_filters),
+            ("--duplicate-stderr-filters", &self.duplicate_stderr_filters),
+        ];
+        for (flag, _) in flags.into_iter().filter(|(_, value)| value.is_some()) {
+            output::warning(format_args!(
+                "{flag} has no effect: it is for torchrun's agent, and there is none"
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Streams {
+    fn of(&self, local_rank: usize) -> u8 {
+        match self {
+            Self::OfAll(streams) => *streams,
+            Self::ByLocalRank(ranks) => ranks
+                .iter()
+                .find(|(rank, _)| *rank == local_rank)
+                .map_or(0, |(_, streams)| *streams),
+        }
+    }
+}
+
+fn node_count(text: &str) -> Result<NonZeroUsize, String> {
+    let (least, most) = text.split_once(':').unwrap_or((text, text));
+    match (least.trim().parse::<NonZeroUsize>(), most.trim().parse::<NonZeroUsize>()) {
+        (Ok(least), Ok(most)) if least == most => Ok(most),
+        (Ok(_), Ok(most)) => Err(format!(
+            "an elastic range of nodes is not supported; write a fixed number, such as --nnodes {most}"
+        )),
+        _ => Err("write a number from 1 up".to_owned()),
+    }
+}
+
+fn rank_count(text: &str) -> Result<RankCount, &'static str> {
+    match text.trim() {
+        "auto" => Ok(RankCount::Auto),
+        "npu" => Ok(RankCount::Npus),
+        "cpu" => Ok(RankCount::Cpus),
+        number => number
+            .parse()
+            .map(RankCount::Fixed)
+            .map_err(|_| "write a number from 1 up, auto, npu or cpu"),
+    }
+}
+
+fn streams(text: &str) -> Result<Streams, &'static str> {
+    let choice = |text: &str| text.parse().ok().filter(|streams| *streams <= BOTH_STREAMS);
+    let pair = |pair: &str| {
+        let (rank, streams) = pair.split_once(':')?;
+        Some((rank.parse().ok()?, choice(streams)?))
+    };
+    let by_rank = || text.split(',').map(pair).collect::<Option<_>>().map(Streams::ByLocalRank);
+    choice(text)
+        .map(Streams::OfAll)
+        .or_else(by_rank)
+        .ok_or("write 0, 1, 2 or 3, or 0:3,1:3 for each local rank")
+}
+
+/// `HOST`, `HOST:PORT` or `[ADDRESS]:PORT`.
+fn split_endpoint(endpoint: &str) -> Result<(Option<String>, Option<u16>), String> {
+    let endpoint = endpoint.trim();
+    let (host, port) = match endpoint.rsplit_once(':').filter(|_| !endpoint.ends_with(']')) {
+        Some((host, port)) => (host, port.parse().ok()),
+        None => (endpoint, Some(C10D_PORT)),
+    };
+    let port =
+        port.ok_or_else(|| format!("--rdzv-endpoint {} is not HOST:PORT", quoted(endpoint)))?;
+    Ok((Some(host.trim_matches(['[', ']']).to_owned()), Some(port)))
+}

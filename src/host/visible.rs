@@ -1,0 +1,58 @@
+//! `ASCEND_RT_VISIBLE_DEVICES`, as the runtime reads it.
+
+use std::ffi::OsStr;
+
+use super::Host;
+use crate::table::PhysicalDeviceId;
+use crate::text::{numbered, quoted};
+
+pub(crate) const VISIBLE_DEVICES: &str = "ASCEND_RT_VISIBLE_DEVICES";
+
+impl Host {
+    /// The devices that a process with this value of the variable can use, by user id.
+    pub(crate) fn visible_devices(
+        &self,
+        variable: Option<&OsStr>,
+    ) -> Result<Vec<PhysicalDeviceId>, String> {
+        let Some(text) = variable.filter(|_| !self.devices.is_empty()) else {
+            return Ok(self.devices.clone());
+        };
+        let text = text.to_string_lossy();
+        let visible = self.read_list(&text);
+        let fault = if visible.is_empty() {
+            format!("names no device; {}", self.logical_ids())
+        } else if !visible.is_sorted_by(|a, b| a < b) {
+            "is not in rising order, which the runtime refuses".to_owned()
+        } else {
+            return Ok(visible);
+        };
+        Err(format!("{VISIBLE_DEVICES}={} {fault}; correct or unset it", quoted(&text)))
+    }
+
+    /// If the runtime will drop a part of the value, which it does without a word.
+    pub(crate) fn visibility_slip(&self, variable: Option<&OsStr>) -> Option<String> {
+        let text = variable?.to_string_lossy();
+        let visible = self.read_list(&text);
+        let numbers = text.split(|character: char| !character.is_ascii_digit());
+        if visible.is_empty() || numbers.filter(|word| !word.is_empty()).count() == visible.len() {
+            return None;
+        }
+        Some(format!(
+            "{VISIBLE_DEVICES}={} leaves only {} visible: {}, joined by commas alone",
+            quoted(&text),
+            numbered("device", visible),
+            self.logical_ids()
+        ))
+    }
+
+    /// It stops at the first character, and at the first id, that it cannot use.
+    fn read_list(&self, text: &str) -> Vec<PhysicalDeviceId> {
+        let mut parts = text.split(|character| !matches!(character, '0'..='9' | ','));
+        let entries = parts.next().unwrap_or_default().split(',');
+        entries.map_while(|entry| self.devices.get(entry.parse::<usize>().ok()?).copied()).collect()
+    }
+
+    fn logical_ids(&self) -> String {
+        format!("it takes logical ids, here 0 to {}", self.devices.len() - 1)
+    }
+}

@@ -1,0 +1,133 @@
+//! `--hosts` with no table: each server says which devices it gives the job, and that makes one.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroUsize;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::PrepareError;
+use super::options::options_on_server;
+use super::{Remark, devices};
+use crate::check::Reader;
+use crate::generate::{ClusterSpec, HostEntry, Made, Target, from_surveys, generate, lay_out};
+use crate::host::{Survey, SurveyOptions};
+use crate::job::link::protocol::{Reply, Request};
+use crate::job::link::{Ssh, ask_all};
+use crate::job::spec::JobSpec;
+use crate::job::surroundings::Surroundings;
+use crate::plan::Profile;
+use crate::table::{Fields, Form, PhysicalDeviceId, RankTable};
+
+/// One server's answer.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Census {
+    host_ip: Option<IpAddr>,
+    /// Empty if it has no NPU.
+    devices: Vec<PhysicalDeviceId>,
+    /// Only where the ranks read the table, since the driver's tools take their time.
+    survey: Option<Survey>,
+}
+
+impl Census {
+    /// Of this machine, which was reached at `dialled`.
+    pub fn take(
+        spec: &JobSpec,
+        dialled: Option<IpAddr>,
+        surroundings: &Surroundings,
+    ) -> Result<Self, PrepareError> {
+        let surroundings = surroundings.for_spec(spec)?;
+        let options = options_on_server(spec, &surroundings)?;
+        let host = surroundings.machine.host();
+        let devices = if spec.pick_free {
+            devices::pick_free(spec, &host, &options, &surroundings, &mut drop)?.0
+        } else {
+            devices::first(spec, &host, &options)?
+        };
+        let alone = (spec.hosts.len() == 1).then_some(Ipv4Addr::LOCALHOST.into());
+        let host_ip = dialled.or(host.own_address(None).ok()).or(alone);
+        if !reads_table(spec) || host.devices().is_empty() {
+            return Ok(Self { host_ip, devices, survey: None });
+        }
+        let wish = SurveyOptions {
+            host_ip,
+            chip: spec.chip,
+            device_ids: devices.clone(),
+            ..SurveyOptions::default()
+        };
+        let survey = surroundings.machine.survey(&wish).map_err(PrepareError::Survey)?;
+        Ok(Self { host_ip, devices, survey: Some(survey) })
+    }
+}
+
+fn reads_table(spec: &JobSpec) -> bool {
+    spec.profile.reads_table(spec.hosts.len(), false)
+}
+
+/// Asks all of the spec's hosts.
+pub(super) fn table_of_hosts(
+    spec: &JobSpec,
+    remark: &mut dyn FnMut(Remark),
+) -> Result<RankTable, PrepareError> {
+    let answers = ask(spec)?;
+    let surveys: Vec<Survey> = answers.iter().filter_map(|answer| answer.survey.clone()).collect();
+    if surveys.is_empty() {
+        return shape(spec, &answers);
+    }
+    if let Some(bare) = answers.iter().position(|answer| answer.survey.is_none()) {
+        return Err(PrepareError::HostWithoutNpu { host: spec.hosts[bare].name.clone() });
+    }
+    let reader = (spec.profile == Profile::MindIe).then_some(Reader::MindIe);
+    let Made { table, notes } =
+        from_surveys(&surveys, None, Target { chip: spec.chip, form: None, reader })?;
+    for note in notes {
+        remark(Remark::Note(note));
+    }
+    Ok(table)
+}
+
+fn wanted_on(host: &HostEntry, spec: &JobSpec) -> Option<NonZeroUsize> {
+    spec.devices.or(host.slots.and_then(NonZeroUsize::new))
+}
+
+fn ask(spec: &JobSpec) -> Result<Vec<Census>, PrepareError> {
+    let ssh =
+        Ssh { command: spec.ssh_command.clone(), remote: spec.remote_command.clone(), cwd: None };
+    let logins: Vec<String> = spec.hosts.iter().map(|host| host.name.clone()).collect();
+    let request = |index: usize| {
+        let host = &spec.hosts[index];
+        let spec = JobSpec { devices: wanted_on(host, spec), ..spec.clone() };
+        Request::Census { spec: Box::new(spec), host: host.host().to_owned() }
+    };
+    let pick = |reply| if let Reply::Census(census) = reply { Some(*census) } else { None };
+    let mut answers = Vec::new();
+    let mut failures = Vec::new();
+    for (login, answer) in logins.iter().zip(ask_all(&ssh, &logins, request, pick, &mut drop)) {
+        match answer {
+            Ok(census) => answers.push(census),
+            Err(error) => failures.push((login.clone(), error)),
+        }
+    }
+    if failures.is_empty() { Ok(answers) } else { Err(PrepareError::Unanswered { failures }) }
+}
+
+/// A table with no real device addresses: nothing reads it, or there is no NPU to have any.
+fn shape(spec: &JobSpec, answers: &[Census]) -> Result<RankTable, PrepareError> {
+    let mut hosts = spec.hosts.clone();
+    for (host, answer) in hosts.iter_mut().zip(answers) {
+        let counted = NonZeroUsize::new(answer.devices.len()).or(wanted_on(host, spec));
+        host.slots = counted.map(NonZeroUsize::get);
+    }
+    let cluster = ClusterSpec { hosts, ..ClusterSpec::default() };
+    let mut table = if reads_table(spec) {
+        generate(&cluster)?
+    } else {
+        RankTable { form: Form::V1_0, servers: lay_out(&cluster)?, fields: Fields::default() }
+    };
+    for (server, answer) in table.servers.iter_mut().zip(answers) {
+        server.host_ip = answer.host_ip.map(|address| address.to_string());
+        for (device, id) in server.devices.iter_mut().zip(&answer.devices) {
+            device.id = *id;
+        }
+    }
+    Ok(table)
+}

@@ -1,0 +1,65 @@
+//! What people write from habit, and that does not do what they mean.
+
+use std::ffi::OsStr;
+
+use super::{PlanOptions, Process};
+use crate::host::{Host, VISIBLE_DEVICES};
+use crate::text::brief;
+
+/// The dynamic loader expands these itself.
+const LOADER_NAMES: [&str; 3] = ["ORIGIN", "LIB", "PLATFORM"];
+
+/// `process` is any of the ranks.
+pub(super) fn warnings(process: &Process, host: &Host, options: &PlanOptions) -> Vec<String> {
+    let visible = options.variable(VISIBLE_DEVICES);
+    let mut warnings = Vec::from_iter(host.visibility_slip(visible));
+    let cuda = options.variable("CUDA_VISIBLE_DEVICES").filter(|value| !value.is_empty());
+    if let (Some(cuda), None, [_, ..]) = (cuda, visible, host.devices()) {
+        warnings.push(format!(
+            "CUDA_VISIBLE_DEVICES={} picks no NPU; set {VISIBLE_DEVICES}, or pass --device-ids",
+            brief(&cuda.to_string_lossy())
+        ));
+    }
+    for (name, value) in &options.env {
+        let unexpanded = names_in(value).into_iter().find(|name| !LOADER_NAMES.contains(&&**name));
+        if let Some(inner) = unexpanded {
+            warnings.push(format!(
+                "{name} gets the text ${inner}, since no shell expands it; write `export \
+                 {name}=...` in a --source script"
+            ));
+        }
+    }
+    warnings.extend(unexpanded_argument(process, options));
+    warnings
+}
+
+/// Only a variable that exists counts, since `$NF` may well be meant for awk.
+fn unexpanded_argument(process: &Process, options: &PlanOptions) -> Option<String> {
+    if options.original.is_some() || options.command.iter().any(|word| is_script_flag(word)) {
+        return None;
+    }
+    let mut names = options.command.iter().flat_map(|word| names_in(word));
+    let name =
+        names.find(|name| process.env.contains_key(name) || options.base().contains_key(name))?;
+    Some(format!(
+        "the command gets the text ${name}, since no shell expands it; use a placeholder such as \
+         @RANK_ID@, or run it with `sh -c`"
+    ))
+}
+
+/// A shell's `-c`, or `-lc` and the like.
+fn is_script_flag(word: &OsStr) -> bool {
+    let letters = word.as_encoded_bytes().strip_prefix(b"-").unwrap_or_default();
+    letters.contains(&b'c') && letters.len() <= 4 && letters.iter().all(u8::is_ascii_lowercase)
+}
+
+/// Each `NAME` of `$NAME` or `${NAME}`.
+fn names_in(text: &OsStr) -> Vec<String> {
+    let text = text.to_string_lossy();
+    let names = text.split('$').skip(1).filter_map(|rest| {
+        let rest = rest.strip_prefix('{').unwrap_or(rest);
+        rest.split(|character: char| !character.is_ascii_alphanumeric() && character != '_').next()
+    });
+    let names = names.filter(|name| name.starts_with(|first: char| !first.is_ascii_digit()));
+    names.map(str::to_owned).collect()
+}

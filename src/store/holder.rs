@@ -1,0 +1,113 @@
+//! Who holds a lock, and the refusal that names them.
+
+use std::fmt;
+
+use super::folder::Store;
+use crate::table::PhysicalDeviceId;
+use crate::text::{numbered, printable};
+
+/// From the note in a lock, which every release writes as `job ID (pid N, uid N)`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Holder {
+    Job {
+        job_id: String,
+        pid: u32,
+        uid: u32,
+    },
+    /// It could not write its note.
+    Unknown,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub(crate) struct DevicesInUse {
+    pub devices: Vec<PhysicalDeviceId>,
+    pub holder: Holder,
+    /// The holder's job id, if `ranktable stop` with it would end the holder and no other job.
+    pub stoppable: Option<String>,
+}
+
+impl Holder {
+    /// A job of this user's.
+    pub(super) fn of(job_id: &str, pid: u32) -> Self {
+        Self::Job { job_id: job_id.to_owned(), pid, uid: rustix::process::getuid().as_raw() }
+    }
+
+    pub(super) fn from_note(note: &str) -> Option<Self> {
+        let (job_id, rest) = note.trim().strip_prefix("job ")?.split_once(" (pid ")?;
+        let (pid, uid) = rest.strip_suffix(')')?.split_once(", uid ")?;
+        Some(Self::Job {
+            job_id: job_id.to_owned(),
+            pid: pid.parse().ok()?,
+            uid: uid.parse().ok()?,
+        })
+    }
+
+    pub(super) fn note(&self) -> String {
+        match self {
+            Self::Job { job_id, pid, uid } => format!("job {job_id} (pid {pid}, uid {uid})\n"),
+            Self::Unknown => String::new(),
+        }
+    }
+
+    pub fn is_job(&self, id: &str) -> bool {
+        matches!(self, Self::Job { job_id, .. } if job_id == id)
+    }
+
+    /// The name of its owner, if this machine knows it.
+    pub fn user(&self) -> Option<String> {
+        let Self::Job { uid, .. } = self else { return None };
+        Some(uzers::get_user_by_uid(*uid)?.name().to_string_lossy().into_owned())
+    }
+
+    /// Whether it is one of the running jobs in the user's own records.
+    pub fn is_in(&self, store: &Store) -> bool {
+        let mut running = store.runs().into_iter().filter(|run| run.is_running());
+        running.any(|run| Self::of(&run.record.job_id, run.record.pid) == *self)
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::Unknown {
+            return formatter.write_str("another job");
+        }
+        let owner = self.user().map_or(String::new(), |user| format!(" of user {user}"));
+        formatter.write_str(&printable(&format!("{}{owner}", self.note().trim_end())))
+    }
+}
+
+impl DevicesInUse {
+    /// Looks for the holder among the user's own jobs.
+    pub fn seen_from(mut self, store: Option<&Store>) -> Self {
+        let mut running = store.map(Store::runs).unwrap_or_default();
+        running.retain(|run| run.is_running());
+        let holding = running
+            .iter()
+            .find(|run| Holder::of(&run.record.job_id, run.record.pid) == self.holder);
+        if let Some(holding) = holding {
+            let mut namesakes =
+                running.iter().filter(|run| run.record.job_id == holding.record.job_id);
+            if namesakes.all(|run| run.id() == holding.id()) {
+                self.stoppable = Some(holding.record.job_id.clone());
+            }
+        }
+        self
+    }
+}
+
+impl fmt::Display for DevicesInUse {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let devices = numbered("device", self.devices.iter().copied());
+        let verb = if self.devices.len() == 1 { "is" } else { "are" };
+        let ending = match &self.stoppable {
+            Some(job_id) => format!("end it with `ranktable stop {}`", printable(job_id)),
+            None => "ask its owner to end it".to_owned(),
+        };
+        write!(
+            formatter,
+            "{devices} {verb} in use by {} [device-free]; wait for it, {ending}, or use other \
+             devices, as with --pick-free; to share them, pass --allow device-free",
+            self.holder
+        )
+    }
+}
