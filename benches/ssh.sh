@@ -8,3 +8,8 @@ seq -f 10.77.0.%g 32 >hosts
 hyperfine --shell=none --warmup=1 --runs=7 --export-json=times.json \
     "ranktable launch --ssh --ssh-command 'ssh -F ssh_config' -- true" \
     "xargs -a hosts -P 32 -I HOST ssh -F ssh_config HOST true" >/dev/null 2>&1
+for n in $(seq 32); do fake_npus "$n"; done
+for hosts in 4 32; do
+    ranktable doctor --hosts "10.77.0.[1-$hosts]" --ping --ssh-command 'ssh -F ssh_config' \
+        --remote-command "CALLS=$PWD/calls$hosts ranktable" >/dev/null
+done

@@ -1,11 +1,13 @@
 """Work that waits for others: `gen` with slow driver tools, and `launch --ssh` through a real sshd on 32 hosts."""
 
 import os
+import statistics
 import subprocess
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import Figure, ratio, read_medians
+from measure import Figure, ratio, read_medians, run
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 
@@ -20,6 +22,29 @@ def machine_figures() -> Iterator[Figure]:
     yield ratio(
         "`gen` on 16 A3 devices, to 5 tool calls in a row", gen, f"{tools} bash calls.sh", 1, runs=5
     )
+    delays = [[first_rank_delay(prefix) for prefix in (tools, "")] for _ in range(9)]
+    slow, bare = (statistics.median(column) for column in zip(*delays, strict=True))
+    detail = f"{slow:.1f} ms against {bare:.1f} ms"
+    yield Figure(
+        "the first rank's start on 16 devices, less that with no tools",
+        slow - bare,
+        50,
+        detail,
+        " ms",
+    )
+
+
+def first_rank_delay(prefix: str) -> float:
+    launch = "ranktable launch --nnodes 2 --node-rank 0 --master-addr localhost --nproc-per-node 16"
+    began = time.time()
+    times = run(f"{prefix} {launch} -- bash -c 'echo $EPOCHREALTIME'").splitlines()
+    return (min(float(line.split()[-1]) for line in times) - began) * 1000
+
+
+def calls_figure() -> Figure:
+    large, small = (len(Path(f"calls{hosts}").read_text().splitlines()) for hosts in (32, 4))
+    name = "tool calls a host in `doctor --ping` on 32 hosts, to those on 4"
+    return Figure(name, large / 32 / (small / 4), 1, f"{large // 32} against {small // 4}")
 
 
 def ssh_figures() -> Iterator[Figure]:
@@ -35,3 +60,4 @@ def ssh_figures() -> Iterator[Figure]:
         1.5,
         detail,
     )
+    yield calls_figure()

@@ -100,6 +100,17 @@ impl Source {
         }
     }
 
+    /// What to say of a table that the user has, and has not named beside `--hosts`.
+    pub fn passed_over(&self) -> Option<String> {
+        let origin =
+            if self.origin == Origin::Variable { ", named by $RANK_TABLE_FILE," } else { "" };
+        let label = self.label();
+        let note = format!(
+            "{label}{origin} is not used, since --hosts asks each server; pass --table to use it"
+        );
+        (!self.is_absent_default()).then_some(note)
+    }
+
     pub fn read(&self) -> Result<Input, UnreadableTable> {
         self.try_read().map_err(|source| UnreadableTable {
             label: self.label(),

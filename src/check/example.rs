@@ -34,10 +34,12 @@ pub(super) const V1_2: &str = r#"{
     {"server_id": "b", "host_ip": "10.0.0.2", "device": [
       {"device_id": "0", "device_ip": "10.1.0.2", "super_device_id": "4194304", "rank_id": "1"}]},
     {"server_id": "c", "host_ip": "10.0.0.3", "device": [
-      {"device_id": "0", "device_ip": "10.1.0.3", "super_device_id": "8388608", "rank_id": "2"}]}],
+      {"device_id": "0", "device_ip": "10.1.0.3", "super_device_id": "8388608", "rank_id": "2"}]},
+    {"server_id": "d", "host_ip": "10.0.0.4", "device": [
+      {"device_id": "0", "device_ip": "10.1.0.4", "super_device_id": "12582912", "rank_id": "3"}]}],
   "super_pod_list": [
     {"super_pod_id": "0", "server_list": [{"server_id": "a"}, {"server_id": "b"}]},
-    {"super_pod_id": "1", "server_list": [{"server_id": "c"}]}]
+    {"super_pod_id": "1", "server_list": [{"server_id": "c"}, {"server_id": "d"}]}]
 }"#;
 
 pub(super) const V1_1: &str = r#"{

@@ -46,7 +46,11 @@ pub(super) const EMPTY_LIST: Rule = Rule {
     demand: "A list that HCCL reads has at least one entry.",
     why: "HCCL refuses a table with no servers, a server with no devices and a super pod with no servers.",
     cure: "fill the list, or remove what holds it",
-    example: Example::swap(V1_2, r#""server_list": []"#, r#""server_list": [{"server_id": "c"}]"#),
+    example: Example::swap(
+        V1_2,
+        r#""server_list": []"#,
+        r#""server_list": [{"server_id": "c"}, {"server_id": "d"}]"#,
+    ),
 };
 
 const NAME_LENGTH: Rule = Rule {

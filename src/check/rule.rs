@@ -32,6 +32,7 @@ impl Rule {
         ("Ports and optional keys", rules::settings::RULES),
         ("Super pods", rules::super_pods::RULES),
         ("Backup links", rules::backup::RULES),
+        ("CANN releases", rules::releases::RULES),
         ("The pod-groups and lab forms", forms::group_list::RULES),
         ("Version 1.1", forms::node_list::RULES),
         ("Version 2.0: ranks", forms::rank_list::RULES),
@@ -46,6 +47,11 @@ impl Rule {
 
     pub fn all() -> impl Iterator<Item = &'static Rule> + Clone {
         Self::FAMILIES.iter().flat_map(|(_, rules)| rules.iter().copied())
+    }
+
+    pub fn family(heading: &str) -> impl Iterator<Item = &'static Rule> {
+        let family = Self::FAMILIES.iter().filter(move |(name, _)| *name == heading);
+        family.flat_map(|(_, rules)| rules.iter().copied())
     }
 
     pub fn named(name: &str) -> Option<&'static Rule> {

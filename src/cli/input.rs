@@ -23,11 +23,15 @@ pub(super) struct TableArg {
 }
 
 impl TableArg {
-    pub fn read(&self, context: &Context) -> Result<Input, Refusal> {
-        let source = Source::choose(
+    pub fn source(&self, context: &Context) -> Source {
+        Source::choose(
             self.file.as_deref().or(self.table.as_deref()),
             &context.surroundings.environment,
-        );
+        )
+    }
+
+    pub fn read(&self, context: &Context) -> Result<Input, Refusal> {
+        let source = self.source(context);
         let input = source.read()?;
         source.announce();
         Ok(input)

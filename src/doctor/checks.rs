@@ -11,7 +11,8 @@ pub(crate) struct Check {
 pub(crate) const DEVICE_PRESENT: Check = Check {
     name: "device-present",
     demand: "Each device of this server's entry is here.",
-    why: "A device is an entry /dev/davinciN. A container has only those that were passed to it.",
+    why: "A device is an entry /dev/davinciN. A container has only those that were passed to it. The driver numbers only those that \
+          this user may open, which a device cgroup such as Slurm's narrows too.",
     cure: "pass the device to the container, pick the right --server-index, or make the table anew with `ranktable gen`",
 };
 
@@ -19,8 +20,47 @@ pub(crate) const DEVICE_FREE: Check = Check {
     name: "device-free",
     demand: "No other job uses the devices.",
     why: "A second job on a device fails late, with EJ0001 or EI0020. `launch` takes a lock on \
-          each device; `doctor` also asks npu-smi for processes that ranktable did not start.",
+          each device, and npu-smi is asked for other processes. It does not list those of another \
+          container, so more than 6,000 MB of memory in use count too.",
     cure: "wait for the other job, or end it",
+};
+
+pub(crate) const DEVICE_HEALTH: Check = Check {
+    name: "device-health",
+    demand: "No device is in Critical or unknown health.",
+    why: "That is the Health column of `npu-smi info`. Warning and Alarm are only a warning, since \
+          jobs often run with them.",
+    cure: "see `npu-smi info -t health -i CARD` for the fault, and leave the device out until it is mended",
+};
+
+pub(crate) const CHIP: Check = Check {
+    name: "chip",
+    demand: "HCCL takes the job on this machine's own chip.",
+    why: "Some rules hold on one chip only. npu-smi names it; its bare 910B is a first-generation 910.",
+    cure: "run `ranktable validate --chip CHIP`",
+};
+
+pub(crate) const ROOT_INFO: Check = Check {
+    name: "root-info",
+    demand: "On a 950, /etc/hccl_rootinfo.json is of version 2.0, if it exists.",
+    why: "In a job with no table HCCL reads its own entry from it, and fails with EI0014 on any other file.",
+    cure: "remove the file, or write it anew",
+};
+
+pub(crate) const HOST_ADDRESS: Check = Check {
+    name: "host-address",
+    demand: "This server's container_ip is an address of this machine or container.",
+    why: "MindIE listens on it. HCCL does not read it, so it is only a warning.",
+    cure: "write the container's own address in the table, or use the host's network",
+};
+
+pub(crate) const HOSTS_CONNECT: Check = Check {
+    name: "hosts-connect",
+    demand: "With --ping, the servers can open TCP connections to each other.",
+    why: "Ranks meet over the hosts' network, where a firewall often lets only ssh in. For a moment \
+          each server listens on one of HCCL's ports, and the first also on --master-port. Each \
+          connects to the first and to the next.",
+    cure: "open that port between the servers, and HCCL's 60000-60031; gloo needs all",
 };
 
 pub(crate) const DEVICE_ADDRESS: Check = Check {
@@ -35,15 +75,15 @@ pub(crate) const DEVICE_ADDRESS: Check = Check {
 pub(crate) const PORT_FREE: Check = Check {
     name: "port-free",
     demand: "The ports that the job listens on are free.",
-    why: "`launch` checks the meeting point's port on the server that hosts it. `doctor` checks \
-          HCCL's host ports: the table's host_port, or 32 from HCCL_IF_BASE_PORT, by default \
-          60000.",
+    why: "HCCL listens on the table's host_port, else on any of HCCL_HOST_SOCKET_PORT_RANGE, else \
+          on HCCL_IF_BASE_PORT plus the device's id, else on any of 32 from 60000. An outgoing \
+          connection holds a port as a listener does. `launch` checks the meeting point's too.",
     cure: "end the holder, or move the port",
 };
 
 pub(crate) const SUPER_POD: Check = Check {
     name: "super-pod",
-    demand: "Each device's SDID is the table's super_device_id.",
+    demand: "Each device's SDID is the table's, and no super pod of the table joins two real ones.",
     why: "HCCL compares the two at start-up. The SDID holds the server's index in its super pod, \
           so it changes when a server is moved.",
     cure: "make the table anew with `ranktable gen`",
@@ -51,8 +91,10 @@ pub(crate) const SUPER_POD: Check = Check {
 
 pub(crate) const LINK_UP: Check = Check {
     name: "link-up",
-    demand: "The network link of each device with an address is up.",
-    why: "A device keeps its address while its link is down, and the job then fails with EI0006 or EI0009.",
+    demand: "The network link of each device is up, if HCCL will use it.",
+    why: "A device keeps its address while its link is down, and the job then fails with EI0006 or \
+          EI0009. HCCL starts no link on one server or inside one super pod, but for \
+          HCCL_INTRA_ROCE_ENABLE=1 and for unequal halves of a 16-device A2.",
     cure: "check the cable, the optical module and the switch port; `ascend-dmi` tests the hardware",
 };
 
@@ -66,7 +108,9 @@ pub(crate) const TLS_SWITCH: Check = Check {
 pub(crate) const PING: Check = Check {
     name: "ping",
     demand: "With --ping, each device reaches its like on the next server.",
-    why: "That is one ping for each device, through hccn_tool. Run on every server, the pings go round the whole ring.",
+    why: "Those are the paths that HCCL uses: HCCS inside a super pod, which only root may test, and \
+          else RoCE between the n-th ranks. Across all servers the pings go round a ring, and an end \
+          that works on any other path is cleared.",
     cure: "check both devices' links, netmasks and gateways, and the switch between them",
 };
 
@@ -86,7 +130,7 @@ pub(crate) const CANN: Check = Check {
 
 pub(crate) const ENVIRONMENT: Check = Check {
     name: "environment",
-    demand: "No inherited variable conflicts with the table.",
+    demand: "No inherited variable conflicts with the table, or has a value that HCCL refuses.",
     why: "Some hide devices, some are out of HCCL's range, and some select another way of \
           starting. `launch` removes the last kind, but a script that starts ranks itself does \
           not.",
@@ -134,15 +178,20 @@ impl Check {
     pub const ALL: &[&Self] = &[
         &TABLE_VALID,
         &DEVICE_PRESENT,
+        &DEVICE_HEALTH,
         &DEVICE_FREE,
+        &CHIP,
         &SUPER_POD,
         &DEVICE_ADDRESS,
         &LINK_UP,
         &TLS_SWITCH,
         &PING,
+        &HOSTS_CONNECT,
+        &HOST_ADDRESS,
         &PORT_FREE,
         &DRIVER,
         &CANN,
+        &ROOT_INFO,
         &ENVIRONMENT,
         &REACHABLE,
         &SAME_TABLE,

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::checks::{CANN, DRIVER, SAME_RANKTABLE, SAME_TABLE, TLS_SWITCH};
+use super::checks::{CANN, DRIVER, SAME_RANKTABLE, SAME_TABLE, SUPER_POD, TLS_SWITCH};
 use super::{Examination, Finding};
 use crate::format::Document;
+use crate::table::RankTable;
 use crate::text::{brief, count, list};
 
 /// Holds each trait of the named servers to that of the others.
@@ -37,6 +38,26 @@ pub(crate) fn compare(servers: &[(&str, &Examination)]) -> Vec<Finding> {
         });
     }
     findings
+}
+
+/// A table's super pod may be a part of a real one, but cannot join two.
+pub(crate) fn compare_pods(table: &RankTable, examinations: &[Examination]) -> Vec<Finding> {
+    let mut pods = BTreeMap::<&str, BTreeMap<u32, Vec<String>>>::new();
+    for (server, examination) in table.servers().iter().zip(examinations) {
+        if let Some((listed, real)) = server.super_pod_id().zip(examination.super_pod) {
+            pods.entry(listed).or_default().entry(real).or_default().push(brief(server.id()));
+        }
+    }
+    pods.retain(|_, real| real.len() > 1);
+    let findings = pods.into_iter().map(|(listed, real)| {
+        let parts = real.iter().map(|(pod, servers)| format!("{pod} ({})", list(servers, 4)));
+        SUPER_POD.failed(format!(
+            "the table's super pod {} joins servers of the real super pods {}",
+            brief(listed),
+            list(parts, 4)
+        ))
+    });
+    findings.collect()
 }
 
 /// The trait by which copies of a table are compared.

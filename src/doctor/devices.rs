@@ -1,11 +1,17 @@
-//! Whether the devices are here, free, and where the table puts them in their super pod.
+//! Whether the devices are here, sound, free, of a chip that takes the table, and in their place
+//! in the super pod.
 
-use super::checks::{DEVICE_FREE, DEVICE_PRESENT, SUPER_POD};
+use super::checks::{CHIP, DEVICE_FREE, DEVICE_HEALTH, DEVICE_PRESENT, SUPER_POD};
 use super::finding::by_device;
-use super::{Finding, Patient};
-use crate::host::in_parallel;
-use crate::table::PhysicalDeviceId;
-use crate::text::{list, numbered};
+use super::{Examination, Finding, Patient};
+use crate::check::{Rule, Severity, ValidateOptions, validate};
+use crate::format::Document;
+use crate::host::{Family, Overview, Probe, in_parallel};
+use crate::table::{Chip, PhysicalDeviceId};
+use crate::text::{brief, list, numbered};
+
+const PERMISSION_CURE: &str = "join the group that owns /dev/davinciN (usually HwHiAiUser), or use \
+    the devices that your scheduler has given you";
 
 impl Patient<'_> {
     pub(super) fn presence(&self, devices: &[PhysicalDeviceId]) -> Vec<Finding> {
@@ -13,78 +19,137 @@ impl Patient<'_> {
             [] => "no NPU".to_owned(),
             all => numbered("device", all.iter().copied()),
         };
-        by_device(devices.iter().map(|id| match self.host.devices.contains(id) {
-            true => (*id, DEVICE_PRESENT.passed("present")),
-            false => (
-                *id,
+        by_device(devices.iter().map(|id| {
+            let finding = if self.host.closed.contains(&self.host.node_of(*id)) {
+                let finding =
+                    DEVICE_PRESENT.failed("here, but this user has no permission to open it");
+                finding.with_help(PERMISSION_CURE)
+            } else if self.host.devices.contains(id) {
+                DEVICE_PRESENT.passed("present")
+            } else {
                 DEVICE_PRESENT.failed(format!(
                     "in the table, but missing from this machine, which has {here}"
-                )),
-            ),
+                ))
+            };
+            (*id, finding)
         }))
     }
 
+    pub(super) fn health(&self, overview: &Probe<Overview>) -> Vec<Finding> {
+        let Ok(overview) = overview else { return Vec::new() };
+        by_device(self.present().into_iter().filter_map(|device| {
+            let health = overview.cards.get(device.id)?.health.as_deref()?;
+            let message = format!("npu-smi gives the health as {}", brief(health));
+            let finding = match health.to_lowercase().as_str() {
+                "ok" => DEVICE_HEALTH.passed("OK"),
+                "critical" | "unknown" => DEVICE_HEALTH.failed(message),
+                _ => DEVICE_HEALTH.warning(message),
+            };
+            Some((device.id, finding))
+        }))
+    }
+
+    /// What belongs to `family` does not count.
     pub(super) fn users(
         &self,
+        overview: &Probe<Overview>,
         holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync,
+        family: Option<Family>,
     ) -> Vec<Finding> {
-        let present = self.present();
-        let overview = (!present.is_empty()).then(|| self.machine.overview(&self.host.devices));
-        let judge = |processes: Option<&[String]>, why_unknown: &str| match processes {
-            Some([]) => DEVICE_FREE.passed("free"),
-            Some(processes) => DEVICE_FREE.failed(format!("in use by {}", list(processes, 3))),
-            None => DEVICE_FREE.unknown(why_unknown),
-        };
-        let check = |id| match (holder_of(id), overview.as_ref()?) {
-            (Some(holder), _) => Some(
-                DEVICE_FREE
-                    .failed(format!("in use by {holder}"))
-                    .with_help("wait for it, or run `ranktable stop`"),
-            ),
-            (None, Err(error)) => Some(DEVICE_FREE.unknown(error)),
-            (None, Ok((cards, false))) => Some(judge(
-                self.machine.card_processes(id, cards).as_deref(),
-                "this driver's `npu-smi info` lists no processes",
-            )),
-            (None, Ok((cards, true))) => {
-                Some(judge(cards.processes_on(id), "`npu-smi info` does not list it"))
-            }
-        };
-        by_device(
-            in_parallel(&present, |device| Some((device.id, check(device.id)?)))
-                .into_iter()
-                .flatten(),
-        )
+        by_device(in_parallel(&self.present(), |device| {
+            let finding = match (holder_of(device.id), overview) {
+                (Some(holder), _) => DEVICE_FREE.failed(format!("in use by {holder}")),
+                (None, Err(error)) => DEVICE_FREE.unknown(error),
+                (None, Ok(overview)) => self.use_of(device.id, overview, family.as_ref()),
+            };
+            (device.id, finding)
+        }))
     }
 
-    pub(super) fn super_pod(&self) -> Vec<Finding> {
-        let claims: Vec<_> = self
-            .present()
-            .iter()
-            .filter_map(|device| Some((device.id, device.super_device_id?)))
+    fn use_of(
+        &self,
+        id: PhysicalDeviceId,
+        overview: &Overview,
+        family: Option<&Family>,
+    ) -> Finding {
+        let Some(npu) = overview.cards.get(id) else {
+            return DEVICE_FREE.unknown("`npu-smi info` does not list it");
+        };
+        let processes = self.machine.processes_on(id, overview);
+        let listed = processes.iter().flatten();
+        let strangers: Vec<_> = listed
+            .clone()
+            .filter(|process| !family.is_some_and(|own| own.may_have(process.pid)))
             .collect();
-        if claims.is_empty() {
-            return Vec::new();
+        let is_explained = listed.count() > 0 || family.is_some_and(Family::uses_devices);
+        if !strangers.is_empty() {
+            DEVICE_FREE.failed(format!("in use by {}", list(strangers, 3)))
+        } else if let Some(used) = npu.foreign_megabytes().filter(|_| !is_explained) {
+            DEVICE_FREE
+                .failed(format!(
+                    "{used} MB of its memory are in use by a process that is not listed here"
+                ))
+                .with_help("look for another container's job with `npu-smi info` on the host")
+        } else if processes.is_some() {
+            DEVICE_FREE.passed("free")
+        } else {
+            DEVICE_FREE.unknown("this driver's `npu-smi info` lists no processes")
         }
-        let ids: Vec<PhysicalDeviceId> = claims.iter().map(|(id, _)| *id).collect();
+    }
+
+    pub(super) fn fit_to_chip(&self, chip: Option<Chip>) -> Option<Finding> {
+        let chip = chip?;
+        if let Some(claimed) = self.terms.chip.filter(|claimed| *claimed != chip) {
+            let finding = CHIP.failed(format!("--chip is {claimed}, but npu-smi says {chip}"));
+            return Some(finding.with_help("leave --chip out"));
+        }
+        let document = Document::parse(self.table.to_json());
+        let allow = self.terms.allow.clone();
+        let options = ValidateOptions { chip: Some(chip), allow, ..ValidateOptions::default() };
+        let report = validate(&document, &options);
+        let mut errors =
+            report.diagnostics().iter().filter(|found| found.severity == Severity::Error);
+        // With no table, HCCL still minds which devices take part. `doctor` cannot know that.
+        let is_about_devices = |rule: &str| Rule::family("Devices").any(|known| known.name == rule);
+        Some(match errors.find(|error| !self.terms.is_made || is_about_devices(error.rule)) {
+            Some(error) => {
+                let message = format!(
+                    "this is a {chip}, on which HCCL refuses the job: {} [{}]",
+                    error.message, error.rule
+                );
+                CHIP.failed(message).with_help(&error.help)
+            }
+            None => CHIP.passed(chip),
+        })
+    }
+
+    pub(super) fn super_pod(&self, chip: Option<Chip>) -> Examination {
+        let claims = self
+            .present()
+            .into_iter()
+            .filter_map(|device| Some((device.id, device.super_device_id?)));
+        let (ids, claims): (Vec<_>, Vec<_>) = claims.unzip();
+        // On another chip, the table is at fault as a whole.
+        if ids.is_empty() || chip.is_some_and(|chip| chip != Chip::Ascend910_93) {
+            return Examination::default();
+        }
         let places = match self.machine.cards(&self.host.devices) {
             Ok(cards) => self.machine.pod_places(&ids, &cards),
-            Err(error) => return vec![SUPER_POD.unknown(error)],
+            Err(error) => return Examination::of(vec![SUPER_POD.unknown(error)]),
         };
-        // The table's super_pod_id is often a logical one, so only the SDID is compared.
-        by_device(claims.into_iter().zip(places).map(|((id, claimed), place)| {
-            let finding = match place {
-                Ok(Some(place)) if place.sdid == claimed => {
-                    SUPER_POD.passed("the SDID is the table's")
-                }
-                Ok(Some(place)) => {
-                    SUPER_POD.failed(format!("expected SDID {claimed}, found {}", place.sdid))
-                }
-                Ok(None) => SUPER_POD
-                    .failed("the table has a super_device_id, but the driver knows no super pod"),
-                Err(error) => SUPER_POD.unknown(error),
-            };
-            (id, finding)
-        }))
+        let super_pod = places.iter().flatten().flatten().map(|place| place.super_pod_id).next();
+        let findings = claims.into_iter().zip(places).map(|(claimed, place)| match place {
+            Ok(Some(place)) if place.sdid == claimed => SUPER_POD.passed("the SDID is the table's"),
+            Ok(Some(place)) => {
+                SUPER_POD.failed(format!("expected SDID {claimed}, found {}", place.sdid))
+            }
+            Ok(None) if self.table.servers.len() == 1 => {
+                SUPER_POD.passed("in none, and alone in the job")
+            }
+            Ok(None) => SUPER_POD
+                .failed("the table has a super_device_id, but the driver knows no super pod"),
+            Err(error) => SUPER_POD.unknown(error),
+        });
+        Examination { super_pod, ..Examination::of(by_device(ids.into_iter().zip(findings))) }
     }
 }

@@ -10,6 +10,8 @@ use crate::text::numbered;
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Verdict {
     Passed,
+    /// The job would run, but the user should know.
+    Warning,
     Failed,
     /// The check could not run, which is not a pass.
     Unknown,
@@ -43,6 +45,10 @@ impl Check {
         self.finding(Verdict::Failed, message, Some(self.cure))
     }
 
+    pub fn warning(&self, message: impl ToString) -> Finding {
+        self.finding(Verdict::Warning, message, Some(self.cure))
+    }
+
     pub fn unknown(&self, reason: impl std::fmt::Display) -> Finding {
         let help = format!("mend that, or pass --allow {}", self.name);
         self.finding(Verdict::Unknown, format!("could not check: {reason}"), Some(&help))
@@ -52,6 +58,12 @@ impl Check {
 impl Finding {
     pub fn with_help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
+    }
+
+    /// With the check's name and the cure.
+    pub fn in_a_line(&self) -> String {
+        let help = self.help.as_ref().map_or(String::new(), |help| format!("; {help}"));
+        format!("{} [{}]{help}", self.subject_and_message(), self.check)
     }
 
     /// `devices 0-7: present`.

@@ -1,47 +1,59 @@
-//! A table held against the facts of a machine: by `doctor`, and in part before a launch. It
+//! What a job needs, held against the facts of a machine: by `doctor`, and in part by a launch. It
 //! changes nothing.
 
+mod blame;
 pub(crate) mod checks;
 mod comparison;
 mod devices;
 mod finding;
-mod network;
-mod surroundings;
+mod links;
+mod paths;
+mod ports;
+mod software;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+pub(crate) use blame::{Blame, blame_devices, blame_hosts};
 pub(crate) use checks::Check;
-pub(crate) use comparison::{checksum_of, compare};
+pub(crate) use comparison::{checksum_of, compare, compare_pods};
 pub(crate) use finding::{Finding, Verdict};
+pub(crate) use paths::{Dial, Fabric, Ping};
 use serde::{Deserialize, Serialize};
 
-use crate::host::{Host, Machine};
-use crate::table::{Device, PhysicalDeviceId, RankTable, Server};
+use crate::host::{Host, Machine, Overview, Probe, ToolError, in_parallel};
+use crate::table::{Chip, Device, PhysicalDeviceId, RankTable, Server};
 
-/// One server of a table, and the machine that is meant to be it.
+/// One server of a job, and the machine that is meant to be it.
 pub(crate) struct Patient<'a> {
     pub table: &'a RankTable,
     pub index: usize,
     pub machine: &'a Machine,
     pub host: &'a Host,
     pub environment: &'a BTreeMap<String, OsString>,
-    /// Whether the user has no table, so that this one only says what the machines said.
-    pub is_made: bool,
+    pub terms: &'a Terms,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Extent {
-    pub should_ping: bool,
+/// What the user has said, besides the table.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    /// Whether the user has no table, so that this one gives only the job's shape.
     pub is_made: bool,
+    pub chip: Option<Chip>,
+    pub allow: Vec<String>,
 }
 
-/// What an examination found, and what must be alike on all servers.
+/// What an examination found, and what only shows beside those of other servers.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Examination {
     pub findings: Vec<Finding>,
-    /// By the name of the check that compares it.
+    /// What must be alike on all servers, by the name of the check that compares it.
     pub traits: BTreeMap<String, String>,
+    /// As the driver numbers it.
+    pub super_pod: Option<u32>,
+    pub pings: Vec<Ping>,
+    pub dials: Vec<Dial>,
 }
 
 impl Patient<'_> {
@@ -51,11 +63,14 @@ impl Patient<'_> {
 
     /// Those of the server's devices that the machine has. The others have a finding of their own.
     fn present(&self) -> Vec<&Device> {
-        self.server()
-            .devices
-            .iter()
-            .filter(|device| self.host.devices.contains(&device.id))
-            .collect()
+        let devices = self.server().devices.iter();
+        devices.filter(|device| self.host.devices.contains(&device.id)).collect()
+    }
+
+    /// An empty one counts as unset.
+    fn variable(&self, name: &str) -> Option<String> {
+        let value = self.environment.get(name).filter(|value| !value.is_empty());
+        value.map(|value| value.to_string_lossy().into_owned())
     }
 
     /// Every check. `holder_of` names the job that has locked a device.
@@ -64,55 +79,77 @@ impl Patient<'_> {
         holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync,
         should_ping: bool,
     ) -> Examination {
-        let parts: [&(dyn Fn() -> Examination + Sync); 4] = [
-            &|| {
-                Examination::of(
-                    [
-                        self.presence(&self.server().device_ids().collect::<Vec<_>>()),
-                        self.users(&holder_of),
-                        self.super_pod(),
-                    ]
-                    .concat(),
-                )
-            },
-            &|| self.network(should_ping),
-            &|| Examination::of(self.ports()),
-            &|| self.surroundings(),
+        let (overview, chip) = self.overview();
+        let mut whole =
+            Examination::of(self.presence(&self.server().device_ids().collect::<Vec<_>>()));
+        let parts: [&(dyn Fn() -> Examination + Sync); 3] = [
+            &|| Examination::of(self.users(&overview, &holder_of, None)),
+            &|| self.super_pod(chip),
+            &|| self.links(chip, should_ping),
         ];
-        let mut whole = Examination::default();
-        for part in crate::host::in_parallel(&parts, |part| part()) {
-            whole.findings.extend(part.findings);
-            whole.traits.extend(part.traits);
+        whole.findings.extend(self.health(&overview));
+        whole.findings.extend(self.fit_to_chip(chip));
+        for part in in_parallel(&parts, |part| part()) {
+            whole.add(part);
         }
+        whole.findings.extend(self.saved_addresses());
+        whole.findings.extend(self.container_address());
+        whole.findings.extend(self.ports());
+        whole.add(self.software());
+        whole.findings.extend(self.root_info(chip));
+        whole.findings.extend(self.variables());
         whole
     }
 
-    /// The checks before starting on `devices`, less those that are waived. They pass on a machine
-    /// with no NPU.
-    pub fn preflight(
-        &self,
-        devices: &[PhysicalDeviceId],
-        is_waived: impl Fn(&str) -> bool,
-    ) -> Vec<Finding> {
-        if self.host.devices.is_empty() {
-            return Vec::new();
+    /// The checks that run no tool, before a start on `devices`.
+    pub fn check_before_start(&self, devices: &[PhysicalDeviceId]) -> Vec<Finding> {
+        let mut findings = self.refused_values();
+        if !self.host.devices.is_empty() {
+            findings.extend(self.presence(devices));
+            findings.extend(self.example_addresses(devices));
         }
-        let mut findings = self.presence(devices);
-        let mut used = self.present();
-        used.retain(|device| devices.contains(&device.id) && self.table.servers.len() > 1);
-        findings.extend(self.examples(&used));
-        // An example address is not the device's either, and saying so once is enough.
-        used.retain(|device| {
-            !network::has_example_address(device) && !is_waived(checks::DEVICE_ADDRESS.name)
-        });
-        findings.extend(self.addresses(&used, true).0);
-        findings.retain(|finding| finding.verdict != Verdict::Passed && !is_waived(&finding.check));
         findings
+    }
+
+    /// The checks that run the driver's tools, for a job of this process that starts meanwhile.
+    pub fn check_beside_job(&self) -> Vec<Finding> {
+        let (overview, chip) = self.overview();
+        let mut findings = self.users(&overview, |_| None, Some(crate::host::Family::now()));
+        findings.extend(self.health(&overview));
+        findings.extend(self.fit_to_chip(chip));
+        findings.extend(self.root_info(chip));
+        if self.table.servers.len() > 1 {
+            findings.extend(self.super_pod(chip).findings);
+            findings.extend(self.links(chip, false).findings);
+        }
+        // Many users may not run hccn_tool, and their jobs are none the worse for it.
+        findings.retain(|finding| finding.verdict == Verdict::Failed);
+        if let Err(error @ ToolError::Failed(_)) = overview {
+            findings.push(checks::DEVICE_FREE.unknown(error));
+        }
+        findings
+    }
+
+    fn overview(&self) -> (Probe<Overview>, Option<Chip>) {
+        if self.host.devices.is_empty() {
+            return (Ok(Overview::default()), None);
+        }
+        let overview = self.machine.overview(&self.host.devices);
+        let named = overview.as_ref().ok().and_then(|overview| overview.cards.chip());
+        let chip = named.or_else(|| self.machine.short_listing(&self.host.devices).ok()?.chip());
+        (overview, chip)
     }
 }
 
 impl Examination {
-    fn of(findings: Vec<Finding>) -> Self {
-        Self { findings, traits: BTreeMap::new() }
+    pub fn of(findings: Vec<Finding>) -> Self {
+        Self { findings, ..Self::default() }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.findings.extend(other.findings);
+        self.traits.extend(other.traits);
+        self.super_pod = self.super_pod.or(other.super_pod);
+        self.pings.extend(other.pings);
     }
 }

@@ -126,11 +126,14 @@ pub enum EventKind {
         /// In words.
         message: String,
     },
-    /// Something that the job can do without did not work.
+    /// Something is likely wrong, and the job goes on.
     #[non_exhaustive]
     Warning {
         /// In words.
         message: String,
+        /// The check of the machine that has found it, by the name that `--allow` takes.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        check: Option<String>,
     },
     /// The job's record cannot be written.
     #[non_exhaustive]
@@ -142,6 +145,12 @@ pub enum EventKind {
     #[serde(other)]
     #[schemars(skip)]
     Unknown,
+}
+
+impl EventKind {
+    pub(crate) fn warning(message: impl ToString) -> Self {
+        Self::Warning { message: message.to_string(), check: None }
+    }
 }
 
 impl JobEvent {

@@ -16,6 +16,8 @@ pub(crate) struct Recap {
     /// The pids of the processes that are up, by server and position.
     pub pids: BTreeMap<(usize, usize), u32>,
     pub ends: BTreeMap<usize, AttemptEnd>,
+    /// What the checks of each server's machine have found.
+    pub findings: Vec<(usize, String)>,
     /// The servers on which all processes have started.
     running: BTreeSet<usize>,
 }
@@ -49,6 +51,9 @@ impl Recap {
             }
             (EventKind::Ended(end), Some(server)) => {
                 self.ends.insert(server, end.clone());
+            }
+            (EventKind::Warning { message, check: Some(_) }, Some(server)) => {
+                self.findings.push((server, message.clone()));
             }
             _ => {}
         }

@@ -4,6 +4,7 @@
 mod hosts;
 mod inventory;
 mod planned;
+mod root_infos;
 mod sheet;
 mod subnet;
 mod surveyed;
@@ -15,7 +16,7 @@ pub(crate) use inventory::from_inventory;
 pub(crate) use planned::lay_out;
 pub use planned::{ClusterSpec, generate};
 pub use subnet::Subnet;
-pub(crate) use surveyed::from_surveys;
+pub(crate) use surveyed::{as_found, from_surveys};
 pub use target::Target;
 
 use crate::check::{Diagnostic, Rule};
@@ -66,9 +67,9 @@ fn advice(fault: &Diagnostic) -> String {
 impl GenerateError {
     pub(crate) fn no_topology(refusal: &str) -> Self {
         Self::Request(format!(
-            "{refusal}: the ports and layers of version 2.0 come from each machine's topology \
-             file, which ranktable cannot read; take the table that your platform writes, or see \
-             an example with `gen --servers 2 --chip 950`"
+            "{refusal}: the ports and layers of version 2.0 come from each server's \
+             /etc/hccl_rootinfo.json; run `ranktable gen --ssh --hosts A,B`, or see an example with \
+             `gen --servers 2 --chip 950`"
         ))
     }
 }

@@ -1,5 +1,6 @@
 //! A table from what real servers say of themselves.
 
+use super::root_infos::from_root_infos;
 use super::{GenerateError, Made, Target};
 use crate::check::Reader;
 use crate::host::Survey;
@@ -22,56 +23,113 @@ pub(crate) fn from_surveys(
         )));
     }
     let target = Target { chip: first.map(|(chip, _)| chip).or(target.chip), ..target };
-    let form = target.resolved_form()?;
-    if form == Form::V2_0 || target.chip == Some(Chip::Ascend950) {
-        return Err(GenerateError::no_topology("a table for real 950 servers cannot be made"));
-    }
+    let mut notes: Vec<String> = surveys.iter().flat_map(|survey| survey.notes.clone()).collect();
+    notes.sort();
+    notes.dedup();
+    let form = match target.resolved_form()? {
+        Form::V2_0 if target.chip == Some(Chip::Ascend950) => {
+            return from_root_infos(surveys, target);
+        }
+        Form::V2_0 => {
+            return Err(GenerateError::Request(
+                "version 2.0 is the 950's alone; leave --table-version out".to_owned(),
+            ));
+        }
+        Form::V1_2 if target.form.is_none() && !are_in_pods(surveys.iter()) => {
+            notes.push(
+                "an A3 outside a super pod talks over RoCE, so the table is of version 1.0"
+                    .to_owned(),
+            );
+            Form::V1_0
+        }
+        form => form,
+    };
     let mut ranks = (0..).map(RankId);
     let mut servers: Vec<Server> =
         surveys.iter().map(|survey| server(survey, form, &mut ranks)).collect();
     if let [only] = &mut servers[..] {
         only.container_ip = container_ip;
     }
-    let mut notes: Vec<String> = surveys.iter().flat_map(|survey| survey.notes.clone()).collect();
-    notes.sort();
-    notes.dedup();
     let is_one_pod = servers.iter().all(|server| {
         server.super_pod_id.is_some() && server.super_pod_id == servers[0].super_pod_id
     });
-    for server in &servers {
-        let bare: Vec<_> = server
-            .devices
-            .iter()
-            .filter(|device| device.ip.is_none())
-            .map(|device| device.id)
-            .collect();
-        let Some(first) = bare.first().copied() else { continue };
-        let (name, devices) = (&server.id, numbered("device", bare));
-        if (servers.len() > 1 && !is_one_pod) || target.reader == Some(Reader::MindIe) {
-            return Err(GenerateError::Input(format!(
-                "server {name} has no address on {devices}, and this table needs one; check with \
-                 `hccn_tool -i {first} -ip -g` there, and set it with `hccn_tool -i {first} -ip -s \
-                 address A netmask M`"
-            )));
+    let needs_addresses =
+        (servers.len() > 1 && !is_one_pod) || target.reader == Some(Reader::MindIe);
+    for survey in surveys {
+        let Some((lack, cure)) = missing_addresses(survey) else { continue };
+        if needs_addresses {
+            return Err(GenerateError::Input(format!("{lack}, and this table needs one; {cure}")));
         }
-        let reason = if servers.len() > 1 { "inside one super pod" } else { "on one server" };
-        notes.push(format!(
-            "server {name} has no address on {devices}, so device_ip is left out; HCCL needs none {reason}"
-        ));
+        let (fate, reason) = if servers.len() > 1 {
+            ("empty", "inside one super pod")
+        } else {
+            ("out", "on one server")
+        };
+        notes.push(format!("{lack}, so device_ip is left {fate}; HCCL needs none {reason}"));
     }
     // With a host_ip and no device_ip on rank 0, HCCL would send the traffic through the hosts.
     if servers.iter().flat_map(|server| &server.devices).any(|device| device.ip.is_none()) {
         servers.iter_mut().for_each(|server| server.host_ip = None);
     }
+    if servers.len() > 1 {
+        // Releases before CANN 8.5 want the key.
+        for device in servers.iter_mut().flat_map(|server| &mut server.devices) {
+            device.ip.get_or_insert_default();
+        }
+    }
     let mut table = RankTable { form, servers, fields: Fields::default() };
     if target.reader == Some(Reader::MindIe) && surveys.len() == 1 {
-        table.assume_host_networking();
+        table.fit_for_mindie();
         notes.push(
             "MindIE takes 2 servers or more; join each one's table with `ranktable merge --for mindie`".to_owned(),
         );
         return Ok(Made { table: Target { reader: None, ..target }.finish(table)?, notes });
     }
     Ok(Made { table: target.finish(table)?, notes })
+}
+
+/// What the named servers have, right or wrong, for `doctor` to go by.
+pub(crate) fn as_found(surveys: &[(&str, &Survey)]) -> RankTable {
+    let form = if are_in_pods(surveys.iter().map(|(_, survey)| *survey)) {
+        Form::V1_2
+    } else {
+        Form::V1_0
+    };
+    let mut ranks = (0..).map(RankId);
+    let servers = surveys.iter().map(|(name, survey)| Server {
+        id: (*name).to_owned(),
+        ..server(survey, form, &mut ranks)
+    });
+    RankTable { form, servers: servers.collect(), fields: Fields::default() }
+}
+
+fn are_in_pods<'s>(surveys: impl Iterator<Item = &'s Survey>) -> bool {
+    surveys.flat_map(|survey| &survey.devices).all(|device| device.pod.is_some())
+}
+
+/// What is missing, and the cure.
+fn missing_addresses(survey: &Survey) -> Option<(String, String)> {
+    let bare: Vec<_> = survey
+        .devices
+        .iter()
+        .filter(|device| device.addresses.is_empty())
+        .map(|device| device.id)
+        .collect();
+    let first = *bare.first()?;
+    let (name, devices) = (survey.host_ip, numbered("device", bare));
+    Some(match &survey.no_source {
+        Some(why) => (
+            format!("on server {name} the address of {devices} is not known, since {why}"),
+            "mount /usr/local/Ascend/driver or that file, or run this as root".to_owned(),
+        ),
+        None => (
+            format!("server {name} has no address on {devices}"),
+            format!(
+                "check with `hccn_tool -i {first} -ip -g` there, and set it with `hccn_tool -i {first} -ip -s \
+                 address A netmask M`"
+            ),
+        ),
+    })
 }
 
 fn server(survey: &Survey, form: Form, ranks: &mut impl Iterator<Item = RankId>) -> Server {

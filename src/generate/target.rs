@@ -34,7 +34,7 @@ impl Target {
     /// Adds what the reader needs, and refuses a table that `validate` would.
     pub(crate) fn finish(self, mut table: RankTable) -> Result<RankTable, GenerateError> {
         if self.reader == Some(Reader::MindIe) {
-            table.assume_host_networking();
+            table.fit_for_mindie();
         }
         let options =
             ValidateOptions { chip: self.chip, reader: self.reader, ..ValidateOptions::default() };

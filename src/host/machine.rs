@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use procfs_core::FromRead;
 use procfs_core::net::{RouteEntries, RouteEntry};
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
 use super::{Host, Interface, Route};
 use crate::table::PhysicalDeviceId;
@@ -44,14 +46,29 @@ impl Default for Machine {
 impl Machine {
     /// Its name, devices, addresses and CPUs. This runs no tool.
     pub fn host(&self) -> Host {
+        let (open, closed): (Vec<_>, Vec<_>) =
+            self.devices().into_iter().partition(|id| self.may_open(*id));
         Host {
             name: host_name(),
-            devices: self.devices(),
+            // The driver numbers only those that a process may open. With none, no numbering is
+            // right.
+            devices: if open.is_empty() { closed.clone() } else { open },
+            closed,
+            nodes: BTreeMap::new(),
             interfaces: interfaces(),
             routes: routes(),
             cpus: allowed_cpus(),
             near_cpus: BTreeMap::new(),
         }
+    }
+
+    /// This sees a device cgroup too, and opens nothing.
+    fn may_open(&self, id: PhysicalDeviceId) -> bool {
+        let node = self.root.join(format!("dev/davinci{id}"));
+        !matches!(
+            access(node, Access::READ_OK | Access::WRITE_OK),
+            Err(Errno::ACCESS | Errno::PERM)
+        )
     }
 
     /// In a container, opening a device's node claims it for good, so they are only listed.

@@ -1,10 +1,12 @@
 //! Facts about one machine. `Machine` gathers them; the parsers are pure functions over text.
 
+mod family;
 mod hccn;
 mod limits;
 mod machine;
 mod npu_smi;
 mod probe;
+mod root_info;
 mod sockets;
 mod software;
 mod survey;
@@ -17,14 +19,17 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
+pub(crate) use family::Family;
 use ipnetwork::IpNetwork;
 pub(crate) use limits::{Limit, changed_limits};
 pub use machine::Machine;
 pub(crate) use machine::{host_name, resolve};
+pub(crate) use probe::{Addresses, HCCN_CONF, HCCN_TOOL, Overview, Probe};
+pub(crate) use root_info::{ROOT_INFO_FILE, RootInfo, RootInfoError};
 use serde::{Deserialize, Serialize};
 pub(crate) use sockets::{has_clients, is_bindable, taken_ports};
 pub(crate) use survey::{DeviceFacts, Survey, SurveyOptions};
-pub(crate) use tools::{Capture, ToolError, in_parallel};
+pub(crate) use tools::{Capture, ToolError, call_off_tools, in_parallel};
 pub(crate) use visible::VISIBLE_DEVICES;
 
 use crate::table::PhysicalDeviceId;
@@ -38,6 +43,12 @@ pub struct Host {
     pub(crate) name: String,
     /// Rising, so that a device's position is its logical id.
     pub(crate) devices: Vec<PhysicalDeviceId>,
+    /// The nodes that are listed, and that this user may not open.
+    #[serde(default)]
+    pub(crate) closed: Vec<PhysicalDeviceId>,
+    /// The N of `/dev/davinciN`, for devices whose physical id it is not.
+    #[serde(default)]
+    pub(crate) nodes: BTreeMap<PhysicalDeviceId, PhysicalDeviceId>,
     pub(crate) interfaces: Vec<Interface>,
     #[serde(default)]
     pub(crate) routes: Vec<Route>,
@@ -97,6 +108,11 @@ impl Host {
     /// The devices that this machine or container has, in rising order.
     pub fn devices(&self) -> &[PhysicalDeviceId] {
         &self.devices
+    }
+
+    /// Locks go by it, since it is known without a tool.
+    pub(crate) fn node_of(&self, device: PhysicalDeviceId) -> PhysicalDeviceId {
+        self.nodes.get(&device).copied().unwrap_or(device)
     }
 
     /// The address of the named interface, else the only one by which other servers could know this

@@ -1,7 +1,7 @@
 //! What `npu-smi info` prints.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,9 +9,12 @@ use super::hccn::values;
 use crate::table::Chip;
 use crate::text::{brief, parse_ranges};
 
+/// The driver's own share of an idle device's memory has been seen up to 4,439 MB.
+const IDLE_MEGABYTES: u64 = 6000;
+
 /// One NPU as `npu-smi` numbers it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Npu {
+pub(crate) struct Npu {
     pub card: u32,
     /// Its place on the card.
     pub chip: u32,
@@ -19,15 +22,39 @@ pub(super) struct Npu {
     pub physical_id: Option<u32>,
     pub model: Option<Chip>,
     pub bus_id: Option<String>,
-    /// `python (pid 6277)`.
-    pub processes: Vec<String>,
+    pub health: Option<String>,
+    /// Of its HBM, if it has any.
+    pub used_megabytes: Option<u64>,
+    pub processes: Vec<NpuProcess>,
 }
 
-/// A3 is the bare `Ascend910`. Only the 950 has a slot, or no chip column.
+impl Npu {
+    /// Its memory in use, if that is more than the driver's own share.
+    pub fn foreign_megabytes(&self) -> Option<u64> {
+        self.used_megabytes.filter(|used| *used > IDLE_MEGABYTES)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct NpuProcess {
+    name: String,
+    pub pid: Option<u32>,
+}
+
+impl Display for NpuProcess {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&brief(&self.name))?;
+        self.pid.map_or(Ok(()), |pid| write!(formatter, " (pid {pid})"))
+    }
+}
+
+/// A3 is the bare `Ascend910`, and an A2 has a digit after its `910B`. Only the 950 has a slot, or
+/// no chip column.
 fn model(name: &str, is_950: bool) -> Option<Chip> {
     match name {
         _ if is_950 => Some(Chip::Ascend950),
         "Ascend910" => Some(Chip::Ascend910_93),
+        _ if name.trim_start_matches("Ascend").trim() == "910B" => Some(Chip::Ascend910),
         _ => name.parse().ok(),
     }
 }
@@ -63,14 +90,14 @@ pub(super) fn map(text: &str) -> Option<Vec<Npu>> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Overview {
+pub(super) struct Listed {
     pub npus: Vec<Npu>,
     /// Old drivers print no table of processes.
     pub lists_processes: bool,
 }
 
 /// With no arguments: two rows for each NPU, and then the processes.
-pub(super) fn overview(text: &str) -> Option<Overview> {
+pub(super) fn overview(text: &str) -> Option<Listed> {
     let rows: Vec<Vec<&str>> = text
         .lines()
         .filter_map(|line| line.trim().strip_prefix('|'))
@@ -80,6 +107,8 @@ pub(super) fn overview(text: &str) -> Option<Overview> {
     let header = rows.iter().position(|row| has(row, "Bus-Id"))?;
     let end = rows.iter().position(|row| has(row, "Process id"));
     let is_950 = !has(&rows[header], "Chip");
+    let health_column =
+        rows[..header].iter().find_map(|row| row.iter().position(|cell| *cell == "Health"));
     let numbers = |cell: &str| {
         cell.split_whitespace().map_while(|word| word.parse().ok()).collect::<Vec<u32>>()
     };
@@ -96,6 +125,10 @@ pub(super) fn overview(text: &str) -> Option<Overview> {
                 .iter()
                 .find(|cell| cell.matches(':').count() == 2)
                 .map(|cell| cell.to_lowercase()),
+            health: health_column
+                .and_then(|column| Some((*upper.get(column)?).to_owned()))
+                .filter(|word| !word.is_empty()),
+            used_megabytes: lower.iter().rev().find_map(|cell| used_megabytes(cell)),
             processes: Vec::new(),
         })
     };
@@ -111,10 +144,15 @@ pub(super) fn overview(text: &str) -> Option<Overview> {
             ids.first() == Some(&npu.card) && ids.get(1).is_none_or(|chip| *chip == npu.chip)
         });
         if let (Some(owner), [_, pid, name, ..]) = (owner, &row[..]) {
-            owner.processes.push(process_label(name, pid));
+            owner.processes.push(NpuProcess { name: (*name).to_owned(), pid: pid.parse().ok() });
         }
     }
-    (!npus.is_empty()).then_some(Overview { npus, lists_processes: end.is_some() })
+    (!npus.is_empty()).then_some(Listed { npus, lists_processes: end.is_some() })
+}
+
+/// The last `used / total` of a cell.
+fn used_megabytes(cell: &str) -> Option<u64> {
+    cell.rsplit_once('/')?.0.split_whitespace().last()?.parse().ok()
 }
 
 /// A device's place in an A3 super pod.
@@ -127,7 +165,8 @@ pub(crate) struct PodPlace {
 /// From `-t spod-info`. The inner `None` is a device that is in no super pod.
 pub(super) fn pod_place(text: &str) -> Option<Option<PodPlace>> {
     let number = |key| values(text, key).next()?.parse().ok();
-    match text.contains("not support") {
+    // The driver's mark for an A3 that has not been given a place.
+    match text.contains("not support") || number("Server Index") == Some(1023) {
         true => Some(None),
         false => {
             Some(Some(PodPlace { super_pod_id: number("Super Pod ID")?, sdid: number("SDID")? }))
@@ -146,20 +185,16 @@ pub(super) fn near_cpus(text: &str) -> Option<BTreeMap<u32, Vec<u32>>> {
 }
 
 /// From `info -t proc-mem`: the processes on one card.
-pub(super) fn card_processes(text: &str) -> Option<Vec<String>> {
+pub(super) fn card_processes(text: &str) -> Option<Vec<NpuProcess>> {
     let process = |line: &str| {
         let (pid, rest) = line.trim().strip_prefix("Process id:")?.split_once("Process name:")?;
         let name = rest.split("Process memory").next()?.trim();
-        Some(process_label(name, pid.trim().parse::<u32>().ok()?))
+        Some(NpuProcess { name: name.to_owned(), pid: Some(pid.trim().parse().ok()?) })
     };
-    let listed: Vec<String> = text
+    let listed: Vec<NpuProcess> = text
         .lines()
         .filter(|line| line.contains("Process id:"))
         .map(process)
         .collect::<Option<_>>()?;
     (!listed.is_empty() || text.contains("No process in device")).then_some(listed)
-}
-
-fn process_label(name: &str, pid: impl Display) -> String {
-    brief(&format!("{name} (pid {pid})"))
 }

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::net::IpAddr;
 
-use super::npu_smi::{self, Npu, PodPlace};
+use super::npu_smi::{self, Npu, NpuProcess, PodPlace};
 use super::tools::{ToolError, in_parallel};
 use super::{Host, Machine, hccn};
+use crate::files::reason;
 use crate::format::decode;
 use crate::table::{Chip, PhysicalDeviceId};
 use crate::text::{list, parse_ranges, quoted};
 
-const HCCN_TOOL: &str = "hccn_tool";
+pub(crate) const HCCN_TOOL: &str = "hccn_tool";
 const NPU_SMI: &str = "npu-smi";
 pub(crate) const HCCN_CONF: &str = "/etc/hccn.conf";
 
@@ -30,6 +31,7 @@ pub(crate) struct Occupancy {
 }
 
 /// The NPUs that `npu-smi` lists, by physical id.
+#[derive(Default)]
 pub(crate) struct Cards(BTreeMap<PhysicalDeviceId, Npu>);
 
 impl Cards {
@@ -52,9 +54,39 @@ impl Cards {
         self.0.values().find_map(|npu| npu.model)
     }
 
-    pub fn processes_on(&self, device: PhysicalDeviceId) -> Option<&[String]> {
-        self.0.get(&device).map(|npu| &*npu.processes)
+    pub(super) fn name_950_devices(&self, host: &mut Host) {
+        if self.chip() != Some(Chip::Ascend950) || !host.nodes.is_empty() {
+            return;
+        }
+        let by_position = self.0.len() == host.devices.len();
+        let physical = |(position, node): (usize, &PhysicalDeviceId)| {
+            let mut listed = self.0.iter().filter(|(_, npu)| npu.physical_id.is_some());
+            let found = if by_position {
+                listed.nth(position)
+            } else {
+                listed.find(|(_, npu)| npu.card == node.0)
+            };
+            Some((*found?.0, *node))
+        };
+        if let Some(nodes) =
+            host.devices.iter().enumerate().map(physical).collect::<Option<BTreeMap<_, _>>>()
+        {
+            host.devices = nodes.keys().copied().collect();
+            host.nodes = nodes;
+        }
     }
+
+    pub fn get(&self, device: PhysicalDeviceId) -> Option<&Npu> {
+        self.0.get(&device)
+    }
+}
+
+/// What `npu-smi info` says.
+#[derive(Default)]
+pub(crate) struct Overview {
+    pub cards: Cards,
+    /// Old drivers print no table of processes.
+    lists_processes: bool,
 }
 
 impl Machine {
@@ -84,8 +116,10 @@ impl Machine {
     }
 
     pub(crate) fn saved_address(&self, device: PhysicalDeviceId) -> Probe<Addresses> {
-        let conf =
-            fs::read(self.root.join(&HCCN_CONF[1..])).map_err(|_| ToolError::Missing(HCCN_TOOL))?;
+        let conf = fs::read(self.root.join(&HCCN_CONF[1..])).map_err(|error| {
+            let why = format!("{HCCN_CONF} cannot be read: {}", reason(&error));
+            ToolError::NoSource(format!("there is no {HCCN_TOOL}, and {why}"))
+        })?;
         let saved = hccn::saved_addresses(&decode(conf).0).remove(&device).transpose();
         let faulty = |text: String| {
             ToolError::Failed(format!(
@@ -112,65 +146,88 @@ impl Machine {
         self.hccn(device, "-tls -g", hccn::is_tls_on)
     }
 
-    /// The packets sent and answered. Each one that is lost takes its own time-out.
-    pub(crate) fn ping(
-        &self,
-        device: PhysicalDeviceId,
-        peer: IpAddr,
-        is_vnic: bool,
-    ) -> Probe<(u32, u32)> {
-        let mode = if is_vnic {
-            "-hccs_ping"
-        } else if peer.is_ipv6() {
-            "-ping -inet6"
-        } else {
-            "-ping"
-        };
-        let key = if peer.is_ipv6() { "ipv6_address" } else { "address" };
-        self.ask(HCCN_TOOL, &format!("-i {device} {mode} -g {key} {peer}"), 3 * self.tool_timeout)?
-            .read(hccn::ping)
+    /// The 950's tool wants its mode first, and a logical id.
+    pub(crate) fn is_tls_on_950(&self, logical_id: usize) -> Probe<bool> {
+        self.ask(HCCN_TOOL, &format!("-g -tls -i {logical_id}"), self.tool_timeout)?
+            .read(hccn::is_tls_on)
+    }
+
+    /// The packets sent and answered.
+    pub(crate) fn ping(&self, device: PhysicalDeviceId, peer: IpAddr) -> Probe<(u32, u32)> {
+        let query =
+            if peer.is_ipv6() { "-ping -inet6 -g ipv6_address" } else { "-ping -g address" };
+        self.send_pings(&format!("-i {device} {query} {peer}"))
+    }
+
+    pub(crate) fn ping_in_pod(&self, device: PhysicalDeviceId, sdid: u32) -> Probe<(u32, u32)> {
+        self.send_pings(&format!("-i {device} -hccs_ping -g sdid {sdid}"))
+    }
+
+    /// Each packet that is lost takes its own time-out.
+    fn send_pings(&self, arguments: &str) -> Probe<(u32, u32)> {
+        self.ask(HCCN_TOOL, arguments, 3 * self.tool_timeout)?.read(hccn::ping)
+    }
+
+    pub(crate) fn short_listing(&self, devices: &[PhysicalDeviceId]) -> Probe<Cards> {
+        Ok(Cards::new(self.smi("info -m", npu_smi::map)?, devices))
     }
 
     /// From the short listing, or from the overview if that does not name the chip.
     pub(crate) fn cards(&self, devices: &[PhysicalDeviceId]) -> Probe<Cards> {
-        let cards = Cards::new(self.smi("info -m", npu_smi::map)?, devices);
+        let cards = self.short_listing(devices)?;
         let named = cards.chip().is_none().then(|| self.overview(devices).ok()).flatten();
-        Ok(named.map(|(cards, _)| cards).filter(|cards| cards.chip().is_some()).unwrap_or(cards))
+        Ok(named
+            .map(|overview| overview.cards)
+            .filter(|cards| cards.chip().is_some())
+            .unwrap_or(cards))
     }
 
-    /// The cards with their processes, and whether this driver lists any.
-    pub(crate) fn overview(&self, devices: &[PhysicalDeviceId]) -> Probe<(Cards, bool)> {
-        let overview = self.smi("info", npu_smi::overview)?;
-        Ok((Cards::new(overview.npus, devices), overview.lists_processes))
+    /// A 950 names its nodes by logical id, and only npu-smi has the physical ones.
+    pub(crate) fn name_950_devices(&self, host: &mut Host) {
+        if !host.devices.is_empty()
+            && let Ok(cards) = self.short_listing(&host.devices)
+        {
+            cards.name_950_devices(host);
+        }
     }
 
-    /// For drivers whose overview lists no processes. The answer is by card, so it serves only a
-    /// card of one chip.
-    pub(crate) fn card_processes(
+    pub(crate) fn overview(&self, devices: &[PhysicalDeviceId]) -> Probe<Overview> {
+        let listed = self.smi("info", npu_smi::overview)?;
+        Ok(Overview {
+            cards: Cards::new(listed.npus, devices),
+            lists_processes: listed.lists_processes,
+        })
+    }
+
+    /// A driver whose overview lists none is asked by card, which serves only a card of one chip.
+    pub(crate) fn processes_on(
         &self,
         device: PhysicalDeviceId,
-        cards: &Cards,
-    ) -> Option<Vec<String>> {
-        let card = cards.0.get(&device)?.card;
-        let is_alone = cards.0.values().filter(|npu| npu.card == card).count() == 1;
-        is_alone.then(|| {
-            self.smi(&format!("info -t proc-mem -i {card}"), npu_smi::card_processes).ok()
-        })?
+        overview: &Overview,
+    ) -> Option<Vec<NpuProcess>> {
+        let Npu { card, processes, .. } = overview.cards.get(device)?;
+        if overview.lists_processes {
+            return Some(processes.clone());
+        } else if overview.cards.0.values().filter(|npu| npu.card == *card).count() > 1 {
+            return None;
+        }
+        self.smi(&format!("info -t proc-mem -i {card}"), npu_smi::card_processes).ok()
     }
 
     pub(crate) fn occupancy(&self, devices: &[PhysicalDeviceId]) -> Probe<Occupancy> {
-        let (cards, lists_processes) = self.overview(devices)?;
-        let processes = in_parallel(devices, |device| {
-            if lists_processes {
-                cards.processes_on(*device).map(<[_]>::to_vec)
-            } else {
-                self.card_processes(*device, &cards)
-            }
-        });
+        let overview = self.overview(devices)?;
+        let processes = in_parallel(devices, |device| self.processes_on(*device, &overview));
         let users = devices.iter().zip(processes).filter_map(|(device, processes)| {
-            Some((*device, list(processes.filter(|processes| !processes.is_empty())?, 3)))
+            let listed = processes
+                .filter(|processes| !processes.is_empty())
+                .map(|processes| list(processes, 3));
+            let is_full = overview.cards.get(*device).and_then(Npu::foreign_megabytes).is_some();
+            Some((
+                *device,
+                listed.or(is_full.then(|| "a process of another container".to_owned()))?,
+            ))
         });
-        Ok(Occupancy { chip: cards.chip(), users: users.collect() })
+        Ok(Occupancy { chip: overview.cards.chip(), users: users.collect() })
     }
 
     pub(crate) fn pod_places(
@@ -215,7 +272,7 @@ impl Machine {
             };
             self.overview(&host.devices)
                 .into_iter()
-                .flat_map(|(cards, _)| cards.0)
+                .flat_map(|overview| overview.cards.0)
                 .filter_map(local_cpus)
                 .collect()
         };

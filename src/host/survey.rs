@@ -1,13 +1,13 @@
 //! All that a table needs to know of one server.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::Machine;
 use super::npu_smi::PodPlace;
-use super::probe::Probe;
+use super::probe::{Cards, HCCN_TOOL, Probe};
 use super::tools::{ToolError, in_parallel};
+use super::{Host, Machine, RootInfo};
 use crate::table::{Chip, PhysicalDeviceId};
 use crate::text::numbered;
 
@@ -27,6 +27,12 @@ pub(crate) struct Survey {
     pub chip: Option<Chip>,
     pub devices: Vec<DeviceFacts>,
     pub notes: Vec<String>,
+    /// Why no address could be read, which does not mean that the devices have none.
+    #[serde(default)]
+    pub no_source: Option<String>,
+    /// Of a 950.
+    #[serde(default)]
+    pub root_info: Option<RootInfo>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,83 +45,145 @@ pub(crate) struct DeviceFacts {
 impl Machine {
     /// The error says what to do. It never stands in a value for one that it could not read.
     pub(crate) fn survey(&self, options: &SurveyOptions) -> Result<Survey, String> {
-        let host = self.host();
+        let mut host = self.host();
         if host.devices.is_empty() {
-            return Err(
-                "there is no NPU here (no /dev/davinciN); pass --servers 2 --devices 8 for an \
-                        example cluster, --hosts and --device-subnet for a planned one, or --ssh \
-                        --hosts to read other machines"
-                    .to_owned(),
-            );
-        }
-        let ids = if options.device_ids.is_empty() { &host.devices } else { &options.device_ids };
-        let absent: Vec<_> = ids.iter().copied().filter(|id| !host.devices.contains(id)).collect();
-        if !absent.is_empty() {
-            let (absent, present) =
-                (numbered("device", absent), numbered("device", host.devices.iter().copied()));
-            return Err(format!(
-                "--device-ids names {absent}, but this machine has only {present}; correct the list"
-            ));
+            return Err("there is no NPU here (no /dev/davinciN); pass --servers 2 --devices 8 for an \
+                example cluster, --hosts and --device-subnet for a planned one, or --ssh --hosts to \
+                read other machines"
+                .to_owned());
         }
         let host_ip =
             options.host_ip.map_or_else(|| host.own_address(options.interface.as_deref()), Ok)?;
-        let (cards, addresses) = std::thread::scope(|scope| {
-            let cards = scope.spawn(|| self.cards(&host.devices));
-            let addresses = in_parallel(ids, |id| self.addresses(*id));
-            (cards.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), addresses)
-        });
-        let mut notes = Vec::new();
-        let cards = match (cards, options.chip) {
-            (Ok(cards), _) => Some(cards),
-            (Err(error), Some(Chip::Ascend910_93)) => {
-                return Err(format!("cannot read the super pod: {error}; run it by hand"));
-            }
-            (Err(_), Some(_)) | (Err(ToolError::Missing(_)), None) => None,
-            (Err(error), None) => {
-                return Err(format!(
-                    "cannot tell the chip: {error}; run it by hand, or pass --chip"
-                ));
-            }
-        };
-        let chip = match (cards.as_ref().and_then(|cards| cards.chip()), options.chip) {
-            (Some(found), Some(claimed)) if found != claimed => {
-                return Err(format!(
-                    "--chip is {claimed}, but npu-smi says {found}; leave --chip out"
-                ));
-            }
-            (found, claimed) => found.or(claimed),
-        };
-        notes.extend(chip.is_none().then(|| {
-            "the chip is not known, since npu-smi does not name it; pass --chip to check for it"
-                .to_owned()
-        }));
-        notes.extend(addresses.iter().flatten().find(|found| found.source != "hccn_tool").map(
-            |found| {
-                format!(
-                    "there is no hccn_tool, so addresses come from {}, which can be stale",
-                    found.source
-                )
-            },
-        ));
+        let cards = self.cards_for(&mut host, options.chip)?;
+        let chip = chip_of(cards.as_ref(), options.chip)?;
+        let ids = wanted_devices(&host, options)?;
         let pods = match cards.filter(|_| chip == Some(Chip::Ascend910_93)) {
-            Some(cards) => all(ids, self.pod_places(ids, &cards), "super pod")?,
+            Some(cards) => all(&ids, self.pod_places(&ids, &cards), "super pod")?,
             None => vec![None; ids.len()],
         };
-        let addresses = addresses.into_iter().map(|found| match found {
-            // With neither tool nor file there is no address to be had, and these chips' tools
-            // answer otherwise.
-            Err(ToolError::Missing(_)) => Ok(Vec::new()),
-            Err(_) if matches!(chip, Some(Chip::Ascend310P | Chip::Ascend950)) => Ok(Vec::new()),
-            found => found.map(|found| found.list),
-        });
-        let addresses = all(ids, addresses.collect(), "address")?;
-        let devices = ids
-            .iter()
-            .zip(addresses)
-            .zip(pods)
-            .map(|((id, addresses), pod)| DeviceFacts { id: *id, addresses, pod });
-        Ok(Survey { host_ip, chip, devices: devices.collect(), notes })
+        let mut survey = Survey::of(host_ip, chip);
+        if !host.closed.is_empty() {
+            let closed = numbered("device", host.closed.iter().copied());
+            survey.notes.push(format!("this user has no permission to open {closed}"));
+        }
+        let addresses = if chip == Some(Chip::Ascend950) {
+            survey.root_info =
+                Some(self.root_info().map_err(|error| format!("{error}, {ROOT_INFO_CURE}"))?);
+            vec![Vec::new(); ids.len()]
+        } else {
+            self.survey_addresses(&ids, &mut survey)?
+        };
+        let facts = ids.into_iter().zip(addresses).zip(pods);
+        survey.devices =
+            facts.map(|((id, addresses), pod)| DeviceFacts { id, addresses, pod }).collect();
+        Ok(survey)
     }
+
+    /// As much of a survey as can be had. `doctor` tells later what could not be read.
+    pub(crate) fn sketch(&self, host_ip: Option<IpAddr>) -> Survey {
+        let mut host = self.host();
+        let host_ip =
+            host_ip.or(host.own_address(None).ok()).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+        if host.devices.is_empty() {
+            return Survey::of(host_ip, None);
+        }
+        let cards = self.cards_for(&mut host, None).ok().flatten();
+        let mut survey = Survey::of(host_ip, cards.as_ref().and_then(Cards::chip));
+        let pods = cards
+            .filter(|_| survey.chip == Some(Chip::Ascend910_93))
+            .map(|cards| self.pod_places(&host.devices, &cards));
+        let mut pods = pods.into_iter().flatten();
+        let is_asked = survey.chip != Some(Chip::Ascend950);
+        let addresses =
+            in_parallel(&host.devices, |id| is_asked.then(|| self.addresses(*id).ok()).flatten());
+        for (id, found) in host.devices.iter().zip(addresses) {
+            let addresses = found.map_or(Vec::new(), |found| found.list);
+            let pod = pods.next().and_then(|place| place.ok()?);
+            survey.devices.push(DeviceFacts { id: *id, addresses, pod });
+        }
+        survey
+    }
+
+    /// None, where the table can do without npu-smi.
+    fn cards_for(&self, host: &mut Host, claimed: Option<Chip>) -> Result<Option<Cards>, String> {
+        match (self.cards(&host.devices), claimed) {
+            (Ok(cards), _) => {
+                cards.name_950_devices(host);
+                Ok(Some(cards))
+            }
+            (Err(error), Some(Chip::Ascend910_93)) => {
+                Err(format!("cannot read the super pod: {error}; run it by hand"))
+            }
+            (Err(_), Some(_)) | (Err(ToolError::Missing(_)), None) => Ok(None),
+            (Err(error), None) => {
+                Err(format!("cannot tell the chip: {error}; run it by hand, or pass --chip"))
+            }
+        }
+    }
+
+    fn survey_addresses(
+        &self,
+        ids: &[PhysicalDeviceId],
+        survey: &mut Survey,
+    ) -> Result<Vec<Vec<IpAddr>>, String> {
+        let answers = in_parallel(ids, |id| self.addresses(*id));
+        if let Some(found) = answers.iter().flatten().find(|found| found.source != HCCN_TOOL) {
+            let source = found.source;
+            survey.notes.push(format!(
+                "there is no {HCCN_TOOL}, so addresses come from {source}, which can be stale"
+            ));
+        }
+        let answers = answers.into_iter().map(|answer| match answer {
+            Err(ToolError::NoSource(why)) => {
+                survey.no_source = Some(why);
+                Ok(Vec::new())
+            }
+            // It may have no network ports.
+            Err(_) if survey.chip == Some(Chip::Ascend310P) => Ok(Vec::new()),
+            answer => answer.map(|found| found.list),
+        });
+        all(ids, answers.collect(), "address")
+    }
+}
+
+const ROOT_INFO_CURE: &str = "and a 950's table is made of that file; write it with mindcluster-tools \
+    or mount the host's, or launch with --profile torch, which needs no table";
+
+impl Survey {
+    fn of(host_ip: IpAddr, chip: Option<Chip>) -> Self {
+        let unknown =
+            "the chip is not known, since npu-smi does not name it; pass --chip to check for it";
+        let notes = Vec::from_iter(chip.is_none().then(|| unknown.to_owned()));
+        Self { host_ip, chip, devices: Vec::new(), notes, no_source: None, root_info: None }
+    }
+}
+
+fn chip_of(cards: Option<&Cards>, claimed: Option<Chip>) -> Result<Option<Chip>, String> {
+    match (cards.and_then(Cards::chip), claimed) {
+        (Some(found), Some(claimed)) if found != claimed => {
+            Err(format!("--chip is {claimed}, but npu-smi says {found}; leave --chip out"))
+        }
+        (found, claimed) => Ok(found.or(claimed)),
+    }
+}
+
+fn wanted_devices(host: &Host, options: &SurveyOptions) -> Result<Vec<PhysicalDeviceId>, String> {
+    if options.device_ids.is_empty() {
+        return Ok(host.devices.clone());
+    }
+    let absent: Vec<_> =
+        options.device_ids.iter().copied().filter(|id| !host.devices.contains(id)).collect();
+    if absent.is_empty() {
+        return Ok(options.device_ids.clone());
+    }
+    let lack = if absent.iter().any(|id| host.closed.contains(id)) {
+        "this user may open"
+    } else {
+        "this machine has"
+    };
+    let (absent, present) =
+        (numbered("device", absent), numbered("device", host.devices.iter().copied()));
+    Err(format!("--device-ids names {absent}, but {lack} only {present}; correct the list"))
 }
 
 fn all<T>(ids: &[PhysicalDeviceId], answers: Vec<Probe<T>>, what: &str) -> Result<Vec<T>, String> {

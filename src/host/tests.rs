@@ -37,7 +37,8 @@ fn readings(text: &str) -> String {
         hccn::vnic_address(text).map(|address| format!("vnic {address}")),
         hccn::is_link_up(text).map(|is_up| format!("link {is_up}")),
         hccn::net_health(text).map(|health| format!("health {health}")),
-        npu_smi::card_processes(text).map(|processes| format!("used by {}", processes.join(", "))),
+        npu_smi::card_processes(text)
+            .map(|processes| format!("used by {}", crate::text::list(processes, 9))),
         text.starts_with("davinci").then(|| {
             format!(
                 "devices {}",
@@ -46,12 +47,18 @@ fn readings(text: &str) -> String {
         }),
         hccn::is_tls_on(text).map(|is_on| format!("tls {is_on}")),
         hccn::ping(text).map(|(sent, answered)| format!("ping {answered}/{sent}")),
+        super::root_info::parse(text).ok().map(|file| format!("{} entries", file.entries.len())),
+        text.contains("ret is")
+            .then(|| super::tools::telling_line(text).replace('\r', ""))
+            .and_then(|line| Some(line.rsplit_once('(')?.1.to_owned())),
         npu_smi::map(text).map(|npus| describe(&npus)),
         npu_smi::overview(text).map(|overview| {
             let processes = overview.npus.iter().map(|npu| npu.processes.len()).sum::<usize>();
             format!(
-                "{}, processes {}",
+                "{} {} {} MB, processes {}",
                 describe(&overview.npus),
+                or_dash(overview.npus[0].health.as_ref()),
+                or_dash(overview.npus[0].used_megabytes),
                 or_dash(overview.lists_processes.then_some(processes))
             )
         }),
@@ -78,7 +85,14 @@ fn readings(text: &str) -> String {
 fn every_recorded_sample_is_read_to_the_right_values() {
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/tool-output");
     let mut found = BTreeMap::new();
-    for folder in ["hccn-conf", "hccn-tool", "npu-smi"] {
+    for folder in [
+        "hccn-conf",
+        "hccn-tool",
+        "npu-smi",
+        "fabric/hccn-tool",
+        "fabric/npu-smi",
+        "fabric/rootinfo",
+    ] {
         for entry in std::fs::read_dir(samples.join(folder)).unwrap().map(Result::unwrap) {
             let text = std::fs::read_to_string(entry.path()).unwrap();
             assert_eq!(readings(&text.replace('\n', "\r\n")), readings(&text), "{entry:?}");

@@ -6,22 +6,45 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
 use super::Machine;
 use crate::files::reason;
-use crate::text::quoted;
+use crate::text::printable;
 
 const USUAL_FOLDERS: [&str; 4] =
     ["usr/local/Ascend/driver/tools", "usr/local/bin", "usr/local/sbin", "usr/bin"];
-const BUSY: &str = "is busy";
+const BUSY: [&str; 3] = ["is busy", "The device is occupied", "Get lock failed"];
+/// npu-smi prints it before any complaint, and it says nothing.
+const NOISE: &str = "DrvMngGetConsoleLogLevel";
+const LONGEST_QUOTE: usize = 400;
+const MEANINGS: [(&str, &str); 3] = [
+    ("-8020", "another container has claimed the device"),
+    (
+        "-8005",
+        "the driver's management nodes cannot be used, as in a container that lacks /dev/davinci_manager",
+    ),
+    ("permission denied", "it needs root"),
+];
+
+static IS_CALLED_OFF: AtomicBool = AtomicBool::new(false);
+
+/// No tool is started from now on, by any thread.
+pub(crate) fn call_off_tools() {
+    IS_CALLED_OFF.store(true, Ordering::Relaxed);
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum ToolError {
     #[error("{0} is neither on the PATH nor in the driver's folders")]
     Missing(&'static str),
+    /// There is nothing to ask, which says nothing of the answer.
+    #[error("{0}")]
+    NoSource(String),
     /// The message names the command, so that the user can run it.
     #[error("{0}")]
     Failed(String),
@@ -39,9 +62,7 @@ impl Answer {
     /// 13.
     pub fn read<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, ToolError> {
         parse(&self.text).ok_or_else(|| {
-            let said = quoted(
-                self.text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default(),
-            );
+            let said = telling_line(&self.text);
             ToolError::Failed(match self.status {
                 Some(0) => format!("`{}` printed {said}, which is not understood", self.command),
                 Some(status) => format!("`{}` failed with status {status}: {said}", self.command),
@@ -49,6 +70,19 @@ impl Answer {
             })
         })
     }
+}
+
+/// The line that says why, whole, with its meaning where that is known.
+pub(super) fn telling_line(text: &str) -> String {
+    let mut lines =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.contains(NOISE));
+    let complaint = lines.clone().find(|line| {
+        ["fail", "error", "denied", "invalid"].iter().any(|word| line.to_lowercase().contains(word))
+    });
+    let line = complaint.or_else(|| lines.next()).unwrap_or(text.trim());
+    let meaning = MEANINGS.iter().find(|(sign, _)| line.contains(sign));
+    let meaning = meaning.map_or(String::new(), |(_, meaning)| format!(" ({meaning})"));
+    format!("\"{}\"{meaning}", printable(&line.chars().take(LONGEST_QUOTE).collect::<String>()))
 }
 
 impl Machine {
@@ -79,10 +113,13 @@ impl Machine {
                     io::ErrorKind::TimedOut => {
                         format!("`{command}` did not answer within {} s", timeout.as_secs_f64())
                     }
+                    io::ErrorKind::WouldBlock => {
+                        format!("`{command}` cannot be started: the limit on processes is reached (see `ulimit -u`)")
+                    }
                     _ => format!("`{command}` cannot be started: {}", reason(&error)),
                 })
             })?;
-            if !text.contains(BUSY) {
+            if !BUSY.iter().any(|words| text.contains(words)) {
                 return Ok(Answer { command, status, text });
             } else if Instant::now() + 4 * pause > deadline {
                 return Err(ToolError::Failed(format!(
@@ -122,18 +159,22 @@ impl Capture {
 }
 
 fn run(program: &Path, arguments: &str, deadline: Instant) -> io::Result<(Option<i32>, String)> {
+    if IS_CALLED_OFF.load(Ordering::Relaxed) {
+        return Err(io::ErrorKind::Interrupted.into());
+    }
     let capture = Capture::new()?;
     let mut command = Command::new(program);
     command
         .args(arguments.split(' '))
         .stdin(Stdio::null())
         .stdout(capture.sink()?)
-        .stderr(capture.sink()?)
-        .process_group(0);
-    // SAFETY: the closure makes one system call and allocates nothing.
-    let mut child =
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
-            .spawn()?;
+        .stderr(capture.sink()?);
+    let detach = || {
+        rustix::process::setsid()?;
+        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+    };
+    // SAFETY: the closure makes two system calls and allocates nothing.
+    let mut child = unsafe { command.pre_exec(detach) }.spawn()?;
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait()? {
             return Ok((status.code(), String::from_utf8_lossy(&capture.bytes()?).into_owned()));
@@ -151,13 +192,17 @@ fn run(program: &Path, arguments: &str, deadline: Instant) -> io::Result<(Option
     Err(io::ErrorKind::TimedOut.into())
 }
 
-/// Works on each item on a thread of its own. The threads are gone when it returns.
+/// Works on each item on a thread of its own, or on this one where no thread can be had. The
+/// threads are gone when it returns.
 pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
-        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
+        let work = &work;
+        let start = |item| Builder::new().spawn_scoped(scope, move || work(item));
+        let threads: Vec<_> = items.iter().map(start).collect();
+        let results = threads.into_iter().zip(items).map(|(thread, item)| match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => work(item),
+        });
+        results.collect()
     })
 }

@@ -139,7 +139,7 @@ impl Books {
     fn write(&mut self, events: &[JobEvent]) -> Vec<EventKind> {
         let mut faults = Vec::new();
         if let Some(Err(fault)) = self.event_file.as_mut().map(|file| file.write(events)) {
-            faults.push(EventKind::Warning { message: fault.to_string() });
+            faults.push(EventKind::warning(fault));
         }
         if let Err(fault) = self.journal.write(events) {
             faults.push(EventKind::Unrecorded { message: fault.to_string() });

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::coordinator::{Coordinator, Input, Policy};
 use super::driver::{Books, Conclusion, Wiring, drive};
 use super::event_file::EventFile;
+use super::tool_checks::ToolChecks;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
 use crate::host::host_name;
 use crate::launch::{
@@ -29,6 +30,7 @@ pub(crate) struct LocalJob {
     pub locks: Locks,
     pub store: Option<Store>,
     pub event_file: Option<PathBuf>,
+    pub checks: Option<ToolChecks>,
 }
 
 impl LocalJob {
@@ -38,6 +40,11 @@ impl LocalJob {
         write_files(&self.plan)
     }
 
+    pub(super) fn supervisor(&self) -> Supervisor<'_> {
+        Supervisor::new(&self.plan, self.manners, &self.locks)
+            .expecting_findings(self.checks.is_some())
+    }
+
     pub(super) fn journal(&self, part: Part) -> Journal {
         let record = Record::starting(self.plan.job_id.as_str(), &host_name());
         Journal::new(self.store.clone(), record, self.manners.grace, part)
@@ -45,7 +52,7 @@ impl LocalJob {
 
     /// This process must have one thread. It takes the job's signals until the job is over.
     pub(super) fn run(
-        self,
+        mut self,
         observer: impl FnMut(Update) + Send + 'static,
     ) -> Result<Conclusion, StartError> {
         self.claim()?;
@@ -56,6 +63,7 @@ impl LocalJob {
         let mut front =
             Front::fork(&signals, Stderr::Trace, |line| self.supervise(line, &mut books))?;
 
+        let checks = self.checks.take().map(|checks| checks.start(&front));
         // If this fails, dropping the front has the supervisor kill the job.
         let followed = self.followed.clone();
         let follower = Follower::start(move |process, _| followed.contains(&process), observer)?;
@@ -77,6 +85,9 @@ impl LocalJob {
             follower.mailbox.send(Update::Event(event));
             outcome
         });
+        if let Some(checks) = checks {
+            checks.end(&front);
+        }
         drop(front);
         drop(self.locks);
         let is_output_cut = !follower.drain(&signals, &outcome.cause);
@@ -86,7 +97,7 @@ impl LocalJob {
     fn supervise(&self, front: FrontLine<'_>, books: &mut Books) {
         let index = self.plan.server_index;
         let hosts = BTreeMap::from([(index, self.plan.server_id.clone())]);
-        let supervisor = Supervisor::new(&self.plan, self.manners, &self.locks);
+        let supervisor = self.supervisor();
         let mut wiring =
             InProcess { index, supervisor, front, is_vacant: false, pause: Duration::MAX };
         drive(Coordinator::new(clock::now(), self.policy, &hosts), &mut wiring, books);
@@ -121,6 +132,9 @@ impl Wiring for InProcess<'_> {
             // Before any reaping: a signal to all of us may have killed a rank, which is no
             // failure.
             return interruptions.into_iter().map(Input::Interruption).collect();
+        }
+        if let Some(warnings) = self.front.take_findings() {
+            self.supervisor.take_findings(warnings);
         }
         self.pause = self.supervisor.advance();
         let mut inputs: Vec<Input> =

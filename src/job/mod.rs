@@ -7,6 +7,7 @@
 //! | Detached | The same, but the first of them is a fork in a session of its own |
 
 pub(crate) mod agent;
+pub(crate) mod checkup;
 mod cluster;
 mod coordinator;
 mod detach;
@@ -22,6 +23,7 @@ pub(crate) mod prepare;
 pub(crate) mod runs;
 mod spec;
 mod surroundings;
+mod tool_checks;
 
 pub(crate) use detach::Launched;
 pub(crate) use driver::Conclusion;

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::spec::JobSpec;
-use crate::doctor::{Examination, Extent, Patient};
+use crate::doctor::{Examination, Patient, Terms};
 use crate::files::reason;
 use crate::host::{Host, Machine, host_name};
 use crate::plan::Environment;
 use crate::store::{Holder, Store, holder_of};
-use crate::table::{PhysicalDeviceId, RankTable};
+use crate::table::{Form, PhysicalDeviceId, RankTable};
 use crate::text::shown;
 
 #[derive(Clone)]
@@ -93,24 +93,37 @@ impl Surroundings {
         jobs
     }
 
-    /// All of `doctor`'s checks of this machine, as the table's server `index`.
-    pub fn examine(
-        &self,
-        table: &RankTable,
+    pub fn patient<'a>(
+        &'a self,
+        table: &'a RankTable,
         index: usize,
-        host: &Host,
-        extent: Extent,
-    ) -> Examination {
-        let lock_dir = self.lock_dir();
-        let patient = Patient {
+        host: &'a Host,
+        terms: &'a Terms,
+    ) -> Patient<'a> {
+        Patient {
             table,
             index,
             machine: &self.machine,
             host,
             environment: &self.environment,
-            is_made: extent.is_made,
-        };
-        patient
-            .examine(|device| Some(holder_of(&lock_dir, device)?.to_string()), extent.should_ping)
+            terms,
+        }
+    }
+
+    /// All of `doctor`'s checks of this machine, as the table's server `index`.
+    pub fn examine(
+        &self,
+        table: &RankTable,
+        index: usize,
+        terms: &Terms,
+        should_ping: bool,
+    ) -> Examination {
+        let mut host = self.machine.host();
+        if table.form() == Form::V2_0 || terms.is_made {
+            self.machine.name_950_devices(&mut host);
+        }
+        let lock_dir = self.lock_dir();
+        let holder = |device| Some(holder_of(&lock_dir, host.node_of(device))?.to_string());
+        self.patient(table, index, &host, terms).examine(holder, should_ping)
     }
 }

@@ -5,12 +5,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, wait, waitpid};
+use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::children;
 use super::fork::{Stderr, fork_session};
 use super::signals::{Signals, wait_for};
-use crate::event::{Exit, JobEvent, Stray};
+use crate::event::{EventKind, Exit, JobEvent, Stray};
 
 pub(crate) struct Front<'s> {
     supervisor: Pid,
@@ -25,6 +26,23 @@ pub(crate) struct FrontLine<'s> {
     pub channel: Channel,
     signals: &'s Signals,
     has_told_of_death: bool,
+    findings: Option<Vec<EventKind>>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum FromFront {
+    Signal(i32),
+    Findings(Vec<EventKind>),
+}
+
+/// By which another thread of the front reaches the supervisor.
+pub(crate) struct Courier(Channel);
+
+impl Courier {
+    pub fn deliver(mut self, warnings: Vec<EventKind>) {
+        self.0.send(&FromFront::Findings(warnings));
+        self.0.deliver(Duration::from_secs(1));
+    }
 }
 
 /// What comes to a launcher from outside the job.
@@ -61,7 +79,7 @@ impl<'s> Front<'s> {
         children::adopt_orphans();
         let (supervisor, channel) = fork_session(stderr, |channel| {
             children::adopt_orphans();
-            supervise(FrontLine { channel, signals, has_told_of_death: false });
+            supervise(FrontLine { channel, signals, has_told_of_death: false, findings: None });
         })?;
         Ok(Self { supervisor, channel, signals, strangers })
     }
@@ -82,10 +100,14 @@ impl<'s> Front<'s> {
             wait_for(&[Some(self.signals.as_fd()), self.channel.lines.source()], pause);
             while let Some(signal) = self.signals.next() {
                 if signal != libc::SIGCHLD {
-                    self.channel.send(&signal);
+                    self.channel.send(&FromFront::Signal(signal));
                 }
             }
         }
+    }
+
+    pub fn courier(&self) -> io::Result<Courier> {
+        self.channel.try_clone().map(Courier)
     }
 
     /// Kills what a supervisor that died has left. Returns what would not die.
@@ -118,15 +140,25 @@ impl Drop for Front<'_> {
 impl FrontLine<'_> {
     /// What has come since the last call, to this process or by way of the front.
     pub fn interruptions(&mut self) -> Vec<Interruption> {
-        let signals = std::iter::from_fn(|| {
-            self.signals.next().or_else(|| self.channel.lines.receive()?.ok())
-        });
-        let mut interruptions: Vec<_> = signals.filter_map(Interruption::of_signal).collect();
+        let mut signals: Vec<_> = std::iter::from_fn(|| self.signals.next()).collect();
+        while let Some(Ok(message)) = self.channel.lines.receive() {
+            match message {
+                FromFront::Signal(signal) => signals.push(signal),
+                FromFront::Findings(warnings) => self.findings = Some(warnings),
+            }
+        }
+        let mut interruptions: Vec<_> =
+            signals.into_iter().filter_map(Interruption::of_signal).collect();
         if self.channel.lines.is_closed() && !self.has_told_of_death {
             self.has_told_of_death = true;
             interruptions.push(Interruption::FrontDied);
         }
         interruptions
+    }
+
+    /// Those that `interruptions` has come upon.
+    pub fn take_findings(&mut self) -> Option<Vec<EventKind>> {
+        self.findings.take()
     }
 
     /// A child's end is among the signals.

@@ -34,6 +34,16 @@ enum State<'a> {
     Finished,
 }
 
+/// Those that the front makes beside the job.
+enum Checks {
+    Pending,
+    /// The job is over, and waits for them until then.
+    Awaited(Instant),
+    Done,
+}
+
+const CHECKS_PATIENCE: Duration = Duration::from_secs(2);
+
 pub(crate) struct Supervisor<'a> {
     plan: &'a Plan,
     manners: Manners,
@@ -44,6 +54,7 @@ pub(crate) struct Supervisor<'a> {
     /// How the job ended, once that has been said.
     verdict: Option<JobCause>,
     began: Instant,
+    checks: Checks,
     events: Vec<JobEvent>,
 }
 
@@ -57,7 +68,21 @@ impl<'a> Supervisor<'a> {
             attempt: None,
             verdict: None,
             began: Instant::now(),
+            checks: Checks::Done,
             events: Vec::new(),
+        }
+    }
+
+    /// Has the job's end wait a moment for `take_findings`.
+    pub fn expecting_findings(mut self, is_checked: bool) -> Self {
+        self.checks = if is_checked { Checks::Pending } else { Checks::Done };
+        self
+    }
+
+    pub fn take_findings(&mut self, warnings: Vec<EventKind>) {
+        self.checks = Checks::Done;
+        for warning in warnings {
+            self.report(warning);
         }
     }
 
@@ -108,6 +133,9 @@ impl<'a> Supervisor<'a> {
             self.events.append(&mut attempt.events);
             self.state = State::Idle(Some(cause));
         }
+        if let Some(rest) = self.wait_for_findings() {
+            return rest;
+        }
         if let Some(cause) = self.verdict.take_if(|_| matches!(self.state, State::Idle(_))) {
             // The front shares the locks, and may be suspended.
             self.locks.release();
@@ -150,6 +178,18 @@ impl<'a> Supervisor<'a> {
         logs.filter(|log| log.len() > 0).filter_map(|log| log.modified().ok()).max()
     }
 
+    /// Whoever has asked for the end gets it at once.
+    fn wait_for_findings(&mut self) -> Option<Duration> {
+        if !matches!(self.verdict, Some(JobCause::Succeeded | JobCause::Failed(_))) {
+            return None;
+        }
+        if matches!(self.checks, Checks::Pending) {
+            self.checks = Checks::Awaited(Instant::now() + CHECKS_PATIENCE);
+        }
+        let Checks::Awaited(deadline) = self.checks else { return None };
+        deadline.checked_duration_since(Instant::now())
+    }
+
     fn collect(&mut self) {
         if let State::Busy(attempt) = &mut self.state {
             self.events.append(&mut attempt.events);
@@ -163,7 +203,7 @@ impl<'a> Supervisor<'a> {
 
     fn introduce(&mut self) {
         if let Some(fault) = &self.locks.fault {
-            self.report(EventKind::Warning { message: fault.to_string() });
+            self.report(EventKind::warning(fault));
         }
         self.report(EventKind::Prepared(roster(self.plan)));
     }

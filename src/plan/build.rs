@@ -91,7 +91,7 @@ pub fn plan(
     let devices = processes.iter().flat_map(|process| &process.physical_device_ids);
     let mut warnings = Vec::from_iter(meeting.warning.clone());
     if let Some(rank) = processes.last() {
-        warnings.extend(habits::warnings(rank, host, options));
+        warnings.extend(habits::warnings(rank, &processes, host, options));
     }
     Ok(Plan {
         warnings,
@@ -99,7 +99,7 @@ pub fn plan(
         profile: options.profile,
         server_index,
         server_id: server.id.clone(),
-        locks: devices.copied().filter(|id| host.devices.contains(id)).collect(),
+        locks: devices.filter(|id| host.devices.contains(id)).map(|id| host.node_of(*id)).collect(),
         processes,
         files: file.into_iter().collect(),
         folders: builder.folders.into_iter().collect(),

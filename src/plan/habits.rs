@@ -4,13 +4,18 @@ use std::ffi::OsStr;
 
 use super::{PlanOptions, Process};
 use crate::host::{Host, VISIBLE_DEVICES};
-use crate::text::brief;
+use crate::text::{brief, numbered};
 
 /// The dynamic loader expands these itself.
 const LOADER_NAMES: [&str; 3] = ["ORIGIN", "LIB", "PLATFORM"];
 
 /// `process` is any of the ranks.
-pub(super) fn warnings(process: &Process, host: &Host, options: &PlanOptions) -> Vec<String> {
+pub(super) fn warnings(
+    process: &Process,
+    all: &[Process],
+    host: &Host,
+    options: &PlanOptions,
+) -> Vec<String> {
     let visible = options.variable(VISIBLE_DEVICES);
     let mut warnings = Vec::from_iter(host.visibility_slip(visible));
     let cuda = options.variable("CUDA_VISIBLE_DEVICES").filter(|value| !value.is_empty());
@@ -19,6 +24,17 @@ pub(super) fn warnings(process: &Process, host: &Host, options: &PlanOptions) ->
             "CUDA_VISIBLE_DEVICES={} picks no NPU; set {VISIBLE_DEVICES}, or pass --device-ids",
             brief(&cuda.to_string_lossy())
         ));
+    }
+    if let Some(given) = options.allotted_devices(host) {
+        let used = all.iter().flat_map(|process| &process.physical_device_ids);
+        let foreign: Vec<_> = used.copied().filter(|id| !given.contains(id)).collect();
+        if !foreign.is_empty() {
+            warnings.push(format!(
+                "the job takes {}, but ASCEND_VISIBLE_DEVICES gives this container {}; pass those as --device-ids",
+                numbered("device", foreign),
+                numbered("device", given)
+            ));
+        }
     }
     for (name, value) in &options.env {
         let unexpanded = names_in(value).into_iter().find(|name| !LOADER_NAMES.contains(&&**name));

@@ -10,8 +10,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{JobId, Original, PlanError, Profile};
-use crate::host::Limit;
-use crate::table::RankId;
+use crate::host::{Host, Limit};
+use crate::table::{PhysicalDeviceId, RankId};
+use crate::text::parse_ranges;
 
 /// Environment variables by name.
 pub type Environment = BTreeMap<String, OsString>;
@@ -139,6 +140,13 @@ impl PlanOptions {
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         let given = self.env.iter().rev().find(|(given, _)| given == name).map(|(_, value)| value);
         given.or_else(|| self.base().get(name)).map(OsString::as_os_str)
+    }
+
+    /// A privileged container sees every device, and only this says which are its own.
+    pub(crate) fn allotted_devices(&self, host: &Host) -> Option<Vec<PhysicalDeviceId>> {
+        let text = self.variable("ASCEND_VISIBLE_DEVICES")?.to_str()?.replace("Ascend910-", "");
+        let ids: Vec<_> = parse_ranges(&text).ok()?.into_iter().map(PhysicalDeviceId).collect();
+        ids.iter().all(|id| host.devices().contains(id)).then_some(ids)
     }
 
     /// How the profile shares out a server's devices.

@@ -51,11 +51,15 @@ impl RankTable {
             .position(|server| server.devices.iter().any(|device| device.rank == rank))
     }
 
-    /// Gives each server that has no `container_ip` its host's address, as MindIE needs one.
-    pub(crate) fn assume_host_networking(&mut self) {
-        for server in self.servers.iter_mut().filter(|server| server.container_ip.is_none()) {
-            let address = server.addresses().next();
-            server.container_ip = address.map(|address| address.to_string());
+    /// MindIE wants an address as `container_ip` and as `server_id`. Where there is none, the
+    /// server's nearest address stands in, which assumes the host's network.
+    pub(crate) fn fit_for_mindie(&mut self) {
+        for server in &mut self.servers {
+            let Some(address) = server.addresses().next() else { continue };
+            server.container_ip.get_or_insert_with(|| address.to_string());
+            if server.id.parse::<IpAddr>().is_err() {
+                server.id = address.to_string();
+            }
         }
     }
 }

@@ -10,6 +10,8 @@ pub fn judge(path: &Path, chip: Option<&str>) -> Report {
     let mut options = ValidateOptions::default();
     options.chip = chip.map(|chip| chip.parse().unwrap());
     options.path = path.file_name().map(|name| Path::new("/tables").join(name));
+    // The verdicts are those of one release.
+    options.allow = vec!["newer-cann".to_owned()];
     validate(&Document::parse(std::fs::read(path).unwrap()), &options)
 }
 

@@ -64,11 +64,10 @@ fn without_a_table_the_machines_own_devices_are_used() {
 }
 
 #[test]
-fn a_missing_device_or_a_wrong_address_is_refused_unless_waived() {
+fn a_missing_device_or_an_example_address_is_refused_unless_waived() {
     let launches = [
         (upper_half().with_npus(0..6), "", "device-present"),
         (Sandbox::with_example().with_npus(0..8), "--server-index 0", "example-address"),
-        (cluster().with_npus(0..2), "--server-index 1", "device-address"),
     ];
     let refusals = launches.map(|(sandbox, flags, check)| {
         let refusal =
@@ -79,11 +78,25 @@ fn a_missing_device_or_a_wrong_address_is_refused_unless_waived() {
         refusal.err
     });
     snapshot!(refusals.concat());
-    let sandbox = cluster().with_npus(0..2).without_tool("hccn_tool");
-    sandbox.run("launch --server-index 1 -- true").ok().says("could not check");
+}
+
+#[test]
+fn a_wrong_address_is_a_warning() {
+    let sandbox = cluster().with_npus(0..2);
+    sandbox
+        .run("launch --server-index 1 -- true")
+        .ok()
+        .says("expected address 10.1.1.1, found 10.1.0.1");
+    for flags in [
+        "--server-index 0",
+        "--server-index 1 --allow device-address",
+        "--server-index 1 --no-check",
+    ] {
+        assert!(!sandbox.run(&format!("launch {flags} -- true")).ok().err.contains("warning"));
+    }
+    let sandbox = sandbox.without_tool("hccn_tool");
     sandbox.write("../host/etc/hccn.conf", "address_0=10.1.0.1\naddress_1=10.1.0.2\n");
-    sandbox.run("launch --server-index 1 -- true").exits(125).says("/etc/hccn.conf");
-    sandbox.run("launch --server-index 0 -- true").ok();
+    sandbox.run("launch --server-index 1 -- true").ok().says("/etc/hccn.conf");
 }
 
 #[test]

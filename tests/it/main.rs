@@ -9,6 +9,8 @@ mod doctor;
 mod endings;
 mod engines;
 mod events;
+mod fabric;
+mod findings;
 mod generate;
 mod hard_input;
 mod hosts;

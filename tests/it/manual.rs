@@ -70,8 +70,10 @@ fn every_command_in_the_manual_has_flags_that_exist() {
                 .into_iter()
                 .skip_while(|word| word != "ranktable")
                 .skip(1);
-            let words: Vec<_> =
-                words.take_while(|word| !["--", ">", "&&", "|"].contains(&word.as_str())).collect();
+            let is_ours = |word: &String| {
+                !["--", ">", "&&", "|"].contains(&word.as_str()) && !word.ends_with(".py")
+            };
+            let words: Vec<_> = words.take_while(is_ours).collect();
             if !words.is_empty() {
                 // Everything before --help is parsed, and nothing is run.
                 sandbox.ran(line, output(sandbox.command("").args(words).arg("--help"))).ok();

@@ -98,7 +98,7 @@ fn every_1_x_form_becomes_1_0_and_names_what_it_loses() {
             case("v12-labelled-10.json")
         ))
         .ok();
-    sandbox.run("validate new.json --strict --chip A3").ok();
+    sandbox.run("validate new.json --strict --chip A3 --allow newer-cann").ok();
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn version_2_0_is_cut_and_merged_but_not_converted() {
         &format!("convert {} --to 2.0", case("v10-base.json")),
         "gen --hosts a --chip 950 -o -",
     ] {
-        sandbox.run(command).exits(2).says("topology file");
+        sandbox.run(command).exits(2).says("hccl_rootinfo.json");
     }
 }
 

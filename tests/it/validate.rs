@@ -88,7 +88,7 @@ fn a_table_that_each_chip_refuses_for_its_own_reason_fails() {
     let mut table = crate::support::table(&[("a", &[(16, 0), (17, 1)]), ("b", &[(0, 2)])]);
     table["server_list"][0]["host_nic_ip"] = "reserve".into();
     assert_eq!(
-        found(&Sandbox::with_table(&table), ""),
+        found(&Sandbox::with_table(&table), "--allow newer-cann"),
         ["error device-id-range", "error devices-per-server-equal"]
     );
 }
@@ -184,7 +184,12 @@ fn mindie_adds_its_demands_only_when_asked() {
     sandbox.run("validate t.json").ok();
     assert_eq!(
         found(&sandbox, "t.json --for mindie"),
-        ["error mindie-file-mode", "error mindie-container-ip", "error mindie-shape"]
+        [
+            "error mindie-file-mode",
+            "error mindie-container-ip",
+            "error mindie-server-id",
+            "error mindie-shape"
+        ]
     );
 }
 

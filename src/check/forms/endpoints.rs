@@ -195,7 +195,10 @@ impl<'d> Endpoints<'d> {
             let earlier = self.ports.iter().rposition(|known| known.value == port.value);
             if let Some(first) = earlier.map(|position| self.ports[position].node) {
                 let message = || {
-                    words(format!("port {} is named twice", quoted(&port.value)))
+                    let is_shared = earlier.is_some_and(|position| position < start);
+                    let release =
+                        if is_shared { ", which only CANN 9.2 and later take" } else { "" };
+                    words(format!("port {} is named twice{release}", quoted(&port.value)))
                         .see(first, "also here")
                 };
                 findings.at(&PORT_SHARED, item).cause(()).say(message);

@@ -100,6 +100,7 @@ pub(super) fn read<'d>(
     rules::check_cluster(&cluster, findings);
     settings::check(&cluster, findings);
     backup::check(&cluster, findings);
+    rules::releases::check(&cluster, findings);
     cluster
 }
 

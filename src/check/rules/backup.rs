@@ -114,7 +114,12 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
                     };
                     findings.at(&BACKUP_IP_UNIQUE, ip.node).cause(()).say(message);
                 }
-                let Some(&owner) = owners.get(&address) else { continue };
+                let Some(&owner) = owners.get(&address) else {
+                    let message = "CANN of November 2024 refuses a backup_device_ip that is no device's of \
+                        the table; that of July 2025 and 8.5 take it";
+                    super::releases::report(message, ip.node, Chips::A3, findings);
+                    continue;
+                };
                 let owner_port = cluster.devices[owner].setting(|settings| settings.device_port);
                 if check_pair(cluster, index, owner, ip.node, findings)
                     && let (Some(port), Some(taken)) = (port, owner_port)

@@ -1,5 +1,7 @@
 //! What the MindIE server demands on top of HCCL. Checked only when asked for.
 
+use std::net::IpAddr;
+
 use foldhash::HashMap;
 
 use crate::check::ValidateOptions;
@@ -14,8 +16,14 @@ use crate::format::{Node, Span};
 use crate::table::{Dialect, Form};
 use crate::text::count;
 
-pub(in crate::check) const RULES: &[&Rule] =
-    &[&MINDIE_FILE_MODE, &MINDIE_SHAPE, &MINDIE_CONTAINER_IP, &MINDIE_DEVICE_IP, &MINDIE_MASTER];
+pub(in crate::check) const RULES: &[&Rule] = &[
+    &MINDIE_FILE_MODE,
+    &MINDIE_SHAPE,
+    &MINDIE_SERVER_ID,
+    &MINDIE_CONTAINER_IP,
+    &MINDIE_DEVICE_IP,
+    &MINDIE_MASTER,
+];
 
 const MINDIE_FILE_MODE: Rule = Rule {
     name: "mindie-file-mode",
@@ -33,6 +41,16 @@ const MINDIE_SHAPE: Rule = Rule {
     why: "MindIE's reader has these limits, and wants server_count. On one server it needs no table.",
     cure: "use 2 to 60 servers with the same number of devices",
     example: Example::shape(&[&[0, 1], &[0]], &[&[0, 1], &[0, 1]]).for_mindie(),
+};
+
+const MINDIE_SERVER_ID: Rule = Rule {
+    name: "mindie-server-id",
+    severity: Error,
+    demand: "For MindIE, every server_id is an IP address.",
+    why: "Its model runners raise \"Invalid server_id\" for a name or a pod's UID, which HCCL takes.",
+    cure: "write the server's address, as `ranktable convert --to mindie` does",
+    example: Example::swap(V1_0, r#""server_id": "node-b""#, r#""server_id": "10.0.0.2""#)
+        .for_mindie(),
 };
 
 const MINDIE_CONTAINER_IP: Rule = Rule {
@@ -62,12 +80,12 @@ const MINDIE_MASTER: Rule = Rule {
     cure: "move the server of rank 0 to the top of the list",
     example: Example::at(
         r#"{"version": "1.0", "status": "completed", "server_count": "2", "server_list": [
-  {"server_id": "a", "container_ip": "10.0.0.1", "device": [{"device_id": "0", "device_ip": "10.1.0.1", RANKS}]}]}"#,
+  {"server_id": "10.0.0.1", "container_ip": "10.0.0.1", "device": [{"device_id": "0", "device_ip": "10.1.0.1", RANKS}]}]}"#,
         "RANKS",
         r#""rank_id": "1"}]},
-  {"server_id": "b", "container_ip": "10.0.0.2", "device": [{"device_id": "0", "device_ip": "10.1.0.2", "rank_id": "0""#,
+  {"server_id": "10.0.0.2", "container_ip": "10.0.0.2", "device": [{"device_id": "0", "device_ip": "10.1.0.2", "rank_id": "0""#,
         r#""rank_id": "0"}]},
-  {"server_id": "b", "container_ip": "10.0.0.2", "device": [{"device_id": "0", "device_ip": "10.1.0.2", "rank_id": "1""#,
+  {"server_id": "10.0.0.2", "container_ip": "10.0.0.2", "device": [{"device_id": "0", "device_ip": "10.1.0.2", "rank_id": "1""#,
     )
     .for_mindie(),
 };
@@ -150,6 +168,10 @@ fn check_shape(cluster: &Cluster, findings: &mut Findings) {
 fn check_addresses(cluster: &Cluster, findings: &mut Findings) {
     let mut seen = HashMap::default();
     for server in &cluster.servers {
+        if let Some(id) = server.id.as_ref().filter(|id| id.value.parse::<IpAddr>().is_err()) {
+            let draft = findings.at(&MINDIE_SERVER_ID, id.node).cause(());
+            draft.say(|| words(format!("the server_id {} is not an IP address", server.name())));
+        }
         let field = Field { key: "container_ip", value: server.node.get("container_ip") };
         let Some(container) = field.host_address(findings) else {
             let draft =

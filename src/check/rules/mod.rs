@@ -7,6 +7,7 @@ pub(super) mod file;
 pub(super) mod mindie;
 pub(super) mod ranks;
 pub(super) mod reachability;
+pub(super) mod releases;
 pub(super) mod servers;
 pub(super) mod settings;
 pub(super) mod site_schema;

@@ -47,8 +47,8 @@ const SUPER_POD_SERVER_KNOWN: Rule = Rule {
     cure: "write the server_id as it stands in the top-level server_list, or remove the entry",
     example: Example::swap(
         V1_2,
-        r#"{"server_id": "c"}, {"server_id": "d"}"#,
-        r#"{"server_id": "c"}"#,
+        r#"{"server_id": "d"}, {"server_id": "e"}"#,
+        r#"{"server_id": "d"}"#,
     )
     .on(A3),
 };
@@ -99,8 +99,8 @@ const SERVER_IN_TWO_PODS: Rule = Rule {
     cure: "remove the wrong entry",
     example: Example::swap(
         V1_2,
-        r#"[{"server_id": "b"}, {"server_id": "c"}]"#,
-        r#"[{"server_id": "c"}]"#,
+        r#"[{"server_id": "b"}, {"server_id": "c"}"#,
+        r#"[{"server_id": "c"}"#,
     ),
 };
 

@@ -128,7 +128,7 @@ fn planned(spec: ClusterSpec) -> Result<Made, Refusal> {
     let table = crate::generate(&spec)?;
     let examples = match (spec.hosts.is_empty(), spec.device_subnets.is_empty()) {
         _ if table.form() == Form::V2_0 => {
-            let note = "this is only an example: the ports and layers of a real 2.0 table come from each machine's topology file";
+            let note = "this is only an example: the ports and layers of a real 2.0 table come from each server's /etc/hccl_rootinfo.json, which `gen --ssh` reads";
             return Ok(Made { table, notes: vec![note.to_owned()] });
         }
         (true, true) => Some(

@@ -60,7 +60,7 @@ pub(super) enum Command {
     Launch(launch::Args),
     /// Launch with torchrun's own command line
     #[command(after_help = torchrun::EXAMPLES)]
-    Torchrun(torchrun::Args),
+    Torchrun(Box<torchrun::Args>),
     /// Launch with msrun's own command line
     #[command(after_help = msrun::EXAMPLES)]
     Msrun(msrun::Args),

@@ -16,6 +16,7 @@ use crate::text::{brief, count, list, numbered, printable, span};
 use crate::{Exit, JobId, JobSpec};
 
 const COMMAND_CHARACTERS: usize = 300;
+const FINDINGS_SHOWN: usize = 6;
 
 /// What the words about a job depend on, besides its events.
 #[derive(Clone)]
@@ -141,6 +142,16 @@ impl Setting {
         text
     }
 
+    /// Those of the server that failed come first.
+    fn findings(&self, failed: usize, recap: &Recap) -> String {
+        let mut findings: Vec<_> = recap.findings.iter().collect();
+        findings.sort_by_key(|(server, _)| *server != failed);
+        let lines = findings.into_iter().take(FINDINGS_SHOWN).map(|(server, message)| {
+            format!("  found:   {}{}\n", self.host_label(Some(*server)), printable(message))
+        });
+        lines.collect()
+    }
+
     pub fn verdict(&self, cause: &JobCause, elapsed: Duration, recap: &Recap) -> String {
         let job = &self.job_id;
         let elapsed = span(elapsed);
@@ -163,7 +174,7 @@ impl Setting {
                 format!(
                     "\n{} {}",
                     self.palette.paint(RED, "error:"),
-                    first_failure(failure, end, scope)
+                    first_failure(failure, end, scope) + &self.findings(failure.server, recap)
                 )
             }
             // Each server's refusal has been told.

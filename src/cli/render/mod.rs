@@ -7,6 +7,7 @@ pub(super) mod ending;
 mod excerpt;
 pub(super) mod explanation;
 pub(super) mod findings;
+pub(super) mod grid;
 pub(super) mod ide;
 pub(super) mod jobs;
 pub(super) mod meter;

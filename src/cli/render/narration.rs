@@ -111,7 +111,10 @@ impl Narrator {
             EventKind::Reconnected => self.note(&format!("{host}it answers again")),
             EventKind::Lost { detail } => self.lost(event.server, detail),
             EventKind::Restarting { cause, pause } => self.restarting(event.attempt, cause, *pause),
-            EventKind::Warning { message } | EventKind::Unrecorded { message } => {
+            EventKind::Warning { message, check: Some(_) } => {
+                setting.warning(event.server, message)
+            }
+            EventKind::Warning { message, .. } | EventKind::Unrecorded { message } => {
                 if self.warnings.insert(message.clone()) {
                     setting.warning(event.server, message)
                 } else {

@@ -1,19 +1,21 @@
 //! The questions of `gen`, `doctor`, `status`, `stop`, `wait` and `logs`.
 
-use std::ffi::OsString;
 use std::net::IpAddr;
 use std::ops::ControlFlow;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::speaker::Speaker;
 use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
-use crate::doctor::{Examination, Extent, checksum_of};
+use crate::doctor::{Dial, Examination, checksum_of};
 use crate::input::Source;
-use crate::job::link::protocol::{LogPiece, PULSE, Reply, Request, WINDOW};
-use crate::job::prepare::{Census, load_shared};
+use crate::job::link::protocol::{Consultation, LogPiece, PULSE, Reply, Request, WINDOW};
+use crate::job::prepare::{Census, PrepareError, load_shared};
 use crate::job::runs::{Pick, list_as_server, read_logs, see_out_as_server};
 use crate::job::surroundings::Surroundings;
 use crate::launch::Lines;
+
+/// In case the network is cut, so that the line is never seen to close.
+const LONGEST_LISTENING: Duration = Duration::from_secs(600);
 
 pub(super) fn answer(
     question: Request,
@@ -32,17 +34,25 @@ pub(super) fn answer(
             let census = Census::take(&spec, dialled(&host, surroundings), surroundings);
             census.map(Box::new).map_or_else(Reply::refusal, Reply::Census)
         }
-        Request::Examine { table, index, path, should_ping, is_made } => {
-            match load_shared(&table) {
-                Ok(table) => {
-                    let host = surroundings.machine.host();
-                    let examination =
-                        surroundings.examine(&table, index, &host, Extent { should_ping, is_made });
-                    Reply::Examination(with_traits(examination, path, surroundings))
-                }
-                Err(error) => Reply::refusal(error),
-            }
+        Request::Sketch { host } => {
+            Reply::Survey(surroundings.machine.sketch(dialled(&host, surroundings)))
         }
+        Request::Consult(consultation) => consult(&consultation, surroundings)
+            .map(Box::new)
+            .map_or_else(Reply::refusal, Reply::Examination),
+        Request::Listen { consultation, meeting_port } => match load_shared(&consultation.table) {
+            Ok(table) => {
+                let host = surroundings.machine.host();
+                let patient =
+                    surroundings.patient(&table, consultation.index, &host, &consultation.terms);
+                let listeners = patient.listen(meeting_port);
+                speaker.say(&Reply::Listening(listeners.addresses()));
+                asker.requests.wait::<Request>(Some(LONGEST_LISTENING));
+                return;
+            }
+            Err(error) => Reply::refusal(error),
+        },
+        Request::Dial(peers) => Reply::Dialled(Dial::try_all(&peers)),
         Request::Status => Reply::Jobs(list_as_server(&store)),
         Request::Stop(job_id) => {
             let ended = see_out_as_server(&store, Pick::Job(&job_id), true, &mut || asker.pulse());
@@ -108,16 +118,18 @@ fn dialled(host: &str, surroundings: &Surroundings) -> Option<IpAddr> {
     host.parse().ok().or(own_end.filter(|address| !address.is_loopback()))
 }
 
-/// Adds what must be alike on all servers, and that only an agent can tell.
-fn with_traits(
-    mut examination: Examination,
-    table: Option<OsString>,
+fn consult(
+    consultation: &Consultation,
     surroundings: &Surroundings,
-) -> Examination {
+) -> Result<Examination, PrepareError> {
+    let Consultation { table, index, path, terms, should_ping } = consultation;
+    let mut examination = surroundings.examine(&load_shared(table)?, *index, terms, *should_ping);
+    // What must be alike on all servers, and that only an agent can tell.
     examination.traits.insert(SAME_RANKTABLE.name.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
-    let path = surroundings.variable("RANK_TABLE_FILE").or(table.as_ref());
+    let path =
+        surroundings.variable("RANK_TABLE_FILE").or(path.as_ref()).filter(|_| !terms.is_made);
     if let Some(Ok(copy)) = path.map(|path| Source::named(path.as_ref()).read()) {
         examination.traits.insert(SAME_TABLE.name.to_owned(), checksum_of(&copy.document));
     }
-    examination
+    Ok(examination)
 }

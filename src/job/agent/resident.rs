@@ -101,6 +101,9 @@ impl<'a> Resident<'a> {
 
     fn take_interruptions(&mut self) {
         let mut interruptions = self.front.interruptions();
+        if let Some(warnings) = self.front.take_findings() {
+            self.supervisor.take_findings(warnings);
+        }
         if self.journal.is_asked_to_stop() {
             interruptions.push(Interruption::StopAsked);
         }

@@ -14,7 +14,7 @@ use crate::job::link::protocol::{Preparation, Reply};
 use crate::job::local::LocalJob;
 use crate::job::prepare::{PrepareError, Remark, ServerPlan};
 use crate::job::surroundings::Surroundings;
-use crate::launch::{Channel, Front, Lines, Signals, Stderr, Supervisor, check_folders, clock};
+use crate::launch::{Channel, Front, Lines, Signals, Stderr, check_folders, clock};
 use crate::store::Part;
 
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ pub(super) fn run(
     let mut tell =
         |kind| link.send(&Reply::Event(JobEvent::of_server(clock::now(), 0, server, kind)));
     let prepared = prepare(&preparation, surroundings, &mut |remark| tell(remark.into()));
-    let (job, listener) = match prepared {
+    let (mut job, listener) = match prepared {
         Ok(prepared) => prepared,
         Err(error) => {
             tell(EventKind::Refused(Refusal::from(&error)));
@@ -47,10 +47,13 @@ pub(super) fn run(
     let signals = Signals::watch()?;
     let began = Instant::now();
     let mut front = Front::fork(&signals, Stderr::Nowhere, |front| {
-        let supervisor = Supervisor::new(&job.plan, job.manners, &job.locks);
-        Resident::new(&spec, supervisor, front, &listener, link, &mut journal).run();
+        Resident::new(&spec, job.supervisor(), front, &listener, link, &mut journal).run();
     })?;
+    let checks = job.checks.take().map(|checks| checks.start(&front));
     let exit = front.relay(drop);
+    if let Some(checks) = checks {
+        checks.end(&front);
+    }
     if exit.status() != 0 {
         front.clean_up();
         let outcome = JobOutcome::of(JobCause::launcher_died(exit), began.elapsed());

@@ -82,6 +82,11 @@ impl Inquiry {
                 },
                 News::Reply(Reply::Pulse) => {}
                 News::Reply(piece @ Reply::Log(_)) => self.received.push_back((index, Ok(piece))),
+                // It listens for as long as the line is open.
+                News::Reply(listening @ Reply::Listening(_)) => {
+                    self.open.remove(&index);
+                    self.received.push_back((index, Ok(listening)));
+                }
                 News::Reply(Reply::Refused { message, .. }) => {
                     self.settle(index, Err(LinkError::Refused { message }))
                 }
@@ -113,7 +118,8 @@ impl Question {
 fn patience(request: &Request, greeting: &Greeting) -> Result<Duration, LinkError> {
     let is_current = greeting.check_for_jobs();
     match request {
-        Request::Survey { .. } | Request::Examine { .. } => Ok(SLOW),
+        Request::Survey { .. } => Ok(SLOW),
+        Request::Sketch { .. } | Request::Consult(_) => is_current.map(|()| SLOW),
         Request::Census { spec, .. } => {
             is_current.map(|()| SLOW.saturating_add(spec.wait.unwrap_or_default()))
         }

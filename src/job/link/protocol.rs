@@ -1,12 +1,13 @@
 //! What a command and its agents say to each other, a line of JSON at a time.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::error::LinkError;
-use crate::doctor::Examination;
+use crate::doctor::{Dial, Examination, Terms};
 use crate::event::JobEvent;
 use crate::host::{Survey, SurveyOptions};
 use crate::job::prepare::Census;
@@ -16,7 +17,7 @@ use crate::store::Listing;
 use crate::table::RankId;
 
 pub(crate) const AGENT: &str = "agent";
-/// Of the first four requests, with which any release lists and stops the jobs of any other.
+/// Of the first three requests, with which any release lists and stops the jobs of any other.
 const PROTOCOL: u32 = 1;
 /// Of all others. Either is raised with any change that an older agent would misread.
 const JOB_PROTOCOL: u32 = 2;
@@ -31,20 +32,22 @@ pub(crate) enum Request {
         options: SurveyOptions,
         host: String,
     },
-    /// `path` is where the server's own copy of the table would be.
-    Examine {
-        table: String,
-        index: usize,
-        path: Option<OsString>,
-        should_ping: bool,
-        /// Whether the user has no table, so that this one is made of what the servers said.
-        #[serde(default)]
-        is_made: bool,
-    },
     Status,
     /// Every run with this job id.
     Stop(String),
 
+    /// A survey that never fails.
+    Sketch {
+        host: String,
+    },
+    Consult(Box<Consultation>),
+    /// Stand in for the job's listeners, until the line is closed.
+    Listen {
+        consultation: Box<Consultation>,
+        meeting_port: Option<u16>,
+    },
+    /// Connect to these other servers.
+    Dial(Vec<(usize, SocketAddr)>),
     /// What this server, reached as `host`, gives a job that has no table.
     Census {
         spec: Box<JobSpec>,
@@ -77,6 +80,17 @@ pub(crate) enum Request {
     Heartbeat,
 }
 
+/// What `doctor` wants to know of one server.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Consultation {
+    pub table: String,
+    pub index: usize,
+    /// Where the server's own copy of the table would be.
+    pub path: Option<OsString>,
+    pub terms: Terms,
+    pub should_ping: bool,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Join {
     pub run: String,
@@ -100,6 +114,8 @@ pub(crate) struct Preparation {
 pub(crate) struct SharedTable {
     pub text: String,
     pub is_named: bool,
+    /// Whether it gives only the job's shape.
+    pub is_shape: bool,
 }
 
 /// The logs of one server's part of a run.
@@ -159,7 +175,9 @@ pub(crate) enum Reply {
     },
     Survey(Survey),
     Census(Box<Census>),
-    Examination(Examination),
+    Examination(Box<Examination>),
+    Listening(Vec<SocketAddr>),
+    Dialled(Vec<Dial>),
     Jobs(Vec<Listing>),
     Log(LogPiece),
     /// The answer is still to come.

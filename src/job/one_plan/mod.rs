@@ -59,6 +59,7 @@ pub fn launch(
         locks,
         store,
         event_file: None,
+        checks: None,
     };
     let mut translator = Translator::default();
     let conclusion = job.run(move |update| {
@@ -104,7 +105,7 @@ impl Translator {
             EventKind::Restarting { cause, .. } => {
                 Some(Event::Restarting(outcome(cause, &self.recap)))
             }
-            EventKind::Warning { message } | EventKind::Unrecorded { message } => {
+            EventKind::Warning { message, .. } | EventKind::Unrecorded { message } => {
                 Some(Event::Warning(message))
             }
             _ => None,

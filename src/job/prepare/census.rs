@@ -37,7 +37,10 @@ impl Census {
     ) -> Result<Self, PrepareError> {
         let surroundings = surroundings.for_spec(spec)?;
         let options = options_on_server(spec, &surroundings)?;
-        let host = surroundings.machine.host();
+        let mut host = surroundings.machine.host();
+        if reads_table(spec) && !spec.pick_free {
+            surroundings.machine.name_950_devices(&mut host);
+        }
         let devices = if spec.pick_free {
             devices::pick_free(spec, &host, &options, &surroundings, &mut drop)?.0
         } else {

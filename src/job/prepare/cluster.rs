@@ -8,14 +8,14 @@ use super::options::plan_options;
 use super::table::JobTable;
 use super::{Remark, census, forwarding};
 use crate::host::Host;
-use crate::input::{Origin, Source};
+use crate::input::Source;
 use crate::job::cluster::ClusterJob;
 use crate::job::link::logins_of;
 use crate::job::link::protocol::SharedTable;
 use crate::job::spec::JobSpec;
 use crate::job::surroundings::Surroundings;
 use crate::plan::{JobId, Plan, PlanOptions, TableFile, plan, ranks_on};
-use crate::table::{RankTable, parse_address};
+use crate::table::{Form, RankId, RankTable, parse_address};
 
 pub(crate) struct ClusterPlan {
     pub job_id: JobId,
@@ -44,6 +44,11 @@ impl ClusterPlan {
         };
         if !spec.hosts.is_empty() {
             drop_loopback_meeting(&mut spec, &table, remark);
+        }
+        // A 2.0 table has no host's address.
+        let leader = spec.hosts.get(table.server_of(RankId(0)).unwrap_or(0));
+        if table.form() == Form::V2_0 && spec.master_addr.is_none() {
+            spec.master_addr = leader.map(|host| host.host().to_owned());
         }
         let mut options = plan_options(&spec, surroundings)?;
         let job_id = options.job_id.get_or_insert_with(|| JobId::of_table(&table)).clone();
@@ -89,7 +94,7 @@ fn read_table(
         TableFile::Written => table.to_json(),
         _ => input.document.text().to_owned(),
     };
-    Ok((table, SharedTable { text, is_named }))
+    Ok((table, SharedTable { text, is_named, is_shape: false }))
 }
 
 /// What the spec says of devices has gone into the table, and is taken out of it.
@@ -103,19 +108,15 @@ fn make_table(
         return Err(PrepareError::HostCount { claimed, listed });
     }
     let default = Source::choose(None, &surroundings.environment);
-    if !spec.no_table && !default.is_absent_default() {
-        let origin =
-            if default.origin == Origin::Variable { ", named by $RANK_TABLE_FILE," } else { "" };
-        remark(Remark::Note(format!(
-            "{}{origin} is not used, since --hosts asks each server; pass --table to use it",
-            default.label()
-        )));
+    if let Some(note) = default.passed_over().filter(|_| !spec.no_table) {
+        remark(Remark::Note(note));
     }
     let table = census::table_of_hosts(spec, remark)?;
     spec.devices = None;
     spec.device_ids = None;
     spec.pick_free = false;
-    let shared = SharedTable { text: table.to_json(), is_named: false };
+    let is_shape = !spec.profile.reads_table(spec.hosts.len(), false);
+    let shared = SharedTable { text: table.to_json(), is_named: false, is_shape };
     Ok((table, shared))
 }
 

@@ -65,6 +65,9 @@ pub(super) fn pick_free(
     }
     let mut candidates = visible(host, options)?;
     candidates.retain(|id| spec.device_ids.as_ref().is_none_or(|ids| ids.contains(id)));
+    if let Some(allotted) = options.allotted_devices(host) {
+        candidates.retain(|id| allotted.contains(id));
+    }
     if candidates.len() < wanted {
         return Err(too_few(wanted, candidates, host, options));
     }
@@ -109,7 +112,7 @@ impl Picker<'_> {
     ) -> Result<(Vec<PhysicalDeviceId>, Locks), Shortage> {
         let (chip, mut users) = match self.surroundings.machine.occupancy(self.host.devices()) {
             Ok(occupancy) => (occupancy.chip, occupancy.users),
-            Err(ToolError::Missing(_)) => (None, BTreeMap::new()),
+            Err(ToolError::Missing(_) | ToolError::NoSource(_)) => (None, BTreeMap::new()),
             Err(error) => {
                 remark(Remark::Warning(format!("{error}; only ranktable's own jobs are seen")));
                 (None, BTreeMap::new())
@@ -141,7 +144,8 @@ impl Picker<'_> {
     }
 }
 
-/// The lowest that HCCL takes as a table. For an unknown chip, one that suits the strictest is best.
+/// The lowest that HCCL takes as a table. For an unknown chip, one that suits the strictest is
+/// best.
 fn usable_set(
     free: &[PhysicalDeviceId],
     size: usize,

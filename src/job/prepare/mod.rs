@@ -27,12 +27,13 @@ use super::link::protocol::SharedTable;
 use super::local::LocalJob;
 use super::spec::JobSpec;
 use super::surroundings::Surroundings;
+use crate::doctor::Terms;
 use crate::event::EventKind;
 use crate::host::{Host, resolve};
 use crate::launch::{StartError, check_logs};
 use crate::plan::{Plan, PlanOptions, Profile, TableFile, plan};
 use crate::store::Locks;
-use crate::table::RankTable;
+use crate::table::{Form, RankTable};
 use crate::text::is_host_name;
 
 /// What the user should know, although the job goes on.
@@ -45,7 +46,7 @@ impl From<Remark> for EventKind {
     fn from(remark: Remark) -> Self {
         match remark {
             Remark::Note(message) => Self::Note { message },
-            Remark::Warning(message) => Self::Warning { message },
+            Remark::Warning(message) => Self::warning(message),
         }
     }
 }
@@ -56,6 +57,7 @@ pub(crate) struct ServerPlan {
     pub table: RankTable,
     pub host: Host,
     pub options: PlanOptions,
+    terms: Terms,
     /// Those that have been taken so far.
     pub locks: Locks,
 }
@@ -102,6 +104,7 @@ impl ServerPlan {
             file: TableFile::CopyOf(shared.text.clone()),
             is_named: shared.is_named,
             is_made: false,
+            is_shape: shared.is_shape,
         };
         Self::with_table(Some(table), &spec, Scope::Server, surroundings, remark)
     }
@@ -116,11 +119,8 @@ impl ServerPlan {
     ) -> Result<Self, PrepareError> {
         let mut options = options_on_server(spec, surroundings)?;
         let mut host = surroundings.machine.host();
-        if spec.bind_cpus {
-            surroundings.machine.locate_cpus(&mut host);
-        }
         let mut locks = Locks::default();
-        let JobTable { table, file, is_named, is_made } = match given {
+        let JobTable { table, file, is_named, is_made, is_shape } = match given {
             Some(table) => table,
             None if spec.pick_free && spec.table.is_some() => {
                 return Err(PrepareError::PickFromTable);
@@ -133,6 +133,12 @@ impl ServerPlan {
             }
             None => JobTable::find(spec, &host, &options, remark)?,
         };
+        if table.form() == Form::V2_0 {
+            surroundings.machine.name_950_devices(&mut host);
+        }
+        if spec.bind_cpus {
+            surroundings.machine.locate_cpus(&mut host);
+        }
         options.table_file = file;
         options.table_is_named = is_named;
         let index = server::choose(spec, scope, &table, &host, &mut options, remark)?;
@@ -150,7 +156,8 @@ impl ServerPlan {
         for warning in &plan.warnings {
             remark(Remark::Warning(warning.clone()));
         }
-        Ok(Self { plan, table, host, options, locks })
+        let terms = Terms { is_made: is_shape, chip: spec.chip, allow: spec.allow.clone() };
+        Ok(Self { plan, table, host, options, terms, locks })
     }
 
     pub fn lock_devices(
@@ -184,6 +191,7 @@ impl ServerPlan {
             followed: positions
                 .filter(|position| shown.includes(*position, self.plan.processes[*position].rank))
                 .collect(),
+            checks: self.tool_checks(spec, surroundings),
             plan: self.plan,
             policy: spec.policy(),
             manners: spec.manners(),

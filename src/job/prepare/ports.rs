@@ -68,7 +68,8 @@ impl ServerPlan {
         let listens = self.plan.processes.iter().any(|process| process.listens_on.is_some());
         let mut texts = spec.command.iter().chain(spec.env.iter().map(|(_, value)| value));
         let is_passed_on = texts.any(|text| text.to_string_lossy().contains("@MASTER_PORT@"));
-        if !listens && !(is_passed_on && self.plan.hosts_meeting) {
+        let is_needed = listens || (is_passed_on && self.plan.hosts_meeting);
+        if !is_needed {
             return Ok(());
         }
         let port = spec.master_port.unwrap_or(spec.profile.usual_port());

@@ -3,12 +3,14 @@
 use super::error::PrepareError;
 use super::{Remark, ServerPlan};
 use crate::check::{Reader, ValidateOptions, validate};
-use crate::doctor::{Patient, Verdict};
+use crate::doctor::checks::ENVIRONMENT;
+use crate::doctor::{Finding, Patient, Verdict};
 use crate::format::Document;
 use crate::job::spec::JobSpec;
 use crate::job::surroundings::Surroundings;
+use crate::job::tool_checks::ToolChecks;
 use crate::launch::check_programs;
-use crate::plan::Profile;
+use crate::plan::{Environment, Profile};
 
 impl ServerPlan {
     pub fn preflight(
@@ -18,7 +20,7 @@ impl ServerPlan {
         remark: &mut dyn FnMut(Remark),
     ) -> Result<(), PrepareError> {
         check_programs(&self.plan, surroundings.variable("PATH").map(AsRef::as_ref))?;
-        self.check_devices(spec, surroundings, remark)?;
+        self.check_machine(spec, surroundings, remark)?;
         if self.plan.profile == Profile::MindIe && !spec.no_check {
             self.check_for_mindie(spec)?;
         }
@@ -28,36 +30,69 @@ impl ServerPlan {
         Ok(())
     }
 
-    fn check_devices(
+    /// Those that run no tool. Only a device that is missing, or an example address, is a refusal.
+    fn check_machine(
         &self,
         spec: &JobSpec,
         surroundings: &Surroundings,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<(), PrepareError> {
-        let Self { plan, table, host, .. } = self;
-        let Surroundings { environment, machine } = surroundings;
+        let Self { plan, table, host, terms, .. } = self;
+        let environment = &self.ranks_environment();
         let patient =
-            Patient { table, index: plan.server_index, machine, host, environment, is_made: false };
+            Patient { environment, ..surroundings.patient(table, plan.server_index, host, terms) };
         let devices: Vec<_> =
             plan.processes.iter().flat_map(|process| process.physical_device_ids.clone()).collect();
-        let findings = patient.preflight(&devices, |check| spec.is_waived(check));
-        let mut failed = findings.iter().filter(|finding| finding.verdict == Verdict::Failed);
-        if let Some(first) = failed.next() {
+        let mut findings = patient.check_before_start(&devices);
+        if plan.profile == Profile::MindIe {
+            findings.extend(patient.container_address());
+        }
+        findings.retain(|finding| {
+            finding.verdict != Verdict::Passed && !spec.is_waived(&finding.check)
+        });
+        // A user who may open no device at all may mean to run on CPUs.
+        let is_hopeless = |finding: &Finding| {
+            finding.verdict == Verdict::Failed
+                && finding.check != ENVIRONMENT.name
+                && host.closed != host.devices
+        };
+        let (failed, doubtful): (Vec<_>, Vec<_>) = findings.into_iter().partition(is_hopeless);
+        if let Some(first) = failed.first() {
             return Err(PrepareError::Check {
                 server: plan.server_index,
                 server_id: plan.server_id.clone(),
                 finding: Box::new(first.clone()),
-                others: failed.count(),
+                others: failed.len() - 1,
             });
         }
-        if let Some(unknown) = findings.first() {
-            remark(Remark::Warning(format!(
-                "{} [{}]",
-                unknown.subject_and_message(),
-                unknown.check
-            )));
+        for finding in doubtful {
+            remark(Remark::Warning(finding.in_a_line()));
         }
         Ok(())
+    }
+
+    /// The checks that run the driver's tools, for the devices that this plan uses.
+    pub fn tool_checks(&self, spec: &JobSpec, surroundings: &Surroundings) -> Option<ToolChecks> {
+        if spec.no_check || self.plan.locks.is_empty() {
+            return None;
+        }
+        let used = self.plan.processes.iter().flat_map(|process| &process.physical_device_ids);
+        Some(ToolChecks {
+            table: self.table.clone(),
+            index: self.plan.server_index,
+            machine: surroundings.machine.clone(),
+            host: self.host.clone(),
+            devices: used.copied().collect(),
+            environment: self.ranks_environment(),
+            terms: self.terms.clone(),
+        })
+    }
+
+    fn ranks_environment(&self) -> Environment {
+        let mut environment = self.options.base().clone();
+        environment
+            .extend(self.plan.processes.last().into_iter().flat_map(|rank| rank.env.clone()));
+        environment
     }
 
     fn check_for_mindie(&self, spec: &JobSpec) -> Result<(), PrepareError> {

@@ -25,6 +25,8 @@ pub(super) struct JobTable {
     pub is_named: bool,
     /// From `devices` and `servers`, which then need no check against it.
     pub is_made: bool,
+    /// Whether it has no real addresses, and only says which devices the job has.
+    pub is_shape: bool,
 }
 
 /// Whether `devices` and `servers` say what the job is, rather than what the table should say.
@@ -122,7 +124,7 @@ impl JobTable {
             Some(path) => TableFile::At(path),
             None => TableFile::CopyOf(input.document.text().to_owned()),
         };
-        Ok((Self { table, file, is_named, is_made: false }, input))
+        Ok((Self { table, file, is_named, is_made: false, is_shape: false }, input))
     }
 
     /// One server needs no addresses, so its table is a real one. For several it only gives the
@@ -148,7 +150,7 @@ impl JobTable {
             table = Target { chip: spec.chip, ..Target::default() }.finish(table)?;
         }
         let file = if servers > 1 { TableFile::Absent } else { TableFile::Written };
-        Ok(Self { table, file, is_named: false, is_made: true })
+        Ok(Self { table, file, is_named: false, is_made: true, is_shape: true })
     }
 }
 

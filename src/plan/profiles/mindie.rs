@@ -1,15 +1,20 @@
 //! The MindIE server: one process a server, which finds its entry in the table by address.
 
 use super::{Context, Variables};
+use crate::host::VISIBLE_DEVICES;
 use crate::plan::PlanError;
-use crate::table::RankTable;
+use crate::table::{RankTable, parse_address};
+use crate::text::numbered;
 
 pub(super) fn set(context: &Context, variables: &mut Variables) -> Result<(), PlanError> {
     let server = &context.table.servers[context.server_index];
     if let Some(path) = context.table_path {
         // Older releases and some model guides spell it so.
         variables.set_os("RANKTABLEFILE", path);
-        variables.set("HOST_IP", server.id());
+        let address = parse_address(server.id()).or(server.addresses().next());
+        variables
+            .set("HOST_IP", address.map_or(server.id().to_owned(), |address| address.to_string()));
+        check_device_ids(context)?;
     }
     match server.container_ip() {
         Some(address) => variables.set("MIES_CONTAINER_IP", address),
@@ -26,11 +31,29 @@ pub(super) fn set(context: &Context, variables: &mut Variables) -> Result<(), Pl
     Ok(())
 }
 
+/// MindIE hands the table's `device_id` to the runtime as it stands, and HCCL refuses any other id.
+fn check_device_ids(context: &Context) -> Result<(), PlanError> {
+    let Context { host, options, .. } = context;
+    let visible =
+        host.visible_devices(options.variable(VISIBLE_DEVICES)).map_err(PlanError::Device)?;
+    let ids = context.table.servers[context.server_index].device_ids();
+    let shifted: Vec<_> =
+        ids.filter(|id| visible.contains(id) && visible.get(id.0 as usize) != Some(id)).collect();
+    if shifted.is_empty() || options.physical_ids {
+        return Ok(());
+    }
+    Err(PlanError::Device(format!(
+        "MindIE uses the table's device_id as it stands, but here {} would have another id; give the \
+         container all devices from 0 on, and unset {VISIBLE_DEVICES}",
+        numbered("device", shifted)
+    )))
+}
+
 /// MindIE refuses a symlink, another user's file and the usual mode, so it always gets a file of
 /// its own. Every server writes the same one, with the `container_ip` and `server_count` that
 /// MindIE wants.
 pub(in crate::plan) fn table_for(table: &RankTable) -> String {
     let mut table = table.clone();
-    table.assume_host_networking();
+    table.fit_for_mindie();
     table.to_json()
 }

@@ -45,5 +45,11 @@ fn set_common(context: &Context, variables: &mut Variables) -> Result<(), PlanEr
     variables.set("MS_SCHED_HOST", context.meeting.literal_address("MS_SCHED_HOST")?);
     variables.set("MS_SCHED_PORT", context.meeting.port);
     variables.set("MS_WORKER_NUM", context.world_size);
+    // msrun hands on what importing MindSpore has set in its own process.
+    for (name, value) in [("HCCL_CONNECT_TIMEOUT", 600), ("OMP_NUM_THREADS", 1)] {
+        if context.options.original.is_some() && context.options.variable(name).is_none() {
+            variables.set(name, value);
+        }
+    }
     Ok(())
 }

@@ -1,0 +1,84 @@
+//! Tables that the CANN releases from 8.0 on do not all take.
+
+use std::collections::BTreeMap;
+
+use crate::check::cluster::{Cluster, DeviceIp};
+use crate::check::example::{Example, V1_2};
+use crate::check::findings::{Findings, words};
+use crate::check::report::Severity::Warning;
+use crate::check::rule::Rule;
+use crate::format::Span;
+use crate::table::Chips;
+use crate::text::count;
+
+pub(in crate::check) const RULES: &[&Rule] = &[&NEWER_CANN];
+
+const NEWER_CANN: Rule = Rule {
+    name: "newer-cann",
+    severity: Warning,
+    demand: "Every CANN release from 8.0 on takes the table.",
+    why: "Verdicts are those of CANN 9.2. Before 8.5, several 910_93 servers need a device_ip or a \
+          host_ip, and a 310P's device_id ends at 15. 8.0.RC3 wants super pods of one size, and \
+          the release of November 2024 wants each backup_device_ip in the table. In version 2.0, which came with 9.0, a port has only one \
+          address in a level before 9.2.",
+    cure: "use a release that takes it, and pass --allow newer-cann",
+    example: Example::swap(
+        V1_2,
+        r#"{"server_id": "b"}, {"server_id": "c"}]},
+    {"super_pod_id": "1", "server_list": ["#,
+        r#"{"server_id": "b"}]},
+    {"super_pod_id": "1", "server_list": [{"server_id": "c"}, "#,
+    ),
+};
+
+/// `message` names the release.
+pub(super) fn report(message: &str, place: impl Into<Span>, chips: Chips, findings: &mut Findings) {
+    findings.at(&NEWER_CANN, place).slip_on(chips).cause(message).say(|| words(message));
+}
+
+pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
+    if cluster.super_pods.is_none() {
+        for id in cluster
+            .devices
+            .iter()
+            .filter_map(|device| device.id)
+            .filter(|id| (16..32).contains(&id.value))
+        {
+            report(
+                "only CANN 8.5 and later take a device_id above 15 on a 310P",
+                id.node,
+                Chips::A310P,
+                findings,
+            );
+        }
+        return;
+    }
+    for (_, devices) in
+        cluster.iter().filter(|(server, _)| server.host_ip.is_none() && cluster.servers.len() > 1)
+    {
+        for device in devices.iter().filter(|device| matches!(device.ip, DeviceIp::Absent)) {
+            let draft = findings
+                .at(&NEWER_CANN, device.node)
+                .slip_on(Chips::A3)
+                .missing("device_ip")
+                .cause(());
+            draft.say(|| {
+                words("only CANN 8.5 and later take several servers with neither device_ip nor host_ip")
+                    .help("add \"device_ip\": \"\", which every release takes")
+            });
+        }
+    }
+    let mut sizes = BTreeMap::<&str, usize>::new();
+    for pod in cluster.servers.iter().filter_map(|server| server.super_pod.as_deref()) {
+        *sizes.entry(pod).or_default() += 1;
+    }
+    if let (Some(least), Some(most), Some(list)) =
+        (sizes.values().min(), sizes.values().max(), cluster.root.get("super_pod_list"))
+        && least != most
+    {
+        findings.at(&NEWER_CANN, list).slip_on(Chips::A3).say(|| {
+            words(format!("CANN 8.0.RC3 refuses super pods of unequal size, and these have from {least} to {}", count(*most, "server")))
+                .help("use a later release, and pass --allow newer-cann")
+        });
+    }
+}

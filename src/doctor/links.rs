@@ -1,0 +1,173 @@
+//! The devices' addresses, links and TLS switches.
+
+use super::checks::{DEVICE_ADDRESS, EXAMPLE_ADDRESS, HOST_ADDRESS, LINK_UP, TLS_SWITCH};
+use super::finding::by_device;
+use super::{Examination, Finding, Patient};
+use crate::host::{Addresses, HCCN_CONF, HCCN_TOOL, in_parallel};
+use crate::table::{Chip, Device, Form, PhysicalDeviceId, is_example_address, parse_address};
+use crate::text::{list, numbered};
+
+fn has_address(device: &&Device) -> bool {
+    device.addresses().next().is_some()
+}
+
+impl Patient<'_> {
+    /// One question at a time for each device, since `hccn_tool` takes calls that overlap badly.
+    pub(super) fn links(&self, chip: Option<Chip>, should_ping: bool) -> Examination {
+        // The others have no such ports, or a table that does not list them.
+        let has_ports = !matches!(chip, Some(Chip::Ascend310P | Chip::Ascend950));
+        let mut wired = self.present();
+        if !self.terms.is_made || !has_ports {
+            wired.retain(has_address);
+        }
+        let mut examination = Examination::of(self.addresses(&wired, chip));
+        let down = self.link_states(&wired, chip, &mut examination.findings);
+        // A lone server with no addresses may have no network ports to ask.
+        let is_networked = self.table.servers.len() > 1 || wired.iter().any(has_address);
+        if is_networked && chip != Some(Chip::Ascend310P) {
+            self.tls(chip, &mut examination);
+        }
+        if should_ping {
+            examination.add(self.pings(chip, &down));
+        }
+        examination
+    }
+
+    pub(super) fn example_addresses(&self, used: &[PhysicalDeviceId]) -> Vec<Finding> {
+        let mut devices = self.present();
+        devices.retain(|device| {
+            used.contains(&device.id) && device.addresses().any(is_example_address)
+        });
+        if self.table.servers.len() == 1 {
+            return Vec::new();
+        }
+        let message = "the table has example addresses, and this machine has real NPUs";
+        by_device(devices.iter().map(|device| (device.id, EXAMPLE_ADDRESS.failed(message))))
+    }
+
+    /// MindIE listens on it. HCCL does not read it.
+    pub fn container_address(&self) -> Option<Finding> {
+        let address = parse_address(self.server().container_ip()?)?;
+        let message =
+            format!("the table's container_ip {address} is not an address of this machine");
+        self.host.interface_of(address).is_none().then(|| HOST_ADDRESS.warning(message))
+    }
+
+    /// HCCL asks the device. Mooncake and others read the file.
+    pub(super) fn saved_addresses(&self) -> Vec<Finding> {
+        by_device(self.present().into_iter().filter(has_address).filter_map(|device| {
+            let saved = *self.machine.saved_address(device.id).ok()?.list.first()?;
+            let message = format!("{HCCN_CONF} has {saved} for it, which other programs may go by");
+            let cure = "set the address again with `hccn_tool -i N -ip -s`, which saves it";
+            let is_stale = device.addresses().all(|own| own != saved);
+            is_stale.then(|| (device.id, DEVICE_ADDRESS.warning(message).with_help(cure)))
+        }))
+    }
+
+    fn addresses(&self, devices: &[&Device], chip: Option<Chip>) -> Vec<Finding> {
+        let needs_roce = self.needs_roce(chip);
+        by_device(in_parallel(devices, |device| {
+            let finding = match self.machine.addresses(device.id) {
+                Err(error) => DEVICE_ADDRESS.unknown(error),
+                Ok(found) if !self.terms.is_made => self.match_address(device, &found),
+                Ok(found) if !found.list.is_empty() => {
+                    DEVICE_ADDRESS.passed(format!("an address is set, says {}", found.source))
+                }
+                Ok(found) if needs_roce => DEVICE_ADDRESS
+                    .failed(format!("no address is set, says {}", found.source))
+                    .with_help("set one with `hccn_tool -i N -ip -s address A netmask M`"),
+                Ok(_) => DEVICE_ADDRESS.passed("no address is set, and this job needs none"),
+            };
+            (device.id, finding)
+        }))
+    }
+
+    fn match_address(&self, device: &Device, found: &Addresses) -> Finding {
+        let is_listed = |address| device.addresses().any(|own| own == address);
+        let is_alike = found.list.iter().all(|own| is_listed(*own))
+            || device.addresses().all(|own| found.list.contains(&own));
+        if !found.list.is_empty() && is_alike {
+            return DEVICE_ADDRESS.passed(format!("at the table's address, says {}", found.source));
+        } else if self.table.form == Form::V1_2
+            && self.machine.vnic_address(device.id).is_ok_and(is_listed)
+        {
+            return DEVICE_ADDRESS.passed("at the table's address inside the super pod");
+        } else if found.list.is_empty() && found.source != HCCN_TOOL {
+            return DEVICE_ADDRESS
+                .unknown(format!("there is no {HCCN_TOOL}, and {HCCN_CONF} does not list it"));
+        }
+        let own = if found.list.is_empty() { "none".to_owned() } else { list(&found.list, 4) };
+        let expected = list(device.addresses(), 4);
+        DEVICE_ADDRESS
+            .failed(format!("expected address {expected}, found {own} with {}", found.source))
+    }
+
+    /// Returns the devices whose links are down.
+    fn link_states(
+        &self,
+        devices: &[&Device],
+        chip: Option<Chip>,
+        findings: &mut Vec<Finding>,
+    ) -> Vec<PhysicalDeviceId> {
+        let ids: Vec<_> = devices.iter().map(|device| device.id).collect();
+        // With no table, one machine may well be meant for a job with others.
+        let may_join_others = self.terms.is_made && self.table.servers.len() == 1;
+        if !self.needs_roce(chip) && !may_join_others {
+            let unused = LINK_UP.passed("not needed: HCCL starts no network port for this job");
+            findings.extend(by_device(ids.iter().map(|id| (*id, unused.clone()))));
+            return Vec::new();
+        }
+        let states = in_parallel(&ids, |id| self.machine.is_link_up(*id));
+        let is_uncabled = !self.needs_roce(chip) && !states.contains(&Ok(true));
+        findings.extend(by_device(ids.iter().zip(&states).map(|(id, state)| {
+            let finding = match state {
+                Ok(true) => LINK_UP.passed("up"),
+                Ok(false) if is_uncabled => {
+                    LINK_UP.warning("the link is DOWN, which only a job on several servers minds")
+                }
+                Ok(false) => LINK_UP.failed("expected the link UP, found it DOWN"),
+                Err(error) => LINK_UP.unknown(error),
+            };
+            (*id, finding)
+        })));
+        ids.into_iter()
+            .zip(states)
+            .filter(|(_, state)| *state == Ok(false))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    fn tls(&self, chip: Option<Chip>, examination: &mut Examination) {
+        let ids: Vec<_> = self.present().iter().map(|device| device.id).collect();
+        let answers = in_parallel(&ids, |id| match chip {
+            Some(Chip::Ascend950) => {
+                self.machine.is_tls_on_950(self.host.devices.partition_point(|known| known < id))
+            }
+            _ => self.machine.is_tls_on(*id),
+        });
+        let with = |state: bool| {
+            let fitting = ids.iter().zip(&answers).filter(|(_, answer)| **answer == Ok(state));
+            fitting.map(|(id, _)| *id).collect::<Vec<_>>()
+        };
+        let (off, on) = (with(false), with(true));
+        if !off.is_empty() && !on.is_empty() {
+            let message = format!(
+                "expected one setting, found it off for {} and on for {}",
+                numbered("device", off),
+                numbered("device", on)
+            );
+            examination.findings.push(TLS_SWITCH.failed(message));
+        } else if !off.is_empty() || !on.is_empty() {
+            let state = if on.is_empty() { "off" } else { "on" };
+            examination.traits.insert(TLS_SWITCH.name.to_owned(), state.to_owned());
+            examination
+                .findings
+                .push(Finding { device_ids: [off, on].concat(), ..TLS_SWITCH.passed(state) });
+        }
+        let failures = ids
+            .iter()
+            .zip(&answers)
+            .filter_map(|(id, answer)| Some((*id, TLS_SWITCH.unknown(answer.as_ref().err()?))));
+        examination.findings.extend(by_device(failures));
+    }
+}

@@ -1,0 +1,235 @@
+//! The paths that HCCL will use between servers, and a test of a few from each.
+//!
+//! Inside a super pod that is HCCS. Between other servers it is RoCE, from the n-th rank of one to
+//! the n-th rank of the other. Each server tests the way to the next, so that all go round a ring.
+
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::checks::PING;
+use super::finding::by_device;
+use super::{Examination, Finding, Patient};
+use crate::files::reason;
+use crate::host::{Probe, in_parallel};
+use crate::table::{Chip, Device, Form, PhysicalDeviceId, Server, is_example_address};
+use crate::text::{brief, quoted};
+
+const DIAL_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Fabric {
+    Hccs,
+    Roce,
+}
+
+/// One that could be sent, from a device of the server that was examined.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Ping {
+    pub fabric: Fabric,
+    pub from: PhysicalDeviceId,
+    pub to_server: usize,
+    pub to: PhysicalDeviceId,
+    pub has_passed: bool,
+    /// For one that failed: whether its own end is known to work, or not to.
+    pub is_own_end_sound: Option<bool>,
+}
+
+/// A TCP connection from the server that was examined.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Dial {
+    pub to_server: usize,
+    pub address: SocketAddr,
+    pub fault: Option<String>,
+}
+
+impl Dial {
+    /// The peer is an agent that listens for this alone.
+    pub fn try_all(peers: &[(usize, SocketAddr)]) -> Vec<Self> {
+        in_parallel(peers, |&(to_server, address)| {
+            let fault = TcpStream::connect_timeout(&address, DIAL_PATIENCE).err();
+            Self { to_server, address, fault: fault.as_ref().map(reason) }
+        })
+    }
+}
+
+fn in_rank_order(server: &Server) -> Vec<&Device> {
+    let mut devices: Vec<&Device> = server.devices.iter().collect();
+    devices.sort_by_key(|device| device.rank);
+    devices
+}
+
+impl Patient<'_> {
+    /// The servers that HCCS joins, group by group.
+    fn islands(&self) -> Vec<Vec<usize>> {
+        let is_off = self
+            .variable("HCCL_INTER_HCCS_DISABLE")
+            .is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let pod_of = |index: usize| self.table.servers[index].super_pod_id().filter(|_| !is_off);
+        let mut islands: Vec<Vec<usize>> = Vec::new();
+        for index in 0..self.table.servers.len() {
+            let pod = pod_of(index);
+            match pod.and_then(|_| islands.iter_mut().find(|island| pod_of(island[0]) == pod)) {
+                Some(island) => island.push(index),
+                None => islands.push(vec![index]),
+            }
+        }
+        islands
+    }
+
+    /// Whether HCCL starts the devices' network ports.
+    pub(super) fn needs_roce(&self, chip: Option<Chip>) -> bool {
+        let is_a3 = chip == Some(Chip::Ascend910_93) || self.table.form == Form::V1_2;
+        let devices = &self.server().devices;
+        let upper = devices.iter().filter(|device| device.id.0 >= 8).count();
+        let has_unequal_halves =
+            !is_a3 && ![0, devices.len()].contains(&upper) && 2 * upper != devices.len();
+        let is_asked_for =
+            self.variable("HCCL_INTRA_ROCE_ENABLE").is_some_and(|value| value == "1");
+        // The shape that a launch makes up knows nothing of super pods.
+        let is_unknown = is_a3
+            && self.terms.is_made
+            && self
+                .server()
+                .devices
+                .iter()
+                .all(|device| device.ip.is_none() && device.super_device_id.is_none());
+        (self.islands().len() > 1 && !is_unknown) || is_asked_for || has_unequal_halves
+    }
+
+    /// The next server on each fabric.
+    fn peers(&self) -> Vec<(Fabric, usize)> {
+        let islands = self.islands();
+        let own = islands.iter().position(|island| island.contains(&self.index)).unwrap_or(0);
+        let place = islands[own].partition_point(|index| *index < self.index);
+        let mut peers = Vec::new();
+        if islands[own].len() > 1 {
+            peers.push((Fabric::Hccs, islands[own][(place + 1) % islands[own].len()]));
+        }
+        if islands.len() > 1 {
+            let next = &islands[(own + 1) % islands.len()];
+            peers.push((Fabric::Roce, next[place % next.len()]));
+        }
+        peers
+    }
+
+    pub(super) fn pings(&self, chip: Option<Chip>, down: &[PhysicalDeviceId]) -> Examination {
+        let finding = if self.table.servers.len() == 1 {
+            PING.passed("not needed: the job has one server")
+        } else if self.table.form == Form::V2_0
+            || matches!(chip, Some(Chip::Ascend950 | Chip::Ascend310P))
+        {
+            PING.warning("the paths between devices are not tested on this chip")
+                .with_help("run hccl_test for that")
+        } else {
+            let mut examination = Examination::default();
+            for (fabric, server) in self.peers() {
+                examination.add(self.ping_server(fabric, server, down));
+            }
+            return examination;
+        };
+        Examination::of(vec![finding])
+    }
+
+    fn ping_server(
+        &self,
+        fabric: Fabric,
+        to_server: usize,
+        down: &[PhysicalDeviceId],
+    ) -> Examination {
+        let theirs = in_rank_order(&self.table.servers[to_server]);
+        let own = in_rank_order(self.server()).into_iter();
+        let mut pairs: Vec<_> = own.zip(theirs.iter().copied().cycle()).collect();
+        pairs.retain(|(device, _)| self.host.devices.contains(&device.id));
+        let name = brief(&self.table.servers[to_server].id);
+        let results = in_parallel(&pairs, |(device, peer)| {
+            let mut ping = Ping {
+                fabric,
+                from: device.id,
+                to_server,
+                to: peer.id,
+                has_passed: false,
+                is_own_end_sound: None,
+            };
+            if fabric == Fabric::Roce && down.contains(&device.id) {
+                ping.is_own_end_sound = Some(false);
+                return (Some(ping), PING.failed("its link is down"));
+            }
+            match self.send(fabric, device, peer) {
+                Err(why) => (None, PING.unknown(why)),
+                Ok((_, (sent, answered))) if sent == answered && sent > 0 => {
+                    ping.has_passed = true;
+                    (Some(ping), PING.passed(format!("reach server {name} over {fabric}")))
+                }
+                Ok((target, (sent, answered))) => {
+                    ping.is_own_end_sound =
+                        self.reaches_a_neighbour(fabric, device).then_some(true);
+                    let health = self.health_remark(fabric, device);
+                    (
+                        Some(ping),
+                        PING.failed(format!(
+                            "{target} answered {answered} of {sent} packets{health}"
+                        )),
+                    )
+                }
+            }
+        });
+        let (pings, findings): (Vec<_>, Vec<Finding>) = results.into_iter().unzip();
+        let ids = pairs.iter().map(|(device, _)| device.id);
+        Examination {
+            pings: pings.into_iter().flatten().collect(),
+            ..Examination::of(by_device(ids.zip(findings)))
+        }
+    }
+
+    /// Returns what the peer was called, and the packets sent and answered.
+    fn send(
+        &self,
+        fabric: Fabric,
+        device: &Device,
+        peer: &Device,
+    ) -> Result<(String, (u32, u32)), String> {
+        let (target, answer): (String, Probe<_>) =
+            match (fabric, peer.super_device_id, peer.addresses().next()) {
+                (Fabric::Hccs, Some(sdid), _) => {
+                    (format!("SDID {sdid}"), self.machine.ping_in_pod(device.id, sdid))
+                }
+                (Fabric::Roce, _, Some(address)) if !is_example_address(address) => {
+                    (address.to_string(), self.machine.ping(device.id, address))
+                }
+                _ => return Err("the table has no real address for its peer".to_owned()),
+            };
+        Ok((target, answer.map_err(|error| error.to_string())?))
+    }
+
+    /// With two servers, nothing else tells which end of a path is at fault. Separate planes may
+    /// not reach each other, so only an answer means anything.
+    fn reaches_a_neighbour(&self, fabric: Fabric, device: &Device) -> bool {
+        // The two chips of one A3 card cannot ping each other.
+        let is_twin =
+            |other: &Device| self.table.form == Form::V1_2 && other.id.0 == device.id.0 ^ 1;
+        let mut others =
+            self.present().into_iter().filter(|other| other.id != device.id && !is_twin(other));
+        fabric == Fabric::Roce
+            && self.islands().len() == 2
+            && others.next().is_some_and(|other| matches!(self.send(fabric, device, other), Ok((_, (sent, answered))) if sent == answered))
+    }
+
+    fn health_remark(&self, fabric: Fabric, device: &Device) -> String {
+        let health =
+            (fabric == Fabric::Roce).then(|| self.machine.net_health(device.id).ok()).flatten();
+        health.map_or(String::new(), |health| {
+            format!("; this device's net_health is {}", quoted(&health))
+        })
+    }
+}
+
+impl std::fmt::Display for Fabric {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Hccs => "HCCS",
+            Self::Roce => "RoCE",
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! The driver, CANN, and a file that CANN reads.
+
+use std::path::Path;
+
+use super::checks::{CANN, DRIVER, ROOT_INFO};
+use super::{Examination, Finding, Patient};
+use crate::host::{ROOT_INFO_FILE, RootInfoError};
+use crate::table::Chip;
+use crate::text::shown;
+
+impl Patient<'_> {
+    pub(super) fn software(&self) -> Examination {
+        let named = ["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"]
+            .iter()
+            .find_map(|name| self.environment.get(*name));
+        let mut examination = Examination::default();
+        let installations =
+            [(&DRIVER, self.machine.driver()), (&CANN, self.machine.cann(named.map(Path::new)))];
+        for (check, installed) in installations {
+            let Some(installed) = installed else {
+                examination.findings.push(check.failed("not found under /usr/local/Ascend"));
+                continue;
+            };
+            let version = installed.version.as_deref().unwrap_or("of unknown version");
+            examination
+                .findings
+                .push(check.passed(format!("{version} in {}", shown(&installed.folder))));
+            if let Some(version) = installed.version {
+                examination.traits.insert(check.name.to_owned(), version);
+            }
+        }
+        examination
+    }
+
+    pub(super) fn root_info(&self, chip: Option<Chip>) -> Option<Finding> {
+        if chip != Some(Chip::Ascend950) {
+            return None;
+        }
+        match self.machine.root_info() {
+            Ok(_) => Some(ROOT_INFO.passed(ROOT_INFO_FILE)),
+            // HCCL then asks the driver.
+            Err(RootInfoError::Missing | RootInfoError::Stub) => None,
+            Err(error) if self.terms.is_made => Some(ROOT_INFO.failed(error)),
+            Err(error) => {
+                Some(ROOT_INFO.warning(format!("{error}, so a job with no table would fail")))
+            }
+        }
+    }
+}

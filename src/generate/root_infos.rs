@@ -1,0 +1,71 @@
+//! A 2.0 table from each Ascend 950 server's own entries.
+
+use serde_json::{Map, Value, json};
+
+use super::{GenerateError, Made, Target};
+use crate::check::{ValidateOptions, load};
+use crate::format::Document;
+use crate::host::{ROOT_INFO_FILE, Survey};
+use crate::text::numbered;
+
+/// What the file's maker writes for a server outside a super pod. All such servers would share
+/// them.
+const NO_POD_SERVER: &str = "sp-1_";
+const NO_POD: &str = "superpod_-1";
+
+pub(super) fn from_root_infos(surveys: &[Survey], target: Target) -> Result<Made, GenerateError> {
+    let mut ranks = Vec::new();
+    for survey in surveys {
+        for mut entry in entries_of(survey)? {
+            entry.insert("rank_id".to_owned(), ranks.len().into());
+            mend_levels(&mut entry, &survey.host_ip.to_string());
+            ranks.push(entry);
+        }
+    }
+    let mut table = json!({"version": "2.0", "status": "completed", "rank_count": ranks.len(), "rank_list": ranks});
+    let mut detours =
+        surveys.iter().filter_map(|survey| survey.root_info.as_ref()?.detour.as_ref());
+    if detours.any(|detour| detour == "true") {
+        table["detour"] = "true".into();
+    }
+    let options =
+        ValidateOptions { chip: target.chip, reader: target.reader, ..ValidateOptions::default() };
+    let loaded = load(&Document::parse(table.to_string()), &options);
+    match (loaded.report.first_error(), loaded.table) {
+        (None, Some(table)) => Ok(Made { table, notes: Vec::new() }),
+        (error, _) => Err(GenerateError::Input(format!(
+            "HCCL would refuse the table that the servers' {ROOT_INFO_FILE} make{}; write the files anew",
+            error.map_or(String::new(), |error| format!(": {} [{}]", error.message, error.rule))
+        ))),
+    }
+}
+
+/// Whole, since a `local_id` and the order of addresses cannot be worked out again.
+fn entries_of(survey: &Survey) -> Result<Vec<Map<String, Value>>, GenerateError> {
+    let listed = survey.root_info.iter().flat_map(|file| &file.entries);
+    let entry_of = |id: u32| listed.clone().find(|entry| entry["device_id"] == id).cloned();
+    let ids = survey.devices.iter().map(|device| device.id.0);
+    let missing: Vec<u32> = ids.clone().filter(|id| entry_of(*id).is_none()).collect();
+    if !missing.is_empty() {
+        return Err(GenerateError::Input(format!(
+            "{ROOT_INFO_FILE} of server {} has no entry for {}; write it anew, or pass --device-ids",
+            survey.host_ip,
+            numbered("device", missing)
+        )));
+    }
+    Ok(ids.filter_map(entry_of).collect())
+}
+
+/// As HCCL's own maker and MindCluster write them.
+fn mend_levels(entry: &mut Map<String, Value>, server: &str) {
+    let Some(Value::Array(levels)) = entry.get_mut("level_list") else { return };
+    levels.retain(|level| level["net_instance_id"] != NO_POD);
+    for level in levels.iter_mut().filter(|level| level["net_layer"] == 0) {
+        if level["net_type"] == "MESH" {
+            level["net_type"] = "TOPO_FILE_DESC".into();
+        }
+        if level["net_instance_id"].as_str().is_some_and(|id| id.starts_with(NO_POD_SERVER)) {
+            level["net_instance_id"] = server.into();
+        }
+    }
+}
