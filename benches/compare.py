@@ -3,7 +3,7 @@
 
 Usage: benches/compare.py [GROUP...]
 
-It needs hyperfine and jq, for `launcher` torchrun, and for `ssh` root and sshd. It exits 1 if a
+It needs hyperfine and jq, for `launcher` torchrun, for `logs` ../shared, and for `ssh` root and sshd. It exits 1 if a
 target is missed.
 """
 
@@ -14,12 +14,14 @@ import tempfile
 from pathlib import Path
 
 import launcher
+import logs
 import tables
 import waiting
 
 GROUPS = {
     "tables": tables.figures,
     "launcher": launcher.figures,
+    "logs": logs.figures,
     "machine": waiting.machine_figures,
     "ssh": waiting.ssh_figures,
 }

@@ -12,6 +12,7 @@
 //! | a table, a server and a [`Host`] | [`plan()`] | a [`Plan`] |
 //! | a plan | [`launch()`] | an [`Outcome`] |
 //! | a [`JobSpec`] | [`Job::start`] | [`JobEvent`]s and a [`JobOutcome`] |
+//! | logs, through a [`LogScanner`] | [`diagnose()`] | a [`Diagnosis`] |
 //!
 //! ```
 //! use ranktable::{ClusterSpec, Document, Host, PlanOptions, ValidateOptions};
@@ -35,6 +36,7 @@ mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod diagnose;
 mod diff;
 mod doctor;
 mod event;
@@ -54,10 +56,12 @@ mod transform;
 pub use check::{
     Diagnostic, Fixed, Loaded, Reader, Report, Severity, ValidateOptions, fix, load, validate,
 };
+pub use diagnose::{Evidence, LogScanner, diagnose};
 pub use diff::{Change, Diff, FieldChange, diff};
 pub use event::{
-    AttemptEnd, EventKind, Exit, JobCause, JobEvent, JobOutcome, LogFile, Member, RankFailure,
-    Refusal, Roster, Stray,
+    AttemptEnd, Diagnosis, EventKind, Exit, FaultKind, Frame, Guilt, JobCause, JobEvent,
+    JobOutcome, LogFile, LogFinding, LogScan, Member, Participant, RankFailure, Refusal, Roster,
+    Stray,
 };
 pub use format::{Document, schema};
 pub use generate::{

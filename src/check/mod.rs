@@ -5,7 +5,6 @@
 //! counts.
 
 mod cluster;
-mod error_codes;
 mod example;
 mod fields;
 mod findings;
@@ -18,7 +17,6 @@ mod rule;
 mod rules;
 mod sketch;
 
-pub(crate) use error_codes::ErrorCode;
 use findings::Findings;
 pub use fix::{Fixed, fix};
 use forms::Reading;

@@ -17,8 +17,8 @@ use super::render::meter::Meter;
 use crate::ValidateOptions;
 use crate::input::Source;
 use crate::job::link::{Progress, logins_of};
-use crate::job::runs::{Entry, Fault, Listener, Place, latest_run};
-use crate::text::{brief, list, printable, quoted};
+use crate::job::runs::{Entry, Fault, Listener, Place, last_attempt, latest_run};
+use crate::text::{brief, list, numbered, printable, quoted};
 
 /// A job that was launched from this machine needs none of these.
 #[derive(Args)]
@@ -128,6 +128,13 @@ impl Listener for Reporter {
     fn stopping_is_slow(&mut self) {
         output::note("waiting for the ranks to end; they get SIGKILL after the job's grace period");
     }
+}
+
+pub(super) fn check_attempt(attempt: Option<u32>, run: &[Entry]) -> Result<(), Refusal> {
+    let last = last_attempt(run);
+    let Some(attempt) = attempt.filter(|attempt| *attempt > last) else { return Ok(()) };
+    let attempts = numbered("attempt", 0..=last);
+    Err(format!("there is no attempt {attempt}; this run has {attempts}").into())
 }
 
 pub(super) fn running_ids(entries: &[Entry]) -> BTreeSet<String> {

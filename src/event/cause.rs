@@ -154,6 +154,11 @@ impl JobCause {
         Self::LauncherDied { exit_status: exit.status(), signal: exit.signal() }
     }
 
+    /// Whether it is worth a diagnosis.
+    pub(crate) fn has_culprit(&self) -> bool {
+        matches!(self, Self::Failed(_))
+    }
+
     pub(crate) fn exit_status(&self) -> u8 {
         match self {
             Self::Succeeded => 0,

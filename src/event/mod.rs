@@ -2,6 +2,8 @@
 //! record, and become sentences in `cli`.
 
 mod cause;
+mod clue;
+mod diagnosis;
 mod process;
 mod recap;
 mod schema;
@@ -10,6 +12,9 @@ mod time;
 use std::time::{Duration, SystemTime};
 
 pub use cause::{JobCause, JobOutcome, RankFailure, Refusal};
+pub use clue::LogScan;
+pub(crate) use clue::{Charge, Clue, Fact, Peer, Sign, Stamp, Subject, Voice};
+pub use diagnosis::{Diagnosis, FaultKind, Frame, Guilt, LogFinding, Participant};
 pub(crate) use process::signal_name;
 pub use process::{AttemptEnd, Exit, LogFile, Member, Roster, Stray};
 pub(crate) use recap::Recap;
@@ -94,6 +99,17 @@ pub enum EventKind {
     },
     /// Nothing of the attempt is left on a server.
     Ended(AttemptEnd),
+    /// What a server has found in the logs of an attempt that failed. Only its own record has it.
+    #[doc(hidden)]
+    #[schemars(skip)]
+    #[non_exhaustive]
+    Scanned { logs: Vec<LogScan> },
+    /// Who is to blame for the failure of an attempt. A restart or the job's end follows.
+    #[non_exhaustive]
+    Diagnosed {
+        /// As `ranktable diagnose` gives it, from the ends of the logs.
+        diagnosis: Box<Diagnosis>,
+    },
     /// The connection to a server is down, and is being made again.
     #[non_exhaustive]
     Disconnected {

@@ -24,6 +24,9 @@ pub struct Roster {
     pub command: Vec<String>,
     /// In rank order, after any helper such as MindSpore's scheduler.
     pub processes: Vec<Member>,
+    /// The folders in which CANN keeps their logs.
+    #[serde(default)]
+    pub cann_logs: Vec<String>,
 }
 
 /// One process of a server.
@@ -104,6 +107,16 @@ pub struct AttemptEnd {
     pub last_lines: Vec<String>,
     /// The CANN error codes near the end of that log, in order.
     pub error_codes: Vec<String>,
+    /// For each process that has written anything: the milliseconds from its last output to the
+    /// order to stop.
+    #[serde(default)]
+    pub quiet_ms: Vec<Option<u64>>,
+    /// For each process, the pids that were seen below it. CANN names its logs by them.
+    #[serde(default)]
+    pub descendants: Vec<Vec<u32>>,
+    /// Whether the disk that holds the logs has no room left.
+    #[serde(default)]
+    pub is_disk_full: bool,
 }
 
 /// How a process ended.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{AttemptEnd, EventKind, JobCause, JobEvent, Member, Refusal, Roster};
+use super::{AttemptEnd, Diagnosis, EventKind, JobCause, JobEvent, Member, Refusal, Roster};
 
 /// The job's servers, and how far its latest attempt has come on each.
 #[derive(Debug, Clone, Default)]
@@ -18,6 +18,7 @@ pub(crate) struct Recap {
     pub ends: BTreeMap<usize, AttemptEnd>,
     /// What the checks of each server's machine have found.
     pub findings: Vec<(usize, String)>,
+    pub diagnosis: Option<Diagnosis>,
     /// The servers on which all processes have started.
     running: BTreeSet<usize>,
 }
@@ -29,6 +30,7 @@ impl Recap {
                 self.has_started = true;
                 self.attempt = event.attempt;
                 self.cause = None;
+                self.diagnosis = None;
                 self.pids.clear();
                 self.ends.clear();
                 self.running.clear();
@@ -46,6 +48,7 @@ impl Recap {
             (EventKind::Exited { process, .. }, Some(server)) => {
                 self.pids.remove(&(server, *process));
             }
+            (EventKind::Diagnosed { diagnosis }, _) => self.diagnosis = Some(*diagnosis.clone()),
             (EventKind::Running, Some(server)) => {
                 self.running.insert(server);
             }

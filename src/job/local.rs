@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::coordinator::{Coordinator, Input, Policy};
 use super::driver::{Books, Conclusion, Wiring, drive};
 use super::event_file::EventFile;
+use super::inquest::Coroner;
 use super::tool_checks::ToolChecks;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
 use crate::host::host_name;
@@ -98,8 +99,9 @@ impl LocalJob {
         let index = self.plan.server_index;
         let hosts = BTreeMap::from([(index, self.plan.server_id.clone())]);
         let supervisor = self.supervisor();
+        let coroner = Coroner::default();
         let mut wiring =
-            InProcess { index, supervisor, front, is_vacant: false, pause: Duration::MAX };
+            InProcess { index, supervisor, coroner, front, is_vacant: false, pause: Duration::MAX };
         drive(Coordinator::new(clock::now(), self.policy, &hosts), &mut wiring, books);
         // A suspended front still gets its report.
         wiring.front.channel.deliver(Duration::MAX);
@@ -109,6 +111,7 @@ impl LocalJob {
 struct InProcess<'a> {
     index: usize,
     supervisor: Supervisor<'a>,
+    coroner: Coroner,
     front: FrontLine<'a>,
     /// Whether the coordinator is yet to be told so.
     is_vacant: bool,
@@ -137,8 +140,8 @@ impl Wiring for InProcess<'_> {
             self.supervisor.take_findings(warnings);
         }
         self.pause = self.supervisor.advance();
-        let mut inputs: Vec<Input> =
-            self.supervisor.take_events().into_iter().map(Input::Event).collect();
+        let events = self.coroner.take_events(&mut self.supervisor);
+        let mut inputs: Vec<Input> = events.into_iter().map(Input::Event).collect();
         if std::mem::take(&mut self.is_vacant) || self.supervisor.is_finished() {
             inputs.push(Input::Vacant(self.index));
         }

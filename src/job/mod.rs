@@ -14,6 +14,7 @@ mod detach;
 mod driver;
 mod event_file;
 mod handle;
+pub(crate) mod inquest;
 mod launch;
 pub(crate) mod link;
 mod local;

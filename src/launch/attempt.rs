@@ -7,6 +7,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::children::{self, Descendant, KILL_PATIENCE, number};
 use super::error::StartError;
+use super::lineage::Lineage;
 use super::offspring::Offspring;
 use super::warning::Warning;
 use super::{clock, logs, roster, spawn};
@@ -61,6 +62,7 @@ pub(super) struct Attempt<'a> {
     began: Instant,
     started: Vec<Started>,
     offspring: Offspring,
+    lineage: Lineage,
     phase: Phase,
     cause: Option<JobCause>,
     end: AttemptEnd,
@@ -76,6 +78,7 @@ impl<'a> Attempt<'a> {
             began: Instant::now(),
             started: Vec::new(),
             offspring: Offspring::default(),
+            lineage: Lineage::default(),
             phase: Phase::Running,
             cause: None,
             end: AttemptEnd::default(),
@@ -124,7 +127,10 @@ impl<'a> Attempt<'a> {
                 self.warn(Signal::TERM, self.manners.grace);
                 Duration::ZERO
             }
-            Phase::Running if has_ranks => Duration::MAX,
+            Phase::Running if has_ranks => {
+                let pids = self.started.iter().map(|started| number(started.pid));
+                self.lineage.advance(self.began, pids)
+            }
             Phase::Running => {
                 let deadline = now + self.manners.grace;
                 self.phase = Phase::Lingering { deadline, notice: Some(now + QUIET_WAIT) };
@@ -184,6 +190,8 @@ impl<'a> Attempt<'a> {
             (end.last_lines, end.error_codes) = logs::tail(&self.started[failure.process].log);
         }
         end.stopped.retain(|index| !end.killed.contains(index));
+        end.descendants = self.lineage.take();
+        end.is_disk_full = self.started.iter().any(|started| logs::is_disk_full(&started.log));
         end.elapsed = self.began.elapsed();
         self.report(EventKind::Ended(end), None);
         self.cause.take().unwrap_or(JobCause::Succeeded)
@@ -315,6 +323,9 @@ impl<'a> Attempt<'a> {
     fn warn(&mut self, signal: Signal, grace: Duration) {
         self.end.stopped = self.running().collect();
         let warning = Warning::give(signal, &self.running_pids());
+        // After the signal, which must not wait for a disk, and before any rank has woken to it.
+        self.end.quiet_ms =
+            self.started.iter().map(|started| logs::quiet_ms(&started.log)).collect();
         let now = Instant::now();
         self.phase = Phase::Stopping { warning, rescan: now + RESCAN, deadline: now + grace };
     }

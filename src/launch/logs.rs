@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, StatVfs, fstatvfs};
 
 use super::error::{FileTask, StartError};
 use crate::event::LogFile;
@@ -76,6 +76,17 @@ fn free_name(path: &Path, earlier: &Metadata) -> PathBuf {
         PathBuf::from(name)
     };
     (0..).map(name).find(|name| fs::symlink_metadata(name).is_err()).unwrap_or_default()
+}
+
+/// There is none for a log that is empty.
+pub(super) fn quiet_ms(log: &File) -> Option<u64> {
+    let written = log.metadata().ok().filter(|metadata| metadata.len() > 0)?.modified().ok()?;
+    Some(written.elapsed().unwrap_or_default().as_millis() as u64)
+}
+
+pub(super) fn is_disk_full(log: &File) -> bool {
+    let is_full = |disk: StatVfs| disk.f_blocks > 0 && disk.f_bavail == 0;
+    log.metadata().is_ok_and(|log| log.is_file()) && fstatvfs(log).is_ok_and(is_full)
 }
 
 /// The last lines of a log, fit for a terminal, and the CANN error codes near its end.

@@ -12,6 +12,7 @@ mod error;
 mod follow;
 mod fork;
 mod front;
+mod lineage;
 mod log_reader;
 mod logs;
 mod offspring;

@@ -1,5 +1,7 @@
 //! A plan's processes, as events name them.
 
+use itertools::Itertools;
+
 use crate::event::{Member, Roster};
 use crate::plan::{Plan, Process};
 
@@ -9,7 +11,22 @@ pub(crate) fn roster(plan: &Plan) -> Roster {
         server_id: plan.server_id.clone(),
         command: last_rank.map(words).unwrap_or_default(),
         processes: plan.processes.iter().map(member).collect(),
+        cann_logs: plan.processes.iter().filter_map(cann_logs).unique().collect(),
     }
+}
+
+/// Where CANN will keep the process's logs.
+fn cann_logs(process: &Process) -> Option<String> {
+    let folder = |name: &str| {
+        let is_inherited = !process.unset.iter().any(|unset| unset == name);
+        let inherited = || std::env::var_os(name).filter(|_| is_inherited);
+        let value = process.env.get(name).cloned().or_else(inherited);
+        value.filter(|value| !value.is_empty()).map(|value| process.cwd.join(value))
+    };
+    let chosen = folder("ASCEND_PROCESS_LOG_PATH")
+        .or_else(|| Some(folder("ASCEND_WORK_PATH")?.join("log")))
+        .or_else(|| Some(folder("HOME")?.join("ascend/log")));
+    Some(chosen?.to_string_lossy().into_owned())
 }
 
 pub(super) fn member(process: &Process) -> Member {

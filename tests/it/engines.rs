@@ -70,3 +70,9 @@ fn torchrun_and_msrun_are_held_to_the_originals() {
 fn kubernetes() {
     run("kubernetes.sh", "the Job's own command ran");
 }
+
+#[test]
+#[ignore = "needs root, jq, and PyTorch and MindSpore from .ci/install"]
+fn real_failures_are_diagnosed() {
+    run("diagnose.sh", "each culprit was named");
+}

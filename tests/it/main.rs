@@ -4,6 +4,7 @@ mod cluster_jobs;
 mod conformance;
 mod corpus;
 mod devices;
+mod diagnose;
 mod diff;
 mod doctor;
 mod endings;

@@ -21,7 +21,7 @@ enum Format {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// A rule, a check or an error code [default: list them all]
+    /// A rule, a check, a kind of fault or an error code [default: list them all]
     name: Option<String>,
     /// How to print it
     #[arg(long, value_enum, default_value = "text")]
@@ -32,8 +32,8 @@ pub(super) fn run(args: &Args) -> Status {
     let mut catalogue = catalogue();
     if let Some(name) = &args.name {
         let wanted = name.trim_matches(['[', ']', ':']).replace('_', "-");
-        let names: Vec<&str> =
-            catalogue.iter().flat_map(|(_, entries)| entries).map(|entry| entry.name).collect();
+        let entries = catalogue.iter().flat_map(|(_, entries)| entries);
+        let names: Vec<String> = entries.map(|entry| entry.name.clone()).collect();
         catalogue.iter_mut().for_each(|(_, entries)| {
             entries.retain(|entry| entry.name.eq_ignore_ascii_case(&wanted))
         });
@@ -41,7 +41,10 @@ pub(super) fn run(args: &Args) -> Status {
         if catalogue.is_empty() {
             // Codes differ by one digit and mean different things, so none is a likely slip for
             // another.
-            let meant = nearest(&wanted, names.into_iter().filter(|name| !name.starts_with('E')));
+            let meant = nearest(
+                &wanted,
+                names.iter().map(String::as_str).filter(|name| name.contains(char::is_lowercase)),
+            );
             let hint = meant.map_or("`ranktable explain` lists all".to_owned(), |meant| {
                 format!("did you mean {meant}?")
             });

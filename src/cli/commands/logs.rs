@@ -11,7 +11,7 @@ use crate::cli::context::Context;
 use crate::cli::flags::{self, Format, Ids};
 use crate::cli::output::{self, Palette};
 use crate::cli::render::prefix::{prefix, prefixed};
-use crate::cli::runs::{PlaceArgs, Reporter};
+use crate::cli::runs::{PlaceArgs, Reporter, check_attempt};
 use crate::cli::{Refusal, Status};
 use crate::job::link::protocol::{LogForm, LogPiece, LogSource};
 use crate::job::runs::{Collection, Entry, LogWish, last_attempt};
@@ -112,11 +112,7 @@ impl Args {
 }
 
 fn check(wish: &LogWish, run: &[Entry]) -> Result<(), Refusal> {
-    let last = last_attempt(run);
-    if let Some(attempt) = wish.attempt.filter(|attempt| *attempt > last) {
-        let attempts = numbered("attempt", 0..=last);
-        return Err(format!("there is no attempt {attempt}; this run has {attempts}").into());
-    }
+    check_attempt(wish.attempt, run)?;
     let processes = run.iter().flat_map(|entry| &entry.listing.record.processes);
     let known: Vec<RankId> = processes.filter_map(|process| process.rank).collect();
     let unknown: Vec<RankId> =

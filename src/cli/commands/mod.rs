@@ -3,6 +3,7 @@
 mod agent;
 mod completions;
 mod convert;
+mod diagnose;
 mod diff;
 mod doctor;
 mod env;
@@ -73,13 +74,16 @@ pub(super) enum Command {
     /// Print, follow or collect a job's logs, wherever they lie
     #[command(after_help = logs::EXAMPLES)]
     Logs(logs::Args),
+    /// Name the rank that made a job fail, from its logs
+    #[command(after_help = diagnose::EXAMPLES)]
+    Diagnose(diagnose::Args),
     /// Wait until a job ends, and exit with its status
     #[command(after_help = wait::EXAMPLES)]
     Wait(wait::Args),
     /// End a job, and wait until it is gone
     #[command(after_help = stop::EXAMPLES)]
     Stop(stop::Args),
-    /// Explain a rule, a check or an HCCL error code, with its cure
+    /// Explain a rule, a check, a kind of fault or an error code, with its cure
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Args),
     /// Print the JSON Schema of a table, or of a job's events
@@ -116,6 +120,7 @@ impl Command {
             Self::Exec(args) => exec::run(&args, context),
             Self::Status(args) => status::run(&args, context),
             Self::Logs(args) => logs::run(&args, context),
+            Self::Diagnose(args) => diagnose::run(&args, context),
             Self::Wait(args) => wait::run(&args, context),
             Self::Stop(args) => stop::run(&args, context),
             Self::Explain(args) => explain::run(&args),

@@ -5,15 +5,17 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use super::nearby;
 use super::plan::command_line;
-use crate::check::ErrorCode;
+use super::{diagnosis, nearby};
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
-use crate::event::{AttemptEnd, JobCause, Member, RankFailure, Recap, signal_name};
+use crate::diagnose::{Signature, is_exit_noise};
+use crate::event::{
+    AttemptEnd, Guilt, JobCause, LogFinding, Member, RankFailure, Recap, signal_name,
+};
 use crate::files::common_folder;
 use crate::job::Conclusion;
 use crate::text::{brief, count, list, numbered, printable, span};
-use crate::{Exit, JobId, JobSpec};
+use crate::{Exit, FaultKind, JobId, JobSpec};
 
 const COMMAND_CHARACTERS: usize = 300;
 const FINDINGS_SHOWN: usize = 6;
@@ -131,6 +133,10 @@ impl Setting {
                 );
                 text += &self.warning(Some(*server), &message);
             }
+            if end.is_disk_full && recap.diagnosis.is_none() {
+                text += &self
+                    .warning(Some(*server), "the disk of the logs is full, so output may be lost");
+            }
             if !end.unkillable.is_empty() {
                 let strays = list(&end.unkillable, 8);
                 let message = format!(
@@ -152,6 +158,28 @@ impl Setting {
         lines.collect()
     }
 
+    fn failure(&self, failure: &RankFailure, scope: &str, recap: &Recap) -> String {
+        let lines = telling_lines(failure, recap);
+        let mut text = format!("\n{} ", self.palette.paint(RED, "error:"));
+        text += &first_failure(failure, lines.as_deref(), scope);
+        text += &self.findings(failure.server, recap);
+        let Some(diagnosis) = &recap.diagnosis else { return text };
+        if diagnosis.kind == FaultKind::Undecided {
+            let codes =
+                recap.ends.get(&failure.server).into_iter().flat_map(|end| &end.error_codes);
+            for known in codes.filter_map(|code| Signature::named(code)).take(2) {
+                let Signature { name, meaning, .. } = known;
+                text += &format!("  hint:    {name}: {meaning} See `ranktable explain {name}`\n");
+            }
+        }
+        let is_shown = |finding: &LogFinding| {
+            let is_its_exit = finding.line.is_none() && finding.kind == FaultKind::Killed;
+            let is_among_lines = lines.iter().flatten().any(|line| is_quoted(finding, line));
+            finding.path == failure.member.log && (is_its_exit || is_among_lines)
+        };
+        text + &diagnosis::sequel(diagnosis, is_shown, self.palette)
+    }
+
     pub fn verdict(&self, cause: &JobCause, elapsed: Duration, recap: &Recap) -> String {
         let job = &self.job_id;
         let elapsed = span(elapsed);
@@ -170,12 +198,7 @@ impl Setting {
             }
             JobCause::Failed(failure) => {
                 let scope = if self.is_cluster() { "in the job" } else { "on this server" };
-                let end = recap.ends.get(&failure.server);
-                format!(
-                    "\n{} {}",
-                    self.palette.paint(RED, "error:"),
-                    first_failure(failure, end, scope) + &self.findings(failure.server, recap)
-                )
+                self.failure(failure, scope, recap)
             }
             // Each server's refusal has been told.
             JobCause::NotStarted(_) if !recap.has_started && !recap.refused.is_empty() => {
@@ -224,7 +247,28 @@ pub(super) fn log_folder(members: &[Member]) -> String {
     nearby(common_folder(&logs))
 }
 
-fn first_failure(failure: &RankFailure, end: Option<&AttemptEnd>, scope: &str) -> String {
+/// The end of its log, less what any process prints as it ends. If that hides its error, the error.
+fn telling_lines(failure: &RankFailure, recap: &Recap) -> Option<Vec<String>> {
+    let mut lines = recap.ends.get(&failure.server)?.last_lines.clone();
+    if !lines.iter().all(|line| is_exit_noise(line)) {
+        lines.retain(|line| !is_exit_noise(line));
+    }
+    let mut findings = recap.diagnosis.iter().flat_map(|diagnosis| &diagnosis.findings);
+    let error = findings.find(|finding| {
+        finding.path == failure.member.log
+            && finding.blame == Guilt::Cause
+            && finding.kind != FaultKind::Killed
+    });
+    let is_buried = error.is_some_and(|error| !lines.iter().any(|line| is_quoted(error, line)));
+    (!is_buried).then_some(lines)
+}
+
+/// Either may have been cut short.
+fn is_quoted(finding: &LogFinding, line: &str) -> bool {
+    line.contains(&finding.text.chars().take(60).collect::<String>())
+}
+
+fn first_failure(failure: &RankFailure, lines: Option<&[String]>, scope: &str) -> String {
     let member = &failure.member;
     let mut text = format!(
         "{} {} after {} (first failure {scope})\n",
@@ -245,25 +289,15 @@ fn first_failure(failure: &RankFailure, end: Option<&AttemptEnd>, scope: &str) -
     }
     text += &format!("  command: {command}\n");
 
-    let remark = match end {
-        Some(end) if end.last_lines.is_empty() => " (empty)",
+    let remark = match lines {
+        Some([]) => " (empty)",
         Some(_) => ", ending:",
         None => "",
     };
     text += &format!("  log:     {}{remark}\n", nearby(member.log.as_ref()));
-    for line in end.iter().flat_map(|end| &end.last_lines) {
+    for line in lines.unwrap_or_default() {
         text += format!("    | {}", printable(line)).trim_end();
         text += "\n";
-    }
-    let codes = end.iter().flat_map(|end| &end.error_codes);
-    for known in codes.filter_map(|code| ErrorCode::named(code)).take(2) {
-        text += &format!(
-            "  hint:    {0}: {1} See `ranktable explain {0}`\n",
-            known.code, known.complaint
-        );
-    }
-    if failure.signal == Some(libc::SIGKILL) {
-        text += "  hint:    ranktable did not send that signal; `dmesg` shows if the kernel ran out of memory\n";
     }
     text
 }

@@ -1,4 +1,4 @@
-//! How many servers have answered.
+//! How many servers have answered, or how many logs have been read.
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
@@ -7,10 +7,12 @@ use crate::job::link::Progress;
 use crate::text::count;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(3);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(50);
 
 /// One line that rewrites itself on a terminal, and a line now and then in a job's log. Its methods
 /// return what to write to standard error.
 pub(in crate::cli) struct Meter {
+    noun: &'static str,
     verb: &'static str,
     is_terminal: bool,
     last_line: Instant,
@@ -20,7 +22,12 @@ pub(in crate::cli) struct Meter {
 
 impl Meter {
     pub fn new(verb: &'static str) -> Self {
+        Self::counting("server", verb)
+    }
+
+    pub fn counting(noun: &'static str, verb: &'static str) -> Self {
         Self {
+            noun,
             verb,
             is_terminal: std::io::stderr().is_terminal(),
             last_line: Instant::now(),
@@ -36,10 +43,11 @@ impl Meter {
     }
 
     pub fn update(&mut self, Progress { done, total }: Progress) -> String {
-        let line = format!("{done} of {} {}", count(total, "server"), self.verb);
+        let line = format!("{done} of {} {}", count(total, self.noun), self.verb);
         if done == total {
             self.clear()
-        } else if self.is_terminal {
+        } else if self.is_terminal && self.last_line.elapsed() > REDRAW_INTERVAL {
+            self.last_line = Instant::now();
             self.width = line.len();
             format!("\r{line}")
         } else if self.last_line.elapsed() > LINE_INTERVAL {

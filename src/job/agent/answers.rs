@@ -1,4 +1,4 @@
-//! The questions of `gen`, `doctor`, `status`, `stop`, `wait` and `logs`.
+//! The questions of `gen`, `doctor`, `status`, `stop`, `wait`, `logs` and `diagnose`.
 
 use std::net::IpAddr;
 use std::ops::ControlFlow;
@@ -8,6 +8,7 @@ use super::speaker::Speaker;
 use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
 use crate::doctor::{Dial, Examination, checksum_of};
 use crate::input::Source;
+use crate::job::inquest::Dossier;
 use crate::job::link::protocol::{Consultation, LogPiece, PULSE, Reply, Request, WINDOW};
 use crate::job::prepare::{Census, PrepareError, load_shared};
 use crate::job::runs::{Pick, list_as_server, read_logs, see_out_as_server};
@@ -67,6 +68,10 @@ pub(super) fn answer(
             Ok(()) => Reply::Done,
             Err(error) => Reply::refusal(error),
         },
+        Request::Scan(scope) => {
+            let dossier = Dossier::of_scope(&scope, &store, &mut |_| _ = asker.pulse());
+            Reply::Dossier(Box::new(dossier))
+        }
         _ => Reply::refusal("the request is out of order"),
     };
     speaker.say(&reply);

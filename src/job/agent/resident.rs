@@ -9,6 +9,7 @@ use libc::{SIGKILL, SIGTERM};
 
 use super::meeting_point;
 use crate::event::{EventKind, Exit, JobCause, JobEvent, between};
+use crate::job::inquest::Coroner;
 use crate::job::link::protocol::{Reply, Request};
 use crate::job::spec::JobSpec;
 use crate::launch::{Channel, FrontLine, Interruption, Order, Supervisor, clock, wait_for};
@@ -22,6 +23,7 @@ const LAST_WORD_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) struct Resident<'a> {
     spec: &'a JobSpec,
     supervisor: Supervisor<'a>,
+    coroner: Coroner,
     front: FrontLine<'a>,
     listener: &'a UnixListener,
     journal: &'a mut Journal,
@@ -67,6 +69,7 @@ impl<'a> Resident<'a> {
         Self {
             spec,
             supervisor,
+            coroner: Coroner::default(),
             front,
             listener,
             journal,
@@ -206,7 +209,7 @@ impl<'a> Resident<'a> {
     }
 
     fn publish(&mut self) {
-        let mut events = self.supervisor.take_events();
+        let mut events = self.coroner.take_events(&mut self.supervisor);
         if let Err(fault) = self.journal.write(&events) {
             self.supervisor.report(EventKind::Unrecorded { message: fault.to_string() });
             // Before the news of the start, at which whoever detached the job leaves.

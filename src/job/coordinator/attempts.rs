@@ -7,6 +7,7 @@ use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 use super::contact::NO_ANSWER;
 use super::server::{Server, Work};
 use super::{ANSWER_PATIENCE, Action, Blame, Coordinator, Phase, READY_PATIENCE, Reach, Reason};
+use crate::diagnose::diagnose;
 use crate::event::{EventKind, Exit, JobCause, JobEvent, JobOutcome, Refusal, between};
 use crate::launch::{Interruption, Order};
 use crate::text::span;
@@ -21,6 +22,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A server that has just come back may refuse until its driver and its disks are there.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
+const FINDINGS_KEPT: usize = 12;
 
 impl Coordinator {
     pub(super) fn review_phase(&mut self) {
@@ -81,6 +83,9 @@ impl Coordinator {
             return;
         }
         let Phase::Stopping { reason, blame, .. } = self.phase.clone() else { return };
+        if blame.cause.has_culprit() {
+            self.diagnose(&blame.cause);
+        }
         if reason >= Reason::Hopeless || self.attempt >= self.policy.max_restarts {
             self.close(blame.cause);
         } else if let Some(cause) = self.time_out() {
@@ -88,6 +93,17 @@ impl Coordinator {
         } else {
             self.pause(blame.cause);
         }
+    }
+
+    fn diagnose(&mut self, cause: &JobCause) {
+        // The first cause to be heard of need not be the first to have come about.
+        let outcome = JobOutcome::of(cause.clone(), Duration::ZERO);
+        let settled = JobEvent::of_job(self.now, self.attempt, EventKind::Finished(outcome));
+        self.evidence.events.push(settled);
+        let mut diagnosis = Box::new(diagnose(&self.evidence));
+        diagnosis.findings.truncate(FINDINGS_KEPT);
+        diagnosis.everyone.clear();
+        self.emit(None, EventKind::Diagnosed { diagnosis });
     }
 
     fn review_pausing(&mut self, until: SystemTime) {
@@ -143,6 +159,7 @@ impl Coordinator {
         self.first_start.get_or_insert(self.now);
         self.last_start = self.now;
         self.enter(Phase::Running);
+        self.evidence.events.retain(|event| matches!(event.kind, EventKind::Prepared(_)));
         self.emit(None, EventKind::Starting);
         for index in self.those(|_| true) {
             self.server(index).work = Work::Busy;

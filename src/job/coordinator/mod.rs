@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use self::server::{Server, Work};
+use crate::diagnose::Evidence;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome};
 use crate::launch::{Interruption, Order};
 
@@ -128,6 +129,8 @@ pub(crate) struct Coordinator {
     /// Silence before this is no server's fault: we were suspended, or cut off ourselves.
     attentive_since: SystemTime,
     last_review: SystemTime,
+    /// The rosters, and the events of this attempt.
+    evidence: Evidence,
     /// The time of the step that is being taken, and what it has decided so far.
     now: SystemTime,
     actions: Vec<Action>,
@@ -165,6 +168,7 @@ impl Coordinator {
             quick_failures: 0,
             attentive_since: now,
             last_review: now,
+            evidence: Evidence::default(),
             now,
             actions: Vec::new(),
         }
@@ -249,11 +253,12 @@ impl Coordinator {
                 self.finish_if_closing(index);
                 event.attempt = self.attempt;
             }
+            EventKind::Scanned { .. } => return self.evidence.events.push(event),
             EventKind::Refused(refusal) => return self.refuse(index, refusal.clone()),
             EventKind::Note { .. } | EventKind::Warning { .. } => event.attempt = self.attempt,
             _ => {}
         }
-        self.actions.push(Action::Emit(event));
+        self.publish(event);
     }
 
     fn server(&mut self, index: usize) -> &mut Server {
@@ -279,6 +284,11 @@ impl Coordinator {
 
     fn emit(&mut self, server: Option<usize>, kind: EventKind) {
         let event = JobEvent { server, ..JobEvent::of_job(self.now, self.attempt, kind) };
+        self.publish(event);
+    }
+
+    fn publish(&mut self, event: JobEvent) {
+        self.evidence.events.push(event.clone());
         self.actions.push(Action::Emit(event));
     }
 }

@@ -16,6 +16,7 @@ const DETACHED: Reach = Reach::Detached { lost_after: Duration::from_secs(90) };
 
 pub(super) fn prepared() -> EventKind {
     EventKind::Prepared(Roster {
+        cann_logs: Vec::new(),
         server_id: String::new(),
         command: Vec::new(),
         processes: Vec::new(),

@@ -125,7 +125,7 @@ fn patience(request: &Request, greeting: &Greeting) -> Result<Duration, LinkErro
         }
         Request::Status => Ok(QUICK),
         Request::Stop(_) => Ok(if is_current.is_ok() { QUICK } else { SLOW }),
-        Request::Await { should_stop: false, .. } => is_current.map(|()| STEADY),
+        Request::Await { should_stop: false, .. } | Request::Scan(_) => is_current.map(|()| STEADY),
         _ => is_current.map(|()| QUICK),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use super::error::LinkError;
 use crate::doctor::{Dial, Examination, Terms};
 use crate::event::JobEvent;
 use crate::host::{Survey, SurveyOptions};
+use crate::job::inquest::Dossier;
 use crate::job::prepare::Census;
 use crate::job::spec::{JobSpec, Shown};
 use crate::launch::Order;
@@ -59,6 +61,7 @@ pub(crate) enum Request {
         should_stop: bool,
     },
     Logs(LogQuery),
+    Scan(Scope),
     /// One more piece of a log may come.
     More,
 
@@ -116,6 +119,13 @@ pub(crate) struct SharedTable {
     pub is_named: bool,
     /// Whether it gives only the job's shape.
     pub is_shape: bool,
+}
+
+/// Which logs are to be scanned for a diagnosis.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Scope {
+    Paths(#[serde(with = "crate::job::lossless")] Vec<PathBuf>),
+    Run { run: String, server: usize, attempt: u32 },
 }
 
 /// The logs of one server's part of a run.
@@ -180,6 +190,7 @@ pub(crate) enum Reply {
     Dialled(Vec<Dial>),
     Jobs(Vec<Listing>),
     Log(LogPiece),
+    Dossier(Box<Dossier>),
     /// The answer is still to come.
     Pulse,
     Done,

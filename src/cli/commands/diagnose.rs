@@ -1,0 +1,170 @@
+//! `ranktable diagnose`
+
+use std::path::{Path, PathBuf};
+
+use clap::ValueHint;
+
+use crate::cli::context::Context;
+use crate::cli::flags::Format;
+use crate::cli::output::{self, Palette};
+use crate::cli::remote::{HostArgs, SshArgs};
+use crate::cli::render::diagnosis;
+use crate::cli::render::meter::Meter;
+use crate::cli::runs::{Reporter, check_attempt};
+use crate::cli::{Refusal, Status};
+use crate::files::is_stdio;
+use crate::input::Source;
+use crate::job::inquest::Dossier;
+use crate::job::link::logins_of;
+use crate::job::runs::{Place, last_attempt};
+use crate::text::{list, shown};
+use crate::{FaultKind, RankTable, ValidateOptions};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  # The last job launched here, on all its servers
+  ranktable diagnose
+  # Any job's output and CANN's logs, whoever started it
+  ranktable diagnose logs/ ~/ascend/log
+  # Each server scans its own files
+  ranktable diagnose --hosts 'node[1-4]' /data/run7/logs
+
+The exit status is 0 if the logs show no failure, 1 if they do, and 2 if none could be read.";
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// Logs, folders of them, - for standard input, or else a job's id [default: the last job]
+    #[arg(value_name = "PATH|JOB", value_hint = ValueHint::AnyPath)]
+    targets: Vec<PathBuf>,
+    /// The job's table [default: one that lies among the logs]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    table: Option<PathBuf>,
+    /// This attempt of a job, counted from 0 [default: the last]
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    ssh: SshArgs,
+    #[command(flatten)]
+    hosts: HostArgs,
+}
+
+pub(super) fn run(args: &Args, context: &Context) -> Status {
+    let table = args.table(context)?;
+    let place = args.place(table.as_ref(), context)?;
+    let mut reporter = Reporter::new();
+    let dossier = match args.job(&place, &mut reporter)? {
+        Some(dossier) => dossier,
+        None => args.paths(&place, &mut reporter)?,
+    };
+    for fault in &dossier.faults {
+        output::warning(fault);
+    }
+    let mut evidence = dossier.into_evidence();
+    if evidence.logs.is_empty() && evidence.events.is_empty() {
+        let place = list(args.targets.iter().map(shown), 3);
+        let place = if place.is_empty() { "of that job".to_owned() } else { format!("in {place}") };
+        return Err(format!(
+            "no log {place} could be read; name the ranks' output or ~/ascend/log"
+        )
+        .into());
+    }
+    evidence.table = table.or(evidence.table);
+    let mut diagnosis = crate::diagnose(&evidence);
+    if !reporter.is_whole {
+        diagnosis
+            .notes
+            .push("not all servers have answered, and the cause may be on those".to_owned());
+    }
+    match args.format {
+        Format::Text => output::print(diagnosis::report(&diagnosis, Palette::stdout()))?,
+        Format::Json => output::print_json(&diagnosis)?,
+    }
+    Ok(if diagnosis.kind == FaultKind::None { reporter.status() } else { 1 })
+}
+
+impl Args {
+    /// The default one only serves to list the servers.
+    fn table(&self, context: &Context) -> Result<Option<RankTable>, Refusal> {
+        let lists_servers = self.ssh.ssh && self.hosts.entries()?.is_empty();
+        if self.table.is_none() && !lists_servers {
+            return Ok(None);
+        }
+        let source = Source::choose(self.table.as_deref(), &context.surroundings.environment);
+        let (table, _) = source.read()?.load(&ValidateOptions::default())?;
+        source.announce();
+        Ok(Some(table))
+    }
+
+    fn place(&self, table: Option<&RankTable>, context: &Context) -> Result<Place, Refusal> {
+        let named: Vec<String> = self.hosts.entries()?.into_iter().map(|host| host.name).collect();
+        let hosts = match table {
+            Some(table) if self.ssh.ssh && named.is_empty() => logins_of(table, &[])?,
+            _ if named.is_empty() => return Ok(Place::Here(context.surroundings.store())),
+            _ => named,
+        };
+        Ok(Place::Servers { ssh: self.ssh.settings()?, hosts })
+    }
+
+    /// There is none if the arguments are paths.
+    fn job(&self, place: &Place, reporter: &mut Reporter) -> Result<Option<Dossier>, Refusal> {
+        let is_path = |target: &Path| {
+            is_stdio(target) || target.symlink_metadata().is_ok() || target.iter().count() > 1
+        };
+        let job_id = match &self.targets[..] {
+            [] => None,
+            [target] if !is_path(target) => target.to_str(),
+            _ => return Ok(None),
+        };
+        let entries = place.list(reporter);
+        if let Some(job_id) = job_id
+            && !entries.iter().any(|entry| entry.listing.record.job_id == job_id)
+        {
+            return match place {
+                Place::Servers { .. } => Ok(None),
+                Place::Here(_) => Err(reporter.unknown_job(
+                    job_id,
+                    "nor is there such a file; `ranktable status` lists the jobs",
+                )),
+            };
+        }
+        let run = reporter.meant_run(entries, job_id)?;
+        check_attempt(self.attempt, &run)?;
+        if job_id.is_none() {
+            output::note(format_args!("job {}", crate::text::brief(&run[0].listing.record.job_id)));
+        }
+        Ok(Some(place.dossier(&run, self.attempt.unwrap_or(last_attempt(&run)), reporter)))
+    }
+
+    fn paths(&self, place: &Place, reporter: &mut Reporter) -> Result<Dossier, Refusal> {
+        if self.attempt.is_some() {
+            return Err("--attempt is for a job; name the logs of that attempt".into());
+        }
+        match place {
+            Place::Here(store) => {
+                let mut meter = Meter::counting("log", "read");
+                let mut dossier = Dossier::of_paths(&self.targets, &mut |progress| {
+                    output::say_raw(&meter.update(progress))
+                });
+                output::say_raw(&meter.clear());
+                dossier.find_events(store);
+                Ok(dossier)
+            }
+            Place::Servers { .. } if self.targets.iter().any(|target| is_stdio(target)) => {
+                Err("the servers cannot read this standard input; leave out - or --hosts".into())
+            }
+            Place::Servers { ssh, hosts } => {
+                let paths: Result<Vec<PathBuf>, _> =
+                    self.targets.iter().map(std::path::absolute).collect();
+                Ok(Dossier::of_hosts(
+                    ssh,
+                    hosts,
+                    &paths.unwrap_or_else(|_| self.targets.clone()),
+                    reporter,
+                ))
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! What a log's path tells of its writer.
+
+use crate::diagnose::scan::stamp_of;
+use crate::event::Stamp;
+
+/// A number in a log's name.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Numbered {
+    Rank(u32),
+    /// Loops in shell scripts use either.
+    RankOrDevice(u32),
+}
+
+/// The pid and the time in `plog-PID_YYYYMMDDhhmmssmmm.log` and `device-PID_….log`.
+pub(in crate::diagnose) fn plog(path: &str) -> Option<(u32, Option<Stamp>)> {
+    let name = path.rsplit('/').next()?;
+    let rest = name.strip_prefix("plog-").or_else(|| name.strip_prefix("device-"))?;
+    let (pid, rest) = rest.split_once('_')?;
+    let digits: Vec<u8> = rest.bytes().take_while(u8::is_ascii_digit).collect();
+    Some((pid.parse().ok()?, stamp_of(&digits)))
+}
+
+/// `worker_3.log`, `train_parallel3/log`, `rank_3/logs/error.log`, torchrun's `3/stderr.log`.
+pub(super) fn numbered(path: &str) -> Option<Numbered> {
+    let mut parts = path.rsplit('/').take(3);
+    let name = parts.next()?;
+    let stem = name.trim_end_matches(|last: char| !last.is_ascii_digit());
+    let extension = &name[stem.len()..];
+    let of_name = (extension.is_empty() || extension.starts_with('.')).then_some(stem);
+    let is_torchruns = ["stdout.log", "stderr.log"].contains(&name);
+    of_name.into_iter().chain(parts).find_map(|part| {
+        let word = part.trim_end_matches(|last: char| last.is_ascii_digit());
+        let number = part[word.len()..].parse().ok().filter(|number| *number < 1 << 20)?;
+        let word = word.trim_end_matches(['_', '-', '.']).to_ascii_lowercase();
+        let ends_with = |words: &[&str]| words.iter().any(|end| word.ends_with(end));
+        if ends_with(&["worker", "rank"]) && !word.contains("node") && !word.contains("local") {
+            return Some(Numbered::Rank(number));
+        }
+        let is_ours = ends_with(&["train", "parallel", "device", "npu", "card", "workerlog"]);
+        (is_ours || (word.is_empty() && is_torchruns)).then_some(Numbered::RankOrDevice(number))
+    })
+}
+
+pub(super) fn is_schedulers(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name.starts_with("sched"))
+}
+
+/// The folders that hold a log, the nearest first. Those of another machine have its name.
+pub(super) fn folders(label: &str) -> impl Iterator<Item = &str> {
+    let ends = label.rmatch_indices(['/', ':']).map(|(end, _)| &label[..end]);
+    ends.chain([""])
+}

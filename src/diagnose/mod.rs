@@ -1,0 +1,161 @@
+//! Logs and events give the culprit. Nothing here touches the machine.
+//!
+//! [`scan`] turns each log into clues, [`cast`] joins them into processes, and the steps of
+//! [`own_faults`] and [`witnesses`] are tried in turn.
+
+mod cast;
+mod kinds;
+mod own_faults;
+mod record;
+mod ruling;
+mod scan;
+mod seats;
+mod signatures;
+#[cfg(test)]
+mod tests;
+mod witnesses;
+
+pub(crate) use cast::plog_pid;
+pub(crate) use kinds::KINDS;
+pub use scan::LogScanner;
+pub(crate) use scan::is_exit_noise;
+pub(crate) use signatures::Signature;
+
+use self::cast::Cast;
+use self::record::Account;
+use self::ruling::Ruling;
+use self::seats::Seats;
+use crate::event::{Diagnosis, FaultKind, JobCause, JobEvent, LogScan, Voice};
+use crate::table::RankTable;
+use crate::text::{count, span};
+
+/// All that is known of a job. Any part may be missing.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// Ranks' output, launchers' output and CANN's logs, of any servers.
+    pub logs: Vec<LogScan>,
+    /// It tells the ranks of processes that do not say theirs, and those that left no log.
+    pub table: Option<RankTable>,
+    /// If ranktable launched the job. The last attempt among them is judged.
+    pub events: Vec<JobEvent>,
+}
+
+type Step = for<'a> fn(&Cast<'a>) -> Option<Ruling<'a>>;
+
+const OWN_FAULTS: [Step; 3] =
+    [own_faults::disagreement, own_faults::own_cause, own_faults::killed_first];
+const WITNESSES: [Step; 7] = [
+    witnesses::never_started,
+    witnesses::odd_tls_switch,
+    witnesses::heartbeat,
+    witnesses::broken_link,
+    witnesses::end_of_waits,
+    witnesses::went_quiet,
+    witnesses::odd_collective,
+];
+
+/// Names the culprit, or says that the evidence does not. [`LogScanner`] has an example.
+pub fn diagnose(evidence: &Evidence) -> Diagnosis {
+    let account = Account::of(&evidence.events);
+    // What a server found at the time stands in for logs that are gone.
+    let is_read = |server: &usize| {
+        evidence.logs.iter().any(|log| log.owner.is_none_or(|(own, _)| own == *server))
+    };
+    let kept =
+        account.scans.iter().filter(|(server, _)| !is_read(server)).flat_map(|(_, logs)| logs);
+    let logs: Vec<&LogScan> = account.members.iter().chain(&evidence.logs).chain(kept).collect();
+
+    let mut notes = account.notes.clone();
+    let mut seats = evidence.table.as_ref().map(Seats::of_table).unwrap_or_default();
+    if evidence.table.is_some() && !seats.fit(&logs) {
+        notes.push("the table is not that of the job in these logs, so it was not used".to_owned());
+        seats = Seats::default();
+    }
+    let cast = Cast::assemble(&logs, &seats);
+    if cast.superseded > 0 {
+        notes.push(format!(
+            "{} of earlier attempts or jobs left out",
+            count(cast.superseded, "process")
+        ));
+    }
+    let mut ruling =
+        by_cause(&cast, account.cause.as_ref()).unwrap_or_else(|| by_logs(&cast, &logs));
+    ruling.notes.extend(notes);
+    ruling.word(&cast)
+}
+
+/// Where the events leave nothing to be found out.
+fn by_cause<'a>(cast: &Cast<'a>, cause: Option<&JobCause>) -> Option<Ruling<'a>> {
+    let bare = |kind| Ruling::new(kind, Vec::new());
+    match cause? {
+        JobCause::Succeeded => Some(bare(FaultKind::None).because("the job succeeded")),
+        JobCause::NotStarted(refusal) => Some(Ruling {
+            help: Some("correct what the launcher refused"),
+            ..bare(FaultKind::NeverStarted).because(&refusal.message)
+        }),
+        cause @ JobCause::ServerLost { server, .. } => Some(Ruling {
+            accomplices: cast.those(|actor| actor.owner().is_some_and(|(own, _)| own == *server)),
+            help: Some(
+                "see whether that server is up and can be reached; its system log tells what happened",
+            ),
+            ..bare(FaultKind::Killed).because(cause.to_string())
+        }),
+        _ => None,
+    }
+}
+
+fn by_logs<'a>(cast: &Cast<'a>, logs: &[&LogScan]) -> Ruling<'a> {
+    let rule = |steps: &[Step]| steps.iter().find_map(|step| step(cast));
+    if let Some(ruling) = rule(&OWN_FAULTS) {
+        return ruling;
+    }
+    let failed = cast.those(|actor| actor.plea.is_some() || actor.first_failure().is_some());
+    if !failed.is_empty() || witnesses::ends_stuck(cast) {
+        return rule(&WITNESSES).unwrap_or_else(|| undecided(cast, &failed));
+    }
+    let signs = logs.iter().flat_map(|log| &log.clues).filter_map(|clue| clue.sign());
+    let has_orphans = signs.into_iter().any(|sign| sign.voice == Voice::Aftermath);
+    if has_orphans && !logs.iter().any(|log| log.shows_work) {
+        return Ruling::new(FaultKind::Undecided, Vec::new())
+            .because("helpers tell that their rank has ended, and nothing tells why");
+    }
+    Ruling::new(FaultKind::None, Vec::new()).because("no log shows a failure")
+}
+
+fn undecided<'a>(cast: &Cast<'a>, failed: &[usize]) -> Ruling<'a> {
+    let name = |index: usize| cast.actors[index].participant().to_string();
+    let unexplained = failed.iter().find(|index| cast.actors[**index].plea.is_none());
+    let mut ruling = Ruling::new(FaultKind::Undecided, Vec::new());
+    if let Some((index, (exit, _))) =
+        unexplained.and_then(|index| Some((*index, cast.actors[*index].first_failure()?)))
+    {
+        ruling.reason = format!("{} {exit} first, and its log shows no known cause", name(index));
+        ruling.help = Some("read the end of that log");
+    } else {
+        ruling.reason = format!(
+            "{} failed for want of another, and nothing singles one out",
+            count(failed.len(), "process")
+        );
+    }
+    let waits = witnesses::waits(cast);
+    let ends = waits.values().map(|charge| charge.of).filter(|end| !waits.contains_key(end));
+    let ends: std::collections::BTreeSet<usize> = ends.collect();
+    if !ends.is_empty() {
+        let ends = crate::text::list(ends.into_iter().map(name), 4);
+        ruling.notes.push(format!("the waits lead to {ends}, where the logs leave off"));
+    }
+    if let Some((index, seconds)) = witnesses::quietest(cast) {
+        let quiet = span(std::time::Duration::from_secs_f64(seconds));
+        ruling
+            .notes
+            .push(format!("{} wrote nothing in the last {quiet}, unlike the others", name(index)));
+    }
+    let seen = cast.those(|actor| actor.has_log() && actor.rank.is_some()).len();
+    if seen < cast.size {
+        ruling
+            .notes
+            .push(format!("only {seen} of the job's {} ranks have a log among these", cast.size));
+    }
+    ruling
+}

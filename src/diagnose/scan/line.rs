@@ -1,0 +1,219 @@
+//! One line, taken apart: who wrote it, when, and what it says.
+
+use std::borrow::Cow;
+use std::time::SystemTime;
+
+use crate::event::{Stamp, Subject};
+use crate::table::RankId;
+
+/// A line's own time is near its start.
+const STAMP_WITHIN: usize = 200;
+const LONGEST_PREFIX: usize = 120;
+const TEXT_CHARACTERS: usize = 320;
+/// What follows these is the same in every report, and names every conceivable cause.
+const ADVICE: [&str; 3] = ["Possible Cause:", "Solution:", "Possible Reason:"];
+
+/// What a launcher or an engine puts before each line of one process.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Prefix {
+    pub rank: Option<RankId>,
+    pub pid: Option<u32>,
+    /// One that tells processes apart, and is neither of those.
+    pub label: Option<u32>,
+}
+
+/// `[ERROR] HCCL(PID,python3):STAMP`, as CANN and MindSpore begin a line.
+pub(super) struct Head<'a> {
+    pub level: &'a str,
+    pub pid: u32,
+    pub is_mindspore: bool,
+    /// Where the message starts.
+    pub end: usize,
+}
+
+pub(super) struct Line<'a> {
+    pub prefix: Prefix,
+    /// Without the prefix, and without stock advice.
+    pub body: &'a str,
+    pub head: Option<Head<'a>>,
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let (prefix, body) = split_prefix(text);
+        let advice = ADVICE.iter().filter_map(|words| body.find(words)).min();
+        let body = &body[..advice.unwrap_or(body.len())];
+        Self { prefix, body, head: head(body) }
+    }
+
+    /// The writer, if the line is a part of an error's report that names it.
+    pub fn reporter(&self) -> Option<Subject> {
+        let pid = number_after(self.body, "(PID:").or_else(|| number_after(self.body, "[PID: "))?;
+        Some(Subject { rank: number_after(self.body, "RankID:").map(RankId), pid: Some(pid) })
+    }
+
+    pub fn stamp(&self) -> Option<Stamp> {
+        stamp_in(self.body)
+    }
+
+    /// A program that only warns goes on.
+    pub fn is_warning(&self) -> bool {
+        let start = &self.body[..self.body.floor_boundary(2 * LONGEST_PREFIX)];
+        let is_of_python = start.contains("Warning: ") && !start.contains("NPU warning");
+        is_of_python || start.contains("WARNING") || start.trim_start().starts_with("warn")
+    }
+
+    /// For evidence. It holds the words at `focus`.
+    pub fn excerpt(&self, focus: usize) -> String {
+        let start = self.head.as_ref().map_or(0, |head| head.end);
+        let is_far = focus > start + TEXT_CHARACTERS / 2;
+        let start = if is_far { self.body.floor_boundary(focus - 40) } else { start };
+        let text = self.body[start..].trim();
+        let end = text.floor_boundary(TEXT_CHARACTERS);
+        let dots = |is_cut| if is_cut { "..." } else { "" };
+        format!("{}{}{}", dots(is_far), &text[..end], dots(end < text.len()))
+    }
+}
+
+/// `str::floor_char_boundary`, which the oldest supported Rust lacks.
+trait FloorBoundary {
+    fn floor_boundary(&self, index: usize) -> usize;
+}
+
+impl FloorBoundary for str {
+    fn floor_boundary(&self, index: usize) -> usize {
+        (0..=index.min(self.len())).rfind(|index| self.is_char_boundary(*index)).unwrap_or(0)
+    }
+}
+
+pub(super) fn without_colours(text: &str) -> Cow<'_, str> {
+    let Some((plain, rest)) = text.split_once('\x1b') else { return text.into() };
+    let after_codes = rest.split('\x1b').map(|piece| {
+        piece.find(|last: char| last.is_ascii_alphabetic()).map_or("", |end| &piece[end + 1..])
+    });
+    std::iter::once(plain).chain(after_codes).collect::<String>().into()
+}
+
+/// Prefixes stack, and the innermost is the writer's.
+fn split_prefix(mut text: &str) -> (Prefix, &str) {
+    let mut prefix = Prefix::default();
+    loop {
+        if let Some((rank, rest)) = torch_rank(text).or_else(|| our_rank(text)) {
+            prefix.rank = Some(RankId(rank));
+            text = rest;
+        } else if let Some((pid, rest)) = engine_pid(text) {
+            prefix.pid = Some(pid);
+            text = rest;
+        } else if let Some((label, rest)) = local_label(text) {
+            prefix.label = Some(label);
+            text = rest;
+            continue;
+        } else {
+            return (prefix, text);
+        }
+        text = text.strip_prefix(' ').unwrap_or(text);
+    }
+}
+
+/// `[rank3]:`, also after a host's name or the remains of a progress bar.
+fn torch_rank(text: &str) -> Option<(u32, &str)> {
+    let (_, rest) = text.split_once("[rank")?;
+    let (rank, rest) = leading_number(rest)?;
+    Some((rank, rest.strip_prefix("]:")?))
+}
+
+/// `[rank 3]`
+fn our_rank(text: &str) -> Option<(u32, &str)> {
+    let (rank, rest) = leading_number(text.strip_prefix("[rank ")?)?;
+    Some((rank, rest.strip_prefix(']')?))
+}
+
+/// `(Worker_TP3 pid=9)`
+fn engine_pid(text: &str) -> Option<(u32, &str)> {
+    let (inside, rest) = text.strip_prefix('(')?.split_once(')')?;
+    Some((number_after(inside, "pid=")?, rest)).filter(|_| inside.len() < LONGEST_PREFIX)
+}
+
+/// torchrun's `[default3]:`, and srun's `3:`.
+fn local_label(text: &str) -> Option<(u32, &str)> {
+    if let Some(rest) = text.strip_prefix("[default") {
+        let (label, rest) = leading_number(rest)?;
+        return Some((label, rest.strip_prefix("]:")?));
+    }
+    let (label, rest) = leading_number(text.trim_start())?;
+    Some((label, rest.strip_prefix(": ")?))
+}
+
+pub(super) fn head(text: &str) -> Option<Head<'_>> {
+    let (level, rest) = text.strip_prefix('[')?.split_once(']')?;
+    let (module, rest) = rest.trim_start().split_once('(')?;
+    let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    if !is_word(level) || !is_word(module) {
+        return None;
+    }
+    let (pid, rest) = leading_number(rest)?;
+    let (names, rest) = rest.split_once("):")?;
+    let message = rest.split_once(' ').map_or(rest, |(_stamp, message)| message);
+    let is_mindspore = names.matches(',').count() > 1;
+    Some(Head { level, pid, is_mindspore, end: text.len() - message.len() })
+}
+
+pub(super) fn leading_number(text: &str) -> Option<(u32, &str)> {
+    let end = text.find(|next: char| !next.is_ascii_digit()).unwrap_or(text.len());
+    Some((text[..end].parse().ok()?, &text[end..]))
+}
+
+/// What follows `key`, less any spaces, colons and opening bracket.
+pub(super) fn after<'t>(text: &'t str, key: &str) -> Option<&'t str> {
+    let (_, rest) = text.split_once(key)?;
+    Some(rest.trim_start_matches([' ', ':', '[']))
+}
+
+pub(super) fn number_after(text: &str, key: &str) -> Option<u32> {
+    let (number, _) = leading_number(after(text, key)?)?;
+    // HCCL's word for "none".
+    Some(number).filter(|number| *number != u32::MAX)
+}
+
+/// What follows `key`, up to the closing bracket.
+pub(super) fn field<'t>(text: &'t str, key: &str) -> Option<&'t str> {
+    let (value, _) = after(text, key)?.split_once(']')?;
+    Some(value).filter(|value| !value.is_empty() && value.len() < 2 * LONGEST_PREFIX)
+}
+
+/// The first `2025-10-24-11:18:29.597.044`, with any separator before the hour and any fraction.
+pub(super) fn stamp_in(text: &str) -> Option<Stamp> {
+    let bytes = &text.as_bytes()[..text.len().min(STAMP_WITHIN)];
+    let start = bytes.windows(19).position(|window| {
+        matches!(window, [b'2', _, _, _, b'-', _, _, b'-', _, _, _, _, _, b':', _, _, b':', _, _])
+    })?;
+    let digits = text[start..].bytes().enumerate();
+    let digits = digits.take_while(|(at, byte)| *at < 19 || b".,0123456789".contains(byte));
+    stamp_of(&digits.map(|(_, byte)| byte).filter(u8::is_ascii_digit).collect::<Vec<u8>>())
+}
+
+/// From the digits of `YYYYMMDDhhmmss` and of a fraction.
+pub(in crate::diagnose) fn stamp_of(digits: &[u8]) -> Option<Stamp> {
+    let (whole, fraction) = std::str::from_utf8(digits).ok()?.split_at_checked(14)?;
+    let part = |from: usize, to: usize| whole.get(from..to).unwrap_or_default();
+    let (date, time) = (
+        [part(0, 4), part(4, 6), part(6, 8)].join("-"),
+        [part(8, 10), part(10, 12), part(12, 14)].join(":"),
+    );
+    let time = humantime::parse_rfc3339_weak(&format!("{date} {time}.{fraction:0<6.6}")).ok()?;
+    Some(time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_micros() as Stamp)
+}
+
+/// What CANN, Python and trackers print as a process ends, whatever ended it.
+pub(crate) fn is_exit_noise(line: &str) -> bool {
+    let noise = [
+        "main process disappeared",
+        "resource_tracker",
+        "acltdtSendTensor",
+        "you can ignore the above error",
+        "destroy_process_group() was not called",
+        "wandb:",
+        "swanlab:",
+    ];
+    noise.iter().any(|words| line.contains(words))
+}

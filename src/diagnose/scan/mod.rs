@@ -1,0 +1,153 @@
+//! From the bytes of a log to its clues.
+
+mod hccl;
+mod launchers;
+mod line;
+mod notebook;
+mod reader;
+mod traceback;
+
+use std::io;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+pub(crate) use self::line::is_exit_noise;
+pub(super) use self::line::stamp_of;
+use self::reader::Reader;
+use super::signatures::{Signature, searcher};
+use crate::event::LogScan;
+
+/// A longer line is read in pieces.
+const LONGEST_LINE: usize = 64 << 10;
+
+/// Nearly all lines hold none of these words, and are not looked at again.
+static NOTABLE: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let facts = hccl::ROUTINE.iter().chain(hccl::ERRORS).map(|(words, _)| *words);
+    let others = launchers::WORDS.iter().chain(traceback::WORDS).copied();
+    let signs = Signature::all().flat_map(Signature::patterns);
+    searcher(facts.chain(others).chain(signs), AhoCorasickKind::DFA)
+});
+
+/// For CANN's lines of information, which are the bulk. So few words are found much faster.
+static ROUTINE: LazyLock<AhoCorasick> =
+    LazyLock::new(|| searcher(hccl::ROUTINE.iter().map(|(words, _)| *words), AhoCorasickKind::DFA));
+
+/// Takes the bytes of one log, in pieces of any size. It reads no file and keeps few of the bytes.
+///
+/// ```
+/// use std::io::Write;
+/// use ranktable::{Evidence, FaultKind, LogScanner, RankId};
+///
+/// let mut scanner = LogScanner::new("worker_3.log");
+/// scanner.write_all(b"RuntimeError: NPU out of memory. Tried to allocate 2.00 GiB\n")?;
+/// let mut evidence = Evidence::default();
+/// evidence.logs.push(scanner.finish());
+///
+/// let diagnosis = ranktable::diagnose(&evidence);
+/// assert_eq!((diagnosis.kind, diagnosis.ranks), (FaultKind::OutOfMemory, vec![RankId(3)]));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct LogScanner {
+    reader: Reader,
+    /// The start of a line whose end has not come.
+    partial: Vec<u8>,
+    /// `None` once a part of the log has been left out.
+    line_number: Option<u64>,
+}
+
+impl LogScanner {
+    /// The path may tell the rank, the pid, and which logs are of one server.
+    pub fn new(path: impl Into<String>) -> Self {
+        Self { reader: Reader::new(path.into()), partial: Vec::new(), line_number: Some(1) }
+    }
+
+    /// What the log holds.
+    pub fn finish(mut self) -> LogScan {
+        self.end_partial();
+        self.reader.finish()
+    }
+
+    /// The next bytes are from further on.
+    pub(crate) fn skip(&mut self) {
+        self.partial.clear();
+        self.line_number = None;
+    }
+
+    fn feed(&mut self, bytes: &[u8]) {
+        let mut start = 0;
+        let mut last_line: &[u8] = &[];
+        // A line may start after a progress bar's CR.
+        for end in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+            let line = &bytes[start..end];
+            if self.partial.is_empty() && line.len() <= LONGEST_LINE {
+                self.take(line);
+                last_line = if line.is_empty() { last_line } else { line };
+            } else {
+                self.hold(line);
+                self.end_partial();
+            }
+            if bytes[end] == b'\n' {
+                self.line_number = self.line_number.map(|number| number + 1);
+            }
+            start = end + 1;
+        }
+        self.reader.note_time(last_line);
+        self.hold(&bytes[start..]);
+    }
+
+    fn hold(&mut self, bytes: &[u8]) {
+        for piece in bytes.chunks(LONGEST_LINE) {
+            if self.partial.len() >= LONGEST_LINE {
+                // The overlap keeps a signature whole that the cut would go through.
+                let overlap = self.partial[self.partial.len() - 256..].to_vec();
+                self.end_partial();
+                self.partial.extend(overlap);
+            }
+            self.partial.extend_from_slice(piece);
+        }
+    }
+
+    fn end_partial(&mut self) {
+        let mut line = std::mem::take(&mut self.partial);
+        self.take(&line);
+        line.clear();
+        self.partial = line;
+    }
+
+    fn take(&mut self, line: &[u8]) {
+        let is_wanted = match line {
+            [] => false,
+            _ if is_routine(line) => ROUTINE.is_match(line),
+            // It may have a prefix or a head, and so tell of a process.
+            [b'[' | b'(' | b'\x1b', ..] => true,
+            _ => self.reader.is_watchful() || NOTABLE.is_match(line),
+        };
+        if is_wanted {
+            let text = String::from_utf8_lossy(line);
+            let text = line::without_colours(&text);
+            self.reader.read(&text, self.line_number, NOTABLE.is_match(&*text));
+        }
+    }
+}
+
+/// `[INFO] HCCL(`
+fn is_routine(line: &[u8]) -> bool {
+    let levels: [&[u8]; 4] = [b"[INFO] ", b"[DEBUG] ", b"[EVENT] ", b"[TRACE] "];
+    let Some(rest) = levels.iter().find_map(|level| line.strip_prefix(*level)) else {
+        return false;
+    };
+    rest.iter().find(|byte| !byte.is_ascii_uppercase() && **byte != b'_') == Some(&b'(')
+}
+
+/// It never fails.
+impl io::Write for LogScanner {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.feed(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,303 @@
+//! The signatures of victims, and the codes that say nothing.
+
+use super::{PLAIN, Signature};
+use crate::event::FaultKind::{ConnectTimeout, PeerLost, WaitTimeout};
+use crate::event::Voice;
+
+pub(super) const VICTIMS: &[Signature] = &[
+    Signature {
+        name: "EI0006",
+        kind: Some(ConnectTimeout),
+        meaning: "Getting a socket timed out.",
+        why: Some(
+            "A wrong device_ip, a link that is down, TLS switches that differ, or a rank \
+                   that never started.",
+        ),
+        cure: Some(
+            "run `ranktable doctor --ping` on each server, and see that every rank has a \
+                    log",
+        ),
+        example: "EI0006: Getting socket times out.",
+        ..PLAIN
+    },
+    Signature {
+        name: "EI0015",
+        kind: Some(ConnectTimeout),
+        meaning: "Cluster detection failed.",
+        why: Some(
+            "With no table in use, a rank cannot reach the root rank, often through the \
+                   wrong interface.",
+        ),
+        cure: Some("name the interface, as with `-e HCCL_SOCKET_IFNAME=@HOST_IFNAME@`"),
+        example: "EI0015: Failed to collect cluster information of the communicator",
+        ..PLAIN
+    },
+    Signature {
+        name: "link-timeout",
+        kind: Some(ConnectTimeout),
+        phrases: &[
+            "wait socket establish timeout",
+            "LINK_ERROR_INFO",
+            "the connection failure between",
+            "get socket timeout",
+            "Failed to connect agent",
+            "fails to connect to dstRank",
+        ],
+        meaning: "HCCL could not make a link in time.",
+        example: "wait socket establish timeout, role[1] rank[1] timeout[120 s]",
+        ..PLAIN
+    },
+    Signature {
+        name: "meeting-timeout",
+        kind: Some(ConnectTimeout),
+        phrases: &[
+            "waiting for clients",
+            "client socket has timed out",
+            "RendezvousTimeoutError",
+            "RendezvousConnectionError",
+            "DistStoreError: wait timeout",
+            "DistStoreError: Socket Timeout",
+            "got error: Socket Timeout",
+            "got error: wait timeout",
+            "Timed out initializing process group",
+            "connectFullMesh failed",
+            "Topology build timed out",
+        ],
+        unless: &["retry"],
+        meaning: "Not all ranks came to the meeting point.",
+        cure: Some(
+            "see that every rank has started, and that --master-addr can be reached from \
+                    all; `ranktable doctor --ping` tries that",
+        ),
+        example: "DistStoreError: Timed out after 1801 seconds waiting for clients. 1/8 clients \
+                  joined.",
+        ..PLAIN
+    },
+    Signature {
+        name: "EI0002",
+        kind: Some(WaitTimeout),
+        phrases: &["Notify register", "Notify wait execute failed"],
+        meaning: "A wait inside a collective timed out.",
+        example: "EI0002: The wait execution of the Notify register times out.",
+        ..PLAIN
+    },
+    Signature {
+        name: "507048",
+        kind: Some(WaitTimeout),
+        phrases: &["fftsplus task timeout", "[fftsplus timeout]"],
+        meaning: "A task of HCCL's has timed out.",
+        example: "NPU function error: aclrtSynchronizeStream, error code is 507048",
+        ..PLAIN
+    },
+    Signature {
+        name: "507046",
+        kind: Some(WaitTimeout),
+        phrases: &["[stream sync timeout]"],
+        meaning: "A wait for a stream has timed out.",
+        example: "NPU function error: aclrtSynchronizeStream, error code is 507046",
+        ..PLAIN
+    },
+    Signature {
+        name: "107020",
+        kind: Some(WaitTimeout),
+        meaning: "A task has timed out.",
+        example: "NPU function error: aclrtSynchronizeStream, error code is 107020",
+        ..PLAIN
+    },
+    Signature {
+        name: "task-timeout",
+        kind: Some(WaitTimeout),
+        phrases: &["Task run failed"],
+        with: &["Notify Wait", "[Timeout]"],
+        meaning: "HCCL tells of the task that timed out.",
+        example: "Task run failed, base information is taskType[Notify Wait]",
+        ..PLAIN
+    },
+    Signature {
+        name: "watchdog-timeout",
+        kind: Some(WaitTimeout),
+        phrases: &[
+            "Watchdog caught collective",
+            "ms for recv operation to complete",
+            "ms for send operation to complete",
+        ],
+        meaning: "The framework's own limit on a collective has passed.",
+        example: "Watchdog caught collective operation timeout",
+        ..PLAIN
+    },
+    Signature {
+        name: "EI0012",
+        kind: Some(PeerLost),
+        meaning: "A copy to another device failed.",
+        example: "EI0012: SDMA memory copy task exception occurred. Remote rank: [3].",
+        ..PLAIN
+    },
+    Signature {
+        name: "507057",
+        kind: Some(PeerLost),
+        meaning: "The runtime suspects a fault on another device.",
+        example: "NPU function error: aclrtSynchronizeStream, error code is 507057",
+        ..PLAIN
+    },
+    Signature {
+        name: "connection-closed",
+        kind: Some(PeerLost),
+        phrases: &[
+            "Connection closed by peer",
+            "failed to recv, got 0 bytes",
+            "Failed to recv, got 0 bytes",
+        ],
+        meaning: "The other end has closed its connection.",
+        example: "RuntimeError: Connection closed by peer [192.0.2.3]:8628",
+        ..PLAIN
+    },
+    Signature {
+        name: "connection-reset",
+        kind: Some(PeerLost),
+        phrases: &["Connection reset by peer", "Broken pipe"],
+        with: &["gloo", "c10d", "DistNetworkError", "TCPStore", "store->get"],
+        meaning: "A connection of the framework's to another rank has broken.",
+        example: "RuntimeError: [gloo/transport/tcp/pair.cc:545] Read error: Connection reset \
+                  by peer",
+        ..PLAIN
+    },
+    Signature {
+        name: "stopped",
+        kind: Some(PeerLost),
+        phrases: &[
+            "closing signal SIG",
+            "Signal 15 (SIGTERM)",
+            "got signal: 15",
+            "killed by signal: Terminated",
+            "forcefully exiting via",
+        ],
+        meaning: "A launcher stops the process.",
+        example: "Sending process 926997 closing signal SIGTERM",
+        ..PLAIN
+    },
+    Signature {
+        name: "worker-failed",
+        kind: Some(PeerLost),
+        phrases: &[
+            "WorkerProc initialization failed",
+            "Engine core initialization failed",
+            "Engine process failed to start",
+            "EngineDeadError",
+            "died unexpectedly, shutting down",
+            "ActorDiedError",
+        ],
+        meaning: "An engine reports that one of its workers has failed.",
+        example: "Exception: WorkerProc initialization failed due to an exception in a \
+                  background process.",
+        ..PLAIN
+    },
+    Signature {
+        name: "node-timeout",
+        kind: Some(PeerLost),
+        phrases: &["is timed out. It may exit", "The state of the cluster is error"],
+        meaning: "MindSpore's cluster has lost a worker.",
+        example: "The state of the cluster is error, total nodes num: 8",
+        ..PLAIN
+    },
+    Signature {
+        name: "orphan",
+        kind: Some(PeerLost),
+        voice: Voice::Aftermath,
+        phrases: &["main process disappeared"],
+        meaning: "A helper has outlived its rank. Healthy jobs print this too.",
+        example: "[ERROR] TBE Subprocess[task_distribute] raise error[], main process \
+                  disappeared!",
+        ..PLAIN
+    },
+];
+
+pub(super) const VAGUE: &[Signature] = &[
+    Signature {
+        name: "EZ9999",
+        meaning: "An operator reports an inner error.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "EZ9999: Inner Error!",
+        ..PLAIN
+    },
+    Signature {
+        name: "EE9999",
+        meaning: "The runtime reports an inner error.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "EE9999: Inner Error!",
+        ..PLAIN
+    },
+    Signature {
+        name: "EH9999",
+        meaning: "ACL reports an inner error.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "EH9999: Inner Error!",
+        ..PLAIN
+    },
+    Signature {
+        name: "EI9999",
+        meaning: "HCCL reports an inner error.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "EI9999: Inner Error!",
+        ..PLAIN
+    },
+    Signature {
+        name: "EE1001",
+        meaning: "The runtime refuses an argument.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "EE1001: The argument is invalid.",
+        ..PLAIN
+    },
+    Signature {
+        name: "EL0003",
+        meaning: "The driver refuses an argument.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "EL0003: The argument is invalid.",
+        ..PLAIN
+    },
+    Signature {
+        name: "507011",
+        meaning: "A model's execution has failed.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "NPU function error: aclrtSynchronizeStream, error code is 507011",
+        ..PLAIN
+    },
+    Signature {
+        name: "ERR00100",
+        meaning: "A call of ACL by torch_npu has failed.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "ERR00100 PTA call acl api failed",
+        ..PLAIN
+    },
+    Signature {
+        name: "ERR01100",
+        meaning: "A call of ACL by an operator has failed.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "ERR01100 OPS call acl api failed.",
+        ..PLAIN
+    },
+    Signature {
+        name: "ERR02200",
+        meaning: "A call of HCCL by torch_npu has failed.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "ERR02200 DIST call hccl api failed.",
+        ..PLAIN
+    },
+    Signature {
+        name: "ERR99999",
+        meaning: "torch_npu has seen an uncaught exception.",
+        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+        example: "ERR99999 UNKNOWN application exception",
+        ..PLAIN
+    },
+];
