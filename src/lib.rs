@@ -60,8 +60,8 @@ pub use diagnose::{Evidence, LogScanner, diagnose};
 pub use diff::{Change, Diff, FieldChange, diff};
 pub use event::{
     AttemptEnd, Diagnosis, EventKind, Exit, FaultKind, Frame, Guilt, JobCause, JobEvent,
-    JobOutcome, LogFile, LogFinding, LogScan, Member, Participant, RankFailure, Refusal, Roster,
-    Stray,
+    JobOutcome, LogFile, LogFinding, LogScan, Member, Participant, RankFailure, Refusal,
+    Replacement, Roster, StackGroup, Stacks, Stray,
 };
 pub use format::{Document, schema};
 pub use generate::{

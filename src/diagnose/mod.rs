@@ -11,6 +11,7 @@ mod ruling;
 mod scan;
 mod seats;
 mod signatures;
+mod stacks;
 #[cfg(test)]
 mod tests;
 mod witnesses;
@@ -20,6 +21,7 @@ pub(crate) use kinds::KINDS;
 pub use scan::LogScanner;
 pub(crate) use scan::is_exit_noise;
 pub(crate) use signatures::Signature;
+pub(crate) use stacks::{group_stacks, is_waiting};
 
 use self::cast::Cast;
 use self::record::Account;
@@ -45,7 +47,8 @@ type Step = for<'a> fn(&Cast<'a>) -> Option<Ruling<'a>>;
 
 const OWN_FAULTS: [Step; 3] =
     [own_faults::disagreement, own_faults::own_cause, own_faults::killed_first];
-const WITNESSES: [Step; 7] = [
+const WITNESSES: [Step; 8] = [
+    witnesses::held_up,
     witnesses::never_started,
     witnesses::odd_tls_switch,
     witnesses::heartbeat,
@@ -94,6 +97,16 @@ fn by_cause<'a>(cast: &Cast<'a>, cause: Option<&JobCause>) -> Option<Ruling<'a>>
             help: Some("correct what the launcher refused"),
             ..bare(FaultKind::NeverStarted).because(&refusal.message)
         }),
+        JobCause::Hung { silent_for, .. } => {
+            let reason = format!("the job made no progress for {}", span(*silent_for));
+            let ruling = witnesses::held_up(cast)
+                .unwrap_or_else(|| bare(FaultKind::Hang).because("no rank stands out"));
+            Some(Ruling {
+                reason: format!("{reason}; {}", ruling.reason),
+                help: Some(witnesses::STACKS_HELP),
+                ..ruling
+            })
+        }
         cause @ JobCause::ServerLost { server, .. } => Some(Ruling {
             accomplices: cast.those(|actor| actor.owner().is_some_and(|(own, _)| own == *server)),
             help: Some(
@@ -111,7 +124,7 @@ fn by_logs<'a>(cast: &Cast<'a>, logs: &[&LogScan]) -> Ruling<'a> {
         return ruling;
     }
     let failed = cast.those(|actor| actor.plea.is_some() || actor.first_failure().is_some());
-    if !failed.is_empty() || witnesses::ends_stuck(cast) {
+    if !failed.is_empty() || witnesses::ends_stuck(cast) || witnesses::held_up(cast).is_some() {
         return rule(&WITNESSES).unwrap_or_else(|| undecided(cast, &failed));
     }
     let signs = logs.iter().flat_map(|log| &log.clues).filter_map(|clue| clue.sign());

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::event::{Clue, EventKind, Fact, JobCause, JobEvent, LogScan, Member, Recap, Subject};
+use super::stacks::group_stacks;
+use crate::event::{
+    Clue, EventKind, Fact, JobCause, JobEvent, LogScan, Member, Participant, Recap, Subject,
+};
 use crate::text::span;
 
 /// Of the last attempt that the events have.
@@ -23,17 +26,24 @@ impl Account {
         let attempt = starts.map(|event| event.attempt).max().unwrap_or(0);
         let mut account = Self::default();
         let mut recap = Recap::default();
+        let mut rosters = Vec::new();
+        let mut samples = BTreeMap::new();
         let mut pids = BTreeMap::new();
         let mut causes = Vec::new();
         for event in events {
             let is_current = event.attempt == attempt;
             match (&event.kind, event.server) {
-                (EventKind::Prepared(_), _) | (EventKind::Ended(_), _) if is_current => {
+                (EventKind::Prepared(_), _) if event.attempt <= attempt => rosters.push(event),
+                (EventKind::Ended(_) | EventKind::Stalled { .. } | EventKind::Resumed, _)
+                    if is_current =>
+                {
                     recap.note(event)
                 }
-                (EventKind::Prepared(_), _) if event.attempt < attempt => recap.note(event),
                 (EventKind::Started { process, pid, .. }, Some(server)) if is_current => {
                     pids.insert((server, *process), *pid);
+                }
+                (EventKind::Sampled { samples: own }, Some(server)) if is_current => {
+                    samples.insert(server, own.clone());
                 }
                 (EventKind::Scanned { logs }, Some(server)) if is_current => {
                     account.scans.insert(server, logs.clone());
@@ -46,11 +56,23 @@ impl Account {
                 _ => {}
             }
         }
+        // After a failure, servers may be prepared for the next attempt under this one's number.
+        let start = events
+            .iter()
+            .find(|event| event.kind == EventKind::Starting && event.attempt == attempt);
+        let is_in_time = |roster: &&JobEvent| start.is_none_or(|start| roster.at <= start.at);
+        let (in_time, late): (Vec<_>, Vec<_>) = rosters.into_iter().partition(is_in_time);
+        late.into_iter().rev().chain(in_time).for_each(|roster| recap.note(roster));
         // Each server's own record ends with success if its ranks did.
         let settled = causes
             .into_iter()
             .min_by_key(|(order, cause)| (**cause == JobCause::Succeeded, *order));
         account.cause = settled.map(|(_, cause)| cause.clone());
+        if matches!(account.cause, Some(JobCause::Hung { .. })) && recap.stall.is_none() {
+            // The servers' own records have only their parts.
+            let samples: Vec<_> = samples.into_values().flatten().collect();
+            recap.stall = Some((std::time::UNIX_EPOCH, group_stacks(&samples)));
+        }
         for (server, roster) in &recap.rosters {
             for (process, member) in roster.processes.iter().enumerate() {
                 let owner = (*server, process);
@@ -92,6 +114,20 @@ impl Account {
             && (failure.server, failure.process) == (server, process)
         {
             facts.push((Fact::FailedFirst(failure.exit()), format!("{name} {}", failure.exit())));
+        }
+        if let Some((_, stacks)) = &recap.stall {
+            let server_id = Some(&recap.rosters[&server].server_id);
+            let is_it = |suspect: &Participant| {
+                suspect.rank == member.rank && suspect.server.as_ref() == server_id
+            };
+            for group in stacks.suspect_groups().filter(|group| group.members.iter().any(is_it)) {
+                let (reason, frame) = (stacks.reason.clone(), group.own_frame().cloned());
+                let place = frame.as_ref().map_or(String::new(), |frame| format!(" in {frame}"));
+                facts.push((
+                    Fact::HeldUp { reason, frame },
+                    format!("{name} stood{place}; {}", group.state),
+                ));
+            }
         }
         let Some(end) = recap.ends.get(&server) else { return facts };
         if end.stopped.contains(&process) || end.killed.contains(&process) {

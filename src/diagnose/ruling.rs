@@ -173,6 +173,7 @@ fn finding(
     let frame = clue
         .sign()
         .and_then(|sign| [sign].into_iter().chain(others).find_map(|sign| sign.frame.clone()));
+    let frame = if let Fact::HeldUp { frame, .. } = &clue.fact { frame.clone() } else { frame };
     let rank = cast.actors[about].rank;
     LogFinding {
         kind,

@@ -15,6 +15,23 @@ const LONG_QUIET: f64 = 8.0;
 /// Their arguments differ between ranks by design.
 const UNEVEN: [&str; 5] = ["Send", "Recv", "Receive", "AlltoAllV", "ALLTOALLV"];
 
+pub(super) const STACKS_HELP: &str =
+    "see what that line waits for; stacks_server_N.txt, beside the logs, has every rank's stack";
+
+/// By the stacks that a launcher of ours has saved in a silence that did not end.
+pub(super) fn held_up<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+    let pick =
+        |fact: &'a Fact| if let Fact::HeldUp { reason, .. } = fact { Some(reason) } else { None };
+    let found = cast
+        .actors
+        .iter()
+        .enumerate()
+        .filter_map(|(index, actor)| Some((index, actor.find(pick)?)));
+    let (_, (reason, _)) = found.clone().next()?;
+    let proof = found.map(|(index, (_, cited))| (index, cited)).collect();
+    Some(Ruling { help: Some(STACKS_HELP), ..Ruling::new(FaultKind::Hang, proof).because(reason) })
+}
+
 pub(super) fn never_started<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
     let kind = FaultKind::NeverStarted;
     if let Some(ruling) = Ruling::by_accusations(kind, cast.charged(Charge::Absent)) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::process::{Exit, Member, signal_name};
 use super::time;
 use crate::table::PhysicalDeviceId;
-use crate::text::span;
+use crate::text::{list, span};
 
 const TIMED_OUT: u8 = 124;
 const REFUSED: u8 = 125;
@@ -61,6 +61,16 @@ pub enum JobCause {
         #[schemars(with = "f64")]
         limit: Duration,
     },
+    /// The job made no progress for as long as `--hang-timeout` allows.
+    #[non_exhaustive]
+    Hung {
+        /// In seconds.
+        #[serde(with = "time::seconds")]
+        #[schemars(with = "f64")]
+        silent_for: Duration,
+        /// In words: the ranks that held it up, and where. The `stalled` event has them as data.
+        suspects: Vec<String>,
+    },
     /// The launcher got a signal.
     #[non_exhaustive]
     Signal {
@@ -106,6 +116,22 @@ pub struct RankFailure {
     #[serde(with = "time::seconds")]
     #[schemars(with = "f64")]
     pub after: Duration,
+}
+
+/// A spare in a server's place. It has the same ranks.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Replacement {
+    /// What ssh reached the server by.
+    pub host: String,
+    /// What ssh reaches the spare by.
+    pub spare: String,
+    /// What was wrong with the server.
+    pub reason: String,
+    /// The new table, on the machine that launched the job, if it could be written.
+    pub table: Option<String>,
+    /// Whether the server may still run its ranks. Then `evicted` tells when it no longer does.
+    pub may_run: bool,
 }
 
 /// Why a job, or a server's part of it, did not start.
@@ -156,7 +182,7 @@ impl JobCause {
 
     /// Whether it is worth a diagnosis.
     pub(crate) fn has_culprit(&self) -> bool {
-        matches!(self, Self::Failed(_))
+        matches!(self, Self::Failed(_) | Self::Hung { .. })
     }
 
     pub(crate) fn exit_status(&self) -> u8 {
@@ -164,7 +190,7 @@ impl JobCause {
             Self::Succeeded => 0,
             Self::Failed(failure) => failure.exit_status,
             Self::NotStarted(refusal) => refusal.exit_status,
-            Self::TimedOut { .. } => TIMED_OUT,
+            Self::TimedOut { .. } | Self::Hung { .. } => TIMED_OUT,
             Self::Signal { signal } | Self::LauncherDied { signal: Some(signal), .. } => {
                 Exit::Signal(*signal).status()
             }
@@ -191,6 +217,13 @@ impl fmt::Display for JobCause {
             }
             Self::TimedOut { limit } => {
                 write!(formatter, "the job reached its --timeout of {}", span(*limit))
+            }
+            Self::Hung { silent_for, suspects } => {
+                write!(formatter, "the job hung, with no progress for {}", span(*silent_for))?;
+                match &suspects[..] {
+                    [] => Ok(()),
+                    _ => write!(formatter, ": {}", list(suspects, 3)),
+                }
             }
             Self::Signal { signal } => {
                 write!(formatter, "the launcher got {}", signal_name(*signal))

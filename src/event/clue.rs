@@ -84,6 +84,11 @@ pub(crate) enum Fact {
     FailedFirst(Exit),
     /// By its launcher, because another had failed.
     Stopped,
+    /// By its stack, a suspect in a silence that did not end.
+    HeldUp {
+        reason: String,
+        frame: Option<Frame>,
+    },
     /// The seconds from its last output to the end of the attempt.
     Quiet(f64),
 }

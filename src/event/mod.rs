@@ -7,11 +7,12 @@ mod diagnosis;
 mod process;
 mod recap;
 mod schema;
+mod stacks;
 mod time;
 
 use std::time::{Duration, SystemTime};
 
-pub use cause::{JobCause, JobOutcome, RankFailure, Refusal};
+pub use cause::{JobCause, JobOutcome, RankFailure, Refusal, Replacement};
 pub use clue::LogScan;
 pub(crate) use clue::{Charge, Clue, Fact, Peer, Sign, Stamp, Subject, Voice};
 pub use diagnosis::{Diagnosis, FaultKind, Frame, Guilt, LogFinding, Participant};
@@ -21,6 +22,8 @@ pub(crate) use recap::Recap;
 pub(crate) use schema::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub(crate) use stacks::Sample;
+pub use stacks::{StackGroup, Stacks};
 pub(crate) use time::between;
 
 use crate::table::RankId;
@@ -91,6 +94,30 @@ pub enum EventKind {
         /// Those processes.
         strays: Vec<Stray>,
     },
+    /// A server's ranks have been quiet for a while, or no longer are. Only its own record has it.
+    #[doc(hidden)]
+    #[schemars(skip)]
+    #[non_exhaustive]
+    Watched { quiet_for: Option<Duration>, has_begun: bool },
+    /// Where a server's ranks are. Only its own record has it.
+    #[doc(hidden)]
+    #[schemars(skip)]
+    #[non_exhaustive]
+    Sampled { samples: Vec<Sample> },
+    /// The job has made no progress for long, on any server.
+    #[non_exhaustive]
+    Stalled {
+        /// In seconds.
+        #[serde(with = "time::seconds")]
+        #[schemars(with = "f64")]
+        silent_for: Duration,
+        /// Whether that ends the attempt.
+        is_fatal: bool,
+        /// Where its ranks are.
+        stacks: Box<Stacks>,
+    },
+    /// A job that had stalled makes progress again.
+    Resumed,
     /// The attempt is over, and its processes are being stopped.
     #[non_exhaustive]
     Stopping {
@@ -133,6 +160,14 @@ pub enum EventKind {
         #[serde(with = "time::seconds")]
         #[schemars(with = "f64")]
         pause: Duration,
+    },
+    /// A spare has taken a server's place.
+    Replaced(Replacement),
+    /// Nothing of the job is left on a machine that was replaced.
+    #[non_exhaustive]
+    Evicted {
+        /// What ssh reaches it by.
+        host: String,
     },
     /// The job is over. It is the last event.
     Finished(JobOutcome),

@@ -1,8 +1,12 @@
 //! What a job's events add up to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
-use super::{AttemptEnd, Diagnosis, EventKind, JobCause, JobEvent, Member, Refusal, Roster};
+use super::{
+    AttemptEnd, Diagnosis, EventKind, JobCause, JobEvent, Member, Refusal, Replacement, Roster,
+    Stacks,
+};
 
 /// The job's servers, and how far its latest attempt has come on each.
 #[derive(Debug, Clone, Default)]
@@ -19,6 +23,10 @@ pub(crate) struct Recap {
     /// What the checks of each server's machine have found.
     pub findings: Vec<(usize, String)>,
     pub diagnosis: Option<Diagnosis>,
+    /// Of a silence that lasts: its start, and where the ranks were.
+    pub stall: Option<(SystemTime, Stacks)>,
+    /// Each with its server's position, and the last attempt that the old machine ran.
+    pub replacements: Vec<(usize, u32, Replacement)>,
     /// The servers on which all processes have started.
     running: BTreeSet<usize>,
 }
@@ -31,6 +39,7 @@ impl Recap {
                 self.attempt = event.attempt;
                 self.cause = None;
                 self.diagnosis = None;
+                self.stall = None;
                 self.pids.clear();
                 self.ends.clear();
                 self.running.clear();
@@ -49,6 +58,21 @@ impl Recap {
                 self.pids.remove(&(server, *process));
             }
             (EventKind::Diagnosed { diagnosis }, _) => self.diagnosis = Some(*diagnosis.clone()),
+            (EventKind::Stalled { silent_for, stacks, .. }, _) => {
+                let since = event.at.checked_sub(*silent_for).unwrap_or(event.at);
+                self.stall = Some((since, *stacks.clone()));
+            }
+            (EventKind::Resumed, _) => self.stall = None,
+            (EventKind::Replaced(replacement), Some(server)) => {
+                self.replacements.push((server, event.attempt, replacement.clone()));
+                self.findings.retain(|(own, _)| *own != server);
+            }
+            (EventKind::Evicted { host }, _) => {
+                let replacements = self.replacements.iter_mut().map(|(.., swap)| swap);
+                replacements
+                    .filter(|swap| swap.host == *host)
+                    .for_each(|swap| swap.may_run = false);
+            }
             (EventKind::Running, Some(server)) => {
                 self.running.insert(server);
             }

@@ -58,7 +58,8 @@ impl Checkup {
     /// This machine as the table's server `index`.
     pub fn of_entry(&self, judged: &Judged, index: usize, surroundings: &Surroundings) -> Results {
         let mut results = Results::default();
-        let examination = surroundings.examine(judged.table, index, &self.terms, self.should_ping);
+        let examination =
+            surroundings.examine(judged.table, index, &self.terms, self.should_ping, None);
         results.add_all(index, judged.table.servers()[index].id(), examination.findings);
         results.add_general(validity(judged));
         self.finish(results)
@@ -72,7 +73,7 @@ impl Checkup {
             vec![no_npu()]
         } else {
             let table = as_found(&[(&name, &survey)]);
-            surroundings.examine(&table, 0, &self.terms, self.should_ping).findings
+            surroundings.examine(&table, 0, &self.terms, self.should_ping, None).findings
         };
         results.add_all(0, &name, findings);
         self.finish(results)
@@ -217,6 +218,7 @@ impl Checkup {
             path: cluster.path.clone().map(PathBuf::into_os_string),
             terms: self.terms.clone(),
             should_ping: self.should_ping,
+            own_job: None,
         }
     }
 

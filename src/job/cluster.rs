@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::coordinator::{Coordinator, Input};
+use super::coordinator::{Coordinator, Errand, Input};
 use super::driver::{Books, Conclusion, Wiring, drive};
 use super::event_file::EventFile;
-use super::link::protocol::{Join, Preparation, Reply, Request, SharedTable};
+use super::examiner::Examiner;
+use super::link::protocol::{Join, Post, Preparation, Reply, Request};
 use super::link::{ClockOffset, Fleet, LinkError, News, Receipts, Ssh};
-use super::spec::JobSpec;
+use super::swaps::{Seating, Swaps};
 use crate::event::{JobEvent, Recap, between};
 use crate::host::host_name;
 use crate::launch::{
@@ -23,12 +25,9 @@ use crate::store::{Cluster, Journal, Part, Record, Store};
 const OUTPUT_STEP: Duration = Duration::from_secs(1);
 
 pub(crate) struct ClusterJob {
-    /// As each server gets it.
-    pub spec: JobSpec,
+    pub seating: Seating,
     pub job_id: JobId,
-    pub table: SharedTable,
-    /// By the server's position in the table.
-    pub hosts: BTreeMap<usize, String>,
+    pub examiner: Arc<Examiner>,
     pub store: Store,
 }
 
@@ -39,18 +38,18 @@ impl ClusterJob {
         observer: impl FnMut(Update) + Send + 'static,
     ) -> Result<Conclusion, StartError> {
         let cluster = Cluster {
-            hosts: self.hosts.clone(),
-            ssh_command: self.spec.ssh_command.clone(),
-            remote_command: self.spec.remote_command.clone(),
-            cwd: self.spec.cwd.clone().into(),
-            is_detached: self.spec.detach,
+            hosts: self.seating.hosts.clone(),
+            ssh_command: self.seating.spec.ssh_command.clone(),
+            remote_command: self.seating.spec.remote_command.clone(),
+            cwd: self.seating.spec.cwd.clone().into(),
+            is_detached: self.seating.spec.detach,
         };
-        let policy = self.spec.policy();
-        let fleet = Fleet::new(Ssh::of(&cluster), self.spec.silence_limit());
+        let policy = self.seating.spec.policy();
+        let fleet = Fleet::new(Ssh::of(&cluster), self.seating.spec.silence_limit());
         let record = Record::starting(self.job_id.as_str(), &host_name());
         let journal =
             Journal::new(Some(self.store.clone()), record, policy.grace, Part::Whole(cluster));
-        let event_file = self.spec.events.as_deref().map(EventFile::open).transpose()?;
+        let event_file = self.seating.spec.events.as_deref().map(EventFile::open).transpose()?;
         let run = journal.run_id().to_owned();
         let mut books = Books { journal, event_file };
 
@@ -59,9 +58,12 @@ impl ClusterJob {
         // SAFETY: ignoring a signal has no preconditions.
         unsafe { libc::signal(libc::SIGTSTP, libc::SIG_IGN) };
         let follower = Follower::start(|_, _| false, observer)?;
-        let coordinator = Coordinator::new(clock::now(), policy, &self.hosts);
-        let links = Links::new(self, run, fleet, follower.mailbox.clone())?;
-        let mut wiring = Remote { links, signals: &signals, recap: Recap::default() };
+        let spares: Vec<String> =
+            self.seating.spec.spares.iter().map(|spare| spare.name.clone()).collect();
+        let swaps = Swaps::new(Arc::clone(&self.examiner));
+        let coordinator = Coordinator::new(clock::now(), policy, &self.seating.hosts, &spares);
+        let links = Links::new(self.seating, run, fleet, follower.mailbox.clone())?;
+        let mut wiring = Remote { links, swaps, signals: &signals, recap: Recap::default() };
         let outcome = drive(coordinator, &mut wiring, &mut books);
 
         let Remote { links, recap, .. } = wiring;
@@ -74,6 +76,8 @@ impl ClusterJob {
 /// What outlives one connection to a server.
 #[derive(Default)]
 struct Peer {
+    /// How many machines have been this server before.
+    predecessors: u32,
     offset: ClockOffset,
     /// The time of the last event from it, by its own clock.
     last_event: Option<SystemTime>,
@@ -83,7 +87,7 @@ struct Peer {
 }
 
 struct Links {
-    job: ClusterJob,
+    job: Seating,
     run: String,
     fleet: Fleet,
     peers: BTreeMap<usize, Peer>,
@@ -98,7 +102,7 @@ struct Links {
 }
 
 impl Links {
-    fn new(job: ClusterJob, run: String, fleet: Fleet, mailbox: Mailbox) -> io::Result<Self> {
+    fn new(job: Seating, run: String, fleet: Fleet, mailbox: Mailbox) -> io::Result<Self> {
         Ok(Self {
             beat: job.spec.policy().reach.beat().unwrap_or_default(),
             job,
@@ -137,8 +141,7 @@ impl Links {
                     return self.close(server, &error);
                 }
                 let join = Join {
-                    run: self.run.clone(),
-                    server,
+                    post: Post { run: self.run.clone(), server, predecessors: peer.predecessors },
                     after: peer.last_event,
                     lost_after: self.job.spec.silence_limit(),
                     shown: self.job.spec.shown(),
@@ -181,6 +184,11 @@ impl Links {
         }
     }
 
+    fn post(&self, server: usize) -> Post {
+        let predecessors = self.peers.get(&server).map_or(0, |peer| peer.predecessors);
+        Post { run: self.run.clone(), server, predecessors }
+    }
+
     fn close(&mut self, server: usize, error: &LinkError) -> Option<Input> {
         self.fleet.disconnect(server);
         Some(Input::Closed { server, detail: error.to_string() })
@@ -219,6 +227,7 @@ impl Links {
 
 struct Remote<'s> {
     links: Links,
+    swaps: Swaps,
     signals: &'s Signals,
     recap: Recap,
 }
@@ -234,17 +243,30 @@ impl Wiring for Remote<'_> {
     }
 
     fn send(&mut self, server: usize, order: Order) {
-        let Links { job, run, fleet, .. } = &mut self.links;
+        let post = self.links.post(server);
+        let Links { job, fleet, .. } = &mut self.links;
         let request = match order {
             Order::Prepare => Request::PrepareServer(Box::new(Preparation {
                 spec: job.spec.clone(),
                 table: job.table.clone(),
-                run: run.clone(),
-                server,
+                post,
             })),
             order => Request::Order(order),
         };
         fleet.send(server, &request);
+    }
+
+    fn run_errand(&mut self, errand: Errand) {
+        let post = self.links.post(errand.server());
+        self.swaps.start(errand, post, &self.links.job);
+    }
+
+    fn replace(&mut self, server: usize, spare: String) {
+        let post = self.links.post(server);
+        self.links
+            .peers
+            .insert(server, Peer { predecessors: post.predecessors + 1, ..Peer::default() });
+        self.swaps.commit(post, spare, &mut self.links.job);
     }
 
     fn poll(&mut self) -> Vec<Input> {
@@ -252,6 +274,7 @@ impl Wiring for Remote<'_> {
         let mut inputs: Vec<_> =
             signals.filter_map(Interruption::of_signal).map(Input::Interruption).collect();
         inputs.extend(self.links.poll());
+        inputs.extend(self.swaps.poll(&self.recap));
         inputs
     }
 
@@ -270,7 +293,7 @@ impl Wiring for Remote<'_> {
     }
 
     fn pause(&mut self) -> Option<Duration> {
-        self.links.pause()
+        self.links.pause().into_iter().chain(self.swaps.pause()).min()
     }
 
     fn take_last_output(&mut self) -> Option<SystemTime> {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use log::debug;
 
-use super::coordinator::{Action, Coordinator, Input};
+use super::coordinator::{Action, Coordinator, Errand, Input};
 use super::event_file::EventFile;
 use crate::event::{EventKind, JobEvent, JobOutcome, Recap, between};
 use crate::launch::{Interruption, Order, clock, wait_for};
@@ -17,6 +17,9 @@ pub(super) trait Wiring {
     fn connect(&mut self, server: usize);
     fn disconnect(&mut self, server: usize);
     fn send(&mut self, server: usize, order: Order);
+    /// Only a job with spares has errands, and replaces servers.
+    fn run_errand(&mut self, _: Errand) {}
+    fn replace(&mut self, _server: usize, _spare: String) {}
     /// What has come. Interruptions are first, so that nothing starts after one.
     fn poll(&mut self) -> Vec<Input>;
     fn publish(&mut self, events: Vec<JobEvent>);
@@ -100,6 +103,8 @@ impl<W: Wiring> Driver<'_, W> {
                 Action::Connect(server) => self.wiring.connect(server),
                 Action::Disconnect(server) => self.wiring.disconnect(server),
                 Action::Send(server, order) => self.wiring.send(server, order),
+                Action::Run(errand) => self.wiring.run_errand(errand),
+                Action::Replace { server, spare } => self.wiring.replace(server, spare),
                 Action::Emit(event) => self.events.push(event),
                 Action::Finish(outcome) => self.outcome = Some(outcome),
             }

@@ -61,7 +61,7 @@ impl Launch {
     pub fn hosts(&self) -> BTreeMap<usize, String> {
         match &self.job {
             Placed::Here(_) => BTreeMap::new(),
-            Placed::Cluster(job) => job.hosts.clone(),
+            Placed::Cluster(job) => job.seating.hosts.clone(),
         }
     }
 

@@ -10,6 +10,7 @@ use super::coordinator::{Coordinator, Input, Policy};
 use super::driver::{Books, Conclusion, Wiring, drive};
 use super::event_file::EventFile;
 use super::inquest::Coroner;
+use super::stack_desk::StackDesk;
 use super::tool_checks::ToolChecks;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
 use crate::host::host_name;
@@ -42,7 +43,7 @@ impl LocalJob {
     }
 
     pub(super) fn supervisor(&self) -> Supervisor<'_> {
-        Supervisor::new(&self.plan, self.manners, &self.locks)
+        Supervisor::new(&self.plan, &self.manners, &self.locks)
             .expecting_findings(self.checks.is_some())
     }
 
@@ -99,10 +100,17 @@ impl LocalJob {
         let index = self.plan.server_index;
         let hosts = BTreeMap::from([(index, self.plan.server_id.clone())]);
         let supervisor = self.supervisor();
-        let coroner = Coroner::default();
-        let mut wiring =
-            InProcess { index, supervisor, coroner, front, is_vacant: false, pause: Duration::MAX };
-        drive(Coordinator::new(clock::now(), self.policy, &hosts), &mut wiring, books);
+        let (coroner, desk) = (Coroner::default(), StackDesk::open(books.journal.record()));
+        let mut wiring = InProcess {
+            index,
+            supervisor,
+            coroner,
+            desk,
+            front,
+            is_vacant: false,
+            pause: Duration::MAX,
+        };
+        drive(Coordinator::new(clock::now(), self.policy, &hosts, &[]), &mut wiring, books);
         // A suspended front still gets its report.
         wiring.front.channel.deliver(Duration::MAX);
     }
@@ -112,6 +120,7 @@ struct InProcess<'a> {
     index: usize,
     supervisor: Supervisor<'a>,
     coroner: Coroner,
+    desk: StackDesk,
     front: FrontLine<'a>,
     /// Whether the coordinator is yet to be told so.
     is_vacant: bool,
@@ -139,7 +148,7 @@ impl Wiring for InProcess<'_> {
         if let Some(warnings) = self.front.take_findings() {
             self.supervisor.take_findings(warnings);
         }
-        self.pause = self.supervisor.advance();
+        self.pause = self.supervisor.advance().min(self.desk.serve(&self.supervisor));
         let events = self.coroner.take_events(&mut self.supervisor);
         let mut inputs: Vec<Input> = events.into_iter().map(Input::Event).collect();
         if std::mem::take(&mut self.is_vacant) || self.supervisor.is_finished() {
@@ -153,7 +162,7 @@ impl Wiring for InProcess<'_> {
     }
 
     fn sources(&self) -> Vec<Option<BorrowedFd<'_>>> {
-        self.front.sources()
+        [self.front.sources(), vec![self.desk.source()]].concat()
     }
 
     fn pause(&mut self) -> Option<Duration> {

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::coordinator::{Policy, Reach};
+use super::coordinator::{Limits, Policy, Reach};
 use super::lossless;
 use crate::generate::HostEntry;
 use crate::host::Machine;
-use crate::launch::Manners;
+use crate::launch::{Lookout, Manners};
 use crate::plan::{DevicesPerProcess, Environment, JobId, Original, Profile};
 use crate::table::{Chip, PhysicalDeviceId, RankId};
 
@@ -20,6 +20,12 @@ use crate::table::{Chip, PhysicalDeviceId, RankId};
 const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
 /// A year is for ever to a job, and far from overflowing a clock.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
+/// The silence after which the stacks are saved.
+const WARN_AFTER: Duration = Duration::from_secs(600);
+/// Between two looks for progress: with no `hang_timeout`, and the bounds with one.
+const SLOW_LOOK: Duration = Duration::from_secs(10);
+const QUICK_LOOK: Duration = Duration::from_millis(500);
+const QUICKEST_LOOK: Duration = Duration::from_millis(50);
 
 /// What to run, where, and what to do when it fails. Each field is the flag of `launch` with the
 /// same name, and relative paths count from `cwd`.
@@ -127,12 +133,19 @@ pub struct JobSpec {
     pub max_restarts: u32,
     /// End the job with 124 this long after its first start.
     pub timeout: Option<Duration>,
+    /// Fail an attempt that makes no progress for this long.
+    pub hang_timeout: Option<Duration>,
+    /// Only a change of this file is progress, and not output.
+    #[serde(with = "lossless")]
+    pub progress_file: Option<PathBuf>,
     pub(crate) detach: bool,
 
     /// Run on every server of the table.
     pub ssh: bool,
     /// Run on these, through ssh. Beside a named table they are its servers' logins, in order.
     pub hosts: Vec<HostEntry>,
+    /// Machines that take the place of servers that fail, in this order.
+    pub spares: Vec<HostEntry>,
     /// Names of variables that travel to the servers, perhaps with `*`.
     pub forward_env: Vec<String>,
     /// Those variables, as the servers get the spec.
@@ -207,9 +220,12 @@ impl Default for JobSpec {
             wait_children: false,
             max_restarts: 0,
             timeout: None,
+            hang_timeout: None,
+            progress_file: None,
             detach: false,
             ssh: false,
             hosts: Vec::new(),
+            spares: Vec::new(),
             forward_env: Vec::new(),
             forwarded: Environment::new(),
             ssh_command: vec!["ssh".to_owned()],
@@ -230,7 +246,23 @@ impl JobSpec {
     }
 
     pub(super) fn manners(&self) -> Manners {
-        Manners { grace: self.grace.min(FOR_EVER), wait_children: self.wait_children }
+        let lookout = self.limits().map(|Limits { warn_after, fail_after }| Lookout {
+            notice: fail_after.unwrap_or(warn_after).min(warn_after) / 2,
+            interval: fail_after
+                .map_or(SLOW_LOOK, |limit| (limit / 8).clamp(QUICKEST_LOOK, QUICK_LOOK)),
+            file: self.progress_file.as_ref().map(|path| self.cwd.join(path)),
+        });
+        Manners { grace: self.grace.min(FOR_EVER), wait_children: self.wait_children, lookout }
+    }
+
+    /// An inference server that nobody calls is silent.
+    pub(crate) fn is_watched(&self) -> bool {
+        self.profile != Profile::MindIe || self.progress_file.is_some()
+    }
+
+    fn limits(&self) -> Option<Limits> {
+        let fail_after = self.hang_timeout.map(|limit| limit.min(FOR_EVER));
+        self.is_watched().then_some(Limits { warn_after: WARN_AFTER, fail_after })
     }
 
     pub(super) fn silence_limit(&self) -> Duration {
@@ -247,7 +279,13 @@ impl JobSpec {
             Reach::Attached { lost_after }
         };
         let timeout = self.timeout.map(|timeout| timeout.min(FOR_EVER));
-        Policy { max_restarts: self.max_restarts, grace: self.manners().grace, timeout, reach }
+        Policy {
+            max_restarts: self.max_restarts,
+            grace: self.manners().grace,
+            timeout,
+            reach,
+            silence: self.limits(),
+        }
     }
 
     /// A detached job has no terminal to show anything on.

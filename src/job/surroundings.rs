@@ -117,13 +117,17 @@ impl Surroundings {
         index: usize,
         terms: &Terms,
         should_ping: bool,
+        own_job: Option<&str>,
     ) -> Examination {
         let mut host = self.machine.host();
         if table.form() == Form::V2_0 || terms.is_made {
             self.machine.name_950_devices(&mut host);
         }
         let lock_dir = self.lock_dir();
-        let holder = |device| Some(holder_of(&lock_dir, host.node_of(device))?.to_string());
+        let holder = |device| {
+            let holder = holder_of(&lock_dir, host.node_of(device))?;
+            own_job.is_none_or(|own| !holder.is_job(own)).then(|| holder.to_string())
+        };
         self.patient(table, index, &host, terms).examine(holder, should_ping)
     }
 }

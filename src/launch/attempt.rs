@@ -9,7 +9,10 @@ use super::children::{self, Descendant, KILL_PATIENCE, number};
 use super::error::StartError;
 use super::lineage::Lineage;
 use super::offspring::Offspring;
+use super::progress::Lookout;
+use super::stacks::Sampler;
 use super::warning::Warning;
+use super::watch::{Subject, Watch};
 use super::{clock, logs, roster, spawn};
 use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure};
 use crate::host::has_clients;
@@ -21,14 +24,17 @@ const RESCAN: Duration = Duration::from_millis(50);
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// Leftovers have had their grace period by the time that they get SIGTERM.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
+/// A hung program saves nothing, and its handler of the signal would hang as well.
+const HUNG_GRACE: Duration = Duration::from_secs(1);
 
-/// How processes are brought to an end.
-#[derive(Debug, Clone, Copy)]
+/// How processes are watched, and brought to an end.
+#[derive(Debug, Clone)]
 pub(crate) struct Manners {
     /// The time between the warning and SIGKILL.
     pub grace: Duration,
     /// Wait for what successful ranks leave running, and fail if that fails.
     pub wait_children: bool,
+    pub lookout: Option<Lookout>,
 }
 
 enum Phase {
@@ -57,12 +63,13 @@ struct Started {
 
 pub(super) struct Attempt<'a> {
     plan: &'a Plan,
-    manners: Manners,
+    manners: &'a Manners,
     number: u32,
     began: Instant,
     started: Vec<Started>,
     offspring: Offspring,
     lineage: Lineage,
+    watch: Watch,
     phase: Phase,
     cause: Option<JobCause>,
     end: AttemptEnd,
@@ -70,7 +77,7 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn start(plan: &'a Plan, manners: Manners, number: u32) -> Self {
+    pub fn start(plan: &'a Plan, manners: &'a Manners, number: u32) -> Self {
         let mut attempt = Self {
             plan,
             manners,
@@ -79,6 +86,7 @@ impl<'a> Attempt<'a> {
             started: Vec::new(),
             offspring: Offspring::default(),
             lineage: Lineage::default(),
+            watch: Watch::new(manners.lookout.clone()),
             phase: Phase::Running,
             cause: None,
             end: AttemptEnd::default(),
@@ -129,7 +137,11 @@ impl<'a> Attempt<'a> {
             }
             Phase::Running if has_ranks => {
                 let pids = self.started.iter().map(|started| number(started.pid));
-                self.lineage.advance(self.began, pids)
+                let next_look = self.lineage.advance(self.began, pids);
+                let (events, pause) =
+                    self.watch.advance(self.plan, &subjects(self.plan, &self.started));
+                events.into_iter().for_each(|kind| self.report(kind, None));
+                pause.min(next_look)
             }
             Phase::Running => {
                 let deadline = now + self.manners.grace;
@@ -165,15 +177,28 @@ impl<'a> Attempt<'a> {
 
     /// Ends the attempt for a reason from outside.
     pub fn stop(&mut self, cause: JobCause, signal: Signal) {
+        let longest =
+            if matches!(cause, JobCause::Hung { .. }) { HUNG_GRACE } else { Duration::MAX };
         if matches!(self.cause, None | Some(JobCause::Succeeded)) {
             self.cause = Some(cause);
         }
         match self.phase {
             Phase::Killing { .. } => {}
             _ if signal == Signal::KILL => self.begin_killing(),
-            Phase::Running | Phase::Lingering { .. } => self.warn(signal, self.manners.grace),
+            Phase::Running | Phase::Lingering { .. } => {
+                self.warn(signal, self.manners.grace.min(longest))
+            }
             Phase::Stopping { .. } => {}
         }
+    }
+
+    /// It is answered by `sampled`, while ranks run.
+    pub fn dump(&mut self) {
+        self.watch.begin_dump(self.plan, &subjects(self.plan, &self.started));
+    }
+
+    pub fn sample(&self) -> Sampler {
+        self.watch.sample(self.plan, &subjects(self.plan, &self.started))
     }
 
     /// Only to the ranks themselves: their helpers, such as data loaders, would die of it.
@@ -334,4 +359,13 @@ impl<'a> Attempt<'a> {
         self.end.killed = self.running().collect();
         self.phase = Phase::Killing { deadline: Instant::now() + KILL_PATIENCE };
     }
+}
+
+fn subjects<'s>(plan: &'s Plan, started: &'s [Started]) -> Vec<Subject<'s>> {
+    let subjects = plan.processes.iter().zip(started).map(|(process, started)| Subject {
+        process,
+        log: &started.log,
+        pid: (!started.has_ended).then(|| number(started.pid)),
+    });
+    subjects.collect()
 }

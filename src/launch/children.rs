@@ -48,6 +48,10 @@ impl Descendant {
         fs::read(format!("/proc/{}/environ", self.stat.pid)).unwrap_or_default()
     }
 
+    pub fn parent(&self) -> u32 {
+        self.stat.ppid as u32
+    }
+
     pub fn stray(&self) -> Stray {
         Stray { pid: number(self.pid), name: self.stat.comm.clone() }
     }

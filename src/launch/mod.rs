@@ -17,11 +17,14 @@ mod log_reader;
 mod logs;
 mod offspring;
 mod prepare;
+mod progress;
 mod roster;
 mod signals;
 mod spawn;
+mod stacks;
 mod supervisor;
 mod warning;
+mod watch;
 
 pub(crate) use attempt::Manners;
 pub(crate) use channel::{Channel, Lines, encode};
@@ -32,9 +35,11 @@ pub(crate) use front::{Front, FrontLine, Interruption};
 pub(crate) use log_reader::LogReader;
 pub(crate) use logs::open_anew;
 pub(crate) use prepare::{check_folders, check_logs, check_programs, write_files};
+pub(crate) use progress::Lookout;
 pub(crate) use roster::roster;
 pub(crate) use signals::{
     Signals, end_at_signals_as_first_process, readable, stop_with_input, wait_for,
 };
 pub(crate) use spawn::exec;
+pub(crate) use stacks::Sampler;
 pub(crate) use supervisor::{Order, Supervisor};

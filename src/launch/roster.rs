@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::spawn::variable;
 use crate::event::{Member, Roster};
 use crate::plan::{Plan, Process};
 
@@ -17,12 +18,7 @@ pub(crate) fn roster(plan: &Plan) -> Roster {
 
 /// Where CANN will keep the process's logs.
 fn cann_logs(process: &Process) -> Option<String> {
-    let folder = |name: &str| {
-        let is_inherited = !process.unset.iter().any(|unset| unset == name);
-        let inherited = || std::env::var_os(name).filter(|_| is_inherited);
-        let value = process.env.get(name).cloned().or_else(inherited);
-        value.filter(|value| !value.is_empty()).map(|value| process.cwd.join(value))
-    };
+    let folder = |name: &str| Some(process.cwd.join(variable(process, name)?));
     let chosen = folder("ASCEND_PROCESS_LOG_PATH")
         .or_else(|| Some(folder("ASCEND_WORK_PATH")?.join("log")))
         .or_else(|| Some(folder("HOME")?.join("ascend/log")));

@@ -58,6 +58,13 @@ pub(super) fn spawn(
     try_spawn(process, extra, log).map_err(|error| refusal(process, error))
 }
 
+/// As the process will have it. An empty one counts as unset.
+pub(super) fn variable(process: &Process, name: &str) -> Option<OsString> {
+    let is_inherited = !process.unset.iter().any(|unset| unset == name);
+    let inherited = || std::env::var_os(name).filter(|_| is_inherited);
+    process.env.get(name).cloned().or_else(inherited).filter(|value| !value.is_empty())
+}
+
 /// Becomes the process. It returns only if that fails.
 pub(crate) fn exec(process: &Process) -> StartError {
     let Err(error) = Image::of(process, &[]).and_then(|image| image.enter());

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::attempt::{Attempt, Manners};
 use super::clock;
 use super::roster::roster;
+use super::stacks::Sampler;
 use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome};
 use crate::plan::Plan;
 use crate::store::Locks;
@@ -23,6 +24,8 @@ pub(crate) enum Order {
     Stop { attempt: u32, signal: i32, cause: JobCause },
     /// A signal for the ranks that ends nothing.
     PassOn(i32),
+    /// Read the stacks, save them, and answer `sampled`.
+    Dump,
     /// Let go of the devices, once nothing runs.
     Finish(JobCause),
 }
@@ -46,7 +49,7 @@ const CHECKS_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Supervisor<'a> {
     plan: &'a Plan,
-    manners: Manners,
+    manners: &'a Manners,
     locks: &'a Locks,
     state: State<'a>,
     /// The last attempt that was started or called off.
@@ -59,7 +62,7 @@ pub(crate) struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(plan: &'a Plan, manners: Manners, locks: &'a Locks) -> Self {
+    pub fn new(plan: &'a Plan, manners: &'a Manners, locks: &'a Locks) -> Self {
         Self {
             plan,
             manners,
@@ -109,6 +112,11 @@ impl<'a> Supervisor<'a> {
                     attempt.pass_on(signal);
                 }
             }
+            Order::Dump => {
+                if let State::Busy(attempt) = &mut self.state {
+                    attempt.dump();
+                }
+            }
             Order::Finish(cause) => {
                 self.stop(cause.clone(), libc::SIGTERM);
                 self.verdict.get_or_insert(cause);
@@ -154,6 +162,13 @@ impl<'a> Supervisor<'a> {
     pub fn take_events(&mut self) -> Vec<JobEvent> {
         self.collect();
         std::mem::take(&mut self.events)
+    }
+
+    pub fn sample(&self) -> Sampler {
+        match &self.state {
+            State::Busy(attempt) => attempt.sample(),
+            State::Idle(_) | State::Finished => Sampler::start(Vec::new()),
+        }
     }
 
     pub fn is_busy(&self) -> bool {

@@ -103,6 +103,13 @@ pub struct Process {
     pub(crate) limits: Vec<Limit>,
 }
 
+impl Process {
+    /// Whether its output is a sign of the job's progress.
+    pub(crate) fn is_watched(&self) -> bool {
+        self.rank.is_some()
+    }
+}
+
 /// A file that a [`Plan`] needs, such as a copy of the table.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

@@ -75,6 +75,10 @@ impl Journal {
         self
     }
 
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
     pub fn run_id(&self) -> &str {
         &self.header.run
     }

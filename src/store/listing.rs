@@ -11,7 +11,7 @@ use super::header::Part;
 use super::logs::LogFinder;
 use super::record::{ProcessRecord, Record, State, stamp};
 use super::run::{CONTROL, LAST_OUTPUT, Run};
-use crate::event::{EventKind, JobEvent};
+use crate::event::{EventKind, JobEvent, Recap, Replacement};
 
 /// On the wire it is a record with more keys, which is what an older release sends and takes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,6 +28,12 @@ pub(crate) struct Listing {
     /// Of a whole cluster job, in the order of the record's processes.
     #[serde(skip)]
     pub servers: Vec<ServerFacts>,
+    /// Of a silence that has been warned of and lasts: its start, and the suspects in words.
+    #[serde(default)]
+    pub stall: Option<(String, Vec<String>)>,
+    /// Each with its server's position, and the last attempt that the old machine ran.
+    #[serde(skip)]
+    pub replacements: Vec<(usize, u32, Replacement)>,
 }
 
 #[derive(Debug, Clone)]
@@ -52,8 +58,18 @@ impl Listing {
     }
 
     /// The servers that must themselves be asked to stop the job.
-    pub fn loose_servers(&self) -> impl Iterator<Item = &ServerFacts> {
-        self.servers.iter().filter(|server| server.is_loose)
+    pub fn loose_servers(&self) -> impl Iterator<Item = (usize, &String)> {
+        let loose = self.servers.iter().filter(|server| server.is_loose);
+        let replaced = self.replacements.iter().filter(|(.., swap)| swap.may_run);
+        let replaced = replaced.map(|(server, _, swap)| (*server, &swap.host));
+        loose.map(|server| (server.index, &server.host)).chain(replaced)
+    }
+
+    /// The machine that was that server of a cluster job in that attempt, if it is no longer.
+    pub fn former_host(&self, server: usize, attempt: u32) -> Option<&String> {
+        let mut later =
+            self.replacements.iter().filter(|(own, last, _)| *own == server && *last >= attempt);
+        later.next().map(|(.., swap)| &swap.host)
     }
 
     /// Whether ranks of it may run for good unless they are stopped.
@@ -76,10 +92,22 @@ impl Run {
                 record.processes.iter().filter_map(|process| fs::metadata(&process.log).ok());
             logs.filter(|log| log.len() > 0).filter_map(|log| log.modified().ok()).max()
         };
+        let mut recap = Recap::default();
+        events.iter().for_each(|event| recap.note(event));
+        let mut part = self.part().clone();
+        if let Part::Whole(cluster) = &mut part {
+            let swaps = recap.replacements.iter();
+            cluster.hosts.extend(swaps.map(|(server, _, swap)| (*server, swap.spare.clone())));
+        }
+        let stall = recap.stall.filter(|_| self.is_running()).map(|(since, stacks)| {
+            (stamp(since), stacks.suspect_groups().map(ToString::to_string).collect())
+        });
         Listing {
             record,
             run: self.id(),
-            part: self.part().clone(),
+            part,
+            stall,
+            replacements: recap.replacements,
             last_output_at: last_output.map(stamp),
             servers: self.servers(&events),
         }
@@ -112,6 +140,10 @@ impl Run {
                 (EventKind::Disconnected { detail } | EventKind::Lost { detail }, Some(server)) => {
                     server.silence = Some(detail.clone());
                 }
+                (EventKind::Replaced(swap), Some(server)) => {
+                    server.host = swap.spare.clone();
+                    server.silence = None;
+                }
                 (EventKind::Reconnected, Some(server)) => {
                     server.silence = None;
                     server.is_loose = self.record.state == State::Lost;
@@ -129,7 +161,7 @@ impl Run {
 
     /// Completes the record of a cluster job from those of servers that its coordinator did not see
     /// to the end. `ends` must have all such servers that still know the job.
-    pub fn settle(&mut self, servers: &[usize], ends: &[Record]) -> io::Result<()> {
+    pub fn settle(&mut self, servers: &[(usize, String)], ends: &[Record]) -> io::Result<()> {
         for end in ends.iter().flat_map(|end| &end.processes) {
             if let Some(own) = self.record.processes.iter_mut().find(|own| own.name == end.name) {
                 own.exit_status = end.exit_status;
@@ -143,11 +175,15 @@ impl Run {
                 deciding.map_or(Some(stamp(SystemTime::now())), |end| end.ended_at.clone());
             self.record.cause = deciding.map_or(Some(NO_WORD.to_owned()), |end| end.cause.clone());
         }
-        for server in servers {
-            let attempt = self.record.restarts;
-            let heard =
-                JobEvent::of_server(SystemTime::now(), attempt, *server, EventKind::Reconnected);
-            self.append(&heard)?;
+        for (server, host) in servers {
+            for kind in [EventKind::Reconnected, EventKind::Evicted { host: host.clone() }] {
+                self.append(&JobEvent::of_server(
+                    SystemTime::now(),
+                    self.record.restarts,
+                    *server,
+                    kind,
+                ))?;
+            }
         }
         let _ = fs::remove_file(self.path.with_extension(CONTROL));
         self.record.write(&self.path)

@@ -96,6 +96,7 @@ impl Record {
             | JobCause::NotStarted(_)
             | JobCause::ServerLost { .. }
             | JobCause::CoordinatorLost
+            | JobCause::Hung { .. }
             | JobCause::TimedOut { .. } => State::Failed,
         };
         self.ended_at = Some(stamp(at));

@@ -5,11 +5,13 @@ mod convert;
 mod cut;
 mod merge;
 mod parts;
+mod replace;
 
 pub(crate) use convert::{Mpi, change_form, hostfile, lost_keys};
 pub(crate) use cut::{Selector, cut};
 pub(crate) use merge::{Clash, merge};
 pub(crate) use parts::extract;
+pub(crate) use replace::replace_server;
 
 use crate::table::{RankId, Server};
 

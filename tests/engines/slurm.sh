@@ -6,7 +6,7 @@ start_hosts 2
 cat >slurm.conf <<END
 ClusterName=test
 SlurmctldHost=$(hostname -s)(10.77.0.254)
-AuthInfo=socket=$PWD/munge.sock
+AuthInfo=socket=$PWD/munge.sock,cred_expire=10
 StateSaveLocation=$PWD
 SlurmdSpoolDir=$PWD/%n
 SlurmctldPidFile=$PWD/controller.pid
@@ -48,6 +48,22 @@ expect_lines 2 '^n2 [01] ' reversed.out
 srun -N2 ranktable launch --profile torch -- "$PYTHON" "$JOBS/allreduce_torch.py" >torch.out
 expect_lines 4 '^\[rank \(.\)\] rank=\1 size=4 sum=10$' torch.out
 grep sum= torch.out
+
+# The manual's recipe. Rank 1 hangs in the first run, and the second resumes.
+awk '/^#!/, /^```/' "$REPOSITORY/docs/hangs.md" | sed '$d; s/15m/6/; s/python3 train.py/sh train.sh/' >job.sh
+cat >train.sh <<'END'
+[ "$RANK_ID" = 0 ] && echo "${SLURM_RESTART_COUNT:-0}" >>step.txt
+[ "${SLURM_RESTART_COUNT:-0}" = 0 ] && exec sleep 600
+touch "resumed_$RANK_ID"
+END
+job=$(sbatch --parsable -N2 -o batch.out job.sh)
+await 90 grep -q 'exit code 124' batch.out
+has_resumed() {
+    # Slurm holds a requeued job back for two minutes.
+    scontrol update "JobId=$job" StartTime=now >/dev/null 2>&1
+    [[ -e resumed_0 && -e resumed_3 ]]
+}
+await 240 has_resumed
 
 fake_npus 1
 fake_npus 2

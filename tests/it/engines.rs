@@ -76,3 +76,15 @@ fn kubernetes() {
 fn real_failures_are_diagnosed() {
     run("diagnose.sh", "each culprit was named");
 }
+
+#[test]
+#[ignore = "needs root, jq, ../shared/jobs, and PyTorch and MindSpore from .ci/install"]
+fn real_hangs_are_named() {
+    run("hangs.sh", "each hang was named");
+}
+
+#[test]
+#[ignore = "needs root, sshd, jq, ../shared/jobs and PyTorch from .ci/install"]
+fn a_spare_takes_over_from_a_host_that_is_powered_off() {
+    run("spares.sh", "finished on the spare");
+}

@@ -13,6 +13,7 @@ mod events;
 mod fabric;
 mod findings;
 mod generate;
+mod hangs;
 mod hard_input;
 mod hosts;
 mod inventory;

@@ -30,7 +30,7 @@ Examples:
   ranktable launch -- bash train.sh @RANK_ID@ @ASCEND_DEVICE_ID@
 
 With no command, each rank runs a built-in check that prints its binding. The exit status is that \
-of the first process that failed, 128+N for signal N, 124 for --timeout, 125 for a refusal or a \
+of the first process that failed, 128+N for signal N, 124 for --timeout or a hang, 125 for a refusal or a \
 lost server, and 126 or 127 as in a shell.";
 
 /// How long the last words may take, if standard error is as stuck as standard output was.
@@ -93,6 +93,11 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
     if !spec.forward_env.is_empty() && !spec.is_cluster() {
         output::warning(
             "--forward-env has no effect without --ssh or --hosts: the ranks inherit all",
+        );
+    }
+    if spec.hang_timeout.is_some() && !spec.is_watched() {
+        output::warning(
+            "--hang-timeout has no effect: a service that nobody calls is silent; name a --progress-file",
         );
     }
     if spec.wait.is_some() && spec.no_table && !spec.pick_free {

@@ -17,6 +17,7 @@ mod msrun;
 mod rank_check;
 mod schema;
 mod show;
+mod stacks;
 mod status;
 mod stop;
 mod torchrun;
@@ -74,6 +75,9 @@ pub(super) enum Command {
     /// Print, follow or collect a job's logs, wherever they lie
     #[command(after_help = logs::EXAMPLES)]
     Logs(logs::Args),
+    /// Show where every rank of a running job is, the suspects first
+    #[command(after_help = stacks::EXAMPLES)]
+    Stacks(stacks::Args),
     /// Name the rank that made a job fail, from its logs
     #[command(after_help = diagnose::EXAMPLES)]
     Diagnose(diagnose::Args),
@@ -120,6 +124,7 @@ impl Command {
             Self::Exec(args) => exec::run(&args, context),
             Self::Status(args) => status::run(&args, context),
             Self::Logs(args) => logs::run(&args, context),
+            Self::Stacks(args) => stacks::run(&args, context),
             Self::Diagnose(args) => diagnose::run(&args, context),
             Self::Wait(args) => wait::run(&args, context),
             Self::Stop(args) => stop::run(&args, context),

@@ -186,10 +186,19 @@ pub(in crate::cli) struct RunArgs {
     /// End the job with status 124 this long after its first start, such as 90 or 8h
     #[arg(long, value_name = "TIME", value_parser = flags::time_limit, help_heading = RUNNING)]
     pub timeout: Option<Duration>,
+    /// Fail an attempt that makes no progress for this long, such as 15m, and name the line
+    #[arg(long, value_name = "TIME", value_parser = flags::time_limit, help_heading = RUNNING)]
+    pub hang_timeout: Option<Duration>,
+    /// Count only a change of this file as progress, and not output
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath, help_heading = RUNNING)]
+    pub progress_file: Option<PathBuf>,
     #[command(flatten)]
     pub ssh: SshArgs,
     #[command(flatten, next_help_heading = SERVERS)]
     pub hosts: HostArgs,
+    /// Machines that take the place of a server that is lost or faulty, at a restart
+    #[arg(long, value_name = "LIST", help_heading = SERVERS)]
+    pub spares: Vec<String>,
     /// Give the ranks these of your variables on every server, such as 'HCCL_*'
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = SERVERS)]
     pub forward_env: Vec<String>,

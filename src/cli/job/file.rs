@@ -33,7 +33,9 @@ pub(in crate::cli) fn merge(
     let (path, only_keys) = match name {
         "launch" | "env" | "exec" => (named().or_else(default), None),
         _ if is_imitation => (named(), None),
-        "status" | "stop" | "logs" | "wait" if asks_servers(given) => (default(), Some(REACH_KEYS)),
+        "status" | "stop" | "logs" | "wait" | "stacks" | "diagnose" if asks_servers(given) => {
+            (default(), Some(REACH_KEYS))
+        }
         _ => (None, None),
     };
     let Some(path) = path else { return Ok(None) };

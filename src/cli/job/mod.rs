@@ -13,7 +13,7 @@ use super::output;
 use crate::job::Shown;
 use crate::job::prepare::{PrepareError, Remark};
 use crate::text::shown;
-use crate::{JobSpec, PhysicalDeviceId, Profile, RankId};
+use crate::{JobSpec, PhysicalDeviceId, Profile, RankId, expand_hosts};
 
 impl JobArgs {
     pub fn spec(&self, context: &Context) -> Result<JobSpec, Refusal> {
@@ -92,6 +92,13 @@ impl RunArgs {
             wait_children: self.wait_children,
             max_restarts: self.max_restarts,
             timeout: self.timeout,
+            hang_timeout: self.hang_timeout,
+            progress_file: self.progress_file.clone(),
+            spares: if self.spares.is_empty() {
+                Vec::new()
+            } else {
+                expand_hosts(&self.spares.join(","))?
+            },
             lost_after: self.lost_after.unwrap_or(spec.lost_after),
             ssh: self.ssh.ssh,
             ..spec

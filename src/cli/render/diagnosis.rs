@@ -68,6 +68,7 @@ fn row(label: &str, text: &str) -> String {
 fn deed(Diagnosis { kind, ranks, culprits, .. }: &Diagnosis) -> String {
     let who = match &culprits[..] {
         [] if *kind == FaultKind::NeverStarted => return "the job did not start".to_owned(),
+        [] if *kind == FaultKind::Hang => "the job".to_owned(),
         [] => "every rank".to_owned(),
         _ if ranks.len() == culprits.len() => numbered("rank", ranks.iter().copied()),
         _ => printable(&list(culprits, 3)).into_owned(),
@@ -115,7 +116,7 @@ fn evidence(diagnosis: &Diagnosis, is_wanted: impl Fn(&LogFinding) -> bool) -> S
         let line = finding.line.map_or(String::new(), |line| format!(":{line}"));
         text += &row("log", &format!("{}{line}", nearby(finding.path.as_ref())));
         text += &format!("    | {}\n", printable(&finding.text.replace('\t', " ")));
-        text.extend(finding.frame.iter().map(|frame| row("in", &frame.to_string())));
+        text.extend(finding.frame.iter().map(|frame| row("in", &super::stacks::place(frame))));
     }
     text
 }

@@ -6,11 +6,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::plan::command_line;
-use super::{diagnosis, nearby};
+use super::{diagnosis, jobs, nearby, stacks};
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
 use crate::diagnose::{Signature, is_exit_noise};
 use crate::event::{
-    AttemptEnd, Guilt, JobCause, LogFinding, Member, RankFailure, Recap, signal_name,
+    AttemptEnd, Guilt, JobCause, JobOutcome, LogFinding, Member, RankFailure, Recap, signal_name,
 };
 use crate::files::common_folder;
 use crate::job::Conclusion;
@@ -29,6 +29,7 @@ pub(in crate::cli) struct Setting {
     pub grace: Duration,
     pub max_restarts: u32,
     pub wait_children: bool,
+    pub has_spares: bool,
     pub is_detached: bool,
     /// For standard error.
     pub palette: Palette,
@@ -48,6 +49,7 @@ impl Setting {
             grace,
             max_restarts,
             wait_children,
+            has_spares: !spec.spares.is_empty(),
             is_detached,
             palette,
         }
@@ -101,8 +103,18 @@ impl Setting {
     }
 
     pub fn conclusion(&self, Conclusion { outcome, recap, is_output_cut }: &Conclusion) -> String {
+        let mut setting = self.clone();
+        let mut text = String::new();
+        for (server, _, swap) in &recap.replacements {
+            setting.hosts.insert(*server, swap.spare.clone());
+            text += &(jobs::replacement(*server, swap) + "\n");
+        }
+        text + &setting.last_words(outcome, recap, *is_output_cut)
+    }
+
+    fn last_words(&self, outcome: &JobOutcome, recap: &Recap, is_output_cut: bool) -> String {
         let mut text = self.remains(recap);
-        if *is_output_cut {
+        if is_output_cut {
             let job = &self.job_id;
             text += &self
                 .warning(None, &format!("not all output was shown; `ranktable logs {job}` has it"));
@@ -180,6 +192,16 @@ impl Setting {
         text + &diagnosis::sequel(diagnosis, is_shown, self.palette)
     }
 
+    fn hang(&self, silent_for: Duration, recap: &Recap) -> String {
+        let message =
+            format!("job {} hung: it made no progress for {}", self.job_id, span(silent_for));
+        let mut text = format!("\n{}", self.error(None, &message));
+        text.extend(recap.stall.iter().map(|(_, found)| stacks::text(found, self.palette)));
+        let folder = recap.rosters.values().next().map(|roster| log_folder(&roster.processes));
+        text.extend(folder.map(|folder| format!("the stacks are saved in {folder}\n")));
+        text + &self.findings(0, recap)
+    }
+
     pub fn verdict(&self, cause: &JobCause, elapsed: Duration, recap: &Recap) -> String {
         let job = &self.job_id;
         let elapsed = span(elapsed);
@@ -217,6 +239,7 @@ impl Setting {
             JobCause::TimedOut { limit } => {
                 self.error(None, &format!("job {job} reached its --timeout of {}", span(*limit)))
             }
+            JobCause::Hung { silent_for, .. } => self.hang(*silent_for, recap),
             JobCause::LauncherDied { exit_status, signal } => {
                 let exit = Exit::of(*exit_status, *signal);
                 self.error(None, &format!("the supervisor {exit}, so job {job} was killed"))

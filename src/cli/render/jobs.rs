@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{columns, nearby};
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
-use crate::event::between;
+use crate::event::{Replacement, between};
 use crate::store::{Holder, Listing, Part, ProcessRecord, Record, State};
 use crate::text::{brief, count, list, numbered, printable, span};
 use crate::{Exit, PhysicalDeviceId};
@@ -58,10 +58,17 @@ pub(in crate::cli) fn other_json(holder: &Holder, devices: &[PhysicalDeviceId]) 
     json!({"job_id": job_id, "pid": pid, "uid": uid, "user": holder.user(), "physical_device_ids": devices})
 }
 
-/// The record's keys, and two that it has no room for.
+/// The record's keys, and some that it has no room for.
 pub(in crate::cli) fn json(listing: &Listing) -> Value {
     let mut job = json!(listing.record);
     job["last_output_at"] = json!(listing.last_output_at);
+    job["stalled_since"] = json!(listing.stall.as_ref().map(|(since, _)| since));
+    let swaps = listing.replacements.iter().map(|(server, _, swap)| {
+        let mut swap = json!(swap);
+        swap["server_index"] = json!(server);
+        swap
+    });
+    job["replaced"] = swaps.collect();
     let servers = listing.by_server().flat_map(|(server, own)| own.iter().map(|_| server.index));
     let servers = servers.chain(std::iter::repeat(listing.record.server_index));
     for (process, server) in job["processes"].as_array_mut().into_iter().flatten().zip(servers) {
@@ -89,7 +96,35 @@ fn headline(listing: &Listing, now: SystemTime, palette: Palette) -> String {
         (_, Some(end)) => ending(listing, end, now),
         (_, None) => loss(listing),
     };
-    format!("job {} ({place}, {ranks}) {state} {story}\n", printable(&record.job_id))
+    let mut text =
+        format!("job {} ({place}, {ranks}) {state} {story}\n", printable(&record.job_id));
+    if let Some((since, suspects)) = &listing.stall {
+        let suspects = if suspects.is_empty() {
+            String::new()
+        } else {
+            format!("; suspect: {}", list(suspects, 3))
+        };
+        let stalled = palette.paint(YELLOW, "stalled:");
+        text +=
+            &format!("  {stalled} no progress for {}{}\n", age(since, now), printable(&suspects));
+    }
+    text.extend(
+        listing
+            .replacements
+            .iter()
+            .map(|(server, _, swap)| format!("  {}\n", replacement(*server, swap))),
+    );
+    text
+}
+
+pub(super) fn replacement(
+    server: usize,
+    Replacement { host, spare, reason, may_run, .. }: &Replacement,
+) -> String {
+    let rest =
+        if *may_run { format!("; {host} may still run its old ranks") } else { String::new() };
+    printable(&format!("{spare} replaced {host} as server {server}, since {reason}{rest}"))
+        .into_owned()
 }
 
 fn progress(listing: &Listing, now: SystemTime) -> String {
@@ -129,7 +164,7 @@ fn ending(listing: &Listing, end: &str, now: SystemTime) -> String {
     let cause = printable(record.cause.as_deref().unwrap_or_default());
     text += &format!(", status {}: {cause}", record.exit_status.unwrap_or(0));
     if listing.may_run() {
-        let hosts = list(listing.loose_servers().map(|server| &server.host), 4);
+        let hosts = list(listing.loose_servers().map(|(_, host)| host), 4);
         text += &format!(
             "; ranks may run on at {hosts}, until `ranktable stop {}`",
             printable(&record.job_id)

@@ -17,6 +17,7 @@ pub(super) mod patch;
 pub(super) mod picture;
 pub(super) mod plan;
 pub(super) mod prefix;
+pub(super) mod stacks;
 
 use std::path::Path;
 

@@ -7,6 +7,7 @@ use super::ending::{Setting, log_folder};
 use super::meter::Meter;
 use super::plan::membership;
 use super::prefix::{Prefix, prefixed};
+use super::{jobs, nearby, stacks};
 use crate::Stray;
 use crate::cli::output::{BOLD, Palette};
 use crate::event::{EventKind, JobCause, JobEvent, Recap};
@@ -57,6 +58,9 @@ impl Narrator {
             Update::Event(event) => event,
         };
         self.recap.note(&event);
+        if let (EventKind::Replaced(swap), Some(server)) = (&event.kind, event.server) {
+            self.setting.hosts.insert(server, swap.spare.clone());
+        }
         let text = self.sentence(&event);
         // It is what a script reads of a job that goes on without it.
         if event.kind == EventKind::Running
@@ -109,6 +113,26 @@ impl Narrator {
                 self.note(&format!("{host}{detail}; connecting again"))
             }
             EventKind::Reconnected => self.note(&format!("{host}it answers again")),
+            EventKind::Stalled { silent_for, is_fatal: false, stacks } => {
+                let message = format!(
+                    "no progress for {}; {}; `ranktable stacks {}` shows where the ranks are",
+                    span(*silent_for),
+                    stacks::summary(stacks),
+                    setting.job_id
+                );
+                setting.warning(None, &message)
+            }
+            EventKind::Resumed => self.note("the job makes progress again"),
+            EventKind::Replaced(swap) => {
+                let table = swap
+                    .table
+                    .as_ref()
+                    .map(|path| format!("; the new table is {}", nearby(path.as_ref())));
+                self.note(
+                    &(jobs::replacement(event.server.unwrap_or(0), swap)
+                        + &table.unwrap_or_default()),
+                )
+            }
             EventKind::Lost { detail } => self.lost(event.server, detail),
             EventKind::Restarting { cause, pause } => self.restarting(event.attempt, cause, *pause),
             EventKind::Warning { message, check: Some(_) } => {
@@ -152,6 +176,9 @@ impl Narrator {
             JobCause::ServerLost { host, .. } => format!("{host} is lost"),
             _ => cause.to_string(),
         };
+        if matches!(cause, JobCause::Hung { .. }) {
+            return self.note(&format!("{why}; stopping it"));
+        }
         let what = if self.setting.is_cluster() { "all servers" } else { "the job" };
         self.note(&format!(
             "{why}; stopping {what} (SIGKILL in {}, or at Ctrl-C)",
@@ -192,7 +219,9 @@ impl Narrator {
         let is_awaited = |server: &&usize| !self.recap.ends.contains_key(server);
         let awaited: Vec<&String> =
             setting.hosts.keys().filter(is_awaited).map(|server| &setting.hosts[server]).collect();
-        let when = if !awaited.is_empty() {
+        let when = if !awaited.is_empty() && setting.has_spares {
+            format!(" with a spare for {}, if one is sound", list(awaited, 4))
+        } else if !awaited.is_empty() {
             format!(" when {} is back, within 10 minutes", list(awaited, 4))
         } else if pause.is_zero() {
             String::new()

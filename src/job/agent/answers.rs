@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use super::speaker::Speaker;
 use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
 use crate::doctor::{Dial, Examination, checksum_of};
+use crate::event::JobCause;
 use crate::input::Source;
 use crate::job::inquest::Dossier;
-use crate::job::link::protocol::{Consultation, LogPiece, PULSE, Reply, Request, WINDOW};
+use crate::job::link::protocol::{Consultation, LogPiece, PULSE, Post, Reply, Request, WINDOW};
+use crate::job::meeting_point;
 use crate::job::prepare::{Census, PrepareError, load_shared};
-use crate::job::runs::{Pick, list_as_server, read_logs, see_out_as_server};
+use crate::job::runs::{Pick, list_as_server, read_logs, samples_as_server, see_out_as_server};
 use crate::job::surroundings::Surroundings;
-use crate::launch::Lines;
+use crate::launch::{Channel, Lines, Order};
 
 /// In case the network is cut, so that the line is never seen to close.
 const LONGEST_LISTENING: Duration = Duration::from_secs(600);
@@ -72,9 +74,26 @@ pub(super) fn answer(
             let dossier = Dossier::of_scope(&scope, &store, &mut |_| _ = asker.pulse());
             Reply::Dossier(Box::new(dossier))
         }
+        Request::Stacks { run, server } => {
+            samples_as_server(&store, &run, server).map_or_else(Reply::refusal, Reply::Samples)
+        }
+        Request::Evict(post) => evict(&post, &mut asker),
         _ => Reply::refusal("the request is out of order"),
     };
     speaker.say(&reply);
+}
+
+/// As its coordinator would, had it been able to.
+fn evict(post: &Post, asker: &mut Asker) -> Reply {
+    while let Some(socket) = meeting_point::connect(&post.name()) {
+        let mut supervisor = Channel::new(socket);
+        supervisor.send(&Request::Order(Order::Finish(JobCause::CoordinatorLost)));
+        supervisor.lines.wait::<Reply>(Some(PULSE));
+        if asker.pulse().is_break() {
+            break;
+        }
+    }
+    Reply::Done
 }
 
 /// Whoever waits for a long answer. Each call breaks if it has gone.
@@ -127,8 +146,9 @@ fn consult(
     consultation: &Consultation,
     surroundings: &Surroundings,
 ) -> Result<Examination, PrepareError> {
-    let Consultation { table, index, path, terms, should_ping } = consultation;
-    let mut examination = surroundings.examine(&load_shared(table)?, *index, terms, *should_ping);
+    let Consultation { table, index, path, terms, should_ping, own_job } = consultation;
+    let mut examination =
+        surroundings.examine(&load_shared(table)?, *index, terms, *should_ping, own_job.as_deref());
     // What must be alike on all servers, and that only an agent can tell.
     examination.traits.insert(SAME_RANKTABLE.name.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
     let path =

@@ -9,7 +9,6 @@
 
 mod answers;
 mod hosted;
-mod meeting_point;
 mod relay;
 mod resident;
 mod server_front;

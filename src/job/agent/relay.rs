@@ -9,10 +9,10 @@ use std::process::{Child, Command};
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
-use super::meeting_point;
 use super::speaker::Speaker;
 use crate::event::EventKind;
-use crate::job::link::protocol::{AGENT, Join, Preparation, Reply, Request, WINDOW};
+use crate::job::link::protocol::{AGENT, Join, Post, Preparation, Reply, Request, WINDOW};
+use crate::job::meeting_point;
 use crate::job::surroundings::Surroundings;
 use crate::launch::{Channel, Follower, Lines, Mailbox, Signals, Update, clock, wait_for};
 use crate::store::Part;
@@ -97,14 +97,17 @@ fn follow(join: &Join, speaker: Speaker) -> io::Result<(Sender<()>, Follower)> {
 impl Relay<'_> {
     /// Returns whether there is a point in going on.
     fn find_supervisor(&mut self) -> bool {
-        if let Some(socket) = meeting_point::connect(&self.join.run, self.join.server) {
+        if let Some(socket) = meeting_point::connect(&self.join.post.name()) {
             let mut channel = Channel::new(socket);
             channel.send(&Request::Join(self.join.clone()));
             self.tenant = Tenant::Supervising(channel);
             return true;
         }
+        let Post { run: id, server, predecessors } = &self.join.post;
         let mut runs = self.surroundings.store().runs();
-        runs.retain(|run| run.id() == self.join.run && run.record.server_index == self.join.server);
+        // Two hosts may be one machine, which then has the records of the one that was replaced.
+        let is_newcomer = *predecessors > 0 && self.join.after.is_none();
+        runs.retain(|run| run.id() == *id && run.record.server_index == *server && !is_newcomer);
         if let Some(last) = runs.iter().rfind(|run| *run.part() == Part::Server) {
             if last.is_running() {
                 self.speaker.say(&Reply::refusal(

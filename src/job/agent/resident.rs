@@ -7,11 +7,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use libc::{SIGKILL, SIGTERM};
 
-use super::meeting_point;
 use crate::event::{EventKind, Exit, JobCause, JobEvent, between};
 use crate::job::inquest::Coroner;
 use crate::job::link::protocol::{Reply, Request};
+use crate::job::meeting_point;
 use crate::job::spec::JobSpec;
+use crate::job::stack_desk::StackDesk;
 use crate::launch::{Channel, FrontLine, Interruption, Order, Supervisor, clock, wait_for};
 use crate::store::Journal;
 
@@ -24,6 +25,7 @@ pub(super) struct Resident<'a> {
     spec: &'a JobSpec,
     supervisor: Supervisor<'a>,
     coroner: Coroner,
+    desk: StackDesk,
     front: FrontLine<'a>,
     listener: &'a UnixListener,
     journal: &'a mut Journal,
@@ -70,6 +72,7 @@ impl<'a> Resident<'a> {
             spec,
             supervisor,
             coroner: Coroner::default(),
+            desk: StackDesk::open(journal.record()),
             front,
             listener,
             journal,
@@ -94,7 +97,8 @@ impl<'a> Resident<'a> {
             if self.supervisor.is_finished() {
                 break;
             }
-            self.sleep(pause);
+            let of_desk = self.desk.serve(&self.supervisor);
+            self.sleep(pause.min(of_desk));
         }
         self.journal.close();
         if let Some(link) = self.contact.link() {
@@ -224,7 +228,11 @@ impl<'a> Resident<'a> {
     fn sleep(&mut self, pause: Duration) {
         let unsent = self.contact.link().and_then(Channel::flush);
         let mut sources = self.front.sources();
-        sources.extend([Some(self.listener.as_fd()), self.journal.stop_requests()]);
+        sources.extend([
+            Some(self.listener.as_fd()),
+            self.journal.stop_requests(),
+            self.desk.source(),
+        ]);
         let mut patience = None;
         if let Contact::Joining { link, heard } | Contact::Joined { link, heard } = &self.contact {
             sources.push(link.lines.source());

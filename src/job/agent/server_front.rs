@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use rustix::process::set_parent_process_death_signal;
 
-use super::meeting_point;
 use super::resident::Resident;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Refusal};
 use crate::job::link::protocol::{Preparation, Reply};
 use crate::job::local::LocalJob;
+use crate::job::meeting_point;
 use crate::job::prepare::{PrepareError, Remark, ServerPlan};
 use crate::job::surroundings::Surroundings;
 use crate::launch::{Channel, Front, Lines, Signals, Stderr, check_folders, clock};
@@ -26,7 +26,7 @@ pub(super) fn run(
     surroundings: &Surroundings,
 ) -> io::Result<()> {
     let mut link = Channel::around(requests);
-    let server = preparation.server;
+    let server = preparation.post.server;
     let mut tell =
         |kind| link.send(&Reply::Event(JobEvent::of_server(clock::now(), 0, server, kind)));
     let prepared = prepare(&preparation, surroundings, &mut |remark| tell(remark.into()));
@@ -38,12 +38,12 @@ pub(super) fn run(
             return Ok(());
         }
     };
-    let Preparation { spec, table, run, .. } = preparation;
+    let Preparation { spec, table, post } = preparation;
     // The supervisor is a fork, and would keep it for the whole job.
     drop(table);
     outlive_the_login()?;
 
-    let mut journal = job.journal(Part::Server).within(&run);
+    let mut journal = job.journal(Part::Server).within(&post.run);
     let signals = Signals::watch()?;
     let began = Instant::now();
     let mut front = Front::fork(&signals, Stderr::Nowhere, |front| {
@@ -72,15 +72,24 @@ fn prepare(
     surroundings: &Surroundings,
     remark: &mut dyn FnMut(Remark),
 ) -> Result<(LocalJob, UnixListener), PrepareError> {
-    let Preparation { spec, table, run, server } = preparation;
-    let listener = meeting_point::listen(run, *server)
-        .map_err(|source| PrepareError::StillSupervised { source })?;
+    let Preparation { spec, table, post } = preparation;
+    let listener =
+        listen(&post.name()).map_err(|source| PrepareError::StillSupervised { source })?;
     let surroundings = surroundings.for_spec(spec)?;
-    let planned = ServerPlan::for_cluster(spec, table, *server, &surroundings, remark)?;
+    let planned = ServerPlan::for_cluster(spec, table, post.server, &surroundings, remark)?;
     let job = planned.into_job(spec, &surroundings, remark)?;
     check_folders(&job.plan)?;
     job.claim()?;
     Ok((job, listener))
+}
+
+/// The front of a supervisor that has just been dismissed lets go of it a moment later.
+fn listen(name: &str) -> io::Result<UnixListener> {
+    let later = std::iter::repeat_with(|| {
+        std::thread::sleep(Duration::from_millis(20));
+        meeting_point::listen(name)
+    });
+    meeting_point::listen(name).or_else(|error| later.take(25).find_map(Result::ok).ok_or(error))
 }
 
 /// ssh waits for all who hold its streams.

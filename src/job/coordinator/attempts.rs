@@ -1,10 +1,12 @@
 //! The phases of a job: from one attempt's start, through its stop, to the next or to the end.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
 use super::contact::NO_ANSWER;
+use super::hangs::Vigil;
 use super::server::{Server, Work};
 use super::{ANSWER_PATIENCE, Action, Blame, Coordinator, Phase, READY_PATIENCE, Reach, Reason};
 use crate::diagnose::diagnose;
@@ -63,6 +65,8 @@ impl Coordinator {
             self.close(JobCause::Succeeded);
         } else if let Some(cause) = self.time_out() {
             self.stop_for(Reason::TimedOut, Blame { cause, at: self.now }, SIGTERM);
+        } else {
+            self.review_silence();
         }
     }
 
@@ -85,8 +89,13 @@ impl Coordinator {
         let Phase::Stopping { reason, blame, .. } = self.phase.clone() else { return };
         if blame.cause.has_culprit() {
             self.diagnose(&blame.cause);
+        } else {
+            self.note_blame(None);
         }
         if reason >= Reason::Hopeless || self.attempt >= self.policy.max_restarts {
+            if reason < Reason::Hopeless {
+                self.explain_giving_up();
+            }
             self.close(blame.cause);
         } else if let Some(cause) = self.time_out() {
             self.close(cause);
@@ -101,6 +110,13 @@ impl Coordinator {
         let settled = JobEvent::of_job(self.now, self.attempt, EventKind::Finished(outcome));
         self.evidence.events.push(settled);
         let mut diagnosis = Box::new(diagnose(&self.evidence));
+        let blamed = self.evidence.events.iter().filter_map(|event| match &event.kind {
+            EventKind::Prepared(roster) if diagnosis.servers.contains(&roster.server_id) => {
+                event.server
+            }
+            _ => None,
+        });
+        self.note_blame(Some((&diagnosis, blamed.collect())));
         diagnosis.findings.truncate(FINDINGS_KEPT);
         diagnosis.everyone.clear();
         self.emit(None, EventKind::Diagnosed { diagnosis });
@@ -110,8 +126,13 @@ impl Coordinator {
         if let Some(cause) = self.time_out() {
             return self.close(cause);
         }
+        if !self.review_bench() {
+            return;
+        }
         self.prepare_vacant_servers();
-        let is_ready = |server: &Server| server.work == Work::Idle && self.is_in_contact(server);
+        let is_ready = |server: &Server| {
+            server.work == Work::Idle && !server.has_old_table && self.is_in_contact(server)
+        };
         let Some((&index, late)) = self.servers.iter().find(|(_, server)| !is_ready(server)) else {
             if self.now >= until {
                 self.attempt += 1;
@@ -144,6 +165,7 @@ impl Coordinator {
         };
         for index in self.those(|server| server.is_connected() && is_due(server)) {
             self.server(index).work = Work::Preparing;
+            self.server(index).has_old_table = false;
             self.send(index, Order::Prepare);
         }
     }
@@ -159,7 +181,16 @@ impl Coordinator {
         self.first_start.get_or_insert(self.now);
         self.last_start = self.now;
         self.enter(Phase::Running);
-        self.evidence.events.retain(|event| matches!(event.kind, EventKind::Prepared(_)));
+        // A server that was prepared anew has two rosters.
+        let rosters = self
+            .evidence
+            .events
+            .drain(..)
+            .filter(|event| matches!(event.kind, EventKind::Prepared(_)));
+        let latest: BTreeMap<_, _> = rosters.map(|event| (event.server, event)).collect();
+        self.evidence.events = latest.into_values().collect();
+        self.vigil = Vigil::default();
+        self.bench.begin_attempt();
         self.emit(None, EventKind::Starting);
         for index in self.those(|_| true) {
             self.server(index).work = Work::Busy;
@@ -173,6 +204,9 @@ impl Coordinator {
         let attempt = self.attempt;
         let order = match &self.phase {
             Phase::Closing { cause } => Order::Finish(cause.clone()),
+            Phase::Pausing { cause, .. } if self.servers[&index].work == Work::Leaving => {
+                Order::Finish(cause.clone())
+            }
             _ if self.servers[&index].work != Work::Busy => return,
             Phase::Running => Order::Start {
                 attempt,
@@ -201,6 +235,7 @@ impl Coordinator {
         let (reason, cause) = match cause {
             JobCause::Succeeded => return,
             JobCause::Failed(_) => (Reason::RankFailed, cause),
+            JobCause::Hung { .. } => (Reason::Hung, cause),
             JobCause::NotStarted(_) => (Reason::Hopeless, cause),
             JobCause::TimedOut { .. } => (Reason::TimedOut, cause),
             JobCause::Stopped => (Reason::Asked, cause),
@@ -276,7 +311,6 @@ impl Coordinator {
         }
     }
 
-    /// Nothing may start beside a process that could not be killed.
     pub(super) fn give_up_restarts(&mut self) {
         self.policy.max_restarts = self.attempt;
         if let Phase::Pausing { cause, .. } = &self.phase {
@@ -295,6 +329,7 @@ impl Coordinator {
         let restarting = EventKind::Restarting { cause: cause.clone(), pause };
         self.actions.push(Action::Emit(JobEvent::of_job(self.now, self.attempt + 1, restarting)));
         self.enter(Phase::Pausing { until: self.now + pause, cause });
+        self.examine_servers();
     }
 
     fn close(&mut self, cause: JobCause) {

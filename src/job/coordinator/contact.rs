@@ -174,6 +174,7 @@ impl Coordinator {
 
     fn blame(&mut self, index: usize, detail: String, at: SystemTime) {
         self.emit(Some(index), EventKind::Lost { detail: detail.clone() });
+        self.condemn_lost(index, &detail);
         let cause = self.loss_of(index, detail);
         self.stop_for(Reason::ServerLost, Blame { cause, at }, libc::SIGTERM);
     }

@@ -4,16 +4,22 @@
 
 mod attempts;
 mod contact;
+mod hangs;
 #[cfg(test)]
 mod scripts;
 mod server;
 #[cfg(test)]
 mod simulation;
+mod spares;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+pub(crate) use self::hangs::Limits;
+use self::hangs::Vigil;
 use self::server::{Server, Work};
+use self::spares::Bench;
+pub(crate) use self::spares::Errand;
 use crate::diagnose::Evidence;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome};
 use crate::launch::{Interruption, Order};
@@ -30,6 +36,8 @@ pub(crate) struct Policy {
     /// Counted from the first start.
     pub timeout: Option<Duration>,
     pub reach: Reach,
+    /// With none, the job is not watched for hangs.
+    pub silence: Option<Limits>,
 }
 
 /// What lies between the coordinator and its servers.
@@ -57,6 +65,8 @@ pub(crate) enum Input {
         server: usize,
         detail: String,
     },
+    /// With its fault, or for a spare that is fit the path of the new table.
+    Done(Errand, Result<Option<String>, String>),
     Interruption(Interruption),
     Tick,
 }
@@ -68,6 +78,12 @@ pub(crate) enum Action {
     /// Nothing more comes from this connection, not even `Closed`.
     Disconnect(usize),
     Send(usize, Order),
+    Run(Errand),
+    /// With the spare that has just been found fit. Its table is the job's from now on.
+    Replace {
+        server: usize,
+        spare: String,
+    },
     Emit(JobEvent),
     Finish(JobOutcome),
 }
@@ -76,6 +92,7 @@ pub(crate) enum Action {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
     RankFailed,
+    Hung,
     ServerLost,
     /// A restart would not help.
     Hopeless,
@@ -131,6 +148,8 @@ pub(crate) struct Coordinator {
     last_review: SystemTime,
     /// The rosters, and the events of this attempt.
     evidence: Evidence,
+    vigil: Vigil,
+    bench: Bench,
     /// The time of the step that is being taken, and what it has decided so far.
     now: SystemTime,
     actions: Vec<Action>,
@@ -156,7 +175,12 @@ impl Reach {
 
 impl Coordinator {
     /// The first `Tick` sets it going.
-    pub fn new(now: SystemTime, policy: Policy, hosts: &BTreeMap<usize, String>) -> Self {
+    pub fn new(
+        now: SystemTime,
+        policy: Policy,
+        hosts: &BTreeMap<usize, String>,
+        spares: &[String],
+    ) -> Self {
         Self {
             policy,
             servers: hosts.iter().map(|(index, host)| (*index, Server::new(host, now))).collect(),
@@ -169,6 +193,8 @@ impl Coordinator {
             attentive_since: now,
             last_review: now,
             evidence: Evidence::default(),
+            vigil: Vigil::default(),
+            bench: Bench::new(spares),
             now,
             actions: Vec::new(),
         }
@@ -191,6 +217,7 @@ impl Coordinator {
             Input::Vacant(server) => self.find_vacant(server),
             Input::Closed { server, detail } => self.lose_link(server, detail),
             Input::Interruption(interruption) => self.interrupt(interruption),
+            Input::Done(errand, outcome) => self.finish_errand(errand, outcome),
             Input::Tick => {}
         }
         self.review();
@@ -200,7 +227,7 @@ impl Coordinator {
     /// When a `Tick` is due.
     pub fn deadline(&self) -> Option<SystemTime> {
         let own = match self.phase {
-            Phase::Running => self.time_limit(),
+            Phase::Running => self.time_limit().into_iter().chain(self.vigil_deadline()).min(),
             Phase::Pausing { until, .. } => {
                 let pause_end = (until > self.last_review).then_some(until);
                 pause_end.into_iter().chain(self.time_limit()).min()
@@ -225,6 +252,7 @@ impl Coordinator {
             }
         }
         self.review_links();
+        self.review_castoffs();
     }
 
     fn take(&mut self, mut event: JobEvent) {
@@ -245,7 +273,7 @@ impl Coordinator {
             EventKind::Ended(end) if is_current => {
                 self.server(index).work = Work::Idle;
                 if !end.unkillable.is_empty() {
-                    self.give_up_restarts();
+                    self.condemn_wedged(index);
                 }
             }
             EventKind::Prepared(_) => {
@@ -253,6 +281,12 @@ impl Coordinator {
                 self.finish_if_closing(index);
                 event.attempt = self.attempt;
             }
+            EventKind::Watched { .. } | EventKind::Sampled { .. } if !is_current => return,
+            EventKind::Watched { quiet_for, has_begun } => {
+                let since = quiet_for.and_then(|length| event.at.checked_sub(length));
+                return self.hear_of_progress(index, since, *has_begun);
+            }
+            EventKind::Sampled { samples } => return self.hear_samples(index, samples.clone()),
             EventKind::Scanned { .. } => return self.evidence.events.push(event),
             EventKind::Refused(refusal) => return self.refuse(index, refusal.clone()),
             EventKind::Note { .. } | EventKind::Warning { .. } => event.attempt = self.attempt,

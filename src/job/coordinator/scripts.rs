@@ -61,9 +61,10 @@ struct Script {
 impl Script {
     fn preparing(reach: Reach, max_restarts: u32, timeout: Option<Duration>) -> Self {
         let now = SystemTime::UNIX_EPOCH;
-        let policy = Policy { max_restarts, grace: Duration::from_secs(30), timeout, reach };
+        let policy =
+            Policy { max_restarts, grace: Duration::from_secs(30), timeout, reach, silence: None };
         let hosts = [(0, "a".to_owned()), (1, "b".to_owned())].into();
-        let coordinator = Coordinator::new(now, policy, &hosts);
+        let coordinator = Coordinator::new(now, policy, &hosts, &[]);
         let mut script = Self { coordinator, now, attempt: 0, actions: Vec::new() };
         script.give(Input::Tick).give(Input::Vacant(0)).give(Input::Vacant(1));
         script

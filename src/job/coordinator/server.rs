@@ -34,6 +34,8 @@ pub(super) enum Work {
     Busy,
     /// As `Busy`, but the attempt no longer waits for it.
     Lost,
+    /// Its supervisor has been dismissed, for one with the new table.
+    Leaving,
 }
 
 #[derive(Debug)]
@@ -46,6 +48,8 @@ pub(super) struct Server {
     pub absence: Option<String>,
     /// Its last one.
     pub refusal: Option<Refusal>,
+    /// Whether a server has been replaced since it was last told to prepare.
+    pub has_old_table: bool,
 }
 
 impl Server {
@@ -57,6 +61,7 @@ impl Server {
             heard: now,
             absence: None,
             refusal: None,
+            has_old_table: false,
         }
     }
 
@@ -69,6 +74,6 @@ impl Server {
     }
 
     pub fn has_supervisor(&self) -> bool {
-        self.may_run_ranks() || self.work == Work::Idle
+        self.may_run_ranks() || matches!(self.work, Work::Idle | Work::Leaving)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use fastrand::Rng;
 
 use super::scripts::{failure_on, prepared, stuck_end};
-use super::{Action, Coordinator, Input, Policy, Reach};
+use super::{Action, Coordinator, Errand, Input, Limits, Policy, Reach};
 use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome};
 use crate::launch::{Interruption, Order};
 
@@ -21,12 +21,15 @@ const HOLD: Time = 5 * SECOND;
 const CONNECT_TIMEOUT: Time = 10 * SECOND;
 /// How long an attempt's ranks work if nothing stops them.
 const WORK: Time = 60 * SECOND;
+const HANG_TIMEOUT: Time = 30 * SECOND;
 /// Later than any job here can end.
 const NEVER: Time = 10_000 * SECOND;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Mishap {
     Crash,
+    /// All ranks fall silent, and never end by themselves.
+    Hang,
     /// What crashes leaves a process that cannot be killed.
     Wedge,
     /// The link carries nothing for so long, and then all that it held.
@@ -48,6 +51,7 @@ enum Happening {
     Beat(usize),
     /// The ranks of this attempt are gone.
     RanksEnd(usize, u32),
+    Done(Errand),
 }
 
 #[derive(Default)]
@@ -57,6 +61,9 @@ struct Supervisor {
     is_stopping: bool,
     is_last: bool,
     is_dismissed: bool,
+    is_hung: bool,
+    /// How many servers had been replaced when it was prepared.
+    table: usize,
 }
 
 #[derive(Default)]
@@ -90,7 +97,11 @@ struct World {
     /// Of this attempt.
     lost: Vec<usize>,
     is_asked: bool,
-    is_wedge_known: bool,
+    /// The servers that are known to hold a process that cannot be killed.
+    wedged: Vec<usize>,
+    swaps: usize,
+    has_hung: bool,
+    paused_at: Time,
     attempt: u32,
     outcome: Option<JobOutcome>,
 }
@@ -100,7 +111,7 @@ fn clock(time: Time) -> SystemTime {
 }
 
 impl World {
-    fn new(seed: u64, servers: usize, is_detached: bool, max_restarts: u32) -> Self {
+    fn new(seed: u64, servers: usize, is_detached: bool, max_restarts: u32, spares: usize) -> Self {
         let mut rng = Rng::with_seed(seed);
         let lost_after = Duration::from_millis(LOST_AFTER);
         let reach = if is_detached {
@@ -108,8 +119,18 @@ impl World {
         } else {
             Reach::Attached { lost_after }
         };
-        let policy =
-            Policy { max_restarts, grace: Duration::from_millis(GRACE), timeout: None, reach };
+        let limits = Limits {
+            warn_after: Duration::from_secs(600),
+            fail_after: Some(Duration::from_millis(HANG_TIMEOUT)),
+        };
+        let spares: Vec<String> = (0..spares).map(|index| format!("spare{index}")).collect();
+        let policy = Policy {
+            max_restarts,
+            grace: Duration::from_millis(GRACE),
+            timeout: None,
+            reach,
+            silence: Some(limits),
+        };
         let hosts = (0..servers).map(|index| (index, format!("node{index}"))).collect();
         let machines = (0..servers).map(|_| {
             let latency = if rng.u8(..10) == 0 { rng.u64(..1500) } else { rng.u64(..20) };
@@ -120,14 +141,17 @@ impl World {
             rng,
             now: 0,
             is_detached,
-            coordinator: Coordinator::new(clock(0), policy, &hosts),
+            coordinator: Coordinator::new(clock(0), policy, &hosts, &spares),
             suspended_until: 0,
             agenda: BTreeMap::new(),
             scheduled: 0,
             crashes: BTreeMap::new(),
             lost: Vec::new(),
             is_asked: false,
-            is_wedge_known: false,
+            wedged: Vec::new(),
+            swaps: 0,
+            has_hung: false,
+            paused_at: 0,
             attempt: 0,
             outcome: None,
         };
@@ -155,7 +179,8 @@ impl World {
             let longest = [5 * SECOND, 60 * SECOND, 900 * SECOND][self.rng.usize(..3)];
             let length = self.rng.u64(..longest);
             let mishap = match self.rng.u8(..20) {
-                0..8 => Mishap::Crash,
+                0..7 => Mishap::Crash,
+                7 => Mishap::Hang,
                 8 => Mishap::Wedge,
                 9..12 => Mishap::Freeze(length),
                 12..14 => Mishap::Reset,
@@ -196,7 +221,9 @@ impl World {
             Input::Interruption(_) => self.is_asked = true,
             Input::Event(event) => match &event.kind {
                 EventKind::Stopping { cause: JobCause::Stopped } => self.is_asked = true,
-                EventKind::Ended(end) => self.is_wedge_known |= !end.unkillable.is_empty(),
+                EventKind::Ended(end) if !end.unkillable.is_empty() => {
+                    self.wedged.extend(event.server)
+                }
                 _ => {}
             },
             _ => {}
@@ -225,6 +252,17 @@ impl World {
                 let connection = self.machines[server].connection;
                 self.plan(self.arrival(server), Happening::Down(server, connection, order));
             }
+            Action::Run(errand) => {
+                let at = self.now + self.rng.u64(..5 * SECOND);
+                self.plan(at, Happening::Done(errand));
+            }
+            Action::Replace { server, .. } => {
+                let Machine { latency, connection, .. } = self.machines[server];
+                self.machines[server] =
+                    Machine { latency, connection: connection + 1, ..Machine::default() };
+                self.wedged.retain(|wedged| *wedged != server);
+                self.swaps += 1;
+            }
             Action::Emit(event) => self.check(&event),
             Action::Finish(outcome) => self.outcome = Some(outcome),
         }
@@ -233,7 +271,7 @@ impl World {
     fn check(&mut self, event: &JobEvent) {
         match &event.kind {
             EventKind::Starting => {
-                assert!(!self.is_wedge_known, "an attempt starts beside a stuck process");
+                assert!(self.wedged.is_empty(), "an attempt starts beside a stuck process");
                 let mut supervisors =
                     self.machines.iter().filter_map(|machine| machine.supervisor.as_ref());
                 assert!(
@@ -242,9 +280,17 @@ impl World {
                 );
                 self.attempt = event.attempt;
                 self.lost.clear();
+                self.has_hung = false;
+            }
+            EventKind::Replaced(swap) if swap.may_run => {
+                assert!(
+                    self.now >= self.paused_at + GRACE,
+                    "a spare does not wait for the old ranks"
+                );
             }
             EventKind::Lost { .. } => self.lost.extend(event.server),
             EventKind::Restarting { cause, .. } | EventKind::Finished(JobOutcome { cause, .. }) => {
+                self.paused_at = self.now;
                 self.check_blame(cause)
             }
             _ => {}
@@ -256,6 +302,7 @@ impl World {
         let crashes = self.crashes.get(&self.attempt).map_or(&[][..], Vec::as_slice);
         match cause {
             JobCause::Succeeded => assert_eq!(crashes, [0; 0]),
+            JobCause::Hung { .. } => assert!(self.has_hung, "a job that works is called hung"),
             JobCause::Failed(failure) => {
                 let position = crashes.iter().position(|server| *server == failure.server);
                 let earlier = &crashes[..position.expect("the blamed rank has crashed")];
@@ -311,7 +358,7 @@ impl World {
 
     fn happen(&mut self, happening: Happening) {
         match happening {
-            Happening::Up(..) | Happening::Mishap(_, Mishap::Interrupt(_))
+            Happening::Up(..) | Happening::Done(_) | Happening::Mishap(_, Mishap::Interrupt(_))
                 if self.now < self.suspended_until =>
             {
                 self.plan(self.suspended_until, happening);
@@ -333,6 +380,11 @@ impl World {
                 self.accept(server, connection);
             }
             Happening::Up(..) | Happening::Down(..) | Happening::Dialled(..) => {}
+            Happening::Done(errand) => {
+                let outcome =
+                    if self.rng.u8(..8) == 0 { Err("faulty".to_owned()) } else { Ok(None) };
+                self.step(Input::Done(errand, outcome));
+            }
             Happening::Beat(server) => self.beat(server),
             Happening::RanksEnd(server, attempt) => self.end_ranks(server, attempt),
             Happening::Mishap(server, mishap) => self.befall(server, mishap),
@@ -382,7 +434,8 @@ impl World {
     fn obey(&mut self, server: usize, order: Order) {
         let Some(supervisor) = &mut self.machines[server].supervisor else {
             if order == Order::Prepare {
-                self.machines[server].supervisor = Some(Supervisor::default());
+                self.machines[server].supervisor =
+                    Some(Supervisor { table: self.swaps, ..Supervisor::default() });
                 self.report(server, prepared());
             }
             return;
@@ -391,7 +444,12 @@ impl World {
             Order::Prepare => panic!("server {server} is prepared twice"),
             Order::Start { attempt, is_last, .. } if supervisor.attempt < Some(attempt) => {
                 assert!(!supervisor.is_busy, "two attempts run on server {server}");
+                assert_eq!(
+                    supervisor.table, self.swaps,
+                    "server {server} starts with an old table"
+                );
                 *supervisor = Supervisor {
+                    table: self.swaps,
                     attempt: Some(attempt),
                     is_busy: true,
                     is_last,
@@ -405,7 +463,10 @@ impl World {
             }
             Order::Stop { .. } => self.stop_ranks(server),
             Order::Finish(_) => self.dismiss(server),
-            Order::Start { .. } | Order::PassOn(_) => {}
+            Order::Dump if supervisor.is_busy => {
+                self.report(server, EventKind::Sampled { samples: Vec::new() })
+            }
+            Order::Start { .. } | Order::PassOn(_) | Order::Dump => {}
         }
     }
 
@@ -430,7 +491,8 @@ impl World {
     fn end_ranks(&mut self, server: usize, attempt: u32) {
         let machine = &mut self.machines[server];
         let Some(supervisor) = &mut machine.supervisor else { return };
-        if !supervisor.is_busy || supervisor.attempt != Some(attempt) {
+        let goes_on = supervisor.is_hung && !supervisor.is_stopping;
+        if !supervisor.is_busy || supervisor.attempt != Some(attempt) || goes_on {
             return;
         }
         supervisor.is_busy = false;
@@ -466,6 +528,20 @@ impl World {
                     machine.is_wedged = mishap == Mishap::Wedge;
                     self.crashes.entry(attempt).or_default().push(server);
                     self.stop_for(server, failure_on(server));
+                }
+            }
+            Mishap::Hang => {
+                for server in 0..self.machines.len() {
+                    if let Some(supervisor) =
+                        self.machines[server].supervisor.as_mut().filter(|own| own.is_busy)
+                    {
+                        supervisor.is_hung = true;
+                        self.has_hung = true;
+                        self.report(
+                            server,
+                            EventKind::Watched { quiet_for: Some(Duration::ZERO), has_begun: true },
+                        );
+                    }
                 }
             }
             Mishap::Freeze(length) => {
@@ -511,7 +587,8 @@ fn whatever_happens_the_job_ends_starts_nothing_after_a_stop_and_blames_the_earl
         let _seed = Seed(seed);
         let servers = if seed % 750 == 749 { 1000 } else { [1, 2, 2, 3, 8, 20][seed as usize % 6] };
         let max_restarts = (seed / 12 % 4) as u32;
-        let mut world = World::new(seed, servers, seed / 6 % 2 == 0, max_restarts);
+        let mut world =
+            World::new(seed, servers, seed / 6 % 2 == 0, max_restarts, seed as usize / 48 % 3);
         world.plan_mishaps();
         let outcome = world.run();
         assert!(world.attempt <= max_restarts);
@@ -524,15 +601,15 @@ fn whatever_happens_the_job_ends_starts_nothing_after_a_stop_and_blames_the_earl
         }
         *endings.entry(outcome.exit_status).or_default() += 1;
     }
-    assert_eq!(endings.keys().copied().collect::<Vec<_>>(), [0, 7, 125, 130, 143]);
-    assert!(endings.values().all(|count| *count > 100), "{endings:?}");
+    assert_eq!(endings.keys().copied().collect::<Vec<_>>(), [0, 7, 124, 125, 130, 143]);
+    assert!(endings.values().all(|count| *count > 10), "{endings:?}");
 }
 
 #[test]
 fn a_detached_job_with_no_restart_lives_through_resets_short_cuts_and_any_suspension() {
     for seed in 0..300 {
         let _seed = Seed(seed);
-        let mut world = World::new(seed, 2 + seed as usize % 7, true, 0);
+        let mut world = World::new(seed, 2 + seed as usize % 7, true, 0, 0);
         let length = world.rng.u64(..900 * SECOND);
         let mishaps = [Mishap::Reset, Mishap::Freeze(LOST_AFTER / 4), Mishap::Suspend(length)];
         for (position, mishap) in (1..).zip(mishaps) {
@@ -546,10 +623,22 @@ fn a_detached_job_with_no_restart_lives_through_resets_short_cuts_and_any_suspen
 #[test]
 fn a_job_with_restarts_to_spare_outlasts_a_crash_and_a_reboot_among_a_thousand_servers() {
     for is_detached in [false, true] {
-        let mut world = World::new(1, 1000, is_detached, 2);
+        let mut world = World::new(1, 1000, is_detached, 2, 0);
         world.plan_mishap(20 * SECOND, Mishap::Crash);
         world.plan_mishap(50 * SECOND, Mishap::PowerOff(300 * SECOND));
         assert_eq!(world.run().cause, JobCause::Succeeded);
         assert_eq!(world.attempt, 2);
+    }
+}
+
+#[test]
+fn a_job_outlasts_a_hang_and_a_server_that_never_comes_back() {
+    for seed in 0..100 {
+        let _seed = Seed(seed);
+        let mut world = World::new(seed, 3, seed % 2 == 0, 2, 8);
+        world.plan_mishap(20 * SECOND, Mishap::Hang);
+        world.plan_mishap(100 * SECOND, Mishap::PowerOff(NEVER));
+        assert_eq!(world.run().cause, JobCause::Succeeded);
+        assert!(world.swaps > 0 && world.attempt == 2);
     }
 }

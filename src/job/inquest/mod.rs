@@ -113,7 +113,11 @@ impl Dossier {
                 && logs.all(|log| log.is_ok_and(|log| paths.contains(&log)))
         };
         if self.events.is_empty()
-            && let Some(run) = store.runs().into_iter().rfind(wrote_them)
+            && let Some(run) = store
+                .runs()
+                .into_iter()
+                .filter(wrote_them)
+                .max_by_key(|run| (run.id(), run.record.processes.len()))
         {
             let events = of_attempt(run.events().into_iter(), run.record.restarts);
             let is_same = |event: &JobEvent| match &event.kind {
@@ -177,8 +181,13 @@ impl Place {
                         &mut |_| {},
                     );
                 };
-                let (servers, hosts): (Vec<usize>, Vec<String>) =
-                    cluster.hosts.clone().into_iter().unzip();
+                let (servers, hosts): (Vec<usize>, Vec<String>) = cluster
+                    .hosts
+                    .iter()
+                    .map(|(server, host)| {
+                        (*server, listing.former_host(*server, attempt).unwrap_or(host).clone())
+                    })
+                    .unzip();
                 let dossier = Dossier::of_servers(
                     &Ssh::of(cluster),
                     &hosts,

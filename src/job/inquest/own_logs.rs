@@ -37,7 +37,12 @@ impl Coroner {
             if event.kind == EventKind::Starting {
                 self.events.retain(|earlier| matches!(earlier.kind, EventKind::Prepared(_)));
             }
-            self.events.push(event.clone());
+            if matches!(
+                event.kind,
+                EventKind::Prepared(_) | EventKind::Started { .. } | EventKind::Ended(_)
+            ) {
+                self.events.push(event.clone());
+            }
             if matches!(event.kind, EventKind::Ended(_)) && cause.is_some_and(JobCause::has_culprit)
             {
                 let logs = Dossier::of_attempt(&self.events, AT_ATTEMPT_END, &mut |_| {}).logs;

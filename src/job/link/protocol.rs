@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::LinkError;
 use crate::doctor::{Dial, Examination, Terms};
-use crate::event::JobEvent;
+use crate::event::{JobEvent, Sample};
 use crate::host::{Survey, SurveyOptions};
 use crate::job::inquest::Dossier;
 use crate::job::prepare::Census;
@@ -62,6 +62,12 @@ pub(crate) enum Request {
     },
     Logs(LogQuery),
     Scan(Scope),
+    Stacks {
+        run: String,
+        server: usize,
+    },
+    /// End what a machine that has been replaced still runs.
+    Evict(Post),
     /// One more piece of a log may come.
     More,
 
@@ -92,12 +98,29 @@ pub(crate) struct Consultation {
     pub path: Option<OsString>,
     pub terms: Terms,
     pub should_ping: bool,
+    /// The id of a job whose locks on the devices are no finding.
+    pub own_job: Option<String>,
+}
+
+/// One machine's place in a run.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Post {
+    pub run: String,
+    pub server: usize,
+    /// How many machines have had it before.
+    pub predecessors: u32,
+}
+
+impl Post {
+    /// Of its supervisor's meeting point.
+    pub fn name(&self) -> String {
+        format!("{}/{}/{}", self.run, self.server, self.predecessors)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Join {
-    pub run: String,
-    pub server: usize,
+    pub post: Post,
     /// The time of the last event that has been received, by the server's clock.
     pub after: Option<SystemTime>,
     pub lost_after: Duration,
@@ -108,8 +131,7 @@ pub(crate) struct Join {
 pub(crate) struct Preparation {
     pub spec: JobSpec,
     pub table: SharedTable,
-    pub run: String,
-    pub server: usize,
+    pub post: Post,
 }
 
 /// A table that the launching machine has read and judged.
@@ -191,6 +213,7 @@ pub(crate) enum Reply {
     Jobs(Vec<Listing>),
     Log(LogPiece),
     Dossier(Box<Dossier>),
+    Samples(Vec<Sample>),
     /// The answer is still to come.
     Pulse,
     Done,

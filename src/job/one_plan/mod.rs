@@ -53,8 +53,8 @@ pub fn launch(
     };
     let job = LocalJob {
         plan: plan.clone(),
-        policy: Policy { max_restarts, grace, timeout: None, reach: Reach::Here },
-        manners: Manners { grace, wait_children },
+        policy: Policy { max_restarts, grace, timeout: None, reach: Reach::Here, silence: None },
+        manners: Manners { grace, wait_children, lookout: None },
         followed: options.follow.clone(),
         locks,
         store,
@@ -140,6 +140,7 @@ fn translate_cause(cause: JobCause, end: &AttemptEnd) -> Cause {
         JobCause::NotStarted(_)
         | JobCause::ServerLost { .. }
         | JobCause::CoordinatorLost
+        | JobCause::Hung { .. }
         | JobCause::TimedOut { .. } => {
             Cause::NotStarted { message: cause.to_string(), status: cause.exit_status() }
         }

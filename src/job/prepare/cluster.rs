@@ -1,7 +1,8 @@
 //! What the launching machine works out for a job that runs through ssh. Each server plans its own
 //! part.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use super::error::PrepareError;
 use super::options::plan_options;
@@ -10,10 +11,12 @@ use super::{Remark, census, forwarding};
 use crate::host::Host;
 use crate::input::Source;
 use crate::job::cluster::ClusterJob;
+use crate::job::examiner::Examiner;
 use crate::job::link::logins_of;
 use crate::job::link::protocol::SharedTable;
 use crate::job::spec::JobSpec;
 use crate::job::surroundings::Surroundings;
+use crate::job::swaps::Seating;
 use crate::plan::{JobId, Plan, PlanOptions, TableFile, plan, ranks_on};
 use crate::table::{Form, RankId, RankTable, parse_address};
 
@@ -54,6 +57,7 @@ impl ClusterPlan {
         let job_id = options.job_id.get_or_insert_with(|| JobId::of_table(&table)).clone();
         spec.job_id = Some(job_id.clone());
         let hosts = hosts_with_work(logins_of(&table, &spec.hosts)?, &table, &options)?;
+        check_spares(&spec, &table, &hosts)?;
         Ok(Self { job_id, spec, table, shared, options, hosts })
     }
 
@@ -73,7 +77,30 @@ impl ClusterPlan {
 
     pub(in crate::job) fn into_job(self, surroundings: &Surroundings) -> ClusterJob {
         let Self { job_id, spec, shared, hosts, .. } = self;
-        ClusterJob { spec, job_id, table: shared, hosts, store: surroundings.store() }
+        let examiner = Examiner::new(&spec, &shared, &hosts);
+        ClusterJob {
+            seating: Seating { spec, table: shared, hosts },
+            job_id,
+            examiner: Arc::new(examiner),
+            store: surroundings.store(),
+        }
+    }
+}
+
+fn check_spares(
+    spec: &JobSpec,
+    table: &RankTable,
+    hosts: &BTreeMap<usize, String>,
+) -> Result<(), PrepareError> {
+    let logins = hosts.values().map(|login| login.rsplit('@').next().unwrap_or(login));
+    let mut taken: HashSet<&str> =
+        logins.chain(table.servers().iter().map(|server| server.id())).collect();
+    match spec.spares.iter().find(|spare| !taken.insert(spare.host())) {
+        _ if spec.spares.is_empty() => Ok(()),
+        _ if spec.max_restarts == 0 => Err(PrepareError::SparesWithoutRestarts),
+        _ if table.form() == Form::V2_0 => Err(PrepareError::SparesIn2_0),
+        Some(spare) => Err(PrepareError::SpareInUse { host: spare.name.clone() }),
+        None => Ok(()),
     }
 }
 

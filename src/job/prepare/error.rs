@@ -121,6 +121,14 @@ pub(crate) enum PrepareError {
          with --hosts or --ssh, or on one server"
     )]
     SeparateRestarts,
+    #[error("--spares needs --ssh or --hosts; under Slurm or Kubernetes, spares are the engine's")]
+    SparesWithoutLink,
+    #[error("a spare takes over at a restart, so --spares needs --max-restarts")]
+    SparesWithoutRestarts,
+    #[error("the spare {} is one of the job's servers, or is named twice; take it out of --spares", brief(.host))]
+    SpareInUse { host: String },
+    #[error("a 2.0 table's entries cannot be made for a spare; leave --spares out")]
+    SparesIn2_0,
     #[error("a container ends with its first process, and the job with it; leave out --detach")]
     DetachedFirstProcess,
     #[error("an earlier supervisor of this job may still run there: {}; wait for it to end", reason(.source))]

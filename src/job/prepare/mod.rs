@@ -23,6 +23,7 @@ pub(crate) use table::load_shared;
 pub(crate) use self::options::BUILT_IN_CHECK;
 use self::options::{options_on_server, with_built_in_check};
 use self::table::JobTable;
+use super::coordinator::Policy;
 use super::link::protocol::SharedTable;
 use super::local::LocalJob;
 use super::spec::JobSpec;
@@ -78,6 +79,9 @@ impl ServerPlan {
         surroundings: &Surroundings,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<Self, PrepareError> {
+        if !spec.spares.is_empty() {
+            return Err(PrepareError::SparesWithoutLink);
+        }
         let planned = Self::new(&with_built_in_check(spec)?, Scope::Server, surroundings, remark)?;
         if spec.max_restarts > 0 && planned.table.servers().len() > 1 {
             return Err(PrepareError::SeparateRestarts);
@@ -173,6 +177,23 @@ impl ServerPlan {
         Ok(())
     }
 
+    /// Only rank 0 may print, so the silence of a part of the job says nothing.
+    fn policy(&self, spec: &JobSpec, remark: &mut dyn FnMut(Remark)) -> Policy {
+        let mut policy = spec.policy();
+        let sees_all = spec.is_cluster() || self.is_whole_job() || spec.progress_file.is_some();
+        if let Some(limits) = policy.silence.as_mut().filter(|_| !sees_all)
+            && let Some(limit) = limits.fail_after.take()
+        {
+            limits.warn_after = limit;
+            remark(Remark::Warning(
+                "this launcher sees only a part of the job, so --hang-timeout only reports; to end \
+                 a hung job, name a --progress-file that all servers see"
+                    .to_owned(),
+            ));
+        }
+        policy
+    }
+
     /// Makes the checks. The table is left behind, since the supervisor is a fork and would keep
     /// it.
     pub(super) fn into_job(
@@ -186,6 +207,7 @@ impl ServerPlan {
         self.lock_devices(spec, surroundings)?;
         self.settle_ports(spec, &surroundings.lock_dir(), remark)?;
         let shown = spec.shown();
+        let policy = self.policy(spec, remark);
         let positions = 0..self.plan.processes.len();
         Ok(LocalJob {
             followed: positions
@@ -193,7 +215,7 @@ impl ServerPlan {
                 .collect(),
             checks: self.tool_checks(spec, surroundings),
             plan: self.plan,
-            policy: spec.policy(),
+            policy,
             manners: spec.manners(),
             locks: self.locks,
             store: Some(surroundings.store()),

@@ -55,7 +55,7 @@ impl ServerPlan {
         }
     }
 
-    fn is_whole_job(&self) -> bool {
+    pub(super) fn is_whole_job(&self) -> bool {
         self.table.servers().len() == 1 && self.options.skip_ranks.is_empty()
     }
 

@@ -79,7 +79,9 @@ fn stop_here(store: &Store, entries: &[Entry], listener: &mut dyn Listener) -> V
     }
     for run in &mut runs {
         // Its coordinator may be suspended. If it is not, it reports the servers that fail us here.
-        if let (Part::Whole(cluster), false) = (run.part(), run.wait(Duration::ZERO)) {
+        if let (Part::Whole(cluster), false) =
+            (&entry_of(run).listing.part, run.wait(Duration::ZERO))
+        {
             let hosts: Vec<String> = cluster.hosts.values().cloned().collect();
             ask_for_jobs(&Ssh::of(cluster), &hosts, |_| Wish::Stop.request(&run.id()), &mut Deaf);
         }
@@ -95,8 +97,9 @@ fn stop_here(store: &Store, entries: &[Entry], listener: &mut dyn Listener) -> V
 fn settle(run: &mut Run, wish: Wish, listener: &mut dyn Listener) {
     let listing: Listing = entry_of(run).listing;
     let Part::Whole(cluster) = &listing.part else { return };
-    let (servers, hosts): (Vec<usize>, Vec<String>) =
-        listing.loose_servers().map(|server| (server.index, server.host.clone())).unzip();
+    let servers: Vec<_> =
+        listing.loose_servers().map(|(index, host)| (index, host.clone())).collect();
+    let hosts: Vec<String> = servers.iter().map(|(_, host)| host.clone()).collect();
     if servers.is_empty() {
         return;
     }

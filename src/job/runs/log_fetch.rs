@@ -92,7 +92,10 @@ impl Place {
                     let wanted =
                         listing.by_server().filter(|(_, processes)| wish.covers(processes));
                     let queries = wanted.map(|(server, _)| {
-                        (server.host.as_str(), query(&listing.run, server.index))
+                        let former = wish
+                            .attempt
+                            .and_then(|attempt| listing.former_host(server.index, attempt));
+                        (former.unwrap_or(&server.host).as_str(), query(&listing.run, server.index))
                     });
                     return fetch_remote(&Ssh::of(cluster), queries.collect(), listener, sink);
                 }

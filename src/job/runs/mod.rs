@@ -9,6 +9,7 @@ mod ending;
 mod log_fetch;
 mod log_read;
 mod on_server;
+mod stacks;
 
 use std::collections::BTreeMap;
 
@@ -16,6 +17,7 @@ pub(crate) use collection::Collection;
 pub(crate) use log_fetch::{LogWish, last_attempt};
 pub(super) use log_read::read_logs;
 pub(super) use on_server::{Pick, list_as_server, see_out_as_server};
+pub(super) use stacks::samples_as_server;
 
 use super::link::protocol::{Reply, Request};
 use super::link::{LinkError, Progress, Ssh, ask_all};
@@ -46,6 +48,8 @@ pub(crate) enum Fault {
     Stuck(#[from] on_server::Stuck),
     #[error(transparent)]
     NoLogs(#[from] log_read::NoLogs),
+    #[error(transparent)]
+    NoStacks(#[from] super::stack_desk::NoStacks),
 }
 
 /// Whoever asks, and hears how it goes.

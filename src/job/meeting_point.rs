@@ -10,16 +10,16 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 
-fn address(run: &str, server: usize) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("ranktable/{run}/{server}"))
+fn address(name: &str) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("ranktable/{name}"))
 }
 
 fn is_ours(stream: &UnixStream) -> bool {
     socket_peercred(stream).is_ok_and(|peer| peer.uid == geteuid())
 }
 
-pub(super) fn listen(run: &str, server: usize) -> io::Result<UnixListener> {
-    let listener = UnixListener::bind_addr(&address(run, server)?)?;
+pub(super) fn listen(name: &str) -> io::Result<UnixListener> {
+    let listener = UnixListener::bind_addr(&address(name)?)?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }
@@ -28,6 +28,6 @@ pub(super) fn accept(listener: &UnixListener) -> Option<UnixStream> {
     listener.accept().ok().map(|(stream, _)| stream).filter(is_ours)
 }
 
-pub(super) fn connect(run: &str, server: usize) -> Option<UnixStream> {
-    UnixStream::connect_addr(&address(run, server).ok()?).ok().filter(is_ours)
+pub(super) fn connect(name: &str) -> Option<UnixStream> {
+    UnixStream::connect_addr(&address(name).ok()?).ok().filter(is_ours)
 }

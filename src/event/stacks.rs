@@ -1,0 +1,89 @@
+//! Where a job's processes stand.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::diagnosis::{Frame, Participant};
+use crate::table::RankId;
+use crate::text::numbered;
+
+/// The ranks of a job, grouped by where they are.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Stacks {
+    /// If the job hangs, these hold it up. A healthy job may have some too.
+    #[schemars(with = "Vec<u32>")]
+    pub suspects: Vec<RankId>,
+    /// Why those, or why none.
+    pub reason: String,
+    /// Those of the suspects come first.
+    pub groups: Vec<StackGroup>,
+}
+
+/// Ranks that are in the same place.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct StackGroup {
+    /// In rising order.
+    #[schemars(with = "Vec<u32>")]
+    pub ranks: Vec<RankId>,
+    /// The main thread's, the innermost first. The lines are those of the first rank.
+    pub frames: Vec<Frame>,
+    /// Whether its ranks are suspects.
+    pub is_suspect: bool,
+    /// Whether that is a place where a rank waits for others.
+    pub is_waiting: bool,
+    /// What the kernel says of the first rank, such as `stopped`.
+    pub state: String,
+    /// Why there are no frames.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unread: Option<String>,
+    /// Where the suspects run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Participant>,
+}
+
+/// One process, as its supervisor finds it.
+#[doc(hidden)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// Its pid is that of the process which was read, perhaps below a wrapper.
+    pub(crate) who: Participant,
+    pub(crate) frames: Vec<Frame>,
+    pub(crate) unread: Option<String>,
+    pub(crate) state: String,
+    /// Stopped by a signal, or asleep in the kernel and not to be woken.
+    pub(crate) is_frozen: bool,
+    /// The text of the innermost line.
+    pub(crate) source: String,
+    /// Whether it has used CPU or disk of late.
+    pub(crate) is_busy: bool,
+    /// From torch_npu's status file: each communicator, and the number of its last collective.
+    pub(crate) collectives: Vec<(String, u64)>,
+}
+
+impl StackGroup {
+    /// The innermost line of the user's own code, else the innermost of all.
+    pub fn own_frame(&self) -> Option<&Frame> {
+        self.frames.iter().find(|frame| !frame.is_library()).or(self.frames.first())
+    }
+}
+
+/// `rank 2 in load (data.py:7)`
+impl fmt::Display for StackGroup {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&numbered("rank", self.ranks.iter().copied()))?;
+        match self.own_frame() {
+            Some(frame) => write!(formatter, " in {frame}"),
+            None => write!(formatter, ", {}", self.state),
+        }
+    }
+}
+
+impl Stacks {
+    pub(crate) fn suspect_groups(&self) -> impl Iterator<Item = &StackGroup> {
+        self.groups.iter().filter(|group| group.is_suspect)
+    }
+}

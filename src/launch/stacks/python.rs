@@ -1,0 +1,45 @@
+//! The frames of a Python process's main thread, read without pausing it.
+
+use crate::event::Frame;
+
+/// A read fails now and then, when the program changes its frames meanwhile.
+#[cfg(feature = "stacks")]
+const TRIES: usize = 4;
+#[cfg(feature = "stacks")]
+const MOST_FRAMES: usize = 100;
+
+#[cfg(feature = "stacks")]
+pub(super) fn frames(pid: u32) -> Result<Vec<Frame>, String> {
+    use py_spy::config::LockingStrategy;
+    use py_spy::{Config, PythonSpy};
+
+    let blocking = LockingStrategy::NonBlocking;
+    let config =
+        Config { blocking, full_filenames: true, collect_thread_names: false, ..Config::default() };
+    let read = || PythonSpy::new(pid as i32, &config)?.get_stack_traces();
+    let outcome = (1..TRIES).fold(read(), |outcome, _| outcome.or_else(|_| read()));
+    let threads = outcome.map_err(|error| {
+        let why = error.root_cause().to_string();
+        if ["Permission denied", "not permitted"].iter().any(|words| why.contains(words)) {
+            "the kernel does not let its launcher read it, as after a change of user".to_owned()
+        } else {
+            format!("py-spy cannot read it: {why}")
+        }
+    })?;
+    // Before Python 3.11 no thread has the kernel's id, and the main one is the last.
+    let main = threads.iter().find(|thread| thread.os_thread_id == Some(pid.into()));
+    let frames = main.or(threads.last()).into_iter().flat_map(|thread| &thread.frames);
+    let frames = frames.take(MOST_FRAMES).map(|frame| Frame {
+        function: frame.name.clone(),
+        file: frame.filename.clone(),
+        line: frame.line.max(0) as u32,
+    });
+    Some(frames.collect::<Vec<_>>())
+        .filter(|frames| !frames.is_empty())
+        .ok_or_else(|| "it runs no Python code just now".to_owned())
+}
+
+#[cfg(not(feature = "stacks"))]
+pub(super) fn frames(_: u32) -> Result<Vec<Frame>, String> {
+    Err("this ranktable was built without its `stacks` feature".to_owned())
+}
