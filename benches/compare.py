@@ -3,8 +3,8 @@
 
 Usage: benches/compare.py [GROUP...]
 
-It needs hyperfine and jq, for `launcher` torchrun, for `logs` ../shared, and for `ssh` root and sshd. It exits 1 if a
-target is missed.
+It needs hyperfine and jq, and first on the PATH the `frameworks` environment of .ci/install; for `logs` ../shared, and
+for `ssh` root and sshd. It exits 1 if a target is missed.
 """
 
 import os
@@ -13,8 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import hangs
 import launcher
 import logs
+import roles
 import tables
 import waiting
 
@@ -22,6 +24,8 @@ GROUPS = {
     "tables": tables.figures,
     "launcher": launcher.figures,
     "logs": logs.figures,
+    "hangs": hangs.figures,
+    "roles": roles.figures,
     "machine": waiting.machine_figures,
     "ssh": waiting.ssh_figures,
 }

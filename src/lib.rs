@@ -76,6 +76,6 @@ pub use plan::{
     Profile, TableFile, find_server, plan,
 };
 pub use table::{
-    Chip, Device, Dialect, Form, PhysicalDeviceId, RankId, RankTable, Server, UnknownChip,
-    UserDeviceId,
+    Chip, Device, Dialect, Form, PhysicalDeviceId, RankId, RankTable, RoleInstance, Server,
+    UnknownChip, UserDeviceId,
 };

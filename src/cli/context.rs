@@ -8,6 +8,7 @@ use rustix::fs::Access;
 use super::Refusal;
 use crate::files::reason;
 use crate::job::{JobSpec, Surroundings};
+use crate::plan::Role;
 
 pub(super) struct Context {
     pub surroundings: Surroundings,
@@ -16,6 +17,8 @@ pub(super) struct Context {
     /// Whether the command line has `--` and nothing after it.
     pub ends_in_separator: bool,
     pub job_file: Option<PathBuf>,
+    /// The job file's.
+    pub roles: Vec<Role>,
 }
 
 impl Context {

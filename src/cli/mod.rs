@@ -99,11 +99,11 @@ pub fn main() -> ExitCode {
 
 fn run(mut definition: clap::Command, mut arguments: Vec<OsString>, refused: u8) -> Status {
     let mut parsed = definition.try_get_matches_from_mut(&arguments);
-    let mut job_file = None;
+    let (mut job_file, mut roles) = (None, Vec::new());
     if let Ok(matches) = &parsed
-        && let Some((path, merged)) = job::file::merge(&definition, matches, &arguments)?
+        && let Some(merged) = job::file::merge(&definition, matches, &arguments)?
     {
-        (job_file, arguments) = (Some(path), merged);
+        (job_file, arguments, roles) = (Some(merged.path), merged.arguments, merged.roles);
         parsed = definition.try_get_matches_from_mut(&arguments);
     }
     let (cli, named_root) = match parsed.and_then(interpret) {
@@ -123,7 +123,7 @@ fn run(mut definition: clap::Command, mut arguments: Vec<OsString>, refused: u8)
         surroundings.machine.root
     );
     let ends_in_separator = arguments.last().is_some_and(|last| last == "--");
-    cli.command.run(&Context { surroundings, named_root, ends_in_separator, job_file })
+    cli.command.run(&Context { surroundings, named_root, ends_in_separator, job_file, roles })
 }
 
 /// Also returns the host root, if it is a flag's and not the variable's.

@@ -67,7 +67,9 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
     };
     let kept =
         account.scans.iter().filter(|(server, _)| !is_read(server)).flat_map(|(_, logs)| logs);
-    let logs: Vec<&LogScan> = account.members.iter().chain(&evidence.logs).chain(kept).collect();
+    let mut logs: Vec<&LogScan> =
+        account.members.iter().chain(&evidence.logs).chain(kept).collect();
+    logs.retain(|log| log.owner.is_none_or(|owner| !account.bystanders.contains(&owner)));
 
     let mut notes = account.notes.clone();
     let mut seats = evidence.table.as_ref().map(Seats::of_table).unwrap_or_default();

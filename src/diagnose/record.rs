@@ -18,6 +18,8 @@ pub(super) struct Account {
     /// Why it ended, if it has.
     pub cause: Option<JobCause>,
     pub notes: Vec<String>,
+    /// The processes of other roles and instances, by server and position.
+    pub bystanders: Vec<(usize, usize)>,
 }
 
 impl Account {
@@ -76,6 +78,16 @@ impl Account {
         for (server, roster) in &recap.rosters {
             for (process, member) in roster.processes.iter().enumerate() {
                 let owner = (*server, process);
+                // Ranks count within an instance, and a service's errors are not another's.
+                let is_apart = match &account.cause {
+                    Some(JobCause::Failed(failure)) => failure.member.instance != member.instance,
+                    Some(JobCause::Hung { .. }) => member.is_service,
+                    _ => false,
+                };
+                if is_apart {
+                    account.bystanders.push(owner);
+                    continue;
+                }
                 let subject = Subject { rank: member.rank, pid: pids.get(&owner).copied() };
                 let facts = account.facts(owner, member, &recap).into_iter();
                 let clues = facts.map(|(fact, text)| Clue { text, ..Clue::bare(subject, fact) });
@@ -110,6 +122,9 @@ impl Account {
             vec![(Fact::Server(recap.rosters[&server].server_id.clone()), String::new())];
         facts
             .extend(member.physical_device_ids.iter().map(|id| (Fact::Device(*id), String::new())));
+        facts.extend(
+            member.instance.clone().map(|instance| (Fact::Instance(instance), String::new())),
+        );
         if let Some(JobCause::Failed(failure)) = &self.cause
             && (failure.server, failure.process) == (server, process)
         {
@@ -118,7 +133,8 @@ impl Account {
         if let Some((_, stacks)) = &recap.stall {
             let server_id = Some(&recap.rosters[&server].server_id);
             let is_it = |suspect: &Participant| {
-                suspect.rank == member.rank && suspect.server.as_ref() == server_id
+                (suspect.rank, &suspect.instance) == (member.rank, &member.instance)
+                    && suspect.server.as_ref() == server_id
             };
             for group in stacks.suspect_groups().filter(|group| group.members.iter().any(is_it)) {
                 let (reason, frame) = (stacks.reason.clone(), group.own_frame().cloned());

@@ -93,6 +93,7 @@ impl<'a> Ruling<'a> {
         Diagnosis {
             kind: self.kind,
             ranks: named.iter().filter_map(|culprit| culprit.rank).dedup().collect(),
+            processes: named.iter().filter_map(|culprit| culprit.process()).collect(),
             servers: named.iter().filter_map(|culprit| culprit.server.clone()).unique().collect(),
             help: self.help().to_owned(),
             culprits: named,
@@ -174,11 +175,12 @@ fn finding(
         .sign()
         .and_then(|sign| [sign].into_iter().chain(others).find_map(|sign| sign.frame.clone()));
     let frame = if let Fact::HeldUp { frame, .. } = &clue.fact { frame.clone() } else { frame };
-    let rank = cast.actors[about].rank;
+    let (rank, instance) = (cast.actors[about].rank, cast.actors[about].instance());
     LogFinding {
         kind,
         blame,
         rank,
+        instance,
         path: log.label(),
         line: clue.line,
         text: clue.text.clone(),

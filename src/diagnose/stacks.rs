@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::own_faults::minority;
 use crate::event::{Sample, StackGroup, Stacks};
 
+const NOBODY: &str = "no rank stands out";
 /// A rank whose innermost frame is in one of these waits for others.
 const WAITING_FILES: [&str; 5] = [
     "torch/distributed/",
@@ -35,13 +36,29 @@ pub(crate) fn is_waiting(sample: &Sample) -> bool {
 
 /// Stacks cannot tell whether a job hangs: a rank that saves a checkpoint looks like a culprit.
 pub(crate) fn group_stacks(samples: &[Sample]) -> Stacks {
-    let (suspects, reason) = suspects(samples);
+    // A rank waits only for those of its own instance.
+    let instances =
+        (0..samples.len()).into_group_map_by(|position| &samples[*position].who.instance);
+    let (mut suspects, mut reason) = (Vec::new(), NOBODY);
+    for (_, members) in instances.into_iter().sorted() {
+        let (own, why) = suspects_among(
+            &members.iter().map(|position| samples[*position].clone()).collect_vec(),
+        );
+        reason = if suspects.is_empty() { why } else { reason };
+        suspects.extend(own.into_iter().map(|index| members[index]));
+    }
     let place = |position: &usize| {
         let sample = &samples[*position];
         // The line of a rank that spins keeps changing.
         let functions = sample.frames.iter().map(|frame| (&frame.function, &frame.file));
         let state = (sample.is_frozen || sample.frames.is_empty()).then_some(&sample.state);
-        (!suspects.contains(position), functions.collect_vec(), state, &sample.unread)
+        (
+            !suspects.contains(position),
+            &sample.who.instance,
+            functions.collect_vec(),
+            state,
+            &sample.unread,
+        )
     };
     let mut places = BTreeMap::<_, Vec<&Sample>>::new();
     for position in (0..samples.len()).sorted_by_key(|position| samples[*position].who.rank) {
@@ -49,6 +66,7 @@ pub(crate) fn group_stacks(samples: &[Sample]) -> Stacks {
     }
     let groups = places.into_iter().map(|((is_sound, ..), members)| StackGroup {
         ranks: members.iter().filter_map(|sample| sample.who.rank).collect(),
+        instance: members[0].who.instance.clone(),
         frames: members[0].frames.clone(),
         is_suspect: !is_sound,
         is_waiting: is_waiting(members[0]),
@@ -62,13 +80,17 @@ pub(crate) fn group_stacks(samples: &[Sample]) -> Stacks {
     let ranks = suspects.iter().filter_map(|position| samples[*position].who.rank);
     Stacks {
         suspects: ranks.sorted().collect(),
+        processes: suspects
+            .iter()
+            .filter_map(|position| samples[*position].who.process())
+            .collect(),
         reason: reason.to_owned(),
         groups: groups.collect(),
     }
 }
 
 /// Their positions, and why. The first rule that singles some out wins.
-fn suspects(samples: &[Sample]) -> (Vec<usize>, &'static str) {
+fn suspects_among(samples: &[Sample]) -> (Vec<usize>, &'static str) {
     let those =
         |is_meant: &dyn Fn(&Sample) -> bool| samples.iter().positions(is_meant).collect_vec();
     let frozen = those(&|sample| sample.is_frozen);
@@ -91,7 +113,7 @@ fn suspects(samples: &[Sample]) -> (Vec<usize>, &'static str) {
     if !odd.is_empty() && 2 * odd.len() < samples.len() {
         return (odd, "it is in another function than most, which is only a hint");
     }
-    (Vec::new(), "no rank stands out")
+    (Vec::new(), NOBODY)
 }
 
 /// Those with the lowest number in some communicator, and ahead in none: they wait for nobody.

@@ -188,7 +188,8 @@ impl JobCause {
     pub(crate) fn exit_status(&self) -> u8 {
         match self {
             Self::Succeeded => 0,
-            Self::Failed(failure) => failure.exit_status,
+            // A service fails with any status.
+            Self::Failed(failure) => failure.exit_status.max(1),
             Self::NotStarted(refusal) => refusal.exit_status,
             Self::TimedOut { .. } | Self::Hung { .. } => TIMED_OUT,
             Self::Signal { signal } | Self::LauncherDied { signal: Some(signal), .. } => {

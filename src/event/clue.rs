@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::diagnosis::{FaultKind, Frame};
 use super::process::Exit;
-use crate::table::{PhysicalDeviceId, RankId};
+use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
 /// Microseconds by the local time of the machine that wrote it, whose zone is not known.
 pub(crate) type Stamp = i64;
@@ -48,6 +48,7 @@ pub(crate) enum Fact {
     Present,
     Server(String),
     HostName(String),
+    Instance(RoleInstance),
     Device(PhysicalDeviceId),
     /// As the process numbers it.
     UserDevice(u32),

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::table::{PhysicalDeviceId, RankId};
+use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
 /// What a job's logs and events say of its failure.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +16,8 @@ pub struct Diagnosis {
     /// The culprits' ranks in the whole job, as far as they are known.
     #[schemars(with = "Vec<u32>")]
     pub ranks: Vec<RankId>,
+    /// In a job with roles, the culprits as `ROLE.INSTANCE.RANK`. Their ranks count within that.
+    pub processes: Vec<String>,
     /// The ids or host names of the culprits' servers, as far as they are known.
     pub servers: Vec<String>,
     /// What to do.
@@ -45,6 +47,9 @@ pub struct Participant {
     /// Its rank in the whole job.
     #[schemars(with = "Option<u32>")]
     pub rank: Option<RankId>,
+    /// Its role and instance, in a job that has roles.
+    #[serde(flatten)]
+    pub instance: Option<RoleInstance>,
     /// Its server's id or host name.
     pub server: Option<String>,
     /// Its device.
@@ -65,6 +70,9 @@ pub struct LogFinding {
     /// The rank that the line is about.
     #[schemars(with = "Option<u32>")]
     pub rank: Option<RankId>,
+    /// Its role and instance, in a job that has roles.
+    #[serde(flatten)]
+    pub instance: Option<RoleInstance>,
     /// The log, after `HOST:` if it is on another machine.
     pub path: String,
     /// Counted from 1. There is none for an event, or where only the end of a long log was read.
@@ -147,9 +155,19 @@ impl fmt::Display for FaultKind {
     }
 }
 
+impl Participant {
+    /// `ROLE.INSTANCE.RANK`
+    pub(crate) fn process(&self) -> Option<String> {
+        Some(format!("{}.{}", self.instance.as_ref()?, self.rank?))
+    }
+}
+
 /// `rank 3`, or what else is known.
 impl fmt::Display for Participant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(name) = self.process() {
+            return formatter.write_str(&name);
+        }
         match (self.rank, self.device, self.pid) {
             (Some(rank), ..) => return write!(formatter, "rank {rank}"),
             (None, Some(device), _) => write!(formatter, "the process on device {device}")?,

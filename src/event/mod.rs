@@ -26,7 +26,7 @@ pub(crate) use stacks::Sample;
 pub use stacks::{StackGroup, Stacks};
 pub(crate) use time::between;
 
-use crate::table::RankId;
+use crate::table::{RankId, RoleInstance};
 
 /// One thing that happened to a job. A reader should ignore the kinds and keys that it does not
 /// know.
@@ -49,6 +49,9 @@ pub struct JobEvent {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<u32>")]
     pub rank: Option<RankId>,
+    /// Its role and instance, in a job that has roles.
+    #[serde(flatten)]
+    pub instance: Option<RoleInstance>,
 }
 
 /// What a [`JobEvent`] says.
@@ -73,7 +76,18 @@ pub enum EventKind {
         #[serde(flatten)]
         log: LogFile,
     },
-    /// All processes of a server have started.
+    /// A process waits to start, until its role's `wait-for` succeeds.
+    #[non_exhaustive]
+    Awaiting {
+        /// Its position among the server's processes.
+        process: usize,
+        /// What it waits for.
+        command: Vec<String>,
+        /// Where its output will go.
+        #[serde(flatten)]
+        log: LogFile,
+    },
+    /// All processes of a server have started, or wait to.
     Running,
     /// A process has ended.
     #[non_exhaustive]
@@ -115,6 +129,30 @@ pub enum EventKind {
         is_fatal: bool,
         /// Where its ranks are.
         stacks: Box<Stacks>,
+    },
+    /// A process of an instance with restarts of its own has failed. Only its server's record has it.
+    #[doc(hidden)]
+    #[schemars(skip)]
+    #[non_exhaustive]
+    Fallen { failure: Box<RankFailure> },
+    /// Nothing of such an instance is left on a server. Only that one's record has it.
+    #[doc(hidden)]
+    #[schemars(skip)]
+    #[non_exhaustive]
+    Halted { restarts: u32 },
+    /// An instance has failed, and is started again while the others run on.
+    #[non_exhaustive]
+    InstanceRestarting {
+        /// Why it failed.
+        cause: JobCause,
+        /// Counted from 1, within this attempt.
+        restart: u32,
+        /// Its role's limit.
+        max_restarts: u32,
+        /// The least time before it starts, in seconds.
+        #[serde(with = "time::seconds")]
+        #[schemars(with = "f64")]
+        pause: Duration,
     },
     /// A job that had stalled makes progress again.
     Resumed,
@@ -206,11 +244,11 @@ impl EventKind {
 
 impl JobEvent {
     pub(crate) fn of_job(at: SystemTime, attempt: u32, kind: EventKind) -> Self {
-        Self { at, kind, attempt, server: None, rank: None }
+        Self { at, kind, attempt, server: None, rank: None, instance: None }
     }
 
     pub(crate) fn of_server(at: SystemTime, attempt: u32, server: usize, kind: EventKind) -> Self {
-        Self { at, kind, attempt, server: Some(server), rank: None }
+        Self { at, kind, attempt, server: Some(server), rank: None, instance: None }
     }
 
     /// A line of an event file.

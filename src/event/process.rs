@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::table::{PhysicalDeviceId, RankId};
+use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 use crate::text::printable;
 
 /// What one server runs.
@@ -38,6 +38,15 @@ pub struct Member {
     /// A helper has none.
     #[schemars(with = "Option<u32>")]
     pub rank: Option<RankId>,
+    /// Its role and instance, in a job that has roles.
+    #[serde(flatten)]
+    pub instance: Option<RoleInstance>,
+    /// Whether it is to run until the job ends, so that any exit is a failure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_service: bool,
+    /// How often its instance may be restarted alone.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub max_restarts: u32,
     /// Its devices, as the table numbers them.
     #[schemars(with = "Vec<u32>")]
     pub physical_device_ids: Vec<PhysicalDeviceId>,
@@ -80,6 +89,10 @@ impl LogFile {
     pub(crate) fn is(&self, metadata: &Metadata) -> bool {
         self.inode == metadata.ino() && self.born == birth(metadata)
     }
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 fn birth(metadata: &Metadata) -> Option<u64> {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::diagnosis::{Frame, Participant};
-use crate::table::RankId;
+use crate::table::{RankId, RoleInstance};
 use crate::text::numbered;
 
 /// The ranks of a job, grouped by where they are.
@@ -16,6 +16,8 @@ pub struct Stacks {
     /// If the job hangs, these hold it up. A healthy job may have some too.
     #[schemars(with = "Vec<u32>")]
     pub suspects: Vec<RankId>,
+    /// In a job with roles, the same as `ROLE.INSTANCE.RANK`.
+    pub processes: Vec<String>,
     /// Why those, or why none.
     pub reason: String,
     /// Those of the suspects come first.
@@ -29,6 +31,9 @@ pub struct StackGroup {
     /// In rising order.
     #[schemars(with = "Vec<u32>")]
     pub ranks: Vec<RankId>,
+    /// Their role and instance, in a job that has roles.
+    #[serde(flatten)]
+    pub instance: Option<RoleInstance>,
     /// The main thread's, the innermost first. The lines are those of the first rank.
     pub frames: Vec<Frame>,
     /// Whether its ranks are suspects.
@@ -65,6 +70,11 @@ pub struct Sample {
 }
 
 impl StackGroup {
+    pub(crate) fn name(&self) -> String {
+        let ranks = numbered("rank", self.ranks.iter().copied());
+        self.instance.as_ref().map_or(ranks.clone(), |instance| format!("{instance} {ranks}"))
+    }
+
     /// The innermost line of the user's own code, else the innermost of all.
     pub fn own_frame(&self) -> Option<&Frame> {
         self.frames.iter().find(|frame| !frame.is_library()).or(self.frames.first())
@@ -74,7 +84,7 @@ impl StackGroup {
 /// `rank 2 in load (data.py:7)`
 impl fmt::Display for StackGroup {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&numbered("rank", self.ranks.iter().copied()))?;
+        formatter.write_str(&self.name())?;
         match self.own_frame() {
             Some(frame) => write!(formatter, " in {frame}"),
             None => write!(formatter, ", {}", self.state),

@@ -41,7 +41,7 @@ impl Launch {
             let planned = ServerPlan::for_launch(spec, surroundings, remark)?;
             Placed::Here(Box::new(planned.into_job(spec, surroundings, remark)?))
         };
-        if spec.command.is_empty() {
+        if !spec.has_command() {
             remark(Remark::Note(
                 "no command was given, so each rank runs the built-in check; put yours after `--`"
                     .to_owned(),

@@ -13,7 +13,7 @@ use super::lossless;
 use crate::generate::HostEntry;
 use crate::host::Machine;
 use crate::launch::{Lookout, Manners};
-use crate::plan::{DevicesPerProcess, Environment, JobId, Original, Profile};
+use crate::plan::{DevicesPerProcess, Environment, JobId, Original, Profile, Role};
 use crate::table::{Chip, PhysicalDeviceId, RankId};
 
 /// Below this, a busy machine could not be told from a lost one.
@@ -43,6 +43,9 @@ pub struct JobSpec {
     /// The framework to set variables for.
     pub profile: Profile,
     pub(crate) original: Option<Original>,
+    pub(crate) roles: Vec<Role>,
+    /// Only this one: `NAME` or `NAME.N`.
+    pub(crate) only_role: Option<String>,
 
     /// By default `$RANK_TABLE_FILE`, else `rank_table.json`.
     #[serde(with = "lossless")]
@@ -182,6 +185,8 @@ impl Default for JobSpec {
             job_id: None,
             profile: Profile::default(),
             original: None,
+            roles: Vec::new(),
+            only_role: None,
             table: None,
             no_table: false,
             wait: None,
@@ -241,6 +246,11 @@ impl JobSpec {
         self.no_check || self.allow.iter().any(|name| name == check)
     }
 
+    pub(crate) fn has_command(&self) -> bool {
+        !self.command.is_empty()
+            || (!self.roles.is_empty() && self.roles.iter().all(|role| !role.command.is_empty()))
+    }
+
     pub(crate) fn is_cluster(&self) -> bool {
         self.ssh || !self.hosts.is_empty()
     }
@@ -257,7 +267,8 @@ impl JobSpec {
 
     /// An inference server that nobody calls is silent.
     pub(crate) fn is_watched(&self) -> bool {
-        self.profile != Profile::MindIe || self.progress_file.is_some()
+        let has_end = self.roles.is_empty() || self.roles.iter().any(|role| role.ends_job);
+        has_end && (self.profile != Profile::MindIe || self.progress_file.is_some())
     }
 
     fn limits(&self) -> Option<Limits> {

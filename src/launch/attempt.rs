@@ -1,22 +1,23 @@
 //! One run of a plan's processes, from the first start until no descendant is left.
 
-use std::fs::File;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::children::{self, Descendant, KILL_PATIENCE, number};
+use super::crew::Crew;
 use super::error::StartError;
 use super::lineage::Lineage;
 use super::offspring::Offspring;
 use super::progress::Lookout;
 use super::stacks::Sampler;
 use super::warning::Warning;
-use super::watch::{Subject, Watch};
-use super::{clock, logs, roster, spawn};
+use super::watch::Watch;
+use super::{clock, logs, roster};
 use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure};
 use crate::host::has_clients;
 use crate::plan::{Plan, Process};
+use crate::table::RoleInstance;
 
 /// A grandchild is adopted without a SIGCHLD, so while stopping we look for new ones this often.
 const RESCAN: Duration = Duration::from_millis(50);
@@ -54,19 +55,14 @@ enum Phase {
     },
 }
 
-struct Started {
-    /// Also the id of its group.
-    pid: Pid,
-    log: File,
-    has_ended: bool,
-}
-
 pub(super) struct Attempt<'a> {
     plan: &'a Plan,
     manners: &'a Manners,
     number: u32,
     began: Instant,
-    started: Vec<Started>,
+    crew: Crew<'a>,
+    /// Of an instance with restarts of its own.
+    last_fall: Option<Box<RankFailure>>,
     offspring: Offspring,
     lineage: Lineage,
     watch: Watch,
@@ -83,7 +79,8 @@ impl<'a> Attempt<'a> {
             manners,
             number,
             began: Instant::now(),
-            started: Vec::new(),
+            crew: Crew::new(plan, number),
+            last_fall: None,
             offspring: Offspring::default(),
             lineage: Lineage::default(),
             watch: Watch::new(manners.lookout.clone()),
@@ -92,38 +89,19 @@ impl<'a> Attempt<'a> {
             end: AttemptEnd::default(),
             events: Vec::new(),
         };
-        match attempt.spawn_all() {
-            Ok(()) => attempt.report(EventKind::Running, None),
-            Err(error) => attempt.fail(JobCause::NotStarted((&error).into())),
+        let started = attempt.crew.start();
+        if attempt.settle(started).is_some() {
+            attempt.report(EventKind::Running, None);
         }
         attempt
-    }
-
-    fn spawn_all(&mut self) -> Result<(), StartError> {
-        let processes = &self.plan.processes;
-        let logs = processes.iter().map(|process| logs::open(&process.log));
-        let logs: Vec<_> = logs.collect::<Result<_, _>>()?;
-        for (index, (file, log)) in logs.into_iter().enumerate() {
-            let process = &processes[index];
-            let pid = spawn::spawn(process, &self.counters_for(process), &file)?;
-            self.started.push(Started { pid, log: file, has_ended: false });
-            self.offspring.note_member(pid, index);
-            self.report(EventKind::Started { process: index, pid: number(pid), log }, Some(index));
-        }
-        Ok(())
-    }
-
-    /// The plan has the values of the first attempt.
-    fn counters_for(&self, process: &Process) -> Vec<(&'static str, String)> {
-        let is_due = |name: &&str| self.number > 0 && process.env.contains_key(*name);
-        let names = self.plan.restart_variables.iter().copied().filter(is_due);
-        names.map(|name| (name, self.number.to_string())).collect()
     }
 
     /// Acts on whatever has happened. Returns `None` when it is over, and else the longest that the
     /// caller may sleep.
     pub fn advance(&mut self) -> Option<Duration> {
-        if !self.reap() {
+        let has_children = self.reap();
+        let is_expectant = self.cause.is_none() && self.crew.is_expectant();
+        if !has_children && !is_expectant {
             return None;
         }
         let now = Instant::now();
@@ -135,14 +113,7 @@ impl<'a> Attempt<'a> {
                 self.warn(Signal::TERM, self.manners.grace);
                 Duration::ZERO
             }
-            Phase::Running if has_ranks => {
-                let pids = self.started.iter().map(|started| number(started.pid));
-                let next_look = self.lineage.advance(self.began, pids);
-                let (events, pause) =
-                    self.watch.advance(self.plan, &subjects(self.plan, &self.started));
-                events.into_iter().for_each(|kind| self.report(kind, None));
-                pause.min(next_look)
-            }
+            Phase::Running if has_ranks || is_expectant => self.tend(),
             Phase::Running => {
                 let deadline = now + self.manners.grace;
                 self.phase = Phase::Lingering { deadline, notice: Some(now + QUIET_WAIT) };
@@ -194,29 +165,43 @@ impl<'a> Attempt<'a> {
 
     /// It is answered by `sampled`, while ranks run.
     pub fn dump(&mut self) {
-        self.watch.begin_dump(self.plan, &subjects(self.plan, &self.started));
+        self.watch.begin_dump(self.plan, &self.crew.subjects());
+    }
+
+    pub fn halt(&mut self, instance: &RoleInstance, restarts: u32) {
+        self.crew.halt(instance, Some(restarts), self.manners.grace);
+    }
+
+    pub fn resume(&mut self, instance: &RoleInstance, restarts: u32) {
+        if self.cause.is_none() {
+            let resumed = self.crew.resume(instance, restarts);
+            self.settle(resumed);
+        }
     }
 
     pub fn sample(&self) -> Sampler {
-        self.watch.sample(self.plan, &subjects(self.plan, &self.started))
+        self.watch.sample(self.plan, &self.crew.subjects())
     }
 
     /// Only to the ranks themselves: their helpers, such as data loaders, would die of it.
     pub fn pass_on(&self, signal: Signal) {
         for index in self.running().filter(|index| self.plan.processes[*index].rank.is_some()) {
-            let _ = kill_process(self.started[index].pid, signal);
+            let _ = self.crew.pid(index).map(|pid| kill_process(pid, signal));
         }
     }
 
     /// Reports the end, and returns its cause as far as this server knows it.
     pub fn finish(&mut self) -> JobCause {
         let mut end = std::mem::take(&mut self.end);
-        if let Some(JobCause::Failed(failure)) = &self.cause {
-            (end.last_lines, end.error_codes) = logs::tail(&self.started[failure.process].log);
+        if let Some(JobCause::Failed(failure)) = &self.cause
+            && failure.server == self.plan.server_index
+            && let Some(log) = self.crew.logs().nth(failure.process)
+        {
+            (end.last_lines, end.error_codes) = logs::tail(log);
         }
         end.stopped.retain(|index| !end.killed.contains(index));
         end.descendants = self.lineage.take();
-        end.is_disk_full = self.started.iter().any(|started| logs::is_disk_full(&started.log));
+        end.is_disk_full = self.crew.logs().any(logs::is_disk_full);
         end.elapsed = self.began.elapsed();
         self.report(EventKind::Ended(end), None);
         self.cause.take().unwrap_or(JobCause::Succeeded)
@@ -226,6 +211,7 @@ impl<'a> Attempt<'a> {
         let mut event =
             JobEvent::of_server(clock::now(), self.number, self.plan.server_index, kind);
         event.rank = process.and_then(|index| self.plan.processes[index].rank);
+        event.instance = process.and_then(|index| self.plan.processes[index].instance.clone());
         self.events.push(event);
     }
 
@@ -237,11 +223,11 @@ impl<'a> Attempt<'a> {
     }
 
     fn running(&self) -> impl Iterator<Item = usize> {
-        (0..self.started.len()).filter(|index| !self.started[*index].has_ended)
+        self.crew.running()
     }
 
     fn running_pids(&self) -> Vec<Pid> {
-        self.running().map(|index| self.started[index].pid).collect()
+        self.running().filter_map(|index| self.crew.pid(index)).collect()
     }
 
     /// Reaps every child that has ended, since SIGCHLDs merge. Returns whether any child is left.
@@ -252,19 +238,17 @@ impl<'a> Attempt<'a> {
                 Ok(None) => return true,
                 Err(_) => return false,
             };
-            let member = self.running().find(|index| self.started[*index].pid == pid);
-            let blamed = member.or_else(|| self.leaver_of(pid));
+            let is_member = self.running_pids().contains(&pid);
+            let leaver = if is_member { None } else { self.leaver_of(pid) };
             let Ok(Some((_, status))) = waitpid(Some(pid), WaitOptions::NOHANG) else {
                 return true;
             };
             let exit = children::exit_of(status);
-            if let Some(index) = member {
-                self.note_exit(index, exit);
-            }
-            if exit != Exit::Code(0)
-                && let Some(index) = blamed
-            {
-                self.fail(self.failure(index, pid, exit));
+            let noted = self.crew.note_exit(pid, exit, self.cause.is_none());
+            let member = self.settle(noted).flatten();
+            let is_service = member.is_some_and(|index| self.plan.processes[index].is_service);
+            if let Some(index) = member.or(leaver).filter(|_| exit != Exit::Code(0) || is_service) {
+                self.blame(index, pid, exit);
             }
             if self.manners.wait_children
                 && self.cause.is_none()
@@ -277,31 +261,62 @@ impl<'a> Attempt<'a> {
 
     /// The rank that left this unreaped child running, if its failure is to count.
     fn leaver_of(&self, child: Pid) -> Option<usize> {
-        if !self.manners.wait_children {
+        if !self.manners.wait_children || self.crew.is_expectant() {
             return None;
         }
         match children::group_of(child).and_then(|group| self.offspring.owner_of(group)) {
-            Some(owner) => self.started[owner].has_ended.then_some(owner),
+            Some(owner) => self.crew.pid(owner).is_none().then_some(owner),
             // It was born after the last look. With every rank gone, it is some rank's leftover.
-            None => self.running().next().is_none().then(|| self.started.len() - 1),
+            None => self.running().next().is_none().then(|| self.plan.processes.len() - 1),
         }
     }
 
-    fn note_exit(&mut self, index: usize, exit: Exit) {
-        self.started[index].has_ended = true;
-        let pid = number(self.started[index].pid);
-        let exited = EventKind::Exited {
-            process: index,
-            pid,
-            exit_status: exit.status(),
-            signal: exit.signal(),
-        };
-        self.report(exited, Some(index));
+    /// An instance with restarts of its own takes nothing else down with it.
+    fn blame(&mut self, index: usize, pid: Pid, exit: Exit) {
+        let failure = self.failure(index, pid, exit);
+        match &self.plan.processes[index] {
+            Process { instance: Some(instance), max_restarts: 1.., .. } if self.cause.is_none() => {
+                self.report(EventKind::Fallen { failure: failure.clone() }, Some(index));
+                self.crew.halt(instance, None, self.manners.grace);
+                self.last_fall = Some(failure);
+            }
+            _ => self.fail(JobCause::Failed(failure)),
+        }
     }
 
-    fn failure(&self, index: usize, pid: Pid, exit: Exit) -> JobCause {
+    /// Passes on what the crew has done, and fails if a process could not be started.
+    fn settle<T>(&mut self, outcome: Result<T, StartError>) -> Option<T> {
+        for (kind, index) in std::mem::take(&mut self.crew.events) {
+            if let (EventKind::Started { .. }, Some(pid)) = (&kind, self.crew.pid(index)) {
+                self.offspring.note_member(pid, index);
+            }
+            self.report(kind, Some(index));
+        }
+        outcome.map_err(|error| self.fail(JobCause::NotStarted((&error).into()))).ok()
+    }
+
+    /// While ranks run, or are yet to. Returns how long it may sleep.
+    fn tend(&mut self) -> Duration {
+        if self.crew.advance_halts().is_some()
+            && let Some(failure) = self.last_fall.take()
+        {
+            self.fail(JobCause::Failed(failure));
+        }
+        let due = self.crew.advance();
+        let Some(due) = self.settle(due).filter(|_| self.cause.is_none()) else {
+            return Duration::ZERO;
+        };
+        let subjects = self.crew.subjects();
+        let next_look =
+            self.lineage.advance(self.began, subjects.iter().map(|subject| subject.pid));
+        let (events, pause) = self.watch.advance(self.plan, &subjects);
+        events.into_iter().for_each(|kind| self.report(kind, None));
+        pause.min(next_look).min(due)
+    }
+
+    fn failure(&self, index: usize, pid: Pid, exit: Exit) -> Box<RankFailure> {
         let process = &self.plan.processes[index];
-        JobCause::Failed(Box::new(RankFailure {
+        Box::new(RankFailure {
             server: self.plan.server_index,
             server_id: self.plan.server_id.clone(),
             process: index,
@@ -311,7 +326,7 @@ impl<'a> Attempt<'a> {
             exit_status: exit.status(),
             signal: exit.signal(),
             after: self.began.elapsed(),
-        }))
+        })
     }
 
     fn linger(
@@ -349,8 +364,7 @@ impl<'a> Attempt<'a> {
         self.end.stopped = self.running().collect();
         let warning = Warning::give(signal, &self.running_pids());
         // After the signal, which must not wait for a disk, and before any rank has woken to it.
-        self.end.quiet_ms =
-            self.started.iter().map(|started| logs::quiet_ms(&started.log)).collect();
+        self.end.quiet_ms = self.crew.logs().map(logs::quiet_ms).collect();
         let now = Instant::now();
         self.phase = Phase::Stopping { warning, rescan: now + RESCAN, deadline: now + grace };
     }
@@ -359,13 +373,4 @@ impl<'a> Attempt<'a> {
         self.end.killed = self.running().collect();
         self.phase = Phase::Killing { deadline: Instant::now() + KILL_PATIENCE };
     }
-}
-
-fn subjects<'s>(plan: &'s Plan, started: &'s [Started]) -> Vec<Subject<'s>> {
-    let subjects = plan.processes.iter().zip(started).map(|(process, started)| Subject {
-        process,
-        log: &started.log,
-        pid: (!started.has_ended).then(|| number(started.pid)),
-    });
-    subjects.collect()
 }

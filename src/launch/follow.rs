@@ -183,15 +183,24 @@ impl Thread {
     fn take(&mut self, event: JobEvent) {
         let is_running = event.kind == EventKind::Running;
         match (&event.kind, event.server) {
-            (EventKind::Started { process, log, .. }, Some(server))
-                if (self.is_shown)(*process, event.rank) =>
+            // One that has waited, or is restarted alone, has its log already.
+            (
+                EventKind::Started { process, log, .. } | EventKind::Awaiting { process, log, .. },
+                Some(server),
+            ) if (self.is_shown)(*process, event.rank)
+                && self.logs.iter().all(|log| (log.server, log.process) != (server, *process)) =>
             {
                 self.announced.push(Log { server, process: *process, source: log.clone() });
             }
             (EventKind::Starting | EventKind::Restarting { .. } | EventKind::Finished(_), _) => {
                 self.drain()
             }
-            (EventKind::Stopping { .. } | EventKind::Waiting { .. }, _) => self.catch_up(),
+            (
+                EventKind::Stopping { .. }
+                | EventKind::Waiting { .. }
+                | EventKind::InstanceRestarting { .. },
+                _,
+            ) => self.catch_up(),
             _ => {}
         }
         self.deliver(Update::Event(event));

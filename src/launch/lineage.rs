@@ -21,13 +21,17 @@ pub(super) struct Lineage {
 
 impl Lineage {
     /// Looks, if that is due. Returns the time until the next look.
-    pub fn advance(&mut self, began: Instant, processes: impl Iterator<Item = u32>) -> Duration {
+    pub fn advance(
+        &mut self,
+        began: Instant,
+        processes: impl Iterator<Item = Option<u32>>,
+    ) -> Duration {
         let due = |looks: usize| LOOKS.get(looks).map(|look| look.saturating_sub(began.elapsed()));
         if due(self.looks) == Some(Duration::ZERO) {
             self.looks += 1;
             for (position, pid) in processes.enumerate() {
                 self.pids.resize_with(self.pids.len().max(position + 1), BTreeSet::new);
-                self.pids[position].extend(below(pid));
+                self.pids[position].extend(pid.into_iter().flat_map(below));
             }
         }
         due(self.looks).unwrap_or(Duration::MAX)

@@ -42,6 +42,14 @@ fn likeliest(plan: &Plan, descendant: &Descendant, ended: usize) -> usize {
     best.unwrap_or(ended)
 }
 
+pub(super) fn has_variables_of(process: &Process, environment: &[u8]) -> bool {
+    let variables: HashSet<&[u8]> = environment.split(|byte| *byte == 0).collect();
+    let mut fixed = process.env.iter().filter(|(name, _)| !name.ends_with("_RESTART_COUNT"));
+    fixed.all(|(name, value)| {
+        variables.contains(&[name.as_bytes(), b"=", value.as_bytes()].concat()[..])
+    })
+}
+
 fn shared(process: &Process, variables: &HashSet<&[u8]>) -> usize {
     let planned =
         process.env.iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());

@@ -28,6 +28,10 @@ pub(crate) fn check_programs(
             check_program(process, Path::new(program), path)?;
         }
         checked = search;
+        if let Some(probe) = process.wait_for.first() {
+            let probing = Process { argv: vec![probe.clone()], ..process.clone() };
+            check_program(&probing, Path::new(probe), path)?;
+        }
     }
     Ok(())
 }

@@ -29,6 +29,9 @@ pub(super) fn member(process: &Process) -> Member {
     Member {
         name: process.name.clone(),
         rank: process.rank,
+        instance: process.instance.clone(),
+        is_service: process.is_service,
+        max_restarts: process.max_restarts,
         physical_device_ids: process.physical_device_ids.clone(),
         log: process.log.to_string_lossy().into_owned(),
     }

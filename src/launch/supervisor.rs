@@ -12,6 +12,7 @@ use super::stacks::Sampler;
 use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome};
 use crate::plan::Plan;
 use crate::store::Locks;
+use crate::table::RoleInstance;
 
 /// An order that comes twice is carried out once, so that one in doubt can be sent again.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,10 @@ pub(crate) enum Order {
     Stop { attempt: u32, signal: i32, cause: JobCause },
     /// A signal for the ranks that ends nothing.
     PassOn(i32),
+    /// End one instance, which has been restarted so often, and answer `halted`.
+    Halt { attempt: u32, instance: RoleInstance, restarts: u32 },
+    /// Start it again.
+    Resume { attempt: u32, instance: RoleInstance, restarts: u32 },
     /// Read the stacks, save them, and answer `sampled`.
     Dump,
     /// Let go of the devices, once nothing runs.
@@ -111,6 +116,12 @@ impl<'a> Supervisor<'a> {
                 {
                     attempt.pass_on(signal);
                 }
+            }
+            Order::Halt { attempt, instance, restarts } => {
+                self.busy_with(attempt).into_iter().for_each(|own| own.halt(&instance, restarts));
+            }
+            Order::Resume { attempt, instance, restarts } => {
+                self.busy_with(attempt).into_iter().for_each(|own| own.resume(&instance, restarts));
             }
             Order::Dump => {
                 if let State::Busy(attempt) = &mut self.state {
@@ -208,6 +219,13 @@ impl<'a> Supervisor<'a> {
     fn collect(&mut self) {
         if let State::Busy(attempt) = &mut self.state {
             self.events.append(&mut attempt.events);
+        }
+    }
+
+    fn busy_with(&mut self, attempt: u32) -> Option<&mut Attempt<'a>> {
+        match &mut self.state {
+            State::Busy(own) if self.attempt == Some(attempt) => Some(own),
+            _ => None,
         }
     }
 

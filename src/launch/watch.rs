@@ -103,6 +103,7 @@ impl Watch {
                 server: Some(plan.server_id.clone()),
                 device: process.physical_device_ids.first().copied(),
                 pid: *pid,
+                instance: process.instance.clone(),
             };
             let collectives =
                 self.progress.as_ref().map(|progress| progress.collectives_of(process));

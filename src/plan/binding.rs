@@ -72,7 +72,10 @@ pub(super) fn bind(
     let narrows_server =
         options.profile == Profile::Torch && !options.physical_ids && !is_dense && is_all_here;
     let bind = |index: &usize| match &slots[*index] {
-        slot if options.devices_per_process != DevicesPerProcess::default() => {
+        slot if slot.devices.is_empty() => Binding { user_ids: Vec::new(), visible: None },
+        slot if options.devices_per_process != DevicesPerProcess::default()
+            || options.profile == Profile::None =>
+        {
             narrowed_to(&slot.devices, slot)
         }
         slot if narrows_server => narrowed_to(&all, slot),

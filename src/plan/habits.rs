@@ -79,3 +79,24 @@ fn names_in(text: &OsStr) -> Vec<String> {
     let names = names.filter(|name| name.starts_with(|first: char| !first.is_ascii_digit()));
     names.map(str::to_owned).collect()
 }
+
+/// `@LOCAL_RANK+7100@` is no placeholder, and would reach the program as it stands.
+pub(super) fn arithmetic(process: &Process) -> Option<String> {
+    let is_formula = |text: &&str| {
+        let is_known = ["RANK", "DEVICE_ID", "SERVER_", "INSTANCE", "PORT"]
+            .iter()
+            .any(|name| text.contains(name));
+        let is_plain = text
+            .bytes()
+            .all(|byte| byte.is_ascii_uppercase() || b"0123456789_+-*/ ".contains(&byte));
+        is_known && is_plain && text.contains(['+', '-', '*', '/'])
+    };
+    process.argv.iter().chain(process.env.values()).find_map(|word| {
+        let pieces: Vec<&str> = word.to_str()?.split('@').collect();
+        let formula = pieces.get(1..pieces.len() - 1)?.iter().copied().find(is_formula)?;
+        Some(format!(
+            "@{formula}@ is passed on as text; work it out in the job file, with \
+             values = {{ X = \"{formula}\" }}, and write @X@"
+        ))
+    })
+}

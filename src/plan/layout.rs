@@ -15,7 +15,7 @@ pub(super) struct Slot {
 fn shares(server: &Server, share: DevicesPerProcess) -> Result<Vec<Vec<&Device>>, PlanError> {
     let size = match share {
         DevicesPerProcess::Count(size) => size.get(),
-        DevicesPerProcess::All => server.devices.len(),
+        DevicesPerProcess::All | DevicesPerProcess::None => server.devices.len(),
     };
     if !server.devices.len().is_multiple_of(size) {
         let (name, devices) = (brief(&server.id), count(server.devices.len(), "device"));
@@ -55,6 +55,7 @@ pub(super) fn slots(
         let counted =
             all.as_ref().map(|all| RankId(all.partition_point(|(rank, _)| *rank < first) as u32));
         let mut devices: Vec<_> = devices.iter().map(|device| device.id).collect();
+        devices.retain(|_| share != DevicesPerProcess::None);
         devices.sort_unstable();
         Slot { rank: counted.unwrap_or(first), devices }
     };
@@ -72,7 +73,7 @@ pub(crate) fn ranks_on(
 pub(crate) fn process_count(table: &RankTable, share: DevicesPerProcess) -> usize {
     match share {
         DevicesPerProcess::Count(size) => table.rank_count() / size,
-        DevicesPerProcess::All => table.servers.len(),
+        DevicesPerProcess::All | DevicesPerProcess::None => table.servers.len(),
     }
 }
 

@@ -14,25 +14,53 @@ mod original;
 mod outputs;
 mod placeholders;
 mod profiles;
+mod roles;
 mod server;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-pub use build::plan;
 pub(crate) use engines::place as engine_place;
+use itertools::Itertools;
 pub use job_id::JobId;
 pub(crate) use layout::{process_count, ranks_on, server_of_rank};
 pub use options::{DevicesPerProcess, Environment, PlanOptions, TableFile};
 pub(crate) use original::Original;
 pub use profiles::Profile;
+pub(crate) use roles::{Deployment, Role, Word};
 use serde::{Serialize, Serializer};
 pub use server::find_server;
 pub(crate) use server::{Identity, identify, server_at, server_by_id};
 
-use crate::host::Limit;
-use crate::table::{PhysicalDeviceId, RankId, UserDeviceId};
+use crate::host::{Host, Limit};
+use crate::table::{PhysicalDeviceId, RankId, RankTable, RoleInstance, UserDeviceId};
+
+/// Works out what the server at `server_index` runs. Ranks and devices come from the table.
+///
+/// ```
+/// use ranktable::{ClusterSpec, Host, PlanOptions, generate, plan};
+///
+/// let table = generate(&ClusterSpec::example(2, 8))?;
+/// let mut options = PlanOptions::default();
+/// options.cwd = "/jobs/demo".into();
+/// options.command = vec!["python3".into(), "main.py".into(), "--rank=@RANK_ID@".into()];
+/// let plan = plan(&table, 1, &Host::default(), &options)?;
+/// assert_eq!(plan.processes[0].argv[2], "--rank=8");
+/// assert_eq!(plan.processes[0].env["RANK_SIZE"], "16");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn plan(
+    table: &RankTable,
+    server_index: usize,
+    host: &Host,
+    options: &PlanOptions,
+) -> Result<Plan, PlanError> {
+    if options.roles.is_empty() {
+        return build::plan_part(table, server_index, host, options, None).map(|(plan, _)| plan);
+    }
+    Deployment::new(table, options, Some((server_index, host)))?.plan(server_index, host)
+}
 
 /// Everything that one server does for a job. `env`, `exec`, `launch` and `--dry-run` all show or
 /// run this.
@@ -77,6 +105,9 @@ pub struct Process {
     pub name: String,
     /// `None` for a helper, which the job does not wait for.
     pub rank: Option<RankId>,
+    /// Its role and instance, in a job that has roles.
+    #[serde(flatten)]
+    pub instance: Option<RoleInstance>,
     /// Its devices, as the table numbers them.
     pub physical_device_ids: Vec<PhysicalDeviceId>,
     /// The same devices, as the process sees them.
@@ -99,14 +130,52 @@ pub struct Process {
     pub log: PathBuf,
     /// The port of the job's meeting point, if this process hosts it.
     pub listens_on: Option<u16>,
+    /// A command that must succeed before it starts.
+    #[serde(serialize_with = "lossy_list", skip_serializing_if = "Vec::is_empty")]
+    pub wait_for: Vec<OsString>,
+    /// Whether it is to run until the job ends, so that any exit is a failure.
+    #[serde(skip)]
+    pub(crate) is_service: bool,
+    /// How often its instance may be restarted alone.
+    #[serde(skip)]
+    pub(crate) max_restarts: u32,
     #[serde(skip)]
     pub(crate) limits: Vec<Limit>,
+}
+
+impl Plan {
+    fn empty(job_id: JobId, profile: Profile, server_index: usize, server_id: &str) -> Self {
+        Self {
+            job_id,
+            profile,
+            server_index,
+            server_id: server_id.to_owned(),
+            processes: Vec::new(),
+            files: Vec::new(),
+            folders: Vec::new(),
+            locks: Vec::new(),
+            notes: Vec::new(),
+            warnings: Vec::new(),
+            hosts_meeting: false,
+            restart_variables: vec![build::RESTART_COUNT, "TORCHELASTIC_RESTART_COUNT"],
+        }
+    }
+
+    fn add(&mut self, part: Self) {
+        self.processes.extend(part.processes);
+        self.files.extend(part.files);
+        self.folders.extend(part.folders);
+        self.locks.extend(part.locks);
+        self.notes = self.notes.drain(..).chain(part.notes).unique().collect();
+        self.warnings = self.warnings.drain(..).chain(part.warnings).unique().collect();
+        self.hosts_meeting |= part.hosts_meeting;
+    }
 }
 
 impl Process {
     /// Whether its output is a sign of the job's progress.
     pub(crate) fn is_watched(&self) -> bool {
-        self.rank.is_some()
+        self.rank.is_some() && !self.is_service
     }
 }
 

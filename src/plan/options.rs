@@ -9,8 +9,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JobId, Original, PlanError, Profile};
-use crate::host::{Host, Limit};
+use super::{JobId, Original, PlanError, Profile, Role};
+use crate::host::{Host, Limit, VISIBLE_DEVICES};
 use crate::table::{PhysicalDeviceId, RankId};
 use crate::text::parse_ranges;
 
@@ -40,6 +40,8 @@ pub enum DevicesPerProcess {
     Count(NonZeroUsize),
     /// All of its server's.
     All,
+    /// None: there is one process on each server, which locks no device and sees all.
+    None,
 }
 
 impl Default for DevicesPerProcess {
@@ -54,10 +56,11 @@ impl FromStr for DevicesPerProcess {
     fn from_str(text: &str) -> Result<Self, PlanError> {
         match text {
             "all" => Ok(Self::All),
+            "0" => Ok(Self::None),
             _ => text
                 .parse()
                 .map(Self::Count)
-                .map_err(|_| PlanError::Option("write a number from 1 up, or `all`".to_owned())),
+                .map_err(|_| PlanError::Option("write a number from 0 up, or `all`".to_owned())),
         }
     }
 }
@@ -128,6 +131,9 @@ pub struct PlanOptions {
     /// Those that the set-up scripts have changed.
     pub(crate) limits: Vec<Limit>,
     pub(crate) original: Option<Original>,
+    pub(crate) roles: Vec<Role>,
+    /// `NAME` or `NAME.N`.
+    pub(crate) only_role: Option<String>,
 }
 
 impl PlanOptions {
@@ -139,6 +145,9 @@ impl PlanOptions {
     /// A variable as the user has it, by any means.
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         let given = self.env.iter().rev().find(|(given, _)| given == name).map(|(_, value)| value);
+        // With a placeholder it is each process's own, and says nothing of the job's devices.
+        let given = given
+            .filter(|value| name != VISIBLE_DEVICES || !value.as_encoded_bytes().contains(&b'@'));
         given.or_else(|| self.base().get(name)).map(OsString::as_os_str)
     }
 

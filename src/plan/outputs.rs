@@ -47,7 +47,7 @@ pub(super) fn folders(
     owner: &str,
     variables: &mut Variables,
 ) -> Result<Vec<PathBuf>, PlanError> {
-    let Context { options, job_id, server_index, .. } = context;
+    let Context { options, job_id, job_index: server_index, .. } = context;
     let wanted = [
         ("ASCEND_WORK_PATH", &options.work_path, format!("{job_id}/server_{server_index}")),
         // A cache is of use only if the next job finds it.

@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::rc::Rc;
 
 use super::PlanError;
 use crate::text::{list, nearest};
 
 /// Each placeholder's value, or why it has none. That matters only if it is used.
 #[derive(Default, Clone)]
-pub(super) struct Placeholders(BTreeMap<String, Result<OsString, String>>);
+pub(super) struct Placeholders {
+    own: BTreeMap<String, Result<OsString, String>>,
+    /// For `@ROLE.NAME@`.
+    pub others: Rc<BTreeMap<String, Placeholders>>,
+}
 
 /// The `NAME` of `NAME@...`.
 fn name_at(text: &[u8]) -> Option<&str> {
@@ -21,11 +26,11 @@ fn name_at(text: &[u8]) -> Option<&str> {
 
 impl Placeholders {
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        self.0.insert(name.to_owned(), Ok(value.into()));
+        self.own.insert(name.to_owned(), Ok(value.into()));
     }
 
     pub fn try_set(&mut self, name: &str, value: Result<impl ToString, PlanError>) {
-        self.0.insert(
+        self.own.insert(
             name.to_owned(),
             value.map(|value| value.to_string().into()).map_err(|error| error.to_string()),
         );
@@ -45,6 +50,12 @@ impl Placeholders {
             } else if let Some(name) = name_at(after).filter(|_| first == b'@') {
                 filled.extend(self.value(name)?.as_bytes());
                 name.len() + 2
+            } else if let Some((role, theirs, name)) =
+                self.other_at(after).filter(|_| first == b'@')
+            {
+                let of_role = |error| PlanError::Option(format!("in @{role}.{name}@: {error}"));
+                filled.extend(theirs.value(name).map_err(of_role)?.as_bytes());
+                role.len() + name.len() + 3
             } else {
                 filled.push(first);
                 1
@@ -54,12 +65,28 @@ impl Placeholders {
         Ok(OsString::from_vec(filled))
     }
 
+    pub fn get(&self, name: &str) -> Option<Result<&OsString, PlanError>> {
+        self.own.contains_key(name).then(|| self.value(name))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.own.keys().map(String::as_str)
+    }
+
+    /// The parts of `ROLE.NAME@...`. With no such role it is text.
+    fn other_at<'t>(&self, text: &'t [u8]) -> Option<(&str, &Self, &'t str)> {
+        self.others.iter().find_map(|(role, theirs)| {
+            let name = name_at(text.strip_prefix(role.as_bytes())?.strip_prefix(b".")?)?;
+            Some((role.as_str(), theirs, name)).filter(|_| !role.is_empty())
+        })
+    }
+
     fn value(&self, name: &str) -> Result<&OsString, PlanError> {
-        match self.0.get(name) {
+        match self.own.get(name) {
             Some(Ok(value)) => Ok(value),
             Some(Err(reason)) => Err(PlanError::Option(format!("@{name}@ has no value: {reason}"))),
             None => {
-                let names = self.0.keys().map(String::as_str);
+                let names = self.own.keys().map(String::as_str);
                 let hint = match nearest(name, names.clone()) {
                     Some(meant) => format!("did you mean @{meant}@?"),
                     None => format!("this profile has {}.", list(names, usize::MAX)),

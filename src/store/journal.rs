@@ -144,7 +144,18 @@ impl Journal {
                 Duration::ZERO
             }
             EventKind::Started { process, pid, .. } => {
-                self.change(event.server, *process, |record| record.pid = Some(*pid));
+                self.change(event.server, *process, |record| {
+                    if record.pid.replace(*pid).is_some() {
+                        *record.restarts.get_or_insert(0) += 1;
+                    }
+                    (record.exit_status, record.waits_for) = (None, None);
+                });
+                SAVE_DELAY
+            }
+            EventKind::Awaiting { process, command, .. } => {
+                self.change(event.server, *process, |record| {
+                    record.waits_for = Some(command.clone())
+                });
                 SAVE_DELAY
             }
             EventKind::Exited { process, exit_status, .. } => {
@@ -173,6 +184,9 @@ impl Journal {
             pid: None,
             exit_status: None,
             log: member.log.clone(),
+            instance: member.instance.clone(),
+            waits_for: None,
+            restarts: None,
         });
         self.record.processes = processes.collect();
         let leader = self.recap.rosters.iter().min_by_key(|(_, roster)| {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{JobCause, JobOutcome};
 use crate::files;
-use crate::table::{PhysicalDeviceId, RankId};
+use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -53,6 +53,24 @@ pub(crate) struct ProcessRecord {
     pub pid: Option<u32>,
     pub exit_status: Option<u8>,
     pub log: String,
+    /// The keys from here on are only in jobs with roles, and older releases pass over them.
+    #[serde(flatten)]
+    pub instance: Option<RoleInstance>,
+    /// The command, while the process waits for it to succeed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<Vec<String>>,
+    /// How often its instance has been restarted alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarts: Option<u32>,
+}
+
+impl ProcessRecord {
+    /// `role` is `NAME` or `NAME.N`. With none, every process is.
+    pub fn is_of(&self, role: Option<&str>) -> bool {
+        role.is_none_or(|role| {
+            self.instance.as_ref().is_some_and(|instance| instance.is_named(role))
+        })
+    }
 }
 
 pub(super) fn stamp(time: SystemTime) -> String {

@@ -37,3 +37,38 @@ id! {
     /// A device's position among those that a process can see: what `ASCEND_DEVICE_ID` holds.
     UserDeviceId
 }
+
+/// One instance of a role. Ranks count within it.
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
+#[non_exhaustive]
+pub struct RoleInstance {
+    /// The role's name in the job file.
+    pub role: String,
+    /// The position of its entry in the role's `on`.
+    pub instance: u32,
+}
+
+impl RoleInstance {
+    /// Whether `NAME` or `NAME.N` means it.
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.role == name || self.to_string() == name
+    }
+}
+
+/// `ROLE.INSTANCE`
+impl std::fmt::Display for RoleInstance {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}.{}", self.role, self.instance)
+    }
+}

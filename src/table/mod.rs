@@ -11,7 +11,7 @@ pub(crate) use chip::Chips;
 pub use chip::{Chip, UnknownChip};
 pub(crate) use fields::Fields;
 pub use form::{Dialect, Form};
-pub use ids::{PhysicalDeviceId, RankId, UserDeviceId};
+pub use ids::{PhysicalDeviceId, RankId, RoleInstance, UserDeviceId};
 
 use crate::text::{brief, is_destination, quoted};
 

@@ -96,3 +96,14 @@ pub(crate) fn cut(
         Ok(())
     }
 }
+
+/// These servers alone, and of each perhaps only some devices.
+pub(crate) fn cut_to(table: &RankTable, servers: &[usize], devices: Option<&[u32]>) -> RankTable {
+    let mut servers: Vec<Server> =
+        servers.iter().map(|index| table.servers[*index].clone()).collect();
+    for server in &mut servers {
+        server.devices.retain(|device| devices.is_none_or(|ids| ids.contains(&device.id.0)));
+    }
+    renumber(&mut servers, 0);
+    RankTable { form: table.form, servers, fields: table.fields.clone() }
+}

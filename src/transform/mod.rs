@@ -8,7 +8,7 @@ mod parts;
 mod replace;
 
 pub(crate) use convert::{Mpi, change_form, hostfile, lost_keys};
-pub(crate) use cut::{Selector, cut};
+pub(crate) use cut::{Selector, cut, cut_to};
 pub(crate) use merge::{Clash, merge};
 pub(crate) use parts::extract;
 pub(crate) use replace::replace_server;

@@ -88,3 +88,15 @@ fn real_hangs_are_named() {
 fn a_spare_takes_over_from_a_host_that_is_powered_off() {
     run("spares.sh", "finished on the spare");
 }
+
+#[test]
+#[ignore = "needs root, sshd and Ray from .ci/install"]
+fn ray() {
+    run("ray.sh", "the driver saw both nodes");
+}
+
+#[test]
+#[ignore = "needs root, sshd, curl and Python from .ci/install"]
+fn an_instance_comes_back_behind_a_proxy() {
+    run("serving.sh", "the others answered");
+}

@@ -31,6 +31,7 @@ mod properties;
 mod published;
 mod released;
 mod reshape;
+mod roles;
 mod saved_files;
 mod sharing;
 mod show;

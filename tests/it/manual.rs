@@ -93,6 +93,9 @@ fn the_sample_files_in_the_manual_work() {
     sandbox.run("gen --inventory devices.csv").ok().says("2 ranks");
     sandbox.run("env").ok().says("--local-rank=1").says("HCCL_CONNECT_TIMEOUT=600");
     sandbox.run("validate --schema site.json").exits(1);
+    sandbox.write("ranktable.toml", &blocks("docs/serving.md", "toml")[0]);
+    sandbox.run("gen --servers 2 --force").ok();
+    sandbox.run("env --server-index 0").ok().says("127.0.0.1:7101 127.0.0.2:7100");
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub(in crate::cli) struct Args {
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     end_at_signals_as_first_process();
     args.job.named_table()?;
-    if args.job.command.is_empty() {
+    if args.job.command.is_empty() && context.roles.iter().all(|role| role.command.is_empty()) {
         return Err("there is no command; write it after `--`".into());
     }
     let scope = args.rank.map_or(Scope::EngineRank, |rank| Scope::Rank(RankId(rank)));
@@ -63,7 +63,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
 fn warn_of_mpi(plan: &Plan, context: &Context) {
     let (process, local_rank) =
         (&plan.processes[0], context.variable("OMPI_COMM_WORLD_LOCAL_RANK"));
-    let device = process.user_device_ids[0];
+    let Some(&device) = process.user_device_ids.first() else { return };
     if let Some(local_rank) = local_rank
         .and_then(|rank| rank.to_str()?.parse::<u32>().ok())
         .filter(|rank| *rank != device.0)

@@ -3,7 +3,8 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use crate::JobSpec;
+use serde::Serialize;
+
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
@@ -15,6 +16,7 @@ use crate::cli::{Refusal, Status, render};
 use crate::job::prepare::{ClusterPlan, ServerPlan};
 use crate::job::{Launch, Launched};
 use crate::launch::end_at_signals_as_first_process;
+use crate::{JobId, JobSpec, Process};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -105,6 +107,20 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
     }
 }
 
+#[derive(Serialize)]
+struct Preview<'a> {
+    job_id: &'a JobId,
+    processes: Vec<Placed<'a>>,
+}
+
+#[derive(Serialize)]
+struct Placed<'a> {
+    #[serde(flatten)]
+    process: &'a Process,
+    server_index: usize,
+    server_id: &'a str,
+}
+
 fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), Refusal> {
     if !spec.is_cluster() {
         let planned = ServerPlan::for_launch(spec, &context.surroundings, &mut say_remark)
@@ -126,8 +142,15 @@ fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), Refu
             output::print(plans.iter().map(render::plan::text).collect::<Vec<_>>().join("\n"))
         }
         Format::Json => {
-            let processes: Vec<_> = plans.iter().flat_map(|plan| &plan.processes).collect();
-            output::print_json(&serde_json::json!({"job_id": job_id, "processes": processes}))
+            let placed = plans.iter().flat_map(|plan| {
+                let (server_index, server_id) = (plan.server_index, plan.server_id.as_str());
+                plan.processes.iter().map(move |process| Placed {
+                    server_index,
+                    server_id,
+                    process,
+                })
+            });
+            output::print_json(&Preview { job_id: &job_id, processes: placed.collect() })
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `ranktable logs`
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use crate::cli::runs::{PlaceArgs, Reporter, check_attempt};
 use crate::cli::{Refusal, Status};
 use crate::job::link::protocol::{LogForm, LogPiece, LogSource};
 use crate::job::runs::{Collection, Entry, LogWish, last_attempt};
-use crate::text::{brief, count, numbered, printable, shown};
+use crate::text::{brief, count, list, numbered, printable, quoted, shown};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +37,9 @@ pub(in crate::cli) struct Args {
     /// Only these ranks, such as 0,8-15
     #[arg(long, value_name = "RANKS", value_parser = flags::ids)]
     rank: Vec<Ids>,
+    /// Only this role, or one instance of it
+    #[arg(long, value_name = "NAME[.N]")]
+    role: Option<String>,
     /// This attempt, counted from 0 [default: the last, and with --collect all]
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
@@ -105,6 +109,7 @@ impl Args {
         };
         LogWish {
             ranks: (!self.rank.is_empty()).then(|| ranks.collect()),
+            role: self.role.clone(),
             attempt: self.attempt,
             form,
         }
@@ -114,7 +119,14 @@ impl Args {
 fn check(wish: &LogWish, run: &[Entry]) -> Result<(), Refusal> {
     check_attempt(wish.attempt, run)?;
     let processes = run.iter().flat_map(|entry| &entry.listing.record.processes);
-    let known: Vec<RankId> = processes.filter_map(|process| process.rank).collect();
+    let of_role = processes.clone().filter(|process| process.is_of(wish.role.as_deref()));
+    if let (Some(role), 0) = (&wish.role, of_role.clone().count()) {
+        let instances: BTreeSet<_> =
+            processes.filter_map(|process| process.instance.as_ref()).collect();
+        let known = if instances.is_empty() { "no roles".to_owned() } else { list(instances, 12) };
+        return Err(format!("there is no role {}; this run has {known}", quoted(role)).into());
+    }
+    let known: Vec<RankId> = of_role.filter_map(|process| process.rank).collect();
     let unknown: Vec<RankId> =
         wish.ranks.iter().flatten().copied().filter(|rank| !known.contains(rank)).collect();
     if unknown.is_empty() {
@@ -132,9 +144,16 @@ fn lines(source: &LogSource, bytes: &[u8], format: Format) -> Vec<u8> {
     if format == Format::Text {
         return prefixed(&prefix(&brief(&source.name), Palette::stdout()), bytes);
     }
-    let LogSource { server, attempt, name, rank, .. } = source;
+    let LogSource { server, attempt, name, rank, instance, .. } = source;
     let text = String::from_utf8_lossy(bytes);
     let objects = text.lines().map(|text| json!({"server": server, "attempt": attempt, "name": name, "rank": rank, "text": text}));
+    let objects = objects.map(|mut object| {
+        if let Some(instance) = instance {
+            object["role"] = json!(instance.role);
+            object["instance"] = json!(instance.instance);
+        }
+        object
+    });
     objects.map(|object| format!("{object}\n")).collect::<String>().into()
 }
 

@@ -40,6 +40,9 @@ pub(in crate::cli) struct JobArgs {
     /// The framework to set variables for [default: ascend]
     #[arg(long, value_parser = PossibleValuesParser::new(Profile::ALL.map(Profile::name)).try_map(|name| name.parse::<Profile>()))]
     pub profile: Option<Profile>,
+    /// Only this role of the job file, or one instance of it
+    #[arg(long, value_name = "NAME[.N]")]
+    pub role: Option<String>,
     /// This server's position in the table, from 0 [default: found by address, name or scheduler]
     #[arg(long, aliases = ["server_index", "node_rank", "node-rank"], value_name = "N", help_heading = TABLE)]
     pub server_index: Option<usize>,
@@ -133,7 +136,7 @@ pub(in crate::cli) struct CommonArgs {
     /// Give ranks the table's device ids, not the ids that the process sees
     #[arg(long, help_heading = DEVICES)]
     pub physical_ids: bool,
-    /// Give each process several devices; ranks then count processes
+    /// Give each process several devices, or with 0 none; ranks then count processes
     #[arg(long, value_name = "N|all", help_heading = DEVICES)]
     pub devices_per_process: Option<DevicesPerProcess>,
     /// Pin each rank to its own share of the CPUs near its device

@@ -7,25 +7,36 @@ use std::path::{Path, PathBuf};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
+use toml::de::DeTable;
 use toml::{Spanned, Value};
 
+use super::roles;
 use crate::cli::Refusal;
 use crate::cli::input::read_file;
 use crate::format::{Encoding, decode};
+use crate::plan::Role;
 use crate::text::{nearest, printable, quoted, shown};
 
 const DEFAULT_NAME: &str = "ranktable.toml";
 /// Flags that make no sense in a file.
-const NOT_KEYS: [&str; 3] = ["job", "help", "format"];
+const NOT_KEYS: [&str; 4] = ["job", "role", "help", "format"];
 /// Those that say how the servers are reached, which also serve the commands on a running job.
 const REACH_KEYS: [&str; 5] = ["ssh-command", "remote-command", "table", "hosts", "hostfile"];
 
-/// The job file that applies, and the command line with its settings added. Flags win.
+/// What a job file gives a command.
+pub(in crate::cli) struct Merged {
+    pub path: PathBuf,
+    /// The command line with the file's settings added. Flags win.
+    pub arguments: Vec<OsString>,
+    pub roles: Vec<Role>,
+}
+
+/// Of the job file that applies, if one does.
 pub(in crate::cli) fn merge(
     cli: &Command,
     matches: &ArgMatches,
     arguments: &[OsString],
-) -> Result<Option<(PathBuf, Vec<OsString>)>, Refusal> {
+) -> Result<Option<Merged>, Refusal> {
     let Some((name, given)) = matches.subcommand() else { return Ok(None) };
     let default = || Some(PathBuf::from(DEFAULT_NAME)).filter(|path| path.exists());
     let named = || given.get_one::<PathBuf>("job").cloned();
@@ -41,6 +52,21 @@ pub(in crate::cli) fn merge(
     let Some(path) = path else { return Ok(None) };
     let (launch, current) = (&built(cli, "launch"), &built(cli, name));
     let file = JobFile::read(&path)?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let mut roles = Vec::new();
+    if only_keys.is_none() && !is_imitation {
+        let top = file.entries.iter().map(|(key, value)| (key.get_ref().clone(), value.clone()));
+        let is_flag = |key: &str| find(launch, key).is_ok();
+        roles = roles::Reader { places: &file.places(&path), folder, is_flag: &is_flag }
+            .roles(&top.collect())?;
+        let typed = given.get_many::<(String, OsString)>("env").into_iter().flatten();
+        for role in &mut roles {
+            role.env.retain(|(own, _)| typed.clone().all(|(name, _)| name != own));
+            if role.name.is_empty() && given.contains_id("command") {
+                role.command.clear();
+            }
+        }
+    }
     let (mut flags, mut command) = (Vec::new(), Vec::new());
     for (key, value) in &file.entries {
         if only_keys.is_some_and(|keys| !keys.contains(&key.get_ref().replace('_', "-").as_str())) {
@@ -49,7 +75,15 @@ pub(in crate::cli) fn merge(
         let at =
             |fault: String| format!("{}:{}: {fault}", shown(&path), file.line_of(key.span().start));
         if key.get_ref() == "command" && !is_imitation {
-            command = words(value).map_err(at)?;
+            if roles.is_empty() {
+                command = words(value).map_err(at)?;
+            }
+            continue;
+        }
+        let plain_key = key.get_ref().replace('_', "-");
+        if !roles.is_empty()
+            && (plain_key == "role" || roles::OWN_KEYS.contains(&plain_key.as_str()))
+        {
             continue;
         }
         let arg = find(launch, key.get_ref()).map_err(at)?;
@@ -59,7 +93,7 @@ pub(in crate::cli) fn merge(
                 at(format!("`{name}` has no use for {key}; take it out, or use `launch`")).into()
             );
         }
-        let added = to_flags(arg, value, path.parent().unwrap_or(Path::new(""))).map_err(at)?;
+        let added = to_flags(arg, value, folder).map_err(at)?;
         check(launch, key.get_ref(), &added).map_err(at)?;
         if !is_overridden(current, arg, given) {
             flags.extend(added);
@@ -76,7 +110,7 @@ pub(in crate::cli) fn merge(
         merged.push("--".into());
         merged.extend(command);
     }
-    Ok(Some((path, merged)))
+    Ok(Some(Merged { path, arguments: merged, roles }))
 }
 
 fn asks_servers(given: &ArgMatches) -> bool {
@@ -132,6 +166,21 @@ impl JobFile {
         Ok(file)
     }
 
+    /// The offset and the `FILE:LINE` of each key, by its dotted path.
+    fn places(&self, path: &Path) -> BTreeMap<String, (usize, String)> {
+        let mut places = BTreeMap::new();
+        let Ok(top) = DeTable::parse(&self.text) else { return places };
+        let mut tables = vec![(String::new(), top.get_ref())];
+        while let Some((parent, table)) = tables.pop() {
+            for (key, value) in table {
+                let (own, offset) = (format!("{parent}{}", key.get_ref()), key.span().start);
+                tables.extend(value.get_ref().as_table().map(|inner| (format!("{own}."), inner)));
+                places.insert(own, (offset, format!("{}:{}", shown(path), self.line_of(offset))));
+            }
+        }
+        places
+    }
+
     fn line_of(&self, offset: usize) -> usize {
         1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
     }
@@ -149,7 +198,10 @@ fn find<'c>(launch: &'c Command, key: &str) -> Result<&'c Arg, String> {
         .collect();
     let found = names.iter().find(|(name, _)| name.replace('_', "-") == key.replace('_', "-"));
     found.map(|(_, arg)| *arg).ok_or_else(|| {
-        let meant = nearest(key, names.iter().map(|(name, _)| *name).chain(["command"]));
+        let meant = nearest(
+            key,
+            names.iter().map(|(name, _)| *name).chain(["command", "role"]).chain(roles::OWN_KEYS),
+        );
         let hint = meant
             .map_or("the keys are the flags of `ranktable launch --help`".to_owned(), |meant| {
                 format!("did you mean {meant}?")
@@ -158,7 +210,7 @@ fn find<'c>(launch: &'c Command, key: &str) -> Result<&'c Arg, String> {
     })
 }
 
-fn scalar(value: &Value) -> Result<String, String> {
+pub(super) fn scalar(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) if text.contains('\0') => Err("a value cannot hold a NUL".to_owned()),
         Value::String(text) => Ok(text.clone()),
@@ -170,6 +222,12 @@ fn scalar(value: &Value) -> Result<String, String> {
             value.type_str()
         )),
     }
+}
+
+/// A path counts from the file's folder, and no shell has expanded its `~`.
+pub(super) fn path_from(folder: &Path, text: &str) -> PathBuf {
+    let below_home = text.strip_prefix("~/").or((text == "~").then_some(""));
+    below_home.zip(std::env::home_dir()).map_or(folder.join(text), |(rest, home)| home.join(rest))
 }
 
 fn words(command: &Value) -> Result<Vec<OsString>, String> {
@@ -204,7 +262,7 @@ fn to_flags(arg: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>, St
     let flag = |value: String| {
         let mut flag = OsString::from(format!("--{long}="));
         flag.push(if is_path && value != "-" {
-            folder.join(value).into_os_string()
+            path_from(folder, &value).into_os_string()
         } else {
             value.into()
         });

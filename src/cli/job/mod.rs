@@ -2,6 +2,7 @@
 
 mod args;
 pub(super) mod file;
+mod roles;
 
 use std::path::Path;
 
@@ -22,9 +23,26 @@ impl JobArgs {
         }
         let usual_profile =
             if self.nproc_per_node.is_some() { Profile::Torch } else { Profile::Ascend };
+        if self.role.is_some() && context.roles.iter().all(|role| role.name.is_empty()) {
+            return Err("--role needs a job file that has [role.NAME]; pass it with --job".into());
+        }
+        let default = self.profile.unwrap_or(usual_profile);
+        let mut roles = context.roles.clone();
+        let profiles: Vec<Profile> =
+            roles.iter_mut().map(|role| *role.profile.get_or_insert(default)).collect();
+        // The job's table must serve the role that asks the most of it.
+        let most_demanding =
+            profiles.iter().find(|profile| profile.reads_table(2, false)).or(profiles.first());
+        if let Some(role) = roles.iter().find(|role| {
+            role.command.is_empty() && self.command.is_empty() && !role.name.is_empty()
+        }) {
+            return Err(role.fault("", "it has no command; give it one").into());
+        }
         Ok(JobSpec {
             command: self.command.clone(),
-            profile: self.profile.unwrap_or(usual_profile),
+            profile: most_demanding.copied().unwrap_or(default),
+            roles,
+            only_role: self.role.clone(),
             table: self.named_table()?.map(Path::to_owned),
             no_table: self.no_table,
             server_index: self.server_index,

@@ -70,7 +70,9 @@ fn deed(Diagnosis { kind, ranks, culprits, .. }: &Diagnosis) -> String {
         [] if *kind == FaultKind::NeverStarted => return "the job did not start".to_owned(),
         [] if *kind == FaultKind::Hang => "the job".to_owned(),
         [] => "every rank".to_owned(),
-        _ if ranks.len() == culprits.len() => numbered("rank", ranks.iter().copied()),
+        _ if ranks.len() == culprits.len() && culprits[0].instance.is_none() => {
+            numbered("rank", ranks.iter().copied())
+        }
         _ => printable(&list(culprits, 3)).into_owned(),
     };
     let deed = kind.description().deed;
@@ -154,6 +156,7 @@ fn picture(diagnosis: &Diagnosis, palette: Palette) -> String {
         };
         let (first_rank, marks) = rows.entry(server).or_default();
         *first_rank = first_rank.iter().copied().chain(participant.rank.map(|rank| rank.0)).min();
+        marks.retain(|(id, own)| *id != device.0 || *own == Mark::Culprit);
         marks.push((device.0, mark));
     }
     if rows.values().map(|(_, marks)| marks.len()).sum::<usize>() < 2 {

@@ -1,6 +1,6 @@
 //! How an attempt or a job ended. The cause comes last, where the eye lands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
@@ -174,6 +174,9 @@ impl Setting {
         let lines = telling_lines(failure, recap);
         let mut text = format!("\n{} ", self.palette.paint(RED, "error:"));
         text += &first_failure(failure, lines.as_deref(), scope);
+        if failure.exit_status == 0 {
+            text += "  hint:    a service must not end; if this role is to end the job, set ends-job = true\n";
+        }
         text += &self.findings(failure.server, recap);
         let Some(diagnosis) = &recap.diagnosis else { return text };
         if diagnosis.kind == FaultKind::Undecided {
@@ -214,8 +217,13 @@ impl Setting {
                 )
             }
             JobCause::Succeeded => {
-                let ranks =
-                    count(recap.members().filter(|member| member.rank.is_some()).count(), "rank");
+                let ranks = count(
+                    recap
+                        .members()
+                        .filter(|member| member.rank.is_some() && !member.is_service)
+                        .count(),
+                    "rank",
+                );
                 format!("job {job}: {ranks} {succeeded} in {elapsed}\n")
             }
             JobCause::Failed(failure) => {
@@ -255,8 +263,12 @@ fn fate(verb: &str, recap: &Recap, pick: fn(&AttemptEnd) -> &Vec<usize>) -> Stri
     for (server, end) in &recap.ends {
         members.extend(pick(end).iter().filter_map(|process| recap.member(*server, *process)));
     }
+    let (of_roles, members): (Vec<&Member>, Vec<&Member>) =
+        members.into_iter().partition(|member| member.instance.is_some());
+    let instances: BTreeSet<_> =
+        of_roles.iter().filter_map(|member| member.instance.as_ref()).collect();
+    let mut names = Vec::from_iter((!instances.is_empty()).then(|| list(instances, 8)));
     let ranks: Vec<_> = members.iter().filter_map(|member| member.rank).collect();
-    let mut names = Vec::new();
     if !ranks.is_empty() {
         names.push(numbered("rank", ranks));
     }
@@ -300,7 +312,7 @@ fn first_failure(failure: &RankFailure, lines: Option<&[String]>, scope: &str) -
         span(failure.after)
     );
     text += &format!("  where:   server {} ({}), ", failure.server, brief(&failure.server_id));
-    if member.rank.is_some() {
+    if !member.physical_device_ids.is_empty() {
         text += &format!("{}, ", numbered("device", member.physical_device_ids.iter().copied()));
     }
     text += &format!("pid {}\n", failure.pid);

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{columns, nearby};
@@ -83,7 +84,14 @@ fn headline(listing: &Listing, now: SystemTime, palette: Palette) -> String {
         Part::Whole(cluster) => count(cluster.hosts.len(), "server"),
         Part::Alone | Part::Server => format!("server {}", record.server_index),
     };
-    let ranks = numbered("rank", record.processes.iter().filter_map(|process| process.rank));
+    let roles =
+        record.processes.iter().filter_map(|process| Some(&process.instance.as_ref()?.role));
+    let ranks = match roles.unique().collect_vec() {
+        roles if roles.is_empty() => {
+            numbered("rank", record.processes.iter().filter_map(|process| process.rank))
+        }
+        roles => format!("{} {}", if roles.len() == 1 { "role" } else { "roles" }, list(roles, 8)),
+    };
     let state = match record.state {
         State::Running => palette.paint(GREEN, "running"),
         State::Succeeded => palette.paint(GREEN, "succeeded"),
@@ -144,6 +152,10 @@ fn progress(listing: &Listing, now: SystemTime) -> String {
         count(ranks.count(), "rank"),
         count(record.restarts as usize, "restart")
     );
+    let waiting = record.processes.iter().filter(|process| process.waits_for.is_some());
+    if waiting.clone().count() > 0 {
+        text += &format!("; waiting: {}", list(waiting.map(|process| &process.name), 4));
+    }
     let silent = listing.servers.iter().filter(|server| server.silence.is_some());
     if silent.clone().count() > 0 {
         text += &format!("; no answer from {}", list(silent.map(|server| &server.host), 4));
@@ -210,15 +222,22 @@ fn rows(record: &Record, processes: &[ProcessRecord], indent: &str) -> String {
 
 fn row(process: &ProcessRecord, job: State) -> Vec<String> {
     let devices = process
-        .rank
+        .physical_device_ids
+        .first()
         .map_or(String::new(), |_| numbered("device", process.physical_device_ids.iter().copied()));
-    let state = match (process.exit_status, process.pid) {
+    let mut state = match (process.exit_status, process.pid) {
+        _ if process.waits_for.is_some() && job == State::Running => {
+            format!("waiting for {}", brief(&process.waits_for.iter().flatten().join(" ")))
+        }
         (Some(status @ 129..=160), _) => Exit::Signal(i32::from(status) - 128).to_string(),
         (Some(status), _) => Exit::Code(status).to_string(),
         (None, Some(_)) if job == State::Running => "running".to_owned(),
         (None, Some(_)) => "not seen to end".to_owned(),
         (None, None) => "not started".to_owned(),
     };
+    state.extend(
+        process.restarts.map(|restarts| format!(", after {}", count(restarts as usize, "restart"))),
+    );
     let pid = process.pid.map_or(String::new(), |pid| format!("pid {pid}"));
     vec![brief(&process.name), devices, pid, state, nearby(process.log.as_ref())]
 }

@@ -122,6 +122,21 @@ impl Narrator {
                 );
                 setting.warning(None, &message)
             }
+            EventKind::Awaiting { process, command, .. } => {
+                let name = event
+                    .server
+                    .and_then(|server| self.recap.member(server, *process))
+                    .map(|member| &member.name);
+                match name.filter(|_| event.rank.is_none_or(|rank| rank.0 == 0)) {
+                    Some(name) => self
+                        .note(&format!("{host}{name} waits for `{}`", brief(&command.join(" ")))),
+                    None => String::new(),
+                }
+            }
+            EventKind::InstanceRestarting { cause, restart, max_restarts, .. } => {
+                let instance = event.instance.as_ref().map(ToString::to_string).unwrap_or_default();
+                setting.warning(event.server, &format!("{cause}; restart {restart} of {max_restarts} for {instance}, while the others run on"))
+            }
             EventKind::Resumed => self.note("the job makes progress again"),
             EventKind::Replaced(swap) => {
                 let table = swap
@@ -176,6 +191,9 @@ impl Narrator {
             JobCause::ServerLost { host, .. } => format!("{host} is lost"),
             _ => cause.to_string(),
         };
+        if *cause == JobCause::Succeeded {
+            return self.note("the roles that end the job have succeeded; stopping the others");
+        }
         if matches!(cause, JobCause::Hung { .. }) {
             return self.note(&format!("{why}; stopping it"));
         }

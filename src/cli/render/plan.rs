@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::columns;
 use crate::event::Member;
 use crate::launch::roster;
-use crate::text::{brief, numbered, printable, ranges, shown};
+use crate::text::{brief, list, numbered, printable, ranges, shown};
 use crate::{Plan, Process};
 
 /// A word as a shell would need it, for showing only.
@@ -24,15 +24,30 @@ pub(in crate::cli) fn command_line(argv: &[OsString]) -> String {
 
 /// `ranks 8-15 on devices 0-7`, and any helpers.
 pub(super) fn membership(members: &[Member]) -> String {
+    let instances = members.chunk_by(|one, other| one.instance == other.instance);
+    let named = instances.map(|members| match &members[0].instance {
+        Some(instance) => format!("{instance} ({})", ranks_and_devices(members)),
+        None => ranks_and_devices(members),
+    });
+    if members.is_empty() {
+        "nothing, since no role is on this server".to_owned()
+    } else {
+        list(named, 8)
+    }
+}
+
+fn ranks_and_devices(members: &[Member]) -> String {
     let ranks = numbered("rank", members.iter().filter_map(|member| member.rank));
     let devices = numbered(
         "device",
         members.iter().flat_map(|member| member.physical_device_ids.iter().copied()),
     );
     let helpers = members.iter().filter(|member| member.rank.is_none());
-    helpers.fold(format!("{ranks} on {devices}"), |text, helper| {
-        format!("{text}, and the {}", brief(&helper.name))
-    })
+    let has_devices = members.iter().any(|member| !member.physical_device_ids.is_empty());
+    helpers
+        .fold(if has_devices { format!("{ranks} on {devices}") } else { ranks }, |text, helper| {
+            format!("{text}, and the {}", brief(&helper.name))
+        })
 }
 
 /// What all processes share, and then a row for each.
@@ -44,7 +59,12 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
     let has_one = |pick: fn(&Process) -> Vec<&OsStr>| {
         plan.processes.iter().all(|process| pick(process) == pick(first))
     };
-    let has_one_command = has_one(|process| process.argv.iter().map(OsString::as_os_str).collect());
+    let has_roles = plan
+        .processes
+        .iter()
+        .any(|process| process.instance.is_some() || !process.wait_for.is_empty());
+    let has_one_command =
+        !has_roles && has_one(|process| process.argv.iter().map(OsString::as_os_str).collect());
     let has_one_folder = has_one(|process| vec![process.cwd.as_os_str()]);
     let assignment =
         |(name, value): (&String, &OsString)| format!("{}={}", printable(name), word(value));
@@ -106,10 +126,25 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
         );
         row.push(own.join(" "));
         row.extend((!has_one_folder).then(|| format!("in {}", shown(&process.cwd))));
-        row.extend((!has_one_command).then(|| format!("runs {}", command_line(&process.argv))));
+        row.extend(
+            (!has_one_command && !has_roles)
+                .then(|| format!("runs {}", command_line(&process.argv))),
+        );
         row
     });
-    text + "\n" + &columns(&rows.collect::<Vec<_>>(), "")
+    let table = columns(&rows.collect::<Vec<_>>(), "");
+    text += "\n";
+    for (row, process) in table.lines().zip(&plan.processes) {
+        text += &format!("{row}\n");
+        if has_roles {
+            text.extend(
+                (!process.wait_for.is_empty())
+                    .then(|| format!("  waits for {}\n", command_line(&process.wait_for))),
+            );
+            text += &format!("  runs {}\n", command_line(&process.argv));
+        }
+    }
+    text
 }
 
 /// The table's ids, and what the process sees if that differs.

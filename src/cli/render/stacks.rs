@@ -3,7 +3,7 @@
 use super::nearby;
 use crate::cli::output::{BOLD, DIM, Palette, RED};
 use crate::event::{Frame, StackGroup, Stacks};
-use crate::text::{brief, count, list, numbered, printable};
+use crate::text::{brief, count, list, printable};
 
 const SUSPECT_FRAMES: usize = 8;
 const GROUPS_SHOWN: usize = 12;
@@ -38,7 +38,7 @@ pub(super) fn place(frame: &Frame) -> String {
 }
 
 fn block(group: &StackGroup, palette: Palette) -> String {
-    let ranks = numbered("rank", group.ranks.iter().copied());
+    let ranks = group.name();
     let mut text = match group {
         StackGroup { is_suspect: true, .. } => {
             format!("{} {}", palette.paint(RED, "suspect"), palette.paint(BOLD, ranks))

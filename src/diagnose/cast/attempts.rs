@@ -26,7 +26,7 @@ pub(super) fn keep_last(mut actors: Vec<Actor>) -> (Vec<Actor>, usize) {
             kept.push(actor);
             continue;
         };
-        let holders: &mut Vec<usize> = positions.entry(seat).or_default();
+        let holders: &mut Vec<usize> = positions.entry((seat, actor.instance())).or_default();
         let is_same = |held: &Actor| {
             let are_both_ours = is_ours && held.is_in_job_of_ours();
             !are_both_ours && (actor.server.is_none() || held.server == actor.server)

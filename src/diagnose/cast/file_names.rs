@@ -2,6 +2,7 @@
 
 use crate::diagnose::scan::stamp_of;
 use crate::event::Stamp;
+use crate::table::RoleInstance;
 
 /// A number in a log's name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,8 +21,21 @@ pub(in crate::diagnose) fn plog(path: &str) -> Option<(u32, Option<Stamp>)> {
     Some((pid.parse().ok()?, stamp_of(&digits)))
 }
 
+/// Our `ROLE.INSTANCE.RANK.log`.
+pub(super) fn of_role(path: &str) -> Option<(RoleInstance, u32)> {
+    let parts: Vec<&str> = path.rsplit('/').next()?.split('.').collect();
+    let [role, instance, rank, "log"] = parts[..] else { return None };
+    let instance =
+        RoleInstance { role: role.to_owned(), instance: instance.parse::<u16>().ok()?.into() };
+    Some((instance, rank.parse::<u16>().ok()?.into()))
+        .filter(|_| role.starts_with(char::is_alphabetic))
+}
+
 /// `worker_3.log`, `train_parallel3/log`, `rank_3/logs/error.log`, torchrun's `3/stderr.log`.
 pub(super) fn numbered(path: &str) -> Option<Numbered> {
+    if let Some((_, rank)) = of_role(path) {
+        return Some(Numbered::Rank(rank));
+    }
     let mut parts = path.rsplit('/').take(3);
     let name = parts.next()?;
     let stem = name.trim_end_matches(|last: char| !last.is_ascii_digit());

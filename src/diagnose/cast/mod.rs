@@ -13,7 +13,7 @@ use itertools::Itertools;
 pub(super) use self::plea::Plea;
 use super::seats::Seats;
 use crate::event::{Charge, Clue, Exit, Fact, FaultKind, LogScan, Participant, Stamp};
-use crate::table::{PhysicalDeviceId, RankId};
+use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
 /// A clue, and the log that has it.
 #[derive(Clone, Copy)]
@@ -172,7 +172,20 @@ impl<'a> Actor<'a> {
             self.fact(|fact| if let Fact::HostName(name) = fact { Some(name) } else { None });
         let login = self.logs.iter().find_map(|log| log.host.as_ref());
         let server = self.server.as_ref().or(host).or(login).cloned();
-        Participant { rank: self.rank, server, device: self.device, pid: self.pid }
+        Participant {
+            rank: self.rank,
+            instance: self.instance(),
+            server,
+            device: self.device,
+            pid: self.pid,
+        }
+    }
+
+    pub fn instance(&self) -> Option<RoleInstance> {
+        let told = self.fact(|fact| {
+            if let Fact::Instance(instance) = fact { Some(instance.clone()) } else { None }
+        });
+        told.or_else(|| self.logs.iter().find_map(|log| Some(file_names::of_role(&log.path)?.0)))
     }
 
     fn user_device(&self) -> Option<u32> {

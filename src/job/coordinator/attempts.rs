@@ -7,6 +7,7 @@ use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
 use super::contact::NO_ANSWER;
 use super::hangs::Vigil;
+use super::instances::Instances;
 use super::server::{Server, Work};
 use super::{ANSWER_PATIENCE, Action, Blame, Coordinator, Phase, READY_PATIENCE, Reach, Reason};
 use crate::diagnose::diagnose;
@@ -19,12 +20,20 @@ const ECHO: Duration = Duration::from_millis(50);
 /// After a second Ctrl-C the user wants the prompt back.
 const KILL_PATIENCE: Duration = Duration::from_secs(3);
 /// An attempt that lasts longer than this is restarted at once.
-const QUICK_FAILURE: Duration = Duration::from_secs(10);
+pub(super) const QUICK_FAILURE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A server that has just come back may refuse until its driver and its disks are there.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
 const FINDINGS_KEPT: usize = 12;
+
+/// Before the restart that follows so many quick failures in a row.
+pub(super) fn pause_after(quick_failures: u32) -> Duration {
+    match quick_failures {
+        0 | 1 => Duration::ZERO,
+        failures => (FIRST_PAUSE * (1 << (failures - 2).min(16))).min(LONGEST_PAUSE),
+    }
+}
 
 impl Coordinator {
     pub(super) fn review_phase(&mut self) {
@@ -66,6 +75,7 @@ impl Coordinator {
         } else if let Some(cause) = self.time_out() {
             self.stop_for(Reason::TimedOut, Blame { cause, at: self.now }, SIGTERM);
         } else {
+            self.review_instances();
             self.review_silence();
         }
     }
@@ -189,6 +199,11 @@ impl Coordinator {
             .filter(|event| matches!(event.kind, EventKind::Prepared(_)));
         let latest: BTreeMap<_, _> = rosters.map(|event| (event.server, event)).collect();
         self.evidence.events = latest.into_values().collect();
+        let rosters = self.evidence.events.iter().filter_map(|event| match &event.kind {
+            EventKind::Prepared(roster) => Some((event.server?, roster)),
+            _ => None,
+        });
+        self.instances = Instances::new(rosters, self.now);
         self.vigil = Vigil::default();
         self.bench.begin_attempt();
         self.emit(None, EventKind::Starting);
@@ -222,6 +237,9 @@ impl Coordinator {
             Phase::Preparing | Phase::Over => return,
         };
         self.send(index, order);
+        if matches!(self.phase, Phase::Running) {
+            self.repeat_instance_orders(index);
+        }
     }
 
     fn order_busy_servers(&mut self) {
@@ -288,7 +306,10 @@ impl Coordinator {
                 // A loss has no exact time. It can explain a failure, but not that someone asked.
                 let is_explained =
                     matches!(first.cause, JobCause::Failed(_) | JobCause::ServerLost { .. });
-                if blame.at < first.at && (reason != Reason::ServerLost || is_explained) {
+                if blame.at < first.at
+                    && first.cause != JobCause::Succeeded
+                    && (reason != Reason::ServerLost || is_explained)
+                {
                     *first = blame;
                 }
                 *highest = reason.max(*highest);
@@ -322,10 +343,7 @@ impl Coordinator {
         // The phase that ends here began with the failure.
         let was_quick = between(self.last_start, self.since) < QUICK_FAILURE;
         self.quick_failures = if was_quick { self.quick_failures + 1 } else { 0 };
-        let pause = match self.quick_failures {
-            0 | 1 => Duration::ZERO,
-            failures => (FIRST_PAUSE * (1 << (failures - 2).min(16))).min(LONGEST_PAUSE),
-        };
+        let pause = pause_after(self.quick_failures);
         let restarting = EventKind::Restarting { cause: cause.clone(), pause };
         self.actions.push(Action::Emit(JobEvent::of_job(self.now, self.attempt + 1, restarting)));
         self.enter(Phase::Pausing { until: self.now + pause, cause });

@@ -5,6 +5,7 @@
 mod attempts;
 mod contact;
 mod hangs;
+mod instances;
 #[cfg(test)]
 mod scripts;
 mod server;
@@ -17,6 +18,7 @@ use std::time::{Duration, SystemTime};
 
 pub(crate) use self::hangs::Limits;
 use self::hangs::Vigil;
+use self::instances::Instances;
 use self::server::{Server, Work};
 use self::spares::Bench;
 pub(crate) use self::spares::Errand;
@@ -96,6 +98,8 @@ enum Reason {
     ServerLost,
     /// A restart would not help.
     Hopeless,
+    /// The roles that end the job have succeeded.
+    Done,
     TimedOut,
     Asked,
 }
@@ -150,6 +154,7 @@ pub(crate) struct Coordinator {
     evidence: Evidence,
     vigil: Vigil,
     bench: Bench,
+    instances: Instances,
     /// The time of the step that is being taken, and what it has decided so far.
     now: SystemTime,
     actions: Vec<Action>,
@@ -195,6 +200,7 @@ impl Coordinator {
             evidence: Evidence::default(),
             vigil: Vigil::default(),
             bench: Bench::new(spares),
+            instances: Instances::default(),
             now,
             actions: Vec::new(),
         }
@@ -227,7 +233,10 @@ impl Coordinator {
     /// When a `Tick` is due.
     pub fn deadline(&self) -> Option<SystemTime> {
         let own = match self.phase {
-            Phase::Running => self.time_limit().into_iter().chain(self.vigil_deadline()).min(),
+            Phase::Running => [self.time_limit(), self.vigil_deadline(), self.instances.deadline()]
+                .into_iter()
+                .flatten()
+                .min(),
             Phase::Pausing { until, .. } => {
                 let pause_end = (until > self.last_review).then_some(until);
                 pause_end.into_iter().chain(self.time_limit()).min()
@@ -281,7 +290,23 @@ impl Coordinator {
                 self.finish_if_closing(index);
                 event.attempt = self.attempt;
             }
-            EventKind::Watched { .. } | EventKind::Sampled { .. } if !is_current => return,
+            EventKind::Watched { .. }
+            | EventKind::Sampled { .. }
+            | EventKind::Fallen { .. }
+            | EventKind::Halted { .. }
+                if !is_current =>
+            {
+                return;
+            }
+            EventKind::Fallen { failure } => return self.hear_fall(failure.clone(), event.at),
+            EventKind::Halted { restarts } => {
+                return self.hear_halted(index, event.instance.as_ref(), *restarts);
+            }
+            &EventKind::Exited { process, exit_status: 0, .. } if is_current => {
+                let at = event.at;
+                self.publish(event);
+                return self.hear_success(index, process, at);
+            }
             EventKind::Watched { quiet_for, has_begun } => {
                 let since = quiet_for.and_then(|length| event.at.checked_sub(length));
                 return self.hear_of_progress(index, since, *has_begun);
@@ -322,7 +347,15 @@ impl Coordinator {
     }
 
     fn publish(&mut self, event: JobEvent) {
-        self.evidence.events.push(event.clone());
+        // An instance may be restarted for weeks.
+        if !matches!(
+            event.kind,
+            EventKind::Exited { .. }
+                | EventKind::InstanceRestarting { .. }
+                | EventKind::Awaiting { .. }
+        ) {
+            self.evidence.events.push(event.clone());
+        }
         self.actions.push(Action::Emit(event));
     }
 }

@@ -10,6 +10,7 @@ use crate::event::{
     Stray,
 };
 use crate::launch::{Interruption, Order};
+use crate::table::RoleInstance;
 
 const ATTACHED: Reach = Reach::Attached { lost_after: Duration::from_secs(90) };
 const DETACHED: Reach = Reach::Detached { lost_after: Duration::from_secs(90) };
@@ -27,6 +28,9 @@ pub(super) fn failure_on(server: usize) -> JobCause {
     let member = Member {
         name: format!("rank {server}"),
         rank: None,
+        instance: None,
+        is_service: false,
+        max_restarts: 0,
         physical_device_ids: Vec::new(),
         log: String::new(),
     };
@@ -337,4 +341,35 @@ fn a_stop_ends_a_job_that_reaches_no_server_and_says_where_ranks_may_run_on() {
     let mut job = Script::running(DETACHED, 3);
     let outcome = job.pass(600, &[]).interrupt(Interruption::StopAsked).pass(41, &[]).outcome();
     assert_eq!((outcome.cause, outcome.unreached), (JobCause::Stopped, vec![0, 1]));
+}
+
+#[test]
+fn an_instance_resumes_only_when_it_is_gone_everywhere_and_never_after_a_stop() {
+    let JobCause::Failed(mut failure) = failure_on(1) else { unreachable!() };
+    failure.member.instance = Some(RoleInstance { role: "model".to_owned(), instance: 0 });
+    failure.member.max_restarts = 2;
+    let EventKind::Prepared(mut roster) = prepared() else { unreachable!() };
+    roster.processes.push(failure.member.clone());
+    let halted = |job: &mut Script, server, restarts| {
+        let event = JobEvent::of_server(job.now, 0, server, EventKind::Halted { restarts });
+        job.give(Input::Event(JobEvent { instance: failure.member.instance.clone(), ..event }));
+    };
+    let has_resumed = |job: &Script, nth| {
+        let is_it =
+            |order: &&Order| matches!(order, Order::Resume { restarts, .. } if *restarts == nth);
+        job.orders_to(0).iter().any(is_it)
+    };
+    let mut job = Script::preparing(ATTACHED, 0, None);
+    job.hear(0, EventKind::Prepared(roster.clone())).hear(1, EventKind::Prepared(roster));
+
+    job.hear(1, EventKind::Fallen { failure: failure.clone() });
+    halted(&mut job, 1, 0);
+    assert!(!has_resumed(job.pass(20, &[0, 1]), 1));
+    halted(&mut job, 0, 0);
+    assert!(has_resumed(job.pass(1, &[0, 1]), 1));
+
+    job.hear(1, EventKind::Fallen { failure: failure.clone() }).interrupt(Interruption::StopAsked);
+    (0..2).for_each(|server| halted(&mut job, server, 1));
+    assert!(!has_resumed(job.pass(5, &[0, 1]), 2));
+    assert_eq!(job.end(&[0, 1]).outcome().cause, JobCause::Stopped);
 }

@@ -467,6 +467,7 @@ impl World {
                 self.report(server, EventKind::Sampled { samples: Vec::new() })
             }
             Order::Start { .. } | Order::PassOn(_) | Order::Dump => {}
+            Order::Halt { .. } | Order::Resume { .. } => panic!("these jobs have no roles"),
         }
     }
 

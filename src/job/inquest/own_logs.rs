@@ -77,6 +77,8 @@ impl Dossier {
                     start.get_or_insert(event.at - SLACK);
                     owners.insert(*pid, owner);
                     match finder.find(log) {
+                        // An instance that is restarted alone keeps its log.
+                        _ if outputs.iter().any(|known: &Wanted| known.owner == owner) => {}
                         Some(path) if path.is_file() => {
                             outputs.push(Wanted { path, is_named: true, owner })
                         }

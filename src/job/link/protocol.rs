@@ -16,7 +16,7 @@ use crate::job::prepare::Census;
 use crate::job::spec::{JobSpec, Shown};
 use crate::launch::Order;
 use crate::store::Listing;
-use crate::table::RankId;
+use crate::table::{RankId, RoleInstance};
 
 pub(crate) const AGENT: &str = "agent";
 /// Of the first three requests, with which any release lists and stops the jobs of any other.
@@ -158,6 +158,8 @@ pub(crate) struct LogQuery {
     /// `None` for all.
     pub attempt: Option<u32>,
     pub ranks: Option<Vec<RankId>>,
+    /// `NAME` or `NAME.N`.
+    pub role: Option<String>,
     pub form: LogForm,
 }
 
@@ -175,6 +177,7 @@ pub(crate) struct LogSource {
     pub attempt: u32,
     pub name: String,
     pub rank: Option<RankId>,
+    pub instance: Option<RoleInstance>,
     /// The log's path from the folder that holds all of its server's.
     pub file: String,
 }

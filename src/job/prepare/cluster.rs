@@ -17,7 +17,7 @@ use crate::job::link::protocol::SharedTable;
 use crate::job::spec::JobSpec;
 use crate::job::surroundings::Surroundings;
 use crate::job::swaps::Seating;
-use crate::plan::{JobId, Plan, PlanOptions, TableFile, plan, ranks_on};
+use crate::plan::{Deployment, JobId, Plan, PlanOptions, TableFile, plan, ranks_on};
 use crate::table::{Form, RankId, RankTable, parse_address};
 
 pub(crate) struct ClusterPlan {
@@ -67,10 +67,16 @@ impl ClusterPlan {
         self.options.table_is_named = self.shared.is_named;
         self.options.inherited.clear();
         self.options.host_ip = None;
+        let has_roles = !self.options.roles.is_empty();
+        let deployment =
+            has_roles.then(|| Deployment::new(&self.table, &self.options, None)).transpose()?;
         let mut plans = Vec::new();
         for &index in self.hosts.keys() {
             let host = Host::unseen(self.table.servers()[index].addresses().next());
-            plans.push(plan(&self.table, index, &host, &self.options)?);
+            plans.push(match &deployment {
+                Some(deployment) => deployment.plan(index, &host)?,
+                None => plan(&self.table, index, &host, &self.options)?,
+            });
         }
         Ok(plans)
     }
@@ -171,6 +177,13 @@ fn hosts_with_work(
     options: &PlanOptions,
 ) -> Result<BTreeMap<usize, String>, PrepareError> {
     let all: BTreeMap<usize, String> = logins.into_iter().enumerate().collect();
+    if !options.roles.is_empty() {
+        let deployment = Deployment::new(table, options, None)?;
+        deployment.check()?;
+        let used: HashSet<usize> =
+            deployment.chosen().flat_map(|(_, servers, _)| servers).copied().collect();
+        return Ok(all.into_iter().filter(|(index, _)| used.contains(index)).collect());
+    }
     if options.skip_ranks.is_empty() {
         return Ok(all);
     }

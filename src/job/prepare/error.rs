@@ -121,6 +121,10 @@ pub(crate) enum PrepareError {
          with --hosts or --ssh, or on one server"
     )]
     SeparateRestarts,
+    #[error("ranks count within an instance, so say which is meant with --role NAME.N")]
+    RankOfWhichInstance,
+    #[error("no role that is to run is on server {server}; pass another --server-index, or --ssh")]
+    NoRoleHere { server: usize },
     #[error("--spares needs --ssh or --hosts; under Slurm or Kubernetes, spares are the engine's")]
     SparesWithoutLink,
     #[error("a spare takes over at a restart, so --spares needs --max-restarts")]

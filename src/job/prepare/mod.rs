@@ -10,6 +10,7 @@ mod options;
 mod ports;
 mod preflight;
 mod python;
+mod roles;
 mod server;
 mod sourced;
 mod table;
@@ -86,6 +87,9 @@ impl ServerPlan {
         if spec.max_restarts > 0 && planned.table.servers().len() > 1 {
             return Err(PrepareError::SeparateRestarts);
         }
+        if !spec.roles.is_empty() {
+            roles::check_needs_no_link(&planned.table, &planned.options)?;
+        }
         Ok(planned)
     }
 
@@ -140,12 +144,12 @@ impl ServerPlan {
         if table.form() == Form::V2_0 {
             surroundings.machine.name_950_devices(&mut host);
         }
-        if spec.bind_cpus {
+        if spec.bind_cpus || spec.roles.iter().any(|role| role.bind_cpus == Some(true)) {
             surroundings.machine.locate_cpus(&mut host);
         }
         options.table_file = file;
         options.table_is_named = is_named;
-        let index = server::choose(spec, scope, &table, &host, &mut options, remark)?;
+        let index = roles::choose_server(spec, scope, &table, &host, &mut options, remark)?;
         if !is_made {
             table::check_match(spec, &table, index)?;
         }
@@ -154,6 +158,9 @@ impl ServerPlan {
             options.master_ip = name.and_then(resolve);
         }
         let plan = plan(&table, index, &host, &options)?;
+        if plan.processes.is_empty() && spec.only_role.is_some() {
+            return Err(PrepareError::NoRoleHere { server: index });
+        }
         for note in &plan.notes {
             remark(Remark::Note(note.clone()));
         }

@@ -40,6 +40,8 @@ pub(super) fn plan_options(
         dump_graph: spec.dump_graph.clone(),
         max_restarts: spec.max_restarts,
         original: spec.original.clone(),
+        roles: spec.roles.clone(),
+        only_role: spec.only_role.clone(),
         ..PlanOptions::default()
     })
 }
@@ -52,6 +54,13 @@ pub(super) fn options_on_server(
     let mut options = plan_options(spec, surroundings)?;
     let mut environment = surroundings.environment.clone();
     environment.extend(spec.forwarded.clone());
+    for role in &mut options.roles {
+        role.sourced = match role.source.as_deref() {
+            Some([]) => Some((environment.clone(), Vec::new())),
+            Some(scripts) => Some(sourced::run_all(scripts, &spec.cwd, &environment)?),
+            None => None,
+        };
+    }
     if !spec.source.is_empty() {
         (environment, options.limits) = sourced::run_all(&spec.source, &spec.cwd, &environment)?;
     }
@@ -65,7 +74,7 @@ pub(super) fn options_on_server(
 /// Each server runs its own binary for that.
 pub(super) fn with_built_in_check(spec: &JobSpec) -> Result<JobSpec, PrepareError> {
     let mut spec = spec.clone();
-    if spec.command.is_empty() {
+    if !spec.has_command() {
         let program =
             std::env::current_exe().map_err(|source| PrepareError::NoOwnProgram { source })?;
         spec.command = vec![program.into(), BUILT_IN_CHECK.into()];

@@ -72,10 +72,12 @@ impl ServerPlan {
         if !is_needed {
             return Ok(());
         }
-        let port = spec.master_port.unwrap_or(spec.profile.usual_port());
+        let own = self.plan.processes.iter().find_map(|process| process.listens_on);
+        let port = own.or(spec.master_port).unwrap_or(spec.profile.usual_port());
         let Err(clash) = self.reserve(lock_dir, port, 1) else { return Ok(()) };
-        let is_named =
-            spec.master_port.is_some() || spec.env.iter().any(|(name, _)| is_meeting_port(name));
+        let is_named = spec.master_port.is_some()
+            || !spec.roles.is_empty()
+            || spec.env.iter().any(|(name, _)| is_meeting_port(name));
         if self.is_whole_job()
             && !is_named
             && let Some(free) =

@@ -16,6 +16,7 @@ const RESTART_POLL: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub(crate) struct LogWish {
     pub ranks: Option<Vec<RankId>>,
+    pub role: Option<String>,
     /// By default the last one's lines, or every one's files.
     pub attempt: Option<u32>,
     pub form: LogForm,
@@ -37,7 +38,7 @@ impl Place {
         let mut attempt = wish.attempt.unwrap_or_else(|| last_attempt(&entries));
         let mut form = wish.form;
         loop {
-            let now = LogWish { ranks: wish.ranks.clone(), attempt: Some(attempt), form };
+            let now = LogWish { attempt: Some(attempt), form, ..wish.clone() };
             if self.fetch(&entries, &now, listener, sink).is_break()
                 || !should_follow
                 || wish.attempt.is_some()
@@ -76,6 +77,7 @@ impl Place {
             server,
             attempt: wish.attempt,
             ranks: wish.ranks.clone(),
+            role: wish.role.clone(),
             form: wish.form,
         };
         match (self, entries) {
@@ -120,8 +122,11 @@ impl Place {
 
 impl LogWish {
     fn covers(&self, processes: &[ProcessRecord]) -> bool {
-        let Some(ranks) = &self.ranks else { return true };
-        processes.iter().filter_map(|process| process.rank).any(|rank| ranks.contains(&rank))
+        let mut processes = processes.iter().filter(|process| process.is_of(self.role.as_deref()));
+        let Some(ranks) = &self.ranks else {
+            return self.role.is_none() || processes.next().is_some();
+        };
+        processes.filter_map(|process| process.rank).any(|rank| ranks.contains(&rank))
     }
 }
 

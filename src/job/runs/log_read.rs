@@ -66,7 +66,11 @@ fn logs_of(run: &Run, query: &LogQuery) -> Result<Vec<Log>, NoLogs> {
     let events = run.events();
     let mut starts = Vec::new();
     for event in &events {
-        if let EventKind::Started { process, log, .. } = &event.kind {
+        // An instance that is restarted alone keeps its log.
+        if let EventKind::Started { process, log, .. } | EventKind::Awaiting { process, log, .. } =
+            &event.kind
+            && !starts.iter().any(|(attempt, own, _)| (*attempt, own) == (event.attempt, process))
+        {
             starts.push((event.attempt, *process, Some(log)));
         }
     }
@@ -84,7 +88,10 @@ fn logs_of(run: &Run, query: &LogQuery) -> Result<Vec<Log>, NoLogs> {
             .ranks
             .as_ref()
             .is_none_or(|ranks| process.rank.is_some_and(|rank| ranks.contains(&rank)));
-        if !is_of_rank || query.attempt.is_some_and(|wanted| wanted != attempt) {
+        if !is_of_rank
+            || !process.is_of(query.role.as_deref())
+            || query.attempt.is_some_and(|wanted| wanted != attempt)
+        {
             continue;
         }
         let path = paths[position];
@@ -93,6 +100,7 @@ fn logs_of(run: &Run, query: &LogQuery) -> Result<Vec<Log>, NoLogs> {
             attempt,
             name: process.name.clone(),
             rank: process.rank,
+            instance: process.instance.clone(),
             file: path.strip_prefix(folder).unwrap_or(path).to_string_lossy().into_owned(),
         };
         let found = file.map_or(Some(path.to_owned()), |file| finder.find(file));

@@ -39,11 +39,13 @@ pub enum Profile {
     /// The MindIE server: one process a server.
     #[serde(rename = "mindie")]
     MindIe,
+    /// Only `JOB_ID`, and each process's own devices in `ASCEND_RT_VISIBLE_DEVICES`.
+    None,
 }
 
 impl Profile {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Ascend, Self::TfCm, Self::MindsporeDynamic, Self::Torch, Self::MindIe];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Ascend, Self::TfCm, Self::MindsporeDynamic, Self::Torch, Self::MindIe, Self::None];
 
     /// The name that `--profile` takes.
     pub fn name(self) -> &'static str {
@@ -53,6 +55,7 @@ impl Profile {
             Self::MindsporeDynamic => "mindspore-dynamic",
             Self::Torch => "torch",
             Self::MindIe => "mindie",
+            Self::None => "none",
         }
     }
 
@@ -65,7 +68,7 @@ impl Profile {
         match self {
             Self::TfCm => 6000,
             Self::MindsporeDynamic => 8118,
-            Self::Ascend | Self::Torch | Self::MindIe => 29500,
+            Self::Ascend | Self::Torch | Self::MindIe | Self::None => 29500,
         }
     }
 
@@ -75,7 +78,7 @@ impl Profile {
             Self::Ascend => true,
             Self::Torch => table_is_named,
             Self::MindIe => servers > 1,
-            Self::TfCm | Self::MindsporeDynamic => false,
+            Self::TfCm | Self::MindsporeDynamic | Self::None => false,
         }
     }
 
@@ -94,6 +97,7 @@ impl Profile {
             Self::MindsporeDynamic => mindspore::set(context, rank, variables),
             Self::Torch => torch::set(context, rank, variables),
             Self::MindIe => mindie::set(context, variables),
+            Self::None => Ok(()),
         }
     }
 
@@ -102,6 +106,7 @@ impl Profile {
     pub(super) fn is_misled_by(self, name: &str) -> bool {
         let is_tensorflow = matches!(self, Self::Ascend | Self::TfCm);
         match name {
+            _ if self == Self::None => name == "RANK_TABLE_FILE",
             "RANK_TABLE_FILE" | "RANKTABLEFILE" | "MINDSPORE_HCCL_CONFIG_PATH" => true,
             "RANK_ID" | "RANK_SIZE" | "ASCEND_DEVICE_ID" | "DEVICE_ID" => true,
             // MindCluster sets these for the pod as a whole.
@@ -123,6 +128,7 @@ impl Profile {
 pub(super) fn set_host_interface(context: &Context, variables: &mut Variables) {
     let is_chosen = |name| context.options.variable(name).is_some();
     if !["HCCL_IF_IP", "HCCL_SOCKET_IFNAME"].into_iter().any(is_chosen)
+        && context.options.profile != Profile::None
         && let Some((address, _)) = context.meeting.link(context.host)
         && !address.is_loopback()
     {
@@ -163,6 +169,8 @@ pub(super) struct Context<'a> {
     pub host: &'a Host,
     pub options: &'a PlanOptions,
     pub server_index: usize,
+    /// The server's position in the job's table, of which a role may have a cut.
+    pub job_index: usize,
     pub job_id: &'a JobId,
     pub meeting: &'a Meeting,
     pub table_path: Option<&'a Path>,
