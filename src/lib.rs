@@ -65,7 +65,8 @@ pub use event::{
 };
 pub use format::{Document, schema};
 pub use generate::{
-    ClusterSpec, GenerateError, HostEntry, Subnet, Target, expand_hosts, generate, parse_hostfile,
+    ClusterSpec, GenerateError, HostEntry, NewTable, Subnet, Target, expand_hosts, from_inventory,
+    generate, parse_hostfile,
 };
 pub use host::{Host, Machine};
 pub use job::{

@@ -207,13 +207,18 @@ impl<'d> Cluster<'d> {
         if container_ip.is_some() {
             fields.retain(|field| field.key != "container_ip");
         }
+        // Collecting options would grow the list step by step.
+        let mut own = Vec::with_capacity(devices.len());
+        for device in devices {
+            own.push(self.to_device(device)?);
+        }
         Some(Server {
             id,
             host_ip: server.host_ip.map(|host_ip| host_ip.node.text().into_owned()),
             container_ip: container_ip.map(Cow::into_owned),
             super_pod_id: server.super_pod.as_deref().map(str::to_owned),
             pod_names: server.pod_names.iter().map(|name| name.to_string()).collect(),
-            devices: devices.iter().map(|device| self.to_device(device)).collect::<Option<_>>()?,
+            devices: own,
             fields,
         })
     }
@@ -221,7 +226,7 @@ impl<'d> Cluster<'d> {
     fn to_device(&self, device: &DeviceEntry) -> Option<Device> {
         let ip = match device.ip {
             DeviceIp::Given(node) | DeviceIp::Unread(node) | DeviceIp::Empty(node) => {
-                Some(node.text().into_owned())
+                Some(node.text().into())
             }
             DeviceIp::Absent | DeviceIp::WrongType(_) | DeviceIp::Faulty => None,
         };
@@ -238,7 +243,7 @@ impl<'d> Cluster<'d> {
 fn carry(object: Node<'_>, keys: Option<Keys>) -> Fields {
     let mut fields = Fields::default();
     let Some(Keys { modelled, read }) = keys else { return fields };
-    if object.members().all(|(key, _)| modelled.contains(&&*key.text())) {
+    if object.members().all(|(key, _)| key.position_in(modelled.iter()).is_some()) {
         return fields;
     }
     for (key, value) in canonical_members(object) {

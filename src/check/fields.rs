@@ -3,6 +3,8 @@
 
 use std::borrow::Cow;
 
+use itertools::Itertools;
+
 use super::cluster::Located;
 use super::example::{Example, V1_0, V1_2};
 use super::findings::{Findings, fingerprint, words};
@@ -137,7 +139,7 @@ pub(super) struct Field<'d> {
 impl<const N: usize> Shape<N> {
     /// A required key that is misspelt is reported and then read all the same, to show what lies
     /// behind it.
-    #[inline]
+    #[inline(always)]
     pub fn read<'d>(&self, object: Node<'d>, findings: &mut Findings) -> Option<[Field<'d>; N]> {
         let Self(noun, keys) = self;
         if object.kind() != Kind::Object {
@@ -147,14 +149,13 @@ impl<const N: usize> Shape<N> {
         let mut fields = keys.map(|key| Field { key: key.name, value: None });
         let mut has_strays = false;
         for (key, value) in object.members() {
-            let name = key.text();
-            match fields.iter_mut().find(|field| field.key == name) {
+            match key.position_in(keys.iter().map(|key| key.name)).map(|index| &mut fields[index]) {
                 Some(field) => {
                     if let Some(earlier) = field.value.replace(value) {
                         duplicate_key(field.key, earlier, value, findings);
                     }
                 }
-                None => has_strays |= !CUSTOMARY_KEYS.contains(&&*name),
+                None => has_strays |= key.position_in(CUSTOMARY_KEYS.iter()).is_none(),
             }
         }
         if has_strays {
@@ -187,7 +188,8 @@ impl<const N: usize> Shape<N> {
                 candidates.clone().filter(|index| fields[*index].value.is_none()).collect();
             let Some(index) = absent.first().copied().or(candidates.min()) else { continue };
             let Key { name: meant, is_required, .. } = keys[index];
-            let rename = (absent.len() == 1).then(|| Edit::string(stray.span(), meant));
+            let is_evident = absent.len() == 1 && is_only_misspelt(&name, meant, value);
+            let rename = is_evident.then(|| Edit::string(stray.span(), meant));
             let help = || format!("rename it to \"{meant}\"");
             if is_required && !absent.is_empty() {
                 fields[index].value = Some(value);
@@ -230,11 +232,26 @@ impl<const N: usize> Shape<N> {
     }
 }
 
+/// With a letter that `meant` lacks, it may be another word and the site's own key, as `rack_id` is.
+/// A list shows what it is by its entries.
+fn is_only_misspelt(name: &str, meant: &str, value: Node<'_>) -> bool {
+    let letters =
+        name.chars().map(|c| ascii_twin(c).to_ascii_lowercase()).filter(|c| c.is_alphanumeric());
+    let has_no_other =
+        letters.counts().into_iter().all(|(letter, times)| times <= meant.matches(letter).count());
+    has_no_other || value.kind() == Kind::Array
+}
+
 /// Whether a misspelt optional key would do no harm under its right name.
 fn suits(key: &str, value: Node<'_>) -> bool {
     let text = value.text();
     (key.ends_with("_ip") && parse_address(&text).is_some())
         || (!key.ends_with("_ip") && !key.ends_with("_list") && text.parse::<u32>().is_ok())
+}
+
+/// Its edits would have HCCL act on what it now ignores, so a valid table gets none of them.
+pub(super) fn is_about_keys(rule: &str) -> bool {
+    [MISSING_FIELD.name, UNKNOWN_FIELD.name].contains(&rule)
 }
 
 #[cold]
@@ -295,7 +312,7 @@ pub(super) fn wrong_type(
 
 impl<'d> Field<'d> {
     /// A string's value. A number in its place is reported and read as its digits.
-    #[inline]
+    #[inline(always)]
     pub fn text(self, findings: &mut Findings) -> Option<Located<'d, Cow<'d, str>>> {
         let node = self.value?;
         let is_readable = node.kind() == Kind::String || self.read_through(node, findings);

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::fields::is_about_keys;
 use super::findings::Findings;
-use super::rules::servers::{PADDED_ID, trim_ids_under};
+use super::rules::servers::{PADDED_ID, trim_ids};
 use super::rules::syntax::JSON_SYNTAX;
-use super::{Purpose, ValidateOptions, inspect};
+use super::{Purpose, Report, ValidateOptions, inspect};
 use crate::format::{Document, Edit, Encoding};
 
 /// One mended fault can uncover another, such as a number in quotes that is also a wrong count.
@@ -22,7 +23,7 @@ pub struct Fixed {
 }
 
 /// Mends the faults that have one right answer, and keeps the layout and any unknown fields.
-/// It never guesses an address or a rank. Returns `None` if there is nothing that it can mend.
+/// It never guesses an address, a rank or an encoding, and a valid table keeps its meaning. Returns `None` if there is nothing that it can mend.
 ///
 /// ```
 /// use ranktable::{Document, ValidateOptions, fix};
@@ -52,10 +53,9 @@ pub fn fix(document: &Document, options: &ValidateOptions) -> Option<Fixed> {
         }
         mended = Some(Document::parse(apply(current.text(), found, &mut edits)));
     }
-    // Any bytes decode as Windows-1252, so that guess is trusted only for what the edits removed.
-    let is_sound = |new: &Document| {
-        new.root().is_some() && (encoding != Encoding::Windows1252 || new.text().is_ascii())
-    };
+    // The same bytes are "Größe" and Chinese, so a guess is trusted only for what the edits removed.
+    let is_sound =
+        |new: &Document| new.root().is_some() && (!encoding.is_guess() || new.text().is_ascii());
     mended.filter(is_sound).map(|document| Fixed { document, edits })
 }
 
@@ -63,12 +63,14 @@ pub fn fix(document: &Document, options: &ValidateOptions) -> Option<Fixed> {
 fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'static str, Edit)>> {
     let mut findings = Findings::default();
     findings.edits = Some(Vec::new());
-    inspect(document, options, Purpose::AsItIs, &mut findings);
+    let reading = inspect(document, options, Purpose::AsItIs, &mut findings);
     let mut edits =
-        findings.edits.filter(|_| findings.limit.is_none() && document.root().is_some())?;
-    edits.retain(|(rule, _)| !options.allows(rule));
+        findings.edits.take().filter(|_| findings.limit.is_none() && document.root().is_some())?;
+    let is_valid = Report::new(document, options, &reading, findings).is_valid();
+    edits.retain(|(rule, _)| !(options.allows(rule) || (is_valid && is_about_keys(rule))));
     if edits.iter().any(|(rule, _)| *rule == PADDED_ID.name) {
-        trim_ids_under(document.root()?, &mut edits);
+        edits.retain(|(rule, _)| *rule != PADDED_ID.name);
+        edits.extend(trim_ids(document.root()?).map(|edit| (PADDED_ID.name, edit)));
     }
     Some(edits)
 }

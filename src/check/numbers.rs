@@ -50,19 +50,28 @@ fn evident_integer(text: &str) -> Option<u32> {
 }
 
 #[inline]
-fn plain_digits(text: &str) -> Option<u32> {
-    text.parse().ok().filter(|_| matches!(text.as_bytes(), [b'0'] | [b'1'..=b'9', ..]))
+fn plain_digits(text: &[u8]) -> Option<u32> {
+    let mut digits = text.iter().map(|byte| char::from(*byte).to_digit(10));
+    let number = digits.try_fold(0u32, |number, digit| number.checked_mul(10)?.checked_add(digit?));
+    number.filter(|_| matches!(text, [b'0'] | [b'1'..=b'9', ..]))
 }
 
 impl<'d> Field<'d> {
     /// A number in a string, as in the 1.x forms.
-    #[inline]
+    #[inline(always)]
     pub fn decimal(self, findings: &mut Findings) -> Option<Located<'d, u32>> {
+        let node = self.value?;
+        let value =
+            node.plain().and_then(plain_digits).or_else(|| self.uncommon_decimal(findings))?;
+        Some(Located { value, node })
+    }
+
+    #[cold]
+    fn uncommon_decimal(self, findings: &mut Findings) -> Option<u32> {
         let text = self.text(findings)?;
-        let value = plain_digits(&text.value).or_else(|| {
+        plain_digits(text.value.as_bytes()).or_else(|| {
             self.loose(text.node, u32::MIN.into(), u32::MAX.into(), findings)?.try_into().ok()
-        })?;
-        Some(Located { value, node: text.node })
+        })
     }
 
     /// A number in a string that may be negative, as in version 1.1.
@@ -106,7 +115,7 @@ impl<'d> Field<'d> {
             return evident.map(i64::from);
         };
         let is_harmless = evident.map(i64::from) == Some(value);
-        let draft = findings.at(&LOOSE_NUMBER, node).fix(edit);
+        let draft = findings.at(&LOOSE_NUMBER, node).fix(edit.filter(|_| is_harmless));
         (if is_harmless { draft.cause(key) } else { draft })
             .say(|| words(format!("HCCL reads {key} {} as {value}", quoted(&text))));
         Some(value)
@@ -126,7 +135,7 @@ impl<'d> Field<'d> {
     #[inline]
     fn json_number(self, wraps: bool, findings: &mut Findings) -> Option<Located<'d, u32>> {
         let node = self.value?;
-        let exact = plain_digits(node.source()).filter(|_| node.kind() == Kind::Number);
+        let exact = plain_digits(node.source().as_bytes()).filter(|_| node.kind() == Kind::Number);
         Some(Located {
             value: exact.or_else(|| self.loose_json_number(node, wraps, findings))?,
             node,

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::ValidateOptions;
+use super::fields::is_about_keys;
 use super::findings::{Class, Finding, Findings, KEPT_PER_RULE};
 use super::forms::Reading;
 use crate::format::{Document, Locator, Span};
@@ -106,6 +107,9 @@ impl Report {
             })
             .collect();
         diagnostics.sort_by_key(|diagnostic| diagnostic.severity);
+        if totals.keys().all(|(severity, _)| *severity != Severity::Error) {
+            diagnostics.iter_mut().for_each(|found| found.fixable &= !is_about_keys(found.rule));
+        }
         let mut seen = BTreeMap::<&str, usize>::new();
         diagnostics.retain(|diagnostic| {
             let count = seen.entry(diagnostic.rule).or_default();

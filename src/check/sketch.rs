@@ -1,6 +1,7 @@
 //! A table's outline with its faults in place, for drawing. Unlike the model, it can be made of a
 //! broken table.
 
+use foldhash::HashSet;
 use serde::Serialize;
 
 use super::cluster::{Cluster, DeviceIp};
@@ -54,9 +55,9 @@ fn outline(cluster: &Cluster, report: &Report) -> Vec<ServerSketch> {
         usize,
         (&super::cluster::ServerEntry, &[super::cluster::DeviceEntry]),
     )| {
-        let is_own = |(at, _): &&(u32, Severity)| {
-            devices.iter().all(|device| !device.node.span().range().contains(&(*at as usize)))
-        };
+        let of_devices: HashSet<_> =
+            devices.iter().flat_map(|device| within(device.node)).map(|(at, _)| at).collect();
+        let is_own = |(at, _): &&(u32, Severity)| !of_devices.contains(at);
         let devices = devices.iter().map(|device| DeviceSketch {
             device_id: device.id.map(|id| id.value),
             rank: device.rank.map(|rank| rank.value),

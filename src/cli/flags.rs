@@ -1,6 +1,7 @@
 //! Flags and values that several commands share.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -98,4 +99,14 @@ pub(super) fn as_argparse_passes(words: &[OsString]) -> Vec<OsString> {
         words.remove(1);
     }
     words
+}
+
+/// No shell expands the `~` of `--log-dir=~/logs`.
+pub(super) fn path() -> impl TypedValueParser<Value = PathBuf> {
+    clap::builder::PathBufValueParser::new().map(with_home)
+}
+
+pub(super) fn with_home(path: PathBuf) -> PathBuf {
+    let below_home = path.strip_prefix("~").ok().zip(std::env::home_dir());
+    below_home.map(|(rest, home)| home.join(rest)).unwrap_or(path)
 }

@@ -1,6 +1,7 @@
 //! The command line: the only place that parses flags, reads the process environment, prints or
 //! exits.
 
+mod allocator;
 mod commands;
 mod context;
 mod flags;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+pub use allocator::Allocator;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
 use commands::Command;

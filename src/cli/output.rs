@@ -122,6 +122,7 @@ pub(super) fn save(
         _ => files::save(path, content, mode),
     };
     written.map_err(|error| {
-        format!("cannot write {}: {}; check its folder", shown(path), reason(&error)).into()
+        format!("cannot write {}: {}; check the file and its folder", shown(path), reason(&error))
+            .into()
     })
 }

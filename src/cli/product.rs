@@ -9,9 +9,10 @@ use crate::files::is_stdio;
 use crate::input::Input;
 use crate::text::{brief, count, list, shown};
 use crate::transform::{change_form, lost_keys};
-use crate::{Chip, Dialect, Document, Form, RankTable, Reader, Target, ValidateOptions};
+use crate::{Chip, Dialect, Document, Form, NewTable, RankTable, Reader, Target, ValidateOptions};
 
 const MINDIE_MODE: u32 = 0o640;
+const WARNINGS_SHOWN: usize = 5;
 
 #[derive(clap::Args)]
 pub(super) struct ProductArgs {
@@ -31,9 +32,10 @@ impl ProductArgs {
         Target { chip: self.chip, form, reader: self.reader }
     }
 
-    pub fn save(&self, table: &RankTable, path: &Path) -> Result<(), Refusal> {
-        let (json, mode) = (table.to_json(), self.reader.map(|_| MINDIE_MODE));
-        output::save(path, json.as_bytes(), self.force, mode)?;
+    /// Then tells what its user should know, but for the `known` rule.
+    pub fn save(&self, new: &NewTable, path: &Path, known: Option<&str>) -> Result<(), Refusal> {
+        let (table, mode) = (&new.table, self.reader.map(|_| MINDIE_MODE));
+        output::save(path, new.document.text().as_bytes(), self.force, mode)?;
         if !is_stdio(path) {
             let (servers, ranks) =
                 (count(table.servers().len(), "server"), count(table.rank_count(), "rank"));
@@ -51,6 +53,15 @@ impl ProductArgs {
                     "HCCL opens only a path that ends in .json and holds it nowhere else [file-path]; rename it",
                 );
             }
+        }
+        new.notes.iter().for_each(output::note);
+        new.warnings.iter().for_each(output::warning);
+        let mut found = new.report.diagnostics().iter().filter(|found| Some(found.rule) != known);
+        for found in found.by_ref().take(WARNINGS_SHOWN) {
+            output::warning(format_args!("{} [{}]; {}", found.message, found.rule, found.help));
+        }
+        if let more @ 1.. = found.count() {
+            output::warning(format_args!("and {more} more, which `ranktable validate` shows"));
         }
         Ok(())
     }
@@ -73,9 +84,9 @@ pub(super) fn in_form(mut table: RankTable, form: Form) -> RankTable {
         .unwrap_or(table)
 }
 
-/// Names what `source` has and `product` lacks.
-pub(super) fn warn_of_losses(source: &Input, dialect: Option<Dialect>, product: &Document) {
-    let mut lost: BTreeSet<String> = lost_keys(&source.document, product);
+/// Names what `source` has beyond the keys that are `kept`.
+pub(super) fn warn_of_losses(source: &Input, dialect: Option<Dialect>, kept: &BTreeSet<String>) {
+    let mut lost = lost_keys(&source.document, kept);
     lost.extend(
         (dialect == Some(Dialect::VllmPd)).then(|| "the prefill and decode roles".to_owned()),
     );

@@ -48,6 +48,14 @@ impl HostArgs {
             None => expand_hosts(&self.hosts.join(","))?,
         };
         check_distinct(&hosts)?;
+        if let Some((host, range)) =
+            hosts.iter().find_map(|host| Some((host, host.likely_range()?)))
+        {
+            output::warning(format_args!(
+                "{} is taken for one host; for several, write '{range}'",
+                host.name
+            ));
+        }
         Ok(hosts)
     }
 }

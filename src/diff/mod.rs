@@ -90,8 +90,7 @@ pub struct FieldChange {
 pub fn diff(before: (&Document, &RankTable), after: (&Document, &RankTable)) -> Diff {
     let mut changes = topology::compare(before.1, after.1);
     let same_topology = changes.is_empty();
-    let same_checksum =
-        before.0.checksum().is_some_and(|checksum| Some(checksum) == after.0.checksum());
+    let same_checksum = same_topology && before.0.has_checksum_of(after.0);
     if same_topology && !same_checksum {
         changes = checksum::explain(before.0, after.0);
     }

@@ -27,14 +27,14 @@ pub(super) fn compare(before: &RankTable, after: &RankTable) -> Vec<Change> {
     comparison.fields((None, None), &before.fields, &after.fields);
     let mut unmatched: HashMap<&str, Vec<usize>> = HashMap::default();
     for (index, server) in after.servers.iter().enumerate().rev() {
-        unmatched.entry(&server.id).or_default().push(index);
+        unmatched.entry(server.id.trim()).or_default().push(index);
     }
     let mut is_matched = vec![false; after.servers.len()];
     let listing = |server: &Server| {
         (server.id.clone(), server.device_ids().collect(), server.ranks().collect())
     };
     for old in &before.servers {
-        if let Some(index) = unmatched.get_mut(old.id()).and_then(Vec::pop) {
+        if let Some(index) = unmatched.get_mut(old.id.trim()).and_then(Vec::pop) {
             is_matched[index] = true;
             comparison.server(old, &after.servers[index]);
         } else {

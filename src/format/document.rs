@@ -1,6 +1,7 @@
 //! A file's text and its JSON tree.
 
 use std::fmt;
+use std::string::FromUtf8Error;
 
 use super::encoding::{Encoding, decode};
 use super::node::{Node, RawNode, Span};
@@ -32,19 +33,30 @@ impl Document {
 
     /// Reads a file's bytes, in UTF-8, UTF-16 or GBK.
     pub fn parse(bytes: impl Into<Vec<u8>>) -> Self {
-        let mut bytes = bytes.into();
+        let bytes = bytes.into();
         if bytes.len() > Self::MAX_BYTES {
             return Self::too_large();
         }
-        if let Some(text) = utf8_table_with_junk_behind(&bytes) {
-            bytes = text.into_bytes();
-        }
-        let (text, encoding) = decode(bytes);
+        let (text, encoding) = match String::from_utf8(bytes) {
+            // A wide encoding has a zero in its first bytes.
+            Ok(text) if !text.bytes().take(4).any(|byte| byte == 0) => (text, Encoding::Utf8),
+            Ok(text) => decode(text.into_bytes()),
+            Err(error) => decode_with_junk_behind(error),
+        };
+        Self::in_encoding(text, encoding)
+    }
+
+    fn in_encoding(text: String, encoding: Encoding) -> Self {
         if text.len() > Self::MAX_BYTES {
             return Self::too_large();
         }
         let Reading { nodes, slips, breakage } = reader::read(&text);
         Self { text, nodes, encoding, slips, breakage }
+    }
+
+    /// Of text that we have written.
+    pub(crate) fn of_text(text: String) -> Self {
+        Self::in_encoding(text, Encoding::Utf8)
     }
 
     /// Stands for a file past the size limit, which need not be read to be refused.
@@ -73,6 +85,14 @@ impl Document {
         } else {
             crc32fast::hash(super::canonical_json(root).as_bytes())
         })
+    }
+
+    /// Whether both have a checksum, and it is the same.
+    pub(crate) fn has_checksum_of(&self, other: &Self) -> bool {
+        let has_one = |document: &Self| document.root().is_some() && document.is_json_to_hccl();
+        has_one(self)
+            && has_one(other)
+            && (self.text == other.text || self.checksum() == other.checksum())
     }
 
     pub(crate) fn is_summed_by_bytes(&self) -> bool {
@@ -116,10 +136,12 @@ impl Document {
 
 /// HCCL stops reading at the end of the top-level value, so bad bytes behind it say nothing of the
 /// encoding.
-fn utf8_table_with_junk_behind(bytes: &[u8]) -> Option<String> {
-    let valid_up_to = std::str::from_utf8(bytes).err()?.valid_up_to();
-    let valid = std::str::from_utf8(&bytes[..valid_up_to]).ok()?;
-    reader::read(valid).breakage.is_none().then(|| String::from_utf8_lossy(bytes).into_owned())
+fn decode_with_junk_behind(error: FromUtf8Error) -> (String, Encoding) {
+    let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
+    match reader::read(&valid).breakage {
+        None => decode(String::from_utf8_lossy(error.as_bytes()).into_owned().into_bytes()),
+        Some(_) => decode(error.into_bytes()),
+    }
 }
 
 impl fmt::Debug for Document {

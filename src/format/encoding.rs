@@ -17,6 +17,13 @@ pub(crate) enum Encoding {
     Damaged,
 }
 
+impl Encoding {
+    /// Whether the text outside ASCII may not be what its writer meant.
+    pub fn is_guess(self) -> bool {
+        matches!(self, Self::Gbk | Self::Windows1252 | Self::Damaged)
+    }
+}
+
 impl fmt::Display for Encoding {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {

@@ -4,6 +4,7 @@ mod canonical;
 mod dialects;
 mod document;
 mod encoding;
+mod indent;
 mod locate;
 mod node;
 mod reader;

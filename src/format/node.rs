@@ -53,29 +53,64 @@ impl Kind {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct RawNode {
     pub span: Span,
-    /// The index that follows this node's last descendant.
-    pub next: u32,
-    pub kind: Kind,
-    /// A string between one-byte quotes and with no escapes, so that its value is a slice.
-    pub is_plain: bool,
+    /// Three bits for the kind, and above them an index, which the limit on values keeps small.
+    shape: u32,
 }
 
-const _: () = assert!(size_of::<RawNode>() == 16);
+impl RawNode {
+    const KINDS: [Kind; 8] = [
+        Kind::Null,
+        Kind::Bool,
+        Kind::Number,
+        Kind::String,
+        Kind::Bare,
+        Kind::Array,
+        Kind::Object,
+        Kind::String,
+    ];
+    /// A string between one-byte quotes and with no escapes, so that its value is a slice.
+    const PLAIN: u32 = 7;
 
-/// A value or a key of a document.
+    /// `next` is the index that follows its last descendant.
+    #[inline]
+    pub fn new(span: Span, kind: Kind, is_plain: bool, next: usize) -> Self {
+        let tag = if is_plain { Self::PLAIN } else { kind as u32 };
+        Self { span, shape: (next as u32) << 3 | tag }
+    }
+
+    #[inline]
+    pub fn kind(self) -> Kind {
+        Self::KINDS[self.shape as usize & 7]
+    }
+
+    #[inline]
+    fn is_plain(self) -> bool {
+        self.shape & 7 == Self::PLAIN
+    }
+
+    #[inline]
+    fn next(self) -> u32 {
+        self.shape >> 3
+    }
+}
+
+/// A value or a key of a document. It is packed, since a cluster holds four for each device.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
 pub(crate) struct Node<'d> {
     pub(super) document: &'d Document,
     pub(super) index: u32,
 }
 
 impl<'d> Node<'d> {
-    fn raw(self) -> &'d RawNode {
-        &self.document.nodes[self.index as usize]
+    #[inline]
+    fn raw(self) -> RawNode {
+        self.document.nodes[self.index as usize]
     }
 
+    #[inline]
     pub fn kind(self) -> Kind {
-        self.raw().kind
+        self.raw().kind()
     }
 
     pub fn span(self) -> Span {
@@ -88,17 +123,40 @@ impl<'d> Node<'d> {
     }
 
     /// A string's value, or any other node's source.
-    #[inline]
+    #[inline(always)]
     pub fn text(self) -> Cow<'d, str> {
         let raw = self.raw();
-        if raw.is_plain {
+        if raw.is_plain() {
             Cow::Borrowed(
                 &self.document.text[raw.span.start as usize + 1..raw.span.end as usize - 1],
             )
-        } else if raw.kind == Kind::String {
+        } else {
+            self.uncommon_text()
+        }
+    }
+
+    #[inline(never)]
+    fn uncommon_text(self) -> Cow<'d, str> {
+        if self.kind() == Kind::String {
             Cow::Owned(unescape(self.source()))
         } else {
             Cow::Borrowed(self.source())
+        }
+    }
+
+    /// The bytes of `text`, for nearly every string, and with less work.
+    #[inline(always)]
+    pub fn plain(self) -> Option<&'d [u8]> {
+        let raw = Some(self.raw()).filter(|raw| raw.is_plain())?;
+        self.document.text.as_bytes().get(raw.span.start as usize + 1..raw.span.end as usize - 1)
+    }
+
+    /// The position of its `text` among these.
+    #[inline(always)]
+    pub fn position_in(self, mut texts: impl Iterator<Item = impl AsRef<str>>) -> Option<usize> {
+        match self.plain() {
+            Some(own) => texts.position(|text| text.as_ref().as_bytes() == own),
+            None => texts.position(|text| self.uncommon_text() == text.as_ref()),
         }
     }
 
@@ -112,11 +170,11 @@ impl<'d> Node<'d> {
     }
 
     fn children(self, of: Kind) -> impl Iterator<Item = Node<'d>> + Clone {
-        let end = if self.kind() == of { self.raw().next } else { 0 };
+        let end = if self.kind() == of { self.raw().next() } else { 0 };
         let mut index = self.index + 1;
         std::iter::from_fn(move || {
             let child = (index < end).then_some(Node { index, ..self })?;
-            index = child.raw().next;
+            index = child.raw().next();
             Some(child)
         })
     }
@@ -134,7 +192,10 @@ impl<'d> Node<'d> {
 
     /// The value of `key`. Of several the last wins, as in HCCL.
     pub fn get(self, key: &str) -> Option<Node<'d>> {
-        self.members().filter(|(name, _)| name.text() == key).last().map(|(_, value)| value)
+        self.members()
+            .filter(|(name, _)| name.position_in([key].iter()).is_some())
+            .last()
+            .map(|(_, value)| value)
     }
 
     /// The first item of the list under `key`.
@@ -152,8 +213,8 @@ impl<'d> Node<'d> {
 
     /// The child after this one in `parent`.
     pub(super) fn sibling_in(self, parent: Node<'d>) -> Option<Node<'d>> {
-        let index = self.raw().next;
-        (index < parent.raw().next).then_some(Node { index, ..self })
+        let index = self.raw().next();
+        (index < parent.raw().next()).then_some(Node { index, ..self })
     }
 
     pub fn document(self) -> &'d Document {

@@ -1,6 +1,6 @@
 //! Lists of hosts, as people and schedulers write them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,8 @@ pub struct HostEntry {
     pub slots: Option<usize>,
 }
 
-/// Expands a list of hosts as Slurm writes it, keeping the order and any zero padding.
+/// Expands a list of hosts as Slurm writes it, keeping the order and any zero padding. Addresses may
+/// also be written as `10.0.0.1-10.0.0.4` or `10.0.0.1-4`.
 ///
 /// ```
 /// let hosts = ranktable::expand_hosts("node[08-10],10.0.0.7")?;
@@ -113,6 +114,20 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     let malformed =
         || format!("{} is not a host or a range of hosts such as node[01-16]", quoted(pattern));
     let too_many = || format!("{} makes more hosts than the limit of {MAX_RANKS}", quoted(pattern));
+    let (login, host) = pattern.split_at(pattern.rfind('@').map_or(0, |at| at + 1));
+    if let Some((first, end)) = split_address_range(host) {
+        let mut octets = first.octets();
+        let last = end.parse().ok().or_else(|| {
+            octets[3] = end.parse().ok()?;
+            Some(Ipv4Addr::from(octets))
+        });
+        let bits =
+            first.to_bits()..=last.filter(|last| *last >= first).ok_or_else(malformed)?.to_bits();
+        if (bits.end() - bits.start()) as usize >= room {
+            return Err(too_many());
+        }
+        return Ok(bits.map(|bits| format!("{login}{}", Ipv4Addr::from_bits(bits))).collect());
+    }
     let mut names = vec![String::new()];
     let mut rest = pattern;
     while let Some((prefix, bracketed)) = rest.split_once('[') {
@@ -140,18 +155,39 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
+/// `10.0.0.1-10.0.0.4` or `10.0.0.1-4`, which no host is named.
+fn split_address_range(host: &str) -> Option<(Ipv4Addr, &str)> {
+    let (first, end) = host.split_once(['-', '~', '–', '—'])?;
+    let is_numeric = end.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    first.parse().ok().filter(|_| is_numeric).map(|first| (first, end))
+}
+
 impl HostEntry {
+    /// If it is named like `node1-node4`, the range that may be meant.
+    pub(crate) fn likely_range(&self) -> Option<String> {
+        let host = self.host();
+        host.match_indices('-').find_map(|(at, _)| {
+            let (first, last) = (&host[..at], &host[at + 1..]);
+            let stem = first.trim_end_matches(|c: char| c.is_ascii_digit());
+            let range = format!("{}-{}", &first[stem.len()..], last.strip_prefix(stem)?);
+            parse_range(&range).map(|_| format!("{stem}[{range}]"))
+        })
+    }
+
     /// The name without the `user@` that ssh may need.
     pub(crate) fn host(&self) -> &str {
         self.name.rsplit('@').next().unwrap_or_default()
     }
 }
 
+/// The same for every spelling of one machine's name or address.
+pub(super) fn identity(host: &str) -> String {
+    let plain: String = host.chars().map(ascii_twin).collect();
+    plain.parse::<IpAddr>().map_or_else(|_| plain.to_lowercase(), |address| address.to_string())
+}
+
 pub(crate) fn check_distinct(hosts: &[HostEntry]) -> Result<(), GenerateError> {
     let mut seen = HashSet::default();
-    let identity = |host: &str| {
-        host.parse::<IpAddr>().map_or_else(|_| host.to_lowercase(), |address| address.to_string())
-    };
     match hosts.iter().find(|entry| !seen.insert(identity(entry.host()))) {
         Some(entry) => Err(GenerateError::Input(format!(
             "host {} is given twice; list each server once",

@@ -1,11 +1,16 @@
 //! A table from a spreadsheet, a row for each device.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
+use itertools::Itertools;
 
-use super::sheet::{Cell, Column, Row, Sheet};
-use super::{GenerateError, Made, Target};
-use crate::table::{Device, Fields, Form, PhysicalDeviceId, RankId, RankTable, Server};
-use crate::text::{list, quoted};
+use super::cell::Cell;
+use super::hosts::identity;
+use super::sheet::{Column, Layout, Row, Sheet};
+use super::{GenerateError, NewTable, Target};
+use crate::table::{
+    Device, Fields, Form, PhysicalDeviceId, RankId, RankTable, Server, parse_address,
+};
+use crate::text::{ascii_twin, quoted};
 
 /// The first name of each is the table's own.
 const SERVER_ID: Column =
@@ -36,10 +41,19 @@ const COLUMNS: [Column; 13] = [
     PORTS[3],
 ];
 
-pub(crate) fn from_inventory(bytes: Vec<u8>, target: Target) -> Result<Made, GenerateError> {
-    let sheet =
-        Sheet::read(bytes, &COLUMNS, |has| has(DEVICE_ID) && (has(SERVER_ID) || has(HOST_IP)))
-            .map_err(GenerateError::Input)?;
+const LAYOUT: Layout = Layout { known: &COLUMNS, key: DEVICE_ID, one_of: &[SERVER_ID, HOST_IP] };
+
+/// Makes a table of a spreadsheet saved as CSV, which has a row for each device and columns named
+/// like the table's fields.
+///
+/// ```
+/// let sheet = "Server ID,Device ID\nnode1,4\nnode1,5\n";
+/// let new = ranktable::from_inventory(sheet.into(), ranktable::Target::default())?;
+/// assert_eq!(new.table.rank_count(), 2);
+/// # Ok::<(), ranktable::GenerateError>(())
+/// ```
+pub fn from_inventory(bytes: Vec<u8>, target: Target) -> Result<NewTable, GenerateError> {
+    let sheet = Sheet::read(bytes, &LAYOUT).map_err(GenerateError::Input)?;
     let has_pods =
         sheet.rows.iter().any(|row| row.filled(POD_ID).is_some() || row.filled(SDID).is_some());
     let form =
@@ -55,26 +69,32 @@ pub(crate) fn from_inventory(bytes: Vec<u8>, target: Target) -> Result<Made, Gen
         }
         _ => {}
     }
-    let mut builder = Builder { total: sheet.rows.len(), ..Builder::default() };
+    let names = sheet.rows.iter().filter_map(server_cell).filter(|cell| !cell.text.is_empty());
+    let mut builder = Builder {
+        total: sheet.rows.len(),
+        has_several_servers: !names.map(|cell| identity(cell.text)).all_equal(),
+        warnings: sheet.warnings,
+        ..Builder::default()
+    };
     for (position, row) in (0..).zip(&sheet.rows) {
         builder.add(position, row).map_err(GenerateError::Input)?;
     }
-    let table =
+    let new =
         target.finish(RankTable { form, servers: builder.servers, fields: Fields::default() })?;
-    let unused = (!sheet.unknown.is_empty()).then(|| {
-        format!(
-            "columns that are not used: {}",
-            list(sheet.unknown.iter().map(|name| quoted(name)), 8)
-        )
-    });
-    Ok(Made { table, notes: sheet.guess.into_iter().chain(unused).collect() })
+    Ok(NewTable { notes: sheet.notes, warnings: builder.warnings, ..new })
+}
+
+fn server_cell(row: &Row) -> Option<Cell<'_>> {
+    row.cell(SERVER_ID).or(row.cell(HOST_IP))
 }
 
 #[derive(Default)]
 struct Builder {
     total: usize,
+    has_several_servers: bool,
     servers: Vec<Server>,
-    /// Each server's position, and its first row.
+    warnings: Vec<String>,
+    /// Each server's position and first row, by its identity.
     known: HashMap<String, (usize, u64)>,
     /// The row of each value that must not repeat.
     seen: HashMap<(&'static str, String), u64>,
@@ -82,20 +102,29 @@ struct Builder {
 
 impl Builder {
     fn add(&mut self, position: u32, row: &Row) -> Result<(), String> {
-        let name =
-            row.cell(SERVER_ID).or(row.cell(HOST_IP)).ok_or("there is no server_id column")?;
-        let id = name
-            .required("write the server on each of its rows; merged cells are saved only once")?
-            .to_owned();
+        let name = server_cell(row).ok_or("there is no server_id column")?;
+        let written = name
+            .required("write the server on each of its rows; merged cells are saved only once")?;
+        let plain: String = written.chars().map(ascii_twin).collect();
+        let id = if parse_address(&plain).is_some() { plain } else { written.to_owned() };
         if id.len() > 64 {
             return Err(name.fault("is longer than 64 bytes; use the host's address"));
         }
-        let device = self.device(position, row, &id)?;
         let (index, first_row) =
-            *self.known.entry(id.clone()).or_insert((self.servers.len(), row.number));
-        if index == self.servers.len() {
-            self.servers.push(Server { id, ..Server::default() });
+            *self.known.entry(identity(&id)).or_insert((self.servers.len(), row.number));
+        match self.servers.get(index) {
+            None => self.servers.push(Server { id, ..Server::default() }),
+            Some(known)
+                if known.id != id
+                    && self.seen.insert(("spelling", id.clone()), row.number).is_none() =>
+            {
+                self.warnings.push(
+                    name.fault(&format!("is taken for {} of row {first_row}", quoted(&known.id))),
+                );
+            }
+            Some(_) => {}
         }
+        let device = self.device(position, row, index)?;
         let server = &mut self.servers[index];
         for (column, slot) in [
             (HOST_IP, &mut server.host_ip),
@@ -118,7 +147,7 @@ impl Builder {
         Ok(())
     }
 
-    fn device(&mut self, position: u32, row: &Row, server: &str) -> Result<Device, String> {
+    fn device(&mut self, position: u32, row: &Row, server: usize) -> Result<Device, String> {
         let id_cell = row.cell(DEVICE_ID).ok_or("there is no device_id column")?;
         let id = id_cell.number_up_to(31)?;
         self.claim(id_cell, "device_id", format!("{server} {id}"))?;
@@ -128,13 +157,13 @@ impl Builder {
             self.claim(cell, "rank_id", device.rank.to_string())?;
         }
         if let Some(cell) = row.filled(DEVICE_IP) {
-            device.ip = Some(cell.addresses(true)?);
+            device.ip = Some(cell.addresses(true)?.into());
             for address in device.addresses() {
                 self.claim(cell, "device_ip", address.to_string())?;
             }
-        } else if let Some(cell) = row.cell(DEVICE_IP).filter(|_| {
-            self.known.keys().any(|other| other != server) && row.cell(POD_ID).is_none()
-        }) {
+        } else if let Some(cell) =
+            row.cell(DEVICE_IP).filter(|_| self.has_several_servers && row.cell(POD_ID).is_none())
+        {
             cell.required("with several servers, each device needs its address")?;
         }
         device.super_device_id =

@@ -1,6 +1,7 @@
 //! New tables. Each source of facts has a file; all end in [`Target::finish`], which holds the
 //! result to `check`.
 
+mod cell;
 mod hosts;
 mod inventory;
 mod planned;
@@ -12,20 +13,31 @@ mod target;
 
 pub(crate) use hosts::check_distinct;
 pub use hosts::{HostEntry, expand_hosts, parse_hostfile};
-pub(crate) use inventory::from_inventory;
-pub(crate) use planned::lay_out;
+pub use inventory::from_inventory;
 pub use planned::{ClusterSpec, generate};
+pub(crate) use planned::{from_plan, lay_out};
 pub use subnet::Subnet;
 pub(crate) use surveyed::{as_found, from_surveys};
 pub use target::Target;
 
-use crate::check::{Diagnostic, Rule};
+use crate::check::{Diagnostic, Report, Rule};
+use crate::format::Document;
 use crate::table::{MAX_RANKS, RankTable};
 
-/// A new table, and what its user should know about it.
-pub(crate) struct Made {
+/// A table that `validate` takes, and what its user should know about it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct NewTable {
+    /// The table.
     pub table: RankTable,
+    /// Its file. The [`text`](Document::text) is what to save.
+    pub document: Document,
+    /// What `validate` says of it. There are only warnings.
+    pub report: Report,
+    /// How it was made.
     pub notes: Vec<String>,
+    /// What its source has that it lacks, or has in another way.
+    pub warnings: Vec<String>,
 }
 
 /// Why a table could not be made. Each message says what to do.

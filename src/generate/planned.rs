@@ -5,10 +5,14 @@ use std::net::{IpAddr, Ipv4Addr};
 use foldhash::HashSet;
 
 use super::hosts::check_distinct;
-use super::{GenerateError, HostEntry, Subnet, Target};
-use crate::table::{Device, Fields, Form, MAX_RANKS, PhysicalDeviceId, RankId, RankTable, Server};
+use super::{GenerateError, HostEntry, NewTable, Subnet, Target};
+use crate::table::{
+    Device, Fields, Form, MAX_RANKS, PhysicalDeviceId, RankId, RankTable, Server, address_text,
+};
 
 const USUAL_DEVICES: usize = 8;
+/// Far more than any server has, and few enough to plan a process for each.
+const MOST_DEVICES: usize = 4096;
 const USUAL_POD: usize = 48;
 /// An SDID has ten bits for the server.
 const LARGEST_POD: usize = 1023;
@@ -87,6 +91,10 @@ fn request(message: impl Into<String>) -> GenerateError {
 /// # Ok::<(), ranktable::GenerateError>(())
 /// ```
 pub fn generate(spec: &ClusterSpec) -> Result<RankTable, GenerateError> {
+    from_plan(spec).map(|new| new.table)
+}
+
+pub(crate) fn from_plan(spec: &ClusterSpec) -> Result<NewTable, GenerateError> {
     let form = spec.target.resolved_form()?;
     let mut servers = lay_out(spec)?;
     if form == Form::V2_0 && !(spec.hosts.is_empty() && spec.device_subnets.is_empty()) {
@@ -107,7 +115,35 @@ pub fn generate(spec: &ClusterSpec) -> Result<RankTable, GenerateError> {
             .for_each(|(index, server)| make_example_rack(index, server)),
         _ => {}
     }
-    spec.target.finish(RankTable { form, servers, fields: Fields::default() })
+    let new = spec.target.finish(RankTable { form, servers, fields: Fields::default() })?;
+    Ok(NewTable { notes: notes_on(spec, form).into_iter().map(str::to_owned).collect(), ..new })
+}
+
+/// They say what is only an example.
+fn notes_on(spec: &ClusterSpec, form: Form) -> Vec<&'static str> {
+    if form == Form::V2_0 {
+        return vec![
+            "this is only an example: the ports and layers of a real 2.0 table come from each server's /etc/hccl_rootinfo.json, which `gen --ssh` reads",
+        ];
+    }
+    let examples = match (spec.hosts.is_empty(), spec.device_subnets.is_empty()) {
+        (true, true) => Some(
+            "this is an example cluster that runs on one machine (hosts from 127.0.0.1, devices in 198.18.0.0/15)",
+        ),
+        (false, true) => Some(
+            "the device addresses are examples (198.18.0.0/15), which real devices do not have",
+        ),
+        (true, false) => {
+            Some("the hosts are examples (from 127.0.0.1), which are all this machine")
+        }
+        (false, false) => None,
+    };
+    let cure =
+        examples.map(|_| "for real addresses, run `ranktable gen` on a server, or pass --hosts and --device-subnet");
+    let pods = (form == Form::V1_2).then_some(
+        "super pods and SDIDs follow from the servers' order; `ranktable doctor` holds them to the driver's",
+    );
+    [examples, cure, pods].into_iter().flatten().collect()
 }
 
 /// The servers and their ranks, with no device addresses yet.
@@ -123,6 +159,12 @@ pub(crate) fn lay_out(spec: &ClusterSpec) -> Result<Vec<Server>, GenerateError> 
     if ranks > MAX_RANKS as u128 {
         return Err(GenerateError::TooManyRanks(ranks));
     }
+    let largest = spec.hosts.iter().map(|host| size_of(Some(host))).max().unwrap_or(size_of(None));
+    if largest > MOST_DEVICES {
+        return Err(request(format!(
+            "{largest} devices on a server are past the limit of {MOST_DEVICES}; pass the number that one server has"
+        )));
+    }
     check_distinct(&spec.hosts)?;
     let mut ranks = (0..).map(RankId);
     let server = |index: usize| {
@@ -131,7 +173,10 @@ pub(crate) fn lay_out(spec: &ClusterSpec) -> Result<Vec<Server>, GenerateError> 
         let ids = (0..size_of(host))
             .map(|at| spec.device_ids.get(at).copied().unwrap_or(PhysicalDeviceId(at as u32)));
         Server {
-            id: host.map_or_else(|| loopback.to_string(), |host| host.host().to_owned()),
+            id: host.map_or_else(
+                || address_text(loopback.into()).into(),
+                |host| host.host().to_owned(),
+            ),
             devices: ids.zip(&mut ranks).map(|(id, rank)| Device::new(rank, id, None)).collect(),
             ..Server::default()
         }
@@ -152,8 +197,9 @@ fn deal_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), Gene
             return Err(request(format!("subnets {other} and {subnet} overlap; give each once")));
         }
     }
-    let hosts: HashSet<IpAddr> = servers.iter().flat_map(Server::addresses).collect();
     for (turn, subnet) in subnets.iter().enumerate() {
+        let hosts = servers.iter().flat_map(Server::addresses);
+        let hosts: HashSet<IpAddr> = hosts.filter(|host| subnet.contains(*host)).collect();
         let mut free = subnet.addresses().filter(|address| !hosts.contains(address));
         let mut devices = servers
             .iter_mut()
@@ -168,7 +214,7 @@ fn deal_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), Gene
                     needed,
                 });
             };
-            device.ip = Some(address.to_string());
+            device.ip = Some(address_text(address));
             dealt += 1;
         }
     }
@@ -209,7 +255,7 @@ fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), Ge
 fn make_example_rack(index: usize, server: &mut Server) {
     server.id = format!("server-{index}");
     for device in &mut server.devices {
-        let address = device.ip.take();
+        let address = device.ip.take().map(String::from);
         let level = |layer: u32, instance: &str, net_type: &str| {
             let entry = serde_json::json!({"addr_type": "IPV4", "addr": address, "ports": [format!("0/{layer}")]});
             serde_json::json!({"net_layer": layer, "net_instance_id": instance, "net_type": net_type, "rank_addr_list": [entry]})

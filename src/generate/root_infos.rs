@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{GenerateError, Made, Target};
+use super::{GenerateError, NewTable, Target};
 use crate::check::{ValidateOptions, load};
 use crate::format::Document;
 use crate::host::{ROOT_INFO_FILE, Survey};
@@ -13,7 +13,10 @@ use crate::text::numbered;
 const NO_POD_SERVER: &str = "sp-1_";
 const NO_POD: &str = "superpod_-1";
 
-pub(super) fn from_root_infos(surveys: &[Survey], target: Target) -> Result<Made, GenerateError> {
+pub(super) fn from_root_infos(
+    surveys: &[Survey],
+    target: Target,
+) -> Result<NewTable, GenerateError> {
     let mut ranks = Vec::new();
     for survey in surveys {
         for mut entry in entries_of(survey)? {
@@ -32,7 +35,7 @@ pub(super) fn from_root_infos(surveys: &[Survey], target: Target) -> Result<Made
         ValidateOptions { chip: target.chip, reader: target.reader, ..ValidateOptions::default() };
     let loaded = load(&Document::parse(table.to_string()), &options);
     match (loaded.report.first_error(), loaded.table) {
-        (None, Some(table)) => Ok(Made { table, notes: Vec::new() }),
+        (None, Some(table)) => target.finish(table),
         (error, _) => Err(GenerateError::Input(format!(
             "HCCL would refuse the table that the servers' {ROOT_INFO_FILE} make{}; write the files anew",
             error.map_or(String::new(), |error| format!(": {} [{}]", error.message, error.rule))

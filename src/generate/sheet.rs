@@ -3,49 +3,51 @@
 
 use std::rc::Rc;
 
-use crate::format::{Encoding, decode};
-use crate::table::{MAX_RANKS, parse_address};
-use crate::text::{ascii_twin, brief, is_unprintable, nearest, quoted};
+use csv::StringRecord;
+
+use super::cell::{Cell, clean, is_formula_error, number_in};
+use crate::format::decode;
+use crate::table::MAX_RANKS;
+use crate::text::{ascii_twin, list, nearest, numbered, quoted};
 
 const SEPARATORS: &[u8] = b",;\t|";
 const HEADER_WITHIN: usize = 100;
+const LONGEST_ROW: usize = 1 << 20;
 
 /// The names that a column may have, in any case and spacing.
 pub(super) type Column = &'static [&'static str];
 
+/// The columns of a kind of sheet.
+pub(super) struct Layout {
+    pub known: &'static [Column],
+    /// Each row of data has a number in it.
+    pub key: Column,
+    /// The header has one of these too.
+    pub one_of: &'static [Column],
+}
+
 pub(super) struct Sheet {
     pub rows: Vec<Row>,
-    /// The headers that name no known column.
-    pub unknown: Vec<String>,
-    /// A note on the encoding, if it is a guess.
-    pub guess: Option<String>,
+    pub notes: Vec<String>,
+    /// They name the rows that are left out.
+    pub warnings: Vec<String>,
 }
 
 struct Header {
+    row: u64,
+    separator: u8,
     names: Vec<String>,
-    columns: Vec<Option<Column>>,
+    /// With the columns at the end that have no name.
+    width: usize,
+    /// The columns that are used, each with its position.
+    columns: Vec<(Column, usize)>,
 }
 
 pub(super) struct Row {
     pub number: u64,
+    /// One for each column that is used.
     cells: Vec<String>,
     header: Rc<Header>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Cell<'r> {
-    pub text: &'r str,
-    pub row: u64,
-    position: usize,
-    name: &'r str,
-}
-
-/// Spreadsheets write `'007` and `="007"` to keep text as it is.
-fn clean(cell: &str) -> String {
-    let is_blank = |character: char| character.is_whitespace() || is_unprintable(character);
-    let cell = cell.trim_matches(is_blank);
-    let cell = cell.strip_prefix('=').filter(|rest| rest.starts_with('"')).unwrap_or(cell);
-    cell.trim_matches(['"', '\'', '“', '”']).trim_matches(is_blank).to_owned()
 }
 
 fn squeezed(name: &str) -> String {
@@ -56,8 +58,8 @@ fn squeezed(name: &str) -> String {
         .collect()
 }
 
-/// Each row that is not empty, with the number that a spreadsheet shows beside it.
-fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, Vec<String>)> {
+/// Each row, with the number that a spreadsheet shows beside it.
+fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, StringRecord)> {
     let reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
@@ -73,193 +75,207 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, Vec<String>)
             .count();
         let number = position.line() + empty as u64 - breaks_in_cells;
         breaks_in_cells += record.as_slice().matches('\n').count() as u64;
-        (number, record.iter().map(clean).collect::<Vec<_>>())
+        (number, record)
     });
-    numbered.filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()))
+    numbered.filter(|(_, record)| !clean(record.as_slice()).is_empty())
+}
+
+/// Without the empty ones at the end. A full-width separator is text, unless the row would have
+/// fewer cells than `width`.
+fn cells_of(record: &StringRecord, separator: u8, width: usize) -> Vec<&str> {
+    let mut lacking = width.saturating_sub(record.len());
+    let is_wide_separator = |c: char| matches!((c, separator), ('，', b',') | ('；', b';'));
+    let mut cells = Vec::new();
+    for cell in record {
+        let before = cells.len();
+        cells.extend(cell.splitn(lacking.saturating_add(1), is_wide_separator).map(clean));
+        lacking -= cells.len() - before - 1;
+    }
+    cells.truncate(cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1));
+    cells
 }
 
 impl Sheet {
-    /// The header is the first row of which `is_header` holds, given a test of whether it has a
-    /// column.
-    pub fn read(
-        bytes: Vec<u8>,
-        known: &[Column],
-        is_header: impl Fn(&dyn Fn(Column) -> bool) -> bool,
-    ) -> Result<Self, String> {
+    pub fn read(bytes: Vec<u8>, layout: &Layout) -> Result<Self, String> {
         if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xD0\xCF\x11\xE0") {
             return Err("this is a workbook; save the sheet as CSV".to_owned());
         }
         let (text, encoding) = decode(bytes);
-        let text = text
-            .trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .replace('\r', "\n")
-            .replace('，', ",")
-            .replace('；', ";");
-        let column_of = |name: &String| {
-            known
-                .iter()
-                .copied()
-                .find(|column| column.iter().any(|own| squeezed(own) == squeezed(name)))
-        };
-        let header_with = |separator: &u8| {
-            let mut rows = records(&text, *separator).take(HEADER_WITHIN).map(|(number, names)| {
-                (number, Header { columns: names.iter().map(column_of).collect(), names })
-            });
-            rows.find(|(_, header)| is_header(&|column| header.columns.contains(&Some(column))))
-                .map(|found| (*separator, found))
-        };
-        let (separator, (start, mut header)) = SEPARATORS.iter().find_map(header_with).ok_or(
-            "no header row was found; it needs the columns server_id and device_id, and may have device_ip, rank_id and the table's other fields",
-        )?;
-        let unknown = header.settle(start, known)?;
-        let header = Rc::new(header);
-        let is_data = |(number, cells): &(u64, Vec<String>)| {
-            *number > start && *cells != header.names && !cells[0].starts_with('#')
-        };
-        let rows = records(&text, separator).filter(is_data).map(|(number, cells)| Row {
-            number,
-            cells,
-            header: Rc::clone(&header),
-        });
-        let rows: Vec<Row> = rows.take(MAX_RANKS + 1).collect();
-        if let Some(row) = rows
-            .iter()
-            .find(|row| row.cells.iter().skip(header.names.len()).any(|cell| !cell.is_empty()))
-        {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        if let Some(index) = text.lines().position(|line| line.len() > LONGEST_ROW) {
             return Err(format!(
-                "row {} has more cells than the header; put a value that holds the separator in quotes",
-                row.number
+                "line {} is past the limit of 1 MiB; remove the spare columns",
+                index + 1
             ));
         }
-        let guess = matches!(encoding, Encoding::Gbk | Encoding::Windows1252 | Encoding::Damaged);
-        match rows.len() {
-            0 => Err(format!(
-                "there is no row under the header on row {start}; add one for each device"
-            )),
-            1..=MAX_RANKS => Ok(Self {
-                rows,
-                unknown,
-                guess: guess
-                    .then(|| format!("the inventory is not UTF-8, and was read as {encoding}")),
-            }),
-            _ => Err(format!("there are more rows than the limit of {MAX_RANKS} ranks")),
+        let mut header = Header::find(&text, layout)?;
+        let unused = header.settle(layout.known)?;
+        let mut sheet = Self::under(&Rc::new(header), &text, layout.key)?;
+        if encoding.is_guess() {
+            sheet.notes.push(format!("the inventory is not UTF-8, and was read as {encoding}"));
         }
+        if !unused.is_empty() {
+            let names = list(unused.iter().map(|name| quoted(name)), 8);
+            sheet.notes.push(format!("columns that are not used: {names}"));
+        }
+        Ok(sheet)
+    }
+
+    fn under(header: &Rc<Header>, text: &str, key: Column) -> Result<Self, String> {
+        let key_position = header.position_of(key).unwrap_or(0);
+        let looks_like_data =
+            |cells: &[&str]| cells.get(key_position).is_some_and(|cell| number_in(cell).is_some());
+        let (mut rows, mut above, mut comments) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, record) in records(text, header.separator) {
+            let cells = cells_of(&record, header.separator, header.names.len());
+            let mut later_lines = record.iter().flat_map(|cell| cell.lines().skip(1));
+            let separator = char::from(header.separator);
+            if later_lines
+                .any(|line| looks_like_data(&line.split(separator).map(clean).collect::<Vec<_>>()))
+            {
+                return Err(format!(
+                    "row {number} has a quote that is not closed, so the rows below it are one cell; close or remove it"
+                ));
+            }
+            match cells.first() {
+                _ if number < header.row => {
+                    above.extend(looks_like_data(&cells).then_some(number as u32))
+                }
+                _ if number == header.row || cells == header.names => {}
+                None => {}
+                Some(first) if first.starts_with('#') && !is_formula_error(first) => {
+                    comments.push(number as u32)
+                }
+                Some(_) if rows.len() == MAX_RANKS => {
+                    return Err(format!("there are more rows than the limit of {MAX_RANKS} ranks"));
+                }
+                Some(_) => rows.push(Row::new(number, &cells, header)?),
+            }
+        }
+        let left_out =
+            [(above, "above the header"), (comments, "as a comment, for the # at the start")];
+        let left_out = left_out.into_iter().filter(|(rows, _)| !rows.is_empty());
+        let warnings: Vec<String> = left_out
+            .map(|(rows, why)| format!("left out {why}: {}", numbered("row", rows)))
+            .collect();
+        if rows.is_empty() {
+            let lack = format!(
+                "there is no row under the header on row {}; add one for each device",
+                header.row
+            );
+            return Err([vec![lack], warnings].concat().join("; "));
+        }
+        Ok(Self { rows, notes: Vec::new(), warnings })
     }
 }
 
 impl Header {
+    /// The first row that has the columns, with the first separator that gives one.
+    fn find(text: &str, layout: &Layout) -> Result<Self, String> {
+        let with = |separator: &u8| {
+            records(text, *separator).take(HEADER_WITHIN).find_map(|(row, record)| {
+                let readings = [usize::MAX, 0].map(|width| cells_of(&record, *separator, width));
+                let readings = readings
+                    .into_iter()
+                    .map(|names| Self::new(row, *separator, &names, record.len(), layout.known));
+                let header = readings.max_by_key(|header| header.columns.len())?;
+                let has = |column: &Column| header.position_of(column).is_some();
+                (has(&layout.key) && layout.one_of.iter().any(has)).then_some(header)
+            })
+        };
+        SEPARATORS.iter().find_map(with).ok_or_else(|| {
+            "no header row was found; it needs the columns server_id and device_id, and may have device_ip, rank_id and the table's other fields".to_owned()
+        })
+    }
+
+    fn new(row: u64, separator: u8, names: &[&str], cells: usize, known: &[Column]) -> Self {
+        let spellings =
+            known.iter().flat_map(|column| column.iter().map(|name| (squeezed(name), *column)));
+        let spellings: foldhash::HashMap<String, Column> = spellings.collect();
+        let named = names.iter().enumerate();
+        let columns =
+            named.filter_map(|(position, name)| Some((*spellings.get(&squeezed(name))?, position)));
+        let width = names.len().max(cells);
+        let names = names.iter().map(|name| (*name).to_owned()).collect();
+        Self { row, separator, columns: columns.collect(), names, width }
+    }
+
+    fn position_of(&self, column: Column) -> Option<usize> {
+        self.columns.iter().find(|(own, _)| *own == column).map(|(_, position)| *position)
+    }
+
     /// Leaves each column to the header with its best name, and returns the names of those that are
     /// not used.
-    fn settle(&mut self, row: u64, known: &[Column]) -> Result<Vec<String>, String> {
-        for column in known {
-            let fit = |position: &usize| {
-                column.iter().position(|own| squeezed(own) == squeezed(&self.names[*position]))
-            };
-            let mut rivals: Vec<usize> = (0..self.names.len())
-                .filter(|position| self.columns[*position] == Some(column))
-                .collect();
-            rivals.sort_by_key(fit);
-            if rivals.len() > 1 && fit(&rivals[0]) == fit(&rivals[1]) {
-                return Err(format!("row {row} has two {} columns; remove one", column[0]));
-            }
-            rivals.iter().skip(1).for_each(|position| self.columns[*position] = None);
-        }
-        let unused = self
-            .names
-            .iter()
-            .zip(&self.columns)
-            .filter(|(name, column)| column.is_none() && !name.is_empty());
-        let absent: Vec<(String, &str)> = known
-            .iter()
-            .filter(|column| !self.columns.contains(&Some(column)))
-            .map(|column| (squeezed(column[0]), column[0]))
-            .collect();
-        for (name, _) in unused.clone().filter(|(name, _)| squeezed(name).len() > 6) {
-            // A misspelt column that was ignored would silently give another table.
-            if let Some(meant) =
-                nearest(&squeezed(name), absent.iter().map(|(squeezed, _)| squeezed.as_str()))
+    fn settle(&mut self, known: &[Column]) -> Result<Vec<String>, String> {
+        let Self { row, names, columns, .. } = self;
+        let fit = |(column, position): &(Column, usize)| {
+            (*column, column.iter().position(|own| squeezed(own) == squeezed(&names[*position])))
+        };
+        columns.sort_by_cached_key(fit);
+        for rivals in columns.chunk_by(|a, b| a.0 == b.0) {
+            if let [best, next, ..] = rivals
+                && fit(best) == fit(next)
             {
-                let meant = absent
-                    .iter()
-                    .find(|(squeezed, _)| squeezed == meant)
-                    .map_or(meant, |(_, name)| name);
+                return Err(format!("row {row} has two {} columns; remove one", best.0[0]));
+            }
+        }
+        columns.dedup_by_key(|(column, _)| *column);
+
+        let is_used = |position: usize| columns.iter().any(|(_, own)| *own == position);
+        let unused = names
+            .iter()
+            .enumerate()
+            .filter(|(position, name)| !is_used(*position) && !name.is_empty());
+        let unused: Vec<String> = unused.map(|(_, name)| name.clone()).collect();
+        let absent = known.iter().filter(|column| columns.iter().all(|(own, _)| own != *column));
+        // A misspelt column that was ignored would silently give another table.
+        for meant in absent.map(|column| column[0]) {
+            let spelling = squeezed(meant);
+            let is_slip = |name: &&String| {
+                let name = squeezed(name);
+                name.len() > 6 && nearest(&name, [spelling.as_str()]).is_some()
+            };
+            if let Some(name) = unused.iter().find(is_slip) {
                 return Err(format!(
                     "row {row}: column {} looks like {meant}; rename it, to that or to something else",
                     quoted(name)
                 ));
             }
         }
-        Ok(unused.map(|(name, _)| name.clone()).collect())
+        Ok(unused)
     }
 }
 
 impl Row {
+    fn new(number: u64, cells: &[&str], header: &Rc<Header>) -> Result<Self, String> {
+        if cells.len() > header.width {
+            return Err(format!(
+                "row {number} has more cells than the header; put a value that holds the separator in quotes"
+            ));
+        }
+        let used =
+            header.columns.iter().map(|(_, position)| cells.get(*position).copied().unwrap_or(""));
+        let row =
+            Self { number, cells: used.map(str::to_owned).collect(), header: Rc::clone(header) };
+        let mut used = header.columns.iter().filter_map(|(column, _)| row.cell(column));
+        match used.find(|cell| is_formula_error(cell.text)) {
+            Some(cell) => Err(cell.fault("is a formula's error; correct it, or remove the row")),
+            None => Ok(row),
+        }
+    }
+
     pub fn cell(&self, column: Column) -> Option<Cell<'_>> {
-        let position = self.header.columns.iter().position(|own| *own == Some(column))?;
-        let text = self.cells.get(position).map_or("", String::as_str);
-        Some(Cell { text, row: self.number, position, name: &self.header.names[position] })
+        let index = self.header.columns.iter().position(|(own, _)| *own == column)?;
+        let (_, position) = self.header.columns[index];
+        Some(Cell {
+            text: &self.cells[index],
+            row: self.number,
+            position,
+            name: &self.header.names[position],
+        })
     }
 
     pub fn filled(&self, column: Column) -> Option<Cell<'_>> {
         self.cell(column).filter(|cell| !cell.text.is_empty())
-    }
-}
-
-impl<'r> Cell<'r> {
-    pub fn fault(self, fault: &str) -> String {
-        let letter = |position: usize| char::from(b'A' + (position % 26) as u8);
-        let letters: String = (self.position >= 26)
-            .then(|| letter(self.position / 26 - 1))
-            .into_iter()
-            .chain([letter(self.position)])
-            .collect();
-        let value = if self.text.is_empty() { "the cell".to_owned() } else { quoted(self.text) };
-        format!("row {}, column {letters} ({}): {value} {fault}", self.row, brief(self.name))
-    }
-
-    pub fn required(self, cure: &str) -> Result<&'r str, String> {
-        if self.text.is_empty() {
-            Err(self.fault(&format!("is empty; {cure}")))
-        } else {
-            Ok(self.text)
-        }
-    }
-
-    /// Also as a number format shows it: `3.0`, `3,00`, `4,194,304`. `1.000` could be either, and
-    /// is refused.
-    pub fn number(self) -> Option<u32> {
-        let text: String = self.text.chars().map(ascii_twin).collect();
-        let groups: Vec<&str> = text.split([',', '.', ' ', '\u{a0}', '\u{202f}', '\'']).collect();
-        match groups[..] {
-            [whole] | [whole, "0" | "00"] => whole.parse().ok(),
-            [_, "000"] => None,
-            [_, ref rest @ ..] if rest.iter().all(|group| group.len() == 3) => {
-                groups.concat().parse().ok()
-            }
-            _ => None,
-        }
-    }
-
-    pub fn number_up_to(self, highest: u32) -> Result<u32, String> {
-        self.required("write a number")?;
-        self.number().filter(|number| *number <= highest).ok_or_else(|| {
-            self.fault(&format!("is not a whole number from 0 to {highest}; correct it"))
-        })
-    }
-
-    pub fn addresses(self, may_be_list: bool) -> Result<String, String> {
-        let text: String = self.text.chars().map(ascii_twin).collect();
-        let parts: Vec<&str> =
-            text.split(|character| may_be_list && character == ',').map(str::trim).collect();
-        match parts
-            .iter()
-            .all(|part| parse_address(part).is_some_and(|address| !address.is_unspecified()))
-        {
-            true => Ok(parts.join(",")),
-            false => {
-                Err(self.fault("is not an IP address; correct it, and format the column as text"))
-            }
-        }
     }
 }

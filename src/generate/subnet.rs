@@ -67,6 +67,10 @@ impl Subnet {
         })
     }
 
+    pub(super) fn contains(self, address: IpAddr) -> bool {
+        self.0.contains(address)
+    }
+
     pub(super) fn is_ipv4(self) -> bool {
         self.0.is_ipv4()
     }

@@ -1,7 +1,7 @@
 //! A table from what real servers say of themselves.
 
 use super::root_infos::from_root_infos;
-use super::{GenerateError, Made, Target};
+use super::{GenerateError, NewTable, Target};
 use crate::check::Reader;
 use crate::host::Survey;
 use crate::table::{Chip, Device, Fields, Form, RankId, RankTable, Server};
@@ -12,7 +12,7 @@ pub(crate) fn from_surveys(
     surveys: &[Survey],
     container_ip: Option<String>,
     target: Target,
-) -> Result<Made, GenerateError> {
+) -> Result<NewTable, GenerateError> {
     let mut chips = surveys.iter().filter_map(|survey| Some((survey.chip?, survey.host_ip)));
     let first = chips.next();
     if let Some(((chip, host), (other, elsewhere))) =
@@ -83,9 +83,9 @@ pub(crate) fn from_surveys(
         notes.push(
             "MindIE takes 2 servers or more; join each one's table with `ranktable merge --for mindie`".to_owned(),
         );
-        return Ok(Made { table: Target { reader: None, ..target }.finish(table)?, notes });
+        return Ok(NewTable { notes, ..Target { reader: None, ..target }.finish(table)? });
     }
-    Ok(Made { table: target.finish(table)?, notes })
+    Ok(NewTable { notes, ..target.finish(table)? })
 }
 
 /// What the named servers have, right or wrong, for `doctor` to go by.

@@ -1,6 +1,6 @@
 //! Who a new table is for, and the promise that it will take it.
 
-use super::GenerateError;
+use super::{GenerateError, NewTable};
 use crate::check::{Reader, ValidateOptions, validate};
 use crate::format::Document;
 use crate::table::{Chip, Form, RankTable};
@@ -32,16 +32,19 @@ impl Target {
     }
 
     /// Adds what the reader needs, and refuses a table that `validate` would.
-    pub(crate) fn finish(self, mut table: RankTable) -> Result<RankTable, GenerateError> {
+    pub(crate) fn finish(self, mut table: RankTable) -> Result<NewTable, GenerateError> {
         if self.reader == Some(Reader::MindIe) {
             table.fit_for_mindie();
         }
         let options =
             ValidateOptions { chip: self.chip, reader: self.reader, ..ValidateOptions::default() };
-        let report = validate(&Document::parse(table.to_json()), &options);
+        let document = Document::of_text(table.to_json());
+        let report = validate(&document, &options);
         match report.first_error() {
             Some(error) => Err(GenerateError::Refused(Box::new(error.clone()))),
-            None => Ok(table),
+            None => {
+                Ok(NewTable { table, document, report, notes: Vec::new(), warnings: Vec::new() })
+            }
         }
     }
 }

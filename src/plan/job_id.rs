@@ -26,9 +26,10 @@ impl JobId {
     /// The same on every server that has the same table, in whatever layout or order.
     pub(crate) fn of_table(table: &RankTable) -> Self {
         let of_server = |server: &crate::table::Server| {
+            let mut of_id = crc32fast::Hasher::new();
+            of_id.update(server.id.as_bytes());
             let of_device = |device: &crate::table::Device| {
-                let mut hasher = crc32fast::Hasher::new();
-                hasher.update(server.id.as_bytes());
+                let mut hasher = of_id.clone();
                 hasher.update(
                     &(u64::from(device.rank.0) << 32 | u64::from(device.id.0)).to_le_bytes(),
                 );

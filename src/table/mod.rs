@@ -9,6 +9,7 @@ use std::net::IpAddr;
 
 pub(crate) use chip::Chips;
 pub use chip::{Chip, UnknownChip};
+use compact_str::CompactString;
 pub(crate) use fields::Fields;
 pub use form::{Dialect, Form};
 pub use ids::{PhysicalDeviceId, RankId, RoleInstance, UserDeviceId};
@@ -138,14 +139,14 @@ impl Server {
 pub struct Device {
     pub(crate) rank: RankId,
     pub(crate) id: PhysicalDeviceId,
-    pub(crate) ip: Option<String>,
+    pub(crate) ip: Option<CompactString>,
     pub(crate) super_device_id: Option<u32>,
     pub(crate) fields: Fields,
 }
 
 impl Device {
     pub(crate) fn new(rank: RankId, id: PhysicalDeviceId, ip: Option<String>) -> Self {
-        Self { rank, id, ip, super_device_id: None, fields: Fields::default() }
+        Self { rank, id, ip: ip.map(Into::into), super_device_id: None, fields: Fields::default() }
     }
 
     /// The device's place in the whole job.
@@ -171,6 +172,20 @@ impl Device {
     pub(crate) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.ip().unwrap_or_default().split(',').filter_map(parse_address)
     }
+}
+
+/// As `to_string`, which for IPv4 takes several times as long.
+pub(crate) fn address_text(address: IpAddr) -> CompactString {
+    let IpAddr::V4(v4) = address else { return address.to_string().into() };
+    let (mut text, mut length) = ([b'.'; 16], 0);
+    for octet in v4.octets() {
+        for digit in itoa::Buffer::new().format(octet).bytes() {
+            text[length] = digit;
+            length += 1;
+        }
+        length += 1;
+    }
+    CompactString::from_utf8(&text[..length - 1]).unwrap_or_default()
 }
 
 /// An address as HCCL takes it: what `inet_pton` does, with an optional `%interface`.

@@ -69,8 +69,8 @@ pub(crate) fn hostfile(table: &RankTable, mpi: Mpi) -> Result<String, String> {
         .collect()
 }
 
-/// The keys that `before` has anywhere and `after` has nowhere.
-pub(crate) fn lost_keys(before: &Document, after: &Document) -> BTreeSet<String> {
+/// The keys that it has anywhere.
+pub(crate) fn keys_of(document: &Document) -> BTreeSet<String> {
     fn gather(node: Node<'_>, keys: &mut BTreeSet<String>) {
         for (key, value) in node.members() {
             if !keys.contains(&*key.text()) {
@@ -80,13 +80,13 @@ pub(crate) fn lost_keys(before: &Document, after: &Document) -> BTreeSet<String>
         }
         node.items().for_each(|item| gather(item, keys));
     }
-    let [before, after] = [before, after].map(|document| {
-        let mut keys = BTreeSet::new();
-        document.root().inspect(|root| gather(*root, &mut keys));
-        keys
-    });
-    before
-        .into_iter()
-        .filter(|key| !after.contains(key) && !STRUCTURAL.contains(&key.as_str()))
-        .collect()
+    let mut keys = BTreeSet::new();
+    document.root().inspect(|root| gather(*root, &mut keys));
+    keys
+}
+
+pub(crate) fn lost_keys(before: &Document, kept: &BTreeSet<String>) -> BTreeSet<String> {
+    let mut keys = keys_of(before);
+    keys.retain(|key| !kept.contains(key) && !STRUCTURAL.contains(&key.as_str()));
+    keys
 }

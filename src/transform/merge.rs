@@ -55,6 +55,7 @@ fn claims(device: &Device, pod: &str) -> Vec<(&'static str, String, String)> {
 pub(crate) fn merge(tables: Vec<RankTable>, form: Form) -> Result<(RankTable, Vec<String>), Clash> {
     let mut whole = RankTable { form, servers: Vec::new(), fields: Fields::default() };
     let (mut owners, mut disputed) = (HashMap::new(), Vec::new());
+    let mut ranks = 0;
     for (position, mut table) in tables.into_iter().enumerate() {
         for server in &table.servers {
             let name =
@@ -78,7 +79,8 @@ pub(crate) fn merge(tables: Vec<RankTable>, form: Form) -> Result<(RankTable, Ve
                 None => whole.fields.push(&field.key, field.json.clone(), field.is_read),
             }
         }
-        renumber(&mut table.servers, whole.rank_count());
+        renumber(&mut table.servers, ranks);
+        ranks += table.rank_count();
         whole.servers.append(&mut table.servers);
     }
     Ok((whole, disputed))

@@ -7,7 +7,7 @@ mod merge;
 mod parts;
 mod replace;
 
-pub(crate) use convert::{Mpi, change_form, hostfile, lost_keys};
+pub(crate) use convert::{Mpi, change_form, hostfile, keys_of, lost_keys};
 pub(crate) use cut::{Selector, cut, cut_to};
 pub(crate) use merge::{Clash, merge};
 pub(crate) use parts::extract;

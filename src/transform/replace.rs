@@ -55,7 +55,7 @@ pub(crate) fn replace_server(
             if addresses.is_empty() {
                 return Err(Unfit::NoAddress { device: facts.id.0 });
             }
-            device.ip = Some(addresses.join(","));
+            device.ip = Some(addresses.join(",").into());
         }
         if device.super_device_id.is_some() {
             device.super_device_id = Some(facts.pod.ok_or(Unfit::NoPod)?.sdid);

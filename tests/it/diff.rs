@@ -104,3 +104,20 @@ fn a_faulty_table_is_compared_but_never_passes() {
         .says("device-ip-unique");
     sandbox.run("diff other.json other.json").exits(1);
 }
+
+#[test]
+fn a_valid_table_does_not_differ_from_itself() {
+    let sandbox = Sandbox::new();
+    let global = r#"{"version": "1.0", "status": "completed", "server_group_list": [{"group_id": "0", "server_count": "1",
+        "server_list": [{"server_id": "a", "server_ip": "10.0.0.1", "device": [{"device_id": "0", "device_ip": "10.1.0.1", "rank_id": "0"}]}]}]}"#;
+    sandbox.write("global.json", global);
+    for table in
+        ["global.json".to_owned(), crate::support::case("group-device-ip-bad-one-pod.json")]
+    {
+        sandbox.run(&format!("validate {table}")).ok();
+        assert!(
+            sandbox.run(&format!("diff {table} {table} --format json")).ok().json()["changes"]
+                == serde_json::json!([])
+        );
+    }
+}

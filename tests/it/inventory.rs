@@ -73,6 +73,43 @@ fn a_bad_cell_is_named_by_row_and_column() {
     snapshot!(sheets.map(|sheet| generate(sheet).exits(2).err).concat());
 }
 
+#[test]
+fn every_row_becomes_a_device_or_is_named() {
+    let sheet = |rows: &str| format!("server,device,device_ip,note\nn1,0,10.1.0.1,\n{rows}");
+    let ranks = |ran: crate::support::Ran| listing(&ran.ok().json()).len();
+    generate(sheet("#N/A,1,10.1.0.2,\n")).exits(2).says("row 3, column A").says("formula");
+    assert_eq!(ranks(generate(sheet("#n1,1,10.1.0.2,\n")).says("as a comment").says("row 3")), 1);
+    assert_eq!(ranks(generate("rack,server,device\n#REF!,n1,0\n")), 1);
+    assert_eq!(ranks(generate(format!("n1,1,10.1.0.2,\n{}", sheet(""))).says("header: row 1")), 1);
+    for last in ["", "a 5\" disk"] {
+        let rows = format!("n1,1,10.1.0.2,\"new fan\nn1,2,10.1.0.3,{last}\nn1,3,10.1.0.4,\n");
+        generate(sheet(&rows)).exits(2).says("row 3 has a quote that is not closed");
+    }
+    for remark in ["\"two, short\nlines, too\"", "已更换，待测"] {
+        assert_eq!(ranks(generate(sheet(&format!("n1,1,10.1.0.2,{remark}\n")))), 2);
+    }
+    assert_eq!(ranks(generate(sheet("n1，1，10.1.0.2，已更换，待测\n"))), 2);
+    assert_eq!(ranks(generate(sheet("").replace('\n', &format!("{}\n", ",".repeat(16_380))))), 1);
+    generate(sheet(&",".repeat(2 << 20))).exits(2).says("limit of 1 MiB");
+}
+
+#[test]
+fn one_machine_in_two_spellings_is_one_server() {
+    let ran =
+        generate("server,device\nNode2,0\nnode2,1\n").ok().says("taken for \"Node2\" of row 2");
+    assert_eq!(ran.json()["server_count"], "1");
+    assert_eq!(
+        generate("server,device\n10。0。0。1,0\n10.0.0.1,1\n").ok().json()["server_count"],
+        "1"
+    );
+}
+
+#[test]
+fn gen_shows_the_warnings_of_what_it_wrote() {
+    generate("server,device,device_ip\nn1,0,127.0.0.1\n").ok().says("[special-ip]");
+    generate("server,device,device_ip\nn1,0,\nn2,0,10.1.0.3\n").exits(2).says("row 2, column C");
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 

@@ -125,6 +125,37 @@ fn cases() -> Vec<Vec<u8>> {
     paths.into_iter().map(|path| std::fs::read(path).unwrap()).collect()
 }
 
+fn keys_in(value: &serde_json::Value) -> Vec<&str> {
+    let members = value.as_object().into_iter().flatten();
+    let own = members.flat_map(|(key, value)| [vec![key.as_str()], keys_in(value)].concat());
+    own.chain(value.as_array().into_iter().flatten().flat_map(keys_in)).collect()
+}
+
+fn keeps_its_meaning(
+    old: &Document,
+    new: &Document,
+    options: &ValidateOptions,
+) -> Result<(), TestCaseError> {
+    let texts = format!("{}\n{}", old.text(), new.text());
+    let [before, after] = [old, new].map(|document| validate(document, options));
+    if !before.is_valid() {
+        return Ok(());
+    }
+    prop_assert!(
+        after.is_valid() && before.chips().iter().all(|chip| after.chips().contains(chip)),
+        "{texts}"
+    );
+    if let [Some(first), Some(second)] = [old, new].map(|document| load(document, options).table) {
+        prop_assert!(diff((old, &first), (new, &second)).same_topology, "{texts}");
+    }
+    if let [Ok(first), Ok(second)] =
+        [old, new].map(|document| serde_json::from_str(document.text()))
+    {
+        prop_assert_eq!(keys_in(&first), keys_in(&second));
+    }
+    Ok(())
+}
+
 fn survives(bytes: Vec<u8>) -> Result<(), TestCaseError> {
     let mut options = ValidateOptions::default();
     options.reader = bytes.len().is_multiple_of(4).then_some(Reader::MindIe);
@@ -138,6 +169,7 @@ fn survives(bytes: Vec<u8>) -> Result<(), TestCaseError> {
     );
     if let Some(fixed) = fix(&document, &options) {
         prop_assert!(fix(&fixed.document, &options).is_none(), "{}", fixed.document.text());
+        keeps_its_meaning(&document, &fixed.document, &options)?;
     }
     let Loaded { report, table, .. } = load(&document, &options);
     prop_assert!(
@@ -146,7 +178,12 @@ fn survives(bytes: Vec<u8>) -> Result<(), TestCaseError> {
         document.text()
     );
     if let Some(table) = table {
-        prop_assert!(diff((&document, &table), (&document, &table)).same_topology);
+        let own = diff((&document, &table), (&document, &table));
+        prop_assert!(
+            own.same_topology && (own.changes.is_empty() || !report.is_valid()),
+            "{}",
+            document.text()
+        );
         prop_assert!(
             plan(&table, 0, &Host::default(), &PlanOptions::default()).is_ok()
                 || !report.is_valid()
@@ -208,6 +245,21 @@ proptest! {
         let Ok(mut table) = serde_json::from_slice(&bytes) else { return Ok(()) };
         replace_value(&mut table, &path, serde_json::from_str(new).unwrap());
         survives(table.to_string().into_bytes())?;
+    }
+
+    #[test]
+    fn fix_keeps_the_meaning_of_a_table_with_slips_in_its_strings(
+        bytes in select(cases()),
+        slips in prop::collection::vec((any::<Index>(), select(&[" ", "6", "s", "２", ".0", "\u{a0}", "0", "+"][..])), 1..3),
+    ) {
+        let mut text = String::from_utf8_lossy(&bytes).into_owned();
+        for (at, slip) in slips {
+            let quotes: Vec<usize> = text.match_indices('"').map(|(at, _)| at).collect();
+            prop_assume!(!quotes.is_empty());
+            let nth = at.index(quotes.len());
+            text.insert_str(quotes[nth] + usize::from(nth % 2 == 0), slip);
+        }
+        survives(text.into_bytes())?;
     }
 
     #[test]

@@ -86,6 +86,11 @@ fn each_gives_the_clean_result_or_names_its_cause_and_is_mended() {
             }
             None => assert_eq!(sandbox.run("env --format json").ok().out, plan),
         }
+        if cause == Some("GBK") {
+            sandbox
+                .shell("iconv -f GBK -t UTF-8 rank_table.json >new && mv new rank_table.json")
+                .ok();
+        }
         sandbox.run("validate --fix --strict").ok();
         let fixed = sandbox.read("rank_table.json");
         assert_eq!(
@@ -119,4 +124,35 @@ fn a_guess_at_the_encoding_never_rewrites_a_value() {
     sandbox.write("rank_table.json", &accented);
     sandbox.run("validate --fix").exits(1).says("save it as UTF-8");
     assert_eq!(std::fs::read(sandbox.path("rank_table.json")).unwrap(), accented);
+}
+
+#[test]
+fn bytes_that_could_be_latin_or_chinese_are_left_alone_and_a_filter_says_so() {
+    let sandbox = Sandbox::new();
+    let latin = CLEAN.replace("节点一", "Größe").replace("视觉组", "x");
+    for bytes in [encoding_rs::WINDOWS_1252.encode(&latin).0, encoding_rs::GBK.encode(CLEAN).0] {
+        sandbox.write("rank_table.json", &bytes);
+        sandbox.run("validate --fix").exits(1).says("iconv -f GBK");
+        assert_eq!(std::fs::read(sandbox.path("rank_table.json")).unwrap(), *bytes);
+        sandbox.shell("ranktable validate --fix - <rank_table.json").exits(2).says("not printed");
+    }
+}
+
+#[test]
+fn fix_renames_a_key_only_in_an_invalid_table_and_if_it_is_no_other_word() {
+    let sandbox = Sandbox::new();
+    let slips = [
+        ("rank_id", "Rank-ID", true),
+        ("server_id", "sever_id", true),
+        ("\"device\"", "\"devices\"", true),
+        ("rank_id", "rack_id", false),
+        ("device_ip", "device_ip6", false),
+        ("device_ip", "deviceIP", false),
+    ];
+    for (key, written, is_renamed) in slips {
+        let table = CLEAN.replace(key, written);
+        sandbox.write("rank_table.json", &table);
+        sandbox.run("validate --fix");
+        assert_eq!(sandbox.read("rank_table.json"), if is_renamed { CLEAN } else { &table });
+    }
 }

@@ -10,7 +10,7 @@ use crate::check::numbers::check_count;
 use crate::check::rules::settings::{self, IGNORED_VALUE};
 use crate::check::rules::{self, backup, devices, servers, super_pods};
 use crate::format::{Kind, Node};
-use crate::table::{Chip, Form};
+use crate::table::{Chip, Form, MAX_RANKS};
 
 const SERVER: Shape<3> =
     Shape("server", [required("server_id"), required("device"), optional("host_ip")]);
@@ -81,6 +81,14 @@ pub(super) fn read<'d>(
     let stated = server_count.decimal(findings);
     let Some(list) = server_list.list(findings) else { return cluster };
     check_count(&servers::SERVER_COUNT, stated, list.value, "server", findings);
+    let first_size = list
+        .node
+        .items()
+        .next()
+        .and_then(|server| server.get("device"))
+        .map_or(0, |list| list.items().count());
+    cluster.servers.reserve(list.value);
+    cluster.devices.reserve((list.value * first_size).min(MAX_RANKS));
     for server in list.node.items() {
         read_server(server, is_local, &mut cluster, findings);
         if findings.limit.is_some() {

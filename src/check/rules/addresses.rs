@@ -196,11 +196,12 @@ impl<'d> Field<'d> {
     /// Sorts a device's address by presence and type. `check` reads its text later.
     #[inline]
     pub(in crate::check) fn device_ip(self, findings: &mut Findings) -> DeviceIp<'d> {
-        match self.value.map(|_| self.text(findings)) {
-            None => DeviceIp::Absent,
-            Some(None) => DeviceIp::Faulty,
-            Some(Some(text)) if text.value.is_empty() => DeviceIp::Empty(text.node),
-            Some(Some(text)) => DeviceIp::Given(text.node),
+        let Some(node) = self.value else { return DeviceIp::Absent };
+        let is_empty = node.plain().map(<[u8]>::is_empty);
+        match is_empty.or_else(|| Some(self.text(findings)?.value.is_empty())) {
+            None => DeviceIp::Faulty,
+            Some(true) => DeviceIp::Empty(node),
+            Some(false) => DeviceIp::Given(node),
         }
     }
 }
@@ -246,7 +247,7 @@ pub(in crate::check) fn check_plausible(address: IpAddr, node: Node<'_>, finding
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
-    let owners = HashMap::with_capacity(cluster.devices.len());
+    let owners = Owners { v4: HashMap::with_capacity(cluster.devices.len()), v6: HashMap::new() };
     let mut audit =
         Audit { cluster, owners, aliases: HashMap::new(), repeats: Vec::new(), family: None };
     let mut first_count = None;
@@ -286,9 +287,32 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
 /// A device by its index, and one of its addresses by its position in the list.
 type Use = (u32, u32);
 
+/// The first use of each address. One map for both families would be twice as large and as slow.
+struct Owners {
+    v4: HashMap<u32, Use>,
+    v6: HashMap<u128, Use>,
+}
+
+impl Owners {
+    /// Returns the earlier use, if there is one.
+    #[inline(always)]
+    fn claim(&mut self, address: IpAddr, this: Use) -> Option<Use> {
+        fn within<K>(entry: Entry<K, Use>, this: Use) -> Option<Use> {
+            let earlier =
+                if let Entry::Occupied(owner) = &entry { Some(*owner.get()) } else { None };
+            entry.or_insert(this);
+            earlier
+        }
+        match address {
+            IpAddr::V4(v4) => within(self.v4.entry(v4.to_bits()), this),
+            IpAddr::V6(v6) => within(self.v6.entry(v6.to_bits()), this),
+        }
+    }
+}
+
 struct Audit<'c, 'd> {
     cluster: &'c Cluster<'d>,
-    owners: HashMap<IpAddr, Use>,
+    owners: Owners,
     /// The later spellings of an address, which can repeat in their turn.
     aliases: HashMap<String, Use>,
     repeats: Vec<(Use, Use, IpAddr)>,
@@ -322,12 +346,8 @@ impl<'d> Audit<'_, 'd> {
         let Some(address) = device_address(key, part, node, form, findings) else { return };
         check_plausible(address, node, findings);
         self.family(address, node, findings);
-        match self.owners.entry(address) {
-            Entry::Vacant(slot) => drop(slot.insert(this)),
-            Entry::Occupied(owner) => {
-                let owner = *owner.get();
-                self.repeat(this, owner, part, address, findings);
-            }
+        if let Some(owner) = self.owners.claim(address, this) {
+            self.repeat(this, owner, part, address, findings);
         }
     }
 

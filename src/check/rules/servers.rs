@@ -1,6 +1,7 @@
 //! Servers' ids and host addresses.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
+use itertools::Itertools;
 
 use super::addresses::{IP_FAMILY, is_placeholder};
 use crate::check::cluster::{Cluster, Text};
@@ -102,12 +103,16 @@ fn trimming(id: Node) -> Option<Edit> {
     (1..text.len()).contains(&text.trim().len()).then(|| Edit::string(id.span(), text.trim()))
 }
 
-/// Super pods and clusters refer to a server by its id, so it is trimmed everywhere or nowhere.
-pub(in crate::check) fn trim_ids_under(node: Node, edits: &mut Vec<(&'static str, Edit)>) {
-    edits.extend(node.get("server_id").and_then(trimming).map(|edit| (PADDED_ID.name, edit)));
-    node.items()
-        .chain(node.members().map(|(_, value)| value))
-        .for_each(|child| trim_ids_under(child, edits));
+/// Super pods and clusters refer to a server by its id, so it is trimmed everywhere or nowhere. Two
+/// ids that would become one are left.
+pub(in crate::check) fn trim_ids(root: Node) -> impl Iterator<Item = Edit> {
+    let (mut ids, mut pending) = (Vec::new(), vec![root]);
+    while let Some(node) = pending.pop() {
+        ids.extend(node.get("server_id"));
+        pending.extend(node.items().chain(node.members().map(|(_, value)| value)));
+    }
+    let alike = ids.into_iter().into_group_map_by(|id| id.text().trim().to_owned()).into_values();
+    alike.filter(|ids| ids.iter().map(|id| id.text()).all_equal()).flatten().filter_map(trimming)
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
@@ -118,7 +123,7 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
 }
 
 fn check_ids(cluster: &Cluster, findings: &mut Findings) {
-    let mut seen = HashMap::default();
+    let mut seen = HashMap::with_capacity(cluster.servers.len());
     for id in cluster.servers.iter().filter_map(|server| server.id.as_ref()) {
         let first = *seen.entry(&id.value).or_insert(id.node);
         if first.span() != id.node.span() && !id.value.is_empty() {

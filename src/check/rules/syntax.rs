@@ -97,7 +97,7 @@ fn check_encoding(document: &Document, findings: &mut Findings) {
         }
         Encoding::Gbk | Encoding::Windows1252 => (
             format!("the file is not UTF-8; it looks like {encoding}"),
-            encoding == Encoding::Gbk,
+            false,
             text.char_indices().find(|(_, character)| !character.is_ascii()),
         ),
         Encoding::Damaged => (
@@ -111,10 +111,11 @@ fn check_encoding(document: &Document, findings: &mut Findings) {
     });
     // `fix` re-encodes the whole file. The empty edit only marks the finding as one that it mends.
     let edit = (is_sure && document.root().is_some()).then(|| Edit::insert(0, ""));
-    findings
-        .at(&JSON_SYNTAX, span)
-        .fix(edit)
-        .say(|| words(message).help("save it as UTF-8, the only encoding that HCCL reads"));
+    let mut help = "save it as UTF-8, the only encoding that HCCL reads".to_owned();
+    if matches!(encoding, Encoding::Gbk | Encoding::Windows1252) {
+        help += &format!("; if this line reads right, `iconv -f {encoding} -t UTF-8` does that");
+    }
+    findings.at(&JSON_SYNTAX, span).fix(edit).say(|| words(message).help(help));
 }
 
 fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {

@@ -9,7 +9,7 @@ use crate::cli::input::TableArg;
 use crate::cli::product::{ProductArgs, in_form, warn_of_losses, written_form};
 use crate::cli::{Refusal, Status, output};
 use crate::input::Input;
-use crate::transform::{Mpi, Selector, cut, extract, hostfile};
+use crate::transform::{Mpi, Selector, cut, extract, hostfile, keys_of};
 use crate::{Dialect, Document, Form, GenerateError, RankTable, Reader, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
@@ -79,13 +79,13 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
         );
         return Ok(0);
     }
-    let uncut = Document::parse(table.to_json());
+    let uncut = keys_of(&Document::parse(table.to_json()));
     cut_as_asked(&mut table, &args)?;
     args.product.reader =
         args.product.reader.or((args.to == Some(To::Mindie)).then_some(Reader::MindIe));
-    let table = args.product.target(None).finish(table)?;
+    let new = args.product.target(None).finish(table)?;
     warn_of_losses(&input, dialect, &uncut);
-    args.product.save(&table, &args.output)?;
+    args.product.save(&new, &args.output, Some("example-address"))?;
     Ok(0)
 }
 

@@ -1,14 +1,14 @@
 //! `ranktable diff`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 
 use crate::cli::flags::Format;
 use crate::cli::output::{self, Palette};
-use crate::cli::{Status, render};
+use crate::cli::{Refusal, Status, render};
 use crate::files::is_stdio;
-use crate::input::Source;
+use crate::input::{Input, Source, UnreadableTable};
 use crate::text::count;
 use crate::{Diff, Severity, ValidateOptions};
 
@@ -38,16 +38,31 @@ pub(super) fn run(args: &Args) -> Status {
     if is_stdio(&args.before) && is_stdio(&args.after) {
         return Err("only one table can come from standard input; name a file for the other".into());
     }
-    let (first, second) = (Source::named(&args.before).read()?, Source::named(&args.after).read()?);
     let options = ValidateOptions::default();
+    let load = |path: &Path| {
+        let input = Source::named(path).read()?;
+        let loaded = crate::load(&input.document, &options);
+        Ok::<_, UnreadableTable>((input, loaded))
+    };
+    let (first, second) = side_by_side(|| load(&args.before), || load(&args.after));
+    let ((first, before), (second, after)) = (first?, second?);
+    let is_alike = || first.document.has_checksum_of(&second.document);
+    if [&before, &after].iter().all(|own| own.table.is_none() && own.report.is_valid())
+        && is_alike()
+    {
+        return print_sameness(&first, &second, args.format).map(|()| 0);
+    }
     let ((before, first_report), (after, second_report)) =
-        (first.load(&options)?, second.load(&options)?);
+        (first.unpack(before)?, second.unpack(after)?);
     let mut diff = crate::diff((&first.document, &before), (&second.document, &after));
     if args.topology_only && diff.same_topology {
         diff.changes.clear();
     }
     let mut are_valid = true;
     for (input, report) in [(&first, first_report), (&second, second_report)] {
+        // As a table to convert, the pod-groups form is held to more than HCCL asks of it.
+        let report =
+            if report.is_valid() { report } else { crate::validate(&input.document, &options) };
         if let Some(error) = report.first_error() {
             let (label, errors) = (&input.label, count(report.count(Severity::Error), "error"));
             output::warning(format_args!(
@@ -77,6 +92,29 @@ pub(super) fn run(args: &Args) -> Status {
         }
     }
     Ok(u8::from(!diff.changes.is_empty() || !are_valid))
+}
+
+/// Of two files that each describe several jobs, only that can be told.
+fn print_sameness(first: &Input, second: &Input, format: Format) -> Result<(), Refusal> {
+    match format {
+        Format::Json => output::print_json(&Diff {
+            same_topology: true,
+            same_checksum: true,
+            changes: Vec::new(),
+        }),
+        Format::Text => {
+            output::print(format!("{} and {} have the same content\n", first.label, second.label))
+        }
+    }
+}
+
+/// One after the other, if there is no thread to be had.
+fn side_by_side<T: Send>(first: impl Fn() -> T + Sync, second: impl FnOnce() -> T) -> (T, T) {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, &first);
+        let second = second();
+        (thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(&first), second)
+    })
 }
 
 fn verdict(diff: &Diff, is_topology_only: bool, [before, after]: [String; 2]) -> String {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{ValueEnum, ValueHint};
+use itertools::Itertools;
 
 use crate::cli::context::Context;
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
@@ -11,7 +12,7 @@ use crate::cli::{Refusal, Status, render};
 use crate::files::{is_stdio, reason};
 use crate::job::prepare::{Scope, ServerPlan};
 use crate::launch::write_files;
-use crate::text::{numbered, shown};
+use crate::text::{list, numbered, printable, shown};
 use crate::{Plan, Process, RankId};
 
 pub(super) const EXAMPLES: &str = "\
@@ -75,6 +76,9 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         ));
     }
     let format = args.format.unwrap_or(if args.rank.is_some() { Format::Sh } else { Format::Text });
+    if format == Format::Dotenv {
+        warn_of_dotenv_values(&plan);
+    }
     let files = render_files(&plan, format, &args.output)?;
     for (path, content) in files.iter().filter(|(path, _)| !is_stdio(path)) {
         output::check_replaceable(path, content, args.force)?;
@@ -95,6 +99,17 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         }
     }
     Ok(0)
+}
+
+fn warn_of_dotenv_values(plan: &Plan) {
+    let variables = plan.processes.iter().flat_map(|process| &process.env);
+    let awkward = variables.filter(|(_, value)| render::plan::is_beyond_dotenv(value));
+    let names = list(awkward.map(|(name, _)| printable(name)).unique(), 8);
+    if !names.is_empty() {
+        output::warning(format_args!(
+            "readers of dotenv files differ on the value of {names}; --format sh or json keeps it exact"
+        ));
+    }
 }
 
 fn render_files(

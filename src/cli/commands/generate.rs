@@ -12,7 +12,7 @@ use crate::cli::output;
 use crate::cli::product::ProductArgs;
 use crate::cli::remote::{HostArgs, SshArgs, report_failures};
 use crate::cli::{Refusal, Status};
-use crate::generate::{Made, from_inventory, from_surveys};
+use crate::generate::{from_inventory, from_plan, from_surveys};
 use crate::host::{Survey, SurveyOptions};
 use crate::input::DEFAULT_TABLE;
 use crate::job::link::protocol::{Reply, Request};
@@ -98,13 +98,13 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         chip: target.chip,
         device_ids,
     };
-    let Made { table, notes } = match &args.inventory {
+    let new = match &args.inventory {
         Some(path) => from_inventory(read_file(path, "the inventory")?, target)
             .map_err(|error| format!("{}: {error}", shown(path)))?,
         None if args.ssh.ssh => {
             from_surveys(&survey_all(args, hosts, &survey, context)?, None, target)?
         }
-        None if is_planned => planned(ClusterSpec {
+        None if is_planned => from_plan(&ClusterSpec {
             servers: args.servers,
             hosts,
             devices: args.devices,
@@ -119,38 +119,10 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             target,
         )?,
     };
-    args.product.save(&table, &args.output)?;
-    notes.iter().for_each(output::note);
+    // A note says so if they are examples of ours.
+    let is_example = is_planned && !args.ssh.ssh && args.device_subnet.is_empty();
+    args.product.save(&new, &args.output, is_example.then_some("example-address"))?;
     Ok(0)
-}
-
-fn planned(spec: ClusterSpec) -> Result<Made, Refusal> {
-    let table = crate::generate(&spec)?;
-    let examples = match (spec.hosts.is_empty(), spec.device_subnets.is_empty()) {
-        _ if table.form() == Form::V2_0 => {
-            let note = "this is only an example: the ports and layers of a real 2.0 table come from each server's /etc/hccl_rootinfo.json, which `gen --ssh` reads";
-            return Ok(Made { table, notes: vec![note.to_owned()] });
-        }
-        (true, true) => Some(
-            "this is an example cluster that runs on one machine (hosts from 127.0.0.1, devices in 198.18.0.0/15)",
-        ),
-        (false, true) => Some(
-            "the device addresses are examples (198.18.0.0/15), which real devices do not have",
-        ),
-        (true, false) => {
-            Some("the hosts are examples (from 127.0.0.1), which are all this machine")
-        }
-        (false, false) => None,
-    };
-    let cure =
-        examples.map(|_| "for real addresses, run `ranktable gen` on a server, or pass --hosts and --device-subnet");
-    let pods = (table.form() == Form::V1_2).then_some(
-        "super pods and SDIDs follow from the servers' order; `ranktable doctor` holds them to the driver's",
-    );
-    Ok(Made {
-        table,
-        notes: [examples, cure, pods].into_iter().flatten().map(str::to_owned).collect(),
-    })
 }
 
 fn survey_all(

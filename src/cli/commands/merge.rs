@@ -8,8 +8,8 @@ use crate::cli::product::{ProductArgs, in_form, warn_of_losses, written_form};
 use crate::cli::{Refusal, Status, output};
 use crate::input::{Input, Source};
 use crate::text::{brief, list, quoted};
-use crate::transform::{Clash, merge};
-use crate::{Document, Form, ValidateOptions};
+use crate::transform::{Clash, keys_of, merge};
+use crate::{Form, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Example:
@@ -53,27 +53,16 @@ pub(super) fn run(args: &Args) -> Status {
     let (table, disputed) =
         merge(tables.into_iter().map(|table| in_form(table, form)).collect(), form)
             .map_err(|clash| describe(&clash, &inputs))?;
-    let table = args.product.target(None).finish(table)?;
-    let product = Document::parse(table.to_json());
-    inputs
-        .iter()
-        .zip(dialects)
-        .for_each(|(input, dialect)| warn_of_losses(input, dialect, &product));
+    let new = args.product.target(None).finish(table)?;
+    let kept = keys_of(&new.document);
+    inputs.iter().zip(dialects).for_each(|(input, dialect)| warn_of_losses(input, dialect, &kept));
     if !disputed.is_empty() {
         output::warning(format_args!(
             "the tables differ in {}; the first value is kept",
             list(disputed.iter().map(|key| brief(key)), 16)
         ));
     }
-    // Pieces that are sound alone can lack what several servers need.
-    let report = crate::validate(
-        &product,
-        &ValidateOptions { chip: args.product.chip, ..ValidateOptions::default() },
-    );
-    for found in report.diagnostics().iter().take(5) {
-        output::warning(format_args!("{} [{}]; {}", found.message, found.rule, found.help));
-    }
-    args.product.save(&table, &args.output)?;
+    args.product.save(&new, &args.output, Some("example-address"))?;
     Ok(0)
 }
 

@@ -139,6 +139,10 @@ fn judge(
             None if is_filter && input.document.encoding() == Encoding::Utf8 => {
                 output::print(input.document.text())?
             }
+            None if is_filter => {
+                let report = crate::validate(&input.document, &options);
+                return Err(input.refuse(&report, "; it was not printed, since it is not UTF-8"));
+            }
             None => {}
         }
     }

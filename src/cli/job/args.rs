@@ -73,7 +73,7 @@ pub(in crate::cli) struct JobArgs {
     pub master_port: Option<u16>,
 
     /// The folder for logs [default: logs/<JOB_ID>]
-    #[arg(long, alias = "log_dir", value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = LOGS)]
+    #[arg(long, alias = "log_dir", value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = LOGS)]
     pub log_dir: Option<PathBuf>,
     #[command(flatten)]
     pub common: CommonArgs,
@@ -115,7 +115,7 @@ pub(in crate::cli) struct CommonArgs {
     #[arg(long, value_name = "SCRIPT", value_hint = ValueHint::FilePath, help_heading = ENVIRONMENT)]
     pub source: Vec<PathBuf>,
     /// Run each rank in this folder, such as device_@RANK_ID@. It is created, never emptied
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = ENVIRONMENT)]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = ENVIRONMENT)]
     pub chdir: Option<PathBuf>,
     /// Set GLOBAL_BATCH_SIZE to this times the number of ranks
     #[arg(long, value_name = "B", help_heading = ENVIRONMENT)]
@@ -124,13 +124,13 @@ pub(in crate::cli) struct CommonArgs {
     #[arg(long, value_name = "S", help_heading = ENVIRONMENT)]
     pub samples_per_epoch: Option<NonZeroU64>,
     /// Put each server's ASCEND_WORK_PATH under this folder
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = ENVIRONMENT)]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = ENVIRONMENT)]
     pub work_path: Option<PathBuf>,
     /// Put each server's ASCEND_CACHE_PATH under this folder
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = ENVIRONMENT)]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = ENVIRONMENT)]
     pub cache_path: Option<PathBuf>,
     /// Dump each rank's graphs under this folder
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = ENVIRONMENT)]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = ENVIRONMENT)]
     pub dump_graph: Option<PathBuf>,
 
     /// Give ranks the table's device ids, not the ids that the process sees

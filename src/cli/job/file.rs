@@ -11,8 +11,8 @@ use toml::de::DeTable;
 use toml::{Spanned, Value};
 
 use super::roles;
-use crate::cli::Refusal;
 use crate::cli::input::read_file;
+use crate::cli::{Refusal, flags, output};
 use crate::format::{Encoding, decode};
 use crate::plan::Role;
 use crate::text::{nearest, printable, quoted, shown};
@@ -57,8 +57,10 @@ pub(in crate::cli) fn merge(
     if only_keys.is_none() && !is_imitation {
         let top = file.entries.iter().map(|(key, value)| (key.get_ref().clone(), value.clone()));
         let is_flag = |key: &str| find(launch, key).is_ok();
-        roles = roles::Reader { places: &file.places(&path), folder, is_flag: &is_flag }
-            .roles(&top.collect())?;
+        let places = file.places(&path);
+        warn_of_keys_under_env(&places, &is_flag);
+        roles =
+            roles::Reader { places: &places, folder, is_flag: &is_flag }.roles(&top.collect())?;
         let typed = given.get_many::<(String, OsString)>("env").into_iter().flatten();
         for role in &mut roles {
             role.env.retain(|(own, _)| typed.clone().all(|(name, _)| name != own));
@@ -111,6 +113,24 @@ pub(in crate::cli) fn merge(
         merged.extend(command);
     }
     Ok(Some(Merged { path, arguments: merged, roles }))
+}
+
+/// A key that is added at the file's end lands in its last table.
+fn warn_of_keys_under_env(
+    places: &BTreeMap<String, (usize, String)>,
+    is_flag: &dyn Fn(&str) -> bool,
+) {
+    for (path, (_, place)) in places {
+        let mut steps = path.rsplit('.');
+        let (Some(key), Some("env")) = (steps.next(), steps.next()) else { continue };
+        let is_of_role =
+            key == "command" || roles::OWN_KEYS.contains(&key.replace('_', "-").as_str());
+        if (is_of_role || is_flag(key)) && steps.next() != Some("role") {
+            output::warning(format_args!(
+                "{place}: {key} stands under [env], so it is only a variable; to set that key, move it above [env]"
+            ));
+        }
+    }
 }
 
 fn asks_servers(given: &ArgMatches) -> bool {
@@ -226,8 +246,7 @@ pub(super) fn scalar(value: &Value) -> Result<String, String> {
 
 /// A path counts from the file's folder, and no shell has expanded its `~`.
 pub(super) fn path_from(folder: &Path, text: &str) -> PathBuf {
-    let below_home = text.strip_prefix("~/").or((text == "~").then_some(""));
-    below_home.zip(std::env::home_dir()).map_or(folder.join(text), |(rest, home)| home.join(rest))
+    folder.join(flags::with_home(text.into()))
 }
 
 fn words(command: &Value) -> Result<Vec<OsString>, String> {

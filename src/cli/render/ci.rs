@@ -72,6 +72,11 @@ pub(in crate::cli) fn json(verdicts: &[Verdict]) -> impl Serialize {
     BTreeMap::from([("files", files.collect::<Vec<_>>())])
 }
 
+/// To a reader `{0}` is a placeholder, and `[a](b)` a link.
+fn sarif_text(text: &str) -> Value {
+    json!({"text": text.replace('{', "{{").replace('}', "}}").replace("](", "] (")})
+}
+
 pub(in crate::cli) fn sarif(verdicts: &[Verdict]) -> Value {
     let uri = |verdict: &Verdict| {
         let scheme = if verdict.path.is_absolute() { "file://" } else { "" };
@@ -84,9 +89,9 @@ pub(in crate::cli) fn sarif(verdicts: &[Verdict]) -> Value {
     let rules = names.into_iter().filter_map(Rule::named).map(|rule| {
         json!({
             "id": rule.name,
-            "shortDescription": {"text": rule.demand},
-            "fullDescription": {"text": rule.why},
-            "help": {"text": rule.cure},
+            "shortDescription": sarif_text(rule.demand),
+            "fullDescription": sarif_text(rule.why),
+            "help": sarif_text(rule.cure),
             "defaultConfiguration": {"level": rule.severity},
         })
     });
@@ -95,13 +100,13 @@ pub(in crate::cli) fn sarif(verdicts: &[Verdict]) -> Value {
         json!({
             "ruleId": diagnostic.rule,
             "level": diagnostic.severity,
-            "message": {"text": format!("{}\nhelp: {}", diagnostic.message, diagnostic.help)},
+            "message": sarif_text(&format!("{}\nhelp: {}", diagnostic.message, diagnostic.help)),
             "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri(verdict)}, "region": region}}],
         })
     });
     let failures = verdicts.iter().filter_map(|verdict| verdict.report.as_ref().err());
     let failures: Vec<Value> =
-        failures.map(|error| json!({"level": "error", "message": {"text": error}})).collect();
+        failures.map(|error| json!({"level": "error", "message": sarif_text(error)})).collect();
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",

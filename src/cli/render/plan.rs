@@ -177,6 +177,16 @@ pub(in crate::cli) fn shell(process: &Process) -> Vec<u8> {
     script
 }
 
+const NEED_DOUBLE_QUOTES: [char; 4] = ['\'', '\\', '\n', '\r'];
+
+/// Whether no spelling gives every reader of dotenv files this value. A shell needs `\$` between
+/// double quotes, where python-dotenv keeps the backslash; and that fills in `${X}` between any.
+pub(in crate::cli) fn is_beyond_dotenv(value: &OsStr) -> bool {
+    value.to_str().is_none_or(|value| {
+        value.contains("${") || (value.contains(['$', '`']) && value.contains(NEED_DOUBLE_QUOTES))
+    })
+}
+
 /// As python-dotenv, VS Code and Docker Compose read it. The format cannot unset, so that is a
 /// comment.
 pub(in crate::cli) fn dotenv(process: &Process) -> Vec<u8> {
@@ -188,12 +198,14 @@ pub(in crate::cli) fn dotenv(process: &Process) -> Vec<u8> {
             _ if value.chars().all(|c| c.is_alphanumeric() || "_-+./:,@%".contains(c)) => {
                 value.into_owned()
             }
-            _ if !value.contains(['\'', '\\', '\n', '\r']) => format!("'{value}'"),
+            _ if !value.contains(NEED_DOUBLE_QUOTES) => format!("'{value}'"),
             _ => format!(
                 "\"{}\"",
                 value
                     .replace('\\', "\\\\")
                     .replace('"', "\\\"")
+                    .replace('$', "\\$")
+                    .replace('`', "\\`")
                     .replace('\n', "\\n")
                     .replace('\r', "\\r")
             ),

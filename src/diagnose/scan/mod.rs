@@ -10,7 +10,7 @@ mod traceback;
 use std::io;
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 pub(crate) use self::line::is_exit_noise;
 pub(super) use self::line::stamp_of;
@@ -30,8 +30,12 @@ static NOTABLE: LazyLock<AhoCorasick> = LazyLock::new(|| {
 });
 
 /// For CANN's lines of information, which are the bulk. So few words are found much faster.
-static ROUTINE: LazyLock<AhoCorasick> =
-    LazyLock::new(|| searcher(hccl::ROUTINE.iter().map(|(words, _)| *words), AhoCorasickKind::DFA));
+static ROUTINE: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let words = hccl::ROUTINE.iter().map(|(words, _)| *words);
+    // Only this kind of match is searched for with SIMD.
+    let built = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(words);
+    built.expect("a few short patterns are within its limits")
+});
 
 /// Takes the bytes of one log, in pieces of any size. It reads no file and keeps few of the bytes.
 ///

@@ -9,33 +9,24 @@ mod values;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
-use serde::Serialize;
-use serde_json::ser::PrettyFormatter;
 
+use super::indent::indented;
 use crate::table::{Form, RankTable};
+
+const USUAL_RANK_BYTES: usize = 180;
 
 impl RankTable {
     /// The table as a file that HCCL reads. The same table always gives the same bytes.
     ///
     /// A table read from 1.1, the pod-groups form or the lab form is written as 1.0.
     pub fn to_json(&self) -> String {
+        let size = self.rank_count() * USUAL_RANK_BYTES;
         match self.form {
-            Form::V2_0 => indented(&rank_list::Table::from(self)),
-            Form::V1_2 => indented(&server_list::SuperPodTable::from(self)),
-            _ => indented(&server_list::PlainTable::from(self)),
+            Form::V2_0 => indented(&rank_list::Table::from(self), size),
+            Form::V1_2 => indented(&server_list::SuperPodTable::from(self), size),
+            _ => indented(&server_list::PlainTable::from(self), size),
         }
     }
-}
-
-fn indented(value: &impl Serialize) -> String {
-    let mut bytes = Vec::new();
-    let mut serializer =
-        serde_json::Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(b"    "));
-    value
-        .serialize(&mut serializer)
-        .expect("a table has only string keys, and memory takes every write");
-    bytes.push(b'\n');
-    String::from_utf8(bytes).expect("serde_json writes UTF-8")
 }
 
 /// The JSON Schema of a form, for editors and other tools.
@@ -63,7 +54,7 @@ fn schema_of<T: JsonSchema>() -> String {
     let settings = SchemaSettings::draft07()
         .with(|settings| settings.inline_subschemas = true)
         .with_transform(RecursiveTransform(forbid_null));
-    indented(&settings.into_generator().into_root_schema_for::<T>())
+    indented(&settings.into_generator().into_root_schema_for::<T>(), 0)
 }
 
 /// To HCCL `null` is a wrong type, not absence, whatever `Option` suggests.

@@ -14,7 +14,7 @@ pub(super) struct Decimal(pub u32);
 
 impl Serialize for Decimal {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&self.0)
+        serializer.serialize_str(itoa::Buffer::new().format(self.0))
     }
 }
 
@@ -53,6 +53,9 @@ impl<'t, Known> From<&'t Fields> for Carried<'t, Known> {
 
 impl<Known> Serialize for Carried<'_, Known> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.iter().next().is_none() {
+            return serializer.collect_map(std::iter::empty::<((), ())>());
+        }
         let parsed =
             self.0.iter().map(|field| Ok((&field.key, serde_json::from_str(&field.json)?)));
         let members: serde_json::Result<Vec<(&String, serde_json::Value)>> = parsed.collect();

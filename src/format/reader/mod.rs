@@ -13,6 +13,8 @@ use super::node::{Kind, RawNode, Span};
 use super::slip::{Slip, SlipKind};
 
 const MAX_VALUES: usize = 1 << 24;
+/// Of text, in an indented table.
+const USUAL_NODE_BYTES: usize = 20;
 const MAX_DEPTH: usize = 64;
 /// Bounds the memory that a file of nothing but slips can take. `--fix` takes the rest in its next
 /// round.
@@ -55,8 +57,8 @@ pub(super) struct Reading {
 }
 
 pub(super) fn read(text: &str) -> Reading {
-    let mut reader =
-        Reader { text, at: 0, nodes: Vec::new(), slips: Vec::new(), slip_kinds: 0, values: 0 };
+    let nodes = Vec::with_capacity(text.len() / USUAL_NODE_BYTES);
+    let mut reader = Reader { text, at: 0, nodes, slips: Vec::new(), slip_kinds: 0, values: 0 };
     let breakage = reader.document().err();
     let nodes = if breakage.is_some() { Vec::new() } else { reader.nodes };
     Reading { nodes, slips: reader.slips, breakage }
@@ -94,7 +96,7 @@ impl Reader<'_> {
             token => self.value(token, 0)?,
         }
         let root = self.nodes[0];
-        if root.kind == Kind::Bare {
+        if root.kind() == Kind::Bare {
             return Err(self.broken(BreakageKind::NotJson, root.span));
         }
         let blank = [' ', '\t', '\r', '\n'];
@@ -109,7 +111,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, token: Token, depth: usize) -> Step {
         self.values += 1;
         if self.values > MAX_VALUES {
@@ -136,9 +138,8 @@ impl Reader<'_> {
             opener: breakage.opener.or(Some(opener)),
             ..breakage
         })?;
-        let next = self.nodes.len() as u32;
-        let node = &mut self.nodes[index];
-        (node.span.end, node.next) = (self.at as u32, next);
+        self.nodes[index] =
+            RawNode::new(Span { end: self.at as u32, ..opener }, kind, false, self.nodes.len());
         Ok(())
     }
 
@@ -235,8 +236,7 @@ impl Reader<'_> {
 
     #[inline]
     fn push(&mut self, kind: Kind, span: Span, is_plain: bool) {
-        let next = self.nodes.len() as u32 + 1;
-        self.nodes.push(RawNode { span, next, kind, is_plain });
+        self.nodes.push(RawNode::new(span, kind, is_plain, self.nodes.len() + 1));
     }
 
     #[cold]

@@ -69,13 +69,30 @@ pub(in crate::format) fn unescape(source: &str) -> String {
     value + rest
 }
 
+/// Up to the first quote, backslash, control character or byte outside ASCII. It tests eight bytes
+/// at once, and gives up within the last few of the text.
+#[inline(always)]
+fn plain_length(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    for (index, chunk) in bytes.as_chunks::<8>().0.iter().enumerate() {
+        let word = u64::from_le_bytes(*chunk);
+        // Each sets the high bit of the first byte that it is about.
+        let equal = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
+        let below_space = word.wrapping_sub(ONES * 0x20);
+        let stops = (equal(b'"') | equal(b'\\') | below_space | word) & (ONES * 0x80);
+        if stops != 0 {
+            return Some(index * 8 + stops.trailing_zeros() as usize / 8);
+        }
+    }
+    None
+}
+
 impl Reader<'_> {
     #[inline(always)]
     pub(super) fn string(&mut self) -> Step {
         let start = self.at;
         if let [b'"', body @ ..] = &self.text.as_bytes()[start..]
-            && let Some(length) =
-                body.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20 | 0x80..))
+            && let Some(length) = plain_length(body)
             && body[length] == b'"'
         {
             self.at = start + length + 2;

@@ -9,7 +9,7 @@ use super::error::PrepareError;
 use super::options::options_on_server;
 use super::{Remark, devices};
 use crate::check::Reader;
-use crate::generate::{ClusterSpec, HostEntry, Made, Target, from_surveys, generate, lay_out};
+use crate::generate::{ClusterSpec, HostEntry, NewTable, Target, from_surveys, generate, lay_out};
 use crate::host::{Survey, SurveyOptions};
 use crate::job::link::protocol::{Reply, Request};
 use crate::job::link::{Ssh, ask_all};
@@ -80,7 +80,7 @@ pub(super) fn table_of_hosts(
         return Err(PrepareError::HostWithoutNpu { host: spec.hosts[bare].name.clone() });
     }
     let reader = (spec.profile == Profile::MindIe).then_some(Reader::MindIe);
-    let Made { table, notes } =
+    let NewTable { table, notes, .. } =
         from_surveys(&surveys, None, Target { chip: spec.chip, form: None, reader })?;
     for note in notes {
         remark(Remark::Note(note));

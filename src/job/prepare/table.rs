@@ -147,7 +147,7 @@ impl JobTable {
                 server.id = format!("server-{index}");
             }
         } else if options.profile.reads_table(1, false) && !spec.no_check {
-            table = Target { chip: spec.chip, ..Target::default() }.finish(table)?;
+            table = Target { chip: spec.chip, ..Target::default() }.finish(table)?.table;
         }
         let file = if servers > 1 { TableFile::Absent } else { TableFile::Written };
         Ok(Self { table, file, is_named: false, is_made: true, is_shape: true })
