@@ -27,7 +27,7 @@ pub(crate) struct Source {
 }
 
 #[derive(Debug)]
-pub(crate) struct Input {
+pub(crate) struct TableInput {
     /// For messages.
     pub label: String,
     pub document: Document,
@@ -111,7 +111,7 @@ impl Source {
         (!self.is_absent_default()).then_some(note)
     }
 
-    pub fn read(&self) -> Result<Input, UnreadableTable> {
+    pub fn read(&self) -> Result<TableInput, UnreadableTable> {
         self.try_read().map_err(|source| UnreadableTable {
             label: self.label(),
             origin: self.origin,
@@ -119,7 +119,7 @@ impl Source {
         })
     }
 
-    fn try_read(&self) -> io::Result<Input> {
+    pub fn try_read(&self) -> io::Result<TableInput> {
         let path = if is_stdio(&self.path) { self.path.clone() } else { self.file() };
         let metadata = if is_stdio(&path) {
             None
@@ -131,7 +131,7 @@ impl Source {
             _ => Document::parse(read_bounded(&path)?),
         };
         let resolved = metadata.as_ref().and_then(|_| fs::canonicalize(&path).ok());
-        Ok(Input {
+        Ok(TableInput {
             label: self.label(),
             document,
             resolved,

@@ -5,6 +5,9 @@
 //! | From | Call | To |
 //! |---|---|---|
 //! | a [`ClusterSpec`] | [`generate()`] | a [`RankTable`] |
+//! | a spreadsheet, or real machines | [`from_inventory`], [`discover`] | a [`NewTable`] |
+//! | tables | [`merge`], [`cut`], [`convert`] | another table |
+//! | machines, and perhaps a table | [`doctor()`] | a [`Checkup`] |
 //! | a file's bytes | [`Document::parse`] | a [`Document`] |
 //! | a document | [`validate`], [`fix()`] | a [`Report`], a mended document |
 //! | a document | [`load`] | a report and a table |
@@ -12,6 +15,8 @@
 //! | a table, a server and a [`Host`] | [`plan()`] | a [`Plan`] |
 //! | a plan | [`launch()`] | an [`Outcome`] |
 //! | a [`JobSpec`] | [`Job::start`] | [`JobEvent`]s and a [`JobOutcome`] |
+//! | a [`JobSpec`] | [`plan_job`], [`exec_rank`], [`Job::detach`] | its plans, one rank, a job left alone |
+//! | a job's id | [`Jobs`] | its [`JobStatus`], logs, [`Stacks`] and [`Diagnosis`] |
 //! | logs, through a [`LogScanner`] | [`diagnose()`] | a [`Diagnosis`] |
 //!
 //! ```
@@ -29,8 +34,11 @@
 //! The crate is for Linux. Turn off the default `cli` feature to leave out the command line's
 //! dependencies.
 
-// Parts of the core serve only the command line, and are not public so that they can still change.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+// Only `cli` talks to people or ends the process, and it does so through its own functions.
+#![cfg_attr(
+    not(test),
+    deny(clippy::print_stdout, clippy::print_stderr, clippy::dbg_macro, clippy::exit)
+)]
 
 mod check;
 #[cfg(feature = "cli")]
@@ -40,6 +48,7 @@ mod diagnose;
 mod diff;
 mod doctor;
 mod event;
+mod explain;
 mod files;
 mod format;
 mod generate;
@@ -54,15 +63,18 @@ mod text;
 mod transform;
 
 pub use check::{
-    Diagnostic, Fixed, Loaded, Reader, Report, Severity, ValidateOptions, fix, load, validate,
+    DeviceSketch, Diagnostic, Fixed, Loaded, Reader, Report, ServerSketch, Severity,
+    ValidateOptions, fix, load, sketch, validate,
 };
 pub use diagnose::{Evidence, LogScanner, diagnose};
 pub use diff::{Change, Diff, FieldChange, diff};
+pub use doctor::{CheckStatus, Finding};
 pub use event::{
     AttemptEnd, Diagnosis, EventKind, Exit, FaultKind, Frame, Guilt, JobCause, JobEvent,
     JobOutcome, LogFile, LogFinding, LogScan, Member, Participant, RankFailure, Refusal,
     Replacement, Roster, StackGroup, Stacks, Stray,
 };
+pub use explain::{Explanation, explain};
 pub use format::{Document, schema};
 pub use generate::{
     ClusterSpec, GenerateError, HostEntry, NewTable, Subnet, Target, expand_hosts, from_inventory,
@@ -70,13 +82,18 @@ pub use generate::{
 };
 pub use host::{Host, Machine};
 pub use job::{
-    Cause, Event, Failure, Job, JobError, JobSpec, LaunchError, LaunchOptions, Outcome, launch,
+    Cause, Checkup, DiscoverError, DiscoverOptions, DoctorError, DoctorOptions, Event, Failure,
+    HostError, Job, JobError, JobSpec, JobStatus, Jobs, JobsError, LaunchError, LaunchOptions,
+    NoHosts, Outcome, ServerFinding, Ssh, discover, doctor, exec_rank, launch, plan_job,
+    serve_as_agent,
 };
 pub use plan::{
     DevicesPerProcess, Environment, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process,
     Profile, TableFile, find_server, plan,
 };
+pub use store::JobState;
 pub use table::{
     Chip, Device, Dialect, Form, PhysicalDeviceId, RankId, RankTable, RoleInstance, Server,
     UnknownChip, UserDeviceId,
 };
+pub use transform::{Mpi, TransformError, convert, cut, extract, hostfile, lost_keys, merge};

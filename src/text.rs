@@ -54,6 +54,14 @@ pub(crate) fn parse_range(range: &str) -> Option<(u32, u32, usize)> {
         .filter(|(first, last, _)| first <= last)
 }
 
+/// The number at the start of `text`, as C's `strtol` family finds it.
+pub(crate) fn leading_integer(text: &str) -> Option<i64> {
+    let signed = text.trim_start_matches([' ', '\t', '\n', '\x0b', '\x0c', '\r']);
+    let unsigned = signed.strip_prefix(['+', '-']).unwrap_or(signed);
+    let rest = unsigned.trim_start_matches(|c: char| c.is_ascii_digit());
+    signed[..signed.len() - rest.len()].parse().ok()
+}
+
 /// Reads `0,1,4-7`, in the order given.
 pub(crate) fn parse_ranges(list: &str) -> Result<Vec<u32>, String> {
     let mut ids = Vec::new();

@@ -6,10 +6,9 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::numbers::leading_integer;
 use crate::format::{Node, canonical_json, canonical_members};
-use crate::table::{Device, Fields, Form, PhysicalDeviceId, RankId, RankTable, Server};
-use crate::text::brief;
+use crate::table::{Device, Dialect, Fields, Form, PhysicalDeviceId, RankId, RankTable, Server};
+use crate::text::{brief, leading_integer};
 
 #[derive(Clone, Copy)]
 pub(super) struct Located<'d, T> {
@@ -261,4 +260,30 @@ fn carry(object: Node<'_>, keys: Option<Keys>) -> Fields {
         }
     }
     fields
+}
+
+/// What a document turned out to be.
+#[derive(Default)]
+pub(super) struct Reading<'d> {
+    pub dialect: Option<Dialect>,
+    /// The form by whose chips it is judged.
+    pub form: Option<Form>,
+    /// The one job that it describes.
+    pub cluster: Option<Cluster<'d>>,
+    /// The numbers of servers and of devices.
+    pub size: Option<(usize, usize)>,
+    pub notes: Vec<String>,
+}
+
+impl<'d> Reading<'d> {
+    pub fn of(dialect: Dialect, cluster: Cluster<'d>) -> Self {
+        let size = Some((cluster.servers.len(), cluster.devices.len()));
+        Self {
+            dialect: Some(dialect),
+            form: Some(cluster.form),
+            cluster: Some(cluster),
+            size,
+            notes: Vec::new(),
+        }
+    }
 }

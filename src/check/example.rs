@@ -108,14 +108,14 @@ pub(super) const GLOBAL: &str = r#"{
 }"#;
 
 pub(crate) struct Example {
-    change: Change,
+    change: Variation,
     chip: Option<Chip>,
     reader: Option<Reader>,
     site_schema: Option<&'static str>,
 }
 
 /// Each pair is the bad one, then the good one.
-enum Change {
+enum Variation {
     /// What takes the place of the last `anchor` in `base`.
     Text {
         base: &'static str,
@@ -130,14 +130,14 @@ enum Change {
     Ballast([usize; 2]),
 }
 
-#[cfg(test)]
-pub(crate) struct Sample {
+#[cfg(all(test, feature = "cli"))]
+pub(crate) struct ExampleTable {
     pub table: String,
     pub options: super::ValidateOptions,
 }
 
 impl Example {
-    const fn new(change: Change) -> Self {
+    const fn new(change: Variation) -> Self {
         Self { change, chip: None, reader: None, site_schema: None }
     }
 
@@ -152,30 +152,30 @@ impl Example {
         bad: &'static str,
         good: &'static str,
     ) -> Self {
-        Self::new(Change::Text { base, anchor, pair: [bad, good] })
+        Self::new(Variation::Text { base, anchor, pair: [bad, good] })
     }
 
     pub(super) const fn shape(
         bad: &'static [&'static [u32]],
         good: &'static [&'static [u32]],
     ) -> Self {
-        Self::new(Change::Shape([bad, good], [true, true]))
+        Self::new(Variation::Shape([bad, good], [true, true]))
     }
 
     pub(super) const fn without_addresses(servers: &'static [&'static [u32]]) -> Self {
-        Self::new(Change::Shape([servers, servers], [false, true]))
+        Self::new(Variation::Shape([servers, servers], [false, true]))
     }
 
     pub(super) const fn path(bad: &'static str, good: &'static str) -> Self {
-        Self::new(Change::Path([bad, good]))
+        Self::new(Variation::Path([bad, good]))
     }
 
     pub(super) const fn mode(bad: u32, good: u32) -> Self {
-        Self::new(Change::Mode([bad, good]))
+        Self::new(Variation::Mode([bad, good]))
     }
 
     pub(super) const fn ballast(bad: usize, good: usize) -> Self {
-        Self::new(Change::Ballast([bad, good]))
+        Self::new(Variation::Ballast([bad, good]))
     }
 
     pub(super) const fn on(self, chip: Chip) -> Self {
@@ -203,17 +203,21 @@ impl Example {
     /// The part that matters to a reader: of the bad table, and of the good one.
     pub fn excerpts(&self) -> [String; 2] {
         [0, 1].map(|side| match &self.change {
-            Change::Text { base, anchor, pair } => replace_last(base, anchor, pair[side]).1,
-            Change::Shape(servers, has_addresses) => shaped(servers[side], has_addresses[side]).1,
-            Change::Path(paths) => paths[side].to_owned(),
-            Change::Mode(modes) => format!("chmod {:o} rank_table.json", modes[side]),
-            Change::Ballast(sizes) => format!("\"notes\": \"... {} MiB of text ...\"", sizes[side]),
+            Variation::Text { base, anchor, pair } => replace_last(base, anchor, pair[side]).1,
+            Variation::Shape(servers, has_addresses) => {
+                shaped(servers[side], has_addresses[side]).1
+            }
+            Variation::Path(paths) => paths[side].to_owned(),
+            Variation::Mode(modes) => format!("chmod {:o} rank_table.json", modes[side]),
+            Variation::Ballast(sizes) => {
+                format!("\"notes\": \"... {} MiB of text ...\"", sizes[side])
+            }
         })
     }
 
     /// The bad table and the good one, ready to validate.
-    #[cfg(test)]
-    pub fn samples(&self) -> [Sample; 2] {
+    #[cfg(all(test, feature = "cli"))]
+    pub fn samples(&self) -> [ExampleTable; 2] {
         [0, 1].map(|side| {
             let mut options = super::ValidateOptions {
                 chip: self.chip,
@@ -225,18 +229,18 @@ impl Example {
             });
             let mut table = V1_0.to_owned();
             match &self.change {
-                Change::Text { base, anchor, pair } => {
+                Variation::Text { base, anchor, pair } => {
                     table = replace_last(base, anchor, pair[side]).0
                 }
-                Change::Shape(servers, has_addresses) => {
+                Variation::Shape(servers, has_addresses) => {
                     table = shaped(servers[side], has_addresses[side]).0
                 }
-                Change::Path(paths) => options.path = Some(paths[side].into()),
-                Change::Mode(modes) => options.mode = Some(modes[side]),
-                Change::Ballast(sizes) => table
+                Variation::Path(paths) => options.path = Some(paths[side].into()),
+                Variation::Mode(modes) => options.mode = Some(modes[side]),
+                Variation::Ballast(sizes) => table
                     .insert_str(1, &format!("\"notes\": \"{}\",", "n".repeat(sizes[side] << 20))),
             }
-            Sample { table, options }
+            ExampleTable { table, options }
         })
     }
 }

@@ -8,9 +8,8 @@ use itertools::Itertools;
 use super::cluster::Located;
 use super::example::{Example, V1_0, V1_2};
 use super::findings::{Findings, fingerprint, words};
-use super::report::Severity::{Error, Warning};
 use super::rule::Rule;
-use super::rules::syntax::INPUT_LIMIT;
+use super::severity::Severity::{Error, Warning};
 use crate::format::{Edit, Kind, Node, Slip, SlipKind};
 use crate::table::{MAX_RANKS, parse_address};
 use crate::text::{ascii_twin, brief, quoted};
@@ -67,6 +66,26 @@ const NAME_LENGTH: Rule = Rule {
         super::example::V2_0,
         r#""net_instance_id": """#,
         r#""net_instance_id": "cluster""#,
+    ),
+};
+
+pub(super) const INPUT_LIMIT: Rule = Rule {
+    name: "input-limit",
+    severity: Error,
+    demand: "The input is within ranktable's own limits.",
+    why: "A file has at most 256 MiB, 16,777,216 JSON values, 64 levels of nesting and 1,048,576 \
+          ranks. The limits keep memory under 1 GiB. Input past one is not judged, and `validate` \
+          exits 2.",
+    cure: "check that this is the file that you meant",
+    example: Example::at(
+        V1_0,
+        r#""status""#,
+        concat!(
+            r#""notes": [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[["#,
+            "\n  ",
+            r#"]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]], "status""#
+        ),
+        r#""notes": [], "status""#,
     ),
 };
 
@@ -270,7 +289,7 @@ pub(super) fn report_missing(object: Node<'_>, noun: &str, key: Key, findings: &
     }
     let Key { name, evident, .. } = key;
     let insertion = evident.zip(object.members().next()).map(|(value, (first, _))| {
-        let before = &object.document().text()[..first.span().start as usize];
+        let before = &object.whole_text()[..first.span().start as usize];
         let blanks = &before[before
             .trim_end_matches([' ', '\t'])
             .trim_end_matches('\n')
@@ -330,7 +349,7 @@ impl<'d> Field<'d> {
         let is_readable = mended.is_some();
         wrong_type(node, self.key, "a string", mended, findings);
         let slip = Slip { kind: SlipKind::BareValue, span: node.span() };
-        is_readable || (node.kind() == Kind::Bare && slip.edit(node.document().text()).is_some())
+        is_readable || (node.kind() == Kind::Bare && slip.edit(node.whole_text()).is_some())
     }
 
     /// A string of `shortest` to `longest` bytes.

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, Hash};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
-use super::report::Severity;
 use super::rule::Rule;
+use super::severity::Severity;
 use crate::format::{Edit, Node, Span};
 use crate::table::Chips;
 
@@ -24,7 +24,7 @@ pub(super) struct Class {
     pub slip_on: Chips,
 }
 
-pub(super) struct Finding {
+pub(super) struct RuleFinding {
     pub class: Class,
     pub span: Span,
     /// A key that the object at `span` lacks.
@@ -67,7 +67,7 @@ impl From<Node<'_>> for Span {
 
 /// A part of the table that HCCL checks only on some chips or with some switch.
 #[derive(Clone, Copy)]
-pub(super) struct Scope {
+pub(super) struct Condition {
     pub checked_on: Chips,
     /// Added to the help of each finding.
     pub remark: &'static str,
@@ -75,7 +75,7 @@ pub(super) struct Scope {
 
 #[derive(Default)]
 pub(super) struct Findings {
-    pub kept: Vec<Finding>,
+    pub kept: Vec<RuleFinding>,
     pub tallies: HashMap<Class, usize>,
     /// Gathered only for `fix`, since there can be one for every value of the table.
     pub edits: Option<Vec<(&'static str, Edit)>>,
@@ -88,7 +88,7 @@ pub(super) struct Findings {
     /// For each kind of object and unknown key: a bit for each known key that it is nearest to.
     pub spellings: HashMap<u64, u32>,
     causes: HashMap<(Class, u64), usize>,
-    scope: Option<Scope>,
+    scope: Option<Condition>,
 }
 
 pub(super) fn fingerprint(value: impl Hash) -> u64 {
@@ -110,7 +110,7 @@ impl Findings {
         }
     }
 
-    pub fn within<T>(&mut self, scope: Scope, check: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn within<T>(&mut self, scope: Condition, check: impl FnOnce(&mut Self) -> T) -> T {
         let outer = self.scope.replace(scope);
         let result = check(self);
         self.scope = outer;
@@ -212,7 +212,7 @@ impl Draft<'_> {
             help = format!("{}. {}", help.trim_end_matches('.'), scope.remark);
         }
         let related = related.into_iter().collect();
-        findings.kept.push(Finding {
+        findings.kept.push(RuleFinding {
             class,
             span,
             missing,

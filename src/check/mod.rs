@@ -4,6 +4,7 @@
 //! apply whatever the layout. Both report to `Findings`, which knows on which chips each fault
 //! counts.
 
+mod catalogue;
 mod cluster;
 mod example;
 mod fields;
@@ -15,17 +16,23 @@ mod options;
 mod report;
 mod rule;
 mod rules;
+mod severity;
+#[cfg(feature = "cli")]
+mod site_schema;
 mod sketch;
 
+use cluster::Reading;
 use findings::Findings;
 pub use fix::{Fixed, fix};
-use forms::Reading;
 pub use options::{Reader, ValidateOptions};
-pub use report::{Diagnostic, Report, Severity};
+pub use report::{Diagnostic, Report};
 pub(crate) use rule::Rule;
+#[cfg(feature = "cli")]
 pub(crate) use rules::file::is_table_path;
-pub(crate) use rules::site_schema::SiteSchema;
-pub(crate) use sketch::{DeviceSketch, ServerSketch, sketch};
+pub use severity::Severity;
+#[cfg(feature = "cli")]
+pub(crate) use site_schema::SiteSchema;
+pub use sketch::{DeviceSketch, ServerSketch, sketch};
 
 use crate::format::{BreakageKind, Document};
 use crate::table::RankTable;
@@ -103,6 +110,7 @@ fn inspect<'d>(
     let reading = forms::read(root, options, purpose, findings);
     if findings.limit.is_none() {
         rules::file::check(document, &reading, options, purpose, findings);
+        #[cfg(feature = "cli")]
         if let Some(schema) = &options.site_schema {
             schema.check(root, findings);
         }

@@ -4,10 +4,10 @@ use super::cluster::Located;
 use super::example::{Example, V1_0};
 use super::fields::{Field, wrong_type};
 use super::findings::{Findings, words};
-use super::report::Severity::{Error, Warning};
 use super::rule::Rule;
+use super::severity::Severity::{Error, Warning};
 use crate::format::{Edit, Kind, Node};
-use crate::text::{ascii_twin, brief, quoted};
+use crate::text::{ascii_twin, brief, leading_integer, quoted};
 
 pub(super) const RULES: &[&Rule] = &[&BAD_NUMBER, &LOOSE_NUMBER];
 
@@ -31,14 +31,6 @@ const LOOSE_NUMBER: Rule = Rule {
     cure: "write the number that you mean in plain digits",
     example: Example::swap(V1_0, r#""rank_id": "3.7""#, r#""rank_id": "3""#),
 };
-
-/// The number at the start of `text`, as C's `strtol` family finds it.
-pub(super) fn leading_integer(text: &str) -> Option<i64> {
-    let signed = text.trim_start_matches([' ', '\t', '\n', '\x0b', '\x0c', '\r']);
-    let unsigned = signed.strip_prefix(['+', '-']).unwrap_or(signed);
-    let rest = unsigned.trim_start_matches(|c: char| c.is_ascii_digit());
-    signed[..signed.len() - rest.len()].parse().ok()
-}
 
 /// The number that a person would read in `text`, if there is no doubt about it.
 fn evident_integer(text: &str) -> Option<u32> {
@@ -201,4 +193,20 @@ pub(super) fn check_count(
         words(format!("{key} is {value}, but {} {verb} listed", crate::text::count(listed, noun)))
             .help(format!("write {right}, or correct the list"))
     });
+}
+
+#[inline]
+pub(super) fn at_most<'d>(
+    highest: u32,
+    rule: &'static Rule,
+    field: Field<'d>,
+    findings: &mut Findings,
+) -> Option<Located<'d, u32>> {
+    let number = field.number(findings)?;
+    if number.value > highest {
+        let message =
+            || words(format!("{} {} is above the highest, {highest}", field.key, number.value));
+        findings.at(rule, number.node).cause(field.key).say(message);
+    }
+    Some(number)
 }

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use super::SiteSchema;
 use crate::table::Chip;
 
 /// A program that reads the table before HCCL does, and has demands of its own.
@@ -27,7 +26,8 @@ pub struct ValidateOptions {
     pub path: Option<PathBuf>,
     /// The file's permission bits, which MindIE checks.
     pub mode: Option<u32>,
-    pub(crate) site_schema: Option<SiteSchema>,
+    #[cfg(feature = "cli")]
+    pub(crate) site_schema: Option<super::SiteSchema>,
 }
 
 impl ValidateOptions {

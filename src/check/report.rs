@@ -1,33 +1,16 @@
 //! The verdict: findings weighed for the chip in question, and placed in the file.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::Serialize;
 
 use super::ValidateOptions;
+use super::cluster::Reading;
 use super::fields::is_about_keys;
-use super::findings::{Class, Finding, Findings, KEPT_PER_RULE};
-use super::forms::Reading;
+use super::findings::{Class, Findings, KEPT_PER_RULE, RuleFinding};
+use super::severity::Severity;
 use crate::format::{Document, Locator, Span};
 use crate::table::{Chip, Chips, Dialect};
-
-/// How much a diagnostic weighs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Severity {
-    /// The table's reader refuses it.
-    Error,
-    /// The reader takes it, but it is surely a slip.
-    Warning,
-}
-
-impl fmt::Display for Severity {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(if *self == Self::Error { "error" } else { "warning" })
-    }
-}
 
 /// One fault, or several with one cause.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -99,7 +82,7 @@ impl Report {
             }
         }
         kept.sort_by_key(|finding| finding.span.start);
-        let mut locator = Locator::new(document);
+        let mut locator = document.locator();
         let mut diagnostics: Vec<Diagnostic> = kept
             .into_iter()
             .filter_map(|finding| {
@@ -221,8 +204,13 @@ impl Judge {
         }
     }
 
-    fn describe(&self, severity: Severity, finding: Finding, locator: &mut Locator) -> Diagnostic {
-        let Finding { class, span, missing, mut message, help, related, places, is_fixable } =
+    fn describe(
+        &self,
+        severity: Severity,
+        finding: RuleFinding,
+        locator: &mut Locator,
+    ) -> Diagnostic {
+        let RuleFinding { class, span, missing, mut message, help, related, places, is_fixable } =
             finding;
         let repeats = places.len() - 1;
         let refusing = class.refused_on & self.family;

@@ -9,28 +9,37 @@ use super::findings::Findings;
 use super::{Purpose, Report, Severity, ValidateOptions, inspect};
 use crate::format::{Document, Node};
 
-#[derive(Serialize)]
-pub(crate) struct ServerSketch {
+/// A server as far as it can be made out.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ServerSketch {
+    /// Its id.
     pub server_id: String,
+    /// Its super pod.
     pub super_pod_id: Option<String>,
     /// The worst fault of the server's own keys, or of its devices as a set.
     pub fault: Option<Severity>,
+    /// In the file's order.
     pub devices: Vec<DeviceSketch>,
 }
 
-#[derive(Serialize)]
-pub(crate) struct DeviceSketch {
+/// A device as far as it can be made out.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct DeviceSketch {
+    /// Its physical id.
     pub device_id: Option<u32>,
+    /// Its rank.
     pub rank: Option<u32>,
+    /// Its address, as written.
     pub device_ip: Option<String>,
+    /// The worst fault of its keys.
     pub fault: Option<Severity>,
 }
 
-/// There are no servers if the file describes no single job.
-pub(crate) fn sketch(
-    document: &Document,
-    options: &ValidateOptions,
-) -> (Report, Vec<ServerSketch>) {
+/// What `ranktable show` draws: a table's servers with their faults in place, even if it is broken.
+/// There are none if the file describes no single job.
+pub fn sketch(document: &Document, options: &ValidateOptions) -> (Report, Vec<ServerSketch>) {
     let mut findings = Findings::default();
     let reading = inspect(document, options, Purpose::AsItIs, &mut findings);
     let report = Report::new(document, options, &reading, findings);

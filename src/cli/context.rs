@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use rustix::fs::Access;
 
-use super::Refusal;
+use super::CliError;
 use crate::files::reason;
-use crate::job::{JobSpec, Surroundings};
+use crate::job::JobSpec;
+use crate::job::surroundings::Surroundings;
 use crate::plan::Role;
 
 pub(super) struct Context {
@@ -34,7 +35,7 @@ impl Context {
         is_read_only.then(|| std::env::temp_dir().join(own))
     }
 
-    pub fn cwd(&self) -> Result<PathBuf, Refusal> {
+    pub fn cwd(&self) -> Result<PathBuf, CliError> {
         std::env::current_dir().map_err(|error| {
             format!("cannot use the current folder: {}; cd to another", reason(&error)).into()
         })

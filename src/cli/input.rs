@@ -6,9 +6,9 @@ use clap::ValueHint;
 
 use super::context::Context;
 use super::output::{self, Palette};
-use super::{Refusal, render};
+use super::{CliError, render};
 use crate::files::reason;
-use crate::input::{Input, Source, read_bounded};
+use crate::input::{Source, TableInput, read_bounded};
 use crate::text::{count, shown};
 use crate::{Document, Loaded, RankTable, Report, Severity, ValidateOptions};
 
@@ -30,7 +30,7 @@ impl TableArg {
         )
     }
 
-    pub fn read(&self, context: &Context) -> Result<Input, Refusal> {
+    pub fn read(&self, context: &Context) -> Result<TableInput, CliError> {
         let source = self.source(context);
         let input = source.read()?;
         source.announce();
@@ -48,7 +48,7 @@ impl Source {
 }
 
 /// Reads any file of the user's other than a table. `what` names it in a message.
-pub(super) fn read_file(path: &Path, what: &str) -> Result<Vec<u8>, Refusal> {
+pub(super) fn read_file(path: &Path, what: &str) -> Result<Vec<u8>, CliError> {
     match read_bounded(path) {
         Ok(bytes) if bytes.len() > Document::MAX_BYTES => {
             Err(format!("{what} {} is past the limit of 256 MiB", shown(path)).into())
@@ -61,9 +61,9 @@ pub(super) fn read_file(path: &Path, what: &str) -> Result<Vec<u8>, Refusal> {
     }
 }
 
-impl Input {
+impl TableInput {
     /// The table, with faults or without. If there is none to be made out, it shows why.
-    pub(super) fn load(&self, options: &ValidateOptions) -> Result<(RankTable, Report), Refusal> {
+    pub(super) fn load(&self, options: &ValidateOptions) -> Result<(RankTable, Report), CliError> {
         self.unpack(crate::load(&self.document, options))
     }
 
@@ -71,7 +71,7 @@ impl Input {
     pub(super) fn unpack(
         &self,
         Loaded { report, table, .. }: Loaded,
-    ) -> Result<(RankTable, Report), Refusal> {
+    ) -> Result<(RankTable, Report), CliError> {
         match table {
             Some(table) => {
                 report
@@ -85,7 +85,7 @@ impl Input {
     }
 
     /// Why the file yields no table.
-    pub(super) fn has_no_job(&self, report: &Report) -> Refusal {
+    pub(super) fn has_no_job(&self, report: &Report) -> CliError {
         match report.dialect().filter(|_| report.is_valid()) {
             Some(dialect) => format!(
                 "{} is a {dialect}, not one whole job; take one out with `ranktable convert --part`",
@@ -97,13 +97,13 @@ impl Input {
     }
 
     /// Shows a table's errors, as the reason for a refusal. `remedy` is appended to its message.
-    pub(super) fn refuse(&self, report: &Report, remedy: &str) -> Refusal {
+    pub(super) fn refuse(&self, report: &Report, remedy: &str) -> CliError {
         let errors =
             render::diagnostics::snippets(self, report, &[Severity::Error], Palette::stderr());
         // One fault that kept the file from being read says it all.
         if report.dialect().is_none() && report.count(Severity::Error) == 1 {
             output::say(errors.trim_end());
-            return Refusal { message: String::new(), status: None };
+            return CliError { message: String::new(), status: None };
         }
         output::say_raw(&errors);
         format!("{} has {}{remedy}", self.label, count(report.count(Severity::Error), "error"))

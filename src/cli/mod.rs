@@ -1,10 +1,10 @@
-//! The command line: the only place that parses flags, reads the process environment, prints or
-//! exits.
+//! The command line: the only place that parses flags, prints or exits.
 
 mod allocator;
 mod commands;
 mod context;
 mod flags;
+mod help;
 mod input;
 mod job;
 mod output;
@@ -15,6 +15,7 @@ mod runs;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::SystemTime;
@@ -25,7 +26,9 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
 use commands::Command;
 use context::Context;
 
-use crate::job::Surroundings;
+use crate::Machine;
+use crate::job::surroundings::{Surroundings, checked_root};
+use crate::launch::stop_with_input;
 
 const TRACE_VARIABLE: &str = "RANKTABLE_LOG";
 /// They refuse with 125, since any other status could be taken for a rank's.
@@ -64,30 +67,33 @@ struct Cli {
     #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = flags::seconds)]
     #[arg(help_heading = "This machine")]
     tool_timeout: std::time::Duration,
+    /// For the Python package: end when standard input, a pipe, gets a byte or is closed
+    #[arg(long, hide = true)]
+    lifeline: bool,
 }
 
 /// Why a command could not do its job.
-struct Refusal {
+struct CliError {
     /// Empty if all has been said.
     message: String,
     /// `None` for the command's usual status.
     status: Option<u8>,
 }
 
-impl<T: std::fmt::Display> From<T> for Refusal {
+impl<T: std::fmt::Display> From<T> for CliError {
     fn from(error: T) -> Self {
         Self { message: error.to_string(), status: None }
     }
 }
 
 /// A command's exit status, if it did its job.
-type Status = Result<u8, Refusal>;
+type Status = Result<u8, CliError>;
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     start_tracing();
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    let definition = Cli::command();
+    let definition = help::with_groups(Cli::command());
     let word = arguments.iter().skip(1).find(|word| definition.find_subcommand(word).is_some());
     let refused =
         if word.is_some_and(|word| JOB_COMMANDS.iter().any(|name| word == name)) { 125 } else { 2 };
@@ -115,10 +121,15 @@ fn run(mut definition: clap::Command, mut arguments: Vec<OsString>, refused: u8)
             return Ok(if error.use_stderr() { refused } else { 0 });
         }
     };
-    let variables =
-        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-    let root = cli.host_root.unwrap_or_else(|| "/".into());
-    let surroundings = Surroundings::new(variables.collect(), root, cli.tool_timeout)?;
+    if cli.lifeline {
+        stop_with_input(std::io::stdin().as_fd())?;
+    }
+    let root = checked_root(cli.host_root.unwrap_or_else(|| "/".into()))?;
+    let surroundings = Surroundings::of_process(Machine {
+        root,
+        tool_timeout: cli.tool_timeout,
+        ..Machine::default()
+    });
     log::debug!(
         "ranktable {}, host root {:?}",
         env!("CARGO_PKG_VERSION"),

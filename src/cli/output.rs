@@ -1,8 +1,10 @@
 //! Results to standard output or a file, and messages to standard error.
 
+#![expect(clippy::disallowed_methods, reason = "this is the place that prints")]
+
 use std::fmt::Display;
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anstream::{AutoStream, ColorChoice};
@@ -10,7 +12,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
-use super::Refusal;
+use super::CliError;
 use crate::files::{self, is_stdio, reason};
 use crate::text::shown;
 
@@ -40,6 +42,11 @@ impl Palette {
     }
 }
 
+/// For messages.
+pub(super) fn has_terminal() -> bool {
+    io::stderr().is_terminal()
+}
+
 /// Whether standard output still has a reader, so that a command which would print for ever can
 /// end.
 pub(super) fn is_read() -> bool {
@@ -49,7 +56,7 @@ pub(super) fn is_read() -> bool {
 }
 
 /// A closed pipe is no error: the reader has seen enough.
-pub(super) fn print(result: impl AsRef<[u8]>) -> Result<(), Refusal> {
+pub(super) fn print(result: impl AsRef<[u8]>) -> Result<(), CliError> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(result.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -59,7 +66,7 @@ pub(super) fn print(result: impl AsRef<[u8]>) -> Result<(), Refusal> {
     }
 }
 
-pub(super) fn print_json(result: &impl Serialize) -> Result<(), Refusal> {
+pub(super) fn print_json(result: &impl Serialize) -> Result<(), CliError> {
     print(serde_json::to_string_pretty(result)? + "\n")
 }
 
@@ -84,7 +91,7 @@ pub(super) fn error(message: impl Display) {
 }
 
 /// Refuses to lose what a file holds, unless `force`.
-pub(super) fn check_replaceable(path: &Path, content: &[u8], force: bool) -> Result<(), Refusal> {
+pub(super) fn check_replaceable(path: &Path, content: &[u8], force: bool) -> Result<(), CliError> {
     match fs::metadata(path) {
         Ok(old) if old.is_dir() => {
             Err(format!("{} is a folder; pass -o with the name of a file", shown(path)).into())
@@ -111,7 +118,7 @@ pub(super) fn save(
     content: &[u8],
     force: bool,
     mode: Option<u32>,
-) -> Result<(), Refusal> {
+) -> Result<(), CliError> {
     if is_stdio(path) || path == Path::new("/dev/stdout") {
         return print(content);
     }

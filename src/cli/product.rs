@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::output;
-use super::{Refusal, flags};
+use super::{CliError, flags};
 use crate::files::is_stdio;
-use crate::input::Input;
+use crate::input::TableInput;
 use crate::text::{brief, count, list, shown};
-use crate::transform::{change_form, lost_keys};
-use crate::{Chip, Dialect, Document, Form, NewTable, RankTable, Reader, Target, ValidateOptions};
+use crate::{Chip, Dialect, Form, NewTable, Reader, Target};
 
-const MINDIE_MODE: u32 = 0o640;
 const WARNINGS_SHOWN: usize = 5;
 
 #[derive(clap::Args)]
@@ -33,9 +31,9 @@ impl ProductArgs {
     }
 
     /// Then tells what its user should know, but for the `known` rule.
-    pub fn save(&self, new: &NewTable, path: &Path, known: Option<&str>) -> Result<(), Refusal> {
-        let (table, mode) = (&new.table, self.reader.map(|_| MINDIE_MODE));
-        output::save(path, new.document.text().as_bytes(), self.force, mode)?;
+    pub fn save(&self, new: &NewTable, path: &Path, known: Option<&str>) -> Result<(), CliError> {
+        let table = &new.table;
+        output::save(path, new.document.text().as_bytes(), self.force, new.mode)?;
         if !is_stdio(path) {
             let (servers, ranks) =
                 (count(table.servers().len(), "server"), count(table.rank_count(), "rank"));
@@ -67,26 +65,12 @@ impl ProductArgs {
     }
 }
 
-/// The nearest form that we write.
-pub(super) fn written_form(form: Form) -> Form {
-    if matches!(form, Form::V1_2 | Form::V2_0) { form } else { Form::V1_0 }
-}
-
-/// The table in a 1.x `form`. It is read back, since 1.2 gives a meaning to keys that 1.0 only
-/// carries.
-pub(super) fn in_form(mut table: RankTable, form: Form) -> RankTable {
-    if table.form() == form {
-        return table;
-    }
-    change_form(&mut table, form);
-    crate::load(&Document::parse(table.to_json()), &ValidateOptions::default())
-        .table
-        .unwrap_or(table)
-}
-
-/// Names what `source` has beyond the keys that are `kept`.
-pub(super) fn warn_of_losses(source: &Input, dialect: Option<Dialect>, kept: &BTreeSet<String>) {
-    let mut lost = lost_keys(&source.document, kept);
+/// Names the keys of `source` that are `lost`.
+pub(super) fn warn_of_losses(
+    source: &TableInput,
+    dialect: Option<Dialect>,
+    mut lost: BTreeSet<String>,
+) {
     lost.extend(
         (dialect == Some(Dialect::VllmPd)).then(|| "the prefill and decode roles".to_owned()),
     );

@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 
-use super::Refusal;
+use super::CliError;
 use super::input::read_file;
 use super::output;
 use super::render::meter::Meter;
 use crate::generate::check_distinct;
-use crate::job::link::protocol::{Reply, Request};
-use crate::job::link::{LinkError, Ssh, ask_all};
+use crate::job::link::{Progress, Ssh};
 use crate::text::shown;
 use crate::{HostEntry, expand_hosts, parse_hostfile};
 
@@ -40,7 +39,7 @@ pub(super) struct HostArgs {
 }
 
 impl HostArgs {
-    pub fn entries(&self) -> Result<Vec<HostEntry>, Refusal> {
+    pub fn entries(&self) -> Result<Vec<HostEntry>, CliError> {
         let hosts = match &self.hostfile {
             Some(path) => parse_hostfile(read_file(path, "the hostfile")?)
                 .map_err(|error| format!("{}: {error}", shown(path)))?,
@@ -61,39 +60,15 @@ impl HostArgs {
 }
 
 impl SshArgs {
-    pub fn settings(&self) -> Result<Ssh, Refusal> {
+    pub fn settings(&self) -> Result<Ssh, CliError> {
         let command = shlex::split(&self.ssh_command).filter(|words| !words.is_empty());
         let command = command
             .ok_or("--ssh-command is empty or has an open quote; write it as 'ssh -F cfg'")?;
         Ok(Ssh { command, remote: self.remote_command.clone(), cwd: None })
     }
-
-    /// `pick` takes the wanted kind of reply apart.
-    pub fn ask<T>(
-        &self,
-        hosts: &[String],
-        request: impl Fn(usize) -> Request,
-        pick: fn(Reply) -> Option<T>,
-    ) -> Result<Vec<Result<T, LinkError>>, Refusal> {
-        let mut meter = Meter::new("answered");
-        Ok(ask_all(&self.settings()?, hosts, request, pick, &mut |progress| {
-            output::say_raw(&meter.update(progress))
-        }))
-    }
 }
 
-/// Names each host that did not answer. Returns the answers of the others, and whether that is all
-/// of them.
-pub(super) fn report_failures<T>(
-    hosts: &[String],
-    answers: Vec<Result<T, LinkError>>,
-) -> (Vec<T>, bool) {
-    for (host, answer) in hosts.iter().zip(&answers) {
-        if let Err(reason) = answer {
-            output::error(format_args!("{host}: {reason}"));
-        }
-    }
-    let answers: Vec<T> = answers.into_iter().flatten().collect();
-    let is_whole = answers.len() == hosts.len();
-    (answers, is_whole)
+pub(super) fn show_progress() -> impl FnMut(Progress) {
+    let mut meter = Meter::new("answered");
+    move |progress| output::say_raw(&meter.update(progress))
 }

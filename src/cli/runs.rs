@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use clap::{Args, ValueHint};
 use serde_json::json;
 
-use super::Refusal;
+use super::CliError;
 use super::context::Context;
 use super::flags::Format;
 use super::output::{self, BOLD, Palette};
@@ -34,7 +34,7 @@ pub(super) struct PlaceArgs {
 }
 
 impl PlaceArgs {
-    pub fn place(&self, context: &Context) -> Result<Place, Refusal> {
+    pub fn place(&self, context: &Context) -> Result<Place, CliError> {
         let mut hosts: Vec<String> =
             self.hosts.entries()?.into_iter().map(|host| host.name).collect();
         if !self.ssh.ssh && hosts.is_empty() {
@@ -70,7 +70,7 @@ impl Reporter {
     }
 
     /// For a job that no entry has.
-    pub fn unknown_job(&self, job_id: &str, hint: &str) -> Refusal {
+    pub fn unknown_job(&self, job_id: &str, hint: &str) -> CliError {
         let scope = if self.is_whole { "" } else { " on the servers that answered" };
         format!("there is no job {}{scope}; {hint}", quoted(job_id)).into()
     }
@@ -80,7 +80,7 @@ impl Reporter {
         &self,
         entries: Vec<Entry>,
         job_id: Option<&str>,
-    ) -> Result<Vec<Entry>, Refusal> {
+    ) -> Result<Vec<Entry>, CliError> {
         let running = running_ids(&entries);
         let job_id = match job_id {
             Some(job_id) => job_id.to_owned(),
@@ -130,7 +130,7 @@ impl Listener for Reporter {
     }
 }
 
-pub(super) fn check_attempt(attempt: Option<u32>, run: &[Entry]) -> Result<(), Refusal> {
+pub(super) fn check_attempt(attempt: Option<u32>, run: &[Entry]) -> Result<(), CliError> {
     let last = last_attempt(run);
     let Some(attempt) = attempt.filter(|attempt| *attempt > last) else { return Ok(()) };
     let attempts = numbered("attempt", 0..=last);
@@ -147,7 +147,7 @@ pub(super) fn choices(job_ids: &BTreeSet<String>) -> String {
 }
 
 /// Each server's entries come under its name.
-pub(super) fn print(entries: &[Entry], depth: Depth, format: Format) -> Result<(), Refusal> {
+pub(super) fn print(entries: &[Entry], depth: Depth, format: Format) -> Result<(), CliError> {
     if format == Format::Json {
         let jobs: Vec<_> = entries.iter().map(|entry| jobs::json(&entry.listing)).collect();
         return output::print_json(&json!({"jobs": jobs}));

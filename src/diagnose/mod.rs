@@ -19,6 +19,7 @@ mod witnesses;
 pub(crate) use cast::plog_pid;
 pub(crate) use kinds::KINDS;
 pub use scan::LogScanner;
+#[cfg(feature = "cli")]
 pub(crate) use scan::is_exit_noise;
 pub(crate) use signatures::Signature;
 pub(crate) use stacks::{group_stacks, is_waiting};
@@ -43,11 +44,11 @@ pub struct Evidence {
     pub events: Vec<JobEvent>,
 }
 
-type Step = for<'a> fn(&Cast<'a>) -> Option<Ruling<'a>>;
+type Inference = for<'a> fn(&Cast<'a>) -> Option<Ruling<'a>>;
 
-const OWN_FAULTS: [Step; 3] =
+const OWN_FAULTS: [Inference; 3] =
     [own_faults::disagreement, own_faults::own_cause, own_faults::killed_first];
-const WITNESSES: [Step; 8] = [
+const WITNESSES: [Inference; 8] = [
     witnesses::held_up,
     witnesses::never_started,
     witnesses::odd_tls_switch,
@@ -121,7 +122,7 @@ fn by_cause<'a>(cast: &Cast<'a>, cause: Option<&JobCause>) -> Option<Ruling<'a>>
 }
 
 fn by_logs<'a>(cast: &Cast<'a>, logs: &[&LogScan]) -> Ruling<'a> {
-    let rule = |steps: &[Step]| steps.iter().find_map(|step| step(cast));
+    let rule = |steps: &[Inference]| steps.iter().find_map(|step| step(cast));
     if let Some(ruling) = rule(&OWN_FAULTS) {
         return ruling;
     }
@@ -153,7 +154,7 @@ fn undecided<'a>(cast: &Cast<'a>, failed: &[usize]) -> Ruling<'a> {
             count(failed.len(), "process")
         );
     }
-    let waits = witnesses::waits(cast);
+    let waits = cast::waits(cast);
     let ends = waits.values().map(|charge| charge.of).filter(|end| !waits.contains_key(end));
     let ends: std::collections::BTreeSet<usize> = ends.collect();
     if !ends.is_empty() {

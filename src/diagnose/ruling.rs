@@ -3,9 +3,8 @@
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
-use super::cast::{Accusation, Cast, Cited};
+use super::cast::{Accusation, Cast, Cited, waits};
 use super::signatures::Signature;
-use super::witnesses::waits;
 use crate::event::{Diagnosis, Fact, FaultKind, Guilt, LogFinding, Voice};
 
 const LONGEST_CHAIN: usize = 6;

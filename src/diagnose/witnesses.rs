@@ -1,9 +1,9 @@
 //! The steps that find a culprit who has said nothing, by what the victims say.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use itertools::Itertools;
 
-use super::cast::{Accusation, Actor, Cast, median};
+use super::cast::{Accusation, Actor, Cast, median, waits};
 use super::own_faults::minority;
 use super::ruling::Ruling;
 use crate::event::{Charge, Fact, FaultKind, Stamp, Voice};
@@ -178,15 +178,6 @@ fn failed_transfer<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
         );
     }
     Some(ruling)
-}
-
-/// From each waiting process to the one that it waits for.
-pub(super) fn waits<'c, 'a>(cast: &'c Cast<'a>) -> HashMap<usize, &'c Accusation<'a>> {
-    let mut waits = HashMap::default();
-    for charge in cast.charged(Charge::Awaited).chain(cast.charged(Charge::Unreachable)) {
-        waits.entry(charge.by).or_insert(charge);
-    }
-    waits
 }
 
 pub(super) fn end_of_waits<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {

@@ -12,8 +12,8 @@ use crate::text::{brief, count, list, numbered};
 /// A device, by its server's position.
 type End = (usize, PhysicalDeviceId);
 
-#[derive(Default)]
-pub(crate) struct Blame {
+#[derive(Debug, Default)]
+pub(crate) struct PingBlame {
     /// Each with its server, or for the job as a whole with none.
     pub findings: Vec<(Option<usize>, Finding)>,
     pub at_fault: BTreeSet<End>,
@@ -29,8 +29,8 @@ struct Path {
 }
 
 /// `examinations` are in the table's order.
-pub(crate) fn blame_devices(table: &RankTable, examinations: &[Examination]) -> Blame {
-    let mut blame = Blame::default();
+pub(crate) fn blame_devices(table: &RankTable, examinations: &[Examination]) -> PingBlame {
+    let mut blame = PingBlame::default();
     let mut sound = BTreeSet::new();
     let mut broken = BTreeSet::new();
     let mut failed = Vec::new();

@@ -6,7 +6,7 @@ use super::finding::by_device;
 use super::{Examination, Finding, Patient};
 use crate::check::{Rule, Severity, ValidateOptions, validate};
 use crate::format::Document;
-use crate::host::{Family, Overview, Probe, in_parallel};
+use crate::host::{Overview, OwnProcesses, Probe, in_parallel};
 use crate::table::{Chip, PhysicalDeviceId};
 use crate::text::{brief, list, numbered};
 
@@ -54,7 +54,7 @@ impl Patient<'_> {
         &self,
         overview: &Probe<Overview>,
         holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync,
-        family: Option<Family>,
+        family: Option<OwnProcesses>,
     ) -> Vec<Finding> {
         by_device(in_parallel(&self.present(), |device| {
             let finding = match (holder_of(device.id), overview) {
@@ -70,7 +70,7 @@ impl Patient<'_> {
         &self,
         id: PhysicalDeviceId,
         overview: &Overview,
-        family: Option<&Family>,
+        family: Option<&OwnProcesses>,
     ) -> Finding {
         let Some(npu) = overview.cards.get(id) else {
             return DEVICE_FREE.unknown("`npu-smi info` does not list it");
@@ -81,7 +81,7 @@ impl Patient<'_> {
             .clone()
             .filter(|process| !family.is_some_and(|own| own.may_have(process.pid)))
             .collect();
-        let is_explained = listed.count() > 0 || family.is_some_and(Family::uses_devices);
+        let is_explained = listed.count() > 0 || family.is_some_and(OwnProcesses::uses_devices);
         if !strangers.is_empty() {
             DEVICE_FREE.failed(format!("in use by {}", list(strangers, 3)))
         } else if let Some(used) = npu.foreign_megabytes().filter(|_| !is_explained) {

@@ -15,10 +15,10 @@ mod variables;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-pub(crate) use blame::{Blame, blame_devices, blame_hosts};
+pub(crate) use blame::{PingBlame, blame_devices, blame_hosts};
 pub(crate) use checks::Check;
 pub(crate) use comparison::{checksum_of, compare, compare_pods};
-pub(crate) use finding::{Finding, Verdict};
+pub use finding::{CheckStatus, Finding};
 pub(crate) use paths::{Dial, Fabric, Ping};
 use serde::{Deserialize, Serialize};
 
@@ -114,7 +114,7 @@ impl Patient<'_> {
     /// The checks that run the driver's tools, for a job of this process that starts meanwhile.
     pub fn check_beside_job(&self) -> Vec<Finding> {
         let (overview, chip) = self.overview();
-        let mut findings = self.users(&overview, |_| None, Some(crate::host::Family::now()));
+        let mut findings = self.users(&overview, |_| None, Some(crate::host::OwnProcesses::now()));
         findings.extend(self.health(&overview));
         findings.extend(self.fit_to_chip(chip));
         findings.extend(self.root_info(chip));
@@ -123,7 +123,7 @@ impl Patient<'_> {
             findings.extend(self.links(chip, false).findings);
         }
         // Many users may not run hccn_tool, and their jobs are none the worse for it.
-        findings.retain(|finding| finding.verdict == Verdict::Failed);
+        findings.retain(|finding| finding.status == CheckStatus::Failed);
         if let Err(error @ ToolError::Failed(_)) = overview {
             findings.push(checks::DEVICE_FREE.unknown(error));
         }

@@ -6,6 +6,7 @@ mod clue;
 mod diagnosis;
 mod process;
 mod recap;
+#[cfg(feature = "cli")]
 mod schema;
 mod stacks;
 mod time;
@@ -19,6 +20,7 @@ pub use diagnosis::{Diagnosis, FaultKind, Frame, Guilt, LogFinding, Participant}
 pub(crate) use process::signal_name;
 pub use process::{AttemptEnd, Exit, LogFile, Member, Roster, Stray};
 pub(crate) use recap::Recap;
+#[cfg(feature = "cli")]
 pub(crate) use schema::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -59,6 +61,16 @@ pub struct JobEvent {
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventKind {
+    /// The job has been launched. Only notes and warnings come before it.
+    #[non_exhaustive]
+    Launched {
+        /// Its id.
+        job_id: String,
+        /// Names this launch alone, wherever a job's id is taken.
+        run: String,
+        /// Whether it outlives the command that has launched it.
+        is_detached: bool,
+    },
     /// A server has passed its checks and holds its devices.
     Prepared(Roster),
     /// A server cannot run its part of the job.

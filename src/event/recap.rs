@@ -91,10 +91,12 @@ impl Recap {
     }
 
     /// The first server on which the attempt has ended before all of its processes had started.
+    #[cfg(feature = "cli")]
     pub fn not_started_on(&self) -> Option<usize> {
         self.ends.keys().copied().find(|server| !self.running.contains(server))
     }
 
+    #[cfg(feature = "cli")]
     pub fn member(&self, server: usize, process: usize) -> Option<&Member> {
         self.rosters.get(&server)?.processes.get(process)
     }

@@ -4,7 +4,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use super::node::{Kind, Node};
+use super::node::Node;
+use super::raw::Kind;
 
 pub(crate) fn canonical_json(node: Node<'_>) -> String {
     let mut json = String::new();

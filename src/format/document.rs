@@ -4,8 +4,10 @@ use std::fmt;
 use std::string::FromUtf8Error;
 
 use super::encoding::{Encoding, decode};
-use super::node::{Node, RawNode, Span};
-use super::reader::{self, Breakage, BreakageKind, Limit, Reading};
+use super::locate::Locator;
+use super::node::{Node, Tree};
+use super::raw::Span;
+use super::reader::{self, Breakage, BreakageKind, InputLimit, Parsed};
 use super::slip::{Slip, SlipKind};
 
 /// A rank table file as read: its text, its JSON tree, and whatever in it was not JSON.
@@ -20,8 +22,7 @@ use super::slip::{Slip, SlipKind};
 /// assert_eq!(spaced.checksum(), packed.checksum());
 /// ```
 pub struct Document {
-    pub(super) text: String,
-    pub(super) nodes: Vec<RawNode>,
+    tree: Tree,
     encoding: Encoding,
     slips: Vec<Slip>,
     breakage: Option<Breakage>,
@@ -50,8 +51,8 @@ impl Document {
         if text.len() > Self::MAX_BYTES {
             return Self::too_large();
         }
-        let Reading { nodes, slips, breakage } = reader::read(&text);
-        Self { text, nodes, encoding, slips, breakage }
+        let Parsed { nodes, slips, breakage } = reader::read(&text);
+        Self { tree: Tree { text, nodes }, encoding, slips, breakage }
     }
 
     /// Of text that we have written.
@@ -62,7 +63,7 @@ impl Document {
     /// Stands for a file past the size limit, which need not be read to be refused.
     pub(crate) fn too_large() -> Self {
         let breakage = Breakage {
-            kind: BreakageKind::Limit(Limit::Size),
+            kind: BreakageKind::Limit(InputLimit::Size),
             span: Span::new(0, 0),
             opener: None,
         };
@@ -71,7 +72,7 @@ impl Document {
 
     /// The decoded text, to which diagnostics refer.
     pub fn text(&self) -> &str {
-        &self.text
+        &self.tree.text
     }
 
     /// The CRC-32 that ranks compare before they connect, or `None` if HCCL could not parse the
@@ -81,7 +82,7 @@ impl Document {
     pub fn checksum(&self) -> Option<u32> {
         let root = self.root().filter(|_| self.is_json_to_hccl())?;
         Some(if self.is_summed_by_bytes() {
-            crc32fast::hash(self.text.as_bytes())
+            crc32fast::hash(self.tree.text.as_bytes())
         } else {
             crc32fast::hash(super::canonical_json(root).as_bytes())
         })
@@ -92,7 +93,7 @@ impl Document {
         let has_one = |document: &Self| document.root().is_some() && document.is_json_to_hccl();
         has_one(self)
             && has_one(other)
-            && (self.text == other.text || self.checksum() == other.checksum())
+            && (self.tree.text == other.tree.text || self.checksum() == other.checksum())
     }
 
     pub(crate) fn is_summed_by_bytes(&self) -> bool {
@@ -109,16 +110,22 @@ impl Document {
 
     /// The top-level value, unless reading broke off.
     pub(crate) fn root(&self) -> Option<Node<'_>> {
-        (!self.nodes.is_empty()).then_some(Node { document: self, index: 0 })
+        self.tree.root()
     }
 
     /// The first line on which `key` has this value, alone or in a list joined by commas.
+    #[cfg(feature = "cli")]
     pub(crate) fn line_of(&self, key: &str, value: &str) -> Option<usize> {
-        let mut nodes = (1..self.nodes.len() as u32).map(|index| Node { document: self, index });
+        let mut nodes =
+            (1..self.tree.nodes.len() as u32).map(|index| Node { tree: &self.tree, index });
         let found = nodes.find(|node| {
             node.key().text() == key && node.text().split(',').any(|part| part == value)
         })?;
-        Some(super::Locator::new(self).position(found.span().start as usize).0)
+        Some(self.locator().position(found.span().start as usize).0)
+    }
+
+    pub(crate) fn locator(&self) -> Locator<'_> {
+        Locator::new(&self.tree)
     }
 
     pub(crate) fn encoding(&self) -> Encoding {
@@ -146,6 +153,9 @@ fn decode_with_junk_behind(error: FromUtf8Error) -> (String, Encoding) {
 
 impl fmt::Debug for Document {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Document").field("bytes", &self.text.len()).finish_non_exhaustive()
+        formatter
+            .debug_struct("Document")
+            .field("bytes", &self.tree.text.len())
+            .finish_non_exhaustive()
     }
 }

@@ -1,12 +1,12 @@
 //! From byte offsets to lines, columns and JSON pointers.
 
-use super::Document;
-use super::node::{Kind, Node};
+use super::node::{Node, Tree};
+use super::raw::Kind;
 
 /// Locates offsets in one pass, however many there are, as long as they are asked for in rising
 /// order.
 pub(crate) struct Locator<'d> {
-    document: &'d Document,
+    tree: &'d Tree,
     offset: usize,
     line: usize,
     column: usize,
@@ -16,14 +16,14 @@ pub(crate) struct Locator<'d> {
 }
 
 impl<'d> Locator<'d> {
-    pub fn new(document: &'d Document) -> Self {
-        let offset = if document.text.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 };
-        Self { document, offset, line: 1, column: 1, cursors: Vec::new() }
+    pub(super) fn new(tree: &'d Tree) -> Self {
+        let offset = if tree.text.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 };
+        Self { tree, offset, line: 1, column: 1, cursors: Vec::new() }
     }
 
     /// The line and the column in characters, both from 1.
     pub fn position(&mut self, offset: usize) -> (usize, usize) {
-        let mut passed = &self.document.text[self.offset..offset.max(self.offset)];
+        let mut passed = &self.tree.text[self.offset..offset.max(self.offset)];
         self.offset += passed.len();
         if let Some(last) = memchr::memrchr(b'\n', passed.as_bytes()) {
             self.line += memchr::memchr_iter(b'\n', passed.as_bytes()).count();
@@ -37,7 +37,7 @@ impl<'d> Locator<'d> {
     /// The pointer of the innermost value that holds `offset`, itself or in its key.
     pub fn pointer(&mut self, offset: usize) -> String {
         let mut pointer = String::new();
-        let Some(mut parent) = self.document.root() else { return pointer };
+        let Some(mut parent) = self.tree.root() else { return pointer };
         for depth in 0.. {
             let Some((child, position)) = self.child_at(parent, depth, offset as u32) else {
                 break;

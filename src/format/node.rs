@@ -1,96 +1,19 @@
 //! The JSON tree: a flat array in document order, in which a key is the node before its value.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
-use super::Document;
-use super::reader::unescape;
+use super::escapes::unescape;
+use super::raw::{Kind, RawNode, Span};
 
-/// A range of bytes in a document's text.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Span {
-    pub start: u32,
-    pub end: u32,
+pub(super) struct Tree {
+    pub text: String,
+    /// Empty if reading broke off.
+    pub nodes: Vec<RawNode>,
 }
 
-impl Span {
-    /// Offsets fit, because the reader refuses text of more than 256 MiB.
-    pub fn new(start: usize, end: usize) -> Self {
-        Self { start: start as u32, end: end as u32 }
-    }
-
-    pub fn range(self) -> Range<usize> {
-        self.start as usize..self.end as usize
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Null,
-    Bool,
-    Number,
-    String,
-    /// A word without quotes, such as `xxx` or `10.0.0.1`.
-    Bare,
-    Array,
-    Object,
-}
-
-impl Kind {
-    pub fn described(self) -> &'static str {
-        match self {
-            Self::Null => "null",
-            Self::Bool => "a boolean",
-            Self::Number => "a number",
-            Self::String => "a string",
-            Self::Bare => "a word without quotes",
-            Self::Array => "a list",
-            Self::Object => "an object",
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct RawNode {
-    pub span: Span,
-    /// Three bits for the kind, and above them an index, which the limit on values keeps small.
-    shape: u32,
-}
-
-impl RawNode {
-    const KINDS: [Kind; 8] = [
-        Kind::Null,
-        Kind::Bool,
-        Kind::Number,
-        Kind::String,
-        Kind::Bare,
-        Kind::Array,
-        Kind::Object,
-        Kind::String,
-    ];
-    /// A string between one-byte quotes and with no escapes, so that its value is a slice.
-    const PLAIN: u32 = 7;
-
-    /// `next` is the index that follows its last descendant.
-    #[inline]
-    pub fn new(span: Span, kind: Kind, is_plain: bool, next: usize) -> Self {
-        let tag = if is_plain { Self::PLAIN } else { kind as u32 };
-        Self { span, shape: (next as u32) << 3 | tag }
-    }
-
-    #[inline]
-    pub fn kind(self) -> Kind {
-        Self::KINDS[self.shape as usize & 7]
-    }
-
-    #[inline]
-    fn is_plain(self) -> bool {
-        self.shape & 7 == Self::PLAIN
-    }
-
-    #[inline]
-    fn next(self) -> u32 {
-        self.shape >> 3
+impl Tree {
+    pub fn root(&self) -> Option<Node<'_>> {
+        (!self.nodes.is_empty()).then_some(Node { tree: self, index: 0 })
     }
 }
 
@@ -98,14 +21,14 @@ impl RawNode {
 #[derive(Clone, Copy)]
 #[repr(Rust, packed(4))]
 pub(crate) struct Node<'d> {
-    pub(super) document: &'d Document,
+    pub(super) tree: &'d Tree,
     pub(super) index: u32,
 }
 
 impl<'d> Node<'d> {
     #[inline]
     fn raw(self) -> RawNode {
-        self.document.nodes[self.index as usize]
+        self.tree.nodes[self.index as usize]
     }
 
     #[inline]
@@ -119,7 +42,7 @@ impl<'d> Node<'d> {
 
     /// The text as it stands in the file.
     pub fn source(self) -> &'d str {
-        &self.document.text[self.span().range()]
+        &self.tree.text[self.span().range()]
     }
 
     /// A string's value, or any other node's source.
@@ -127,9 +50,7 @@ impl<'d> Node<'d> {
     pub fn text(self) -> Cow<'d, str> {
         let raw = self.raw();
         if raw.is_plain() {
-            Cow::Borrowed(
-                &self.document.text[raw.span.start as usize + 1..raw.span.end as usize - 1],
-            )
+            Cow::Borrowed(&self.tree.text[raw.span.start as usize + 1..raw.span.end as usize - 1])
         } else {
             self.uncommon_text()
         }
@@ -148,7 +69,7 @@ impl<'d> Node<'d> {
     #[inline(always)]
     pub fn plain(self) -> Option<&'d [u8]> {
         let raw = Some(self.raw()).filter(|raw| raw.is_plain())?;
-        self.document.text.as_bytes().get(raw.span.start as usize + 1..raw.span.end as usize - 1)
+        self.tree.text.as_bytes().get(raw.span.start as usize + 1..raw.span.end as usize - 1)
     }
 
     /// The position of its `text` among these.
@@ -204,6 +125,7 @@ impl<'d> Node<'d> {
     }
 
     /// The value that a JSON pointer names, from this one.
+    #[cfg(feature = "cli")]
     pub fn at_pointer(self, pointer: &str) -> Option<Node<'d>> {
         pointer.split('/').skip(1).try_fold(self, |node, step| match node.kind() {
             Kind::Array => node.items().nth(step.parse().ok()?),
@@ -217,7 +139,7 @@ impl<'d> Node<'d> {
         (index < parent.raw().next()).then_some(Node { index, ..self })
     }
 
-    pub fn document(self) -> &'d Document {
-        self.document
+    pub fn whole_text(self) -> &'d str {
+        &self.tree.text
     }
 }

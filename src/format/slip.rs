@@ -1,7 +1,7 @@
 //! What the reader read through although it is not JSON, and the edit that mends each.
 
-use super::node::Span;
-use super::reader::unescape;
+use super::escapes::unescape;
+use super::raw::Span;
 use crate::table::parse_address;
 use crate::text::ascii_twin;
 

@@ -164,6 +164,7 @@ fn split_address_range(host: &str) -> Option<(Ipv4Addr, &str)> {
 
 impl HostEntry {
     /// If it is named like `node1-node4`, the range that may be meant.
+    #[cfg(feature = "cli")]
     pub(crate) fn likely_range(&self) -> Option<String> {
         let host = self.host();
         host.match_indices('-').find_map(|(at, _)| {

@@ -70,11 +70,11 @@ pub fn from_inventory(bytes: Vec<u8>, target: Target) -> Result<NewTable, Genera
         _ => {}
     }
     let names = sheet.rows.iter().filter_map(server_cell).filter(|cell| !cell.text.is_empty());
-    let mut builder = Builder {
+    let mut builder = TableBuilder {
         total: sheet.rows.len(),
         has_several_servers: !names.map(|cell| identity(cell.text)).all_equal(),
         warnings: sheet.warnings,
-        ..Builder::default()
+        ..TableBuilder::default()
     };
     for (position, row) in (0..).zip(&sheet.rows) {
         builder.add(position, row).map_err(GenerateError::Input)?;
@@ -89,7 +89,7 @@ fn server_cell(row: &Row) -> Option<Cell<'_>> {
 }
 
 #[derive(Default)]
-struct Builder {
+struct TableBuilder {
     total: usize,
     has_several_servers: bool,
     servers: Vec<Server>,
@@ -100,7 +100,7 @@ struct Builder {
     seen: HashMap<(&'static str, String), u64>,
 }
 
-impl Builder {
+impl TableBuilder {
     fn add(&mut self, position: u32, row: &Row) -> Result<(), String> {
         let name = server_cell(row).ok_or("there is no server_id column")?;
         let written = name

@@ -14,13 +14,19 @@ mod target;
 pub(crate) use hosts::check_distinct;
 pub use hosts::{HostEntry, expand_hosts, parse_hostfile};
 pub use inventory::from_inventory;
+#[cfg(feature = "cli")]
+pub(crate) use planned::from_plan;
+pub(crate) use planned::lay_out;
 pub use planned::{ClusterSpec, generate};
-pub(crate) use planned::{from_plan, lay_out};
 pub use subnet::Subnet;
 pub(crate) use surveyed::{as_found, from_surveys};
 pub use target::Target;
 
+use std::io;
+use std::path::Path;
+
 use crate::check::{Diagnostic, Report, Rule};
+use crate::files;
 use crate::format::Document;
 use crate::table::{MAX_RANKS, RankTable};
 
@@ -38,6 +44,15 @@ pub struct NewTable {
     pub notes: Vec<String>,
     /// What its source has that it lacks, or has in another way.
     pub warnings: Vec<String>,
+    /// Of its file, where its reader demands one.
+    pub(crate) mode: Option<u32>,
+}
+
+impl NewTable {
+    /// Writes it as `gen` does: in one step, and so that a file which exists stays the same file.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        files::save(path, self.document.text().as_bytes(), self.mode)
+    }
 }
 
 /// Why a table could not be made. Each message says what to do.

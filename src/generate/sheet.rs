@@ -33,7 +33,7 @@ pub(super) struct Sheet {
     pub warnings: Vec<String>,
 }
 
-struct Header {
+struct SheetHeader {
     row: u64,
     separator: u8,
     names: Vec<String>,
@@ -47,7 +47,7 @@ pub(super) struct Row {
     pub number: u64,
     /// One for each column that is used.
     cells: Vec<String>,
-    header: Rc<Header>,
+    header: Rc<SheetHeader>,
 }
 
 fn squeezed(name: &str) -> String {
@@ -108,7 +108,7 @@ impl Sheet {
                 index + 1
             ));
         }
-        let mut header = Header::find(&text, layout)?;
+        let mut header = SheetHeader::find(&text, layout)?;
         let unused = header.settle(layout.known)?;
         let mut sheet = Self::under(&Rc::new(header), &text, layout.key)?;
         if encoding.is_guess() {
@@ -121,7 +121,7 @@ impl Sheet {
         Ok(sheet)
     }
 
-    fn under(header: &Rc<Header>, text: &str, key: Column) -> Result<Self, String> {
+    fn under(header: &Rc<SheetHeader>, text: &str, key: Column) -> Result<Self, String> {
         let key_position = header.position_of(key).unwrap_or(0);
         let looks_like_data =
             |cells: &[&str]| cells.get(key_position).is_some_and(|cell| number_in(cell).is_some());
@@ -169,7 +169,7 @@ impl Sheet {
     }
 }
 
-impl Header {
+impl SheetHeader {
     /// The first row that has the columns, with the first separator that gives one.
     fn find(text: &str, layout: &Layout) -> Result<Self, String> {
         let with = |separator: &u8| {
@@ -247,7 +247,7 @@ impl Header {
 }
 
 impl Row {
-    fn new(number: u64, cells: &[&str], header: &Rc<Header>) -> Result<Self, String> {
+    fn new(number: u64, cells: &[&str], header: &Rc<SheetHeader>) -> Result<Self, String> {
         if cells.len() > header.width {
             return Err(format!(
                 "row {number} has more cells than the header; put a value that holds the separator in quotes"

@@ -5,6 +5,8 @@ use crate::check::{Reader, ValidateOptions, validate};
 use crate::format::Document;
 use crate::table::{Chip, Form, RankTable};
 
+const MINDIE_MODE: u32 = 0o640;
+
 /// The chip, the version and the reader that a table is made for.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
@@ -42,9 +44,14 @@ impl Target {
         let report = validate(&document, &options);
         match report.first_error() {
             Some(error) => Err(GenerateError::Refused(Box::new(error.clone()))),
-            None => {
-                Ok(NewTable { table, document, report, notes: Vec::new(), warnings: Vec::new() })
-            }
+            None => Ok(NewTable {
+                table,
+                document,
+                report,
+                notes: Vec::new(),
+                warnings: Vec::new(),
+                mode: self.reader.map(|_| MINDIE_MODE),
+            }),
         }
     }
 }

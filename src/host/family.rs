@@ -5,13 +5,13 @@ use std::fs;
 use procfs_core::process::Stat;
 use procfs_core::{FromRead, LoadAverage};
 
-pub(crate) struct Family {
+pub(crate) struct OwnProcesses {
     /// The last that the kernel has given out.
     last_pid: i32,
     uses_devices: bool,
 }
 
-impl Family {
+impl OwnProcesses {
     pub fn now() -> Self {
         let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());

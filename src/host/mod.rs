@@ -19,7 +19,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-pub(crate) use family::Family;
+pub(crate) use family::OwnProcesses;
 use ipnetwork::IpNetwork;
 pub(crate) use limits::{Limit, changed_limits};
 pub use machine::Machine;

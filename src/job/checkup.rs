@@ -13,18 +13,18 @@ use crate::doctor::checks::{
     DEVICE_ADDRESS, DEVICE_PRESENT, HOSTS_CONNECT, PING, REACHABLE, SAME_TABLE, TABLE_VALID,
 };
 use crate::doctor::{
-    Blame, Examination, Finding, Terms, Verdict, blame_devices, blame_hosts, checksum_of, compare,
-    compare_pods,
+    CheckStatus, Examination, Finding, PingBlame, Terms, blame_devices, blame_hosts, checksum_of,
+    compare, compare_pods,
 };
 use crate::format::Document;
 use crate::generate::{HostEntry, as_found};
 use crate::host::{Survey, host_name};
-use crate::input::Input;
+use crate::input::TableInput;
 use crate::plan::Profile;
 use crate::table::{RankId, RankTable};
 
 /// What is to be examined, besides the table and the servers.
-pub(crate) struct Checkup {
+pub(crate) struct Doctor {
     pub terms: Terms,
     pub should_ping: bool,
     pub master_port: Option<u16>,
@@ -32,32 +32,37 @@ pub(crate) struct Checkup {
 
 /// The user's table, and what `validate` says of it.
 pub(crate) struct Judged<'a> {
-    pub input: &'a Input,
+    pub input: &'a TableInput,
     pub table: &'a RankTable,
     pub report: &'a Report,
 }
 
 /// One finding, and the server that it is about.
-#[derive(Serialize)]
-pub(crate) struct ServerFinding {
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ServerFinding {
+    /// There is none for a finding about the job as a whole.
     pub server_index: Option<usize>,
+    /// Its id or host name.
     pub server_id: Option<String>,
+    /// What was found.
     #[serde(flatten)]
     pub finding: Finding,
 }
 
-#[derive(Default)]
-pub(crate) struct Results {
+/// What [`doctor`](crate::doctor()) found.
+#[derive(Debug, Default)]
+pub struct Checkup {
     /// Server by server, and then those about the job as a whole.
     pub findings: Vec<ServerFinding>,
     /// If devices of several servers were pinged: their table, and what came of it.
-    pub pings: Option<(RankTable, Blame)>,
+    pub(crate) pings: Option<(RankTable, PingBlame)>,
 }
 
-impl Checkup {
+impl Doctor {
     /// This machine as the table's server `index`.
-    pub fn of_entry(&self, judged: &Judged, index: usize, surroundings: &Surroundings) -> Results {
-        let mut results = Results::default();
+    pub fn of_entry(&self, judged: &Judged, index: usize, surroundings: &Surroundings) -> Checkup {
+        let mut results = Checkup::default();
         let examination =
             surroundings.examine(judged.table, index, &self.terms, self.should_ping, None);
         results.add_all(index, judged.table.servers()[index].id(), examination.findings);
@@ -65,8 +70,8 @@ impl Checkup {
         self.finish(results)
     }
 
-    pub fn of_bare_machine(&self, surroundings: &Surroundings) -> Results {
-        let mut results = Results::default();
+    pub fn of_bare_machine(&self, surroundings: &Surroundings) -> Checkup {
+        let mut results = Checkup::default();
         let name = host_name();
         let survey = surroundings.machine.sketch(None);
         let findings = if survey.devices.is_empty() {
@@ -86,9 +91,9 @@ impl Checkup {
         ssh: &Ssh,
         hosts: &[HostEntry],
         on_progress: &mut dyn FnMut(Progress),
-    ) -> Result<Results, NoHosts> {
+    ) -> Result<Checkup, NoHosts> {
         let logins = logins_of(judged.table, hosts)?;
-        let cluster = Cluster {
+        let cluster = Examinees {
             table: judged.table,
             text: judged.input.document.text(),
             path: judged.input.resolved.clone(),
@@ -110,11 +115,11 @@ impl Checkup {
         ssh: &Ssh,
         hosts: &[HostEntry],
         on_progress: &mut dyn FnMut(Progress),
-    ) -> Results {
+    ) -> Checkup {
         let logins: Vec<String> = hosts.iter().map(|host| host.name.clone()).collect();
         let request = |index: usize| Request::Sketch { host: hosts[index].host().to_owned() };
         let pick = |reply| if let Reply::Survey(survey) = reply { Some(survey) } else { None };
-        let mut left_out = Results::default();
+        let mut left_out = Checkup::default();
         let mut found: Vec<(usize, Survey)> = Vec::new();
         for (index, answer) in
             ask_all(ssh, &logins, request, pick, on_progress).into_iter().enumerate()
@@ -136,7 +141,7 @@ impl Checkup {
         let text = table.to_json();
         let positions: Vec<usize> = found.iter().map(|(index, _)| *index).collect();
         let logins = positions.iter().map(|index| logins[*index].clone()).collect();
-        let cluster = Cluster { table: &table, text: &text, path: None, ssh, logins };
+        let cluster = Examinees { table: &table, text: &text, path: None, ssh, logins };
         let mut results = self.examine_all(&cluster, &positions, None, on_progress);
         results.findings.extend(left_out.findings);
         if let Some(clash) = address_clash(&text) {
@@ -148,11 +153,11 @@ impl Checkup {
     /// `positions` are the indices by which the user knows the table's servers.
     fn examine_all(
         &self,
-        cluster: &Cluster,
+        cluster: &Examinees,
         positions: &[usize],
         own_copy: Option<&Document>,
         on_progress: &mut dyn FnMut(Progress),
-    ) -> Results {
+    ) -> Checkup {
         let table = cluster.table;
         let request = |index| Request::Consult(Box::new(self.consultation(cluster, index)));
         let pick = |reply| if let Reply::Examination(found) = reply { Some(*found) } else { None };
@@ -191,12 +196,12 @@ impl Checkup {
                 .map(|finding| (None, finding)),
         );
 
-        let mut results = Results::default();
+        let mut results = Checkup::default();
         for (index, mut examination) in examinations.into_iter().enumerate() {
             // Most are a victim's, and the blame stands for them all.
-            examination
-                .findings
-                .retain(|finding| finding.check != PING.name || finding.verdict != Verdict::Failed);
+            examination.findings.retain(|finding| {
+                finding.check != PING.name || finding.status != CheckStatus::Failed
+            });
             results.add_all(positions[index], table.servers()[index].id(), examination.findings);
         }
         for (server, finding) in across {
@@ -211,7 +216,7 @@ impl Checkup {
         results
     }
 
-    fn consultation(&self, cluster: &Cluster, index: usize) -> Consultation {
+    fn consultation(&self, cluster: &Examinees, index: usize) -> Consultation {
         Consultation {
             table: cluster.text.to_owned(),
             index,
@@ -229,7 +234,7 @@ impl Checkup {
     /// Returns where each server listened. One that does not answer has no list.
     fn dial_all(
         &self,
-        cluster: &Cluster,
+        cluster: &Examinees,
         examinations: &mut [Examination],
     ) -> Vec<Option<Vec<SocketAddr>>> {
         let questions = cluster.logins.iter().enumerate().map(|(index, login)| {
@@ -254,10 +259,10 @@ impl Checkup {
         addresses
     }
 
-    fn finish(&self, mut results: Results) -> Results {
+    fn finish(&self, mut results: Checkup) -> Checkup {
         for ServerFinding { finding, .. } in &mut results.findings {
-            if finding.verdict != Verdict::Passed && self.terms.allow.contains(&finding.check) {
-                finding.verdict = Verdict::Waived;
+            if finding.status != CheckStatus::Passed && self.terms.allow.contains(&finding.check) {
+                finding.status = CheckStatus::Waived;
             }
         }
         results.findings.sort_by_key(|entry| entry.server_index.unwrap_or(usize::MAX));
@@ -266,7 +271,7 @@ impl Checkup {
 }
 
 /// The servers of a table, and how they are reached.
-struct Cluster<'a> {
+struct Examinees<'a> {
     table: &'a RankTable,
     text: &'a str,
     path: Option<PathBuf>,
@@ -274,17 +279,22 @@ struct Cluster<'a> {
     logins: Vec<String>,
 }
 
-impl Cluster<'_> {
+impl Examinees<'_> {
     fn leader(&self) -> usize {
         self.table.server_of(RankId(0)).unwrap_or(0)
     }
 }
 
-impl Results {
+impl Checkup {
+    /// Whether every check ran, and none failed.
+    pub fn is_healthy(&self) -> bool {
+        self.exit_status() == 0
+    }
+
     /// 1 if a check failed, else 2 if one could not run.
-    pub fn exit_status(&self) -> u8 {
-        let has = |verdict| self.findings.iter().any(|entry| entry.finding.verdict == verdict);
-        if has(Verdict::Failed) { 1 } else { 2 * u8::from(has(Verdict::Unknown)) }
+    pub(crate) fn exit_status(&self) -> u8 {
+        let has = |verdict| self.findings.iter().any(|entry| entry.finding.status == verdict);
+        if has(CheckStatus::Failed) { 1 } else { 2 * u8::from(has(CheckStatus::Unknown)) }
     }
 
     fn add_all(&mut self, index: usize, id: &str, findings: Vec<Finding>) {

@@ -19,7 +19,7 @@ use crate::launch::{
     Follower, Interruption, Mailbox, Order, Output, Signals, StartError, Update, clock, wait_for,
 };
 use crate::plan::JobId;
-use crate::store::{Cluster, Journal, Part, Record, Store};
+use crate::store::{Journal, Logins, Part, Record, Store};
 
 /// The mark of the last output is moved in steps of at least this.
 const OUTPUT_STEP: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ impl ClusterJob {
         self,
         observer: impl FnMut(Update) + Send + 'static,
     ) -> Result<Conclusion, StartError> {
-        let cluster = Cluster {
+        let cluster = Logins {
             hosts: self.seating.hosts.clone(),
             ssh_command: self.seating.spec.ssh_command.clone(),
             remote_command: self.seating.spec.remote_command.clone(),
@@ -49,9 +49,9 @@ impl ClusterJob {
         let record = Record::starting(self.job_id.as_str(), &host_name());
         let journal =
             Journal::new(Some(self.store.clone()), record, policy.grace, Part::Whole(cluster));
-        let event_file = self.seating.spec.events.as_deref().map(EventFile::open).transpose()?;
+        let event_files = EventFile::open_all(&self.seating.spec.event_files())?;
         let run = journal.run_id().to_owned();
-        let mut books = Books { journal, event_file };
+        let mut books = Books { journal, event_files, is_detached: self.seating.spec.detach };
 
         let signals = Signals::watch()?;
         // A suspended command sends no heartbeat, which the servers would take for a cut network.
@@ -75,7 +75,7 @@ impl ClusterJob {
 
 /// What outlives one connection to a server.
 #[derive(Default)]
-struct Peer {
+struct LinkState {
     /// How many machines have been this server before.
     predecessors: u32,
     offset: ClockOffset,
@@ -90,7 +90,7 @@ struct Links {
     job: Seating,
     run: String,
     fleet: Fleet,
-    peers: BTreeMap<usize, Peer>,
+    peers: BTreeMap<usize, LinkState>,
     beat: Duration,
     next_beat: Instant,
     mailbox: Mailbox,
@@ -263,9 +263,10 @@ impl Wiring for Remote<'_> {
 
     fn replace(&mut self, server: usize, spare: String) {
         let post = self.links.post(server);
-        self.links
-            .peers
-            .insert(server, Peer { predecessors: post.predecessors + 1, ..Peer::default() });
+        self.links.peers.insert(
+            server,
+            LinkState { predecessors: post.predecessors + 1, ..LinkState::default() },
+        );
         self.swaps.commit(post, spare, &mut self.links.job);
     }
 

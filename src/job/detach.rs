@@ -12,6 +12,7 @@ use crate::launch::{
 };
 
 /// How far a launch has come when it returns.
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows it"))]
 pub(crate) enum Launched {
     Ended(Box<Conclusion>),
     /// Every process has started. `pid` is the launcher's.

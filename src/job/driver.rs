@@ -36,7 +36,8 @@ pub(super) trait Wiring {
 /// Where a job's events are kept.
 pub(super) struct Books {
     pub journal: Journal,
-    pub event_file: Option<EventFile>,
+    pub event_files: Vec<EventFile>,
+    pub is_detached: bool,
 }
 
 /// All that the report of a finished job needs.
@@ -61,7 +62,13 @@ pub(super) fn drive(
     wiring: &mut impl Wiring,
     books: &mut Books,
 ) -> JobOutcome {
-    let mut driver = Driver { coordinator, wiring, books, events: Vec::new(), outcome: None };
+    let (job_id, run) = (books.journal.record().job_id.clone(), books.journal.run_id().to_owned());
+    let events = vec![JobEvent::of_job(
+        clock::now(),
+        0,
+        EventKind::Launched { job_id, run, is_detached: books.is_detached },
+    )];
+    let mut driver = Driver { coordinator, wiring, books, events, outcome: None };
     driver.step(Input::Tick);
     loop {
         // Orders go out before anything is written, since a disk can be slow.
@@ -131,7 +138,7 @@ impl<W: Wiring> Driver<'_, W> {
 
     fn sleep(&mut self) {
         let due = self.coordinator.deadline().map(|deadline| between(clock::now(), deadline));
-        let event_file = self.books.event_file.as_ref().and_then(EventFile::pause);
+        let event_file = self.books.event_files.iter().find_map(EventFile::pause);
         let pauses = [due, self.wiring.pause(), self.books.journal.pause(), event_file];
         let mut sources = self.wiring.sources();
         sources.push(self.books.journal.stop_requests());
@@ -142,10 +149,8 @@ impl<W: Wiring> Driver<'_, W> {
 impl Books {
     /// Returns what went wrong. The user's file is first, so that it is whole when `wait` returns.
     fn write(&mut self, events: &[JobEvent]) -> Vec<EventKind> {
-        let mut faults = Vec::new();
-        if let Some(Err(fault)) = self.event_file.as_mut().map(|file| file.write(events)) {
-            faults.push(EventKind::warning(fault));
-        }
+        let unwritten = self.event_files.iter_mut().filter_map(|file| file.write(events).err());
+        let mut faults: Vec<EventKind> = unwritten.map(EventKind::warning).collect();
         if let Err(fault) = self.journal.write(events) {
             faults.push(EventKind::Unrecorded { message: fault.to_string() });
         }
@@ -154,14 +159,12 @@ impl Books {
 
     fn close(&mut self) {
         self.journal.close();
-        if let Some(file) = &mut self.event_file {
-            file.finish();
-        }
+        self.event_files.iter_mut().for_each(EventFile::finish);
     }
 
     /// For the front, whose supervisor did not live to write the `finished` event.
     pub fn finish_for_supervisor(&mut self, event: &JobEvent) {
-        if let Some(file) = &mut self.event_file {
+        for file in &mut self.event_files {
             let _ = file.write(std::slice::from_ref(event));
         }
         self.journal.finish_for_supervisor(event);

@@ -30,9 +30,13 @@ pub(super) struct Unwritable {
 }
 
 impl EventFile {
+    pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Self>, StartError> {
+        paths.iter().map(|path| Self::open(path)).collect()
+    }
+
     /// An earlier one is kept as an earlier log is. An empty one may have a reader waiting, and
     /// stays.
-    pub fn open(path: &Path) -> Result<Self, StartError> {
+    fn open(path: &Path) -> Result<Self, StartError> {
         let failed = |error: io::Error| FileTask::OpenEvents.failed(path, error);
         let file = if path.metadata().is_ok_and(|earlier| earlier.is_file() && earlier.len() == 0) {
             File::options().append(true).open(path).map_err(failed)?

@@ -4,12 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::link::protocol::{Consultation, Post, Reply, Request, SharedTable};
+use super::link::protocol::{Consultation, Post, Reply, Request, SharedTable, load_shared};
 use super::link::{LinkError, Ssh, ask_all};
-use super::prepare::load_shared;
 use super::spec::JobSpec;
 use crate::check::{ValidateOptions, validate};
-use crate::doctor::{Examination, Finding, Terms, Verdict, compare};
+use crate::doctor::{CheckStatus, Examination, Finding, Terms, compare};
 use crate::format::Document;
 use crate::generate::HostEntry;
 use crate::table::RankTable;
@@ -92,11 +91,11 @@ impl Examiner {
 
     fn with<'e>(
         &self,
-        verdict: Verdict,
+        verdict: CheckStatus,
         findings: &'e [Finding],
     ) -> impl Iterator<Item = &'e Finding> {
         findings.iter().filter(move |finding| {
-            finding.verdict == verdict && !self.terms.allow.contains(&finding.check)
+            finding.status == verdict && !self.terms.allow.contains(&finding.check)
         })
     }
 
@@ -104,7 +103,7 @@ impl Examiner {
         let findings = examination
             .findings
             .iter()
-            .filter(|finding| matches!(finding.verdict, Verdict::Failed | Verdict::Unknown));
+            .filter(|finding| matches!(finding.status, CheckStatus::Failed | CheckStatus::Unknown));
         findings.map(|finding| finding.check.as_str()).collect()
     }
 
@@ -119,7 +118,7 @@ impl Examiner {
         let excused = Self::unsound(before.or(self.baseline.get(host))?);
         let look = || {
             let now = self.consult(&[host.to_owned()], &[index], table).pop()?.ok()?;
-            let mut failed = self.with(Verdict::Failed, &now.findings);
+            let mut failed = self.with(CheckStatus::Failed, &now.findings);
             failed.find(|finding| !excused.contains(finding.check.as_str())).map(Finding::in_a_line)
         };
         look()?;
@@ -175,12 +174,12 @@ impl Examiner {
         compared.push((spare, &found));
         let differences = compare(&compared);
         let failed = self
-            .with(Verdict::Failed, &found.findings)
-            .chain(self.with(Verdict::Failed, &differences));
+            .with(CheckStatus::Failed, &found.findings)
+            .chain(self.with(CheckStatus::Failed, &differences));
         if let Some(finding) = failed.into_iter().find(is_needed) {
             return Err(finding.in_a_line());
         }
-        let unknown = self.with(Verdict::Unknown, &found.findings);
+        let unknown = self.with(CheckStatus::Unknown, &found.findings);
         let warnings = unknown
             .map(|finding| {
                 format!("the spare {spare} could not be checked: {}", finding.in_a_line())

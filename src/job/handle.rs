@@ -121,6 +121,22 @@ impl Job {
         }))
     }
 
+    /// Starts a job that outlives this program, and returns the name of its run, which
+    /// [`Jobs`](crate::Jobs) takes.
+    pub fn detach(spec: &JobSpec) -> Result<String, JobError> {
+        let job = Self::start(&JobSpec { detach: true, ..spec.clone() })?;
+        // What we have started ends once the ranks have.
+        let cause = job.wait().cause;
+        let run = job.events().find_map(|event| match event.kind {
+            EventKind::Launched { run, .. } => Some(run),
+            _ => None,
+        });
+        match cause {
+            JobCause::NotStarted(refusal) => Err(JobError::Refused(refusal)),
+            cause => run.ok_or_else(|| JobError::Refused(Refusal::new(cause))),
+        }
+    }
+
     /// Every event from the first on, waiting for each. It ends after [`EventKind::Finished`].
     ///
     /// The ranks' output is not among them. [`EventKind::Started`] names each one's log.

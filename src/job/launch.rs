@@ -1,6 +1,5 @@
 //! From a [`JobSpec`] to a job that runs: here or on a cluster, attached or not.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 
 use super::cluster::ClusterJob;
@@ -11,16 +10,15 @@ use super::prepare::{ClusterPlan, PrepareError, Remark, ServerPlan};
 use super::spec::JobSpec;
 use super::surroundings::Surroundings;
 use crate::launch::{StartError, Stderr, Update};
-use crate::plan::JobId;
 
 /// A job that has passed the checks which this machine can make.
 pub(crate) struct Launch {
-    job: Placed,
+    job: ReadyJob,
     /// For a detached job: where its trace goes.
     detached: Option<Stderr>,
 }
 
-enum Placed {
+enum ReadyJob {
     Here(Box<LocalJob>),
     Cluster(Box<ClusterJob>),
 }
@@ -36,10 +34,10 @@ impl Launch {
         }
         let job = if spec.is_cluster() {
             let planned = ClusterPlan::new(spec, surroundings, remark)?;
-            Placed::Cluster(Box::new(planned.into_job(surroundings)))
+            ReadyJob::Cluster(Box::new(planned.into_job(surroundings)))
         } else {
             let planned = ServerPlan::for_launch(spec, surroundings, remark)?;
-            Placed::Here(Box::new(planned.into_job(spec, surroundings, remark)?))
+            ReadyJob::Here(Box::new(planned.into_job(spec, surroundings, remark)?))
         };
         if !spec.has_command() {
             remark(Remark::Note(
@@ -50,18 +48,20 @@ impl Launch {
         Ok(Self { job, detached: spec.detach.then(|| trace_file(remark)) })
     }
 
-    pub fn job_id(&self) -> &JobId {
+    #[cfg(feature = "cli")]
+    pub fn job_id(&self) -> &crate::plan::JobId {
         match &self.job {
-            Placed::Here(job) => &job.plan.job_id,
-            Placed::Cluster(job) => &job.job_id,
+            ReadyJob::Here(job) => &job.plan.job_id,
+            ReadyJob::Cluster(job) => &job.job_id,
         }
     }
 
     /// By the server's position in the table. A job on this machine has none.
-    pub fn hosts(&self) -> BTreeMap<usize, String> {
+    #[cfg(feature = "cli")]
+    pub fn hosts(&self) -> std::collections::BTreeMap<usize, String> {
         match &self.job {
-            Placed::Here(_) => BTreeMap::new(),
-            Placed::Cluster(job) => job.seating.hosts.clone(),
+            ReadyJob::Here(_) => Default::default(),
+            ReadyJob::Cluster(job) => job.seating.hosts.clone(),
         }
     }
 
@@ -77,7 +77,7 @@ impl Launch {
     }
 }
 
-impl Placed {
+impl ReadyJob {
     fn run(self, observer: Observer) -> Result<Conclusion, StartError> {
         match self {
             Self::Here(job) => job.run(observer),

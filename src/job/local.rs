@@ -31,7 +31,8 @@ pub(crate) struct LocalJob {
     /// The supervisor inherits them, so that they last as long as either process does.
     pub locks: Locks,
     pub store: Option<Store>,
-    pub event_file: Option<PathBuf>,
+    pub event_files: Vec<PathBuf>,
+    pub is_detached: bool,
     pub checks: Option<ToolChecks>,
 }
 
@@ -58,8 +59,12 @@ impl LocalJob {
         observer: impl FnMut(Update) + Send + 'static,
     ) -> Result<Conclusion, StartError> {
         self.claim()?;
-        let event_file = self.event_file.as_deref().map(EventFile::open).transpose()?;
-        let mut books = Books { journal: self.journal(Part::Alone), event_file };
+        let event_files = EventFile::open_all(&self.event_files)?;
+        let mut books = Books {
+            journal: self.journal(Part::Alone),
+            event_files,
+            is_detached: self.is_detached,
+        };
         let signals = Signals::watch()?;
         let began = Instant::now();
         let mut front =

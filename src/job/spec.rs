@@ -114,6 +114,9 @@ pub struct JobSpec {
     /// A file for the job's events, as lines of JSON.
     #[serde(with = "lossless")]
     pub events: Option<PathBuf>,
+    /// Another, for the program that has started the launcher.
+    #[serde(skip)]
+    pub(crate) callers_events: Option<PathBuf>,
     pub(crate) show: Shown,
 
     /// The chip that the table is held to.
@@ -215,6 +218,7 @@ impl Default for JobSpec {
             log_dir: None,
             log_name: None,
             events: None,
+            callers_events: None,
             show: Shown::Ranks(Vec::new()),
             chip: None,
             allow: Vec::new(),
@@ -253,6 +257,10 @@ impl JobSpec {
 
     pub(crate) fn is_cluster(&self) -> bool {
         self.ssh || !self.hosts.is_empty()
+    }
+
+    pub(super) fn event_files(&self) -> Vec<PathBuf> {
+        self.events.iter().chain(&self.callers_events).cloned().collect()
     }
 
     pub(super) fn manners(&self) -> Manners {

@@ -3,16 +3,17 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use super::spec::JobSpec;
 use crate::doctor::{Examination, Patient, Terms};
 use crate::files::reason;
 use crate::host::{Host, Machine, host_name};
 use crate::plan::Environment;
-use crate::store::{Holder, Store, holder_of};
-use crate::table::{Form, PhysicalDeviceId, RankTable};
+use crate::store::{Store, holder_of};
+use crate::table::{Form, RankTable};
 use crate::text::shown;
+#[cfg(feature = "cli")]
+use crate::{PhysicalDeviceId, store::Holder};
 
 #[derive(Clone)]
 pub(crate) struct Surroundings {
@@ -32,21 +33,20 @@ pub(crate) enum Misplaced {
     HostRoot { path: PathBuf },
 }
 
-fn checked_root(path: PathBuf) -> Result<PathBuf, Misplaced> {
+pub(crate) fn checked_root(path: PathBuf) -> Result<PathBuf, Misplaced> {
     if path.is_dir() { Ok(path) } else { Err(Misplaced::HostRoot { path }) }
 }
 
 impl Surroundings {
-    pub fn new(
-        environment: Environment,
-        root: PathBuf,
-        tool_timeout: Duration,
-    ) -> Result<Self, Misplaced> {
-        let tool_path = environment.get("PATH").cloned().unwrap_or_default();
-        Ok(Self {
-            environment,
-            machine: Machine { root: checked_root(root)?, tool_path, tool_timeout },
-        })
+    /// The driver's tools are looked for on the `PATH`, unless the machine says where.
+    pub fn of_process(mut machine: Machine) -> Self {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        let environment: Environment = variables.collect();
+        if machine.tool_path.is_empty() {
+            machine.tool_path = environment.get("PATH").cloned().unwrap_or_default();
+        }
+        Self { environment, machine }
     }
 
     /// An empty variable counts as unset.
@@ -80,6 +80,7 @@ impl Surroundings {
     }
 
     /// The jobs that have locked devices here, and that this user's records do not show.
+    #[cfg(feature = "cli")]
     pub fn other_jobs(&self) -> Vec<(Holder, Vec<PhysicalDeviceId>)> {
         let mut jobs: Vec<(Holder, Vec<PhysicalDeviceId>)> = Vec::new();
         for device in self.machine.devices() {

@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use super::coordinator::{Errand, Input};
 use super::examiner::{Candidate, Examiner};
-use super::link::protocol::{Post, SharedTable};
-use super::prepare::load_shared;
+use super::link::protocol::{Post, SharedTable, load_shared};
 use super::spec::JobSpec;
 use crate::doctor::Examination;
 use crate::event::{EventKind, JobEvent, Recap};
@@ -19,7 +18,7 @@ use crate::table::{RankId, parse_address};
 
 const POLL: Duration = Duration::from_millis(25);
 
-type Report = (Errand, Result<Option<Candidate>, String>);
+type ErrandResult = (Errand, Result<Option<Candidate>, String>);
 
 /// What a swap changes.
 pub(crate) struct Seating {
@@ -32,8 +31,8 @@ pub(crate) struct Seating {
 
 pub(super) struct Swaps {
     examiner: Arc<Examiner>,
-    sender: Sender<Report>,
-    reports: Receiver<Report>,
+    sender: Sender<ErrandResult>,
+    reports: Receiver<ErrandResult>,
     under_way: usize,
     /// The last spare to have been found fit.
     candidate: Option<Candidate>,

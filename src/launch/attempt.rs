@@ -11,7 +11,7 @@ use super::lineage::Lineage;
 use super::offspring::Offspring;
 use super::progress::Lookout;
 use super::stacks::Sampler;
-use super::warning::Warning;
+use super::warning::GraceSignal;
 use super::watch::Watch;
 use super::{clock, logs, roster};
 use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure};
@@ -38,7 +38,7 @@ pub(crate) struct Manners {
     pub lookout: Option<Lookout>,
 }
 
-enum Phase {
+enum AttemptPhase {
     Running,
     /// Every rank has succeeded, and something else is still running.
     Lingering {
@@ -46,7 +46,7 @@ enum Phase {
         notice: Option<Instant>,
     },
     Stopping {
-        warning: Warning,
+        warning: GraceSignal,
         rescan: Instant,
         deadline: Instant,
     },
@@ -66,7 +66,7 @@ pub(super) struct Attempt<'a> {
     offspring: Offspring,
     lineage: Lineage,
     watch: Watch,
-    phase: Phase,
+    phase: AttemptPhase,
     cause: Option<JobCause>,
     end: AttemptEnd,
     pub events: Vec<JobEvent>,
@@ -84,7 +84,7 @@ impl<'a> Attempt<'a> {
             offspring: Offspring::default(),
             lineage: Lineage::default(),
             watch: Watch::new(manners.lookout.clone()),
-            phase: Phase::Running,
+            phase: AttemptPhase::Running,
             cause: None,
             end: AttemptEnd::default(),
             events: Vec::new(),
@@ -109,33 +109,33 @@ impl<'a> Attempt<'a> {
         let has_ranks = self.running().any(|index| self.plan.processes[index].rank.is_some());
         let pause = match &mut self.phase {
             // Without the others no rank can go on, so this needs no order.
-            Phase::Running | Phase::Lingering { .. } if self.cause.is_some() => {
+            AttemptPhase::Running | AttemptPhase::Lingering { .. } if self.cause.is_some() => {
                 self.warn(Signal::TERM, self.manners.grace);
                 Duration::ZERO
             }
-            Phase::Running if has_ranks || is_expectant => self.tend(),
-            Phase::Running => {
+            AttemptPhase::Running if has_ranks || is_expectant => self.tend(),
+            AttemptPhase::Running => {
                 let deadline = now + self.manners.grace;
-                self.phase = Phase::Lingering { deadline, notice: Some(now + QUIET_WAIT) };
+                self.phase = AttemptPhase::Lingering { deadline, notice: Some(now + QUIET_WAIT) };
                 Duration::ZERO
             }
-            &mut Phase::Lingering { deadline, notice } => self.linger(now, deadline, notice),
-            Phase::Stopping { deadline, .. } if now >= *deadline => {
+            &mut AttemptPhase::Lingering { deadline, notice } => self.linger(now, deadline, notice),
+            AttemptPhase::Stopping { deadline, .. } if now >= *deadline => {
                 self.begin_killing();
                 Duration::ZERO
             }
-            Phase::Stopping { warning, rescan, deadline } => {
+            AttemptPhase::Stopping { warning, rescan, deadline } => {
                 if now >= *rescan {
                     warning.repeat(&members);
                     *rescan = now + RESCAN;
                 }
                 *rescan.min(deadline) - now
             }
-            Phase::Killing { deadline } if now >= *deadline => {
+            AttemptPhase::Killing { deadline } if now >= *deadline => {
                 self.end.unkillable = children::list().iter().map(Descendant::stray).collect();
                 return None;
             }
-            Phase::Killing { .. } => {
+            AttemptPhase::Killing { .. } => {
                 let adopted = children::list().into_iter().map(|child| child.pid);
                 for child in members.into_iter().chain(adopted) {
                     children::signal(child, Signal::KILL);
@@ -154,12 +154,12 @@ impl<'a> Attempt<'a> {
             self.cause = Some(cause);
         }
         match self.phase {
-            Phase::Killing { .. } => {}
+            AttemptPhase::Killing { .. } => {}
             _ if signal == Signal::KILL => self.begin_killing(),
-            Phase::Running | Phase::Lingering { .. } => {
+            AttemptPhase::Running | AttemptPhase::Lingering { .. } => {
                 self.warn(signal, self.manners.grace.min(longest))
             }
-            Phase::Stopping { .. } => {}
+            AttemptPhase::Stopping { .. } => {}
         }
     }
 
@@ -356,21 +356,22 @@ impl<'a> Attempt<'a> {
             }
             deadline = now + self.manners.grace.max(QUIET_WAIT);
         }
-        self.phase = Phase::Lingering { deadline, notice };
+        self.phase = AttemptPhase::Lingering { deadline, notice };
         notice.map_or(deadline, |notice| notice.min(deadline)).saturating_duration_since(now)
     }
 
     fn warn(&mut self, signal: Signal, grace: Duration) {
         self.end.stopped = self.running().collect();
-        let warning = Warning::give(signal, &self.running_pids());
+        let warning = GraceSignal::give(signal, &self.running_pids());
         // After the signal, which must not wait for a disk, and before any rank has woken to it.
         self.end.quiet_ms = self.crew.logs().map(logs::quiet_ms).collect();
         let now = Instant::now();
-        self.phase = Phase::Stopping { warning, rescan: now + RESCAN, deadline: now + grace };
+        self.phase =
+            AttemptPhase::Stopping { warning, rescan: now + RESCAN, deadline: now + grace };
     }
 
     fn begin_killing(&mut self) {
         self.end.killed = self.running().collect();
-        self.phase = Phase::Killing { deadline: Instant::now() + KILL_PATIENCE };
+        self.phase = AttemptPhase::Killing { deadline: Instant::now() + KILL_PATIENCE };
     }
 }

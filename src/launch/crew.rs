@@ -10,7 +10,7 @@ use rustix::process::Pid;
 use super::children::number;
 use super::error::StartError;
 use super::halt::{Halt, Headway};
-use super::watch::Subject;
+use super::watch::Watched;
 use super::{logs, spawn};
 use crate::event::{EventKind, Exit, LogFile};
 use crate::plan::{Plan, Process};
@@ -20,7 +20,7 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const RESCAN: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum HandState {
     /// Its `wait_for` is next tried then.
     Waiting(Instant),
     Probing(Pid),
@@ -32,7 +32,7 @@ enum State {
 struct Hand {
     log: File,
     name: LogFile,
-    state: State,
+    state: HandState,
     /// Of its last run or probe.
     group: Option<Pid>,
 }
@@ -63,7 +63,7 @@ impl<'a> Crew<'a> {
     pub fn start(&mut self) -> Result<(), StartError> {
         for process in &self.plan.processes {
             let (log, name) = logs::open(&process.log)?;
-            self.hands.push(Hand { log, name, state: State::Ended, group: None });
+            self.hands.push(Hand { log, name, state: HandState::Ended, group: None });
         }
         (0..self.hands.len()).try_for_each(|index| self.begin(index))
     }
@@ -72,7 +72,7 @@ impl<'a> Crew<'a> {
     pub fn advance(&mut self) -> Result<Duration, StartError> {
         let mut pause = Duration::MAX;
         for index in 0..self.hands.len() {
-            let State::Waiting(due) = self.hands[index].state else { continue };
+            let HandState::Waiting(due) = self.hands[index].state else { continue };
             if due > Instant::now() {
                 pause = pause.min(due - Instant::now().min(due));
                 continue;
@@ -80,7 +80,8 @@ impl<'a> Crew<'a> {
             let process = &self.plan.processes[index];
             let probe = Process { argv: process.wait_for.clone(), ..process.clone() };
             let pid = spawn::spawn(&probe, &[], &File::options().write(true).open("/dev/null")?)?;
-            (self.hands[index].state, self.hands[index].group) = (State::Probing(pid), Some(pid));
+            (self.hands[index].state, self.hands[index].group) =
+                (HandState::Probing(pid), Some(pid));
         }
         Ok(if self.units.values().any(|unit| unit.halt.is_some()) {
             pause.min(RESCAN)
@@ -96,15 +97,15 @@ impl<'a> Crew<'a> {
         exit: Exit,
         may_start: bool,
     ) -> Result<Option<usize>, StartError> {
-        let is_it = |hand: &Hand| matches!(hand.state, State::Running(own) | State::Probing(own) if own == pid);
+        let is_it = |hand: &Hand| matches!(hand.state, HandState::Running(own) | HandState::Probing(own) if own == pid);
         let Some(index) = self.hands.iter().position(is_it) else { return Ok(None) };
-        let was = std::mem::replace(&mut self.hands[index].state, State::Ended);
+        let was = std::mem::replace(&mut self.hands[index].state, HandState::Ended);
         let is_down = self.unit_of(index).is_some_and(|unit| unit.is_down);
         match was {
-            State::Probing(_) if is_down || !may_start => {}
-            State::Probing(_) if exit == Exit::Code(0) => self.spawn(index)?,
-            State::Probing(_) => {
-                self.hands[index].state = State::Waiting(Instant::now() + PROBE_INTERVAL)
+            HandState::Probing(_) if is_down || !may_start => {}
+            HandState::Probing(_) if exit == Exit::Code(0) => self.spawn(index)?,
+            HandState::Probing(_) => {
+                self.hands[index].state = HandState::Waiting(Instant::now() + PROBE_INTERVAL)
             }
             _ => {
                 let (exit_status, signal) = (exit.status(), exit.signal());
@@ -128,8 +129,8 @@ impl<'a> Crew<'a> {
         let groups = members.iter().filter_map(|index| self.hands[*index].group);
         (unit.halt, unit.is_down) = (Some(Halt::new(groups.collect(), grace)), true);
         for index in members {
-            if matches!(self.hands[index].state, State::Waiting(_)) {
-                self.hands[index].state = State::Ended;
+            if matches!(self.hands[index].state, HandState::Waiting(_)) {
+                self.hands[index].state = HandState::Ended;
             }
         }
     }
@@ -155,7 +156,8 @@ impl<'a> Crew<'a> {
                 .filter(|process| process.instance.as_ref() != Some(instance))
                 .collect();
             let unit = self.units.get_mut(instance)?;
-            let are_reaped = members.iter().all(|index| self.hands[*index].state == State::Ended);
+            let are_reaped =
+                members.iter().all(|index| self.hands[*index].state == HandState::Ended);
             match unit.halt.as_mut()?.advance(&own, &others) {
                 Headway::Done if are_reaped => {
                     unit.halt = None;
@@ -182,11 +184,11 @@ impl<'a> Crew<'a> {
             || self
                 .hands
                 .iter()
-                .any(|hand| matches!(hand.state, State::Waiting(_) | State::Probing(_)))
+                .any(|hand| matches!(hand.state, HandState::Waiting(_) | HandState::Probing(_)))
     }
 
     pub fn pid(&self, index: usize) -> Option<Pid> {
-        if let State::Running(pid) = self.hands.get(index)?.state { Some(pid) } else { None }
+        if let HandState::Running(pid) = self.hands.get(index)?.state { Some(pid) } else { None }
     }
 
     pub fn running(&self) -> impl Iterator<Item = usize> {
@@ -197,10 +199,10 @@ impl<'a> Crew<'a> {
         self.hands.iter().map(|hand| &hand.log)
     }
 
-    pub fn subjects(&self) -> Vec<Subject<'_>> {
+    pub fn subjects(&self) -> Vec<Watched<'_>> {
         let hands = self.plan.processes.iter().zip(&self.hands).enumerate();
         hands
-            .map(|(index, (process, hand))| Subject {
+            .map(|(index, (process, hand))| Watched {
                 process,
                 log: &hand.log,
                 pid: self.pid(index).map(number),
@@ -223,7 +225,7 @@ impl<'a> Crew<'a> {
         if process.wait_for.is_empty() {
             return self.spawn(index);
         }
-        hand.state = State::Waiting(Instant::now());
+        hand.state = HandState::Waiting(Instant::now());
         let command =
             process.wait_for.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         self.events
@@ -243,7 +245,7 @@ impl<'a> Crew<'a> {
         let counters: Vec<_> = names.map(|name| (*name, restarts.to_string())).collect();
         let hand = &mut self.hands[index];
         let pid = spawn::spawn(process, &counters, &hand.log)?;
-        (hand.state, hand.group) = (State::Running(pid), Some(pid));
+        (hand.state, hand.group) = (HandState::Running(pid), Some(pid));
         self.events.push((
             EventKind::Started { process: index, pid: number(pid), log: hand.name.clone() },
             index,

@@ -13,7 +13,7 @@ pub(crate) enum StartError {
     #[error("the plan has no command")]
     NoCommand,
     #[error("command not found: {}", not_found(.program, .clue))]
-    NotFound { program: String, clue: Clue },
+    NotFound { program: String, clue: LookupHint },
     #[error(
         "cannot run {0}: it is not executable; run `chmod +x` on it, or name its interpreter: -- {1} {0}",
         brief(.program),
@@ -38,7 +38,7 @@ pub(crate) enum StartError {
 
 /// What may be the reason that a program is not found.
 #[derive(Debug)]
-pub(crate) enum Clue {
+pub(crate) enum LookupHint {
     NotBelow(PathBuf),
     WrongPath,
     HereButNotOnPath,
@@ -123,24 +123,24 @@ fn interpreter(program: &str) -> &'static str {
     if program.ends_with(".py") { "python3" } else { "bash" }
 }
 
-fn not_found(program: &str, clue: &Clue) -> String {
+fn not_found(program: &str, clue: &LookupHint) -> String {
     let name = brief(program);
     match clue {
-        Clue::NotBelow(folder) => format!(
+        LookupHint::NotBelow(folder) => format!(
             "{name} is not in {}; check the path, which counts from any --chdir",
             brief(&folder.to_string_lossy())
         ),
-        Clue::WrongPath => format!("{name}; check the path"),
-        Clue::HereButNotOnPath => format!(
+        LookupHint::WrongPath => format!("{name}; check the path"),
+        LookupHint::HereButNotOnPath => format!(
             "{name} is here but not on the PATH; name its interpreter: -- {} {name}",
             interpreter(program)
         ),
-        Clue::HasSpaces => {
+        LookupHint::HasSpaces => {
             format!(
                 "{name}; no shell is involved, so leave out the quotes or use: -- bash -c '...'"
             )
         }
-        Clue::None => {
+        LookupHint::None => {
             format!("{name}; check its spelling, or --source the script that sets the PATH")
         }
     }

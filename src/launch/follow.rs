@@ -38,6 +38,7 @@ pub(crate) enum Update {
 
 /// Whole lines from one process's log.
 pub(crate) struct Output {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows it"))]
     pub server: usize,
     pub process: usize,
     pub text: Vec<u8>,
@@ -86,7 +87,7 @@ impl Follower {
             delivered: Arc::clone(&delivered),
             announced: Vec::new(),
             logs: Vec::new(),
-            watch: Watch::Never,
+            watch: LogWatch::Never,
         };
         std::thread::Builder::new().spawn(move || {
             thread.run(&received, &ringer);
@@ -125,14 +126,14 @@ impl Follower {
     }
 }
 
-enum Watch {
+enum LogWatch {
     Never,
     From(Instant),
     Inotify(OwnedFd),
     Timer,
 }
 
-struct Log<Source> {
+struct FollowedLog<Source> {
     server: usize,
     process: usize,
     source: Source,
@@ -143,9 +144,9 @@ struct Thread {
     observer: Box<dyn FnMut(Update) + Send>,
     delivered: Arc<AtomicU64>,
     /// Not read before the start has been told.
-    announced: Vec<Log<LogFile>>,
-    logs: Vec<Log<LogReader>>,
-    watch: Watch,
+    announced: Vec<FollowedLog<LogFile>>,
+    logs: Vec<FollowedLog<LogReader>>,
+    watch: LogWatch,
 }
 
 impl Thread {
@@ -169,7 +170,7 @@ impl Thread {
     fn sleep(&self, ringer: &UnixStream, pause: Option<Duration>) {
         let held = self.logs.iter().filter_map(|log| log.source.patience());
         let watcher = match &self.watch {
-            Watch::Inotify(watcher) => Some(watcher.as_fd()),
+            LogWatch::Inotify(watcher) => Some(watcher.as_fd()),
             _ => None,
         };
         wait_for(&[Some(ringer.as_fd()), watcher], held.chain(pause).min());
@@ -190,7 +191,7 @@ impl Thread {
             ) if (self.is_shown)(*process, event.rank)
                 && self.logs.iter().all(|log| (log.server, log.process) != (server, *process)) =>
             {
-                self.announced.push(Log { server, process: *process, source: log.clone() });
+                self.announced.push(FollowedLog { server, process: *process, source: log.clone() });
             }
             (EventKind::Starting | EventKind::Restarting { .. } | EventKind::Finished(_), _) => {
                 self.drain()
@@ -221,24 +222,24 @@ impl Thread {
     /// If we have fallen behind, later attempts have renamed them by now.
     fn open_logs(&mut self) {
         let mut finder = LogFinder::default();
-        for Log { server, process, source } in self.announced.drain(..) {
+        for FollowedLog { server, process, source } in self.announced.drain(..) {
             if let Some(Ok(source)) = finder.find(&source).map(|path| LogReader::open(&path)) {
-                self.logs.push(Log { server, process, source });
-                self.watch = Watch::From(Instant::now() + WATCH_DELAY);
+                self.logs.push(FollowedLog { server, process, source });
+                self.watch = LogWatch::From(Instant::now() + WATCH_DELAY);
             }
         }
     }
 
     /// Makes sure that any write from now on wakes us. Returns how long we may sleep without that.
     fn rearm(&mut self) -> Option<Duration> {
-        if matches!(self.watch, Watch::From(due) if Instant::now() >= due) {
-            self.watch = watch(&self.logs).map_or(Watch::Timer, Watch::Inotify);
+        if matches!(self.watch, LogWatch::From(due) if Instant::now() >= due) {
+            self.watch = watch(&self.logs).map_or(LogWatch::Timer, LogWatch::Inotify);
         }
         match &self.watch {
-            Watch::Never => None,
-            Watch::From(_) => Some(EARLY_POLL),
-            Watch::Timer => Some(SLOW_POLL),
-            Watch::Inotify(watcher) => {
+            LogWatch::Never => None,
+            LogWatch::From(_) => Some(EARLY_POLL),
+            LogWatch::Timer => Some(SLOW_POLL),
+            LogWatch::Inotify(watcher) => {
                 let _ = rustix::io::read(watcher, &mut [0; 4096]);
                 None
             }
@@ -263,11 +264,11 @@ impl Thread {
             self.pass_on(index, LogReader::take_rest);
         }
         self.logs.clear();
-        self.watch = Watch::Never;
+        self.watch = LogWatch::Never;
     }
 
     fn pass_on(&mut self, index: usize, take: fn(&mut LogReader) -> Option<Vec<u8>>) {
-        let Log { server, process, source } = &mut self.logs[index];
+        let FollowedLog { server, process, source } = &mut self.logs[index];
         if let Some(text) = take(source) {
             let output = Output { server: *server, process: *process, text, _receipt: None };
             self.deliver(Update::Output(output));
@@ -275,7 +276,7 @@ impl Thread {
     }
 }
 
-fn watch(logs: &[Log<LogReader>]) -> rustix::io::Result<OwnedFd> {
+fn watch(logs: &[FollowedLog<LogReader>]) -> rustix::io::Result<OwnedFd> {
     let watcher = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
     for log in logs {
         let path = format!("/proc/self/fd/{}", log.source.descriptor());

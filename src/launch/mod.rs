@@ -39,9 +39,9 @@ pub(crate) use logs::open_anew;
 pub(crate) use prepare::{check_folders, check_logs, check_programs, write_files};
 pub(crate) use progress::Lookout;
 pub(crate) use roster::roster;
-pub(crate) use signals::{
-    Signals, end_at_signals_as_first_process, readable, stop_with_input, wait_for,
-};
+#[cfg(feature = "cli")]
+pub(crate) use signals::end_at_signals_as_first_process;
+pub(crate) use signals::{Signals, readable, stop_with_input, wait_for};
 pub(crate) use spawn::exec;
 pub(crate) use stacks::Sampler;
 pub(crate) use supervisor::{Order, Supervisor};

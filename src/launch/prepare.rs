@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
-use super::error::{Clue, FileTask, StartError};
+use super::error::{FileTask, LookupHint, StartError};
 use super::logs::{create_folder, is_own_stream};
 use crate::files;
 use crate::plan::{Plan, Process};
@@ -77,15 +77,15 @@ fn check_program(
         return Err(StartError::NotExecutable { program: name });
     }
     let clue = if has_slash && program.is_relative() {
-        Clue::NotBelow(process.cwd.clone())
+        LookupHint::NotBelow(process.cwd.clone())
     } else if has_slash {
-        Clue::WrongPath
+        LookupHint::WrongPath
     } else if process.cwd.join(program).is_file() {
-        Clue::HereButNotOnPath
+        LookupHint::HereButNotOnPath
     } else if name.contains(' ') {
-        Clue::HasSpaces
+        LookupHint::HasSpaces
     } else {
-        Clue::None
+        LookupHint::None
     };
     Err(StartError::NotFound { program: name, clue })
 }

@@ -35,7 +35,7 @@ pub(crate) struct Lookout {
 /// Each communicator, and the number of its last collective.
 pub(super) type Collectives = Vec<(String, u64)>;
 
-pub(super) struct Progress {
+pub(super) struct ProgressWatch {
     lookout: Lookout,
     began: SystemTime,
     next_look: Instant,
@@ -49,13 +49,13 @@ pub(super) struct Progress {
 }
 
 /// What the coordinator is to be told.
-pub(super) struct Change {
+pub(super) struct Activity {
     /// `None` when a silence has ended.
     pub quiet_for: Option<Duration>,
     pub has_begun: bool,
 }
 
-impl Progress {
+impl ProgressWatch {
     pub fn new(lookout: Lookout) -> Self {
         let now = Instant::now();
         Self {
@@ -76,7 +76,7 @@ impl Progress {
     }
 
     /// `watched` are the same at every call.
-    pub fn look(&mut self, watched: &[(&Process, &File)]) -> Option<Change> {
+    pub fn look(&mut self, watched: &[(&Process, &File)]) -> Option<Activity> {
         let now = Instant::now();
         self.next_look = now + self.lookout.interval;
         let has_moved = match self.lookout.file {
@@ -90,8 +90,10 @@ impl Progress {
         let silence = now - self.last_sign;
         let is_quiet = silence >= self.lookout.notice;
         let is_news = std::mem::replace(&mut self.is_told, is_quiet) != is_quiet;
-        is_news
-            .then_some(Change { quiet_for: is_quiet.then_some(silence), has_begun: self.has_begun })
+        is_news.then_some(Activity {
+            quiet_for: is_quiet.then_some(silence),
+            has_begun: self.has_begun,
+        })
     }
 
     fn has_file_changed(&mut self) -> bool {
@@ -139,7 +141,7 @@ impl Progress {
         let newest =
             files.max().filter(|(written, _)| *written + Duration::from_secs(1) >= self.began);
         let status = newest
-            .and_then(|(_, path)| serde_json::from_slice::<Status>(&fs::read(path).ok()?).ok());
+            .and_then(|(_, path)| serde_json::from_slice::<StatusFile>(&fs::read(path).ok()?).ok());
         let operations = status.into_iter().flat_map(|status| status.last_comm_op);
         let number =
             |value: &serde_json::Value| value.as_u64().or_else(|| value.as_str()?.parse().ok());
@@ -148,7 +150,7 @@ impl Progress {
 }
 
 #[derive(Deserialize)]
-struct Status {
+struct StatusFile {
     last_comm_op: Vec<Operation>,
 }
 

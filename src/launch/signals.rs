@@ -117,6 +117,7 @@ impl Drop for Signals {
 
 /// A container's first process gets no signal for which it has no handler. This gives it the usual
 /// ending, for the time before `Signals::watch`.
+#[cfg(feature = "cli")]
 pub(crate) fn end_at_signals_as_first_process() {
     extern "C" fn end(signal: c_int) {
         // SAFETY: _exit is async-signal-safe.

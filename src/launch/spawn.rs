@@ -41,7 +41,7 @@ struct Strings {
 }
 
 /// What the child is to do, and what stopped it.
-struct Errand<'a> {
+struct ChildTask<'a> {
     image: Image<'a>,
     input: File,
     log: &'a File,
@@ -72,7 +72,7 @@ pub(crate) fn exec(process: &Process) -> StartError {
 }
 
 fn try_spawn(process: &Process, extra: &[(&str, String)], log: &File) -> io::Result<Pid> {
-    let mut errand = Errand {
+    let mut errand = ChildTask {
         image: Image::of(process, extra)?,
         input: File::open("/dev/null")?,
         log,
@@ -96,13 +96,13 @@ fn try_spawn(process: &Process, extra: &[(&str, String)], log: &File) -> io::Res
 
 extern "C" fn run_errand(errand: *mut c_void) -> c_int {
     // SAFETY: `try_spawn` passes its errand, and does not run while we do.
-    let errand = unsafe { &mut *errand.cast::<Errand>() };
+    let errand = unsafe { &mut *errand.cast::<ChildTask>() };
     let Err(error) = errand.become_rank();
     errand.error = Some(error);
     127
 }
 
-impl Errand<'_> {
+impl ChildTask<'_> {
     fn become_rank(&self) -> io::Result<Infallible> {
         // The last line of defence, for when the front and the supervisor are killed at once.
         let _ = set_parent_process_death_signal(Some(Signal::KILL));

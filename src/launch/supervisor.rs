@@ -35,7 +35,7 @@ pub(crate) enum Order {
     Finish(JobCause),
 }
 
-enum State<'a> {
+enum SupervisorState<'a> {
     /// With the cause of the last attempt's end, if there was one.
     Idle(Option<JobCause>),
     Busy(Box<Attempt<'a>>),
@@ -56,7 +56,7 @@ pub(crate) struct Supervisor<'a> {
     plan: &'a Plan,
     manners: &'a Manners,
     locks: &'a Locks,
-    state: State<'a>,
+    state: SupervisorState<'a>,
     /// The last attempt that was started or called off.
     attempt: Option<u32>,
     /// How the job ended, once that has been said.
@@ -72,7 +72,7 @@ impl<'a> Supervisor<'a> {
             plan,
             manners,
             locks,
-            state: State::Idle(None),
+            state: SupervisorState::Idle(None),
             attempt: None,
             verdict: None,
             began: Instant::now(),
@@ -100,18 +100,21 @@ impl<'a> Supervisor<'a> {
             Order::Start { attempt, .. } if self.is_new(attempt) => {
                 self.attempt = Some(attempt);
                 self.report(EventKind::Starting);
-                self.state =
-                    State::Busy(Box::new(Attempt::start(self.plan, self.manners, attempt)));
+                self.state = SupervisorState::Busy(Box::new(Attempt::start(
+                    self.plan,
+                    self.manners,
+                    attempt,
+                )));
             }
             Order::Start { .. } => {}
             Order::Stop { attempt, cause, .. } if self.is_new(attempt) => {
                 self.attempt = Some(attempt);
                 self.report(EventKind::Ended(AttemptEnd::default()));
-                self.state = State::Idle(Some(cause));
+                self.state = SupervisorState::Idle(Some(cause));
             }
             Order::Stop { signal, cause, .. } => self.stop(cause, signal),
             Order::PassOn(signal) => {
-                if let (State::Busy(attempt), Some(signal)) =
+                if let (SupervisorState::Busy(attempt), Some(signal)) =
                     (&self.state, Signal::from_named_raw(signal))
                 {
                     attempt.pass_on(signal);
@@ -124,7 +127,7 @@ impl<'a> Supervisor<'a> {
                 self.busy_with(attempt).into_iter().for_each(|own| own.resume(&instance, restarts));
             }
             Order::Dump => {
-                if let State::Busy(attempt) = &mut self.state {
+                if let SupervisorState::Busy(attempt) = &mut self.state {
                     attempt.dump();
                 }
             }
@@ -137,29 +140,31 @@ impl<'a> Supervisor<'a> {
 
     /// Ends whatever runs.
     pub fn stop(&mut self, cause: JobCause, signal: i32) {
-        if let State::Busy(attempt) = &mut self.state {
+        if let SupervisorState::Busy(attempt) = &mut self.state {
             attempt.stop(cause, Signal::from_named_raw(signal).unwrap_or(Signal::TERM));
         }
     }
 
     /// Acts on whatever has happened. Returns the longest that the caller may sleep.
     pub fn advance(&mut self) -> Duration {
-        if let State::Busy(attempt) = &mut self.state {
+        if let SupervisorState::Busy(attempt) = &mut self.state {
             if let Some(pause) = attempt.advance() {
                 return pause;
             }
             let cause = attempt.finish();
             self.events.append(&mut attempt.events);
-            self.state = State::Idle(Some(cause));
+            self.state = SupervisorState::Idle(Some(cause));
         }
         if let Some(rest) = self.wait_for_findings() {
             return rest;
         }
-        if let Some(cause) = self.verdict.take_if(|_| matches!(self.state, State::Idle(_))) {
+        if let Some(cause) =
+            self.verdict.take_if(|_| matches!(self.state, SupervisorState::Idle(_)))
+        {
             // The front shares the locks, and may be suspended.
             self.locks.release();
             self.report(EventKind::Finished(JobOutcome::of(cause, self.began.elapsed())));
-            self.state = State::Finished;
+            self.state = SupervisorState::Finished;
         }
         Duration::MAX
     }
@@ -177,24 +182,24 @@ impl<'a> Supervisor<'a> {
 
     pub fn sample(&self) -> Sampler {
         match &self.state {
-            State::Busy(attempt) => attempt.sample(),
-            State::Idle(_) | State::Finished => Sampler::start(Vec::new()),
+            SupervisorState::Busy(attempt) => attempt.sample(),
+            SupervisorState::Idle(_) | SupervisorState::Finished => Sampler::start(Vec::new()),
         }
     }
 
     pub fn is_busy(&self) -> bool {
-        matches!(self.state, State::Busy(_))
+        matches!(self.state, SupervisorState::Busy(_))
     }
 
     pub fn is_finished(&self) -> bool {
-        matches!(self.state, State::Finished)
+        matches!(self.state, SupervisorState::Finished)
     }
 
     /// Why the last attempt ended, if it has.
     pub fn last_cause(&self) -> Option<&JobCause> {
         match &self.state {
-            State::Idle(cause) => cause.as_ref(),
-            State::Busy(_) | State::Finished => None,
+            SupervisorState::Idle(cause) => cause.as_ref(),
+            SupervisorState::Busy(_) | SupervisorState::Finished => None,
         }
     }
 
@@ -217,20 +222,20 @@ impl<'a> Supervisor<'a> {
     }
 
     fn collect(&mut self) {
-        if let State::Busy(attempt) = &mut self.state {
+        if let SupervisorState::Busy(attempt) = &mut self.state {
             self.events.append(&mut attempt.events);
         }
     }
 
     fn busy_with(&mut self, attempt: u32) -> Option<&mut Attempt<'a>> {
         match &mut self.state {
-            State::Busy(own) if self.attempt == Some(attempt) => Some(own),
+            SupervisorState::Busy(own) if self.attempt == Some(attempt) => Some(own),
             _ => None,
         }
     }
 
     fn is_new(&self, attempt: u32) -> bool {
-        let is_free = matches!(self.state, State::Idle(_)) && self.verdict.is_none();
+        let is_free = matches!(self.state, SupervisorState::Idle(_)) && self.verdict.is_none();
         is_free && self.attempt < Some(attempt)
     }
 

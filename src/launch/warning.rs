@@ -14,14 +14,14 @@ use super::children::{self, Descendant};
 const MISSED_BEFORE: Duration = Duration::from_secs(1);
 const MISSED_AFTER: Duration = Duration::from_millis(50);
 
-pub(super) struct Warning {
+pub(super) struct GraceSignal {
     signal: Signal,
     since: Instant,
     /// Each group, and the signal that it has been sent.
     sent: HashSet<(Pid, i32)>,
 }
 
-impl Warning {
+impl GraceSignal {
     /// To every group that holds a descendant. `members` are the plan's own processes.
     pub fn give(signal: Signal, members: &[Pid]) -> Self {
         // Looked for first, so that a group which a clean-up starts is left to finish.

@@ -6,7 +6,7 @@ use std::io::Write as _;
 use std::time::{Duration, Instant};
 
 use super::error::FileTask;
-use super::progress::{Change, Lookout, Progress};
+use super::progress::{Activity, Lookout, ProgressWatch};
 use super::stacks::{Family, Sampler, Usage};
 use super::{children, logs};
 use crate::event::{EventKind, Participant, Sample};
@@ -17,7 +17,7 @@ const IDLE_SHARE: u32 = 50;
 const IDLE_BYTES: f64 = 32e3;
 
 /// A process that has been started.
-pub(super) struct Subject<'s> {
+pub(super) struct Watched<'s> {
     pub process: &'s Process,
     pub log: &'s File,
     /// Until it has ended.
@@ -25,7 +25,7 @@ pub(super) struct Subject<'s> {
 }
 
 pub(super) struct Watch {
-    progress: Option<Progress>,
+    progress: Option<ProgressWatch>,
     /// Each subject's, when that was last measured.
     usage: (Instant, Vec<Usage>),
     /// For the coordinator.
@@ -35,14 +35,14 @@ pub(super) struct Watch {
 impl Watch {
     pub fn new(lookout: Option<Lookout>) -> Self {
         Self {
-            progress: lookout.map(Progress::new),
+            progress: lookout.map(ProgressWatch::new),
             usage: (Instant::now(), Vec::new()),
             dump: None,
         }
     }
 
     /// Returns what there is to report, and how long until it should be called again.
-    pub fn advance(&mut self, plan: &Plan, subjects: &[Subject]) -> (Vec<EventKind>, Duration) {
+    pub fn advance(&mut self, plan: &Plan, subjects: &[Watched]) -> (Vec<EventKind>, Duration) {
         let mut events = Vec::new();
         let mut pause = Duration::MAX;
         let dumped = self.dump.as_mut().map(Sampler::poll);
@@ -63,7 +63,7 @@ impl Watch {
         (events, self.progress.as_ref().map_or(pause, |progress| progress.pause().min(pause)))
     }
 
-    pub fn begin_dump(&mut self, plan: &Plan, subjects: &[Subject]) {
+    pub fn begin_dump(&mut self, plan: &Plan, subjects: &[Watched]) {
         let families = families(subjects);
         let (then, earlier) = self.measure(&families);
         let window = then.elapsed();
@@ -82,7 +82,7 @@ impl Watch {
     }
 
     /// For `ranktable stacks`.
-    pub fn sample(&self, plan: &Plan, subjects: &[Subject]) -> Sampler {
+    pub fn sample(&self, plan: &Plan, subjects: &[Watched]) -> Sampler {
         let ranks = self.blanks(plan, subjects, families(subjects)).into_iter();
         Sampler::start(ranks.map(|(_, sample, family)| (sample, family)).collect())
     }
@@ -91,13 +91,13 @@ impl Watch {
     fn blanks(
         &self,
         plan: &Plan,
-        subjects: &[Subject],
+        subjects: &[Watched],
         families: Vec<Family>,
     ) -> Vec<(usize, Sample, Family)> {
         let running = subjects.iter().zip(families).enumerate();
         let ranks = running
             .filter(|(_, (subject, _))| subject.pid.is_some() && subject.process.rank.is_some());
-        let blanks = ranks.map(|(position, (Subject { process, pid, .. }, family))| {
+        let blanks = ranks.map(|(position, (Watched { process, pid, .. }, family))| {
             let who = Participant {
                 rank: process.rank,
                 server: Some(plan.server_id.clone()),
@@ -116,10 +116,10 @@ impl Watch {
         blanks.collect()
     }
 
-    fn look(&mut self, subjects: &[Subject]) -> Option<EventKind> {
+    fn look(&mut self, subjects: &[Watched]) -> Option<EventKind> {
         let watched = subjects.iter().filter(|subject| subject.process.is_watched());
         let logs: Vec<_> = watched.map(|subject| (subject.process, subject.log)).collect();
-        let Change { quiet_for, has_begun } = self.progress.as_mut()?.look(&logs)?;
+        let Activity { quiet_for, has_begun } = self.progress.as_mut()?.look(&logs)?;
         if quiet_for.is_some() {
             self.measure(&families(subjects));
         }
@@ -135,9 +135,9 @@ impl Watch {
     }
 }
 
-fn families(subjects: &[Subject]) -> Vec<Family> {
+fn families(subjects: &[Watched]) -> Vec<Family> {
     let descendants = children::descendants();
-    let family = |subject: &Subject| {
+    let family = |subject: &Watched| {
         let mut pids = Vec::from_iter(subject.pid);
         for descendant in &descendants {
             if pids.contains(&descendant.parent()) {

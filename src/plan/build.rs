@@ -9,9 +9,10 @@ use super::binding::{self, Binding};
 use super::layout::{self, Slot};
 use super::meeting::Meeting;
 use super::placeholders::Placeholders;
-use super::profiles::{self, Context, Rank, Variables, is_mpi_variable};
-use super::roles::{Role, Word, define_values};
+use super::profiles::{self, Rank, ServerView, Variables, is_mpi_variable};
+use super::role::{Role, Word};
 use super::server::server_at;
+use super::values::define_values;
 use super::{
     DevicesPerProcess, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process, Profile,
     TableFile, cpus, habits, outputs,
@@ -61,7 +62,7 @@ pub(super) fn plan_part(
         (None, TableFile::Absent) => JobId::of_meeting_point(meeting.address()?, meeting.port),
         (None, _) => JobId::of_table(table),
     };
-    let mut context = Context {
+    let mut context = ServerView {
         table,
         host,
         options,
@@ -81,7 +82,7 @@ pub(super) fn plan_part(
     let (table_path, file) = table_file(&context, &log_dir)?;
     context.table_path = table_path.as_deref();
 
-    let mut builder = Builder {
+    let mut builder = PlanBuilder {
         context: &context,
         casting,
         log_dir,
@@ -151,7 +152,7 @@ fn wanted_slots(
     }
 }
 
-fn shared_placeholders(context: &Context, casting: Option<&Casting>) -> Placeholders {
+fn shared_placeholders(context: &ServerView, casting: Option<&Casting>) -> Placeholders {
     let mut placeholders = Placeholders::default();
     placeholders.set("JOB_ID", context.job_id.as_str());
     placeholders.set("RANK_SIZE", context.world_size.to_string());
@@ -178,10 +179,10 @@ fn shared_placeholders(context: &Context, casting: Option<&Casting>) -> Placehol
 
 /// The path that ranks are given, and the file to write there if it is not the user's own.
 fn table_file(
-    context: &Context,
+    context: &ServerView,
     log_dir: &Path,
 ) -> Result<(Option<PathBuf>, Option<PlannedFile>), PlanError> {
-    let Context { table, options, .. } = context;
+    let ServerView { table, options, .. } = context;
     if !options.profile.reads_table(table.servers.len(), options.table_is_named) {
         return Ok((None, None));
     }
@@ -217,8 +218,8 @@ fn table_file(
     Ok((Some(path.clone()), Some(PlannedFile { path, mode: TABLE_MODE, content })))
 }
 
-struct Builder<'a> {
-    context: &'a Context<'a>,
+struct PlanBuilder<'a> {
+    context: &'a ServerView<'a>,
     casting: Option<&'a Casting<'a>>,
     log_dir: PathBuf,
     folders: BTreeSet<PathBuf>,
@@ -227,7 +228,7 @@ struct Builder<'a> {
     warnings: Vec<String>,
 }
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     fn rank(&mut self, index: usize, slot: &Slot, binding: Binding) -> Result<Process, PlanError> {
         let options = self.context.options;
         let device = binding.user_ids.first().copied().unwrap_or(UserDeviceId(0));

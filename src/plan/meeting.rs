@@ -31,7 +31,7 @@ enum Spread {
 }
 
 /// What a meeting is worked out from.
-struct Setting<'a> {
+struct Circumstances<'a> {
     table: &'a RankTable,
     index: usize,
     host: &'a Host,
@@ -40,7 +40,7 @@ struct Setting<'a> {
     given: Option<&'a str>,
 }
 
-impl Setting<'_> {
+impl Circumstances<'_> {
     fn has_addresses(&self) -> bool {
         !matches!(self.options.table_file, TableFile::Absent) && self.table.form != Form::V2_0
     }
@@ -164,7 +164,7 @@ impl Meeting {
         options: &PlanOptions,
     ) -> Result<Self, PlanError> {
         let given = options.master_addr.as_deref().map(|text| text.trim_matches(['[', ']']));
-        let setting = Setting { table, index, host, options, given };
+        let setting = Circumstances { table, index, host, options, given };
         let address = setting.address()?;
         let peer = address.as_deref().and_then(parse_address).or(options.master_ip);
         let server = setting.server(peer);

@@ -4,6 +4,7 @@
 mod binding;
 mod build;
 mod cpus;
+mod deployment;
 mod engines;
 mod habits;
 mod job_id;
@@ -13,28 +14,37 @@ mod options;
 mod original;
 mod outputs;
 mod placeholders;
+mod placement;
+mod profile;
 mod profiles;
-mod roles;
+mod role;
 mod server;
+mod share;
+mod values;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+pub(crate) use deployment::Deployment;
 pub(crate) use engines::place as engine_place;
 use itertools::Itertools;
 pub use job_id::JobId;
 pub(crate) use layout::{process_count, ranks_on, server_of_rank};
-pub use options::{DevicesPerProcess, Environment, PlanOptions, TableFile};
+pub use options::{PlanOptions, TableFile};
 pub(crate) use original::Original;
-pub use profiles::Profile;
-pub(crate) use roles::{Deployment, Role, Word};
+pub use profile::Profile;
+pub(crate) use role::{Role, Word};
 use serde::{Serialize, Serializer};
 pub use server::find_server;
 pub(crate) use server::{Identity, identify, server_at, server_by_id};
+pub use share::DevicesPerProcess;
 
 use crate::host::{Host, Limit};
 use crate::table::{PhysicalDeviceId, RankId, RankTable, RoleInstance, UserDeviceId};
+
+/// Environment variables by name.
+pub type Environment = BTreeMap<String, OsString>;
 
 /// Works out what the server at `server_index` runs. Ranks and devices come from the table.
 ///

@@ -1,21 +1,14 @@
 //! What a user can ask of a plan.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroU64;
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
-use super::{JobId, Original, PlanError, Profile, Role};
+use super::{DevicesPerProcess, Environment, JobId, Original, Profile, Role};
 use crate::host::{Host, Limit, VISIBLE_DEVICES};
 use crate::table::{PhysicalDeviceId, RankId};
 use crate::text::parse_ranges;
-
-/// Environment variables by name.
-pub type Environment = BTreeMap<String, OsString>;
 
 /// The file that ranks are given as their table.
 #[derive(Debug, Clone, Default)]
@@ -30,39 +23,6 @@ pub enum TableFile {
     CopyOf(String),
     /// None: the table only describes the job's shape, and has no real addresses.
     Absent,
-}
-
-/// How many devices each process gets.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum DevicesPerProcess {
-    /// This many, taken in rank order.
-    Count(NonZeroUsize),
-    /// All of its server's.
-    All,
-    /// None: there is one process on each server, which locks no device and sees all.
-    None,
-}
-
-impl Default for DevicesPerProcess {
-    fn default() -> Self {
-        Self::Count(NonZeroUsize::MIN)
-    }
-}
-
-impl FromStr for DevicesPerProcess {
-    type Err = PlanError;
-
-    fn from_str(text: &str) -> Result<Self, PlanError> {
-        match text {
-            "all" => Ok(Self::All),
-            "0" => Ok(Self::None),
-            _ => text
-                .parse()
-                .map(Self::Count)
-                .map_err(|_| PlanError::Option("write a number from 0 up, or `all`".to_owned())),
-        }
-    }
 }
 
 /// The options of [`plan`](crate::plan()). Each is the flag of `launch` with the same name.

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::profiles::{Context, Variables};
+use super::profiles::{ServerView, Variables};
 use super::{PlanError, PlanOptions};
 use crate::text::quoted;
 
@@ -43,11 +43,11 @@ pub(super) fn batch_sizes(
 /// Returns the folders to create. Each is the server's or the rank's own, since servers often share
 /// a disk.
 pub(super) fn folders(
-    context: &Context,
+    context: &ServerView,
     owner: &str,
     variables: &mut Variables,
 ) -> Result<Vec<PathBuf>, PlanError> {
-    let Context { options, job_id, job_index: server_index, .. } = context;
+    let ServerView { options, job_id, job_index: server_index, .. } = context;
     let wanted = [
         ("ASCEND_WORK_PATH", &options.work_path, format!("{job_id}/server_{server_index}")),
         // A cache is of use only if the next job finds it.

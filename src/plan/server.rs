@@ -103,8 +103,8 @@ pub(crate) fn identify(
     let mut doubt = None;
     for (values, source) in clues {
         let is_given = source == "--host-ip";
-        let values: Vec<Clue> =
-            values.iter().filter_map(|value| Clue::new(value, is_given)).collect();
+        let values: Vec<Trait> =
+            values.iter().filter_map(|value| Trait::new(value, is_given)).collect();
         let fits = |index: &usize| values.iter().any(|clue| clue.fits(&table.servers[*index]));
         match field.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
             [] if is_given
@@ -128,12 +128,12 @@ pub(crate) fn identify(
     })
 }
 
-enum Clue<'a> {
+enum Trait<'a> {
     Address(IpAddr),
     Name(&'a str),
 }
 
-impl<'a> Clue<'a> {
+impl<'a> Trait<'a> {
     fn new(value: &'a str, may_be_loopback: bool) -> Option<Self> {
         match parse_address(value) {
             Some(address) => {

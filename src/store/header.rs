@@ -26,14 +26,14 @@ pub(crate) enum Part {
     #[default]
     Alone,
     /// A cluster job, on the machine that launched it.
-    Whole(Cluster),
+    Whole(Logins),
     /// One server of a cluster job.
     Server,
 }
 
 /// How a job's servers were reached, so that later commands need no flags.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Cluster {
+pub(crate) struct Logins {
     /// By the server's position in the table.
     pub hosts: BTreeMap<usize, String>,
     pub ssh_command: Vec<String>,

@@ -60,6 +60,7 @@ impl Holder {
     }
 
     /// Whether it is one of the running jobs in the user's own records.
+    #[cfg(feature = "cli")]
     pub fn is_in(&self, store: &Store) -> bool {
         let mut running = store.runs().into_iter().filter(|run| run.is_running());
         running.any(|run| Self::of(&run.record.job_id, run.record.pid) == *self)

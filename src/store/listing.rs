@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::header::Part;
 use super::logs::LogFinder;
-use super::record::{ProcessRecord, Record, State, stamp};
+use super::record::{JobState, ProcessRecord, Record, stamp};
 use super::run::{CONTROL, LAST_OUTPUT, Run};
 use crate::event::{EventKind, JobEvent, Recap, Replacement};
 
@@ -48,6 +48,11 @@ pub(crate) struct ServerFacts {
 }
 
 impl Listing {
+    /// By its job's id, or by its own.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.record.job_id == name || (self.run == name && !name.is_empty())
+    }
+
     /// Of a whole cluster job.
     pub fn by_server(&self) -> impl Iterator<Item = (&ServerFacts, &[ProcessRecord])> {
         let mut rest = self.record.processes.as_slice();
@@ -75,7 +80,7 @@ impl Listing {
     /// Whether ranks of it may run for good unless they are stopped.
     pub fn may_run(&self) -> bool {
         let is_detached = matches!(&self.part, Part::Whole(cluster) if cluster.is_detached);
-        self.record.state == State::Running || (is_detached && self.loose_servers().count() > 0)
+        self.record.state == JobState::Running || (is_detached && self.loose_servers().count() > 0)
     }
 }
 
@@ -121,7 +126,7 @@ impl Run {
         let Part::Whole(cluster) = self.part() else { return Vec::new() };
         let mut servers = BTreeMap::new();
         for (&index, host) in &cluster.hosts {
-            let is_loose = self.record.state == State::Lost;
+            let is_loose = self.record.state == JobState::Lost;
             let facts = ServerFacts {
                 index,
                 host: host.clone(),
@@ -146,7 +151,7 @@ impl Run {
                 }
                 (EventKind::Reconnected, Some(server)) => {
                     server.silence = None;
-                    server.is_loose = self.record.state == State::Lost;
+                    server.is_loose = self.record.state == JobState::Lost;
                 }
                 (EventKind::Finished(outcome), _) => {
                     for server in servers.values_mut() {
@@ -167,9 +172,9 @@ impl Run {
                 own.exit_status = end.exit_status;
             }
         }
-        if self.record.state == State::Lost {
-            let deciding = Record::deciding(ends.iter()).filter(|end| end.state != State::Lost);
-            self.record.state = deciding.map_or(State::Failed, |end| end.state);
+        if self.record.state == JobState::Lost {
+            let deciding = Record::deciding(ends.iter()).filter(|end| end.state != JobState::Lost);
+            self.record.state = deciding.map_or(JobState::Failed, |end| end.state);
             self.record.exit_status = deciding.map_or(Some(125), |end| end.exit_status);
             self.record.ended_at =
                 deciding.map_or(Some(stamp(SystemTime::now())), |end| end.ended_at.clone());

@@ -38,7 +38,7 @@ pub(crate) struct Unlockable {
 }
 
 #[derive(Clone, Copy)]
-enum Subject {
+enum Lockable {
     Device(PhysicalDeviceId),
     /// A job listens only seconds after its start, when a second one has found the port free too.
     Port(u16),
@@ -66,7 +66,7 @@ impl Locks {
         }
         let mut locks = Self::default();
         for (position, &device) in devices.iter().enumerate() {
-            if let Err(holder) = locks.take_one(folder, Subject::Device(device), &own) {
+            if let Err(holder) = locks.take_one(folder, Lockable::Device(device), &own) {
                 let later = devices[position + 1..].iter().copied();
                 let also_held =
                     later.filter(|other| holder_of(folder, *other).as_ref() == Some(&holder));
@@ -80,7 +80,7 @@ impl Locks {
     pub fn take_port(folder: &Path, port: u16, job_id: &str) -> Result<Self, Holder> {
         let _ = fs::create_dir_all(folder);
         let mut locks = Self::default();
-        locks.take_one(folder, Subject::Port(port), &Holder::of(job_id, std::process::id()))?;
+        locks.take_one(folder, Lockable::Port(port), &Holder::of(job_id, std::process::id()))?;
         // A port's lock only helps jobs to keep apart.
         locks.fault = None;
         Ok(locks)
@@ -99,7 +99,7 @@ impl Locks {
         }
     }
 
-    fn take_one(&mut self, folder: &Path, subject: Subject, own: &Holder) -> Result<(), Holder> {
+    fn take_one(&mut self, folder: &Path, subject: Lockable, own: &Holder) -> Result<(), Holder> {
         let held_before = self.files.len();
         let mut first_error = None;
         for path in paths_of(folder, subject) {
@@ -132,16 +132,16 @@ impl Locks {
 
 /// The job that holds a device, if one does. It creates nothing.
 pub(crate) fn holder_of(folder: &Path, device: PhysicalDeviceId) -> Option<Holder> {
-    let mut files = paths_of(folder, Subject::Device(device))
+    let mut files = paths_of(folder, Lockable::Device(device))
         .filter_map(|path| open_existing(&path, Access::Read).ok());
     let held = files.find(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
     held.as_ref().map(read_note)
 }
 
-fn paths_of(folder: &Path, subject: Subject) -> impl Iterator<Item = PathBuf> {
+fn paths_of(folder: &Path, subject: Lockable) -> impl Iterator<Item = PathBuf> {
     let name = match subject {
-        Subject::Device(device) => format!("ranktable-davinci{device}.lock"),
-        Subject::Port(port) => {
+        Lockable::Device(device) => format!("ranktable-davinci{device}.lock"),
+        Lockable::Port(port) => {
             // Containers may share the folder, and each have ports of their own.
             let network = fs::metadata("/proc/self/ns/net").map_or(0, |network| network.ino());
             format!("ranktable-net{network}-port{port}.lock")
@@ -156,10 +156,10 @@ fn paths_of(folder: &Path, subject: Subject) -> impl Iterator<Item = PathBuf> {
     folders.into_iter().map(move |folder| folder.join(&name))
 }
 
-fn claim(path: &Path, subject: Subject, own: &Holder) -> io::Result<Claim> {
+fn claim(path: &Path, subject: Lockable, own: &Holder) -> io::Result<Claim> {
     let file = open(path)?;
     // `holder_of` takes a shared lock for an instant, which must not pass for a job.
-    let tries = if matches!(subject, Subject::Device(_)) { 4 } else { 1 };
+    let tries = if matches!(subject, Lockable::Device(_)) { 4 } else { 1 };
     for tries_left in (0..tries).rev() {
         match file.try_lock() {
             Ok(()) => {

@@ -12,11 +12,12 @@ mod record;
 mod run;
 
 pub(crate) use folder::{Store, UnreadableRecord};
-pub(crate) use header::{Cluster, Part};
+pub(crate) use header::{Logins, Part};
 pub(crate) use holder::{DevicesInUse, Holder};
 pub(crate) use journal::Journal;
 pub(crate) use listing::Listing;
 pub(crate) use locks::{Locks, holder_of};
 pub(crate) use logs::LogFinder;
-pub(crate) use record::{ProcessRecord, Record, State};
+pub use record::JobState;
+pub(crate) use record::{ProcessRecord, Record};
 pub(crate) use run::Run;

@@ -12,12 +12,18 @@ use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
 const FORMAT_VERSION: u32 = 1;
 
+/// Whether a job still runs, or how it ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum State {
+#[non_exhaustive]
+pub enum JobState {
+    /// It has not ended.
     Running,
+    /// It ended with status 0.
     Succeeded,
+    /// A process or a server failed, or a limit was reached.
     Failed,
+    /// It was told to end.
     Stopped,
     /// It was running, and its launcher is gone without a word: killed, or the machine restarted.
     Lost,
@@ -36,7 +42,7 @@ pub(crate) struct Record {
     /// stored pid may be anyone's by now.
     pub pid: u32,
     pub command: Vec<String>,
-    pub state: State,
+    pub state: JobState,
     pub started_at: String,
     pub ended_at: Option<String>,
     pub exit_status: Option<u8>,
@@ -88,7 +94,7 @@ impl Record {
             server_id: String::new(),
             pid: std::process::id(),
             command: Vec::new(),
-            state: State::Running,
+            state: JobState::Running,
             started_at: stamp(SystemTime::now()),
             ended_at: None,
             exit_status: None,
@@ -106,16 +112,16 @@ impl Record {
 
     pub(super) fn close(&mut self, at: SystemTime, outcome: &JobOutcome) {
         self.state = match outcome.cause {
-            JobCause::Succeeded => State::Succeeded,
+            JobCause::Succeeded => JobState::Succeeded,
             JobCause::Signal { .. } | JobCause::Stopped | JobCause::LauncherDied { .. } => {
-                State::Stopped
+                JobState::Stopped
             }
             JobCause::Failed(_)
             | JobCause::NotStarted(_)
             | JobCause::ServerLost { .. }
             | JobCause::CoordinatorLost
             | JobCause::Hung { .. }
-            | JobCause::TimedOut { .. } => State::Failed,
+            | JobCause::TimedOut { .. } => JobState::Failed,
         };
         self.ended_at = Some(stamp(at));
         self.exit_status = Some(outcome.exit_status);
@@ -139,7 +145,7 @@ impl Record {
     /// Of the records of a job's servers, the one that says how the job ended: the first that went
     /// wrong, else the last to succeed.
     pub fn deciding<'r>(parts: impl Iterator<Item = &'r Self> + Clone) -> Option<&'r Self> {
-        let gone_wrong = parts.clone().filter(|part| part.state != State::Succeeded);
+        let gone_wrong = parts.clone().filter(|part| part.state != JobState::Succeeded);
         let first = gone_wrong.min_by_key(|part| &part.ended_at);
         first.or_else(|| parts.max_by_key(|part| &part.ended_at))
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::header::{EVENTS_VERSION, Header, Part};
-use super::record::{Record, State};
+use super::record::{JobState, Record};
 use crate::event::JobEvent;
 
 pub(super) const RECORD: &str = "json";
@@ -51,10 +51,10 @@ impl Run {
         // In this order, since a launcher writes its last word before it lets go of the FIFO.
         let mut control = open_control(path);
         let mut record = Record::read(path)?;
-        if record.state != State::Running {
+        if record.state != JobState::Running {
             control = None;
         } else if control.is_none() {
-            record.state = State::Lost;
+            record.state = JobState::Lost;
         }
         Ok(Self { record, path: path.to_owned(), header: read_header(path), control })
     }
@@ -80,7 +80,7 @@ impl Run {
     }
 
     pub fn is_running(&self) -> bool {
-        self.record.state == State::Running
+        self.record.state == JobState::Running
     }
 
     /// All so far. A line that a full disk has cut short is passed over.

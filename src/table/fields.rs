@@ -1,10 +1,10 @@
 //! The keys that the model has no name for, carried along so that none is lost.
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
-pub(crate) struct Fields(Vec<Field>);
+pub(crate) struct Fields(Vec<CarriedField>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Field {
+pub(crate) struct CarriedField {
     pub key: String,
     /// The value as JSON, with no white space and with sorted keys, so that equal values are equal
     /// text.
@@ -15,18 +15,18 @@ pub(crate) struct Field {
 
 impl Fields {
     pub fn push(&mut self, key: &str, json: String, is_read: bool) {
-        self.0.push(Field { key: key.to_owned(), json, is_read });
+        self.0.push(CarriedField { key: key.to_owned(), json, is_read });
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&Field) -> bool) {
+    pub fn retain(&mut self, keep: impl Fn(&CarriedField) -> bool) {
         self.0.retain(keep);
     }
 
-    pub fn get(&self, key: &str) -> Option<&Field> {
+    pub fn get(&self, key: &str) -> Option<&CarriedField> {
         self.0.iter().find(|field| field.key == key)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Field> {
+    pub fn iter(&self) -> impl Iterator<Item = &CarriedField> {
         self.0.iter()
     }
 }

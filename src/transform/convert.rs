@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::TransformError;
+use crate::check::{ValidateOptions, load};
 use crate::format::{Document, Node};
+use crate::generate::{GenerateError, NewTable, Target};
 use crate::table::{Fields, Form, RankTable};
 
 /// Keys that only give a form its shape, or whose values live on under another name.
@@ -27,8 +30,33 @@ const STRUCTURAL: &[&str] = &[
     "version",
 ];
 
+/// Makes a table suit a target. With no form asked for, it keeps its version, or gets 1.0 if its
+/// form is only read. [`cut`](crate::cut) has an example.
+pub fn convert(table: RankTable, target: Target) -> Result<NewTable, TransformError> {
+    let asked = target.form.map(|_| target.resolved_form()).transpose()?;
+    Ok(target.finish(in_form(table, asked)?)?)
+}
+
+/// It is read back, since 1.2 gives a meaning to keys that 1.0 only carries.
+pub(crate) fn in_form(
+    mut table: RankTable,
+    asked: Option<Form>,
+) -> Result<RankTable, GenerateError> {
+    let own = Some(table.form).filter(|form| matches!(form, Form::V1_2 | Form::V2_0));
+    let form = asked.or(own).unwrap_or(Form::V1_0);
+    if table.form == form {
+        return Ok(table);
+    } else if [form, table.form].contains(&Form::V2_0) {
+        return Err(GenerateError::no_topology("a table cannot be converted to or from 2.0"));
+    }
+    change_form(&mut table, form);
+    Ok(load(&Document::of_text(table.to_json()), &ValidateOptions::default())
+        .table
+        .unwrap_or(table))
+}
+
 /// Makes a table of any 1.x form one of version 1.0 or 1.2.
-pub(crate) fn change_form(table: &mut RankTable, form: Form) {
+fn change_form(table: &mut RankTable, form: Form) {
     // What 1.1 reads, such as a rank's port, means nothing in the others.
     let forget = |fields: &mut Fields| fields.retain(|field| !field.is_read);
     let (is_from_1_1, has_pods) =
@@ -48,15 +76,18 @@ pub(crate) fn change_form(table: &mut RankTable, form: Form) {
     table.form = form;
 }
 
-/// Each refuses the other's hostfile.
-#[derive(Clone, Copy)]
-pub(crate) enum Mpi {
+/// Who reads a hostfile. Each refuses the other's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mpi {
+    /// `HOST slots=N`, which DeepSpeed reads too.
     OpenMpi,
+    /// `HOST:N`
     Mpich,
 }
 
-/// For `mpirun`, in the order of the ranks.
-pub(crate) fn hostfile(table: &RankTable, mpi: Mpi) -> Result<String, String> {
+/// A hostfile for `mpirun`, in the order of the ranks.
+pub fn hostfile(table: &RankTable, mpi: Mpi) -> Result<String, TransformError> {
     let mut servers: Vec<_> = table.servers.iter().collect();
     servers.sort_by_key(|server| server.ranks().min());
     let joint = match mpi {
@@ -65,12 +96,19 @@ pub(crate) fn hostfile(table: &RankTable, mpi: Mpi) -> Result<String, String> {
     };
     servers
         .iter()
-        .map(|server| Ok(format!("{}{joint}{}\n", server.destination()?, server.devices.len())))
+        .map(|server| {
+            let no_host = |reason| TransformError::NoHost { server_id: server.id.clone(), reason };
+            Ok(format!(
+                "{}{joint}{}\n",
+                server.destination().map_err(no_host)?,
+                server.devices.len()
+            ))
+        })
         .collect()
 }
 
 /// The keys that it has anywhere.
-pub(crate) fn keys_of(document: &Document) -> BTreeSet<String> {
+fn keys_of(document: &Document) -> BTreeSet<String> {
     fn gather(node: Node<'_>, keys: &mut BTreeSet<String>) {
         for (key, value) in node.members() {
             if !keys.contains(&*key.text()) {
@@ -85,8 +123,9 @@ pub(crate) fn keys_of(document: &Document) -> BTreeSet<String> {
     keys
 }
 
-pub(crate) fn lost_keys(before: &Document, kept: &BTreeSet<String>) -> BTreeSet<String> {
-    let mut keys = keys_of(before);
-    keys.retain(|key| !kept.contains(key) && !STRUCTURAL.contains(&key.as_str()));
-    keys
+/// For each file that a table was made from, the keys that it has anywhere and the table has nowhere.
+pub fn lost_keys(sources: &[&Document], product: &Document) -> Vec<BTreeSet<String>> {
+    let kept = keys_of(product);
+    let is_lost = |key: &String| !kept.contains(key) && !STRUCTURAL.contains(&key.as_str());
+    sources.iter().map(|source| keys_of(source).into_iter().filter(is_lost).collect()).collect()
 }

@@ -1,11 +1,13 @@
 //! Cuts a table down to some servers or devices.
 
-use super::renumber;
-use crate::table::{Device, RankTable, Server, parse_address};
-use crate::text::{brief, list, numbered, parse_ranges, quoted};
+use itertools::Itertools;
+
+use super::{TransformError, renumber};
+use crate::table::{Device, PhysicalDeviceId, RankTable, Server, parse_address};
+use crate::text::parse_ranges;
 
 /// `HOST`, or `HOST:4-7`, resolved against a table.
-pub(crate) struct Selector {
+struct Selector {
     servers: Vec<usize>,
     /// `None` for all.
     devices: Option<Vec<u32>>,
@@ -27,7 +29,7 @@ fn servers_named(table: &RankTable, host: &str) -> Vec<usize> {
 impl Selector {
     /// Several may be joined by commas. An id can hold colons, as an IPv6 address does, so the
     /// whole text is tried first.
-    pub fn parse(text: &str, table: &RankTable) -> Result<Vec<Self>, String> {
+    fn parse(text: &str, table: &RankTable) -> Result<Vec<Self>, TransformError> {
         let whole = servers_named(table, text);
         if !whole.is_empty() {
             return Ok(vec![Self { servers: whole, devices: None }]);
@@ -38,11 +40,11 @@ impl Selector {
         {
             let listed = || servers.iter().flat_map(|index| table.servers[*index].device_ids());
             return match ids.iter().find(|id| listed().all(|own| own.0 != **id)) {
-                Some(id) => Err(format!(
-                    "server {} has no device {id}; it has {}",
-                    brief(host),
-                    numbered("device", listed())
-                )),
+                Some(id) => Err(TransformError::NoDevice {
+                    server: host.to_owned(),
+                    device_id: PhysicalDeviceId(*id),
+                    known: listed().collect(),
+                }),
                 None => Ok(vec![Self { servers: servers.to_vec(), devices: Some(ids) }]),
             };
         }
@@ -58,11 +60,8 @@ impl Selector {
                     .collect())
             }
             None => {
-                let all = list(table.servers.iter().map(|server| brief(&server.id)), 8);
-                Err(format!(
-                    "{} names no server; write HOST or HOST:4-7 with one of: {all}",
-                    quoted(text)
-                ))
+                let known = table.servers.iter().map(|server| server.id.clone()).collect();
+                Err(TransformError::NoServer { name: text.to_owned(), known })
             }
         }
     }
@@ -73,13 +72,31 @@ impl Selector {
     }
 }
 
-/// Keeps what any of `keep` covers, or all if there is none, less what any of `drop` covers. Ranks
-/// keep their order.
-pub(crate) fn cut(
-    table: &mut RankTable,
-    keep: &[Selector],
-    drop: &[Selector],
-) -> Result<(), String> {
+/// Keeps what any of `keep` names, or all if there is none, less what any of `drop` names. Each is
+/// `HOST` or `HOST:4-7`. Ranks keep their order, and are numbered anew. [`convert`](crate::convert)
+/// checks the result.
+///
+/// ```
+/// use ranktable::{ClusterSpec, Target, convert, cut, generate};
+///
+/// let table = generate(&ClusterSpec::example(3, 8))?;
+/// let smaller = convert(cut(table, &[], &["127.0.0.2"])?, Target::default())?;
+/// assert_eq!(smaller.table.rank_count(), 16);
+/// # Ok::<(), ranktable::TransformError>(())
+/// ```
+pub fn cut(
+    mut table: RankTable,
+    keep: &[&str],
+    drop: &[&str],
+) -> Result<RankTable, TransformError> {
+    let selectors = |texts: &[&str]| {
+        texts
+            .iter()
+            .map(|text| Selector::parse(text, &table))
+            .flatten_ok()
+            .collect::<Result<Vec<_>, _>>()
+    };
+    let (keep, drop) = (&selectors(keep)?, &selectors(drop)?);
     for (index, server) in table.servers.iter_mut().enumerate() {
         let covers = |selectors: &[Selector], device: &Device| {
             selectors.iter().any(|selector| selector.covers(index, device))
@@ -90,11 +107,7 @@ pub(crate) fn cut(
     }
     table.servers.retain(|server| !server.devices.is_empty());
     renumber(&mut table.servers, 0);
-    if table.servers.is_empty() {
-        Err("no device would be left; keep at least one".to_owned())
-    } else {
-        Ok(())
-    }
+    if table.servers.is_empty() { Err(TransformError::NothingLeft) } else { Ok(table) }
 }
 
 /// These servers alone, and of each perhaps only some devices.

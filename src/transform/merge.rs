@@ -2,16 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::renumber;
+use super::{TransformError, convert, in_form, renumber};
+use crate::generate::{NewTable, Target};
 use crate::table::{Device, Fields, Form, RankTable};
-
-/// A value that two tables both have, and that one table may have only once.
-pub(crate) struct Clash {
-    pub key: &'static str,
-    pub value: String,
-    /// The positions of the two tables.
-    pub tables: [usize; 2],
-}
+use crate::text::{brief, list};
 
 /// Each unique value of a device: its key, the scope in which it is unique, and its text.
 fn claims(device: &Device, pod: &str) -> Vec<(&'static str, String, String)> {
@@ -50,9 +44,39 @@ fn claims(device: &Device, pod: &str) -> Vec<(&'static str, String, String)> {
     claims
 }
 
-/// Joins tables of one family, whose ranks follow each other in the order given. Also returns the
-/// keys at the top level on which they disagree, of which the first table's value is kept.
-pub(crate) fn merge(tables: Vec<RankTable>, form: Form) -> Result<(RankTable, Vec<String>), Clash> {
+/// Joins tables, whose ranks follow each other in the order given. Where they differ in a key at the
+/// top level, the first value is kept, with a warning.
+///
+/// ```
+/// use ranktable::{Target, from_inventory, merge};
+///
+/// let of = |row: &str| from_inventory(format!("server,device,device_ip\n{row}").into(), Target::default());
+/// let pieces = vec![of("a,0,10.1.0.1")?.table, of("b,0,10.1.0.2")?.table];
+/// assert_eq!(merge(pieces, Target::default())?.table.rank_count(), 2);
+/// # Ok::<(), ranktable::TransformError>(())
+/// ```
+pub fn merge(tables: Vec<RankTable>, target: Target) -> Result<NewTable, TransformError> {
+    let first_with = |test: fn(Form) -> bool| tables.iter().position(|table| test(table.form));
+    let form = match (first_with(|form| form == Form::V2_0), first_with(|form| form != Form::V2_0))
+    {
+        (None, None) => return Err(TransformError::NothingLeft),
+        (Some(new), Some(old)) => return Err(TransformError::MixedVersions { tables: [new, old] }),
+        (Some(_), None) => Form::V2_0,
+        (None, Some(_)) => first_with(|form| form == Form::V1_2).map_or(Form::V1_0, |_| Form::V1_2),
+    };
+    let tables =
+        tables.into_iter().map(|table| in_form(table, Some(form))).collect::<Result<_, _>>()?;
+    let (table, disputed) = join(tables, form)?;
+    let mut new = convert(table, target)?;
+    if !disputed.is_empty() {
+        let keys = list(disputed.iter().map(|key| brief(key)), 16);
+        new.warnings.push(format!("the tables differ in {keys}; the first value is kept"));
+    }
+    Ok(new)
+}
+
+/// Also returns the keys at the top level on which they disagree.
+fn join(tables: Vec<RankTable>, form: Form) -> Result<(RankTable, Vec<String>), TransformError> {
     let mut whole = RankTable { form, servers: Vec::new(), fields: Fields::default() };
     let (mut owners, mut disputed) = (HashMap::new(), Vec::new());
     let mut ranks = 0;
@@ -67,7 +91,11 @@ pub(crate) fn merge(tables: Vec<RankTable>, form: Form) -> Result<(RankTable, Ve
             for claim in name.into_iter().chain(of_devices) {
                 let first = *owners.entry(claim.clone()).or_insert(position);
                 if first != position {
-                    return Err(Clash { key: claim.0, value: claim.2, tables: [first, position] });
+                    return Err(TransformError::Clash {
+                        key: claim.0,
+                        value: claim.2,
+                        tables: [first, position],
+                    });
                 }
             }
         }

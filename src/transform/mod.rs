@@ -3,14 +3,18 @@
 
 mod convert;
 mod cut;
+mod error;
 mod merge;
 mod parts;
 mod replace;
 
-pub(crate) use convert::{Mpi, change_form, hostfile, keys_of, lost_keys};
-pub(crate) use cut::{Selector, cut, cut_to};
-pub(crate) use merge::{Clash, merge};
-pub(crate) use parts::extract;
+pub(crate) use convert::in_form;
+pub use convert::{Mpi, convert, hostfile, lost_keys};
+pub use cut::cut;
+pub(crate) use cut::cut_to;
+pub use error::TransformError;
+pub use merge::merge;
+pub use parts::extract;
 pub(crate) use replace::replace_server;
 
 use crate::table::{RankId, Server};

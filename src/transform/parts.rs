@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::TransformError;
 use crate::format::{Document, canonical_json};
-use crate::text::{brief, list, quoted};
 
 /// A part's name, its servers and its super pods.
-type Part = (String, Vec<Value>, Value);
+type InnerJob = (String, Vec<Value>, Value);
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
@@ -17,7 +17,7 @@ fn text(value: &Value) -> String {
 }
 
 /// A group is one part, unless its ranks start again on each server: then each server is one.
-fn groups(root: &Value) -> Vec<Part> {
+fn groups(root: &Value) -> Vec<InnerJob> {
     let parts = |group: &Value| {
         let servers: Vec<Value> = items(&group["server_list"])
             .filter(|server| items(&server["device"]).next().is_some())
@@ -42,7 +42,7 @@ fn groups(root: &Value) -> Vec<Part> {
     items(&root["server_group_list"]).flat_map(parts).collect()
 }
 
-fn clusters(root: &Value) -> Vec<Part> {
+fn clusters(root: &Value) -> Vec<InnerJob> {
     let part = |cluster: &Value| {
         let is_member = |server: &&Value| {
             items(&cluster["server_list"]).any(|member| member["server_id"] == server["server_id"])
@@ -56,26 +56,21 @@ fn clusters(root: &Value) -> Vec<Part> {
     items(&root["cluster_list"]).map(part).collect()
 }
 
-/// The named part, or the only one, as an ordinary table with ranks from 0.
-pub(crate) fn extract(document: &Document, name: Option<&str>) -> Result<Document, String> {
+/// Takes the named job, or the only one, out of a global or a cross-cluster table, as an ordinary table with ranks from 0.
+pub fn extract(document: &Document, name: Option<&str>) -> Result<Document, TransformError> {
     let root: Value = document
         .root()
         .and_then(|root| serde_json::from_str(&canonical_json(root)).ok())
         .unwrap_or_default();
     let is_global = root.get("server_group_list").is_some();
     let mut parts = if is_global { groups(&root) } else { clusters(&root) };
-    let names = list(parts.iter().map(|(name, ..)| brief(name)), 16);
     let position = match name {
-        _ if parts.is_empty() => return Err("no part of it has devices".to_owned()),
-        Some(name) => parts.iter().position(|part| part.0 == name).ok_or_else(|| {
-            format!("it has no part {}; pass --part with one of: {names}", quoted(name))
-        })?,
-        None if parts.len() == 1 => 0,
-        None => {
-            return Err(format!(
-                "it describes several jobs, and HCCL takes one; pass --part with one of: {names}"
-            ));
-        }
+        Some(name) => parts.iter().position(|part| part.0 == name),
+        None => (parts.len() == 1).then_some(0),
+    };
+    let Some(position) = position else {
+        let known = parts.into_iter().map(|(name, ..)| name).collect();
+        return Err(TransformError::NoPart { name: name.map(str::to_owned), known });
     };
     let (_, mut servers, mut pods) = parts.swap_remove(position);
     for server in servers.iter_mut().filter_map(Value::as_object_mut).filter(|_| is_global) {

@@ -25,9 +25,8 @@ fn pages() -> Vec<PathBuf> {
 
 fn commands(sandbox: &Sandbox) -> Vec<String> {
     let help = sandbox.run("--help").ok().out;
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let names =
-        listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let listed = help.lines().take_while(|line| *line != "Options:");
+    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split_whitespace().next());
     names.map(str::to_owned).collect()
 }
 
@@ -49,9 +48,10 @@ fn the_commands_in_both_readmes_run() {
 }
 
 #[test]
-fn the_diagnostic_in_both_readmes_is_real() {
+fn the_output_in_both_readmes_is_real() {
     for page in READMES {
-        let (shown, sandbox) = (blocks(page, "console").remove(0), Sandbox::new());
+        let (shown, sandbox) = (blocks(page, "console").concat(), Sandbox::new());
+        std::os::unix::fs::symlink(repository("examples"), sandbox.path("examples")).unwrap();
         let typed = shown.lines().filter_map(|line| line.strip_prefix("$ "));
         let real: String = typed
             .map(|line| format!("$ {line}\n{}", sandbox.shell(&format!("{line} 2>&1")).out))
@@ -147,4 +147,19 @@ fn real_shells_and_man_take_what_is_written_for_them() {
         .shell("ranktable man pages && man -l pages/ranktable-launch.1")
         .ok()
         .says("--server-index");
+}
+
+#[test]
+fn the_help_has_every_command_and_puts_first_what_matters() {
+    let sandbox = Sandbox::new();
+    sandbox.run("man pages").ok();
+    assert_eq!(commands(&sandbox).len() + 1, sandbox.list("pages").len());
+    assert!(sandbox.run("launch --help").ok().out.split("\n\n").any(|group| {
+        group.starts_with("Options:")
+            && group.contains("--hosts")
+            && group.matches("--").count() < 24
+    }));
+    let env = sandbox.run("env --help").ok().says("--max-restarts").out;
+    assert!(!env.contains("--grace") && !env.contains("--ssh"));
+    sandbox.run("env --devices 1 --grace 5").ok();
 }

@@ -5,9 +5,9 @@ use foldhash::{HashMap, HashSet};
 use crate::check::cluster::Cluster;
 use crate::check::example::{Example, V1_0};
 use crate::check::fields::{Field, Shape, required};
-use crate::check::findings::{Findings, Scope, words};
-use crate::check::report::Severity::{Error, Warning};
+use crate::check::findings::{Condition, Findings, words};
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::{Error, Warning};
 use crate::format::Node;
 use crate::table::Chips;
 use crate::text::quoted;
@@ -47,8 +47,8 @@ const SPANS_CLUSTERS: Rule = Rule {
 
 const CLUSTER: Shape<2> = Shape("cluster", [required("cluster_id"), required("server_list")]);
 const MEMBER: Shape<1> = Shape("server of a cluster", [required("server_id")]);
-const IGNORED: Scope =
-    Scope { checked_on: Chips::NONE, remark: "HCCL itself ignores cluster_list" };
+const IGNORED: Condition =
+    Condition { checked_on: Chips::NONE, remark: "HCCL itself ignores cluster_list" };
 
 pub(super) fn check(table: &Cluster, is_for_hccl: bool, findings: &mut Findings) {
     let field = Field { key: "cluster_list", value: table.root.get("cluster_list") };

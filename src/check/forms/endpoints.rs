@@ -9,10 +9,10 @@ use crate::check::cluster::Located;
 use crate::check::example::{Example, V2_0};
 use crate::check::fields::{Field, Shape, optional, required};
 use crate::check::findings::{Findings, words};
-use crate::check::report::Severity::{Error, Warning};
 use crate::check::rule::Rule;
 use crate::check::rules::addresses::{check_plausible, known_flaw, tidied};
 use crate::check::rules::settings::{PORT_RANGE, check_port};
+use crate::check::severity::Severity::{Error, Warning};
 use crate::format::{Edit, Node};
 use crate::text::{count, quoted};
 

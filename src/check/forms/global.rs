@@ -7,11 +7,11 @@ use super::{Reading, header};
 use crate::check::cluster::{Cluster, DeviceEntry, DeviceIp, Located, ServerEntry, Settings};
 use crate::check::example::{Example, GLOBAL};
 use crate::check::fields::{Shape, always, optional, required, required_if};
-use crate::check::findings::{Findings, Scope, words};
+use crate::check::findings::{Condition, Findings, words};
 use crate::check::numbers::check_count;
-use crate::check::report::Severity::{Error, Warning};
 use crate::check::rule::Rule;
 use crate::check::rules::{addresses, devices, servers};
+use crate::check::severity::Severity::{Error, Warning};
 use crate::format::Node;
 use crate::table::{Chips, Dialect, Form, parse_address};
 use crate::text::count;
@@ -62,8 +62,8 @@ const DEVICE: Shape<4> = Shape(
     ],
 );
 
-const UNCOUNTED: Scope =
-    Scope { checked_on: Chips::NONE, remark: "Not every reader of a global table checks this" };
+const UNCOUNTED: Condition =
+    Condition { checked_on: Chips::NONE, remark: "Not every reader of a global table checks this" };
 
 pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
     let mut reading =

@@ -3,9 +3,9 @@
 use crate::check::example::{Example, V1_0, VLLM_PD};
 use crate::check::fields::{Field, MISSING_FIELD};
 use crate::check::findings::{Findings, words};
-use crate::check::report::Severity::Error;
 use crate::check::rule::Rule;
 use crate::check::rules::addresses::tidied;
+use crate::check::severity::Severity::Error;
 use crate::format::{Edit, Node};
 use crate::table::{Chip, Chips, Dialect, Form};
 use crate::text::{nearest, quoted};

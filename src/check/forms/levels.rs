@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 
 use super::endpoints::Endpoints;
-use super::rank_list::at_most;
 use crate::check::cluster::Located;
 use crate::check::example::{Example, V2_0};
 use crate::check::fields::{Field, Shape, optional, required};
 use crate::check::findings::{Findings, words};
-use crate::check::report::Severity::Error;
+use crate::check::numbers::at_most;
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::Error;
 use crate::format::Node;
 use crate::text::{count, quoted};
 

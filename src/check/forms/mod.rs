@@ -11,38 +11,12 @@ pub(super) mod rank_list;
 mod server_list;
 pub(super) mod vllm_pd;
 
-use super::cluster::Cluster;
+use super::cluster::Reading;
 use super::fields::wrong_type;
 use super::findings::Findings;
 use super::{Purpose, ValidateOptions};
 use crate::format::{Kind, Node};
 use crate::table::{Dialect, Form};
-
-/// What a document turned out to be.
-#[derive(Default)]
-pub(super) struct Reading<'d> {
-    pub dialect: Option<Dialect>,
-    /// The form by whose chips it is judged.
-    pub form: Option<Form>,
-    /// The one job that it describes.
-    pub cluster: Option<Cluster<'d>>,
-    /// The numbers of servers and of devices.
-    pub size: Option<(usize, usize)>,
-    pub notes: Vec<String>,
-}
-
-impl<'d> Reading<'d> {
-    fn of(dialect: Dialect, cluster: Cluster<'d>) -> Self {
-        let size = Some((cluster.servers.len(), cluster.devices.len()));
-        Self {
-            dialect: Some(dialect),
-            form: Some(cluster.form),
-            cluster: Some(cluster),
-            size,
-            notes: Vec::new(),
-        }
-    }
-}
 
 pub(super) fn read<'d>(
     root: Node<'d>,

@@ -6,10 +6,10 @@ use crate::check::cluster::{
 };
 use crate::check::example::{Example, V1_1};
 use crate::check::fields::{Field, Shape, always, optional, required, required_if};
-use crate::check::findings::{Findings, Scope, words};
-use crate::check::report::Severity::Error;
+use crate::check::findings::{Condition, Findings, words};
 use crate::check::rule::Rule;
 use crate::check::rules::{self, devices, settings};
+use crate::check::severity::Severity::Error;
 use crate::format::{Kind, Node};
 use crate::table::{Chips, Form};
 use crate::text::quoted;
@@ -68,8 +68,8 @@ const CARRIED: Carried = Carried {
     server: Some(Keys { modelled: &["node_addr", "ranks"], read: &[] }),
     device: Some(Keys { modelled: &["rank_id", "device_id", "rank_ip", "sdid"], read: &["port"] }),
 };
-const UNCHECKED: Scope =
-    Scope { checked_on: Chips::NONE, remark: "HCCL does not check this in version 1.1" };
+const UNCHECKED: Condition =
+    Condition { checked_on: Chips::NONE, remark: "HCCL does not check this in version 1.1" };
 
 pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     let mut cluster = Cluster { carried: CARRIED, ..Cluster::new(Form::V1_1, root) };

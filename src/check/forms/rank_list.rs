@@ -6,12 +6,13 @@ use super::levels::Network;
 use crate::check::cluster::{Carried, Cluster, DeviceEntry, DeviceIp, Keys, Located, ServerEntry};
 use crate::check::example::{Example, V2_0};
 use crate::check::fields::{Field, Shape, WRONG_TYPE, always, optional, report_missing, required};
-use crate::check::findings::{Findings, Scope, words};
+use crate::check::findings::{Condition, Findings, words};
+use crate::check::numbers::at_most;
 use crate::check::numbers::check_count;
-use crate::check::report::Severity::{Error, Warning};
 use crate::check::rule::Rule;
 use crate::check::rules::devices::DEVICE_ID_RANGE;
 use crate::check::rules::{ranks, settings};
+use crate::check::severity::Severity::{Error, Warning};
 use crate::format::{Kind, Node};
 use crate::table::{Chips, Form};
 use crate::text::quoted;
@@ -146,8 +147,8 @@ const CARRIED: Carried = Carried {
         ],
     }),
 };
-const STATUS_UNREAD: Scope =
-    Scope { checked_on: Chips::NONE, remark: "HCCL does not read the status of a 2.0 table" };
+const STATUS_UNREAD: Condition =
+    Condition { checked_on: Chips::NONE, remark: "HCCL does not read the status of a 2.0 table" };
 const MAX_RANKS: usize = 65536;
 const SPARE: u32 = 64;
 
@@ -214,10 +215,10 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
 }
 
 /// A rank, and its instance on layer 0.
-type Entry<'d> = (DeviceEntry<'d>, Option<usize>);
+type RankEntry<'d> = (DeviceEntry<'d>, Option<usize>);
 
 impl<'d> Ranks<'d> {
-    fn read(&mut self, node: Node<'d>, findings: &mut Findings) -> Option<Entry<'d>> {
+    fn read(&mut self, node: Node<'d>, findings: &mut Findings) -> Option<RankEntry<'d>> {
         let [rank_id, local_id, device_id, levels, replaced, device_port, host_port, control] =
             RANK.read(node, findings)?;
         let id = at_most(64, &DEVICE_ID_RANGE, device_id, findings);
@@ -286,24 +287,8 @@ impl<'d> Ranks<'d> {
     }
 }
 
-#[inline]
-pub(super) fn at_most<'d>(
-    highest: u32,
-    rule: &'static Rule,
-    field: Field<'d>,
-    findings: &mut Findings,
-) -> Option<Located<'d, u32>> {
-    let number = field.number(findings)?;
-    if number.value > highest {
-        let message =
-            || words(format!("{} {} is above the highest, {highest}", field.key, number.value));
-        findings.at(rule, number.node).cause(field.key).say(message);
-    }
-    Some(number)
-}
-
-fn sort_by_rank(entries: &mut [Entry], findings: &mut Findings) {
-    let rank_of = |(device, _): &Entry| device.rank.map(|rank| rank.value);
+fn sort_by_rank(entries: &mut [RankEntry], findings: &mut Findings) {
+    let rank_of = |(device, _): &RankEntry| device.rank.map(|rank| rank.value);
     let Some(early) = entries
         .windows(2)
         .find(|pair| rank_of(&pair[0]) > rank_of(&pair[1]))
@@ -323,7 +308,7 @@ fn sort_by_rank(entries: &mut [Entry], findings: &mut Findings) {
 
 /// The table names no servers. One is a run of ranks in one layer 0 instance, until a device id
 /// repeats.
-fn divide_into_servers<'d>(entries: Vec<Entry<'d>>, cluster: &mut Cluster<'d>) {
+fn divide_into_servers<'d>(entries: Vec<RankEntry<'d>>, cluster: &mut Cluster<'d>) {
     let mut open: Option<(Node, Option<usize>)> = None;
     let mut used = 0u128;
     for (device, instance) in entries {

@@ -5,9 +5,9 @@ use crate::check::cluster::{Cluster, DeviceEntry, DeviceIp, Located, ServerEntry
 use crate::check::example::{Example, VLLM_PD};
 use crate::check::fields::{Shape, always, optional, required};
 use crate::check::findings::{Findings, words};
-use crate::check::report::Severity::Error;
 use crate::check::rule::Rule;
 use crate::check::rules::{addresses, devices};
+use crate::check::severity::Severity::Error;
 use crate::format::Node;
 use crate::table::{Chip, Form};
 

@@ -1,17 +1,16 @@
 //! The addresses that a table gives: how they are written, and whether they can be real.
 
 use std::borrow::Cow;
-use std::collections::hash_map::Entry;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use foldhash::{HashMap, HashMapExt};
 
 use crate::check::cluster::{Cluster, DeviceIp, Located};
 use crate::check::example::{Example, V1_0};
 use crate::check::fields::Field;
-use crate::check::findings::{Findings, Scope, words};
-use crate::check::report::Severity::{Error, Warning};
+use crate::check::findings::{Condition, Findings, words};
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::{Error, Warning};
 use crate::format::{Edit, Node};
 use crate::table::{Chips, Form, is_example_address, parse_address};
 use crate::text::{ascii_twin, count, is_unprintable, quoted};
@@ -94,7 +93,7 @@ const EXAMPLE_ADDRESS: Rule = Rule {
     example: Example::swap(V1_0, r#""198.18.0.4""#, r#""10.1.0.4""#),
 };
 
-pub(in crate::check) const UNREAD: Scope = Scope {
+pub(in crate::check) const UNREAD: Condition = Condition {
     checked_on: Chips::NONE,
     remark: "HCCL does not read the addresses of a group of one instance",
 };
@@ -247,9 +246,14 @@ pub(in crate::check) fn check_plausible(address: IpAddr, node: Node<'_>, finding
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
-    let owners = Owners { v4: HashMap::with_capacity(cluster.devices.len()), v6: HashMap::new() };
-    let mut audit =
-        Audit { cluster, owners, aliases: HashMap::new(), repeats: Vec::new(), family: None };
+    let mut audit = Audit {
+        cluster,
+        v4: Vec::with_capacity(cluster.devices.len()),
+        v6: Vec::new(),
+        aliases: HashMap::new(),
+        repeats: Vec::new(),
+        family: None,
+    };
     let mut first_count = None;
     for (index, device) in cluster.devices.iter().enumerate() {
         let (amount, node) = match device.ip {
@@ -272,7 +276,7 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
             });
         }
     }
-    audit.report_repeats(findings);
+    audit.report_repeats(|ip| matches!(ip, DeviceIp::Given(_)), findings);
     // These come last, so that they are never the first use to which a checked address is held.
     findings.within(UNREAD, |findings| {
         for (index, device) in cluster.devices.iter().enumerate() {
@@ -280,39 +284,32 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
                 audit.device(index, node, findings);
             }
         }
-        audit.report_repeats(findings);
+        audit.report_repeats(|ip| matches!(ip, DeviceIp::Unread(_)), findings);
     });
 }
 
 /// A device by its index, and one of its addresses by its position in the list.
 type Use = (u32, u32);
 
-/// The first use of each address. One map for both families would be twice as large and as slow.
-struct Owners {
-    v4: HashMap<u32, Use>,
-    v6: HashMap<u128, Use>,
-}
-
-impl Owners {
-    /// Returns the earlier use, if there is one.
-    #[inline(always)]
-    fn claim(&mut self, address: IpAddr, this: Use) -> Option<Use> {
-        fn within<K>(entry: Entry<K, Use>, this: Use) -> Option<Use> {
-            let earlier =
-                if let Entry::Occupied(owner) = &entry { Some(*owner.get()) } else { None };
-            entry.or_insert(this);
-            earlier
-        }
-        match address {
-            IpAddr::V4(v4) => within(self.v4.entry(v4.to_bits()), this),
-            IpAddr::V6(v6) => within(self.v6.entry(v6.to_bits()), this),
-        }
+/// Adds each later use of an address to `repeats`, with the first. Sorting is quicker than a map,
+/// since a table's addresses are nearly in order.
+fn find_repeats<K: Ord + Copy>(
+    uses: &mut [(K, Use)],
+    address: fn(K) -> IpAddr,
+    repeats: &mut Vec<(Use, Use, IpAddr)>,
+) {
+    uses.sort_by_key(|(bits, _)| *bits);
+    for run in uses.chunk_by(|a, b| a.0 == b.0) {
+        let (bits, owner) = run[0];
+        repeats.extend(run[1..].iter().map(|(_, this)| (*this, owner, address(bits))));
     }
 }
 
 struct Audit<'c, 'd> {
     cluster: &'c Cluster<'d>,
-    owners: Owners,
+    /// Each use of an address. One list for both families would be thrice as large.
+    v4: Vec<(u32, Use)>,
+    v6: Vec<(u128, Use)>,
     /// The later spellings of an address, which can repeat in their turn.
     aliases: HashMap<String, Use>,
     repeats: Vec<(Use, Use, IpAddr)>,
@@ -346,8 +343,9 @@ impl<'d> Audit<'_, 'd> {
         let Some(address) = device_address(key, part, node, form, findings) else { return };
         check_plausible(address, node, findings);
         self.family(address, node, findings);
-        if let Some(owner) = self.owners.claim(address, this) {
-            self.repeat(this, owner, part, address, findings);
+        match address {
+            IpAddr::V4(v4) => self.v4.push((v4.to_bits(), this)),
+            IpAddr::V6(v6) => self.v6.push((v6.to_bits(), this)),
         }
     }
 
@@ -418,7 +416,16 @@ impl<'d> Audit<'_, 'd> {
         }
     }
 
-    fn report_repeats(&mut self, findings: &mut Findings) {
+    /// Among the addresses of the devices that are `meant`.
+    fn report_repeats(&mut self, is_meant: fn(DeviceIp) -> bool, findings: &mut Findings) {
+        let mut found = Vec::new();
+        find_repeats(&mut self.v4, |bits| Ipv4Addr::from_bits(bits).into(), &mut found);
+        find_repeats(&mut self.v6, |bits| Ipv6Addr::from_bits(bits).into(), &mut found);
+        found.retain(|(this, ..)| is_meant(self.cluster.devices[this.0 as usize].ip));
+        found.sort_unstable();
+        for (this, owner, address) in found {
+            self.repeat(this, owner, &self.spelling(this), address, findings);
+        }
         let repeats = std::mem::take(&mut self.repeats);
         let server_of = |place: &Use| self.cluster.server_of(place.0 as usize);
         for run in repeats.chunk_by(|(a, ..), (b, ..)| server_of(a).devices == server_of(b).devices)

@@ -8,9 +8,9 @@ use super::addresses::device_address;
 use crate::check::cluster::{Cluster, DeviceIp};
 use crate::check::example::{Example, ONE_SERVER, V1_0};
 use crate::check::fields::Field;
-use crate::check::findings::{Findings, Scope, words};
-use crate::check::report::Severity::Error;
+use crate::check::findings::{Condition, Findings, words};
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::Error;
 use crate::format::Node;
 use crate::table::{Chips, parse_address};
 
@@ -78,7 +78,7 @@ const BACKUP_PORT_CLASH: Rule = Rule {
     ),
 };
 
-const WITH_RETRY: Scope = Scope {
+const WITH_RETRY: Condition = Condition {
     checked_on: Chips::NONE,
     remark: "HCCL checks backup links on 910_93 once HCCL_OP_RETRY_ENABLE is on between super pods",
 };

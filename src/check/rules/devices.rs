@@ -3,8 +3,8 @@
 use crate::check::cluster::{Cluster, DeviceEntry, Located, ServerEntry};
 use crate::check::example::{Example, V1_0};
 use crate::check::findings::{Findings, words};
-use crate::check::report::Severity::Error;
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::Error;
 use crate::table::{Chip, Chips, Form};
 use crate::text::{count, list, numbered};
 

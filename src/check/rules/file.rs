@@ -2,11 +2,11 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use crate::check::cluster::Reading;
 use crate::check::example::Example;
 use crate::check::findings::{Findings, words};
-use crate::check::forms::Reading;
-use crate::check::report::Severity::Error;
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::Error;
 use crate::check::{Purpose, ValidateOptions};
 use crate::format::{Document, Span, canonical_json};
 use crate::table::{Dialect, Form};

@@ -6,12 +6,12 @@ use foldhash::HashMap;
 
 use crate::check::ValidateOptions;
 use crate::check::cluster::Cluster;
+use crate::check::cluster::Reading;
 use crate::check::example::{Example, V1_0};
 use crate::check::fields::Field;
 use crate::check::findings::{Findings, words};
-use crate::check::forms::Reading;
-use crate::check::report::Severity::{Error, Warning};
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::{Error, Warning};
 use crate::format::{Node, Span};
 use crate::table::{Dialect, Form};
 use crate::text::count;

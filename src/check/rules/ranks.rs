@@ -3,8 +3,8 @@
 use crate::check::cluster::{Cluster, Located};
 use crate::check::example::{Example, V1_0};
 use crate::check::findings::{Findings, words};
-use crate::check::report::Severity::{Error, Warning};
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::{Error, Warning};
 use crate::table::Form;
 use crate::text::{count, numbered, ranges};
 

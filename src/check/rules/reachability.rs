@@ -4,8 +4,8 @@ use crate::check::cluster::{Cluster, DeviceEntry, DeviceIp, ServerEntry};
 use crate::check::example::{Example, V1_0};
 use crate::check::fields::WRONG_TYPE;
 use crate::check::findings::{Findings, words};
-use crate::check::report::Severity::{Error, Warning};
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::{Error, Warning};
 use crate::table::{Chip, Chips, Form};
 use crate::text::{numbered, ranges};
 

@@ -5,9 +5,9 @@ use foldhash::HashMap;
 use crate::check::cluster::{Cluster, Located};
 use crate::check::example::{Example, ONE_SERVER};
 use crate::check::fields::Field;
-use crate::check::findings::{Findings, Scope, words};
-use crate::check::report::Severity::{Error, Warning};
+use crate::check::findings::{Condition, Findings, words};
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::{Error, Warning};
 use crate::format::Node;
 use crate::table::Chips;
 use crate::text::quoted;
@@ -71,8 +71,8 @@ pub(in crate::check) const IGNORED_VALUE: Rule = Rule {
     ),
 };
 
-const LONE_VNIC_PORT: Scope =
-    Scope { checked_on: Chips::NONE, remark: "HCCL reads it only beside a device_port" };
+const LONE_VNIC_PORT: Condition =
+    Condition { checked_on: Chips::NONE, remark: "HCCL reads it only beside a device_port" };
 
 pub(in crate::check) fn check_port(key: &str, port: Located<u32>, findings: &mut Findings) {
     let Located { value, node } = port;

@@ -1,12 +1,8 @@
 //! A site's own JSON Schema, on top of HCCL's rules.
 
-use std::sync::Arc;
-
 use crate::check::example::{Example, V1_0};
-use crate::check::findings::Findings;
-use crate::check::report::Severity::Error;
 use crate::check::rule::Rule;
-use crate::format::Node;
+use crate::check::severity::Severity::Error;
 
 pub(in crate::check) const RULES: &[&Rule] = &[&SITE_SCHEMA];
 
@@ -22,84 +18,14 @@ const SITE_SCHEMA: Rule = Rule {
 };
 
 #[cfg(feature = "cli")]
-type Validator = jsonschema::Validator;
-/// jsonschema is most of the binary's size, so only the command line has it.
-#[cfg(not(feature = "cli"))]
-type Validator = std::convert::Infallible;
-
-#[derive(Debug, Clone)]
-pub(crate) struct SiteSchema(Arc<Validator>);
-
-#[cfg(not(feature = "cli"))]
-impl SiteSchema {
-    pub fn new(_: &serde_json::Value) -> Result<Self, String> {
-        Err("a site's schema needs the `cli` feature".to_owned())
-    }
-
-    pub(in crate::check) fn check(&self, _: Node<'_>, _: &mut Findings) {
-        match *self.0 {}
-    }
-}
-
-/// The newer drafts take `format` for a mere remark. jsonschema's switch for that lies behind a
-/// generic builder, which would compile that crate a second time, inside this one. So each `format`
-/// is repeated in a subschema of the dialect that asserts it.
-#[cfg(feature = "cli")]
-fn with_formats_asserted(schema: &serde_json::Value) -> serde_json::Value {
-    use jsonschema::Draft;
-    use schemars::transform::{RecursiveTransform, Transform};
-
-    let mut schema = schema.clone();
-    let is_newer = Draft::default().detect(&schema) >= Draft::Draft201909;
-    if is_newer && let Ok(root) = (&mut schema).try_into() {
-        RecursiveTransform(assert_format).transform(root);
-    }
-    schema
-}
-
-#[cfg(feature = "cli")]
-fn assert_format(schema: &mut schemars::Schema) {
-    use serde_json::json;
-
-    const ASSERTING: &str = "https://json-schema.org/draft/2020-12/meta/format-assertion";
-    let Some(format) = schema.get("format") else { return };
-    // Only a reference has jsonschema load its copy of the dialect.
-    let loader = json!({"dialect": {"$ref": ASSERTING}});
-    let assertion = json!({"$schema": ASSERTING, "$defs": loader, "format": format});
-    // That dialect refuses a format that it does not know, where the others ignore it.
-    if *schema == assertion || jsonschema::validator_for(&assertion).is_err() {
-        return;
-    }
-    if let Some(all) = schema.ensure_object().entry("allOf").or_insert(json!([])).as_array_mut() {
-        all.push(assertion);
-    }
-}
-
-/// The path of a keyword, without the subschema that `assert_format` adds.
-#[cfg(feature = "cli")]
-fn as_written(path: &str) -> String {
-    let added = path.strip_suffix("/format").and_then(|rest| rest.rsplit_once("/allOf/"));
-    match added {
-        Some((parent, index)) if !index.contains('/') => format!("{parent}/format"),
-        _ => path.to_owned(),
-    }
-}
-
-#[cfg(feature = "cli")]
-impl SiteSchema {
-    pub fn new(schema: &serde_json::Value) -> Result<Self, String> {
-        let validator = jsonschema::validator_for(&with_formats_asserted(schema));
-        validator.map(|validator| Self(Arc::new(validator))).map_err(|error| match error.kind() {
-            jsonschema::error::ValidationErrorKind::Referencing(_) => {
-                let reference = error.to_string().split('\'').nth(1).map(crate::text::quoted).unwrap_or_default();
-                format!("the reference {reference} cannot be resolved, and nothing is fetched; copy its target into the schema")
-            }
-            _ => format!("it is not a valid JSON Schema: {}", crate::text::printable(&error.to_string())),
-        })
-    }
-
-    pub(in crate::check) fn check(&self, root: Node<'_>, findings: &mut Findings) {
+impl crate::check::SiteSchema {
+    pub(in crate::check) fn check(
+        &self,
+        root: crate::format::Node<'_>,
+        findings: &mut crate::check::Findings,
+    ) {
         use crate::check::findings::{KEPT_PER_RULE, words};
+        use crate::check::site_schema::as_written;
         use crate::text::{brief, printable};
 
         let Ok(table) = serde_json::from_str(&crate::format::canonical_json(root)) else { return };

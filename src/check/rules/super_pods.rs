@@ -10,9 +10,9 @@ use super::settings::{PARTIAL_FIELD, check_all_or_none};
 use crate::check::cluster::{Cluster, Text};
 use crate::check::example::{Example, V1_2};
 use crate::check::fields::{Field, Shape, required, required_if};
-use crate::check::findings::{Findings, Scope, words};
-use crate::check::report::Severity::{Error, Warning};
+use crate::check::findings::{Condition, Findings, words};
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::{Error, Warning};
 use crate::format::Node;
 use crate::table::{Chip, Chips};
 use crate::text::{numbered, quoted};
@@ -132,7 +132,7 @@ const POD_INTERLEAVED: Rule = Rule {
     ),
 };
 
-const ON_A3: Scope = Scope {
+const ON_A3: Condition = Condition {
     checked_on: Chips::A3,
     remark: "HCCL reads super pods only on 910_93, and not on a server that has no super pod server id set",
 };

@@ -1,11 +1,12 @@
 //! The text of the file: its encoding, and whatever in it is not JSON.
 
 use crate::check::example::{Example, V1_0};
+use crate::check::fields::INPUT_LIMIT;
 use crate::check::findings::{Findings, Words, words};
-use crate::check::report::Severity::Error;
 use crate::check::rule::Rule;
+use crate::check::severity::Severity::Error;
 use crate::format::{
-    Breakage, BreakageKind, Document, Edit, Encoding, Limit, Slip, SlipKind, Span,
+    Breakage, BreakageKind, Document, Edit, Encoding, InputLimit, Slip, SlipKind, Span,
 };
 use crate::table::Chips;
 use crate::text::{ascii_twin, brief, printable};
@@ -39,33 +40,13 @@ const TRAILING_DATA: Rule = Rule {
     example: Example::swap(V1_0, "]}]\n}\n{\"version\": \"1.0\"}", "]}]\n}"),
 };
 
-pub(in crate::check) const INPUT_LIMIT: Rule = Rule {
-    name: "input-limit",
-    severity: Error,
-    demand: "The input is within ranktable's own limits.",
-    why: "A file has at most 256 MiB, 16,777,216 JSON values, 64 levels of nesting and 1,048,576 \
-          ranks. The limits keep memory under 1 GiB. Input past one is not judged, and `validate` \
-          exits 2.",
-    cure: "check that this is the file that you meant",
-    example: Example::at(
-        V1_0,
-        r#""status""#,
-        concat!(
-            r#""notes": [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[["#,
-            "\n  ",
-            r#"]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]]], "status""#
-        ),
-        r#""notes": [], "status""#,
-    ),
-};
-
 pub(in crate::check) fn check(document: &Document, findings: &mut Findings) {
     let breakage = document.breakage();
     if let Some(Breakage { kind: BreakageKind::Limit(limit), span, .. }) = breakage {
         let message = match limit {
-            Limit::Size => "the file is larger than the limit of 256 MiB",
-            Limit::Values => "the file has more than the limit of 16777216 JSON values",
-            Limit::Depth => "the nesting is deeper than the limit of 64 levels",
+            InputLimit::Size => "the file is larger than the limit of 256 MiB",
+            InputLimit::Values => "the file has more than the limit of 16777216 JSON values",
+            InputLimit::Depth => "the nesting is deeper than the limit of 64 levels",
         };
         return findings.past_limit(&INPUT_LIMIT, span, message.to_owned());
     }

@@ -6,11 +6,11 @@ use clap::{ValueEnum, ValueHint};
 
 use crate::cli::context::Context;
 use crate::cli::input::TableArg;
-use crate::cli::product::{ProductArgs, in_form, warn_of_losses, written_form};
-use crate::cli::{Refusal, Status, output};
-use crate::input::Input;
-use crate::transform::{Mpi, Selector, cut, extract, hostfile, keys_of};
-use crate::{Dialect, Document, Form, GenerateError, RankTable, Reader, ValidateOptions};
+use crate::cli::product::{ProductArgs, warn_of_losses};
+use crate::cli::{CliError, Status, output};
+use crate::input::TableInput;
+use crate::transform::{Mpi, convert, cut, extract, hostfile, in_form, lost_keys};
+use crate::{Dialect, Document, Form, RankTable, Reader, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -60,45 +60,41 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
     let input = args.table.read(context)?;
     let (table, dialect) = load(&input, &args)?;
     let form = match args.to {
-        Some(To::V1_0) => Form::V1_0,
-        Some(To::V1_2) => Form::V1_2,
-        Some(To::V2_0) => Form::V2_0,
-        Some(To::Mindie | To::Hostfile | To::Mpich) if table.form() == Form::V2_0 => Form::V1_0,
-        Some(To::Mindie | To::Hostfile | To::Mpich) | None => written_form(table.form()),
+        Some(To::V1_0) => Some(Form::V1_0),
+        Some(To::V1_2) => Some(Form::V1_2),
+        Some(To::V2_0) => Some(Form::V2_0),
+        Some(To::Mindie | To::Hostfile | To::Mpich) if table.form() == Form::V2_0 => {
+            Some(Form::V1_0)
+        }
+        Some(To::Mindie | To::Hostfile | To::Mpich) | None => None,
     };
-    if (form == Form::V2_0) != (table.form() == Form::V2_0) {
-        return Err(GenerateError::no_topology("a table cannot be converted to or from 2.0").into());
-    }
-    let mut table = in_form(table, form);
+    let table = in_form(table, form)?;
     if let Some(to @ (To::Hostfile | To::Mpich)) = args.to {
         let mpi = if to == To::Mpich { Mpi::Mpich } else { Mpi::OpenMpi };
-        cut_as_asked(&mut table, &args)?;
+        let table = cut_as_asked(table, &args)?;
         output::save(&args.output, hostfile(&table, mpi)?.as_bytes(), args.product.force, None)?;
         output::note(
             "a hostfile holds only hosts and their numbers of devices: no device ids, addresses or ranks",
         );
         return Ok(0);
     }
-    let uncut = keys_of(&Document::parse(table.to_json()));
-    cut_as_asked(&mut table, &args)?;
+    let lost = lost_keys(&[&input.document], &Document::of_text(table.to_json())).remove(0);
+    let table = cut_as_asked(table, &args)?;
     args.product.reader =
         args.product.reader.or((args.to == Some(To::Mindie)).then_some(Reader::MindIe));
-    let new = args.product.target(None).finish(table)?;
-    warn_of_losses(&input, dialect, &uncut);
+    let new = convert(table, args.product.target(None))?;
+    warn_of_losses(&input, dialect, lost);
     args.product.save(&new, &args.output, Some("example-address"))?;
     Ok(0)
 }
 
-fn cut_as_asked(table: &mut RankTable, args: &Args) -> Result<(), Refusal> {
-    let selectors = |texts: &[String]| {
-        texts.iter().map(|text| Selector::parse(text, table)).collect::<Result<Vec<_>, _>>()
-    };
-    let [keep, drop] = [selectors(&args.keep)?, selectors(&args.drop)?]
-        .map(|lists| lists.into_iter().flatten().collect::<Vec<_>>());
+fn cut_as_asked(table: RankTable, args: &Args) -> Result<RankTable, CliError> {
+    let [keep, drop] =
+        [&args.keep, &args.drop].map(|texts| Vec::from_iter(texts.iter().map(String::as_str)));
     Ok(cut(table, &keep, &drop)?)
 }
 
-fn load(input: &Input, args: &Args) -> Result<(RankTable, Option<Dialect>), Refusal> {
+fn load(input: &TableInput, args: &Args) -> Result<(RankTable, Option<Dialect>), CliError> {
     let options = ValidateOptions::default();
     let loaded = crate::load(&input.document, &options);
     let dialect = loaded.report.dialect();
@@ -111,7 +107,7 @@ fn load(input: &Input, args: &Args) -> Result<(RankTable, Option<Dialect>), Refu
         Some(Dialect::Global | Dialect::CrossCluster) => {
             let document = extract(&input.document, args.part.as_deref())
                 .map_err(|fault| format!("{}: {fault}", input.label))?;
-            Input {
+            TableInput {
                 label: format!("the part of {}", input.label),
                 document,
                 resolved: None,

@@ -11,11 +11,11 @@ use crate::cli::remote::{HostArgs, SshArgs};
 use crate::cli::render::diagnosis;
 use crate::cli::render::meter::Meter;
 use crate::cli::runs::{Reporter, check_attempt};
-use crate::cli::{Refusal, Status};
+use crate::cli::{CliError, Status};
 use crate::files::is_stdio;
 use crate::input::Source;
-use crate::job::inquest::Dossier;
 use crate::job::link::logins_of;
+use crate::job::link::protocol::Dossier;
 use crate::job::runs::{Place, last_attempt};
 use crate::text::{list, shown};
 use crate::{FaultKind, RankTable, ValidateOptions};
@@ -87,7 +87,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
 
 impl Args {
     /// The default one only serves to list the servers.
-    fn table(&self, context: &Context) -> Result<Option<RankTable>, Refusal> {
+    fn table(&self, context: &Context) -> Result<Option<RankTable>, CliError> {
         let lists_servers = self.ssh.ssh && self.hosts.entries()?.is_empty();
         if self.table.is_none() && !lists_servers {
             return Ok(None);
@@ -98,7 +98,7 @@ impl Args {
         Ok(Some(table))
     }
 
-    fn place(&self, table: Option<&RankTable>, context: &Context) -> Result<Place, Refusal> {
+    fn place(&self, table: Option<&RankTable>, context: &Context) -> Result<Place, CliError> {
         let named: Vec<String> = self.hosts.entries()?.into_iter().map(|host| host.name).collect();
         let hosts = match table {
             Some(table) if self.ssh.ssh && named.is_empty() => logins_of(table, &[])?,
@@ -109,7 +109,7 @@ impl Args {
     }
 
     /// There is none if the arguments are paths.
-    fn job(&self, place: &Place, reporter: &mut Reporter) -> Result<Option<Dossier>, Refusal> {
+    fn job(&self, place: &Place, reporter: &mut Reporter) -> Result<Option<Dossier>, CliError> {
         let is_path = |target: &Path| {
             is_stdio(target) || target.symlink_metadata().is_ok() || target.iter().count() > 1
         };
@@ -120,7 +120,7 @@ impl Args {
         };
         let entries = place.list(reporter);
         if let Some(job_id) = job_id
-            && !entries.iter().any(|entry| entry.listing.record.job_id == job_id)
+            && !entries.iter().any(|entry| entry.listing.is_named(job_id))
         {
             return match place {
                 Place::Servers { .. } => Ok(None),
@@ -138,33 +138,21 @@ impl Args {
         Ok(Some(place.dossier(&run, self.attempt.unwrap_or(last_attempt(&run)), reporter)))
     }
 
-    fn paths(&self, place: &Place, reporter: &mut Reporter) -> Result<Dossier, Refusal> {
+    fn paths(&self, place: &Place, reporter: &mut Reporter) -> Result<Dossier, CliError> {
         if self.attempt.is_some() {
             return Err("--attempt is for a job; name the logs of that attempt".into());
         }
-        match place {
-            Place::Here(store) => {
-                let mut meter = Meter::counting("log", "read");
-                let mut dossier = Dossier::of_paths(&self.targets, &mut |progress| {
-                    output::say_raw(&meter.update(progress))
-                });
-                output::say_raw(&meter.clear());
-                dossier.find_events(store);
-                Ok(dossier)
-            }
-            Place::Servers { .. } if self.targets.iter().any(|target| is_stdio(target)) => {
-                Err("the servers cannot read this standard input; leave out - or --hosts".into())
-            }
-            Place::Servers { ssh, hosts } => {
-                let paths: Result<Vec<PathBuf>, _> =
-                    self.targets.iter().map(std::path::absolute).collect();
-                Ok(Dossier::of_hosts(
-                    ssh,
-                    hosts,
-                    &paths.unwrap_or_else(|_| self.targets.clone()),
-                    reporter,
-                ))
-            }
+        if matches!(place, Place::Servers { .. })
+            && self.targets.iter().any(|target| is_stdio(target))
+        {
+            return Err(
+                "the servers cannot read this standard input; leave out - or --hosts".into()
+            );
         }
+        let mut meter = Meter::counting("log", "read");
+        let mut show = |progress| output::say_raw(&meter.update(progress));
+        let dossier = place.dossier_of_paths(&self.targets, reporter, &mut show);
+        output::say_raw(&meter.clear());
+        Ok(dossier)
     }
 }

@@ -6,9 +6,9 @@ use clap::ValueHint;
 
 use crate::cli::flags::Format;
 use crate::cli::output::{self, Palette};
-use crate::cli::{Refusal, Status, render};
+use crate::cli::{CliError, Status, render};
 use crate::files::is_stdio;
-use crate::input::{Input, Source, UnreadableTable};
+use crate::input::{Source, TableInput, UnreadableTable};
 use crate::text::count;
 use crate::{Diff, Severity, ValidateOptions};
 
@@ -95,7 +95,7 @@ pub(super) fn run(args: &Args) -> Status {
 }
 
 /// Of two files that each describe several jobs, only that can be told.
-fn print_sameness(first: &Input, second: &Input, format: Format) -> Result<(), Refusal> {
+fn print_sameness(first: &TableInput, second: &TableInput, format: Format) -> Result<(), CliError> {
     match format {
         Format::Json => output::print_json(&Diff {
             same_topology: true,

@@ -6,16 +6,12 @@ use crate::cli::context::Context;
 use crate::cli::flags::{self, Format};
 use crate::cli::input::TableArg;
 use crate::cli::output::{self, Palette};
-use crate::cli::remote::{HostArgs, SshArgs};
+use crate::cli::remote::{HostArgs, SshArgs, show_progress};
 use crate::cli::render::findings;
-use crate::cli::render::meter::Meter;
-use crate::cli::{Refusal, Status, job};
-use crate::doctor::Terms;
+use crate::cli::{Status, job};
 use crate::input::Origin;
-use crate::job::checkup::{Checkup, Judged, Results};
-use crate::job::link::Progress;
-use crate::job::prepare::ServerChoice;
-use crate::{Chip, HostEntry, ValidateOptions};
+use crate::job::checkup::Judged;
+use crate::{Chip, DoctorOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -82,63 +78,35 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         }
         _ => picks_server || !source.is_absent_default(),
     };
-    let checkup = Checkup {
-        terms: Terms { is_made: !has_table, chip: args.chip, allow: args.allow.clone() },
-        should_ping: args.ping,
+    let options = DoctorOptions {
+        all_servers: args.ssh.ssh,
+        hosts,
+        ssh: args.ssh.settings()?,
+        server_index: args.server_index,
+        server_id: args.server_id.clone(),
+        host_ip: args.host_ip,
+        chip: args.chip,
+        ping: args.ping,
         master_port: args.master_port,
+        allow: args.allow.clone(),
+        ..DoctorOptions::default()
+    };
+    let examine = |judged: Option<&Judged>| {
+        options.examine(judged, &context.surroundings, &mut show_progress(), &mut job::say_remark)
     };
     let results = if has_table {
-        with_table(&checkup, &hosts, args, context)?
-    } else if hosts.is_empty() {
-        checkup.of_bare_machine(&context.surroundings)
+        let input = args.table.read(context)?;
+        let (table, report) = input.load(&options.for_validating(&input))?;
+        examine(Some(&Judged { input: &input, table: &table, report: &report }))?
     } else {
-        checkup.of_bare_hosts(&args.ssh.settings()?, &hosts, &mut show_progress())
+        examine(None)?
     };
     let status = results.exit_status();
     match args.format {
         Format::Text => output::print(findings::text(&results, Palette::stdout()))?,
         Format::Json => output::print_json(
-            &serde_json::json!({"healthy": status == 0, "checks": results.findings}),
+            &serde_json::json!({"healthy": results.is_healthy(), "checks": results.findings}),
         )?,
     }
     Ok(status)
-}
-
-fn with_table(
-    checkup: &Checkup,
-    hosts: &[HostEntry],
-    args: &Args,
-    context: &Context,
-) -> Result<Results, Refusal> {
-    let input = args.table.read(context)?;
-    let options = ValidateOptions {
-        chip: args.chip,
-        allow: args.allow.clone(),
-        path: input.resolved.clone(),
-        ..ValidateOptions::default()
-    };
-    let (table, report) = input.load(&options)?;
-    let judged = Judged { input: &input, table: &table, report: &report };
-    if args.ssh.ssh || !hosts.is_empty() {
-        return Ok(checkup.of_table(
-            &judged,
-            &args.ssh.settings()?,
-            hosts,
-            &mut show_progress(),
-        )?);
-    }
-    let surroundings = &context.surroundings;
-    let choice = ServerChoice {
-        index: args.server_index,
-        id: args.server_id.as_deref(),
-        host_ip: args.host_ip,
-    };
-    let host = surroundings.machine.host();
-    let index = choice.resolve(&table, &host, &surroundings.environment, &mut job::say_remark)?;
-    Ok(checkup.of_entry(&judged, index, surroundings))
-}
-
-fn show_progress() -> impl FnMut(Progress) {
-    let mut meter = Meter::new("answered");
-    move |progress| output::say_raw(&meter.update(progress))
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::cli::context::Context;
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
 use crate::cli::output;
-use crate::cli::{Refusal, Status, render};
+use crate::cli::{CliError, Status, render};
 use crate::files::{is_stdio, reason};
 use crate::job::prepare::{Scope, ServerPlan};
 use crate::launch::write_files;
@@ -34,7 +34,32 @@ enum Format {
     Pycharm,
 }
 
+/// It takes them, so that `launch` can be replaced by `env` in any command line.
+const IDLE_FLAGS: [&str; 16] = [
+    "show",
+    "events",
+    "detach",
+    "grace",
+    "wait_children",
+    "timeout",
+    "hang_timeout",
+    "progress_file",
+    "ssh",
+    "ssh_command",
+    "remote_command",
+    "hosts",
+    "hostfile",
+    "spares",
+    "forward_env",
+    "lost_after",
+];
+
+fn hide_if_idle(flag: clap::Arg) -> clap::Arg {
+    if IDLE_FLAGS.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
+}
+
 #[derive(clap::Args)]
+#[command(mut_args = hide_if_idle)]
 pub(in crate::cli) struct Args {
     /// Only this rank
     #[arg(long, value_name = "N")]
@@ -63,7 +88,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         );
     }
     let planned = ServerPlan::new(&spec, scope, &context.surroundings, &mut say_remark);
-    let ServerPlan { plan, host, .. } = planned.map_err(Refusal::of_job)?;
+    let ServerPlan { plan, host, .. } = planned.map_err(CliError::of_job)?;
     let devices = plan.processes.iter().flat_map(|process| &process.physical_device_ids);
     let absent: Vec<_> = devices
         .copied()
@@ -85,7 +110,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     }
     // These formats are for starting a rank by other means, so what they name must exist.
     if !matches!(format, Format::Text | Format::Json) && !args.run.dry_run {
-        write_files(&plan).map_err(Refusal::of_job)?;
+        write_files(&plan).map_err(CliError::of_job)?;
     }
     for (path, content) in &files {
         if let Some(folder) = path.parent() {
@@ -116,7 +141,7 @@ fn render_files(
     plan: &Plan,
     format: Format,
     target: &Path,
-) -> Result<Vec<(PathBuf, Vec<u8>)>, Refusal> {
+) -> Result<Vec<(PathBuf, Vec<u8>)>, CliError> {
     let one = |content: Vec<u8>| vec![(target.to_owned(), content)];
     let is_folder = target.is_dir() || target.extension().is_none();
     Ok(match format {

@@ -4,7 +4,8 @@ use clap::ValueEnum;
 
 use crate::cli::Status;
 use crate::cli::output::{self, Palette};
-use crate::cli::render::explanation::{catalogue, index, markdown};
+use crate::cli::render::explanation::{index, markdown};
+use crate::explain::catalogue;
 use crate::text::{nearest, quoted};
 
 pub(super) const EXAMPLES: &str = "\
@@ -34,9 +35,7 @@ pub(super) fn run(args: &Args) -> Status {
         let wanted = name.trim_matches(['[', ']', ':']).replace('_', "-");
         let entries = catalogue.iter().flat_map(|(_, entries)| entries);
         let names: Vec<String> = entries.map(|entry| entry.name.clone()).collect();
-        catalogue.iter_mut().for_each(|(_, entries)| {
-            entries.retain(|entry| entry.name.eq_ignore_ascii_case(&wanted))
-        });
+        catalogue.iter_mut().for_each(|(_, entries)| entries.retain(|entry| entry.is_named(name)));
         catalogue.retain(|(_, entries)| !entries.is_empty());
         if catalogue.is_empty() {
             // Codes differ by one digit and mean different things, so none is a likely slip for

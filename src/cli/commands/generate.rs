@@ -10,14 +10,15 @@ use crate::cli::flags::{self, Ids};
 use crate::cli::input::read_file;
 use crate::cli::output;
 use crate::cli::product::ProductArgs;
-use crate::cli::remote::{HostArgs, SshArgs, report_failures};
-use crate::cli::{Refusal, Status};
-use crate::generate::{from_inventory, from_plan, from_surveys};
-use crate::host::{Survey, SurveyOptions};
+use crate::cli::remote::{HostArgs, SshArgs, show_progress};
+use crate::cli::{CliError, Status};
+use crate::generate::{from_inventory, from_plan};
 use crate::input::DEFAULT_TABLE;
-use crate::job::link::protocol::{Reply, Request};
 use crate::text::{count, shown};
-use crate::{ClusterSpec, Form, HostEntry, PhysicalDeviceId, Subnet, expand_hosts};
+use crate::{
+    ClusterSpec, DiscoverError, DiscoverOptions, Form, HostEntry, NewTable, PhysicalDeviceId,
+    Subnet, expand_hosts,
+};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -92,32 +93,28 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let is_planned = args.servers.or(args.devices).or(args.super_pods).is_some()
         || !args.device_subnet.is_empty()
         || !hosts.is_empty();
-    let survey = SurveyOptions {
-        host_ip: args.host_ip,
-        interface: args.interface.clone(),
-        chip: target.chip,
-        device_ids,
-    };
     let new = match &args.inventory {
         Some(path) => from_inventory(read_file(path, "the inventory")?, target)
             .map_err(|error| format!("{}: {error}", shown(path)))?,
-        None if args.ssh.ssh => {
-            from_surveys(&survey_all(args, hosts, &survey, context)?, None, target)?
-        }
-        None if is_planned => from_plan(&ClusterSpec {
+        None if is_planned && !args.ssh.ssh => from_plan(&ClusterSpec {
             servers: args.servers,
             hosts,
             devices: args.devices,
-            device_ids: survey.device_ids,
+            device_ids,
             device_subnets: args.device_subnet.clone(),
             super_pods: args.super_pods,
             target,
         })?,
-        None => from_surveys(
-            &[context.surroundings.machine.survey(&survey)?],
-            args.container_ip.map(|address| address.to_string()),
+        None => discover(&DiscoverOptions {
+            hosts: if args.ssh.ssh && hosts.is_empty() { allocation(context)? } else { hosts },
+            ssh: args.ssh.settings()?,
+            machine: context.surroundings.machine.clone(),
+            host_ip: args.host_ip,
+            interface: args.interface.clone(),
+            container_ip: args.container_ip,
+            device_ids,
             target,
-        )?,
+        })?,
     };
     // A note says so if they are examples of ours.
     let is_example = is_planned && !args.ssh.ssh && args.device_subnet.is_empty();
@@ -125,55 +122,21 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     Ok(0)
 }
 
-fn survey_all(
-    args: &Args,
-    mut hosts: Vec<HostEntry>,
-    options: &SurveyOptions,
-    context: &Context,
-) -> Result<Vec<Survey>, Refusal> {
-    if hosts.is_empty() {
-        let allocation = context
-            .variable("SLURM_JOB_NODELIST")
-            .ok_or("--ssh needs --hosts or --hostfile, or a Slurm allocation")?;
-        hosts = expand_hosts(&allocation.to_string_lossy())?;
-        output::note(format_args!(
-            "reading the {} of the Slurm allocation",
-            count(hosts.len(), "host")
-        ));
-    }
-    let names: Vec<String> = hosts.iter().map(|host| host.name.clone()).collect();
-    let request = |index: usize| Request::Survey {
-        options: options.clone(),
-        host: hosts[index].host().to_owned(),
-    };
-    let answers = args.ssh.ask(&names, request, |reply| {
-        if let Reply::Survey(survey) = reply { Some(survey) } else { None }
-    })?;
-    match report_failures(&names, answers) {
-        (mut surveys, true) => {
-            if options.device_ids.is_empty() {
-                for (host, survey) in hosts.iter().zip(&mut surveys) {
-                    keep_slots(host, survey)?;
-                }
-            }
-            Ok(surveys)
-        }
-        (surveys, false) => Err(format!(
-            "{} of {} could not be read, so no table was written",
-            names.len() - surveys.len(),
-            count(names.len(), "host")
-        )
-        .into()),
-    }
+fn allocation(context: &Context) -> Result<Vec<HostEntry>, CliError> {
+    let list = context.variable("SLURM_JOB_NODELIST");
+    let list = list.ok_or("--ssh needs --hosts or --hostfile, or a Slurm allocation")?;
+    let hosts = expand_hosts(&list.to_string_lossy())?;
+    output::note(format_args!(
+        "reading the {} of the Slurm allocation",
+        count(hosts.len(), "host")
+    ));
+    Ok(hosts)
 }
 
-fn keep_slots(host: &HostEntry, survey: &mut Survey) -> Result<(), Refusal> {
-    let present = survey.devices.len();
-    let slots = host.slots.unwrap_or(present);
-    if slots > present {
-        let (name, devices) = (&host.name, count(present, "device"));
-        return Err(format!("the hostfile gives {name} slots={slots}, but it has {devices}").into());
-    }
-    survey.devices.truncate(slots);
-    Ok(())
+fn discover(options: &DiscoverOptions) -> Result<NewTable, DiscoverError> {
+    options.discover(&mut show_progress()).inspect_err(|error| {
+        if let DiscoverError::Unanswered { failures, .. } = error {
+            failures.iter().for_each(output::error);
+        }
+    })
 }

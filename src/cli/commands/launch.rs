@@ -10,9 +10,9 @@ use crate::cli::flags::Format;
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
 use crate::cli::output::{self, Palette};
 use crate::cli::render::ending::Setting;
-use crate::cli::render::narration::{Line, Narrator};
+use crate::cli::render::narration::{Narrator, Utterance};
 use crate::cli::render::prefix::Prefix;
-use crate::cli::{Refusal, Status, render};
+use crate::cli::{CliError, Status, render};
 use crate::job::prepare::{ClusterPlan, ServerPlan};
 use crate::job::{Launch, Launched};
 use crate::launch::end_at_signals_as_first_process;
@@ -47,10 +47,14 @@ pub(in crate::cli) struct Args {
     /// How --dry-run prints the plan
     #[arg(long, value_enum, default_value = "text", help_heading = "Running and ending")]
     format: Format,
+    /// For the Python package: as --events, and beside it
+    #[arg(long, hide = true)]
+    callers_events: Option<std::path::PathBuf>,
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    let spec = args.run.add_to(args.job.spec(context)?)?;
+    let mut spec = args.run.add_to(args.job.spec(context)?)?;
+    spec.callers_events = args.callers_events.clone();
     start(&spec, &args.run, args.format, Prefix::Name, context)
 }
 
@@ -68,15 +72,15 @@ pub(super) fn start(
         return dry_run(spec, format, context).map(|()| 0);
     }
     let launch =
-        Launch::prepare(spec, &context.surroundings, &mut say_remark).map_err(Refusal::of_job)?;
+        Launch::prepare(spec, &context.surroundings, &mut say_remark).map_err(CliError::of_job)?;
     let setting = Setting::new(launch.job_id(), launch.hosts(), spec, Palette::stderr());
     let mut narrator = Narrator::new(setting.clone(), prefix, Palette::stdout());
     let launched = launch.run(move |update| match narrator.tell(update) {
-        Some(Line::Result(text)) => drop(output::print(text)),
-        Some(Line::Message(text)) => output::say_raw(&text),
+        Some(Utterance::Result(text)) => drop(output::print(text)),
+        Some(Utterance::Message(text)) => output::say_raw(&text),
         None => {}
     });
-    match launched.map_err(Refusal::of_job)? {
+    match launched.map_err(CliError::of_job)? {
         Launched::Detached { pid, is_recorded } => {
             output::note(setting.detached(pid, is_recorded));
             Ok(0)
@@ -110,28 +114,28 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
 #[derive(Serialize)]
 struct Preview<'a> {
     job_id: &'a JobId,
-    processes: Vec<Placed<'a>>,
+    processes: Vec<PreviewedProcess<'a>>,
 }
 
 #[derive(Serialize)]
-struct Placed<'a> {
+struct PreviewedProcess<'a> {
     #[serde(flatten)]
     process: &'a Process,
     server_index: usize,
     server_id: &'a str,
 }
 
-fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), Refusal> {
+fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), CliError> {
     if !spec.is_cluster() {
         let planned = ServerPlan::for_launch(spec, &context.surroundings, &mut say_remark)
-            .map_err(Refusal::of_job)?;
+            .map_err(CliError::of_job)?;
         return match format {
             Format::Text => output::print(render::plan::text(&planned.plan)),
             Format::Json => output::print_json(&planned.plan),
         };
     }
     let planned =
-        ClusterPlan::new(spec, &context.surroundings, &mut say_remark).map_err(Refusal::of_job)?;
+        ClusterPlan::new(spec, &context.surroundings, &mut say_remark).map_err(CliError::of_job)?;
     let job_id = planned.job_id.clone();
     let plans = planned.preview()?;
     output::note(
@@ -144,7 +148,7 @@ fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), Refu
         Format::Json => {
             let placed = plans.iter().flat_map(|plan| {
                 let (server_index, server_id) = (plan.server_index, plan.server_id.as_str());
-                plan.processes.iter().map(move |process| Placed {
+                plan.processes.iter().map(move |process| PreviewedProcess {
                     server_index,
                     server_id,
                     process,

@@ -13,7 +13,7 @@ use crate::cli::flags::{self, Format, Ids};
 use crate::cli::output::{self, Palette};
 use crate::cli::render::prefix::{prefix, prefixed};
 use crate::cli::runs::{PlaceArgs, Reporter, check_attempt};
-use crate::cli::{Refusal, Status};
+use crate::cli::{CliError, Status};
 use crate::job::link::protocol::{LogForm, LogPiece, LogSource};
 use crate::job::runs::{Collection, Entry, LogWish, last_attempt};
 use crate::text::{brief, count, list, numbered, printable, quoted, shown};
@@ -83,7 +83,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
                 Ok(true)
             }
             (Some(LogPiece::Text { source, bytes }), Some(collection)) => {
-                collection.add(&source, &bytes).map(|()| true).map_err(Refusal::from)
+                collection.add(&source, &bytes).map(|()| true).map_err(CliError::from)
             }
             (Some(LogPiece::Text { source, bytes }), None) => {
                 output::print(lines(&source, &bytes, args.format)).map(|()| output::is_read())
@@ -116,7 +116,7 @@ impl Args {
     }
 }
 
-fn check(wish: &LogWish, run: &[Entry]) -> Result<(), Refusal> {
+fn check(wish: &LogWish, run: &[Entry]) -> Result<(), CliError> {
     check_attempt(wish.attempt, run)?;
     let processes = run.iter().flat_map(|entry| &entry.listing.record.processes);
     let of_role = processes.clone().filter(|process| process.is_of(wish.role.as_deref()));
@@ -157,7 +157,7 @@ fn lines(source: &LogSource, bytes: &[u8], format: Format) -> Vec<u8> {
     objects.map(|object| format!("{object}\n")).collect::<String>().into()
 }
 
-fn report(files: &[PathBuf], folder: &Path, format: Format) -> Result<(), Refusal> {
+fn report(files: &[PathBuf], folder: &Path, format: Format) -> Result<(), CliError> {
     if format == Format::Json {
         let files: Vec<_> = files.iter().map(|path| path.to_string_lossy()).collect();
         return output::print_json(&json!({"files": files}));

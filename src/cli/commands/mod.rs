@@ -1,6 +1,5 @@
 //! One file per command.
 
-mod agent;
 mod completions;
 mod convert;
 mod diagnose;
@@ -133,7 +132,9 @@ impl Command {
             Self::Completions(args) => completions::run(&args),
             Self::Man(args) => completions::run_man(&args),
             Self::RankCheck => rank_check::run(context),
-            Self::Agent => agent::run(context),
+            Self::Agent => {
+                Ok(crate::serve_as_agent(context.surroundings.machine.clone()).map(|()| 0)?)
+            }
         }
     }
 }

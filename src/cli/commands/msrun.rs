@@ -12,7 +12,7 @@ use crate::cli::context::Context;
 use crate::cli::flags::{self, Format};
 use crate::cli::job::{CommonArgs, RunArgs};
 use crate::cli::render::prefix::Prefix;
-use crate::cli::{Refusal, Status, output};
+use crate::cli::{CliError, Status, output};
 use crate::job::Shown;
 use crate::plan::Original;
 use crate::text::count;
@@ -125,7 +125,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
 }
 
 impl Theirs {
-    fn refuse_simulation(&self, context: &Context) -> Result<(), Refusal> {
+    fn refuse_simulation(&self, context: &Context) -> Result<(), CliError> {
         let name = if self.sim_level.is_some() {
             "--sim_level"
         } else if self.sim_rank_id.is_some_and(|rank| rank >= 0) {
@@ -139,7 +139,7 @@ impl Theirs {
             .into())
     }
 
-    fn binds_cores(&self) -> Result<bool, Refusal> {
+    fn binds_cores(&self) -> Result<bool, CliError> {
         let says = |value: &Option<String>, word| {
             value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case(word))
         };
@@ -160,7 +160,7 @@ impl Theirs {
         Ok(says(&self.bind_core, "true"))
     }
 
-    fn set_shape(&self, spec: &mut JobSpec) -> Result<(), Refusal> {
+    fn set_shape(&self, spec: &mut JobSpec) -> Result<(), CliError> {
         spec.master_addr = self.master_addr.clone();
         spec.master_port = self.master_port;
         spec.server_index = self.server_index.and_then(|index| index.try_into().ok());

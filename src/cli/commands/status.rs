@@ -40,7 +40,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     };
     let mut depth = Depth::Overview;
     if let Some(job_id) = &args.job_id {
-        entries.retain(|entry| entry.listing.record.job_id == *job_id);
+        entries.retain(|entry| entry.listing.is_named(job_id));
         others.retain(|(holder, _)| holder.is_job(job_id));
         if entries.is_empty() && others.is_empty() {
             return Err(reporter.unknown_job(job_id, "`ranktable status` lists them"));

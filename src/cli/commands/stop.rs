@@ -4,7 +4,7 @@ use crate::cli::context::Context;
 use crate::cli::flags::Format;
 use crate::cli::render::jobs::Depth;
 use crate::cli::runs::{PlaceArgs, Reporter, choices, print, running_ids};
-use crate::cli::{Refusal, Status, output};
+use crate::cli::{CliError, Status, output};
 use crate::job::runs::{Entry, Place};
 
 pub(super) const EXAMPLES: &str = "\
@@ -59,7 +59,7 @@ fn choose(
     mut entries: Vec<Entry>,
     job_id: Option<&str>,
     reporter: &Reporter,
-) -> Result<Vec<Entry>, Refusal> {
+) -> Result<Vec<Entry>, CliError> {
     let running = running_ids(&entries);
     let Some(job_id) = job_id else {
         if running.len() > 1 {
@@ -72,7 +72,7 @@ fn choose(
         entries.retain(|entry| entry.listing.may_run());
         return Ok(entries);
     };
-    entries.retain(|entry| entry.listing.record.job_id == job_id);
+    entries.retain(|entry| entry.listing.is_named(job_id));
     if entries.is_empty() {
         let hint = if running.is_empty() {
             "none is running".to_owned()

@@ -13,7 +13,7 @@ use crate::cli::context::Context;
 use crate::cli::flags::{self, Format, Ids};
 use crate::cli::job::{CommonArgs, RunArgs};
 use crate::cli::render::prefix::Prefix;
-use crate::cli::{Refusal, Status, output};
+use crate::cli::{CliError, Status, output};
 use crate::host::resolve;
 use crate::job::Shown;
 use crate::plan::Original;
@@ -215,7 +215,7 @@ impl Theirs {
         };
     }
 
-    fn set_meeting_point(&self, spec: &mut JobSpec) -> Result<(), Refusal> {
+    fn set_meeting_point(&self, spec: &mut JobSpec) -> Result<(), CliError> {
         let is_several = self.servers.map_or(spec.hosts.len(), NonZeroUsize::get) > 1;
         if let Some(own) = self.local_addr.as_deref() {
             let unknown = || format!("--local-addr {} has no address; correct it", quoted(own));
@@ -253,7 +253,7 @@ impl Theirs {
         Ok(())
     }
 
-    fn set_command(&self, spec: &mut JobSpec, script: &[OsString]) -> Result<(), Refusal> {
+    fn set_command(&self, spec: &mut JobSpec, script: &[OsString]) -> Result<(), CliError> {
         let interpreter: &[&str] = match (self.run_path, self.no_python, self.module) {
             (false, true, true) => {
                 return Err("--module needs Python; leave out --no-python".into());
@@ -311,7 +311,7 @@ impl Theirs {
 }
 
 impl Unheeded {
-    fn tell(&self) -> Result<(), Refusal> {
+    fn tell(&self) -> Result<(), CliError> {
         if self.numa_binding.is_some() {
             return Err("--numa-binding knows only GPUs; pass --bind-cpus, which pins each rank near its NPU".into());
         } else if self.virtual_local_rank {

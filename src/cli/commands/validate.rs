@@ -9,12 +9,12 @@ use crate::check::SiteSchema;
 use crate::cli::context::Context;
 use crate::cli::input::read_file;
 use crate::cli::output::{self, Palette};
-use crate::cli::render::ci::{self, Verdict};
+use crate::cli::render::ci::{self, FileResult};
 use crate::cli::render::diagnostics::{snippets, summary};
-use crate::cli::{Refusal, Status, flags, render};
+use crate::cli::{CliError, Status, flags, render};
 use crate::files::is_stdio;
 use crate::format::{Encoding, decode};
-use crate::input::{Input, Source};
+use crate::input::{Source, TableInput};
 use crate::text::{count, list, shown};
 use crate::{Chip, Fixed, Reader, Report, Severity, ValidateOptions};
 
@@ -95,7 +95,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut verdicts = Vec::new();
     for source in &sources {
         let mut verdict =
-            Verdict { path: source.path.clone(), report: Err(String::new()), fixed: None };
+            FileResult { path: source.path.clone(), report: Err(String::new()), fixed: None };
         verdict.report = judge(source, args, &options, is_filter, &mut verdict.fixed)
             .map_err(|refusal| refusal.message);
         if let Err(error) = &verdict.report {
@@ -111,7 +111,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         Format::Sarif => output::print_json(&ci::sarif(&verdicts))?,
         Format::Text | Format::Github => {}
     }
-    let status = |verdict: &Verdict| match &verdict.report {
+    let status = |verdict: &FileResult| match &verdict.report {
         Ok(report) if !report.is_past_limit() => {
             u8::from(!report.is_valid() || (args.strict && report.count(Severity::Warning) > 0))
         }
@@ -126,7 +126,7 @@ fn judge(
     options: &ValidateOptions,
     is_filter: bool,
     edits: &mut Option<BTreeMap<&'static str, usize>>,
-) -> Result<Report, Refusal> {
+) -> Result<Report, CliError> {
     let mut input = source.read()?;
     source.announce();
     let options =
@@ -176,7 +176,12 @@ fn judge(
 }
 
 /// Returns the table as it now stands: mended, unless this is a dry run.
-fn mend(source: &Source, input: Input, fixed: Fixed, args: &Args) -> Result<Input, Refusal> {
+fn mend(
+    source: &Source,
+    input: TableInput,
+    fixed: Fixed,
+    args: &Args,
+) -> Result<TableInput, CliError> {
     let text = fixed.document.text();
     let mut edits = list(
         fixed.edits.iter().map(|(rule, amount)| format!("{} for {rule}", count(*amount, "edit"))),
@@ -213,10 +218,10 @@ fn mend(source: &Source, input: Input, fixed: Fixed, args: &Args) -> Result<Inpu
     })?;
     output::save(target, text.as_bytes(), true, None)?;
     output::say(format_args!("mended {}: {edits}", input.label));
-    Ok(Input { document: fixed.document, ..input })
+    Ok(TableInput { document: fixed.document, ..input })
 }
 
-fn read_schema(path: &Path) -> Result<SiteSchema, Refusal> {
+fn read_schema(path: &Path) -> Result<SiteSchema, CliError> {
     let (text, _) = decode(read_file(path, "the schema")?);
     let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| format!("it is not JSON: {error}; correct it"));

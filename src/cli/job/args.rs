@@ -11,7 +11,7 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint};
 
-use crate::cli::Refusal;
+use crate::cli::CliError;
 use crate::cli::flags::{self, Ids};
 use crate::cli::remote::{HostArgs, SshArgs};
 use crate::cli::render::plan::is_variable_name;
@@ -41,14 +41,14 @@ pub(in crate::cli) struct JobArgs {
     #[arg(long, value_parser = PossibleValuesParser::new(Profile::ALL.map(Profile::name)).try_map(|name| name.parse::<Profile>()))]
     pub profile: Option<Profile>,
     /// Only this role of the job file, or one instance of it
-    #[arg(long, value_name = "NAME[.N]")]
+    #[arg(long, value_name = "NAME[.N]", help_heading = TABLE)]
     pub role: Option<String>,
     /// This server's position in the table, from 0 [default: found by address, name or scheduler]
-    #[arg(long, aliases = ["server_index", "node_rank", "node-rank"], value_name = "N", help_heading = TABLE)]
+    #[arg(long, aliases = ["server_index", "node_rank", "node-rank"], value_name = "N")]
     pub server_index: Option<usize>,
 
     /// Devices on this server. Beside a table, it must match
-    #[arg(long, alias = "devices_num", value_name = "N", help_heading = NO_TABLE)]
+    #[arg(long, alias = "devices_num", value_name = "N")]
     pub devices: Option<NonZeroUsize>,
     /// As --devices, and makes torch the default profile
     #[arg(
@@ -109,10 +109,10 @@ pub(in crate::cli) struct CommonArgs {
     pub device_ids: Option<Ids>,
 
     /// Set a variable, over all others. Placeholders work in the value
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(assignment), help_heading = ENVIRONMENT)]
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(assignment))]
     pub env: Vec<(String, OsString)>,
     /// Take the variables that this script sets, such as CANN's set_env.sh
-    #[arg(long, value_name = "SCRIPT", value_hint = ValueHint::FilePath, help_heading = ENVIRONMENT)]
+    #[arg(long, value_name = "SCRIPT", value_hint = ValueHint::FilePath)]
     pub source: Vec<PathBuf>,
     /// Run each rank in this folder, such as device_@RANK_ID@. It is created, never emptied
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = ENVIRONMENT)]
@@ -169,10 +169,10 @@ pub(in crate::cli) struct RunArgs {
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGS)]
     pub events: Option<PathBuf>,
     /// Print the plan and start nothing
-    #[arg(long, help_heading = RUNNING)]
+    #[arg(long)]
     pub dry_run: bool,
     /// Return once the ranks have started; see `status`, `logs`, `wait` and `stop`
-    #[arg(long, help_heading = RUNNING)]
+    #[arg(long)]
     pub detach: bool,
     /// Leave these ranks out, to start them with `exec`
     #[arg(long, value_name = "RANKS", value_parser = flags::ids, help_heading = RUNNING)]
@@ -184,7 +184,7 @@ pub(in crate::cli) struct RunArgs {
     #[arg(long, help_heading = RUNNING)]
     pub wait_children: bool,
     /// Start the whole job again after a failure, up to N times
-    #[arg(long, alias = "max_restarts", value_name = "N", default_value = "0", help_heading = RUNNING)]
+    #[arg(long, alias = "max_restarts", value_name = "N", default_value = "0")]
     pub max_restarts: u32,
     /// End the job with status 124 this long after its first start, such as 90 or 8h
     #[arg(long, value_name = "TIME", value_parser = flags::time_limit, help_heading = RUNNING)]
@@ -197,7 +197,7 @@ pub(in crate::cli) struct RunArgs {
     pub progress_file: Option<PathBuf>,
     #[command(flatten)]
     pub ssh: SshArgs,
-    #[command(flatten, next_help_heading = SERVERS)]
+    #[command(flatten)]
     pub hosts: HostArgs,
     /// Machines that take the place of a server that is lost or faulty, at a restart
     #[arg(long, value_name = "LIST", help_heading = SERVERS)]
@@ -229,7 +229,7 @@ fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {
 }
 
 impl JobArgs {
-    pub fn named_table(&self) -> Result<Option<&Path>, Refusal> {
+    pub fn named_table(&self) -> Result<Option<&Path>, CliError> {
         let is_script = |path: &Path| {
             path.extension().is_some_and(|extension| extension == "py" || extension == "sh")
         };

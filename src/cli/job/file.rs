@@ -11,15 +11,16 @@ use toml::de::DeTable;
 use toml::{Spanned, Value};
 
 use super::roles;
+use super::scalars::{path_from, scalar};
 use crate::cli::input::read_file;
-use crate::cli::{Refusal, flags, output};
+use crate::cli::{CliError, output};
 use crate::format::{Encoding, decode};
 use crate::plan::Role;
 use crate::text::{nearest, printable, quoted, shown};
 
 const DEFAULT_NAME: &str = "ranktable.toml";
 /// Flags that make no sense in a file.
-const NOT_KEYS: [&str; 4] = ["job", "role", "help", "format"];
+const NOT_KEYS: [&str; 5] = ["job", "role", "help", "format", "callers_events"];
 /// Those that say how the servers are reached, which also serve the commands on a running job.
 const REACH_KEYS: [&str; 5] = ["ssh-command", "remote-command", "table", "hosts", "hostfile"];
 
@@ -36,7 +37,7 @@ pub(in crate::cli) fn merge(
     cli: &Command,
     matches: &ArgMatches,
     arguments: &[OsString],
-) -> Result<Option<Merged>, Refusal> {
+) -> Result<Option<Merged>, CliError> {
     let Some((name, given)) = matches.subcommand() else { return Ok(None) };
     let default = || Some(PathBuf::from(DEFAULT_NAME)).filter(|path| path.exists());
     let named = || given.get_one::<PathBuf>("job").cloned();
@@ -59,8 +60,8 @@ pub(in crate::cli) fn merge(
         let is_flag = |key: &str| find(launch, key).is_ok();
         let places = file.places(&path);
         warn_of_keys_under_env(&places, &is_flag);
-        roles =
-            roles::Reader { places: &places, folder, is_flag: &is_flag }.roles(&top.collect())?;
+        roles = roles::RoleReader { places: &places, folder, is_flag: &is_flag }
+            .roles(&top.collect())?;
         let typed = given.get_many::<(String, OsString)>("env").into_iter().flatten();
         for role in &mut roles {
             role.env.retain(|(own, _)| typed.clone().all(|(name, _)| name != own));
@@ -150,7 +151,7 @@ struct JobFile {
 }
 
 impl JobFile {
-    fn read(path: &Path) -> Result<Self, Refusal> {
+    fn read(path: &Path) -> Result<Self, CliError> {
         let (text, encoding) = decode(read_file(path, "the job file")?);
         let mut file =
             Self { text: text.trim_start_matches('\u{feff}').to_owned(), entries: BTreeMap::new() };
@@ -228,25 +229,6 @@ fn find<'c>(launch: &'c Command, key: &str) -> Result<&'c Arg, String> {
             });
         format!("unknown key {}; {hint}", quoted(key))
     })
-}
-
-pub(super) fn scalar(value: &Value) -> Result<String, String> {
-    match value {
-        Value::String(text) if text.contains('\0') => Err("a value cannot hold a NUL".to_owned()),
-        Value::String(text) => Ok(text.clone()),
-        Value::Integer(number) => Ok(number.to_string()),
-        Value::Float(number) => Ok(format!("{number:?}")),
-        Value::Boolean(flag) => Ok(flag.to_string()),
-        _ => Err(format!(
-            "a value here cannot be of type {}; write a string or a number",
-            value.type_str()
-        )),
-    }
-}
-
-/// A path counts from the file's folder, and no shell has expanded its `~`.
-pub(super) fn path_from(folder: &Path, text: &str) -> PathBuf {
-    folder.join(flags::with_home(text.into()))
 }
 
 fn words(command: &Value) -> Result<Vec<OsString>, String> {

@@ -3,12 +3,13 @@
 mod args;
 pub(super) mod file;
 mod roles;
+mod scalars;
 
 use std::path::Path;
 
 pub(super) use args::{CommonArgs, JobArgs, RunArgs};
 
-use super::Refusal;
+use super::CliError;
 use super::context::Context;
 use super::output;
 use crate::job::Shown;
@@ -17,7 +18,7 @@ use crate::text::shown;
 use crate::{JobSpec, PhysicalDeviceId, Profile, RankId, expand_hosts};
 
 impl JobArgs {
-    pub fn spec(&self, context: &Context) -> Result<JobSpec, Refusal> {
+    pub fn spec(&self, context: &Context) -> Result<JobSpec, CliError> {
         if self.command.is_empty() && context.ends_in_separator {
             return Err("there is no command after `--`; write one, or leave `--` out".into());
         }
@@ -57,7 +58,7 @@ impl JobArgs {
 }
 
 impl CommonArgs {
-    pub fn spec(&self, context: &Context) -> Result<JobSpec, Refusal> {
+    pub fn spec(&self, context: &Context) -> Result<JobSpec, CliError> {
         if let Some(path) = &context.job_file {
             output::note(format_args!("using the job file {}", shown(path)));
         }
@@ -96,7 +97,7 @@ impl CommonArgs {
 }
 
 impl RunArgs {
-    pub fn add_to(&self, spec: JobSpec) -> Result<JobSpec, Refusal> {
+    pub fn add_to(&self, spec: JobSpec) -> Result<JobSpec, CliError> {
         let skipped = self.skip_rank.iter().flat_map(|ranks| &ranks.0);
         let mut spec = JobSpec {
             show: self.show.clone().unwrap_or(Shown::All),
@@ -137,7 +138,7 @@ pub(super) fn say_remark(remark: Remark) {
     }
 }
 
-impl Refusal {
+impl CliError {
     /// A table's errors are shown in their places, and a missing program has the shell's status.
     pub(super) fn of_job(error: impl Into<PrepareError>) -> Self {
         match error.into() {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use toml::{Table, Value};
 
-use super::file::{path_from, scalar};
+use super::scalars::{path_from, scalar};
 use crate::cli::render::plan::is_variable_name;
 use crate::plan::{Role, Word};
 use crate::text::{nearest, quoted};
@@ -34,14 +34,14 @@ const FLAG_KEYS: [&str; 18] = [
     "dump-graph",
 ];
 
-pub(super) struct Reader<'a> {
+pub(super) struct RoleReader<'a> {
     /// `FILE:LINE` of each key, by its dotted path.
     pub places: &'a BTreeMap<String, (usize, String)>,
     pub folder: &'a Path,
     pub is_flag: &'a dyn Fn(&str) -> bool,
 }
 
-impl Reader<'_> {
+impl RoleReader<'_> {
     /// In the file's order. A file that has none of these keys has none.
     pub fn roles(&self, top: &Table) -> Result<Vec<Role>, String> {
         let mut defaults = Role::default();

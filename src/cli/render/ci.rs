@@ -14,7 +14,7 @@ use crate::{Chip, Diagnostic, Dialect, Report, Severity};
 const URI_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// What became of one file.
-pub(in crate::cli) struct Verdict {
+pub(in crate::cli) struct FileResult {
     pub path: PathBuf,
     /// The error says why the file could not be read, or not written.
     pub report: Result<Report, String>,
@@ -22,7 +22,7 @@ pub(in crate::cli) struct Verdict {
     pub fixed: Option<BTreeMap<&'static str, usize>>,
 }
 
-impl Verdict {
+impl FileResult {
     fn diagnostics(&self) -> &[Diagnostic] {
         self.report.as_ref().map_or(&[], Report::diagnostics)
     }
@@ -48,7 +48,7 @@ struct File<'v> {
     error: Option<&'v String>,
 }
 
-pub(in crate::cli) fn json(verdicts: &[Verdict]) -> impl Serialize {
+pub(in crate::cli) fn json(verdicts: &[FileResult]) -> impl Serialize {
     let files = verdicts.iter().map(|verdict| {
         let report = verdict.report.as_ref().ok();
         let [errors, warnings] = [Severity::Error, Severity::Warning]
@@ -77,8 +77,8 @@ fn sarif_text(text: &str) -> Value {
     json!({"text": text.replace('{', "{{").replace('}', "}}").replace("](", "] (")})
 }
 
-pub(in crate::cli) fn sarif(verdicts: &[Verdict]) -> Value {
-    let uri = |verdict: &Verdict| {
+pub(in crate::cli) fn sarif(verdicts: &[FileResult]) -> Value {
+    let uri = |verdict: &FileResult| {
         let scheme = if verdict.path.is_absolute() { "file://" } else { "" };
         format!("{scheme}{}", percent_encode(verdict.path.as_os_str().as_bytes(), URI_PATH))
     };
@@ -120,7 +120,7 @@ pub(in crate::cli) fn sarif(verdicts: &[Verdict]) -> Value {
 }
 
 /// Text from a table must not be able to end the command, or begin another.
-pub(in crate::cli) fn github(verdict: &Verdict) -> String {
+pub(in crate::cli) fn github(verdict: &FileResult) -> String {
     let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
     let file = data(&verdict.path.to_string_lossy()).replace(':', "%3A").replace(',', "%2C");
     let line = |Diagnostic { rule, severity, message, help, line, column, .. }: &Diagnostic| {

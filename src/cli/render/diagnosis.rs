@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::grid::{Mark, Row, grid};
+use super::grid::{GridRow, Mark, grid};
 use super::nearby;
 use crate::cli::output::{BOLD, GREEN, Palette, RED, YELLOW};
 use crate::event::{Diagnosis, FaultKind, Guilt, LogFinding, Participant};
@@ -163,8 +163,8 @@ fn picture(diagnosis: &Diagnosis, palette: Palette) -> String {
         return String::new();
     }
     let rows = rows.into_iter().sorted_by_key(|(_, (first_rank, _))| *first_rank);
-    let rows: Vec<Row> =
-        rows.map(|(name, (_, marks))| Row { name: name.to_owned(), marks }).collect();
+    let rows: Vec<GridRow> =
+        rows.map(|(name, (_, marks))| GridRow { name: name.to_owned(), marks }).collect();
     let legend = [(Mark::Culprit, "culprit"), (Mark::Other, "victim"), (Mark::Blank, "silent")];
     format!("\n{}", grid(&rows, &legend, palette))
 }

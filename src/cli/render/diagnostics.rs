@@ -6,7 +6,7 @@ use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 
 use super::excerpt::Excerpt;
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
-use crate::input::Input;
+use crate::input::TableInput;
 use crate::text::{count, list};
 use crate::{Diagnostic, Report, Severity};
 
@@ -17,7 +17,7 @@ const SHOWN_IN_ALL: usize = 12;
 
 /// A screenful of a report's diagnostics of the given severities, and a count of the rest.
 pub(in crate::cli) fn snippets(
-    input: &Input,
+    input: &TableInput,
     report: &Report,
     severities: &[Severity],
     palette: Palette,
@@ -43,7 +43,7 @@ pub(in crate::cli) fn snippets(
     text
 }
 
-fn snippet(input: &Input, diagnostic: &Diagnostic, palette: Palette) -> String {
+fn snippet(input: &TableInput, diagnostic: &Diagnostic, palette: Palette) -> String {
     let Diagnostic { line, column, span, .. } = *diagnostic;
     let level = if diagnostic.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
     let title = level.primary_title(&diagnostic.message).id(diagnostic.rule);

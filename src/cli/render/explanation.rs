@@ -1,96 +1,10 @@
 //! Rules, checks and error codes, for a terminal and for `docs/rules.md`.
 
-use serde::Serialize;
-
 use super::columns;
-use crate::check::Rule;
 use crate::cli::output::{BOLD, GREEN, Palette, RED};
-use crate::diagnose::{KINDS, Signature};
-use crate::doctor::Check;
-use crate::event::FaultKind;
+use crate::explain::{Excerpts, Explanation};
 
 const WIDTH: usize = 100;
-
-#[derive(Serialize)]
-pub(in crate::cli) struct Explanation {
-    pub name: String,
-    /// `error`, `warning`, `check`, `fault`, `code` or `signature`.
-    kind: String,
-    summary: String,
-    why: &'static str,
-    cure: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    example: Option<Example>,
-    /// Of a code or a signature: the kind of fault that it shows, and a line that has it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fault: Option<FaultKind>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    line: Option<&'static str>,
-}
-
-#[derive(Serialize)]
-struct Example {
-    flags: String,
-    bad: String,
-    good: String,
-}
-
-/// Everything that can be explained, under its heading.
-pub(in crate::cli) fn catalogue() -> Vec<(&'static str, Vec<Explanation>)> {
-    let of_rule = |rule: &&Rule| Explanation {
-        name: rule.name.to_owned(),
-        kind: rule.severity.to_string(),
-        summary: rule.demand.to_owned(),
-        why: rule.why,
-        cure: rule.cure,
-        example: Some(rule.example.excerpts()).map(|[bad, good]| Example {
-            flags: rule.example.flags(),
-            bad,
-            good,
-        }),
-        fault: None,
-        line: None,
-    };
-    let plain = |name: &str, kind: &str, summary: &str, why, cure| Explanation {
-        name: name.to_owned(),
-        kind: kind.to_owned(),
-        summary: summary.to_owned(),
-        why,
-        cure,
-        example: None,
-        fault: None,
-        line: None,
-    };
-    let checks = Check::ALL
-        .iter()
-        .map(|check| plain(check.name, "check", check.demand, check.why, check.cure));
-    let faults = KINDS.iter().map(|fault| {
-        let summary = format!("A process {}.", fault.deed);
-        plain(&fault.kind.to_string(), "fault", &summary, fault.meaning, fault.cure)
-    });
-    let of_signature = |signature: &Signature| {
-        let kind = if signature.is_code() { "code" } else { "signature" };
-        Explanation {
-            fault: signature.kind,
-            line: Some(signature.example),
-            ..plain(signature.name, kind, signature.meaning, signature.why(), signature.cure())
-        }
-    };
-    let (mut codes, phrases): (Vec<_>, Vec<_>) =
-        Signature::all().map(of_signature).partition(|entry| entry.kind == "code");
-    codes.sort_by(|one, other| one.name.cmp(&other.name));
-    let families = Rule::FAMILIES
-        .iter()
-        .map(|(heading, rules)| (*heading, rules.iter().map(of_rule).collect()));
-    families
-        .chain([
-            ("Checks on a machine", checks.collect()),
-            ("Kinds of fault", faults.collect()),
-            ("Error codes in logs", codes),
-            ("Other lines in logs", phrases),
-        ])
-        .collect()
-}
 
 fn wrapped(text: &str) -> String {
     let mut lines = vec![String::new()];
@@ -104,7 +18,7 @@ fn wrapped(text: &str) -> String {
     lines.join("\n")
 }
 
-fn with_flags(example: &Example) -> String {
+fn with_flags(example: &Excerpts) -> String {
     if example.flags.is_empty() { String::new() } else { format!(" (with `{}`)", example.flags) }
 }
 
@@ -113,7 +27,7 @@ impl Explanation {
         self.fault.map_or(self.kind.clone(), |fault| format!("{} of {fault}", self.kind))
     }
 
-    pub fn text(&self, palette: Palette) -> String {
+    pub(in crate::cli) fn text(&self, palette: Palette) -> String {
         let Self { name, summary, why, cure, example, line, .. } = self;
         let kind = self.label();
         let mut text = format!(

@@ -1,14 +1,14 @@
 //! What `doctor` found: a line for each check.
 
-use super::grid::{Mark, Row, grid};
+use super::grid::{GridRow, Mark, grid};
 use crate::cli::output::{BOLD, DIM, GREEN, Palette, RED, YELLOW};
-use crate::doctor::{Blame, Finding, Verdict};
-use crate::job::checkup::{Results, ServerFinding};
+use crate::doctor::{CheckStatus, Finding, PingBlame};
+use crate::job::checkup::{Checkup, ServerFinding};
 use crate::text::{brief, printable};
 use crate::{PhysicalDeviceId, RankTable};
 
 /// Of many servers, each shows only what is not well.
-pub(in crate::cli) fn text(results: &Results, palette: Palette) -> String {
+pub(in crate::cli) fn text(results: &Checkup, palette: Palette) -> String {
     let sections: Vec<&[ServerFinding]> =
         results.findings.chunk_by(|a, b| a.server_index == b.server_index).collect();
     let mut text = String::new();
@@ -18,7 +18,7 @@ pub(in crate::cli) fn text(results: &Results, palette: Palette) -> String {
         let is_brief = title.is_some() && sections.len() > 3;
         let shown: Vec<_> = section
             .iter()
-            .filter(|entry| !is_brief || entry.finding.verdict != Verdict::Passed)
+            .filter(|entry| !is_brief || entry.finding.status != CheckStatus::Passed)
             .collect();
         text += &palette.paint(BOLD, title.as_deref().unwrap_or("the job as a whole"));
         text += if shown.is_empty() { ": all checks passed\n" } else { "\n" };
@@ -30,10 +30,10 @@ pub(in crate::cli) fn text(results: &Results, palette: Palette) -> String {
     text + &tally(results.findings.iter().map(|entry| &entry.finding))
 }
 
-fn pings(table: &RankTable, blame: &Blame, palette: Palette) -> String {
+fn pings(table: &RankTable, blame: &PingBlame, palette: Palette) -> String {
     let rows = table.servers().iter().enumerate().map(|(index, server)| {
         let marks = server.device_ids().map(|id| (id.0, mark_of(&(index, id), blame)));
-        Row { name: server.id().to_owned(), marks: marks.collect() }
+        GridRow { name: server.id().to_owned(), marks: marks.collect() }
     });
     let legend = [
         (Mark::Sound, "sound"),
@@ -44,7 +44,7 @@ fn pings(table: &RankTable, blame: &Blame, palette: Palette) -> String {
     grid(&rows.collect::<Vec<_>>(), &legend, palette)
 }
 
-fn mark_of(device: &(usize, PhysicalDeviceId), blame: &Blame) -> Mark {
+fn mark_of(device: &(usize, PhysicalDeviceId), blame: &PingBlame) -> Mark {
     if blame.at_fault.contains(device) {
         Mark::Culprit
     } else if blame.in_doubt.contains(device) {
@@ -57,17 +57,17 @@ fn mark_of(device: &(usize, PhysicalDeviceId), blame: &Blame) -> Mark {
 }
 
 fn line(finding: &Finding, palette: Palette) -> String {
-    let verdict = match finding.verdict {
-        Verdict::Passed => palette.paint(GREEN, "ok     "),
-        Verdict::Warning => palette.paint(YELLOW, "warning"),
-        Verdict::Failed => palette.paint(RED, "FAILED "),
-        Verdict::Unknown => palette.paint(YELLOW, "not run"),
-        Verdict::Waived => palette.paint(DIM, "waived "),
+    let verdict = match finding.status {
+        CheckStatus::Passed => palette.paint(GREEN, "ok     "),
+        CheckStatus::Warning => palette.paint(YELLOW, "warning"),
+        CheckStatus::Failed => palette.paint(RED, "FAILED "),
+        CheckStatus::Unknown => palette.paint(YELLOW, "not run"),
+        CheckStatus::Waived => palette.paint(DIM, "waived "),
     };
     let help = finding
         .help
         .as_ref()
-        .filter(|_| finding.verdict != Verdict::Waived)
+        .filter(|_| finding.status != CheckStatus::Waived)
         .map_or(String::new(), |help| format!("; {help}"));
     format!(
         "  {verdict}  {:14}  {}\n",
@@ -78,14 +78,14 @@ fn line(finding: &Finding, palette: Palette) -> String {
 
 fn tally<'f>(findings: impl Iterator<Item = &'f Finding> + Clone) -> String {
     let kinds = [
-        (Verdict::Passed, "passed"),
-        (Verdict::Failed, "failed"),
-        (Verdict::Warning, "with a warning"),
-        (Verdict::Unknown, "could not run"),
-        (Verdict::Waived, "waived"),
+        (CheckStatus::Passed, "passed"),
+        (CheckStatus::Failed, "failed"),
+        (CheckStatus::Warning, "with a warning"),
+        (CheckStatus::Unknown, "could not run"),
+        (CheckStatus::Waived, "waived"),
     ];
     let counts = kinds.map(|(verdict, word)| {
-        (findings.clone().filter(|finding| finding.verdict == verdict).count(), word)
+        (findings.clone().filter(|finding| finding.status == verdict).count(), word)
     });
     let counts = counts
         .iter()

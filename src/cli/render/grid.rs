@@ -18,7 +18,7 @@ pub(in crate::cli) enum Mark {
     Blank,
 }
 
-pub(in crate::cli) struct Row {
+pub(in crate::cli) struct GridRow {
     pub name: String,
     /// By device.
     pub marks: Vec<(u32, Mark)>,
@@ -36,8 +36,8 @@ impl Mark {
 }
 
 /// The legend names the marks that occur.
-pub(in crate::cli) fn grid(rows: &[Row], legend: &[(Mark, &str)], palette: Palette) -> String {
-    let has = |row: &Row, wanted: Mark| row.marks.iter().any(|(_, mark)| *mark == wanted);
+pub(in crate::cli) fn grid(rows: &[GridRow], legend: &[(Mark, &str)], palette: Palette) -> String {
+    let has = |row: &GridRow, wanted: Mark| row.marks.iter().any(|(_, mark)| *mark == wanted);
     let mut shown: Vec<usize> = (0..rows.len()).collect();
     shown.sort_by_key(|index| {
         (!has(&rows[*index], Mark::Culprit), !has(&rows[*index], Mark::Other))
@@ -52,7 +52,7 @@ pub(in crate::cli) fn grid(rows: &[Row], legend: &[(Mark, &str)], palette: Palet
     });
     shown.sort_unstable();
 
-    let shown: Vec<&Row> = shown.into_iter().map(|index| &rows[index]).collect();
+    let shown: Vec<&GridRow> = shown.into_iter().map(|index| &rows[index]).collect();
     let devices: BTreeSet<u32> =
         shown.iter().flat_map(|row| &row.marks).map(|(id, _)| *id).collect();
     let width =

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{columns, nearby};
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
 use crate::event::{Replacement, between};
-use crate::store::{Holder, Listing, Part, ProcessRecord, Record, State};
+use crate::store::{Holder, JobState, Listing, Part, ProcessRecord, Record};
 use crate::text::{brief, count, list, numbered, printable, span};
 use crate::{Exit, PhysicalDeviceId};
 
@@ -62,6 +62,7 @@ pub(in crate::cli) fn other_json(holder: &Holder, devices: &[PhysicalDeviceId]) 
 /// The record's keys, and some that it has no room for.
 pub(in crate::cli) fn json(listing: &Listing) -> Value {
     let mut job = json!(listing.record);
+    job["run"] = json!(listing.run);
     job["last_output_at"] = json!(listing.last_output_at);
     job["stalled_since"] = json!(listing.stall.as_ref().map(|(since, _)| since));
     let swaps = listing.replacements.iter().map(|(server, _, swap)| {
@@ -93,14 +94,14 @@ fn headline(listing: &Listing, now: SystemTime, palette: Palette) -> String {
         roles => format!("{} {}", if roles.len() == 1 { "role" } else { "roles" }, list(roles, 8)),
     };
     let state = match record.state {
-        State::Running => palette.paint(GREEN, "running"),
-        State::Succeeded => palette.paint(GREEN, "succeeded"),
-        State::Failed => palette.paint(RED, "failed"),
-        State::Stopped => palette.paint(YELLOW, "stopped"),
-        State::Lost => palette.paint(RED, "lost"),
+        JobState::Running => palette.paint(GREEN, "running"),
+        JobState::Succeeded => palette.paint(GREEN, "succeeded"),
+        JobState::Failed => palette.paint(RED, "failed"),
+        JobState::Stopped => palette.paint(YELLOW, "stopped"),
+        JobState::Lost => palette.paint(RED, "lost"),
     };
     let story = match (record.state, &record.ended_at) {
-        (State::Running, _) => progress(listing, now),
+        (JobState::Running, _) => progress(listing, now),
         (_, Some(end)) => ending(listing, end, now),
         (_, None) => loss(listing),
     };
@@ -220,18 +221,18 @@ fn rows(record: &Record, processes: &[ProcessRecord], indent: &str) -> String {
     columns(&rows, indent)
 }
 
-fn row(process: &ProcessRecord, job: State) -> Vec<String> {
+fn row(process: &ProcessRecord, job: JobState) -> Vec<String> {
     let devices = process
         .physical_device_ids
         .first()
         .map_or(String::new(), |_| numbered("device", process.physical_device_ids.iter().copied()));
     let mut state = match (process.exit_status, process.pid) {
-        _ if process.waits_for.is_some() && job == State::Running => {
+        _ if process.waits_for.is_some() && job == JobState::Running => {
             format!("waiting for {}", brief(&process.waits_for.iter().flatten().join(" ")))
         }
         (Some(status @ 129..=160), _) => Exit::Signal(i32::from(status) - 128).to_string(),
         (Some(status), _) => Exit::Code(status).to_string(),
-        (None, Some(_)) if job == State::Running => "running".to_owned(),
+        (None, Some(_)) if job == JobState::Running => "running".to_owned(),
         (None, Some(_)) => "not seen to end".to_owned(),
         (None, None) => "not started".to_owned(),
     };

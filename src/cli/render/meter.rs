@@ -1,6 +1,5 @@
 //! How many servers have answered, or how many logs have been read.
 
-use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use crate::job::link::Progress;
@@ -29,7 +28,7 @@ impl Meter {
         Self {
             noun,
             verb,
-            is_terminal: std::io::stderr().is_terminal(),
+            is_terminal: crate::cli::output::has_terminal(),
             last_line: Instant::now(),
             width: 0,
         }

@@ -20,7 +20,7 @@ use crate::text::{brief, list, printable, span};
 const FEW_SERVERS: usize = 8;
 const FIRST_SERVERS: usize = 4;
 
-pub(in crate::cli) enum Line {
+pub(in crate::cli) enum Utterance {
     Result(Vec<u8>),
     Message(String),
 }
@@ -52,9 +52,9 @@ impl Narrator {
         }
     }
 
-    pub fn tell(&mut self, update: Update) -> Option<Line> {
+    pub fn tell(&mut self, update: Update) -> Option<Utterance> {
         let event = match update {
-            Update::Output(output) => return self.output(&output).map(Line::Result),
+            Update::Output(output) => return self.output(&output).map(Utterance::Result),
             Update::Event(event) => event,
         };
         self.recap.note(&event);
@@ -67,9 +67,9 @@ impl Narrator {
             && self.setting.is_detached
             && !self.setting.is_cluster()
         {
-            return Some(Line::Result(text.into()));
+            return Some(Utterance::Result(text.into()));
         }
-        Some(self.with_meter(text)).filter(|text| !text.is_empty()).map(Line::Message)
+        Some(self.with_meter(text)).filter(|text| !text.is_empty()).map(Utterance::Message)
     }
 
     fn output(&self, output: &Output) -> Option<Vec<u8>> {

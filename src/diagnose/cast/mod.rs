@@ -110,6 +110,15 @@ fn clocks(actors: &[Actor]) -> HashMap<String, Stamp> {
     medians.collect()
 }
 
+/// From each waiting process to the one that it waits for.
+pub(super) fn waits<'c, 'a>(cast: &'c Cast<'a>) -> HashMap<usize, &'c Accusation<'a>> {
+    let mut waits = HashMap::default();
+    for charge in cast.charged(Charge::Awaited).chain(cast.charged(Charge::Unreachable)) {
+        waits.entry(charge.by).or_insert(charge);
+    }
+    waits
+}
+
 pub(super) fn median(mut values: Vec<Stamp>) -> Option<Stamp> {
     values.sort_unstable();
     values.get(values.len().saturating_sub(1) / 2).copied()

@@ -4,10 +4,10 @@ use super::line::{after, field, number_after, stamp_in};
 use crate::event::{Charge, Fact, Peer};
 use crate::table::{PhysicalDeviceId, RankId};
 
-type Reader = fn(&str, &mut Vec<Fact>) -> Option<()>;
+type FactReader = fn(&str, &mut Vec<Fact>) -> Option<()>;
 
 /// Each reads the lines that have its words. These come even at the level of information.
-pub(super) const ROUTINE: &[(&str, Reader)] = &[
+pub(super) const ROUTINE: &[(&str, FactReader)] = &[
     ("hcclCommInitInfo", identity),
     ("SetupAgent", identity),
     ("Entry-HcclCommInit", identity),
@@ -17,7 +17,7 @@ pub(super) const ROUTINE: &[(&str, Reader)] = &[
     ("] status[", heartbeat),
 ];
 
-pub(super) const ERRORS: &[(&str, Reader)] = &[
+pub(super) const ERRORS: &[(&str, FactReader)] = &[
     ("Init failed, return", identity),
     ("hcom init failed, rankNum", identity),
     ("Cluster Exception Location", heartbeat_report),

@@ -15,7 +15,7 @@ const ADVICE: [&str; 3] = ["Possible Cause:", "Solution:", "Possible Reason:"];
 
 /// What a launcher or an engine puts before each line of one process.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Prefix {
+pub(super) struct Writer {
     pub rank: Option<RankId>,
     pub pid: Option<u32>,
     /// One that tells processes apart, and is neither of those.
@@ -32,7 +32,7 @@ pub(super) struct Head<'a> {
 }
 
 pub(super) struct Line<'a> {
-    pub prefix: Prefix,
+    pub prefix: Writer,
     /// Without the prefix, and without stock advice.
     pub body: &'a str,
     pub head: Option<Head<'a>>,
@@ -95,8 +95,8 @@ pub(super) fn without_colours(text: &str) -> Cow<'_, str> {
 }
 
 /// Prefixes stack, and the innermost is the writer's.
-fn split_prefix(mut text: &str) -> (Prefix, &str) {
-    let mut prefix = Prefix::default();
+fn split_prefix(mut text: &str) -> (Writer, &str) {
+    let mut prefix = Writer::default();
     loop {
         if let Some((rank, rest)) = torch_rank(text).or_else(|| our_rank(text)) {
             prefix.rank = Some(RankId(rank));

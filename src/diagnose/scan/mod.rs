@@ -12,9 +12,10 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
+#[cfg(feature = "cli")]
 pub(crate) use self::line::is_exit_noise;
 pub(super) use self::line::stamp_of;
-use self::reader::Reader;
+use self::reader::ClueReader;
 use super::signatures::{Signature, searcher};
 use crate::event::LogScan;
 
@@ -53,7 +54,7 @@ static ROUTINE: LazyLock<AhoCorasick> = LazyLock::new(|| {
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct LogScanner {
-    reader: Reader,
+    reader: ClueReader,
     /// The start of a line whose end has not come.
     partial: Vec<u8>,
     /// `None` once a part of the log has been left out.
@@ -63,7 +64,7 @@ pub struct LogScanner {
 impl LogScanner {
     /// The path may tell the rank, the pid, and which logs are of one server.
     pub fn new(path: impl Into<String>) -> Self {
-        Self { reader: Reader::new(path.into()), partial: Vec::new(), line_number: Some(1) }
+        Self { reader: ClueReader::new(path.into()), partial: Vec::new(), line_number: Some(1) }
     }
 
     /// What the log holds.

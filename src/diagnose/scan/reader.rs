@@ -4,9 +4,9 @@ use foldhash::HashMap;
 
 use super::hccl;
 use super::launchers::{self, Hearsay, Summary};
-use super::line::{self, Line, Prefix, is_exit_noise, number_after};
+use super::line::{self, Line, Writer, is_exit_noise, number_after};
 use super::notebook::Notebook;
-use super::traceback::{Raised, Reading, Traceback};
+use super::traceback::{Raised, Traceback, TracebackPlace};
 use crate::diagnose::signatures::Signature;
 use crate::event::{Clue, Exit, Fact, FaultKind, LogScan, Sign, Stamp, Subject, Voice};
 
@@ -55,11 +55,11 @@ struct Standing {
 }
 
 #[derive(Default)]
-pub(super) struct Reader {
+pub(super) struct ClueReader {
     scan: LogScan,
     notebook: Notebook,
     streams: Vec<Stream>,
-    positions: HashMap<Prefix, usize>,
+    positions: HashMap<Writer, usize>,
     /// By the sign's position.
     standings: HashMap<usize, Standing>,
     /// The positions of the latest signs that no process has claimed.
@@ -73,7 +73,7 @@ pub(super) struct Reader {
 
 /// Where a line's clues go.
 #[derive(Clone, Copy)]
-struct Origin {
+struct Attribution {
     stream: usize,
     number: Option<u64>,
     subject: Subject,
@@ -81,7 +81,7 @@ struct Origin {
     is_named: bool,
 }
 
-impl Reader {
+impl ClueReader {
     pub fn new(path: String) -> Self {
         Self { scan: LogScan { path, ..LogScan::default() }, ..Self::default() }
     }
@@ -121,7 +121,7 @@ impl Reader {
         let reading = if is_notable || stream.traceback.is_open() {
             stream.traceback.read(line.body)
         } else {
-            Reading::Outside
+            TracebackPlace::Outside
         };
         let hearsay = if is_notable || stream.summary.is_open() {
             stream.summary.read(line.body).or_else(|| launchers::hearsay(line.body))
@@ -130,9 +130,9 @@ impl Reader {
         };
         self.is_in_report = stream.traceback.is_open() || stream.summary.is_open();
         let raised = match reading {
-            Reading::Inside => return,
-            Reading::Raised(raised) => Some(raised),
-            Reading::Outside => None,
+            TracebackPlace::Inside => return,
+            TracebackPlace::Raised(raised) => Some(raised),
+            TracebackPlace::Outside => None,
         };
         let origin = hearsay.map_or(origin, |hearsay| self.take_hearsay(hearsay, &line, origin));
         if is_notable || raised.is_some() {
@@ -152,7 +152,7 @@ impl Reader {
         self.take_plain(&line, origin);
     }
 
-    fn origin_of(&mut self, line: &Line, number: Option<u64>) -> Origin {
+    fn origin_of(&mut self, line: &Line, number: Option<u64>) -> Attribution {
         let stream = self.stream_of(&line.prefix);
         let reporter = line.reporter();
         let named = reporter
@@ -161,19 +161,19 @@ impl Reader {
             let Stream { writer, report, .. } = self.streams[stream];
             let report = report.filter(|(_, read_at)| self.lines_read - read_at < REPORT_LINES);
             let at = line.stamp().or(report.map(|(at, _)| at));
-            return Origin { stream, number, subject: writer, at, is_named: false };
+            return Attribution { stream, number, subject: writer, at, is_named: false };
         };
         let earlier = self.streams[stream].writer;
         let known_rank = earlier.rank.filter(|_| earlier.pid == subject.pid);
         subject.rank = line.prefix.rank.or(subject.rank).or(known_rank);
         self.streams[stream].writer = subject;
-        let origin = Origin { stream, number, subject, at: line.stamp(), is_named: true };
+        let origin = Attribution { stream, number, subject, at: line.stamp(), is_named: true };
         if subject != earlier {
             self.note(origin, Fact::Present, String::new());
         }
         if reporter.is_some() {
             self.streams[stream].report = origin.at.map(|at| (at, self.lines_read));
-            self.claim(origin, line.prefix == Prefix::default());
+            self.claim(origin, line.prefix == Writer::default());
             if let Some(device) = number_after(line.body, ", Device:") {
                 self.note(origin, Fact::UserDevice(device), String::new());
             }
@@ -183,7 +183,7 @@ impl Reader {
         origin
     }
 
-    fn stream_of(&mut self, prefix: &Prefix) -> usize {
+    fn stream_of(&mut self, prefix: &Writer) -> usize {
         if let Some(position) = self.positions.get(prefix) {
             return *position;
         }
@@ -202,7 +202,7 @@ impl Reader {
 
     /// A traceback has neither pid nor time. The report's line that follows it has both, and may
     /// lack its prefix.
-    fn claim(&mut self, origin: Origin, is_bare: bool) {
+    fn claim(&mut self, origin: Attribution, is_bare: bool) {
         let has_one_rank = self.positions.keys().filter(|key| key.rank.is_some()).nth(1).is_none();
         let Self { unclaimed, standings, notebook, lines_read, .. } = self;
         unclaimed.retain(|position| {
@@ -225,7 +225,7 @@ impl Reader {
     }
 
     /// MindSpore prints no such line, but goes on logging as it ends.
-    fn date_unclaimed(&mut self, origin: Origin) {
+    fn date_unclaimed(&mut self, origin: Attribution) {
         for position in &self.unclaimed {
             let clue = &mut self.notebook.clues[*position];
             let standing = &self.standings[position];
@@ -237,9 +237,9 @@ impl Reader {
         }
     }
 
-    fn take_hearsay(&mut self, hearsay: Hearsay, line: &Line, origin: Origin) -> Origin {
+    fn take_hearsay(&mut self, hearsay: Hearsay, line: &Line, origin: Attribution) -> Attribution {
         let Hearsay { subject, at, facts } = hearsay;
-        let origin = Origin { subject, at, is_named: true, ..origin };
+        let origin = Attribution { subject, at, is_named: true, ..origin };
         // The summary goes on with that process's traceback.
         if self.streams[origin.stream].summary.is_open() {
             self.streams[origin.stream].writer = subject;
@@ -264,7 +264,7 @@ impl Reader {
     }
 
     /// Returns whether the line is one.
-    fn take_sign(&mut self, line: &Line, origin: Origin, raised: Option<Raised>) -> bool {
+    fn take_sign(&mut self, line: &Line, origin: Attribution, raised: Option<Raised>) -> bool {
         let found = Signature::find(line.body).and_then(|(signature, focus)| {
             let kind = signature.kind?;
             let is_only_warned = !kind.is_victim() && raised.is_none() && line.is_warning();
@@ -289,7 +289,7 @@ impl Reader {
         let sign = Sign { kind, voice, name: name.to_owned(), is_outlived: false, frame };
         // An earlier report's time is not that of a new exception.
         let at = if raised.is_some() && !origin.is_named { line.stamp() } else { origin.at };
-        let Some(position) = self.note(Origin { at, ..origin }, Fact::Sign(sign), text) else {
+        let Some(position) = self.note(Attribution { at, ..origin }, Fact::Sign(sign), text) else {
             return true;
         };
         if kind == FaultKind::PythonException {
@@ -321,7 +321,7 @@ impl Reader {
         }
     }
 
-    fn take_plain(&mut self, line: &Line, origin: Origin) {
+    fn take_plain(&mut self, line: &Line, origin: Attribution) {
         match &line.head {
             Some(head)
                 if head.level == "ERROR" && !head.is_mindspore && !is_exit_noise(line.body) =>
@@ -335,8 +335,8 @@ impl Reader {
         }
     }
 
-    fn note(&mut self, origin: Origin, fact: Fact, text: String) -> Option<usize> {
-        let Origin { stream, number, subject, at, .. } = origin;
+    fn note(&mut self, origin: Attribution, fact: Fact, text: String) -> Option<usize> {
+        let Attribution { stream, number, subject, at, .. } = origin;
         self.notebook.note(stream, Clue { line: number, subject, at, fact, text })
     }
 }

@@ -44,7 +44,7 @@ pub(super) struct Traceback {
     is_chained: bool,
 }
 
-pub(super) enum Reading {
+pub(super) enum TracebackPlace {
     /// A frame or a line of source, which may quote any error.
     Inside,
     Raised(Raised),
@@ -56,7 +56,7 @@ impl Traceback {
         self.margin.is_some()
     }
 
-    pub fn read(&mut self, text: &str) -> Reading {
+    pub fn read(&mut self, text: &str) -> TracebackPlace {
         self.is_chained |= CHAIN.iter().any(|words| text.contains(words));
         self.is_foreign |= ASIDE.iter().any(|words| text.contains(words));
         if let Some((start, frame)) = frame_in(text) {
@@ -66,7 +66,7 @@ impl Traceback {
             if !frame.is_library() {
                 self.frame = Some(frame);
             }
-            return Reading::Inside;
+            return TracebackPlace::Inside;
         }
         let margin = self.margin.unwrap_or(0);
         let rest = text.get(margin..).unwrap_or(text);
@@ -77,20 +77,24 @@ impl Traceback {
         let Self { frame, is_foreign, is_chained, .. } = std::mem::take(self);
         let name = rest.split(':').next().unwrap_or(rest).trim_end();
         if is_foreign || RELAYS.iter().any(|relay| name.ends_with(relay)) {
-            return Reading::Outside;
+            return TracebackPlace::Outside;
         }
-        Reading::Raised(Raised { start, frame, is_chained })
+        TracebackPlace::Raised(Raised { start, frame, is_chained })
     }
 
-    fn pass_over(&mut self, rest: &str) -> Reading {
+    fn pass_over(&mut self, rest: &str) -> TracebackPlace {
         if !self.is_open() {
-            return Reading::Outside;
+            return TracebackPlace::Outside;
         }
         self.strays += 1;
         if self.strays > STRAY_LINES && !rest.starts_with("    ") || self.strays == u8::MAX {
             *self = Self::default();
         }
-        if rest.starts_with("    ") && self.is_open() { Reading::Inside } else { Reading::Outside }
+        if rest.starts_with("    ") && self.is_open() {
+            TracebackPlace::Inside
+        } else {
+            TracebackPlace::Outside
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::values::{ADDRESSES, Decimal, Status};
+use super::values::{ADDRESSES, Decimal, TableStatus};
 
 /// The pods of one Ascend job, as ModelArts and older MindCluster releases list them. It has no rank ids.
 #[derive(Serialize, JsonSchema)]
@@ -31,7 +31,7 @@ struct Groups<Counts, Instance> {
     #[schemars(extend("const" = "Standard"))]
     version: Option<String>,
     /// HCCL waits until this is "completed".
-    status: Status,
+    status: TableStatus,
     /// The length of group_list.
     group_count: Decimal,
     #[schemars(length(min = 1))]

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::values::{ADDRESS, ADDRESSES, Decimal, Status};
+use super::values::{ADDRESS, ADDRESSES, Decimal, TableStatus};
 
 /// The nodes of one Ascend job, and their ranks.
 #[derive(Serialize, JsonSchema)]
@@ -12,7 +12,7 @@ pub(super) struct Table {
     #[schemars(extend("const" = "1.1"))]
     version: String,
     /// HCCL waits until this is "completed".
-    status: Status,
+    status: TableStatus,
     /// A name for the job, of at most 127 bytes.
     #[schemars(length(max = 127))]
     collective_id: String,

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::values::{Carried, Status};
+use super::values::{Remainder, TableStatus};
 use crate::table::RankTable;
 
 /// The ranks of one job on Ascend 950, and their addresses on each layer of the network.
@@ -13,7 +13,7 @@ pub(super) struct Table<'t> {
     #[schemars(extend("const" = "2.0"))]
     version: &'static str,
     /// HCCL does not read it in this version.
-    status: Option<Status>,
+    status: Option<TableStatus>,
     /// The length of rank_list.
     #[schemars(range(min = 1, max = 65536))]
     rank_count: usize,
@@ -21,7 +21,7 @@ pub(super) struct Table<'t> {
     #[schemars(length(min = 1, max = 65536))]
     rank_list: Vec<Rank<'t>>,
     #[serde(flatten)]
-    rest: Carried<'t, TableSettings>,
+    rest: Remainder<'t, TableSettings>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -38,7 +38,7 @@ struct Rank<'t> {
     #[schemars(range(max = 64))]
     device_id: u32,
     #[serde(flatten)]
-    rest: Carried<'t, RankSettings>,
+    rest: Remainder<'t, RankSettings>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -119,7 +119,7 @@ impl<'t> From<&'t RankTable> for Table<'t> {
         rank_list.sort_by_key(|rank| rank.rank_id);
         Self {
             version: "2.0",
-            status: Some(Status::Completed),
+            status: Some(TableStatus::Completed),
             rank_count: rank_list.len(),
             rank_list,
             rest: (&table.fields).into(),

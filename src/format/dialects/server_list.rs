@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::values::{ADDRESS, ADDRESSES, Carried, Decimal, Status};
+use super::values::{ADDRESS, ADDRESSES, Decimal, Remainder, TableStatus};
 use crate::table::{self, RankTable};
 
 /// The servers of one Ascend job, and the rank of each of their devices.
@@ -35,13 +35,13 @@ pub(super) struct SuperPodTable<'t> {
 #[derive(Serialize, JsonSchema)]
 struct Body<'t> {
     /// HCCL waits until this is "completed".
-    status: Status,
+    status: TableStatus,
     /// The length of server_list.
     server_count: Option<Decimal>,
     #[schemars(length(min = 1))]
     server_list: Vec<Server<'t>>,
     #[serde(flatten)]
-    rest: Carried<'t>,
+    rest: Remainder<'t>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -59,7 +59,7 @@ struct Server<'t> {
     #[schemars(length(min = 1))]
     device: Vec<Device<'t>>,
     #[serde(flatten)]
-    rest: Carried<'t>,
+    rest: Remainder<'t>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -76,7 +76,7 @@ struct Device<'t> {
     /// The device's place in the whole job: 0 to N-1, each once.
     rank_id: Decimal,
     #[serde(flatten)]
-    rest: Carried<'t, DeviceSettings>,
+    rest: Remainder<'t, DeviceSettings>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -142,7 +142,7 @@ impl<'t> From<&'t RankTable> for SuperPodTable<'t> {
 impl<'t> From<&'t RankTable> for Body<'t> {
     fn from(table: &'t RankTable) -> Self {
         Self {
-            status: Status::Completed,
+            status: TableStatus::Completed,
             server_count: Some(Decimal(table.servers.len() as u32)),
             server_list: table.servers.iter().map(Server::from).collect(),
             rest: (&table.fields).into(),

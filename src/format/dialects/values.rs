@@ -30,7 +30,7 @@ impl JsonSchema for Decimal {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Status {
+pub(super) enum TableStatus {
     Completed,
 }
 
@@ -40,18 +40,18 @@ pub(super) const ADDRESS: &str = "^[0-9A-Fa-f.:]+(%.+)?$";
 pub(super) const ADDRESSES: &str = "^([0-9A-Fa-f.:]+(%[^,]+)?(,|$))*$";
 
 /// The fields that a table carries along, written as they came. `Known` is the schema of those that HCCL reads.
-pub(super) struct Carried<'t, Known = NoneKnown>(&'t Fields, PhantomData<Known>);
+pub(super) struct Remainder<'t, Known = NoneKnown>(&'t Fields, PhantomData<Known>);
 
 #[derive(JsonSchema)]
 pub(super) struct NoneKnown {}
 
-impl<'t, Known> From<&'t Fields> for Carried<'t, Known> {
+impl<'t, Known> From<&'t Fields> for Remainder<'t, Known> {
     fn from(fields: &'t Fields) -> Self {
         Self(fields, PhantomData)
     }
 }
 
-impl<Known> Serialize for Carried<'_, Known> {
+impl<Known> Serialize for Remainder<'_, Known> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.0.iter().next().is_none() {
             return serializer.collect_map(std::iter::empty::<((), ())>());
@@ -63,7 +63,7 @@ impl<Known> Serialize for Carried<'_, Known> {
     }
 }
 
-impl<Known: JsonSchema> JsonSchema for Carried<'_, Known> {
+impl<Known: JsonSchema> JsonSchema for Remainder<'_, Known> {
     fn schema_name() -> Cow<'static, str> {
         Known::schema_name()
     }

@@ -6,22 +6,21 @@ mod strings;
 mod tests;
 mod tokens;
 
-pub(super) use strings::unescape;
 use tokens::Token;
 
-use super::node::{Kind, RawNode, Span};
+use super::raw::{Kind, RawNode, Span};
 use super::slip::{Slip, SlipKind};
 
 const MAX_VALUES: usize = 1 << 24;
 /// Of text, in an indented table.
-const USUAL_NODE_BYTES: usize = 20;
+const USUAL_NODE_BYTES: usize = 22;
 const MAX_DEPTH: usize = 64;
 /// Bounds the memory that a file of nothing but slips can take. `--fix` takes the rest in its next
 /// round.
 const MAX_SLIPS: usize = 1 << 22;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Limit {
+pub(crate) enum InputLimit {
     Size,
     Values,
     Depth,
@@ -37,7 +36,7 @@ pub(crate) enum BreakageKind {
     OpenComment,
     BadEscape,
     HugeNumber,
-    Limit(Limit),
+    Limit(InputLimit),
 }
 
 /// The place where reading had to stop.
@@ -49,24 +48,24 @@ pub(crate) struct Breakage {
     pub opener: Option<Span>,
 }
 
-pub(super) struct Reading {
+pub(super) struct Parsed {
     /// Empty after a breakage.
     pub nodes: Vec<RawNode>,
     pub slips: Vec<Slip>,
     pub breakage: Option<Breakage>,
 }
 
-pub(super) fn read(text: &str) -> Reading {
+pub(super) fn read(text: &str) -> Parsed {
     let nodes = Vec::with_capacity(text.len() / USUAL_NODE_BYTES);
-    let mut reader = Reader { text, at: 0, nodes, slips: Vec::new(), slip_kinds: 0, values: 0 };
+    let mut reader = JsonReader { text, at: 0, nodes, slips: Vec::new(), slip_kinds: 0, values: 0 };
     let breakage = reader.document().err();
     let nodes = if breakage.is_some() { Vec::new() } else { reader.nodes };
-    Reading { nodes, slips: reader.slips, breakage }
+    Parsed { nodes, slips: reader.slips, breakage }
 }
 
 type Step<T = ()> = Result<T, Breakage>;
 
-struct Reader<'t> {
+struct JsonReader<'t> {
     text: &'t str,
     at: usize,
     nodes: Vec<RawNode>,
@@ -85,7 +84,7 @@ enum Last {
     Ellipsis,
 }
 
-impl Reader<'_> {
+impl JsonReader<'_> {
     fn document(&mut self) -> Step {
         if self.text.starts_with('\u{feff}') {
             self.at = '\u{feff}'.len_utf8();
@@ -115,7 +114,7 @@ impl Reader<'_> {
     fn value(&mut self, token: Token, depth: usize) -> Step {
         self.values += 1;
         if self.values > MAX_VALUES {
-            return Err(self.broken_here(BreakageKind::Limit(Limit::Values)));
+            return Err(self.broken_here(BreakageKind::Limit(InputLimit::Values)));
         }
         match token {
             Token::Quote => self.string(),
@@ -129,7 +128,7 @@ impl Reader<'_> {
 
     fn container(&mut self, kind: Kind, depth: usize) -> Step {
         if depth > MAX_DEPTH {
-            return Err(self.broken_here(BreakageKind::Limit(Limit::Depth)));
+            return Err(self.broken_here(BreakageKind::Limit(InputLimit::Depth)));
         }
         let index = self.nodes.len();
         let opener = self.take_mark();

@@ -1,6 +1,7 @@
 //! Strings, between whatever quotes an editor or an input method put there.
 
-use super::{BreakageKind, Reader, Step};
+use super::{BreakageKind, JsonReader, Step};
+use crate::format::escapes::escape;
 use crate::format::{Kind, SlipKind, Span};
 use crate::text::ascii_twin;
 
@@ -24,51 +25,6 @@ fn may_follow_string(rest: &str) -> bool {
     })
 }
 
-/// The character of the escape that `text` begins with, after its backslash, and the escape's
-/// length.
-fn escape(text: &str) -> Option<(char, usize)> {
-    let unit = |at: usize| {
-        let digits = text
-            .get(at..at + 4)
-            .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
-        u16::from_str_radix(digits, 16).ok()
-    };
-    let character = match text.as_bytes().first()? {
-        byte @ (b'"' | b'\\' | b'/') => char::from(*byte),
-        b'b' => '\u{8}',
-        b'f' => '\u{c}',
-        b'n' => '\n',
-        b'r' => '\r',
-        b't' => '\t',
-        b'u' => {
-            let first = unit(1)?;
-            if let Some(character) = char::from_u32(first.into()) {
-                return Some((character, 5));
-            }
-            let second = unit(7).filter(|_| text.get(5..7) == Some("\\u"))?;
-            return Some((char::decode_utf16([first, second]).next()?.ok()?, 11));
-        }
-        _ => return None,
-    };
-    Some((character, 1))
-}
-
-/// The value of a string that the reader took, given with its quotes.
-pub(in crate::format) fn unescape(source: &str) -> String {
-    let mut inner = source.chars();
-    inner.next();
-    inner.next_back();
-    let mut rest = inner.as_str();
-    let mut value = String::with_capacity(rest.len());
-    while let Some((plain, escaped)) = rest.split_once('\\') {
-        let (character, length) = escape(escaped).unwrap_or(('\\', 0));
-        value.push_str(plain);
-        value.push(character);
-        rest = &escaped[length..];
-    }
-    value + rest
-}
-
 /// Up to the first quote, backslash, control character or byte outside ASCII. It tests eight bytes
 /// at once, and gives up within the last few of the text.
 #[inline(always)]
@@ -87,7 +43,7 @@ fn plain_length(bytes: &[u8]) -> Option<usize> {
     None
 }
 
-impl Reader<'_> {
+impl JsonReader<'_> {
     #[inline(always)]
     pub(super) fn string(&mut self) -> Step {
         let start = self.at;

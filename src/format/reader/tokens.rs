@@ -1,7 +1,7 @@
 //! Everything between strings: blanks, comments, punctuation and words.
 
 use super::strings::is_quote;
-use super::{BreakageKind, Reader, Step};
+use super::{BreakageKind, JsonReader, Step};
 use crate::format::{SlipKind, Span};
 use crate::text::ascii_twin;
 
@@ -59,7 +59,7 @@ pub(super) fn is_number(word: &str) -> bool {
     rest == Some("")
 }
 
-impl Reader<'_> {
+impl JsonReader<'_> {
     /// Moves to the next token and says what it is.
     #[inline(always)]
     pub(super) fn peek(&mut self) -> Step<Token> {

@@ -9,10 +9,11 @@ use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
 use crate::doctor::{Dial, Examination, checksum_of};
 use crate::event::JobCause;
 use crate::input::Source;
-use crate::job::inquest::Dossier;
-use crate::job::link::protocol::{Consultation, LogPiece, PULSE, Post, Reply, Request, WINDOW};
+use crate::job::link::protocol::{
+    Census, Consultation, Dossier, LogPiece, PULSE, Post, Reply, Request, WINDOW, load_shared,
+};
 use crate::job::meeting_point;
-use crate::job::prepare::{Census, PrepareError, load_shared};
+use crate::job::prepare::PrepareError;
 use crate::job::runs::{Pick, list_as_server, read_logs, samples_as_server, see_out_as_server};
 use crate::job::surroundings::Surroundings;
 use crate::launch::{Channel, Lines, Order};

@@ -15,19 +15,27 @@ mod server_front;
 mod speaker;
 
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use self::speaker::Speaker;
 use super::link::protocol::{Reply, Request};
 use super::surroundings::Surroundings;
+use crate::host::Machine;
 use crate::launch::{Lines, StartError, clock};
 
-/// Returns when its work is done or its input has ended. This process must have one thread.
-pub(crate) fn serve(
-    input: OwnedFd,
-    output: impl Write + Send + 'static,
-    surroundings: &Surroundings,
-) {
+/// Does what `ranktable agent` does, over standard input and output, and returns when that is done.
+///
+/// A program that calls this first in `main`, when its argument is `agent`, can be a job's
+/// [`binary`](crate::JobSpec::binary) or its remote command, so that ranktable need not be installed.
+/// The process must have one thread.
+#[expect(clippy::disallowed_methods, reason = "it is the link, which no person reads")]
+pub fn serve_as_agent(machine: Machine) -> io::Result<()> {
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    serve(input, io::stdout(), &Surroundings::of_process(machine));
+    Ok(())
+}
+
+fn serve(input: OwnedFd, output: impl Write + Send + 'static, surroundings: &Surroundings) {
     let mut requests = Lines::new(input);
     let speaker = Speaker::new(output);
     speaker.say(&Reply::hello());

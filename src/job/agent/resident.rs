@@ -33,7 +33,7 @@ pub(super) struct Resident<'a> {
     /// The events since the last start was ordered. The coordinator had all earlier ones by then.
     recent: Vec<JobEvent>,
     /// What the last order to start said.
-    terms: Option<Terms>,
+    terms: Option<AttemptTerms>,
 }
 
 enum Contact {
@@ -52,7 +52,7 @@ enum Contact {
 }
 
 #[derive(Clone, Copy)]
-struct Terms {
+struct AttemptTerms {
     attempt: u32,
     is_last: bool,
     time_limit: Option<Instant>,
@@ -160,7 +160,7 @@ impl<'a> Resident<'a> {
             && self.terms.is_none_or(|terms| terms.attempt < attempt)
         {
             let time_limit = time_left.map(|time_left| Instant::now() + time_left);
-            self.terms = Some(Terms { attempt, is_last, time_limit });
+            self.terms = Some(AttemptTerms { attempt, is_last, time_limit });
             self.recent.clear();
         }
         self.supervisor.obey(order);

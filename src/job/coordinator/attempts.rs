@@ -8,7 +8,8 @@ use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 use super::contact::NO_ANSWER;
 use super::hangs::Vigil;
 use super::instances::Instances;
-use super::server::{Server, Work};
+use super::pauses::{QUICK_FAILURE, pause_after};
+use super::server::{ServerState, Work};
 use super::{ANSWER_PATIENCE, Action, Blame, Coordinator, Phase, READY_PATIENCE, Reach, Reason};
 use crate::diagnose::diagnose;
 use crate::event::{EventKind, Exit, JobCause, JobEvent, JobOutcome, Refusal, between};
@@ -19,21 +20,9 @@ use crate::text::span;
 const ECHO: Duration = Duration::from_millis(50);
 /// After a second Ctrl-C the user wants the prompt back.
 const KILL_PATIENCE: Duration = Duration::from_secs(3);
-/// An attempt that lasts longer than this is restarted at once.
-pub(super) const QUICK_FAILURE: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A server that has just come back may refuse until its driver and its disks are there.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
 const FINDINGS_KEPT: usize = 12;
-
-/// Before the restart that follows so many quick failures in a row.
-pub(super) fn pause_after(quick_failures: u32) -> Duration {
-    match quick_failures {
-        0 | 1 => Duration::ZERO,
-        failures => (FIRST_PAUSE * (1 << (failures - 2).min(16))).min(LONGEST_PAUSE),
-    }
-}
 
 impl Coordinator {
     pub(super) fn review_phase(&mut self) {
@@ -50,7 +39,8 @@ impl Coordinator {
     /// It hears all servers out, so that one run shows every refusal.
     fn review_preparing(&mut self) {
         self.prepare_vacant_servers();
-        let is_pending = |server: &Server| server.work != Work::Idle && server.refusal.is_none();
+        let is_pending =
+            |server: &ServerState| server.work != Work::Idle && server.refusal.is_none();
         if self.attentive_for(self.since) > READY_PATIENCE {
             let message = format!(
                 "it was not ready after {}; try its --source scripts by hand",
@@ -140,7 +130,7 @@ impl Coordinator {
             return;
         }
         self.prepare_vacant_servers();
-        let is_ready = |server: &Server| {
+        let is_ready = |server: &ServerState| {
             server.work == Work::Idle && !server.has_old_table && self.is_in_contact(server)
         };
         let Some((&index, late)) = self.servers.iter().find(|(_, server)| !is_ready(server)) else {
@@ -159,7 +149,8 @@ impl Coordinator {
     }
 
     fn review_closing(&mut self) {
-        let is_awaited = |server: &Server| server.has_supervisor() && self.is_in_contact(server);
+        let is_awaited =
+            |server: &ServerState| server.has_supervisor() && self.is_in_contact(server);
         if !self.servers.values().any(is_awaited) || between(self.since, self.now) > ANSWER_PATIENCE
         {
             self.finish();
@@ -168,7 +159,7 @@ impl Coordinator {
 
     fn prepare_vacant_servers(&mut self) {
         let may_retry = self.first_start.is_some();
-        let is_due = |server: &Server| match server.work {
+        let is_due = |server: &ServerState| match server.work {
             Work::Absent => true,
             Work::Refused { at } => may_retry && self.now >= at + REFUSAL_PAUSE,
             _ => false,
@@ -352,7 +343,7 @@ impl Coordinator {
 
     fn close(&mut self, cause: JobCause) {
         self.enter(Phase::Closing { cause });
-        for index in self.those(Server::has_supervisor) {
+        for index in self.those(ServerState::has_supervisor) {
             self.repeat_order(index);
         }
     }
@@ -372,7 +363,7 @@ impl Coordinator {
             self.hang_up(index);
         }
         let elapsed = self.first_start.map_or(Duration::ZERO, |start| between(start, self.now));
-        let unreached = self.those(Server::may_run_ranks);
+        let unreached = self.those(ServerState::may_run_ranks);
         let outcome = JobOutcome { unreached, ..JobOutcome::of(cause, elapsed) };
         self.emit(None, EventKind::Finished(outcome.clone()));
         self.actions.push(Action::Finish(outcome));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::server::{Link, Server, Work};
+use super::server::{Link, ServerState, Work};
 use super::{Action, Blame, Coordinator, Phase, Reason};
 use crate::event::{EventKind, JobCause, Refusal, between};
 use crate::text::span;
@@ -22,7 +22,7 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn is_in_contact(&self, server: &Server) -> bool {
+    pub(super) fn is_in_contact(&self, server: &ServerState) -> bool {
         let Some(beat) = self.policy.reach.beat() else { return true };
         server.is_connected() && between(server.heard, self.now) <= 3 * beat
     }
@@ -71,7 +71,7 @@ impl Coordinator {
         }
     }
 
-    fn should_dial(&self, server: &Server) -> bool {
+    fn should_dial(&self, server: &ServerState) -> bool {
         let is_needed = match self.phase {
             Phase::Preparing => {
                 return matches!(server.link, Link::Down { .. }) && server.work == Work::Absent;

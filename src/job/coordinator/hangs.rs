@@ -29,7 +29,7 @@ pub(super) struct Vigil {
     /// The length of this silence when the stacks were last read.
     examined_at: Duration,
     dump: Option<Dump>,
-    warning: Warning,
+    warning: StallWarning,
 }
 
 struct Dump {
@@ -38,7 +38,7 @@ struct Dump {
 }
 
 #[derive(Default, PartialEq)]
-enum Warning {
+enum StallWarning {
     #[default]
     NotGiven,
     Standing,
@@ -61,8 +61,8 @@ impl Coordinator {
         self.vigil.quiet.remove(&index);
         self.vigil.dump = None;
         self.vigil.examined_at = Duration::ZERO;
-        if self.vigil.warning == Warning::Standing {
-            self.vigil.warning = Warning::Lifted;
+        if self.vigil.warning == StallWarning::Standing {
+            self.vigil.warning = StallWarning::Lifted;
             self.emit(None, EventKind::Resumed);
         }
     }
@@ -119,7 +119,7 @@ impl Coordinator {
         let limits = fail_after
             .into_iter()
             .flat_map(|limit| (first..=PATIENCE_FACTOR).map(move |times| limit * times));
-        let warning = (self.vigil.warning == Warning::NotGiven).then_some(warn_after);
+        let warning = (self.vigil.warning == StallWarning::NotGiven).then_some(warn_after);
         limits.chain(warning).filter(|length| *length > self.vigil.examined_at).min()
     }
 
@@ -131,13 +131,13 @@ impl Coordinator {
             samples.iter().any(|sample| sample.is_busy && !sample.is_frozen && !is_waiting(sample));
         let factor = if is_working || !self.vigil.has_begun { PATIENCE_FACTOR } else { 1 };
         let is_hung = fail_after.is_some_and(|limit| silent_for >= limit * factor);
-        let should_warn = silent_for >= warn_after && self.vigil.warning == Warning::NotGiven;
+        let should_warn = silent_for >= warn_after && self.vigil.warning == StallWarning::NotGiven;
         if !is_hung && !should_warn {
             return;
         }
         let stacks = Box::new(group_stacks(samples));
         let suspects = stacks.suspect_groups().map(ToString::to_string).collect();
-        self.vigil.warning = Warning::Standing;
+        self.vigil.warning = StallWarning::Standing;
         self.emit(None, EventKind::Stalled { silent_for, is_fatal: is_hung, stacks });
         if is_hung {
             let blame = Blame { cause: JobCause::Hung { silent_for, suspects }, at: self.now };

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use libc::SIGTERM;
 
-use super::attempts::{QUICK_FAILURE, pause_after};
+use super::pauses::{QUICK_FAILURE, pause_after};
 use super::{Blame, Coordinator, Phase, Reason};
 use crate::event::{EventKind, JobCause, JobEvent, RankFailure, Roster, between};
 use crate::launch::Order;
@@ -15,14 +15,14 @@ use crate::table::RoleInstance;
 #[derive(Default)]
 pub(super) struct Instances {
     /// Those with restarts of their own.
-    alone: BTreeMap<RoleInstance, Instance>,
+    alone: BTreeMap<RoleInstance, Restartable>,
     /// The processes whose success ends the job, by server and position, and whether they have had it.
     deciders: BTreeMap<(usize, usize), (Option<RoleInstance>, bool)>,
     /// Whether anything runs on until it is told to end.
     has_stayers: bool,
 }
 
-struct Instance {
+struct Restartable {
     servers: BTreeSet<usize>,
     max_restarts: u32,
     restarts: u32,
@@ -43,7 +43,7 @@ impl Instances {
                 }
                 if let Some(name) = member.instance.clone().filter(|_| member.max_restarts > 0) {
                     let max_restarts = member.max_restarts;
-                    let fresh = Instance {
+                    let fresh = Restartable {
                         servers: BTreeSet::new(),
                         max_restarts,
                         restarts: 0,
@@ -162,7 +162,7 @@ impl Coordinator {
     pub(super) fn repeat_instance_orders(&mut self, server: usize) {
         let attempt = self.attempt;
         let mut orders = Vec::new();
-        for (name, Instance { servers, restarts, halting, .. }) in &self.instances.alone {
+        for (name, Restartable { servers, restarts, halting, .. }) in &self.instances.alone {
             let (instance, restarts) = (name.clone(), *restarts);
             if servers.contains(&server) && restarts > 0 {
                 orders.push(Order::Resume { attempt, instance: instance.clone(), restarts });

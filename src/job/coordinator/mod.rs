@@ -6,6 +6,7 @@ mod attempts;
 mod contact;
 mod hangs;
 mod instances;
+mod pauses;
 #[cfg(test)]
 mod scripts;
 mod server;
@@ -19,7 +20,7 @@ use std::time::{Duration, SystemTime};
 pub(crate) use self::hangs::Limits;
 use self::hangs::Vigil;
 use self::instances::Instances;
-use self::server::{Server, Work};
+use self::server::{ServerState, Work};
 use self::spares::Bench;
 pub(crate) use self::spares::Errand;
 use crate::diagnose::Evidence;
@@ -137,7 +138,7 @@ enum Phase {
 pub(crate) struct Coordinator {
     policy: Policy,
     /// By their position in the table.
-    servers: BTreeMap<usize, Server>,
+    servers: BTreeMap<usize, ServerState>,
     phase: Phase,
     /// When the phase began.
     since: SystemTime,
@@ -188,7 +189,10 @@ impl Coordinator {
     ) -> Self {
         Self {
             policy,
-            servers: hosts.iter().map(|(index, host)| (*index, Server::new(host, now))).collect(),
+            servers: hosts
+                .iter()
+                .map(|(index, host)| (*index, ServerState::new(host, now)))
+                .collect(),
             phase: Phase::Preparing,
             since: now,
             attempt: 0,
@@ -320,11 +324,11 @@ impl Coordinator {
         self.publish(event);
     }
 
-    fn server(&mut self, index: usize) -> &mut Server {
+    fn server(&mut self, index: usize) -> &mut ServerState {
         self.servers.get_mut(&index).expect("the driver connects only to the job's servers")
     }
 
-    fn those(&self, is_meant: impl Fn(&Server) -> bool) -> Vec<usize> {
+    fn those(&self, is_meant: impl Fn(&ServerState) -> bool) -> Vec<usize> {
         let meant = self.servers.iter().filter(|(_, server)| is_meant(server));
         meant.map(|(index, _)| *index).collect()
     }

@@ -39,7 +39,7 @@ pub(super) enum Work {
 }
 
 #[derive(Debug)]
-pub(super) struct Server {
+pub(super) struct ServerState {
     pub host: String,
     pub link: Link,
     pub work: Work,
@@ -52,7 +52,7 @@ pub(super) struct Server {
     pub has_old_table: bool,
 }
 
-impl Server {
+impl ServerState {
     pub fn new(host: &str, now: SystemTime) -> Self {
         Self {
             host: host.to_owned(),

@@ -55,7 +55,7 @@ enum Happening {
 }
 
 #[derive(Default)]
-struct Supervisor {
+struct SimulatedSupervisor {
     attempt: Option<u32>,
     is_busy: bool,
     is_stopping: bool,
@@ -67,9 +67,9 @@ struct Supervisor {
 }
 
 #[derive(Default)]
-struct Machine {
+struct SimulatedServer {
     latency: Time,
-    supervisor: Option<Supervisor>,
+    supervisor: Option<SimulatedSupervisor>,
     events: Vec<JobEvent>,
     /// How many of them the coordinator has had.
     delivered: usize,
@@ -89,7 +89,7 @@ struct World {
     is_detached: bool,
     coordinator: Coordinator,
     suspended_until: Time,
-    machines: Vec<Machine>,
+    machines: Vec<SimulatedServer>,
     agenda: BTreeMap<(Time, usize), Happening>,
     scheduled: usize,
     /// Of each attempt, the servers on which a rank crashed, in order.
@@ -134,7 +134,7 @@ impl World {
         let hosts = (0..servers).map(|index| (index, format!("node{index}"))).collect();
         let machines = (0..servers).map(|_| {
             let latency = if rng.u8(..10) == 0 { rng.u64(..1500) } else { rng.u64(..20) };
-            Machine { latency, ..Machine::default() }
+            SimulatedServer { latency, ..SimulatedServer::default() }
         });
         let mut world = Self {
             machines: machines.collect(),
@@ -257,9 +257,12 @@ impl World {
                 self.plan(at, Happening::Done(errand));
             }
             Action::Replace { server, .. } => {
-                let Machine { latency, connection, .. } = self.machines[server];
-                self.machines[server] =
-                    Machine { latency, connection: connection + 1, ..Machine::default() };
+                let SimulatedServer { latency, connection, .. } = self.machines[server];
+                self.machines[server] = SimulatedServer {
+                    latency,
+                    connection: connection + 1,
+                    ..SimulatedServer::default()
+                };
                 self.wedged.retain(|wedged| *wedged != server);
                 self.swaps += 1;
             }
@@ -434,8 +437,10 @@ impl World {
     fn obey(&mut self, server: usize, order: Order) {
         let Some(supervisor) = &mut self.machines[server].supervisor else {
             if order == Order::Prepare {
-                self.machines[server].supervisor =
-                    Some(Supervisor { table: self.swaps, ..Supervisor::default() });
+                self.machines[server].supervisor = Some(SimulatedSupervisor {
+                    table: self.swaps,
+                    ..SimulatedSupervisor::default()
+                });
                 self.report(server, prepared());
             }
             return;
@@ -448,12 +453,12 @@ impl World {
                     supervisor.table, self.swaps,
                     "server {server} starts with an old table"
                 );
-                *supervisor = Supervisor {
+                *supervisor = SimulatedSupervisor {
                     table: self.swaps,
                     attempt: Some(attempt),
                     is_busy: true,
                     is_last,
-                    ..Supervisor::default()
+                    ..SimulatedSupervisor::default()
                 };
                 self.plan(self.now + WORK, Happening::RanksEnd(server, attempt));
             }
@@ -479,7 +484,7 @@ impl World {
     }
 
     fn stop_ranks(&mut self, server: usize) {
-        if let Some(Supervisor { attempt: Some(attempt), is_stopping, .. }) =
+        if let Some(SimulatedSupervisor { attempt: Some(attempt), is_stopping, .. }) =
             &mut self.machines[server].supervisor
         {
             *is_stopping = true;
@@ -519,7 +524,7 @@ impl World {
         let machine = &mut self.machines[server];
         match mishap {
             Mishap::Crash | Mishap::Wedge => {
-                if let Some(Supervisor {
+                if let Some(SimulatedSupervisor {
                     attempt: Some(attempt),
                     is_busy: true,
                     is_stopping: false,

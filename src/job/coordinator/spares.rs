@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};
 
-use super::server::{Server, Work};
+use super::server::{ServerState, Work};
 use super::{Action, Coordinator, Phase};
 use crate::event::{Diagnosis, EventKind, FaultKind, Frame, Replacement};
 use crate::text::span;
@@ -129,7 +129,7 @@ impl Coordinator {
         if self.bench.spares.is_empty() {
             return;
         }
-        for index in self.those(Server::is_connected) {
+        for index in self.those(ServerState::is_connected) {
             if !self.bench.unfit.contains_key(&index) {
                 self.run_errand(Errand::Examine(index));
             }
@@ -236,7 +236,7 @@ impl Coordinator {
 
     fn replace(&mut self, index: usize, spare: String, table: Option<String>) {
         self.hang_up(index);
-        let newcomer = Server::new(&spare, self.now);
+        let newcomer = ServerState::new(&spare, self.now);
         let old = std::mem::replace(self.server(index), newcomer);
         self.servers.values_mut().for_each(|server| server.has_old_table = true);
         self.bench.wedged.remove(&index);

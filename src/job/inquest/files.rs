@@ -10,7 +10,6 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 use walkdir::os::unix::MetadataExt;
 
@@ -20,6 +19,7 @@ use crate::event::{JobEvent, LogScan};
 use crate::files::{is_stdio, reason};
 use crate::format::Document;
 use crate::job::link::Progress;
+use crate::job::link::protocol::Dossier;
 use crate::text::{count, shown};
 
 const BUFFER: usize = 128 << 10;
@@ -65,17 +65,6 @@ const NO_LOGS: [&str; 34] = [
     "so",
 ];
 const PACKED: [&str; 6] = ["gz", "tgz", "zip", "xz", "zst", "tar"];
-
-/// What one machine has to show of a job.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Dossier {
-    pub logs: Vec<LogScan>,
-    pub events: Vec<JobEvent>,
-    /// The text of each table that lies among the logs, and how often.
-    pub tables: BTreeMap<String, usize>,
-    /// What could not be read, and why.
-    pub faults: Vec<String>,
-}
 
 /// How much of a long log is read.
 #[derive(Clone, Copy)]

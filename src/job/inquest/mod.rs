@@ -8,12 +8,10 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-pub(crate) use self::files::Dossier;
 use self::files::Extent;
 pub(super) use self::own_logs::Coroner;
-use super::link::protocol::{Reply, Request, Scope};
+use super::link::protocol::{Dossier, Reply, Request, ScanTarget, load_shared};
 use super::link::{Progress, Ssh, ask_all};
-use super::prepare::load_shared;
 use super::runs::{Entry, Fault, Listener, Place};
 use crate::diagnose::Evidence;
 use crate::event::{EventKind, JobEvent};
@@ -22,13 +20,13 @@ use crate::store::{Part, Run, Store};
 impl Dossier {
     /// What an agent does.
     pub(super) fn of_scope(
-        scope: &Scope,
+        scope: &ScanTarget,
         store: &Store,
         on_progress: &mut dyn FnMut(Progress),
     ) -> Self {
         match scope {
-            Scope::Paths(paths) => Self::of_paths(paths, on_progress),
-            Scope::Run { run, server, attempt } => {
+            ScanTarget::Paths(paths) => Self::of_paths(paths, on_progress),
+            ScanTarget::Run { run, server, attempt } => {
                 let mut runs = store.runs();
                 runs.retain(|own| own.id() == *run && own.record.server_index == *server);
                 runs.retain(|own| !matches!(own.part(), Part::Whole(_)));
@@ -50,13 +48,14 @@ impl Dossier {
     }
 
     /// Of the same paths on each host.
-    pub fn of_hosts(
+    fn of_hosts(
         ssh: &Ssh,
         hosts: &[String],
         paths: &[PathBuf],
         listener: &mut dyn Listener,
     ) -> Self {
-        let mut dossier = Self::of_servers(ssh, hosts, |_| Scope::Paths(paths.to_vec()), listener);
+        let mut dossier =
+            Self::of_servers(ssh, hosts, |_| ScanTarget::Paths(paths.to_vec()), listener);
         // On a shared disk every host sees every log.
         let copies = dossier.logs.iter().enumerate().into_group_map_by(|(_, log)| log.path.clone());
         let shared = copies.into_values().filter(|copies| {
@@ -75,7 +74,7 @@ impl Dossier {
     fn of_servers(
         ssh: &Ssh,
         hosts: &[String],
-        scope: impl Fn(usize) -> Scope,
+        scope: impl Fn(usize) -> ScanTarget,
         listener: &mut dyn Listener,
     ) -> Self {
         let request = |index| Request::Scan(scope(index));
@@ -103,7 +102,7 @@ impl Dossier {
     }
 
     /// Takes the events of the latest run here that wrote these logs, unless it has some.
-    pub fn find_events(&mut self, store: &Store) {
+    fn find_events(&mut self, store: &Store) {
         let paths: Vec<PathBuf> =
             self.logs.iter().filter_map(|log| Path::new(&log.path).canonicalize().ok()).collect();
         let wrote_them = |run: &Run| {
@@ -159,9 +158,29 @@ impl Dossier {
 }
 
 impl Place {
+    /// Of any job's logs. `on_reading` counts those of this machine.
+    pub fn dossier_of_paths(
+        &self,
+        paths: &[PathBuf],
+        listener: &mut dyn Listener,
+        on_reading: &mut dyn FnMut(Progress),
+    ) -> Dossier {
+        match self {
+            Self::Here(store) => {
+                let mut dossier = Dossier::of_paths(paths, on_reading);
+                dossier.find_events(store);
+                dossier
+            }
+            Self::Servers { ssh, hosts } => {
+                let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or(path.clone());
+                Dossier::of_hosts(ssh, hosts, &paths.iter().map(absolute).collect_vec(), listener)
+            }
+        }
+    }
+
     /// `entries` are those of one run.
     pub fn dossier(&self, entries: &[Entry], attempt: u32, listener: &mut dyn Listener) -> Dossier {
-        let scope = |run: &str, server| Scope::Run { run: run.to_owned(), server, attempt };
+        let scope = |run: &str, server| ScanTarget::Run { run: run.to_owned(), server, attempt };
         match (self, entries) {
             (Self::Servers { ssh, .. }, _) => {
                 let hosts = entries.iter().filter_map(|entry| entry.host.clone()).collect_vec();

@@ -7,10 +7,11 @@ use std::time::{Duration, SystemTime};
 
 use walkdir::WalkDir;
 
-use super::files::{Dossier, Extent, Wanted};
+use super::files::{Extent, Wanted};
 use crate::diagnose::plog_pid;
 use crate::event::{EventKind, JobCause, JobEvent};
 use crate::job::link::Progress;
+use crate::job::link::protocol::Dossier;
 use crate::launch::Supervisor;
 use crate::store::LogFinder;
 use crate::text::shown;

@@ -6,6 +6,16 @@ use std::time::Duration;
 use crate::files::reason;
 use crate::text::{printable, span};
 
+/// A server that gave no answer. Its source says why.
+#[derive(Debug, thiserror::Error)]
+#[error("{host}: {source}")]
+#[non_exhaustive]
+pub struct HostError {
+    /// As it was handed to ssh.
+    pub host: String,
+    pub(crate) source: LinkError,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LinkError {
     #[error("cannot run {}: {}; install OpenSSH, or correct --ssh-command", printable(.program), reason(.source))]

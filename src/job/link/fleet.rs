@@ -24,12 +24,12 @@ pub(crate) struct Fleet {
     ssh: Ssh,
     /// How long ssh is to put up with a silent server.
     silence: Duration,
-    queue: VecDeque<Dial>,
-    open: BTreeMap<usize, (Dial, Connection)>,
+    queue: VecDeque<Call>,
+    open: BTreeMap<usize, (Call, Connection)>,
 }
 
 #[derive(Clone)]
-struct Dial {
+struct Call {
     server: usize,
     host: String,
     tries: u32,
@@ -45,7 +45,7 @@ impl Fleet {
     /// In place of any connection that the server has.
     pub fn connect(&mut self, server: usize, host: &str) {
         self.disconnect(server);
-        self.queue.push_back(Dial { server, host: host.to_owned(), tries: 1, at: Instant::now() });
+        self.queue.push_back(Call { server, host: host.to_owned(), tries: 1, at: Instant::now() });
     }
 
     pub fn disconnect(&mut self, server: usize) {

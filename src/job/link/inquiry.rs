@@ -19,6 +19,7 @@ const TICK: Duration = Duration::from_secs(1);
 
 /// How many of the servers have answered.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows it"))]
 pub(crate) struct Progress {
     pub done: usize,
     pub total: usize,

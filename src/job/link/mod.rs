@@ -14,9 +14,11 @@ mod ssh;
 
 pub(super) use clock_offset::ClockOffset;
 pub(super) use connection::News;
+pub use error::HostError;
 pub(crate) use error::LinkError;
 pub(super) use fleet::Fleet;
 pub(super) use inquiry::Inquiry;
 pub(crate) use inquiry::{Progress, ask_all};
 pub(super) use receipts::Receipts;
-pub(crate) use ssh::{NoHosts, Ssh, logins_of};
+pub(crate) use ssh::logins_of;
+pub use ssh::{NoHosts, Ssh};

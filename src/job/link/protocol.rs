@@ -1,22 +1,23 @@
 //! What a command and its agents say to each other, a line of JSON at a time.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::error::LinkError;
+use crate::check::{ValidateOptions, load};
 use crate::doctor::{Dial, Examination, Terms};
-use crate::event::{JobEvent, Sample};
+use crate::event::{JobEvent, LogScan, Sample};
+use crate::format::Document;
 use crate::host::{Survey, SurveyOptions};
-use crate::job::inquest::Dossier;
-use crate::job::prepare::Census;
 use crate::job::spec::{JobSpec, Shown};
 use crate::launch::Order;
 use crate::store::Listing;
-use crate::table::{RankId, RoleInstance};
+use crate::table::{PhysicalDeviceId, RankId, RankTable, RoleInstance};
 
 pub(crate) const AGENT: &str = "agent";
 /// Of the first three requests, with which any release lists and stops the jobs of any other.
@@ -61,7 +62,7 @@ pub(crate) enum Request {
         should_stop: bool,
     },
     Logs(LogQuery),
-    Scan(Scope),
+    Scan(ScanTarget),
     Stacks {
         run: String,
         server: usize,
@@ -143,9 +144,39 @@ pub(crate) struct SharedTable {
     pub is_shape: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the table cannot be read; install one version everywhere")]
+pub(crate) struct SharedTableUnread;
+
+/// Of a table that the launching machine has judged already.
+pub(crate) fn load_shared(text: &str) -> Result<RankTable, SharedTableUnread> {
+    load(&Document::parse(text), &ValidateOptions::default()).table.ok_or(SharedTableUnread)
+}
+
+/// What one server gives a job that has no table.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Census {
+    pub host_ip: Option<IpAddr>,
+    /// Empty if it has no NPU.
+    pub devices: Vec<PhysicalDeviceId>,
+    /// Only where the ranks read the table, since the driver's tools take their time.
+    pub survey: Option<Survey>,
+}
+
+/// What one machine has to show of a job.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Dossier {
+    pub logs: Vec<LogScan>,
+    pub events: Vec<JobEvent>,
+    /// The text of each table that lies among the logs, and how often.
+    pub tables: BTreeMap<String, usize>,
+    /// What could not be read, and why.
+    pub faults: Vec<String>,
+}
+
 /// Which logs are to be scanned for a diagnosis.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Scope {
+pub(crate) enum ScanTarget {
     Paths(#[serde(with = "crate::job::lossless")] Vec<PathBuf>),
     Run { run: String, server: usize, attempt: u32 },
 }

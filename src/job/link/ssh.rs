@@ -8,35 +8,53 @@ use std::time::Duration;
 use super::protocol::AGENT;
 use crate::generate::HostEntry;
 use crate::launch::Signals;
-use crate::store::Cluster;
+use crate::store::Logins;
 use crate::table::{Form, RankTable};
 use crate::text::count;
 
 const KEEP_ALIVE_SECONDS: u64 = 10;
 
-/// How to reach an agent.
+/// How servers are reached.
 #[derive(Debug, Clone)]
-pub(crate) struct Ssh {
-    /// The program and the user's options.
+#[non_exhaustive]
+pub struct Ssh {
+    /// The program and its options. By default `ssh`.
     pub command: Vec<String>,
-    /// Shell text that runs ranktable on a server.
+    /// Shell text that runs ranktable on a server. By default `ranktable`.
     pub remote: String,
     /// The folder from which paths in `command` count, if it is not the current one.
-    pub cwd: Option<PathBuf>,
+    pub(crate) cwd: Option<PathBuf>,
 }
 
+impl Default for Ssh {
+    fn default() -> Self {
+        Self { command: vec!["ssh".to_owned()], remote: "ranktable".to_owned(), cwd: None }
+    }
+}
+
+/// Why a table's servers cannot be reached.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum NoHosts {
+#[non_exhaustive]
+pub enum NoHosts {
+    /// The table is of version 2.0, and no hosts were given.
     #[error(
         "a 2.0 table names no servers, so --ssh cannot reach them; give their logins with --hosts, beside --table"
     )]
     Unnamed,
+    /// The hosts are not as many as its servers.
     #[error(
         "{} given, but the table has {}; give a login for each, in the table's order",
         if *.given == 1 { "1 host is".to_owned() } else { format!("{} hosts are", .given) },
         count(*.listed, "server")
     )]
-    OtherCount { given: usize, listed: usize },
+    #[non_exhaustive]
+    OtherCount {
+        /// The number of hosts.
+        given: usize,
+        /// The number of servers.
+        listed: usize,
+    },
+    /// A server has neither an address nor a host name.
     #[error("{0}")]
     Unfit(String),
 }
@@ -56,7 +74,7 @@ pub(crate) fn logins_of(table: &RankTable, given: &[HostEntry]) -> Result<Vec<St
 
 impl Ssh {
     /// As the job was launched.
-    pub fn of(cluster: &Cluster) -> Self {
+    pub(crate) fn of(cluster: &Logins) -> Self {
         Self {
             command: cluster.ssh_command.clone(),
             remote: cluster.remote_command.clone(),

@@ -58,7 +58,8 @@ pub fn launch(
         followed: options.follow.clone(),
         locks,
         store,
-        event_file: None,
+        event_files: Vec::new(),
+        is_detached: false,
         checks: None,
     };
     let mut translator = Translator::default();

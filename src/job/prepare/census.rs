@@ -3,30 +3,18 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZeroUsize;
 
-use serde::{Deserialize, Serialize};
-
 use super::error::PrepareError;
 use super::options::options_on_server;
 use super::{Remark, devices};
 use crate::check::Reader;
 use crate::generate::{ClusterSpec, HostEntry, NewTable, Target, from_surveys, generate, lay_out};
 use crate::host::{Survey, SurveyOptions};
-use crate::job::link::protocol::{Reply, Request};
+use crate::job::link::protocol::{Census, Reply, Request};
 use crate::job::link::{Ssh, ask_all};
 use crate::job::spec::JobSpec;
 use crate::job::surroundings::Surroundings;
 use crate::plan::Profile;
-use crate::table::{Fields, Form, PhysicalDeviceId, RankTable};
-
-/// One server's answer.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Census {
-    host_ip: Option<IpAddr>,
-    /// Empty if it has no NPU.
-    devices: Vec<PhysicalDeviceId>,
-    /// Only where the ranks read the table, since the driver's tools take their time.
-    survey: Option<Survey>,
-}
+use crate::table::{Fields, Form, RankTable};
 
 impl Census {
     /// Of this machine, which was reached at `dialled`.

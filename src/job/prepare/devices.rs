@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::Remark;
-use super::error::PrepareError;
+use super::error::{PrepareError, Shortage};
 use crate::generate::{ClusterSpec, Target, generate};
 use crate::host::{Host, ToolError, VISIBLE_DEVICES};
 use crate::job::spec::JobSpec;
@@ -95,14 +95,6 @@ struct Picker<'a> {
     surroundings: &'a Surroundings,
     candidates: Vec<PhysicalDeviceId>,
     wanted: usize,
-}
-
-#[derive(Debug)]
-pub(crate) struct Shortage {
-    pub wanted: usize,
-    pub free: Vec<PhysicalDeviceId>,
-    /// By who uses them.
-    pub taken: BTreeMap<String, Vec<PhysicalDeviceId>>,
 }
 
 impl Picker<'_> {

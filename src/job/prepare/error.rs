@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::devices::Shortage;
 use crate::check::{Diagnostic, Report};
 use crate::doctor::Finding;
 use crate::event::Refusal;
 use crate::files::reason;
 use crate::generate::GenerateError;
 use crate::host::VISIBLE_DEVICES;
-use crate::input::{Input, UnreadableTable};
+use crate::input::{TableInput, UnreadableTable};
+use crate::job::link::protocol::SharedTableUnread;
 use crate::job::link::{LinkError, NoHosts};
 use crate::job::surroundings::Misplaced;
 use crate::launch::StartError;
@@ -45,8 +45,8 @@ pub(crate) enum PrepareError {
     NotForHccl { label: String, dialect: Dialect },
     #[error("gave up on {label} after {}: {why}; check its writer, or pass a longer --wait", span(*.waited))]
     TableNotReady { label: String, waited: Duration, why: String },
-    #[error("the table cannot be read; install one version everywhere")]
-    SharedTableUnread,
+    #[error(transparent)]
+    SharedTableUnread(#[from] SharedTableUnread),
     #[error("a job of the library's has no standard input to read its table from; name a file")]
     TableOnLifeline,
     #[error("{0}; leave the flag out, or pass --no-table to go by it")]
@@ -142,7 +142,7 @@ pub(crate) enum PrepareError {
 /// A table's file, and what `validate` says of it.
 #[derive(Debug)]
 pub(crate) struct JudgedFile {
-    pub input: Input,
+    pub input: TableInput,
     pub report: Report,
 }
 
@@ -211,6 +211,14 @@ fn describe_failures(failures: &[(String, LinkError)]) -> String {
     let lines = failures.iter().map(|(host, error)| format!("\n  {host}: {error}"));
     let hosts = count(failures.len(), "host");
     format!("nothing was started, since {hosts} could not take part:{}", lines.collect::<String>())
+}
+
+#[derive(Debug)]
+pub(crate) struct Shortage {
+    pub wanted: usize,
+    pub free: Vec<PhysicalDeviceId>,
+    /// By who uses them.
+    pub taken: std::collections::BTreeMap<String, Vec<PhysicalDeviceId>>,
 }
 
 impl fmt::Display for Shortage {

@@ -15,17 +15,16 @@ mod server;
 mod sourced;
 mod table;
 
-pub(crate) use census::Census;
 pub(crate) use cluster::ClusterPlan;
 pub(crate) use error::PrepareError;
 pub(crate) use server::{Scope, ServerChoice};
-pub(crate) use table::load_shared;
 
+#[cfg(feature = "cli")]
 pub(crate) use self::options::BUILT_IN_CHECK;
 use self::options::{options_on_server, with_built_in_check};
 use self::table::JobTable;
 use super::coordinator::Policy;
-use super::link::protocol::SharedTable;
+use super::link::protocol::{SharedTable, load_shared};
 use super::local::LocalJob;
 use super::spec::JobSpec;
 use super::surroundings::Surroundings;
@@ -226,7 +225,8 @@ impl ServerPlan {
             manners: spec.manners(),
             locks: self.locks,
             store: Some(surroundings.store()),
-            event_file: spec.events.clone(),
+            event_files: spec.event_files(),
+            is_detached: spec.detach,
         })
     }
 }

@@ -20,7 +20,7 @@ const PORTS_FROM_BASE: u16 = 32;
 /// Above those that the kernel gives to outgoing connections.
 const OTHER_BASES: Range<u16> = 61024..65500;
 
-enum Clash {
+enum PortClash {
     Reserved(Holder),
     InUse { port: u16, holder: String },
 }
@@ -91,7 +91,7 @@ impl ServerPlan {
         if let Some((port, mut holder)) = taken_ports([port]).pop().filter(|_| listens)
             && !spec.is_waived(PORT_FREE.name)
         {
-            if let Clash::Reserved(job) = clash {
+            if let PortClash::Reserved(job) = clash {
                 holder += &format!(", and reserved by {job}");
             }
             return Err(PrepareError::PortInUse { port, holder });
@@ -127,7 +127,7 @@ impl ServerPlan {
             }
         }
         let is_own =
-            matches!(&clash, Clash::Reserved(job) if job.is_job(self.plan.job_id.as_str()));
+            matches!(&clash, PortClash::Reserved(job) if job.is_job(self.plan.job_id.as_str()));
         let has_hccl = named.is_some() || !self.host.devices().is_empty();
         if has_hccl && (self.is_whole_job() || !is_own) {
             warn(spec, format!("HCCL's {}", clash.describe(base)), BASE_VARIABLE, remark);
@@ -166,12 +166,12 @@ impl ServerPlan {
         }
     }
 
-    fn reserve(&mut self, lock_dir: &Path, first: u16, length: u16) -> Result<(), Clash> {
+    fn reserve(&mut self, lock_dir: &Path, first: u16, length: u16) -> Result<(), PortClash> {
         let locks = Locks::take_port(lock_dir, first, self.plan.job_id.as_str())
-            .map_err(Clash::Reserved)?;
+            .map_err(PortClash::Reserved)?;
         let taken = (first..=first.saturating_add(length - 1)).find(|port| !is_bindable(*port));
         if let Some((port, holder)) = taken_ports(taken).pop() {
-            return Err(Clash::InUse { port, holder });
+            return Err(PortClash::InUse { port, holder });
         }
         self.locks.join(locks);
         Ok(())
@@ -188,7 +188,7 @@ fn warn(spec: &JobSpec, clash: String, setting: &str, remark: &mut dyn FnMut(Rem
     }
 }
 
-impl Clash {
+impl PortClash {
     fn describe(&self, first: u16) -> String {
         match self {
             Self::Reserved(holder) => format!("port {first} is reserved by {holder}"),

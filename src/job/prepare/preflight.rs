@@ -4,7 +4,7 @@ use super::error::PrepareError;
 use super::{Remark, ServerPlan};
 use crate::check::{Reader, ValidateOptions, validate};
 use crate::doctor::checks::ENVIRONMENT;
-use crate::doctor::{Finding, Patient, Verdict};
+use crate::doctor::{CheckStatus, Finding, Patient};
 use crate::format::Document;
 use crate::job::spec::JobSpec;
 use crate::job::surroundings::Surroundings;
@@ -48,11 +48,11 @@ impl ServerPlan {
             findings.extend(patient.container_address());
         }
         findings.retain(|finding| {
-            finding.verdict != Verdict::Passed && !spec.is_waived(&finding.check)
+            finding.status != CheckStatus::Passed && !spec.is_waived(&finding.check)
         });
         // A user who may open no device at all may mean to run on CPUs.
         let is_hopeless = |finding: &Finding| {
-            finding.verdict == Verdict::Failed
+            finding.status == CheckStatus::Failed
                 && finding.check != ENVIRONMENT.name
                 && host.closed != host.devices
         };

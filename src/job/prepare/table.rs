@@ -7,10 +7,9 @@ use super::error::{JudgedFile, Mismatch, PrepareError};
 use super::{Remark, devices};
 use crate::check::{Loaded, Severity, ValidateOptions, load, why_not_ready};
 use crate::files::is_stdio;
-use crate::format::Document;
 use crate::generate::{ClusterSpec, Target, lay_out};
 use crate::host::Host;
-use crate::input::{Input, Origin, Source};
+use crate::input::{Origin, Source, TableInput};
 use crate::job::spec::JobSpec;
 use crate::plan::{Environment, PlanOptions, Profile, TableFile};
 use crate::table::{Dialect, Fields, Form, PhysicalDeviceId, RankTable};
@@ -42,13 +41,6 @@ fn describes_job(spec: &JobSpec, environment: &Environment) -> bool {
     spec.no_table || spec.pick_free || (has_shape && source.origin != Origin::Named && is_meant)
 }
 
-/// Of a table that the launching machine has judged already.
-pub(crate) fn load_shared(text: &str) -> Result<RankTable, PrepareError> {
-    load(&Document::parse(text), &ValidateOptions::default())
-        .table
-        .ok_or(PrepareError::SharedTableUnread)
-}
-
 impl JobTable {
     pub fn find(
         spec: &JobSpec,
@@ -68,7 +60,7 @@ impl JobTable {
         spec: &JobSpec,
         options: &PlanOptions,
         remark: &mut dyn FnMut(Remark),
-    ) -> Result<(Self, Input), PrepareError> {
+    ) -> Result<(Self, TableInput), PrepareError> {
         let source = Source::choose(spec.table.as_deref(), &options.inherited);
         let input = match spec.wait {
             Some(patience) if !is_stdio(&source.path) => wait_for(&source, patience, remark)?,
@@ -81,11 +73,11 @@ impl JobTable {
     }
 
     fn judge(
-        input: Input,
+        input: TableInput,
         origin: Origin,
         spec: &JobSpec,
         remark: &mut dyn FnMut(Remark),
-    ) -> Result<(Self, Input), PrepareError> {
+    ) -> Result<(Self, TableInput), PrepareError> {
         let is_named = origin == Origin::Named;
         let path = input.resolved.clone().filter(|path| spec.wait.is_none() && !is_fleeting(path));
         let is_passed_on = spec.profile != Profile::MindIe && spec.profile.reads_table(2, is_named);
@@ -207,7 +199,7 @@ fn wait_for(
     source: &Source,
     patience: Duration,
     remark: &mut dyn FnMut(Remark),
-) -> Result<Input, PrepareError> {
+) -> Result<TableInput, PrepareError> {
     let began = Instant::now();
     let mut last_reason = String::new();
     loop {

@@ -8,7 +8,7 @@ use super::on_server::{ask_to_stop, wait_out};
 use super::{Answers, Entry, Fault, Listener, Place, ask_for_jobs};
 use crate::job::link::Ssh;
 use crate::job::link::protocol::Request;
-use crate::store::{Listing, LogFinder, Part, Record, Run, State, Store};
+use crate::store::{JobState, Listing, LogFinder, Part, Record, Run, Store};
 
 /// Most jobs are gone by then, and need no word.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
@@ -36,7 +36,7 @@ impl Place {
                 for mut run in open(store, entries) {
                     let _ = wait_out(&mut run, None, &mut || ControlFlow::Continue(()));
                     // A job that has ended has its status, whatever may still run on a lost server.
-                    if run.record.state == State::Lost {
+                    if run.record.state == JobState::Lost {
                         settle(&mut run, Wish::Wait, listener);
                     }
                     ended.push(entry_of(&run));

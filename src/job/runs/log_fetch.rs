@@ -8,7 +8,7 @@ use super::log_read::{Sink, read_logs};
 use super::{Entry, Fault, Listener, Place, latest_run};
 use crate::job::link::protocol::{LogForm, LogPiece, LogQuery, Reply, Request};
 use crate::job::link::{Inquiry, LinkError, Ssh};
-use crate::store::{Part, ProcessRecord, State};
+use crate::store::{JobState, Part, ProcessRecord};
 use crate::table::RankId;
 
 const RESTART_POLL: Duration = Duration::from_millis(250);
@@ -46,7 +46,7 @@ impl Place {
                 return;
             }
             while last_attempt(&entries) <= attempt {
-                if entries.iter().all(|entry| entry.listing.record.state != State::Running)
+                if entries.iter().all(|entry| entry.listing.record.state != JobState::Running)
                     || sink(None).is_break()
                 {
                     return;

@@ -133,7 +133,7 @@ fn ask_for_jobs(
 
 /// The entries of a job's latest run. Servers with a launcher each have a latest run each.
 pub(crate) fn latest_run(mut entries: Vec<Entry>, job_id: &str) -> Vec<Entry> {
-    entries.retain(|entry| entry.listing.record.job_id == job_id);
+    entries.retain(|entry| entry.listing.is_named(job_id));
     let newest = entries.iter().max_by_key(|entry| &entry.listing.record.started_at);
     if let Some(Entry { listing, host: Some(_) }) = newest.cloned()
         && listing.part == Part::Server

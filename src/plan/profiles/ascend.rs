@@ -1,10 +1,10 @@
 //! TensorFlow and MindSpore with a table.
 
-use super::{Context, Rank, Variables};
+use super::{Rank, ServerView, Variables};
 use crate::plan::PlanError;
 
 pub(super) fn set(
-    context: &Context,
+    context: &ServerView,
     rank: &Rank,
     variables: &mut Variables,
 ) -> Result<(), PlanError> {

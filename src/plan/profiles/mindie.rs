@@ -1,12 +1,12 @@
 //! The MindIE server: one process a server, which finds its entry in the table by address.
 
-use super::{Context, Variables};
+use super::{ServerView, Variables};
 use crate::host::VISIBLE_DEVICES;
 use crate::plan::PlanError;
 use crate::table::{RankTable, parse_address};
 use crate::text::numbered;
 
-pub(super) fn set(context: &Context, variables: &mut Variables) -> Result<(), PlanError> {
+pub(super) fn set(context: &ServerView, variables: &mut Variables) -> Result<(), PlanError> {
     let server = &context.table.servers[context.server_index];
     if let Some(path) = context.table_path {
         // Older releases and some model guides spell it so.
@@ -32,8 +32,8 @@ pub(super) fn set(context: &Context, variables: &mut Variables) -> Result<(), Pl
 }
 
 /// MindIE hands the table's `device_id` to the runtime as it stands, and HCCL refuses any other id.
-fn check_device_ids(context: &Context) -> Result<(), PlanError> {
-    let Context { host, options, .. } = context;
+fn check_device_ids(context: &ServerView) -> Result<(), PlanError> {
+    let ServerView { host, options, .. } = context;
     let visible =
         host.visible_devices(options.variable(VISIBLE_DEVICES)).map_err(PlanError::Device)?;
     let ids = context.table.servers[context.server_index].device_ids();

@@ -1,10 +1,10 @@
 //! MindSpore's dynamic cluster: workers, and one scheduler that they register with.
 
-use super::{Context, Rank, Variables};
+use super::{Rank, ServerView, Variables};
 use crate::plan::PlanError;
 
 pub(super) fn set(
-    context: &Context,
+    context: &ServerView,
     rank: &Rank,
     variables: &mut Variables,
 ) -> Result<(), PlanError> {
@@ -25,7 +25,7 @@ pub(super) fn set(
 }
 
 /// The scheduler is the user's own command, with another role and no device.
-pub(in crate::plan) fn scheduler(context: &Context) -> Result<Variables, PlanError> {
+pub(in crate::plan) fn scheduler(context: &ServerView) -> Result<Variables, PlanError> {
     let mut variables =
         Variables { listens_on: Some(context.meeting.port), ..Variables::default() };
     set_common(context, &mut variables)?;
@@ -38,7 +38,7 @@ pub(in crate::plan) fn scheduler(context: &Context) -> Result<Variables, PlanErr
     Ok(variables)
 }
 
-fn set_common(context: &Context, variables: &mut Variables) -> Result<(), PlanError> {
+fn set_common(context: &ServerView, variables: &mut Variables) -> Result<(), PlanError> {
     if context.meeting.port < 1024 {
         return Err(PlanError::Option("MindSpore takes a --master-port from 1024 up".to_owned()));
     }

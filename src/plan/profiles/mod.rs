@@ -7,84 +7,23 @@ mod tf_cm;
 mod torch;
 
 use std::ffi::OsStr;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::Path;
-use std::str::FromStr;
 
 pub(super) use mindie::table_for as mindie_table;
 pub(super) use mindspore::scheduler;
-use serde::{Deserialize, Serialize};
 
+use super::Profile;
 use super::meeting::Meeting;
 use super::placeholders::Placeholders;
 use super::{Environment, JobId, PlanError, PlanOptions};
 use crate::host::Host;
 use crate::table::{RankId, RankTable, UserDeviceId};
-use crate::text::{list, quoted};
-
-/// A way of starting a job: the variables that one framework reads.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Profile {
-    /// TensorFlow and MindSpore with a table.
-    #[default]
-    Ascend,
-    /// TensorFlow with the `CM_*` variables and no table.
-    TfCm,
-    /// MindSpore's dynamic cluster, with a scheduler and no table.
-    MindsporeDynamic,
-    /// What torchrun sets.
-    Torch,
-    /// The MindIE server: one process a server.
-    #[serde(rename = "mindie")]
-    MindIe,
-    /// Only `JOB_ID`, and each process's own devices in `ASCEND_RT_VISIBLE_DEVICES`.
-    None,
-}
 
 impl Profile {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Ascend, Self::TfCm, Self::MindsporeDynamic, Self::Torch, Self::MindIe, Self::None];
-
-    /// The name that `--profile` takes.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ascend => "ascend",
-            Self::TfCm => "tf-cm",
-            Self::MindsporeDynamic => "mindspore-dynamic",
-            Self::Torch => "torch",
-            Self::MindIe => "mindie",
-            Self::None => "none",
-        }
-    }
-
-    /// Whether its ranks need a meeting point.
-    pub(crate) fn meets(self) -> bool {
-        matches!(self, Self::TfCm | Self::MindsporeDynamic | Self::Torch)
-    }
-
-    pub(crate) fn usual_port(self) -> u16 {
-        match self {
-            Self::TfCm => 6000,
-            Self::MindsporeDynamic => 8118,
-            Self::Ascend | Self::Torch | Self::MindIe | Self::None => 29500,
-        }
-    }
-
-    /// Whether ranks are given a table file.
-    pub(crate) fn reads_table(self, servers: usize, table_is_named: bool) -> bool {
-        match self {
-            Self::Ascend => true,
-            Self::Torch => table_is_named,
-            Self::MindIe => servers > 1,
-            Self::TfCm | Self::MindsporeDynamic | Self::None => false,
-        }
-    }
-
     pub(super) fn set_variables(
         self,
-        context: &Context,
+        context: &ServerView,
         rank: &Rank,
         variables: &mut Variables,
     ) -> Result<(), PlanError> {
@@ -125,7 +64,7 @@ impl Profile {
 }
 
 /// Left to itself, HCCL takes the first interface by name, which may lead nowhere.
-pub(super) fn set_host_interface(context: &Context, variables: &mut Variables) {
+pub(super) fn set_host_interface(context: &ServerView, variables: &mut Variables) {
     let is_chosen = |name| context.options.variable(name).is_some();
     if !["HCCL_IF_IP", "HCCL_SOCKET_IFNAME"].into_iter().any(is_chosen)
         && context.options.profile != Profile::None
@@ -142,29 +81,8 @@ pub(super) fn is_mpi_variable(name: &str) -> bool {
         || ["OMPI_COMM_WORLD_", "PMIX_", "PMI_"].iter().any(|prefix| name.starts_with(prefix))
 }
 
-impl Display for Profile {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.name())
-    }
-}
-
-impl FromStr for Profile {
-    type Err = PlanError;
-
-    fn from_str(name: &str) -> Result<Self, PlanError> {
-        let unknown = || {
-            PlanError::Option(format!(
-                "{} is not a profile; there are {}",
-                quoted(name),
-                list(Self::ALL, usize::MAX)
-            ))
-        };
-        Self::ALL.into_iter().find(|profile| profile.name() == name).ok_or_else(unknown)
-    }
-}
-
 /// What all processes of a server share.
-pub(super) struct Context<'a> {
+pub(super) struct ServerView<'a> {
     pub table: &'a RankTable,
     pub host: &'a Host,
     pub options: &'a PlanOptions,

@@ -1,13 +1,13 @@
 //! TensorFlow without a table. The adapter raises if it finds a table's variables beside these.
 
-use super::{Context, Rank, Variables};
+use super::{Rank, ServerView, Variables};
 use crate::plan::PlanError;
 
 const MAX_PORT: u16 = 65520;
 const MAX_WORKERS: usize = 32768;
 
 pub(super) fn set(
-    context: &Context,
+    context: &ServerView,
     rank: &Rank,
     variables: &mut Variables,
 ) -> Result<(), PlanError> {

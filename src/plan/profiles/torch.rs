@@ -1,14 +1,14 @@
 //! What torchrun sets.
 
-use super::{Context, Rank, Variables};
+use super::{Rank, ServerView, Variables};
 use crate::plan::{Original, PlanError};
 
 pub(super) fn set(
-    context: &Context,
+    context: &ServerView,
     rank: &Rank,
     variables: &mut Variables,
 ) -> Result<(), PlanError> {
-    let Context { meeting, options, .. } = context;
+    let ServerView { meeting, options, .. } = context;
     let servers = context.table.servers.len();
     variables.set("MASTER_ADDR", meeting.address()?);
     variables.set("MASTER_PORT", meeting.port);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::rc::Rc;
 
-use super::placement::{Placed, place};
+use super::placement::{PlacedInstance, place};
 use super::{Role, Word};
 use crate::host::Host;
 use crate::plan::build::{Casting, check_logs, plan_part};
@@ -25,7 +25,7 @@ pub(crate) struct Deployment<'a> {
     table: &'a RankTable,
     options: &'a PlanOptions,
     job_id: JobId,
-    instances: Vec<Placed>,
+    instances: Vec<PlacedInstance>,
     /// Added to each one's meeting port, since several may meet on one server.
     port_offsets: Vec<u16>,
     /// The only server of which more than its address is known.
@@ -107,11 +107,11 @@ impl<'a> Deployment<'a> {
         Ok(whole)
     }
 
-    fn role(&self, instance: &Placed) -> &'a Role {
+    fn role(&self, instance: &PlacedInstance) -> &'a Role {
         &self.options.roles[instance.role]
     }
 
-    fn is_chosen(&self, instance: &Placed) -> bool {
+    fn is_chosen(&self, instance: &PlacedInstance) -> bool {
         let name = &self.role(instance).name;
         self.options
             .only_role
@@ -159,7 +159,7 @@ impl<'a> Deployment<'a> {
         }))
     }
 
-    fn casting(&self, instance: &Placed, server_index: usize) -> Casting<'_> {
+    fn casting(&self, instance: &PlacedInstance, server_index: usize) -> Casting<'_> {
         Casting {
             role: self.role(instance),
             number: instance.number,
@@ -293,11 +293,34 @@ impl<'a> Deployment<'a> {
 }
 
 /// The position in the job's table of the server of its rank 0.
-fn leader(instance: &Placed) -> usize {
+fn leader(instance: &PlacedInstance) -> usize {
     instance.servers[instance.table.server_of(RankId(0)).unwrap_or(0)]
 }
 
 impl Role {
+    pub fn options(&self, job: &PlanOptions) -> PlanOptions {
+        let mut options = PlanOptions { roles: Vec::new(), ..job.clone() };
+        options.profile = self.profile.unwrap_or(job.profile);
+        options.devices_per_process = self.devices_per_process.unwrap_or(job.devices_per_process);
+        options.env.extend(self.env.iter().cloned());
+        options.chdir = self.chdir.clone().or(options.chdir);
+        options.log_dir = self.log_dir.clone().or(options.log_dir);
+        options.log_name = self.log_name.clone().or(options.log_name);
+        options.master_port = self.master_port.or(job.master_port);
+        options.physical_ids = self.physical_ids.unwrap_or(job.physical_ids);
+        options.bind_cpus = self.bind_cpus.unwrap_or(job.bind_cpus);
+        options.batch_per_device = self.batch_per_device.or(job.batch_per_device);
+        options.samples_per_epoch = self.samples_per_epoch.or(job.samples_per_epoch);
+        options.work_path = self.work_path.clone().or(options.work_path);
+        options.cache_path = self.cache_path.clone().or(options.cache_path);
+        options.dump_graph = self.dump_graph.clone().or(options.dump_graph);
+        options.max_restarts = self.max_restarts.max(job.max_restarts);
+        if let Some((environment, limits)) = self.sourced.clone() {
+            (options.sourced, options.limits) = (Some(environment), limits);
+        }
+        options
+    }
+
     /// Gives an error the role's line, unless it has a line already.
     fn blame(&self, error: PlanError) -> PlanError {
         let message = error.to_string();

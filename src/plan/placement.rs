@@ -8,7 +8,7 @@ use crate::table::{PhysicalDeviceId, RankTable};
 use crate::text::{count, numbered, parse_ranges, quoted};
 use crate::transform::cut_to;
 
-pub(super) struct Placed {
+pub(super) struct PlacedInstance {
     /// The role's position.
     pub role: usize,
     pub number: u32,
@@ -17,7 +17,10 @@ pub(super) struct Placed {
     pub table: RankTable,
 }
 
-pub(super) fn place(table: &RankTable, options: &PlanOptions) -> Result<Vec<Placed>, PlanError> {
+pub(super) fn place(
+    table: &RankTable,
+    options: &PlanOptions,
+) -> Result<Vec<PlacedInstance>, PlanError> {
     let mut all = Vec::new();
     let mut holders = HashMap::<(usize, PhysicalDeviceId), (&Role, u32)>::new();
     for (position, role) in options.roles.iter().enumerate() {
@@ -41,7 +44,7 @@ pub(super) fn place(table: &RankTable, options: &PlanOptions) -> Result<Vec<Plac
                     )));
                 }
             }
-            all.push(Placed { role: position, number, servers, table: cut });
+            all.push(PlacedInstance { role: position, number, servers, table: cut });
         }
     }
     Ok(all)

@@ -1,19 +1,13 @@
 //! A role is a job on a part of the table. Each instance of it gets a cut of the table and a plan.
 
-mod deployment;
-mod placement;
-mod values;
-
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
-pub(crate) use deployment::Deployment;
 use serde::{Deserialize, Serialize};
-pub(super) use values::define_values;
 
-use super::{DevicesPerProcess, Environment, PlanError, PlanOptions, Profile};
+use super::{DevicesPerProcess, Environment, PlanError, Profile};
 use crate::host::Limit;
 
 /// The keys of `[role.NAME]`. What is `None` or empty is the job's.
@@ -74,28 +68,5 @@ impl Role {
         let role =
             if self.name.is_empty() { String::new() } else { format!("role {}: ", self.name) };
         PlanError::Option(format!("{place}{role}{message}"))
-    }
-
-    pub fn options(&self, job: &PlanOptions) -> PlanOptions {
-        let mut options = PlanOptions { roles: Vec::new(), ..job.clone() };
-        options.profile = self.profile.unwrap_or(job.profile);
-        options.devices_per_process = self.devices_per_process.unwrap_or(job.devices_per_process);
-        options.env.extend(self.env.iter().cloned());
-        options.chdir = self.chdir.clone().or(options.chdir);
-        options.log_dir = self.log_dir.clone().or(options.log_dir);
-        options.log_name = self.log_name.clone().or(options.log_name);
-        options.master_port = self.master_port.or(job.master_port);
-        options.physical_ids = self.physical_ids.unwrap_or(job.physical_ids);
-        options.bind_cpus = self.bind_cpus.unwrap_or(job.bind_cpus);
-        options.batch_per_device = self.batch_per_device.or(job.batch_per_device);
-        options.samples_per_epoch = self.samples_per_epoch.or(job.samples_per_epoch);
-        options.work_path = self.work_path.clone().or(options.work_path);
-        options.cache_path = self.cache_path.clone().or(options.cache_path);
-        options.dump_graph = self.dump_graph.clone().or(options.dump_graph);
-        options.max_restarts = self.max_restarts.max(job.max_restarts);
-        if let Some((environment, limits)) = self.sourced.clone() {
-            (options.sourced, options.limits) = (Some(environment), limits);
-        }
-        options
     }
 }

@@ -5,17 +5,14 @@ use crate::plan::PlanError;
 use crate::plan::placeholders::Placeholders;
 use crate::text::{nearest, quoted};
 
-enum Fault {
+enum ValueFault {
     /// It matters only if the value is used.
     NoValue(PlanError),
     Mistake(String),
 }
 
 /// Adds the role's values to one process's placeholders.
-pub(in crate::plan) fn define_values(
-    role: &Role,
-    placeholders: &mut Placeholders,
-) -> Result<(), PlanError> {
+pub(super) fn define_values(role: &Role, placeholders: &mut Placeholders) -> Result<(), PlanError> {
     let mut defined = Vec::new();
     for (name, formula) in &role.values {
         let at_its_line =
@@ -27,17 +24,18 @@ pub(in crate::plan) fn define_values(
         }
         defined.push(match evaluate(formula, role, placeholders) {
             Ok(number) => (name, Ok(number)),
-            Err(Fault::NoValue(error)) => (name, Err(error)),
-            Err(Fault::Mistake(message)) => return Err(at_its_line(message)),
+            Err(ValueFault::NoValue(error)) => (name, Err(error)),
+            Err(ValueFault::Mistake(message)) => return Err(at_its_line(message)),
         });
     }
     defined.into_iter().for_each(|(name, value)| placeholders.try_set(name, value));
     Ok(())
 }
 
-fn evaluate(formula: &str, role: &Role, placeholders: &Placeholders) -> Result<i64, Fault> {
-    let overflow =
-        || Fault::Mistake(format!("{} overflows 64 bits; use smaller numbers", quoted(formula)));
+fn evaluate(formula: &str, role: &Role, placeholders: &Placeholders) -> Result<i64, ValueFault> {
+    let overflow = || {
+        ValueFault::Mistake(format!("{} overflows 64 bits; use smaller numbers", quoted(formula)))
+    };
     formula.split('+').try_fold(0i64, |sum, term| {
         let product = term.split('*').try_fold(1i64, |product, factor| {
             product.checked_mul(operand(factor.trim(), role, placeholders)?).ok_or_else(overflow)
@@ -46,11 +44,11 @@ fn evaluate(formula: &str, role: &Role, placeholders: &Placeholders) -> Result<i
     })
 }
 
-fn operand(word: &str, role: &Role, placeholders: &Placeholders) -> Result<i64, Fault> {
+fn operand(word: &str, role: &Role, placeholders: &Placeholders) -> Result<i64, ValueFault> {
     let shown = quoted(word);
     let mistake = match (word.parse(), placeholders.get(word)) {
         (Ok(number), _) => return Ok(number),
-        (_, Some(Err(error))) => return Err(Fault::NoValue(error)),
+        (_, Some(Err(error))) => return Err(ValueFault::NoValue(error)),
         (_, Some(Ok(value))) => match value.to_str().and_then(|text| text.parse().ok()) {
             Some(number) => return Ok(number),
             None => format!("{word} is not a number; write @{word}@ in the command itself"),
@@ -70,5 +68,5 @@ fn operand(word: &str, role: &Role, placeholders: &Placeholders) -> Result<i64, 
             ),
         },
     };
-    Err(Fault::Mistake(mistake))
+    Err(ValueFault::Mistake(mistake))
 }

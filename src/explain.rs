@@ -1,0 +1,110 @@
+//! Rules, checks, kinds of fault and error codes, each with its cure.
+
+use serde::Serialize;
+
+use crate::check::Rule;
+use crate::diagnose::{KINDS, Signature};
+use crate::doctor::Check;
+use crate::event::FaultKind;
+
+/// What `ranktable explain` says of one name.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// Of a rule, a check, a kind of fault, an error code or another line in logs.
+    pub name: String,
+    /// `error`, `warning`, `check`, `fault`, `code` or `signature`.
+    pub kind: String,
+    /// In a line.
+    pub summary: String,
+    /// What lies behind it.
+    pub why: &'static str,
+    /// What to do.
+    pub cure: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) example: Option<Excerpts>,
+    /// Of a code or a signature: the kind of fault that it shows, and a line that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) fault: Option<FaultKind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) line: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Excerpts {
+    pub flags: String,
+    pub bad: String,
+    pub good: String,
+}
+
+/// Explains a rule, a check, a kind of fault or an error code, in any case and as a message has it.
+///
+/// ```
+/// assert_eq!(ranktable::explain("[rank_id_unique]").unwrap().name, "rank-id-unique");
+/// ```
+pub fn explain(name: &str) -> Option<Explanation> {
+    catalogue().into_iter().flat_map(|(_, entries)| entries).find(|entry| entry.is_named(name))
+}
+
+impl Explanation {
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(&name.trim_matches(['[', ']', ':']).replace('_', "-"))
+    }
+}
+
+/// Everything that can be explained, under its heading.
+pub(crate) fn catalogue() -> Vec<(&'static str, Vec<Explanation>)> {
+    let of_rule = |rule: &&Rule| Explanation {
+        name: rule.name.to_owned(),
+        kind: rule.severity.to_string(),
+        summary: rule.demand.to_owned(),
+        why: rule.why,
+        cure: rule.cure,
+        example: Some(rule.example.excerpts()).map(|[bad, good]| Excerpts {
+            flags: rule.example.flags(),
+            bad,
+            good,
+        }),
+        fault: None,
+        line: None,
+    };
+    let plain = |name: &str, kind: &str, summary: &str, why, cure| Explanation {
+        name: name.to_owned(),
+        kind: kind.to_owned(),
+        summary: summary.to_owned(),
+        why,
+        cure,
+        example: None,
+        fault: None,
+        line: None,
+    };
+    let checks = Check::ALL
+        .iter()
+        .map(|check| plain(check.name, "check", check.demand, check.why, check.cure));
+    let faults = KINDS.iter().map(|fault| {
+        let summary = format!("A process {}.", fault.deed);
+        plain(&fault.kind.to_string(), "fault", &summary, fault.meaning, fault.cure)
+    });
+    let of_signature = |signature: &Signature| {
+        let kind = if signature.is_code() { "code" } else { "signature" };
+        Explanation {
+            fault: signature.kind,
+            line: Some(signature.example),
+            ..plain(signature.name, kind, signature.meaning, signature.why(), signature.cure())
+        }
+    };
+    let (mut codes, phrases): (Vec<_>, Vec<_>) =
+        Signature::all().map(of_signature).partition(|entry| entry.kind == "code");
+    codes.sort_by(|one, other| one.name.cmp(&other.name));
+    let families = Rule::FAMILIES
+        .iter()
+        .map(|(heading, rules)| (*heading, rules.iter().map(of_rule).collect()));
+    families
+        .chain([
+            ("Checks on a machine", checks.collect()),
+            ("Kinds of fault", faults.collect()),
+            ("Error codes in logs", codes),
+            ("Other lines in logs", phrases),
+        ])
+        .collect()
+}

@@ -1,0 +1,91 @@
+//! What the reader notes of each value: its place, its kind and its extent.
+
+use std::ops::Range;
+
+/// A range of bytes in a document's text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Span {
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    /// Offsets fit, because the reader refuses text of more than 256 MiB.
+    pub fn new(start: usize, end: usize) -> Self {
+        Self { start: start as u32, end: end as u32 }
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Null,
+    Bool,
+    Number,
+    String,
+    /// A word without quotes, such as `xxx` or `10.0.0.1`.
+    Bare,
+    Array,
+    Object,
+}
+
+impl Kind {
+    pub fn described(self) -> &'static str {
+        match self {
+            Self::Null => "null",
+            Self::Bool => "a boolean",
+            Self::Number => "a number",
+            Self::String => "a string",
+            Self::Bare => "a word without quotes",
+            Self::Array => "a list",
+            Self::Object => "an object",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct RawNode {
+    pub span: Span,
+    /// Three bits for the kind, and above them an index, which the limit on values keeps small.
+    shape: u32,
+}
+
+impl RawNode {
+    const KINDS: [Kind; 8] = [
+        Kind::Null,
+        Kind::Bool,
+        Kind::Number,
+        Kind::String,
+        Kind::Bare,
+        Kind::Array,
+        Kind::Object,
+        Kind::String,
+    ];
+    /// A string between one-byte quotes and with no escapes, so that its value is a slice.
+    const PLAIN: u32 = 7;
+
+    /// `next` is the index that follows its last descendant.
+    #[inline]
+    pub fn new(span: Span, kind: Kind, is_plain: bool, next: usize) -> Self {
+        let tag = if is_plain { Self::PLAIN } else { kind as u32 };
+        Self { span, shape: (next as u32) << 3 | tag }
+    }
+
+    #[inline]
+    pub fn kind(self) -> Kind {
+        Self::KINDS[self.shape as usize & 7]
+    }
+
+    #[inline]
+    pub fn is_plain(self) -> bool {
+        self.shape & 7 == Self::PLAIN
+    }
+
+    #[inline]
+    pub fn next(self) -> u32 {
+        self.shape >> 3
+    }
+}
