@@ -36,8 +36,8 @@ def refusal(said: str, exit_status: int) -> Error:
     start = re.search(r"^error(\[[\w-]+\])?: ", said, re.MULTILINE)
     message = said[start.start() :] if start else said
     message = re.sub("^error: ", "", message.partition("\nUsage: ")[0].strip())
-    cures = re.findall(r"(?:= help: |  tip: |; )(.+)", message)
-    cure = cures[0] if cures else "see `ranktable --help`"
+    cures = re.findall(r"(?:= help: |  tip: |; |, so )(.+)", message)
+    cure = cures[0] if cures else message
     return Error(message or f"ranktable ended with status {exit_status}", cure, exit_status)
 
 

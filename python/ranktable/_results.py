@@ -70,8 +70,10 @@ class Process:
     unset: List[str]
     argv: List[str]
     cwd: str
-    cpus: List[int]
+    cpus: Optional[List[int]]
     log: str
+    listens_on: Optional[int]
+    wait_for: Optional[List[str]]
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,10 @@ class Plan:
     server_index: int
     server_id: str
     processes: List[Process]
+    files: List[Dict[str, Any]]
+    folders: List[str]
+    locks: List[int]
+    notes: List[str]
 
 
 @dataclass(frozen=True)

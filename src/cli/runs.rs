@@ -20,7 +20,7 @@ use crate::job::link::{Progress, logins_of};
 use crate::job::runs::{Entry, Fault, Listener, Place, last_attempt, latest_run};
 use crate::text::{brief, list, numbered, printable, quoted};
 
-/// A job that was launched from this machine needs none of these.
+// A job that was launched from this machine needs none of these.
 #[derive(Args)]
 pub(super) struct PlaceArgs {
     #[command(flatten)]

@@ -119,6 +119,16 @@ fn every_command_has_an_example_a_man_page_and_completions() {
     assert!(commands.len() >= 16, "{commands:?}");
     for command in commands {
         let help = sandbox.run(&format!("{command} --help")).ok().out;
+        let summary = help.lines().next().unwrap();
+        assert!(
+            summary.len() > 10
+                && sandbox
+                    .run("--help")
+                    .out
+                    .replace([' ', '\n'], "")
+                    .contains(&format!("{command}{}", summary.replace(' ', ""))),
+            "{help}"
+        );
         let examples = help.split_once("\nExample").unwrap().1.split("\n\n").next().unwrap();
         assert!(examples.contains(&format!("ranktable {command}")), "{command}");
         assert!(examples.lines().all(|line| line.len() <= 80), "an example would wrap: {examples}");

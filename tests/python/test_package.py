@@ -110,7 +110,7 @@ class Package(unittest.TestCase):
             (lambda: ranktable.validate("none.json"), "none.json", "check the path"),
             (lambda: ranktable.generate(servers=3, output="t.json"), "exists", "--force"),
             (lambda: ranktable.plan(devics=2), "--devics", "--devices"),
-            (lambda: ranktable.launch(table="t.json", server_index=5), "server", "0"),
+            (lambda: ranktable.launch(table="t.json", server_index=5), "server index 5", "0 to 1"),
             (lambda: ranktable.launch(table="bad.json", server_index=0), "rank 8", "9 is unused"),
             (lambda: ranktable.launch(["no-such"], devices=1, detach=True), "no-such", ""),
             (lambda: ranktable.launch("python3 main.py"), "one string", "list"),

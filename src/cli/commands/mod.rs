@@ -29,7 +29,8 @@ use super::Status;
 use super::context::Context;
 
 #[derive(Subcommand)]
-// Building the flags of every command would be a tenth of a launch's time.
+// Building the flags of every command would be a tenth of a launch's time. They are then added after
+// its summary, so a doc comment on a struct of flags would replace that.
 #[command(defer = true)]
 pub(super) enum Command {
     /// Make a rank table, from real machines, an address plan or a spreadsheet

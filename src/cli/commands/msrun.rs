@@ -49,7 +49,7 @@ pub(in crate::cli) struct Args {
     format: Format,
 }
 
-/// An id is that of `launch`'s flag with the same meaning, by which a job file finds it.
+// An id is that of `launch`'s flag with the same meaning, by which a job file finds it.
 #[derive(clap::Args)]
 #[command(next_help_heading = "msrun's own")]
 struct Theirs {

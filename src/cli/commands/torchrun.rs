@@ -56,7 +56,7 @@ pub(in crate::cli) struct Args {
     format: Format,
 }
 
-/// An id is that of `launch`'s flag with the same meaning, by which a job file finds it.
+// An id is that of `launch`'s flag with the same meaning, by which a job file finds it.
 #[derive(clap::Args)]
 #[command(next_help_heading = THEIRS)]
 struct Theirs {
@@ -127,7 +127,7 @@ struct Theirs {
     shutdown_timeout: Option<Duration>,
 }
 
-/// What tunes torchrun's agent, of which there is none here.
+// What tunes torchrun's agent, of which there is none here.
 #[derive(clap::Args)]
 struct Unheeded {
     #[arg(long, alias = "rdzv_conf", env = "PET_RDZV_CONF", hide = true)]

@@ -79,9 +79,9 @@ pub(in crate::cli) struct JobArgs {
     pub common: CommonArgs,
 }
 
-/// Those that `torchrun` and `msrun` have no word of their own for.
+// Those that `torchrun` and `msrun` have no word of their own for.
 #[derive(Args)]
-#[command(about = None, long_about = None, next_help_heading = None)]
+#[command(next_help_heading = None)]
 pub(in crate::cli) struct CommonArgs {
     /// A file with these flags as keys [default for `launch`, `env` and `exec`: ./ranktable.toml]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]

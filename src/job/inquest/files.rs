@@ -194,8 +194,8 @@ impl Dossier {
             std::thread::scope(|scope| {
                 for sender in std::iter::repeat_n(sender, threads) {
                     let work =
-                        move || std::iter::from_fn(take).try_for_each(|result| sender.send(result));
-                    let _ = std::thread::Builder::new().spawn_scoped(scope, move || drop(work()));
+                        move || std::iter::from_fn(take).all(|result| sender.send(result).is_ok());
+                    let _ = std::thread::Builder::new().spawn_scoped(scope, work);
                 }
                 loop {
                     match finished.recv_timeout(TICK) {
