@@ -36,8 +36,14 @@ impl<'d> Node<'d> {
         self.raw().kind()
     }
 
+    /// Its closing bracket, or itself if it has none.
+    #[inline]
+    fn last(self) -> Self {
+        Self { index: self.index + self.raw().inner_nodes(), ..self }
+    }
+
     pub fn span(self) -> Span {
-        self.raw().span
+        Span { start: self.raw().start, end: self.last().raw().end() }
     }
 
     /// The text as it stands in the file.
@@ -50,7 +56,7 @@ impl<'d> Node<'d> {
     pub fn text(self) -> Cow<'d, str> {
         let raw = self.raw();
         if raw.is_plain() {
-            Cow::Borrowed(&self.tree.text[raw.span.start as usize + 1..raw.span.end as usize - 1])
+            Cow::Borrowed(&self.tree.text[raw.start as usize + 1..raw.end() as usize - 1])
         } else {
             self.uncommon_text()
         }
@@ -69,14 +75,14 @@ impl<'d> Node<'d> {
     #[inline(always)]
     pub fn plain(self) -> Option<&'d [u8]> {
         let raw = Some(self.raw()).filter(|raw| raw.is_plain())?;
-        self.tree.text.as_bytes().get(raw.span.start as usize + 1..raw.span.end as usize - 1)
+        self.tree.text.as_bytes().get(raw.start as usize + 1..raw.end() as usize - 1)
     }
 
     /// The position of its `text` among these.
     #[inline(always)]
     pub fn position_in(self, mut texts: impl Iterator<Item = impl AsRef<str>>) -> Option<usize> {
         match self.plain() {
-            Some(own) => texts.position(|text| text.as_ref().as_bytes() == own),
+            Some(own) => texts.position(|text| are_equal(text.as_ref().as_bytes(), own)),
             None => texts.position(|text| self.uncommon_text() == text.as_ref()),
         }
     }
@@ -91,11 +97,11 @@ impl<'d> Node<'d> {
     }
 
     fn children(self, of: Kind) -> impl Iterator<Item = Node<'d>> + Clone {
-        let end = if self.kind() == of { self.raw().next() } else { 0 };
+        let end = if self.kind() == of { self.last().index } else { 0 };
         let mut index = self.index + 1;
         std::iter::from_fn(move || {
             let child = (index < end).then_some(Node { index, ..self })?;
-            index = child.raw().next();
+            index = child.last().index + 1;
             Some(child)
         })
     }
@@ -135,11 +141,25 @@ impl<'d> Node<'d> {
 
     /// The child after this one in `parent`.
     pub(super) fn sibling_in(self, parent: Node<'d>) -> Option<Node<'d>> {
-        let index = self.raw().next();
-        (index < parent.raw().next()).then_some(Node { index, ..self })
+        let index = self.last().index + 1;
+        (index < parent.last().index).then_some(Node { index, ..self })
     }
 
     pub fn whole_text(self) -> &'d str {
         &self.tree.text
+    }
+}
+
+/// Keys are short, and a call of `memcmp` would cost more than comparing both ends.
+#[inline(always)]
+fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (bytes.first_chunk(), bytes.last_chunk())
+    }
+    match one.len() {
+        length if length != other.len() => false,
+        4..8 => ends::<4>(one) == ends::<4>(other),
+        8..=16 => ends::<8>(one) == ends::<8>(other),
+        _ => one == other,
     }
 }

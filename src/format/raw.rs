@@ -46,10 +46,12 @@ impl Kind {
     }
 }
 
+/// In eight bytes. A list or an object is followed by all that is in it, and then by a node for its
+/// closing bracket.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct RawNode {
-    pub span: Span,
-    /// Three bits for the kind, and above them an index, which the limit on values keeps small.
+    pub start: u32,
+    /// Three bits for the kind, and above them the extent, which the limits on a file keep small.
     shape: u32,
 }
 
@@ -67,11 +69,16 @@ impl RawNode {
     /// A string between one-byte quotes and with no escapes, so that its value is a slice.
     const PLAIN: u32 = 7;
 
-    /// `next` is the index that follows its last descendant.
     #[inline]
-    pub fn new(span: Span, kind: Kind, is_plain: bool, next: usize) -> Self {
+    pub fn scalar(span: Span, kind: Kind, is_plain: bool) -> Self {
         let tag = if is_plain { Self::PLAIN } else { kind as u32 };
-        Self { span, shape: (next as u32) << 3 | tag }
+        Self { start: span.start, shape: (span.end - span.start) << 3 | tag }
+    }
+
+    /// `nodes` counts those after it, up to its closing bracket's.
+    #[inline]
+    pub fn container(start: u32, kind: Kind, nodes: usize) -> Self {
+        Self { start, shape: (nodes as u32) << 3 | kind as u32 }
     }
 
     #[inline]
@@ -84,8 +91,16 @@ impl RawNode {
         self.shape & 7 == Self::PLAIN
     }
 
+    /// How many of the following nodes are a part of it.
     #[inline]
-    pub fn next(self) -> u32 {
-        self.shape >> 3
+    pub fn inner_nodes(self) -> u32 {
+        let is_container = [Kind::Array as u32, Kind::Object as u32].contains(&(self.shape & 7));
+        if is_container { self.shape >> 3 } else { 0 }
+    }
+
+    /// Of a node that has no inner ones.
+    #[inline]
+    pub fn end(self) -> u32 {
+        self.start + (self.shape >> 3)
     }
 }

@@ -189,11 +189,13 @@ pub(crate) fn address_text(address: IpAddr) -> CompactString {
 }
 
 /// An address as HCCL takes it: what `inet_pton` does, with an optional `%interface`.
+#[inline]
 pub(crate) fn parse_address(text: &str) -> Option<IpAddr> {
-    text.parse().ok().or_else(|| {
-        let (address, _) = text.split_once('%').filter(|(_, interface)| !interface.is_empty())?;
-        address.parse().ok()
-    })
+    if let Ok(v4) = text.parse() {
+        return Some(IpAddr::V4(v4));
+    }
+    let with_interface = text.split_once('%').filter(|(_, interface)| !interface.is_empty());
+    with_interface.map_or(text, |(address, _)| address).parse().ok()
 }
 
 /// Whether an address lies in a range that is reserved for benchmarks or documentation.

@@ -13,7 +13,7 @@ use super::slip::{Slip, SlipKind};
 
 const MAX_VALUES: usize = 1 << 24;
 /// Of text, in an indented table.
-const USUAL_NODE_BYTES: usize = 22;
+const USUAL_NODE_BYTES: usize = 19;
 const MAX_DEPTH: usize = 64;
 /// Bounds the memory that a file of nothing but slips can take. `--fix` takes the rest in its next
 /// round.
@@ -96,7 +96,9 @@ impl JsonReader<'_> {
         }
         let root = self.nodes[0];
         if root.kind() == Kind::Bare {
-            return Err(self.broken(BreakageKind::NotJson, root.span));
+            return Err(
+                self.broken(BreakageKind::NotJson, Span { start: root.start, end: root.end() })
+            );
         }
         let blank = [' ', '\t', '\r', '\n'];
         let rest = self.text[self.at..].trim_start_matches(blank);
@@ -137,8 +139,7 @@ impl JsonReader<'_> {
             opener: breakage.opener.or(Some(opener)),
             ..breakage
         })?;
-        self.nodes[index] =
-            RawNode::new(Span { end: self.at as u32, ..opener }, kind, false, self.nodes.len());
+        self.nodes[index] = RawNode::container(opener.start, kind, self.nodes.len() - 1 - index);
         Ok(())
     }
 
@@ -155,7 +156,8 @@ impl JsonReader<'_> {
                 if let Last::Comma(span) = last {
                     self.slip(SlipKind::StrayComma, span);
                 }
-                self.take_mark();
+                let bracket = self.take_mark();
+                self.push(Kind::Null, bracket, false);
                 return Ok(());
             }
             last = match (token, last) {
@@ -204,6 +206,11 @@ impl JsonReader<'_> {
             }
             _ => return Err(self.expected("a key or `}`")),
         }
+        if self.text.as_bytes()[self.at..].starts_with(b": \"") && self.values < MAX_VALUES {
+            // Nearly every member goes on like this.
+            (self.at, self.values) = (self.at + 2, self.values + 1);
+            return self.string();
+        }
         if self.peek()? != Token::Colon {
             return Err(self.expected("`:` after the key"));
         }
@@ -235,7 +242,7 @@ impl JsonReader<'_> {
 
     #[inline]
     fn push(&mut self, kind: Kind, span: Span, is_plain: bool) {
-        self.nodes.push(RawNode::new(span, kind, is_plain, self.nodes.len() + 1));
+        self.nodes.push(RawNode::scalar(span, kind, is_plain));
     }
 
     #[cold]
