@@ -12,6 +12,7 @@ SlurmdSpoolDir=$PWD/%n
 SlurmctldPidFile=$PWD/controller.pid
 SlurmdPidFile=$PWD/%n.pid
 ProctrackType=proctrack/linuxproc
+SchedulerParameters=sched_interval=2
 SlurmdParameters=config_overrides
 NodeName=n[1-2] NodeAddr=10.77.0.[1-2] CPUs=8
 PartitionName=all Nodes=ALL Default=YES
@@ -56,14 +57,10 @@ cat >train.sh <<'END'
 [ "${SLURM_RESTART_COUNT:-0}" = 0 ] && exec sleep 600
 touch "resumed_$RANK_ID"
 END
-job=$(sbatch --parsable -N2 -o batch.out job.sh)
+sbatch --quiet -N2 -o batch.out job.sh
 await 90 grep -q 'exit code 124' batch.out
-has_resumed() {
-    # Slurm holds a requeued job back for two minutes.
-    scontrol update "JobId=$job" StartTime=now >/dev/null 2>&1
-    [[ -e resumed_0 && -e resumed_3 ]]
-}
-await 240 has_resumed
+# Slurm holds a requeued job back for `cred_expire`. Started sooner, it may be killed as revoked.
+await 240 test -e resumed_0 -a -e resumed_3
 
 fake_npus 1
 fake_npus 2
