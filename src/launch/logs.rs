@@ -36,14 +36,10 @@ pub(super) fn open(path: &Path) -> Result<(File, LogFile), StartError> {
 
 /// An earlier file of that name gets the time of its last write appended to its name.
 pub(crate) fn open_anew(path: &Path, task: FileTask) -> Result<File, StartError> {
-    let opened = match try_open(path) {
-        Err(_) if path.parent().is_some_and(|folder| !folder.is_dir()) => {
-            path.parent().map(create_folder).transpose()?;
-            try_open(path)
-        }
-        opened => opened,
-    };
-    opened.map_err(|error| task.failed(path, error))
+    if let Some(folder) = path.parent() {
+        create_folder(folder)?;
+    }
+    try_open(path).map_err(|error| task.failed(path, error))
 }
 
 fn try_open(path: &Path) -> io::Result<File> {
@@ -121,4 +117,32 @@ fn as_shown(line: &str) -> String {
         }
     }
     shown + "..."
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn servers_that_share_a_disk_make_one_folder_at_once() {
+        let disk = tempfile::tempdir().unwrap();
+        let servers = 8;
+        let together = Barrier::new(servers);
+        let serve = |server: usize| {
+            let logs = (0..500).map(|job| disk.path().join(format!("{job}/logs/{server}.log")));
+            let failures = logs.filter_map(|log| {
+                together.wait();
+                open(&log).err().map(|error| error.to_string())
+            });
+            failures.collect::<Vec<_>>()
+        };
+        let failures: Vec<String> = std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                (0..servers).map(|server| scope.spawn(move || serve(server))).collect();
+            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        });
+        assert_eq!(failures, [""; 0]);
+    }
 }
