@@ -13,7 +13,6 @@
 //! | a document | [`load`] | a report and a table |
 //! | two tables | [`diff()`] | a [`Diff`] |
 //! | a table, a server and a [`Host`] | [`plan()`] | a [`Plan`] |
-//! | a plan | [`launch()`] | an [`Outcome`] |
 //! | a [`JobSpec`] | [`Job::start`] | [`JobEvent`]s and a [`JobOutcome`] |
 //! | a [`JobSpec`] | [`plan_job`], [`exec_rank`], [`Job::detach`] | its plans, one rank, a job left alone |
 //! | a job's id | [`Jobs`] | its [`JobStatus`], logs, [`Stacks`] and [`Diagnosis`] |
@@ -40,6 +39,7 @@
     deny(clippy::print_stdout, clippy::print_stderr, clippy::dbg_macro, clippy::exit)
 )]
 
+mod agent;
 mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -52,16 +52,22 @@ mod explain;
 mod files;
 mod format;
 mod generate;
+mod history;
 mod host;
 mod input;
 mod job;
 mod launch;
+mod machines;
 mod plan;
+mod remote;
+mod spec;
 mod store;
+mod sys;
 mod table;
 mod text;
 mod transform;
 
+pub use agent::serve_as_agent;
 pub use check::{
     DeviceSketch, Diagnostic, Fixed, Loaded, Reader, Report, ServerSketch, Severity,
     ValidateOptions, fix, load, sketch, validate,
@@ -80,17 +86,19 @@ pub use generate::{
     ClusterSpec, GenerateError, HostEntry, NewTable, Subnet, Target, expand_hosts, from_inventory,
     generate, parse_hostfile,
 };
+pub use history::{JobStatus, Jobs, JobsError};
 pub use host::{Host, Machine};
-pub use job::{
-    Cause, Checkup, DiscoverError, DiscoverOptions, DoctorError, DoctorOptions, Event, Failure,
-    HostError, Job, JobError, JobSpec, JobStatus, Jobs, JobsError, LaunchError, LaunchOptions,
-    NoHosts, Outcome, ServerFinding, Ssh, discover, doctor, exec_rank, launch, plan_job,
-    serve_as_agent,
+pub use job::{Job, JobError, exec_rank, plan_job};
+pub use machines::{
+    Checkup, DiscoverError, DiscoverOptions, DoctorError, DoctorOptions, ServerFinding, discover,
+    doctor,
 };
 pub use plan::{
     DevicesPerProcess, Environment, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process,
     Profile, TableFile, find_server, plan,
 };
+pub use remote::{HostError, NoHosts, Ssh};
+pub use spec::JobSpec;
 pub use store::JobState;
 pub use table::{
     Chip, Device, Dialect, Form, PhysicalDeviceId, RankId, RankTable, RoleInstance, Server,

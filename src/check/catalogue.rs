@@ -49,7 +49,8 @@ impl Rule {
 #[cfg(all(test, feature = "cli"))]
 mod tests {
     use super::*;
-    use crate::{Document, fix, validate};
+    use crate::check::{fix, validate};
+    use crate::format::Document;
 
     #[test]
     fn each_bad_example_breaks_its_rule_and_each_good_one_is_clean() {

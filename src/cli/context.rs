@@ -7,12 +7,11 @@ use rustix::fs::Access;
 
 use super::CliError;
 use crate::files::reason;
-use crate::job::JobSpec;
-use crate::job::surroundings::Surroundings;
 use crate::plan::Role;
+use crate::spec::{JobSpec, ProcessEnv};
 
 pub(super) struct Context {
-    pub surroundings: Surroundings,
+    pub process_env: ProcessEnv,
     /// `--host-root`, if it is on the command line. Only then does it hold on other servers too.
     pub named_root: Option<PathBuf>,
     /// Whether the command line has `--` and nothing after it.
@@ -25,7 +24,7 @@ pub(super) struct Context {
 impl Context {
     /// An empty variable counts as unset.
     pub fn variable(&self, name: &str) -> Option<&OsString> {
-        self.surroundings.variable(name)
+        self.process_env.variable(name)
     }
 
     /// For a launcher whose original writes no log, and so runs in a folder that is read-only.

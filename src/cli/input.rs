@@ -26,7 +26,7 @@ impl TableArg {
     pub fn source(&self, context: &Context) -> Source {
         Source::choose(
             self.file.as_deref().or(self.table.as_deref()),
-            &context.surroundings.environment,
+            &context.process_env.environment,
         )
     }
 

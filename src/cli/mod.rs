@@ -27,8 +27,8 @@ use commands::Command;
 use context::Context;
 
 use crate::Machine;
-use crate::job::surroundings::{Surroundings, checked_root};
-use crate::launch::stop_with_input;
+use crate::spec::{ProcessEnv, checked_root};
+use crate::sys::stop_with_input;
 
 const TRACE_VARIABLE: &str = "RANKTABLE_LOG";
 /// They refuse with 125, since any other status could be taken for a rank's.
@@ -125,7 +125,7 @@ fn run(mut definition: clap::Command, mut arguments: Vec<OsString>, refused: u8)
         stop_with_input(std::io::stdin().as_fd())?;
     }
     let root = checked_root(cli.host_root.unwrap_or_else(|| "/".into()))?;
-    let surroundings = Surroundings::of_process(Machine {
+    let process_env = ProcessEnv::of_process(Machine {
         root,
         tool_timeout: cli.tool_timeout,
         ..Machine::default()
@@ -133,10 +133,10 @@ fn run(mut definition: clap::Command, mut arguments: Vec<OsString>, refused: u8)
     log::debug!(
         "ranktable {}, host root {:?}",
         env!("CARGO_PKG_VERSION"),
-        surroundings.machine.root
+        process_env.machine.root
     );
     let ends_in_separator = arguments.last().is_some_and(|last| last == "--");
-    cli.command.run(&Context { surroundings, named_root, ends_in_separator, job_file, roles })
+    cli.command.run(&Context { process_env, named_root, ends_in_separator, job_file, roles })
 }
 
 /// Also returns the host root, if it is a flag's and not the variable's.

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::output;
-use super::{CliError, flags};
+use super::{CliError, flags, output};
 use crate::files::is_stdio;
 use crate::input::TableInput;
 use crate::text::{brief, count, list, shown};

@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 
-use super::CliError;
 use super::input::read_file;
-use super::output;
 use super::render::meter::Meter;
+use super::{CliError, output};
 use crate::generate::check_distinct;
-use crate::job::link::{Progress, Ssh};
+use crate::remote::{Progress, Ssh};
 use crate::text::shown;
 use crate::{HostEntry, expand_hosts, parse_hostfile};
 

@@ -15,9 +15,9 @@ use super::remote::{HostArgs, SshArgs};
 use super::render::jobs::{self, Depth};
 use super::render::meter::Meter;
 use crate::ValidateOptions;
+use crate::history::{Entry, Fault, Listener, Place, last_attempt, latest_run};
 use crate::input::Source;
-use crate::job::link::{Progress, logins_of};
-use crate::job::runs::{Entry, Fault, Listener, Place, last_attempt, latest_run};
+use crate::remote::{Progress, logins_of};
 use crate::text::{brief, list, numbered, printable, quoted};
 
 // A job that was launched from this machine needs none of these.
@@ -41,10 +41,10 @@ impl PlaceArgs {
             if self.table.is_some() {
                 return Err("--table lists the servers to ask; pass --ssh too".into());
             }
-            return Ok(Place::Here(context.surroundings.store()));
+            return Ok(Place::Here(context.process_env.store()));
         }
         if hosts.is_empty() {
-            let source = Source::choose(self.table.as_deref(), &context.surroundings.environment);
+            let source = Source::choose(self.table.as_deref(), &context.process_env.environment);
             let (table, _) = source.read()?.load(&ValidateOptions::default())?;
             source.announce();
             hosts = logins_of(&table, &[])?;

@@ -24,11 +24,11 @@ pub(crate) use scan::is_exit_noise;
 pub(crate) use signatures::Signature;
 pub(crate) use stacks::{group_stacks, is_waiting};
 
-use self::cast::Cast;
+use self::cast::Processes;
 use self::record::Account;
-use self::ruling::Ruling;
+use self::ruling::Verdict;
 use self::seats::Seats;
-use crate::event::{Diagnosis, FaultKind, JobCause, JobEvent, LogScan, Voice};
+use crate::event::{Diagnosis, FaultKind, JobCause, JobEvent, LogScan, Specificity};
 use crate::table::RankTable;
 use crate::text::{count, span};
 
@@ -44,7 +44,7 @@ pub struct Evidence {
     pub events: Vec<JobEvent>,
 }
 
-type Inference = for<'a> fn(&Cast<'a>) -> Option<Ruling<'a>>;
+type Inference = for<'a> fn(&Processes<'a>) -> Option<Verdict<'a>>;
 
 const OWN_FAULTS: [Inference; 3] =
     [own_faults::disagreement, own_faults::own_cause, own_faults::killed_first];
@@ -78,7 +78,7 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
         notes.push("the table is not that of the job in these logs, so it was not used".to_owned());
         seats = Seats::default();
     }
-    let cast = Cast::assemble(&logs, &seats);
+    let cast = Processes::assemble(&logs, &seats);
     if cast.superseded > 0 {
         notes.push(format!(
             "{} of earlier attempts or jobs left out",
@@ -92,11 +92,11 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
 }
 
 /// Where the events leave nothing to be found out.
-fn by_cause<'a>(cast: &Cast<'a>, cause: Option<&JobCause>) -> Option<Ruling<'a>> {
-    let bare = |kind| Ruling::new(kind, Vec::new());
+fn by_cause<'a>(cast: &Processes<'a>, cause: Option<&JobCause>) -> Option<Verdict<'a>> {
+    let bare = |kind| Verdict::new(kind, Vec::new());
     match cause? {
         JobCause::Succeeded => Some(bare(FaultKind::None).because("the job succeeded")),
-        JobCause::NotStarted(refusal) => Some(Ruling {
+        JobCause::NotStarted(refusal) => Some(Verdict {
             help: Some("correct what the launcher refused"),
             ..bare(FaultKind::NeverStarted).because(&refusal.message)
         }),
@@ -104,13 +104,13 @@ fn by_cause<'a>(cast: &Cast<'a>, cause: Option<&JobCause>) -> Option<Ruling<'a>>
             let reason = format!("the job made no progress for {}", span(*silent_for));
             let ruling = witnesses::held_up(cast)
                 .unwrap_or_else(|| bare(FaultKind::Hang).because("no rank stands out"));
-            Some(Ruling {
+            Some(Verdict {
                 reason: format!("{reason}; {}", ruling.reason),
                 help: Some(witnesses::STACKS_HELP),
                 ..ruling
             })
         }
-        cause @ JobCause::ServerLost { server, .. } => Some(Ruling {
+        cause @ JobCause::ServerLost { server, .. } => Some(Verdict {
             accomplices: cast.those(|actor| actor.owner().is_some_and(|(own, _)| own == *server)),
             help: Some(
                 "see whether that server is up and can be reached; its system log tells what happened",
@@ -121,7 +121,7 @@ fn by_cause<'a>(cast: &Cast<'a>, cause: Option<&JobCause>) -> Option<Ruling<'a>>
     }
 }
 
-fn by_logs<'a>(cast: &Cast<'a>, logs: &[&LogScan]) -> Ruling<'a> {
+fn by_logs<'a>(cast: &Processes<'a>, logs: &[&LogScan]) -> Verdict<'a> {
     let rule = |steps: &[Inference]| steps.iter().find_map(|step| step(cast));
     if let Some(ruling) = rule(&OWN_FAULTS) {
         return ruling;
@@ -131,18 +131,18 @@ fn by_logs<'a>(cast: &Cast<'a>, logs: &[&LogScan]) -> Ruling<'a> {
         return rule(&WITNESSES).unwrap_or_else(|| undecided(cast, &failed));
     }
     let signs = logs.iter().flat_map(|log| &log.clues).filter_map(|clue| clue.sign());
-    let has_orphans = signs.into_iter().any(|sign| sign.voice == Voice::Aftermath);
+    let has_orphans = signs.into_iter().any(|sign| sign.voice == Specificity::Aftermath);
     if has_orphans && !logs.iter().any(|log| log.shows_work) {
-        return Ruling::new(FaultKind::Undecided, Vec::new())
+        return Verdict::new(FaultKind::Undecided, Vec::new())
             .because("helpers tell that their rank has ended, and nothing tells why");
     }
-    Ruling::new(FaultKind::None, Vec::new()).because("no log shows a failure")
+    Verdict::new(FaultKind::None, Vec::new()).because("no log shows a failure")
 }
 
-fn undecided<'a>(cast: &Cast<'a>, failed: &[usize]) -> Ruling<'a> {
+fn undecided<'a>(cast: &Processes<'a>, failed: &[usize]) -> Verdict<'a> {
     let name = |index: usize| cast.actors[index].participant().to_string();
     let unexplained = failed.iter().find(|index| cast.actors[**index].plea.is_none());
-    let mut ruling = Ruling::new(FaultKind::Undecided, Vec::new());
+    let mut ruling = Verdict::new(FaultKind::Undecided, Vec::new());
     if let Some((index, (exit, _))) =
         unexplained.and_then(|index| Some((*index, cast.actors[*index].first_failure()?)))
     {

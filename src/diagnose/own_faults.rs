@@ -3,15 +3,15 @@
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::cast::{Actor, Cast};
-use super::ruling::Ruling;
-use crate::event::{Charge, Exit, Fact, FaultKind, Voice};
+use super::cast::{LoggedProcess, Processes};
+use super::ruling::Verdict;
+use crate::event::{Exit, Fact, FaultKind, PeerFault, Specificity};
 use crate::text::count;
 
 /// Both ends of a disagreement print it, so the minority is blamed.
-pub(super) fn disagreement<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn disagreement<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     if let Some(ruling) =
-        Ruling::by_accusations(FaultKind::TlsMismatch, cast.charged(Charge::OddTls))
+        Verdict::by_accusations(FaultKind::TlsMismatch, cast.charged(PeerFault::OddTls))
     {
         return Some(
             ruling.because("HCCL lists the devices of each side, and this is the smaller"),
@@ -33,15 +33,15 @@ pub(super) fn disagreement<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
             _ => format!("its value differs from that of {}", count(most, "other rank")),
         };
         let culprits = sides.into_values().filter(|side| side.len() == fewest).flatten();
-        Some(Ruling::by_pleas(cast, kind, culprits.collect()).because(reason))
+        Some(Verdict::by_pleas(cast, kind, culprits.collect()).because(reason))
     })
 }
 
 /// Of those with a cause, the earliest. The later ones may be its consequences.
-pub(super) fn own_cause<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn own_cause<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     let firsts = cast.those(|actor| actor.first_failure().is_some());
     // What a process raises as it is stopped, or as a killed peer's connection breaks, is no cause.
-    let is_consequence = |actor: &Actor| {
+    let is_consequence = |actor: &LoggedProcess| {
         actor.kind() == Some(FaultKind::PythonException)
             && firsts.iter().map(|first| &cast.actors[*first]).any(|first| {
                 let is_near = first.server == actor.server || first.is_in_job_of_ours();
@@ -51,9 +51,9 @@ pub(super) fn own_cause<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
             })
     };
     let mut suspects = cast.those(|actor| {
-        let has_cause = actor
-            .plea
-            .is_some_and(|plea| !plea.sign.kind.is_victim() && plea.sign.voice != Voice::OfLink);
+        let has_cause = actor.plea.is_some_and(|plea| {
+            !plea.sign.kind.is_victim() && plea.sign.voice != Specificity::OfLink
+        });
         has_cause && !is_consequence(actor)
     });
     // A launcher or an engine repeats the error of a rank.
@@ -62,7 +62,7 @@ pub(super) fn own_cause<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
             .iter()
             .map(|index| &cast.actors[*index])
             .filter(|actor| actor.rank.is_some())
-            .filter_map(Actor::kind)
+            .filter_map(LoggedProcess::kind)
             .unique()
             .collect();
         suspects.retain(|index| {
@@ -82,8 +82,8 @@ pub(super) fn own_cause<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
 
     let ranks = cast.those(|actor| actor.rank.is_some()).len().max(cast.size);
     if alike.len() > 1 && alike.len() >= ranks && cast.actors[first].rank.is_some() {
-        let ruling = Ruling::by_pleas(cast, kind, alike).because("every rank has the same fault");
-        return Some(Ruling { is_of_job: true, ..ruling });
+        let ruling = Verdict::by_pleas(cast, kind, alike).because("every rank has the same fault");
+        return Some(Verdict { is_of_job: true, ..ruling });
     }
     let is_ordered = has_one_clock || cast.actors[first].is_in_job_of_ours();
     let culprits: Vec<usize> = if is_ordered {
@@ -99,7 +99,7 @@ pub(super) fn own_cause<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
             count(later, "other")
         ),
     };
-    let mut ruling = Ruling::by_pleas(cast, kind, culprits).because(reason);
+    let mut ruling = Verdict::by_pleas(cast, kind, culprits).because(reason);
     if !is_ordered {
         ruling.notes.push(
             "the servers' clocks could not be aligned, so times were compared only within a server; \
@@ -110,7 +110,7 @@ pub(super) fn own_cause<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
     Some(ruling)
 }
 
-fn sort_by_time(cast: &Cast, suspects: &mut [usize], has_one_clock: bool) {
+fn sort_by_time(cast: &Processes, suspects: &mut [usize], has_one_clock: bool) {
     let time = |index: usize| Some(cast.aligned(index, cast.actors[index].plea?.at?));
     let are_timed = suspects.iter().all(|index| time(*index).is_some());
     let is_ours = suspects.iter().any(|index| cast.actors[*index].is_in_job_of_ours());
@@ -132,7 +132,7 @@ fn sort_by_time(cast: &Cast, suspects: &mut [usize], has_one_clock: bool) {
 }
 
 /// The signal that ended a launcher's first failure, if it is one that no launcher begins with.
-fn fatal_signal(actor: &Actor) -> Option<i32> {
+fn fatal_signal(actor: &LoggedProcess) -> Option<i32> {
     let signal = match actor.first_failure()?.0 {
         Exit::Signal(signal) => signal,
         // As a shell wrapper passes it on.
@@ -142,13 +142,13 @@ fn fatal_signal(actor: &Actor) -> Option<i32> {
     (fatal.contains(&signal) && actor.is_silent()).then_some(signal)
 }
 
-pub(super) fn killed_first<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn killed_first<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     let culprits = cast.those(|actor| fatal_signal(actor).is_some());
     let signal = fatal_signal(&cast.actors[*culprits.first()?])?;
     let proof =
         culprits.iter().filter_map(|index| Some((*index, cast.actors[*index].first_failure()?.1)));
     let name = crate::event::signal_name(signal);
-    let ruling = Ruling::new(FaultKind::Killed, proof.collect())
+    let ruling = Verdict::new(FaultKind::Killed, proof.collect())
         .because(format!("it was its launcher's first failure, by {name}, and wrote no error"));
     let help = match signal {
         libc::SIGKILL => None,
@@ -158,7 +158,7 @@ pub(super) fn killed_first<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
         ),
         _ => Some("it crashed in native code; run it with PYTHONFAULTHANDLER=1 to see where"),
     };
-    Some(Ruling { help, ..ruling })
+    Some(Verdict { help, ..ruling })
 }
 
 /// Those on the smaller side, or on both if they are equal. With one side there are none.

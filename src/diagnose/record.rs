@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::stacks::group_stacks;
 use crate::event::{
-    Clue, EventKind, Fact, JobCause, JobEvent, LogScan, Member, Participant, Recap, Subject,
+    Clue, EventKind, Fact, JobCause, JobEvent, LogScan, Member, Participant, Recap, ServerReport,
+    Subject,
 };
 use crate::text::span;
 
@@ -44,10 +45,14 @@ impl Account {
                 (EventKind::Started { process, pid, .. }, Some(server)) if is_current => {
                     pids.insert((server, *process), *pid);
                 }
-                (EventKind::Sampled { samples: own }, Some(server)) if is_current => {
+                (EventKind::Report(ServerReport::Stacks { samples: own }), Some(server))
+                    if is_current =>
+                {
                     samples.insert(server, own.clone());
                 }
-                (EventKind::Scanned { logs }, Some(server)) if is_current => {
+                (EventKind::Report(ServerReport::LogsScanned { logs }), Some(server))
+                    if is_current =>
+                {
                     account.scans.insert(server, logs.clone());
                 }
                 (EventKind::Stopping { cause }, _) if is_current => causes.push((1, cause)),

@@ -3,13 +3,13 @@
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
-use super::cast::{Accusation, Cast, Cited, waits};
+use super::cast::{Accusation, Cited, Processes, waits};
 use super::signatures::Signature;
-use crate::event::{Diagnosis, Fact, FaultKind, Guilt, LogFinding, Voice};
+use crate::event::{Diagnosis, Fact, FaultKind, Guilt, LogFinding, Specificity};
 
 const LONGEST_CHAIN: usize = 6;
 
-pub(super) struct Ruling<'a> {
+pub(super) struct Verdict<'a> {
     pub kind: FaultKind,
     /// Each culprit, with a line that shows it.
     pub proof: Vec<(usize, Cited<'a>)>,
@@ -23,7 +23,7 @@ pub(super) struct Ruling<'a> {
     pub notes: Vec<String>,
 }
 
-impl<'a> Ruling<'a> {
+impl<'a> Verdict<'a> {
     pub fn new(kind: FaultKind, proof: Vec<(usize, Cited<'a>)>) -> Self {
         let proof = proof.into_iter().unique_by(|(culprit, _)| *culprit).collect();
         let (accomplices, notes) = (Vec::new(), Vec::new());
@@ -38,7 +38,7 @@ impl<'a> Ruling<'a> {
         }
     }
 
-    pub fn by_pleas(cast: &Cast<'a>, kind: FaultKind, culprits: Vec<usize>) -> Self {
+    pub fn by_pleas(cast: &Processes<'a>, kind: FaultKind, culprits: Vec<usize>) -> Self {
         let pleas =
             culprits.into_iter().filter_map(|index| Some((index, cast.actors[index].plea?.cited)));
         Self::new(kind, pleas.collect())
@@ -65,7 +65,7 @@ impl<'a> Ruling<'a> {
         named.chain(self.accomplices.iter().copied()).unique().collect()
     }
 
-    pub fn word(mut self, cast: &Cast<'a>) -> Diagnosis {
+    pub fn word(mut self, cast: &Processes<'a>) -> Diagnosis {
         self.proof.sort_by_key(|(culprit, _)| cast.actors[*culprit].rank);
         let mut culprits = self.culprits();
         culprits.sort_by_key(|index| (cast.actors[*index].rank, *index));
@@ -118,7 +118,7 @@ impl<'a> Ruling<'a> {
         self.help.or(of_signature).unwrap_or(self.kind.description().cure)
     }
 
-    fn findings(&self, cast: &Cast<'a>, victims: &[usize]) -> Vec<LogFinding> {
+    fn findings(&self, cast: &Processes<'a>, victims: &[usize]) -> Vec<LogFinding> {
         let mut findings = Vec::new();
         for (culprit, cited) in &self.proof {
             let actor = &cast.actors[*culprit];
@@ -149,7 +149,8 @@ impl<'a> Ruling<'a> {
         if findings.is_empty() && self.kind == FaultKind::Undecided {
             for (index, actor) in cast.actors.iter().enumerate() {
                 let orphan = actor.find(|fact| {
-                    matches!(fact, Fact::Sign(sign) if sign.voice == Voice::Aftermath).then_some(())
+                    matches!(fact, Fact::Sign(sign) if sign.voice == Specificity::Aftermath)
+                        .then_some(())
                 });
                 findings.extend(orphan.map(|(_, cited)| {
                     finding(FaultKind::PeerLost, Guilt::Victim, cast, index, cited)
@@ -163,7 +164,7 @@ impl<'a> Ruling<'a> {
 fn finding(
     kind: FaultKind,
     blame: Guilt,
-    cast: &Cast,
+    cast: &Processes,
     about: usize,
     Cited { log, clue }: Cited,
 ) -> LogFinding {
@@ -188,7 +189,7 @@ fn finding(
 }
 
 /// One way along which the waits lead to a culprit, as long as fits a line.
-fn chain(cast: &Cast, culprits: &HashSet<usize>) -> Vec<usize> {
+fn chain(cast: &Processes, culprits: &HashSet<usize>) -> Vec<usize> {
     let mut waiters = HashMap::<usize, usize>::default();
     for (by, charge) in waits(cast).into_iter().filter(|(by, _)| !culprits.contains(by)) {
         let waiter = waiters.entry(charge.of).or_insert(by);

@@ -78,7 +78,7 @@ fn an_exception_is_found_behind_any_prefix_and_before_any_noise() {
         let finding = &diagnosis.findings[0];
         assert_eq!((&*finding.text, finding.line), ("KeyError: 'x'", Some(4)), "{prefix}");
         assert_eq!(finding.frame.as_ref().unwrap().to_string(), "main (t.py:9)");
-        assert_eq!(diagnosis.ranks, [crate::RankId(3)]);
+        assert_eq!(diagnosis.ranks, [crate::table::RankId(3)]);
     }
 }
 

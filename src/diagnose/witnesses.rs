@@ -3,10 +3,10 @@
 use foldhash::HashSet;
 use itertools::Itertools;
 
-use super::cast::{Accusation, Actor, Cast, median, waits};
+use super::cast::{Accusation, LoggedProcess, Processes, median, waits};
 use super::own_faults::minority;
-use super::ruling::Ruling;
-use crate::event::{Charge, Fact, FaultKind, Stamp, Voice};
+use super::ruling::Verdict;
+use crate::event::{Fact, FaultKind, PeerFault, Specificity, Stamp};
 use crate::text::{count, span};
 
 const MINUTE: Stamp = 60_000_000;
@@ -19,7 +19,7 @@ pub(super) const STACKS_HELP: &str =
     "see what that line waits for; stacks_server_N.txt, beside the logs, has every rank's stack";
 
 /// By the stacks that a launcher of ours has saved in a silence that did not end.
-pub(super) fn held_up<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn held_up<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     let pick =
         |fact: &'a Fact| if let Fact::HeldUp { reason, .. } = fact { Some(reason) } else { None };
     let found = cast
@@ -29,18 +29,21 @@ pub(super) fn held_up<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
         .filter_map(|(index, actor)| Some((index, actor.find(pick)?)));
     let (_, (reason, _)) = found.clone().next()?;
     let proof = found.map(|(index, (_, cited))| (index, cited)).collect();
-    Some(Ruling { help: Some(STACKS_HELP), ..Ruling::new(FaultKind::Hang, proof).because(reason) })
+    Some(Verdict {
+        help: Some(STACKS_HELP),
+        ..Verdict::new(FaultKind::Hang, proof).because(reason)
+    })
 }
 
-pub(super) fn never_started<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn never_started<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     let kind = FaultKind::NeverStarted;
-    if let Some(ruling) = Ruling::by_accusations(kind, cast.charged(Charge::Absent)) {
+    if let Some(ruling) = Verdict::by_accusations(kind, cast.charged(PeerFault::Absent)) {
         // One that has joined other communicators did start.
         let has_joined = |index: &usize| {
             cast.actors[*index].clues.iter().any(|cited| cited.clue.fact == Fact::SetUp)
         };
         let kind = if ruling.culprits().iter().all(has_joined) { FaultKind::Hang } else { kind };
-        return Some(Ruling { kind, ..ruling }.because("HCCL's root lists it as never connected"));
+        return Some(Verdict { kind, ..ruling }.because("HCCL's root lists it as never connected"));
     }
     // With few logs, a missing one has more likely not been collected.
     let present = cast.those(|actor| actor.has_log() && actor.rank.is_some()).len();
@@ -48,8 +51,8 @@ pub(super) fn never_started<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
         return None;
     }
     let missing =
-        cast.charged(Charge::Unreachable).filter(|charge| !cast.actors[charge.of].has_log());
-    let mut ruling = Ruling::by_accusations(kind, missing)?;
+        cast.charged(PeerFault::Unreachable).filter(|charge| !cast.actors[charge.of].has_log());
+    let mut ruling = Verdict::by_accusations(kind, missing)?;
     let with_logs: HashSet<_> =
         cast.actors.iter().filter(|actor| actor.has_log()).map(|actor| &actor.server).collect();
     let servers: HashSet<_> =
@@ -63,7 +66,7 @@ pub(super) fn never_started<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
     Some(ruling.because("others could not connect to it, and it has no log"))
 }
 
-pub(super) fn odd_tls_switch<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn odd_tls_switch<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     cast.actors.iter().find(|actor| actor.kind() == Some(FaultKind::ConnectTimeout))?;
     let switch = |index: usize| {
         cast.actors[index]
@@ -74,19 +77,19 @@ pub(super) fn odd_tls_switch<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
         odd.into_iter().filter_map(|index| Some((index, switch(index)?.1))).collect();
     proof.first()?;
     Some(
-        Ruling::new(FaultKind::TlsMismatch, proof)
+        Verdict::new(FaultKind::TlsMismatch, proof)
             .because("links timed out, and its switch is the minority's"),
     )
 }
 
 /// A rank that timed out, or that its launcher stopped, is lost to the others too.
-pub(super) fn heartbeat<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn heartbeat<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     let is_telling = |charge: &&Accusation| {
         let accused = &cast.actors[charge.of];
         let is_excused = accused.has_timed_out() || accused.plea.is_some() && !accused.is_silent();
         match charge.charge {
-            Charge::Lost => !is_excused && !accused.was_stopped(),
-            Charge::Stuck => !is_excused,
+            PeerFault::Lost => !is_excused && !accused.was_stopped(),
+            PeerFault::Stuck => !is_excused,
             _ => false,
         }
     };
@@ -97,30 +100,30 @@ pub(super) fn heartbeat<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
     let mut earliest: Vec<&Accusation> = Vec::new();
     for heard in by_witness.into_iter().sorted_by_key(|(by, _)| *by).map(|(_, heard)| heard) {
         let first =
-            *heard.iter().min_by_key(|charge| (time(charge), charge.charge == Charge::Stuck))?;
+            *heard.iter().min_by_key(|charge| (time(charge), charge.charge == PeerFault::Stuck))?;
         let is_with_first = |charge: &&Accusation| {
             charge.charge == first.charge && time(charge) < time(first) + MINUTE / 2
         };
         earliest.extend(heard.into_iter().filter(is_with_first));
     }
-    let stuck = earliest.iter().filter(|charge| charge.charge == Charge::Stuck).count();
+    let stuck = earliest.iter().filter(|charge| charge.charge == PeerFault::Stuck).count();
     let (charge, kind, reason) = if 2 * stuck > earliest.len() {
         (
-            Charge::Stuck,
+            PeerFault::Stuck,
             FaultKind::Hang,
             "the others' heartbeat found it alive, and beginning no collective",
         )
     } else {
-        (Charge::Lost, FaultKind::Killed, "the others lost its heartbeat, and it wrote no error")
+        (PeerFault::Lost, FaultKind::Killed, "the others lost its heartbeat, and it wrote no error")
     };
     let ruling =
-        Ruling::by_accusations(kind, earliest.into_iter().filter(|event| event.charge == charge))?;
+        Verdict::by_accusations(kind, earliest.into_iter().filter(|event| event.charge == charge))?;
     Some(ruling.because(reason))
 }
 
-pub(super) fn broken_link<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn broken_link<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     let is_of_link = |charge: &&Accusation| {
-        matches!(charge.charge, Charge::TransferFailed | Charge::Unreachable)
+        matches!(charge.charge, PeerFault::TransferFailed | PeerFault::Unreachable)
     };
     let charges: Vec<&Accusation> = cast.accusations.iter().filter(is_of_link).collect();
     let ways: HashSet<(usize, usize)> =
@@ -134,7 +137,7 @@ pub(super) fn broken_link<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
         .collect();
     let is_in_all = |end: usize| pairs.iter().all(|(one, other)| end == *one || end == *other);
     if pairs.len() > 1
-        && let Some(ruling) = Ruling::by_accusations(
+        && let Some(ruling) = Verdict::by_accusations(
             FaultKind::LinkError,
             mutual.iter().copied().filter(|charge| is_in_all(charge.of)),
         )
@@ -149,7 +152,7 @@ pub(super) fn broken_link<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
     if !mutual.is_empty() {
         let proof = mutual.iter().map(|charge| (charge.by, charge.cited)).collect();
         return Some(
-            Ruling::new(FaultKind::LinkError, proof)
+            Verdict::new(FaultKind::LinkError, proof)
                 .because("both ends lived, and each names the other"),
         );
     }
@@ -157,18 +160,18 @@ pub(super) fn broken_link<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
 }
 
 /// Only one end tells of it. The card of a rank that hangs would still answer.
-fn failed_transfer<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
-    let transfers = || cast.charged(Charge::TransferFailed);
+fn failed_transfer<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
+    let transfers = || cast.charged(PeerFault::TransferFailed);
     let dead = transfers().filter(|charge| {
         cast.actors[charge.of].is_silent() && !cast.actors[charge.of].was_stopped()
     });
-    if let Some(ruling) = Ruling::by_accusations(FaultKind::Killed, dead) {
+    if let Some(ruling) = Verdict::by_accusations(FaultKind::Killed, dead) {
         return Some(ruling.because("transfers to it failed, and its log ends with no error"));
     }
     let reporters =
-        cast.those(|actor| actor.plea.is_some_and(|plea| plea.sign.voice == Voice::OfLink));
+        cast.those(|actor| actor.plea.is_some_and(|plea| plea.sign.voice == Specificity::OfLink));
     reporters.first()?;
-    let mut ruling = Ruling::by_pleas(cast, FaultKind::LinkError, reporters)
+    let mut ruling = Verdict::by_pleas(cast, FaultKind::LinkError, reporters)
         .because("a transfer between the two ends failed");
     ruling.accomplices = transfers().map(|charge| charge.of).collect();
     if ruling.accomplices.iter().all(|peer| !cast.actors[*peer].has_log()) {
@@ -180,13 +183,14 @@ fn failed_transfer<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
     Some(ruling)
 }
 
-pub(super) fn end_of_waits<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn end_of_waits<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     let silent = cast.those(|actor| actor.is_silent() && actor.rank.is_some());
     // One that was stopped may itself have been waiting.
-    let is_end = |actor: &Actor| actor.is_silent() && (!actor.was_stopped() || silent.len() == 1);
+    let is_end =
+        |actor: &LoggedProcess| actor.is_silent() && (!actor.was_stopped() || silent.len() == 1);
     let ends = waits(cast).into_values().filter(|charge| is_end(&cast.actors[charge.of]));
     if let Some(ruling) =
-        Ruling::by_accusations(FaultKind::Hang, ends.sorted_by_key(|charge| charge.by))
+        Verdict::by_accusations(FaultKind::Hang, ends.sorted_by_key(|charge| charge.by))
     {
         let servers =
             ruling.culprits().into_iter().map(|index| &cast.actors[index].server).collect_vec();
@@ -208,11 +212,11 @@ pub(super) fn end_of_waits<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
     }
     let kind = if were_waiting { FaultKind::Hang } else { FaultKind::Killed };
     let witness = cast.actors[victims[0]].plea?.cited;
-    Some(Ruling::new(kind, vec![(only, witness)]).because("it alone reports nothing"))
+    Some(Verdict::new(kind, vec![(only, witness)]).because("it alone reports nothing"))
 }
 
 /// In a job of ours, which knows when each rank last wrote.
-pub(super) fn went_quiet<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn went_quiet<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     cast.actors.iter().find(|actor| actor.has_timed_out())?;
     let (index, seconds) = quietest(cast)?;
     let (_, cited) =
@@ -220,11 +224,11 @@ pub(super) fn went_quiet<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
     let quiet = span(std::time::Duration::from_secs_f64(seconds));
     let reason =
         format!("its output stopped {quiet} before the failure, while all others wrote on");
-    Some(Ruling::new(FaultKind::Hang, vec![(index, cited)]).because(reason))
+    Some(Verdict::new(FaultKind::Hang, vec![(index, cited)]).because(reason))
 }
 
 /// The one rank that has been quiet far longer than all others, and for how long.
-pub(super) fn quietest(cast: &Cast) -> Option<(usize, f64)> {
+pub(super) fn quietest(cast: &Processes) -> Option<(usize, f64)> {
     let ranks = cast.those(|actor| actor.rank.is_some() && actor.has_log());
     let quiet = |index: &usize| {
         cast.actors[*index].fact(|fact| {
@@ -239,7 +243,7 @@ pub(super) fn quietest(cast: &Cast) -> Option<(usize, f64)> {
 }
 
 /// All timed out, so it compares what each was doing.
-pub(super) fn odd_collective<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
+pub(super) fn odd_collective<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
     let collective = |index: usize| {
         cast.actors[index].find(|fact| match fact {
             Fact::Collective { began, arguments } => Some((*began, arguments)),
@@ -268,7 +272,7 @@ pub(super) fn odd_collective<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
         });
         if !late.is_empty() {
             return Some(
-                Ruling::new(FaultKind::Hang, proof(late))
+                Verdict::new(FaultKind::Hang, proof(late))
                     .because("it came to the collective after the others had given up"),
             );
         }
@@ -284,7 +288,7 @@ pub(super) fn odd_collective<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
         let is_clear =
             !odd.is_empty() && odd.len() < members.len() && !members.iter().any(is_uneven);
         is_clear.then(|| {
-            Ruling::new(FaultKind::ParameterMismatch, proof(odd))
+            Verdict::new(FaultKind::ParameterMismatch, proof(odd))
                 .because("it timed out in another operator, count or data type than the others")
         })
     })
@@ -292,7 +296,7 @@ pub(super) fn odd_collective<'a>(cast: &Cast<'a>) -> Option<Ruling<'a>> {
 
 /// `times` gives when a member began to wait, and when it gave up.
 fn latecomers(
-    cast: &Cast,
+    cast: &Processes,
     members: &[usize],
     times: impl Fn(usize) -> Option<(Stamp, Stamp)>,
 ) -> Vec<usize> {
@@ -315,8 +319,8 @@ fn latecomers(
 
 /// Whether a stuck rank is the last thing that a witness tells of, as when a scheduler ends a job
 /// before its time-out.
-pub(super) fn ends_stuck(cast: &Cast) -> bool {
-    cast.charged(Charge::Stuck).any(|charge| {
+pub(super) fn ends_stuck(cast: &Processes) -> bool {
+    cast.charged(PeerFault::Stuck).any(|charge| {
         let last = cast.actors[charge.by].last_stamp();
         charge.cited.clue.at.zip(last).is_some_and(|(at, last)| last < at + MINUTE)
     })

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::checks::{HOSTS_CONNECT, PING};
 use super::finding::by_device;
-use super::{Examination, Fabric, Finding};
+use super::{CheckResults, Fabric, Finding};
 use crate::table::{PhysicalDeviceId, RankTable};
 use crate::text::{brief, count, list, numbered};
 
@@ -29,7 +29,7 @@ struct Path {
 }
 
 /// `examinations` are in the table's order.
-pub(crate) fn blame_devices(table: &RankTable, examinations: &[Examination]) -> PingBlame {
+pub(crate) fn blame_devices(table: &RankTable, examinations: &[CheckResults]) -> PingBlame {
     let mut blame = PingBlame::default();
     let mut sound = BTreeSet::new();
     let mut broken = BTreeSet::new();
@@ -122,7 +122,7 @@ fn name_paths(table: &RankTable, paths: &[Path]) -> impl Iterator<Item = Finding
 /// `optional_port` is only a warning.
 pub(crate) fn blame_hosts(
     table: &RankTable,
-    examinations: &[Examination],
+    examinations: &[CheckResults],
     optional_port: Option<u16>,
 ) -> Vec<(Option<usize>, Finding)> {
     let dials = examinations

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::checks::{CANN, DRIVER, SAME_RANKTABLE, SAME_TABLE, SUPER_POD, TLS_SWITCH};
-use super::{Examination, Finding};
+use super::{CheckResults, Finding};
 use crate::format::Document;
 use crate::table::RankTable;
 use crate::text::{brief, count, list};
 
 /// Holds each trait of the named servers to that of the others.
-pub(crate) fn compare(servers: &[(&str, &Examination)]) -> Vec<Finding> {
+pub(crate) fn compare(servers: &[(&str, &CheckResults)]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for check in [&SAME_TABLE, &TLS_SWITCH, &DRIVER, &CANN, &SAME_RANKTABLE] {
         let mut holders = BTreeMap::<&str, Vec<&str>>::new();
@@ -41,7 +41,7 @@ pub(crate) fn compare(servers: &[(&str, &Examination)]) -> Vec<Finding> {
 }
 
 /// A table's super pod may be a part of a real one, but cannot join two.
-pub(crate) fn compare_pods(table: &RankTable, examinations: &[Examination]) -> Vec<Finding> {
+pub(crate) fn compare_pods(table: &RankTable, examinations: &[CheckResults]) -> Vec<Finding> {
     let mut pods = BTreeMap::<&str, BTreeMap<u32, Vec<String>>>::new();
     for (server, examination) in table.servers().iter().zip(examinations) {
         if let Some((listed, real)) = server.super_pod_id().zip(examination.super_pod) {

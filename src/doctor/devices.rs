@@ -3,7 +3,7 @@
 
 use super::checks::{CHIP, DEVICE_FREE, DEVICE_HEALTH, DEVICE_PRESENT, SUPER_POD};
 use super::finding::by_device;
-use super::{Examination, Finding, Patient};
+use super::{CheckResults, CheckTarget, Finding};
 use crate::check::{Rule, Severity, ValidateOptions, validate};
 use crate::format::Document;
 use crate::host::{Overview, OwnProcesses, Probe, in_parallel};
@@ -13,7 +13,7 @@ use crate::text::{brief, list, numbered};
 const PERMISSION_CURE: &str = "join the group that owns /dev/davinciN (usually HwHiAiUser), or use \
     the devices that your scheduler has given you";
 
-impl Patient<'_> {
+impl CheckTarget<'_> {
     pub(super) fn presence(&self, devices: &[PhysicalDeviceId]) -> Vec<Finding> {
         let here = match &self.host.devices[..] {
             [] => "no NPU".to_owned(),
@@ -99,31 +99,33 @@ impl Patient<'_> {
 
     pub(super) fn fit_to_chip(&self, chip: Option<Chip>) -> Option<Finding> {
         let chip = chip?;
-        if let Some(claimed) = self.terms.chip.filter(|claimed| *claimed != chip) {
+        if let Some(claimed) = self.check_options.chip.filter(|claimed| *claimed != chip) {
             let finding = CHIP.failed(format!("--chip is {claimed}, but npu-smi says {chip}"));
             return Some(finding.with_help("leave --chip out"));
         }
         let document = Document::parse(self.table.to_json());
-        let allow = self.terms.allow.clone();
+        let allow = self.check_options.allow.clone();
         let options = ValidateOptions { chip: Some(chip), allow, ..ValidateOptions::default() };
         let report = validate(&document, &options);
         let mut errors =
             report.diagnostics().iter().filter(|found| found.severity == Severity::Error);
         // With no table, HCCL still minds which devices take part. `doctor` cannot know that.
         let is_about_devices = |rule: &str| Rule::family("Devices").any(|known| known.name == rule);
-        Some(match errors.find(|error| !self.terms.is_made || is_about_devices(error.rule)) {
-            Some(error) => {
-                let message = format!(
-                    "this is a {chip}, on which HCCL refuses the job: {} [{}]",
-                    error.message, error.rule
-                );
-                CHIP.failed(message).with_help(&error.help)
-            }
-            None => CHIP.passed(chip),
-        })
+        Some(
+            match errors.find(|error| !self.check_options.is_made || is_about_devices(error.rule)) {
+                Some(error) => {
+                    let message = format!(
+                        "this is a {chip}, on which HCCL refuses the job: {} [{}]",
+                        error.message, error.rule
+                    );
+                    CHIP.failed(message).with_help(&error.help)
+                }
+                None => CHIP.passed(chip),
+            },
+        )
     }
 
-    pub(super) fn super_pod(&self, chip: Option<Chip>) -> Examination {
+    pub(super) fn super_pod(&self, chip: Option<Chip>) -> CheckResults {
         let claims = self
             .present()
             .into_iter()
@@ -131,11 +133,11 @@ impl Patient<'_> {
         let (ids, claims): (Vec<_>, Vec<_>) = claims.unzip();
         // On another chip, the table is at fault as a whole.
         if ids.is_empty() || chip.is_some_and(|chip| chip != Chip::Ascend910_93) {
-            return Examination::default();
+            return CheckResults::default();
         }
         let places = match self.machine.cards(&self.host.devices) {
             Ok(cards) => self.machine.pod_places(&ids, &cards),
-            Err(error) => return Examination::of(vec![SUPER_POD.unknown(error)]),
+            Err(error) => return CheckResults::of(vec![SUPER_POD.unknown(error)]),
         };
         let super_pod = places.iter().flatten().flatten().map(|place| place.super_pod_id).next();
         let findings = claims.into_iter().zip(places).map(|(claimed, place)| match place {
@@ -150,6 +152,6 @@ impl Patient<'_> {
                 .failed("the table has a super_device_id, but the driver knows no super pod"),
             Err(error) => SUPER_POD.unknown(error),
         });
-        Examination { super_pod, ..Examination::of(by_device(ids.into_iter().zip(findings))) }
+        CheckResults { super_pod, ..CheckResults::of(by_device(ids.into_iter().zip(findings))) }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::checks::{DEVICE_ADDRESS, EXAMPLE_ADDRESS, HOST_ADDRESS, LINK_UP, TLS_SWITCH};
 use super::finding::by_device;
-use super::{Examination, Finding, Patient};
+use super::{CheckResults, CheckTarget, Finding};
 use crate::host::{Addresses, HCCN_CONF, HCCN_TOOL, in_parallel};
 use crate::table::{Chip, Device, Form, PhysicalDeviceId, is_example_address, parse_address};
 use crate::text::{list, numbered};
@@ -11,16 +11,16 @@ fn has_address(device: &&Device) -> bool {
     device.addresses().next().is_some()
 }
 
-impl Patient<'_> {
+impl CheckTarget<'_> {
     /// One question at a time for each device, since `hccn_tool` takes calls that overlap badly.
-    pub(super) fn links(&self, chip: Option<Chip>, should_ping: bool) -> Examination {
+    pub(super) fn links(&self, chip: Option<Chip>, should_ping: bool) -> CheckResults {
         // The others have no such ports, or a table that does not list them.
         let has_ports = !matches!(chip, Some(Chip::Ascend310P | Chip::Ascend950));
         let mut wired = self.present();
-        if !self.terms.is_made || !has_ports {
+        if !self.check_options.is_made || !has_ports {
             wired.retain(has_address);
         }
-        let mut examination = Examination::of(self.addresses(&wired, chip));
+        let mut examination = CheckResults::of(self.addresses(&wired, chip));
         let down = self.link_states(&wired, chip, &mut examination.findings);
         // A lone server with no addresses may have no network ports to ask.
         let is_networked = self.table.servers.len() > 1 || wired.iter().any(has_address);
@@ -69,7 +69,7 @@ impl Patient<'_> {
         by_device(in_parallel(devices, |device| {
             let finding = match self.machine.addresses(device.id) {
                 Err(error) => DEVICE_ADDRESS.unknown(error),
-                Ok(found) if !self.terms.is_made => self.match_address(device, &found),
+                Ok(found) if !self.check_options.is_made => self.match_address(device, &found),
                 Ok(found) if !found.list.is_empty() => {
                     DEVICE_ADDRESS.passed(format!("an address is set, says {}", found.source))
                 }
@@ -111,7 +111,7 @@ impl Patient<'_> {
     ) -> Vec<PhysicalDeviceId> {
         let ids: Vec<_> = devices.iter().map(|device| device.id).collect();
         // With no table, one machine may well be meant for a job with others.
-        let may_join_others = self.terms.is_made && self.table.servers.len() == 1;
+        let may_join_others = self.check_options.is_made && self.table.servers.len() == 1;
         if !self.needs_roce(chip) && !may_join_others {
             let unused = LINK_UP.passed("not needed: HCCL starts no network port for this job");
             findings.extend(by_device(ids.iter().map(|id| (*id, unused.clone()))));
@@ -137,7 +137,7 @@ impl Patient<'_> {
             .collect()
     }
 
-    fn tls(&self, chip: Option<Chip>, examination: &mut Examination) {
+    fn tls(&self, chip: Option<Chip>, examination: &mut CheckResults) {
         let ids: Vec<_> = self.present().iter().map(|device| device.id).collect();
         let answers = in_parallel(&ids, |id| match chip {
             Some(Chip::Ascend950) => {

@@ -26,18 +26,18 @@ use crate::host::{Host, Machine, Overview, Probe, ToolError, in_parallel};
 use crate::table::{Chip, Device, PhysicalDeviceId, RankTable, Server};
 
 /// One server of a job, and the machine that is meant to be it.
-pub(crate) struct Patient<'a> {
+pub(crate) struct CheckTarget<'a> {
     pub table: &'a RankTable,
     pub index: usize,
     pub machine: &'a Machine,
     pub host: &'a Host,
     pub environment: &'a BTreeMap<String, OsString>,
-    pub terms: &'a Terms,
+    pub check_options: &'a CheckOptions,
 }
 
 /// What the user has said, besides the table.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Terms {
+pub(crate) struct CheckOptions {
     /// Whether the user has no table, so that this one gives only the job's shape.
     pub is_made: bool,
     pub chip: Option<Chip>,
@@ -46,7 +46,7 @@ pub(crate) struct Terms {
 
 /// What an examination found, and what only shows beside those of other servers.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Examination {
+pub(crate) struct CheckResults {
     pub findings: Vec<Finding>,
     /// What must be alike on all servers, by the name of the check that compares it.
     pub traits: BTreeMap<String, String>,
@@ -56,7 +56,7 @@ pub(crate) struct Examination {
     pub dials: Vec<Dial>,
 }
 
-impl Patient<'_> {
+impl CheckTarget<'_> {
     fn server(&self) -> &Server {
         &self.table.servers[self.index]
     }
@@ -78,12 +78,12 @@ impl Patient<'_> {
         &self,
         holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync,
         should_ping: bool,
-    ) -> Examination {
+    ) -> CheckResults {
         let (overview, chip) = self.overview();
         let mut whole =
-            Examination::of(self.presence(&self.server().device_ids().collect::<Vec<_>>()));
-        let parts: [&(dyn Fn() -> Examination + Sync); 3] = [
-            &|| Examination::of(self.users(&overview, &holder_of, None)),
+            CheckResults::of(self.presence(&self.server().device_ids().collect::<Vec<_>>()));
+        let parts: [&(dyn Fn() -> CheckResults + Sync); 3] = [
+            &|| CheckResults::of(self.users(&overview, &holder_of, None)),
             &|| self.super_pod(chip),
             &|| self.links(chip, should_ping),
         ];
@@ -141,7 +141,7 @@ impl Patient<'_> {
     }
 }
 
-impl Examination {
+impl CheckResults {
     pub fn of(findings: Vec<Finding>) -> Self {
         Self { findings, ..Self::default() }
     }

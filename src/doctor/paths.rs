@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::PING;
 use super::finding::by_device;
-use super::{Examination, Finding, Patient};
+use super::{CheckResults, CheckTarget, Finding};
 use crate::files::reason;
 use crate::host::{Probe, in_parallel};
 use crate::table::{Chip, Device, Form, PhysicalDeviceId, Server, is_example_address};
 use crate::text::{brief, quoted};
 
-const DIAL_PATIENCE: Duration = Duration::from_secs(5);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Fabric {
@@ -48,7 +48,7 @@ impl Dial {
     /// The peer is an agent that listens for this alone.
     pub fn try_all(peers: &[(usize, SocketAddr)]) -> Vec<Self> {
         in_parallel(peers, |&(to_server, address)| {
-            let fault = TcpStream::connect_timeout(&address, DIAL_PATIENCE).err();
+            let fault = TcpStream::connect_timeout(&address, DIAL_TIMEOUT).err();
             Self { to_server, address, fault: fault.as_ref().map(reason) }
         })
     }
@@ -60,7 +60,7 @@ fn in_rank_order(server: &Server) -> Vec<&Device> {
     devices
 }
 
-impl Patient<'_> {
+impl CheckTarget<'_> {
     /// The servers that HCCS joins, group by group.
     fn islands(&self) -> Vec<Vec<usize>> {
         let is_off = self
@@ -89,7 +89,7 @@ impl Patient<'_> {
             self.variable("HCCL_INTRA_ROCE_ENABLE").is_some_and(|value| value == "1");
         // The shape that a launch makes up knows nothing of super pods.
         let is_unknown = is_a3
-            && self.terms.is_made
+            && self.check_options.is_made
             && self
                 .server()
                 .devices
@@ -114,7 +114,7 @@ impl Patient<'_> {
         peers
     }
 
-    pub(super) fn pings(&self, chip: Option<Chip>, down: &[PhysicalDeviceId]) -> Examination {
+    pub(super) fn pings(&self, chip: Option<Chip>, down: &[PhysicalDeviceId]) -> CheckResults {
         let finding = if self.table.servers.len() == 1 {
             PING.passed("not needed: the job has one server")
         } else if self.table.form == Form::V2_0
@@ -123,13 +123,13 @@ impl Patient<'_> {
             PING.warning("the paths between devices are not tested on this chip")
                 .with_help("run hccl_test for that")
         } else {
-            let mut examination = Examination::default();
+            let mut examination = CheckResults::default();
             for (fabric, server) in self.peers() {
                 examination.add(self.ping_server(fabric, server, down));
             }
             return examination;
         };
-        Examination::of(vec![finding])
+        CheckResults::of(vec![finding])
     }
 
     fn ping_server(
@@ -137,7 +137,7 @@ impl Patient<'_> {
         fabric: Fabric,
         to_server: usize,
         down: &[PhysicalDeviceId],
-    ) -> Examination {
+    ) -> CheckResults {
         let theirs = in_rank_order(&self.table.servers[to_server]);
         let own = in_rank_order(self.server()).into_iter();
         let mut pairs: Vec<_> = own.zip(theirs.iter().copied().cycle()).collect();
@@ -177,9 +177,9 @@ impl Patient<'_> {
         });
         let (pings, findings): (Vec<_>, Vec<Finding>) = results.into_iter().unzip();
         let ids = pairs.iter().map(|(device, _)| device.id);
-        Examination {
+        CheckResults {
             pings: pings.into_iter().flatten().collect(),
-            ..Examination::of(by_device(ids.zip(findings)))
+            ..CheckResults::of(by_device(ids.zip(findings)))
         }
     }
 

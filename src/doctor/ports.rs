@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr, TcpListener};
 
 use super::checks::PORT_FREE;
-use super::{Finding, Patient};
+use super::{CheckTarget, Finding};
 use crate::host::taken_ports;
 use crate::text::{numbered, parse_ranges};
 
@@ -29,7 +29,7 @@ impl Listeners {
     }
 }
 
-impl Patient<'_> {
+impl CheckTarget<'_> {
     fn host_ports(&self) -> HostPorts {
         let devices = self.server().devices.iter();
         let stated = devices.filter_map(|device| {

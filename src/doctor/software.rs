@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use super::checks::{CANN, DRIVER, ROOT_INFO};
-use super::{Examination, Finding, Patient};
+use super::{CheckResults, CheckTarget, Finding};
 use crate::host::{ROOT_INFO_FILE, RootInfoError};
 use crate::table::Chip;
 use crate::text::shown;
 
-impl Patient<'_> {
-    pub(super) fn software(&self) -> Examination {
+impl CheckTarget<'_> {
+    pub(super) fn software(&self) -> CheckResults {
         let named = ["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"]
             .iter()
             .find_map(|name| self.environment.get(*name));
-        let mut examination = Examination::default();
+        let mut examination = CheckResults::default();
         let installations =
             [(&DRIVER, self.machine.driver()), (&CANN, self.machine.cann(named.map(Path::new)))];
         for (check, installed) in installations {
@@ -40,7 +40,7 @@ impl Patient<'_> {
             Ok(_) => Some(ROOT_INFO.passed(ROOT_INFO_FILE)),
             // HCCL then asks the driver.
             Err(RootInfoError::Missing | RootInfoError::Stub) => None,
-            Err(error) if self.terms.is_made => Some(ROOT_INFO.failed(error)),
+            Err(error) if self.check_options.is_made => Some(ROOT_INFO.failed(error)),
             Err(error) => {
                 Some(ROOT_INFO.warning(format!("{error}, so a job with no table would fail")))
             }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::checks::ENVIRONMENT;
-use super::{Finding, Patient};
+use super::{CheckTarget, Finding};
 use crate::host::VISIBLE_DEVICES;
 use crate::table::parse_address;
 use crate::text::{brief, list, numbered, parse_ranges};
@@ -51,10 +51,10 @@ enum Takes {
     OwnInterface,
 }
 
-impl Patient<'_> {
+impl CheckTarget<'_> {
     pub(super) fn variables(&self) -> Vec<Finding> {
         let mut findings =
-            if self.terms.is_made { Vec::new() } else { self.conflicts_with_table() };
+            if self.check_options.is_made { Vec::new() } else { self.conflicts_with_table() };
         findings.extend(self.refused_values());
         findings.extend(self.visibility());
         if findings.is_empty() {
@@ -169,7 +169,7 @@ impl Patient<'_> {
             .map(|device| device.id)
             .filter(|id| !visible.contains(id))
             .collect();
-        if !hidden.is_empty() && !self.terms.is_made {
+        if !hidden.is_empty() && !self.check_options.is_made {
             return Some(
                 ENVIRONMENT
                     .failed(format!("{VISIBLE_DEVICES} hides {}", numbered("device", hidden))),

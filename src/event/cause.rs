@@ -141,6 +141,9 @@ pub struct Replacement {
 pub struct Refusal {
     /// What is wrong, and what to do.
     pub message: String,
+    /// What to do, by itself. The message ends with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cure: Option<String>,
     /// 125, or 126 or 127 as in a shell.
     pub exit_status: u8,
     /// The check or rule that failed, by the name that `--allow` takes.
@@ -156,10 +159,17 @@ impl Refusal {
     pub(crate) fn new(message: impl ToString) -> Self {
         Self {
             message: message.to_string(),
+            cure: None,
             exit_status: REFUSED,
             check: None,
             physical_device_ids: Vec::new(),
         }
+    }
+
+    /// Adds what the user should do, to the message and as data.
+    pub(crate) fn with_cure(self, cure: impl ToString) -> Self {
+        let cure = cure.to_string();
+        Self { message: format!("{}; {cure}", self.message), cure: Some(cure), ..self }
     }
 }
 

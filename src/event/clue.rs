@@ -67,7 +67,7 @@ pub(crate) enum Fact {
     FirstError,
     Accuses {
         peer: Peer,
-        charge: Charge,
+        charge: PeerFault,
     },
     /// The communicator in which the process failed.
     FailedIn(String),
@@ -98,7 +98,7 @@ pub(crate) enum Fact {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sign {
     pub kind: FaultKind,
-    pub voice: Voice,
+    pub voice: Specificity,
     /// The signature's.
     pub name: String,
     /// Whether work went on after it.
@@ -108,7 +108,7 @@ pub(crate) struct Sign {
 
 /// How much a sign says. An earlier variant says more.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) enum Voice {
+pub(crate) enum Specificity {
     /// It names the fault.
     Precise,
     /// It heads a report, which may go on to name another fault.
@@ -134,7 +134,7 @@ pub(crate) enum Peer {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Charge {
+pub(crate) enum PeerFault {
     /// A wait for it timed out.
     Awaited,
     /// No link to it could be made.

@@ -6,6 +6,8 @@ mod clue;
 mod diagnosis;
 mod process;
 mod recap;
+mod remark;
+mod report;
 #[cfg(feature = "cli")]
 mod schema;
 mod stacks;
@@ -15,11 +17,13 @@ use std::time::{Duration, SystemTime};
 
 pub use cause::{JobCause, JobOutcome, RankFailure, Refusal, Replacement};
 pub use clue::LogScan;
-pub(crate) use clue::{Charge, Clue, Fact, Peer, Sign, Stamp, Subject, Voice};
+pub(crate) use clue::{Clue, Fact, Peer, PeerFault, Sign, Specificity, Stamp, Subject};
 pub use diagnosis::{Diagnosis, FaultKind, Frame, Guilt, LogFinding, Participant};
 pub(crate) use process::signal_name;
 pub use process::{AttemptEnd, Exit, LogFile, Member, Roster, Stray};
 pub(crate) use recap::Recap;
+pub(crate) use remark::Remark;
+pub(crate) use report::ServerReport;
 #[cfg(feature = "cli")]
 pub(crate) use schema::schema;
 use schemars::JsonSchema;
@@ -120,16 +124,6 @@ pub enum EventKind {
         /// Those processes.
         strays: Vec<Stray>,
     },
-    /// A server's ranks have been quiet for a while, or no longer are. Only its own record has it.
-    #[doc(hidden)]
-    #[schemars(skip)]
-    #[non_exhaustive]
-    Watched { quiet_for: Option<Duration>, has_begun: bool },
-    /// Where a server's ranks are. Only its own record has it.
-    #[doc(hidden)]
-    #[schemars(skip)]
-    #[non_exhaustive]
-    Sampled { samples: Vec<Sample> },
     /// The job has made no progress for long, on any server.
     #[non_exhaustive]
     Stalled {
@@ -142,16 +136,6 @@ pub enum EventKind {
         /// Where its ranks are.
         stacks: Box<Stacks>,
     },
-    /// A process of an instance with restarts of its own has failed. Only its server's record has it.
-    #[doc(hidden)]
-    #[schemars(skip)]
-    #[non_exhaustive]
-    Fallen { failure: Box<RankFailure> },
-    /// Nothing of such an instance is left on a server. Only that one's record has it.
-    #[doc(hidden)]
-    #[schemars(skip)]
-    #[non_exhaustive]
-    Halted { restarts: u32 },
     /// An instance has failed, and is started again while the others run on.
     #[non_exhaustive]
     InstanceRestarting {
@@ -176,11 +160,6 @@ pub enum EventKind {
     },
     /// Nothing of the attempt is left on a server.
     Ended(AttemptEnd),
-    /// What a server has found in the logs of an attempt that failed. Only its own record has it.
-    #[doc(hidden)]
-    #[schemars(skip)]
-    #[non_exhaustive]
-    Scanned { logs: Vec<LogScan> },
     /// Who is to blame for the failure of an attempt. A restart or the job's end follows.
     #[non_exhaustive]
     Diagnosed {
@@ -242,6 +221,13 @@ pub enum EventKind {
         /// Where, and why not.
         message: String,
     },
+    /// What a server tells its coordinator, and keeps in its own record. No user gets it.
+    #[doc(hidden)]
+    #[schemars(skip)]
+    // Event files of version 1 may have it under any of these names.
+    #[serde(alias = "watched", alias = "sampled", alias = "fallen", alias = "halted")]
+    #[serde(alias = "scanned")]
+    Report(ServerReport),
     /// A kind that a later release has added.
     #[serde(other)]
     #[schemars(skip)]

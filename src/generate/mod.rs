@@ -11,6 +11,9 @@ mod subnet;
 mod surveyed;
 mod target;
 
+use std::io;
+use std::path::Path;
+
 pub(crate) use hosts::check_distinct;
 pub use hosts::{HostEntry, expand_hosts, parse_hostfile};
 pub use inventory::from_inventory;
@@ -21,9 +24,6 @@ pub use planned::{ClusterSpec, generate};
 pub use subnet::Subnet;
 pub(crate) use surveyed::{as_found, from_surveys};
 pub use target::Target;
-
-use std::io;
-use std::path::Path;
 
 use crate::check::{Diagnostic, Report, Rule};
 use crate::files;

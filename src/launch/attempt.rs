@@ -4,19 +4,20 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use super::children::{self, Descendant, KILL_PATIENCE, number};
-use super::crew::Crew;
 use super::error::StartError;
 use super::lineage::Lineage;
 use super::offspring::Offspring;
-use super::progress::Lookout;
+use super::process_set::ProcessSet;
+use super::progress::ProgressConfig;
 use super::stacks::Sampler;
 use super::warning::GraceSignal;
 use super::watch::Watch;
-use super::{clock, logs, roster};
-use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure};
+use super::{logs, roster};
+use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure, ServerReport};
 use crate::host::has_clients;
 use crate::plan::{Plan, Process};
+use crate::sys::children::{Descendant, KILL_TIMEOUT, number};
+use crate::sys::{children, clock};
 use crate::table::RoleInstance;
 
 /// A grandchild is adopted without a SIGCHLD, so while stopping we look for new ones this often.
@@ -30,12 +31,12 @@ const HUNG_GRACE: Duration = Duration::from_secs(1);
 
 /// How processes are watched, and brought to an end.
 #[derive(Debug, Clone)]
-pub(crate) struct Manners {
+pub(crate) struct SupervisorConfig {
     /// The time between the warning and SIGKILL.
     pub grace: Duration,
     /// Wait for what successful ranks leave running, and fail if that fails.
     pub wait_children: bool,
-    pub lookout: Option<Lookout>,
+    pub progress_config: Option<ProgressConfig>,
 }
 
 enum AttemptPhase {
@@ -57,10 +58,10 @@ enum AttemptPhase {
 
 pub(super) struct Attempt<'a> {
     plan: &'a Plan,
-    manners: &'a Manners,
+    supervisor_config: &'a SupervisorConfig,
     number: u32,
     began: Instant,
-    crew: Crew<'a>,
+    process_set: ProcessSet<'a>,
     /// Of an instance with restarts of its own.
     last_fall: Option<Box<RankFailure>>,
     offspring: Offspring,
@@ -73,23 +74,23 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn start(plan: &'a Plan, manners: &'a Manners, number: u32) -> Self {
+    pub fn start(plan: &'a Plan, supervisor_config: &'a SupervisorConfig, number: u32) -> Self {
         let mut attempt = Self {
             plan,
-            manners,
+            supervisor_config,
             number,
             began: Instant::now(),
-            crew: Crew::new(plan, number),
+            process_set: ProcessSet::new(plan, number),
             last_fall: None,
             offspring: Offspring::default(),
             lineage: Lineage::default(),
-            watch: Watch::new(manners.lookout.clone()),
+            watch: Watch::new(supervisor_config.progress_config.clone()),
             phase: AttemptPhase::Running,
             cause: None,
             end: AttemptEnd::default(),
             events: Vec::new(),
         };
-        let started = attempt.crew.start();
+        let started = attempt.process_set.start();
         if attempt.settle(started).is_some() {
             attempt.report(EventKind::Running, None);
         }
@@ -100,7 +101,7 @@ impl<'a> Attempt<'a> {
     /// caller may sleep.
     pub fn advance(&mut self) -> Option<Duration> {
         let has_children = self.reap();
-        let is_expectant = self.cause.is_none() && self.crew.is_expectant();
+        let is_expectant = self.cause.is_none() && self.process_set.is_expectant();
         if !has_children && !is_expectant {
             return None;
         }
@@ -110,12 +111,12 @@ impl<'a> Attempt<'a> {
         let pause = match &mut self.phase {
             // Without the others no rank can go on, so this needs no order.
             AttemptPhase::Running | AttemptPhase::Lingering { .. } if self.cause.is_some() => {
-                self.warn(Signal::TERM, self.manners.grace);
+                self.warn(Signal::TERM, self.supervisor_config.grace);
                 Duration::ZERO
             }
             AttemptPhase::Running if has_ranks || is_expectant => self.tend(),
             AttemptPhase::Running => {
-                let deadline = now + self.manners.grace;
+                let deadline = now + self.supervisor_config.grace;
                 self.phase = AttemptPhase::Lingering { deadline, notice: Some(now + QUIET_WAIT) };
                 Duration::ZERO
             }
@@ -157,7 +158,7 @@ impl<'a> Attempt<'a> {
             AttemptPhase::Killing { .. } => {}
             _ if signal == Signal::KILL => self.begin_killing(),
             AttemptPhase::Running | AttemptPhase::Lingering { .. } => {
-                self.warn(signal, self.manners.grace.min(longest))
+                self.warn(signal, self.supervisor_config.grace.min(longest))
             }
             AttemptPhase::Stopping { .. } => {}
         }
@@ -165,28 +166,28 @@ impl<'a> Attempt<'a> {
 
     /// It is answered by `sampled`, while ranks run.
     pub fn dump(&mut self) {
-        self.watch.begin_dump(self.plan, &self.crew.subjects());
+        self.watch.begin_dump(self.plan, &self.process_set.subjects());
     }
 
     pub fn halt(&mut self, instance: &RoleInstance, restarts: u32) {
-        self.crew.halt(instance, Some(restarts), self.manners.grace);
+        self.process_set.halt(instance, Some(restarts), self.supervisor_config.grace);
     }
 
     pub fn resume(&mut self, instance: &RoleInstance, restarts: u32) {
         if self.cause.is_none() {
-            let resumed = self.crew.resume(instance, restarts);
+            let resumed = self.process_set.resume(instance, restarts);
             self.settle(resumed);
         }
     }
 
     pub fn sample(&self) -> Sampler {
-        self.watch.sample(self.plan, &self.crew.subjects())
+        self.watch.sample(self.plan, &self.process_set.subjects())
     }
 
     /// Only to the ranks themselves: their helpers, such as data loaders, would die of it.
     pub fn pass_on(&self, signal: Signal) {
         for index in self.running().filter(|index| self.plan.processes[*index].rank.is_some()) {
-            let _ = self.crew.pid(index).map(|pid| kill_process(pid, signal));
+            let _ = self.process_set.pid(index).map(|pid| kill_process(pid, signal));
         }
     }
 
@@ -195,13 +196,13 @@ impl<'a> Attempt<'a> {
         let mut end = std::mem::take(&mut self.end);
         if let Some(JobCause::Failed(failure)) = &self.cause
             && failure.server == self.plan.server_index
-            && let Some(log) = self.crew.logs().nth(failure.process)
+            && let Some(log) = self.process_set.logs().nth(failure.process)
         {
             (end.last_lines, end.error_codes) = logs::tail(log);
         }
         end.stopped.retain(|index| !end.killed.contains(index));
         end.descendants = self.lineage.take();
-        end.is_disk_full = self.crew.logs().any(logs::is_disk_full);
+        end.is_disk_full = self.process_set.logs().any(logs::is_disk_full);
         end.elapsed = self.began.elapsed();
         self.report(EventKind::Ended(end), None);
         self.cause.take().unwrap_or(JobCause::Succeeded)
@@ -223,11 +224,11 @@ impl<'a> Attempt<'a> {
     }
 
     fn running(&self) -> impl Iterator<Item = usize> {
-        self.crew.running()
+        self.process_set.running()
     }
 
     fn running_pids(&self) -> Vec<Pid> {
-        self.running().filter_map(|index| self.crew.pid(index)).collect()
+        self.running().filter_map(|index| self.process_set.pid(index)).collect()
     }
 
     /// Reaps every child that has ended, since SIGCHLDs merge. Returns whether any child is left.
@@ -244,13 +245,13 @@ impl<'a> Attempt<'a> {
                 return true;
             };
             let exit = children::exit_of(status);
-            let noted = self.crew.note_exit(pid, exit, self.cause.is_none());
+            let noted = self.process_set.note_exit(pid, exit, self.cause.is_none());
             let member = self.settle(noted).flatten();
             let is_service = member.is_some_and(|index| self.plan.processes[index].is_service);
             if let Some(index) = member.or(leaver).filter(|_| exit != Exit::Code(0) || is_service) {
                 self.blame(index, pid, exit);
             }
-            if self.manners.wait_children
+            if self.supervisor_config.wait_children
                 && self.cause.is_none()
                 && let Some(index) = member
             {
@@ -261,11 +262,11 @@ impl<'a> Attempt<'a> {
 
     /// The rank that left this unreaped child running, if its failure is to count.
     fn leaver_of(&self, child: Pid) -> Option<usize> {
-        if !self.manners.wait_children || self.crew.is_expectant() {
+        if !self.supervisor_config.wait_children || self.process_set.is_expectant() {
             return None;
         }
         match children::group_of(child).and_then(|group| self.offspring.owner_of(group)) {
-            Some(owner) => self.crew.pid(owner).is_none().then_some(owner),
+            Some(owner) => self.process_set.pid(owner).is_none().then_some(owner),
             // It was born after the last look. With every rank gone, it is some rank's leftover.
             None => self.running().next().is_none().then(|| self.plan.processes.len() - 1),
         }
@@ -276,8 +277,11 @@ impl<'a> Attempt<'a> {
         let failure = self.failure(index, pid, exit);
         match &self.plan.processes[index] {
             Process { instance: Some(instance), max_restarts: 1.., .. } if self.cause.is_none() => {
-                self.report(EventKind::Fallen { failure: failure.clone() }, Some(index));
-                self.crew.halt(instance, None, self.manners.grace);
+                self.report(
+                    EventKind::Report(ServerReport::InstanceFailed { failure: failure.clone() }),
+                    Some(index),
+                );
+                self.process_set.halt(instance, None, self.supervisor_config.grace);
                 self.last_fall = Some(failure);
             }
             _ => self.fail(JobCause::Failed(failure)),
@@ -286,8 +290,8 @@ impl<'a> Attempt<'a> {
 
     /// Passes on what the crew has done, and fails if a process could not be started.
     fn settle<T>(&mut self, outcome: Result<T, StartError>) -> Option<T> {
-        for (kind, index) in std::mem::take(&mut self.crew.events) {
-            if let (EventKind::Started { .. }, Some(pid)) = (&kind, self.crew.pid(index)) {
+        for (kind, index) in std::mem::take(&mut self.process_set.events) {
+            if let (EventKind::Started { .. }, Some(pid)) = (&kind, self.process_set.pid(index)) {
                 self.offspring.note_member(pid, index);
             }
             self.report(kind, Some(index));
@@ -297,16 +301,16 @@ impl<'a> Attempt<'a> {
 
     /// While ranks run, or are yet to. Returns how long it may sleep.
     fn tend(&mut self) -> Duration {
-        if self.crew.advance_halts().is_some()
+        if self.process_set.advance_halts().is_some()
             && let Some(failure) = self.last_fall.take()
         {
             self.fail(JobCause::Failed(failure));
         }
-        let due = self.crew.advance();
+        let due = self.process_set.advance();
         let Some(due) = self.settle(due).filter(|_| self.cause.is_none()) else {
             return Duration::ZERO;
         };
-        let subjects = self.crew.subjects();
+        let subjects = self.process_set.subjects();
         let next_look =
             self.lineage.advance(self.began, subjects.iter().map(|subject| subject.pid));
         let (events, pause) = self.watch.advance(self.plan, &subjects);
@@ -348,13 +352,13 @@ impl<'a> Attempt<'a> {
                 .running()
                 .filter_map(|index| self.plan.processes[index].listens_on)
                 .any(has_clients);
-            if !is_serving && (strays.is_empty() || !self.manners.wait_children) {
+            if !is_serving && (strays.is_empty() || !self.supervisor_config.wait_children) {
                 self.end.leftovers = strays.iter().map(Descendant::stray).collect();
                 self.cause = Some(JobCause::Succeeded);
-                self.warn(Signal::TERM, self.manners.grace.min(LEFTOVER_GRACE));
+                self.warn(Signal::TERM, self.supervisor_config.grace.min(LEFTOVER_GRACE));
                 return Duration::ZERO;
             }
-            deadline = now + self.manners.grace.max(QUIET_WAIT);
+            deadline = now + self.supervisor_config.grace.max(QUIET_WAIT);
         }
         self.phase = AttemptPhase::Lingering { deadline, notice };
         notice.map_or(deadline, |notice| notice.min(deadline)).saturating_duration_since(now)
@@ -364,7 +368,7 @@ impl<'a> Attempt<'a> {
         self.end.stopped = self.running().collect();
         let warning = GraceSignal::give(signal, &self.running_pids());
         // After the signal, which must not wait for a disk, and before any rank has woken to it.
-        self.end.quiet_ms = self.crew.logs().map(logs::quiet_ms).collect();
+        self.end.quiet_ms = self.process_set.logs().map(logs::quiet_ms).collect();
         let now = Instant::now();
         self.phase =
             AttemptPhase::Stopping { warning, rescan: now + RESCAN, deadline: now + grace };
@@ -372,6 +376,6 @@ impl<'a> Attempt<'a> {
 
     fn begin_killing(&mut self) {
         self.end.killed = self.running().collect();
-        self.phase = AttemptPhase::Killing { deadline: Instant::now() + KILL_PATIENCE };
+        self.phase = AttemptPhase::Killing { deadline: Instant::now() + KILL_TIMEOUT };
     }
 }

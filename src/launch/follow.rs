@@ -13,9 +13,9 @@ use rustix::fs::inotify;
 
 use super::front::Interruption;
 use super::log_reader::LogReader;
-use super::signals::{Signals, wait_for};
 use crate::event::{EventKind, JobCause, JobEvent, LogFile};
 use crate::store::LogFinder;
+use crate::sys::{Signals, wait_for};
 use crate::table::RankId;
 
 /// Closing an inotify instance takes the kernel milliseconds, so a job that is over sooner than
@@ -26,9 +26,9 @@ const EARLY_POLL: Duration = Duration::from_millis(20);
 const SLOW_POLL: Duration = Duration::from_millis(250);
 /// How long after the end of the job a reader is waited for that takes nothing, or that holds up
 /// the report of a failure.
-const STALL_PATIENCE: Duration = Duration::from_secs(8);
+const STALL_TIMEOUT: Duration = Duration::from_secs(8);
 /// After a signal the user wants the prompt back, more than the rest of the output.
-const SIGNAL_PATIENCE: Duration = Duration::from_secs(1);
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What an observer is told.
 pub(crate) enum Update {
@@ -100,13 +100,13 @@ impl Follower {
     pub fn drain(self, signals: &Signals, cause: &JobCause) -> bool {
         drop(self.mailbox);
         let is_interrupted = matches!(cause, JobCause::Signal { .. });
-        let patience = if is_interrupted { SIGNAL_PATIENCE } else { STALL_PATIENCE };
+        let patience = if is_interrupted { SIGNAL_TIMEOUT } else { STALL_TIMEOUT };
         let mut deadline = Instant::now() + patience;
         let mut delivered_before = self.delivered.load(Ordering::Relaxed);
 
         while let Some(rest) = deadline.checked_duration_since(Instant::now()) {
             let done = Some(self.done.as_fd());
-            wait_for(&[Some(signals.as_fd()), done], Some(rest.min(SIGNAL_PATIENCE)));
+            wait_for(&[Some(signals.as_fd()), done], Some(rest.min(SIGNAL_TIMEOUT)));
             if wait_for(&[done], Some(Duration::ZERO)) {
                 return true;
             }
@@ -118,7 +118,7 @@ impl Follower {
             // A slow reader gets more time, unless a report is waiting. A stalled one does not.
             let delivered = self.delivered.load(Ordering::Relaxed);
             if delivered > delivered_before && *cause == JobCause::Succeeded {
-                deadline = Instant::now() + STALL_PATIENCE;
+                deadline = Instant::now() + STALL_TIMEOUT;
             }
             delivered_before = delivered;
         }

@@ -7,11 +7,8 @@ use std::time::Duration;
 use rustix::process::{Pid, WaitOptions, wait, waitpid};
 use serde::{Deserialize, Serialize};
 
-use super::channel::Channel;
-use super::children;
-use super::fork::{Stderr, fork_session};
-use super::signals::{Signals, wait_for};
 use crate::event::{EventKind, Exit, JobEvent, Stray};
+use crate::sys::{Channel, Signals, Stderr, children, fork_session, wait_for};
 
 pub(crate) struct Front<'s> {
     supervisor: Pid,
@@ -36,9 +33,9 @@ enum FromFront {
 }
 
 /// By which another thread of the front reaches the supervisor.
-pub(crate) struct Courier(Channel);
+pub(crate) struct FindingsSender(Channel);
 
-impl Courier {
+impl FindingsSender {
     pub fn deliver(mut self, warnings: Vec<EventKind>) {
         self.0.send(&FromFront::Findings(warnings));
         self.0.deliver(Duration::from_secs(1));
@@ -106,13 +103,13 @@ impl<'s> Front<'s> {
         }
     }
 
-    pub fn courier(&self) -> io::Result<Courier> {
-        self.channel.try_clone().map(Courier)
+    pub fn courier(&self) -> io::Result<FindingsSender> {
+        self.channel.try_clone().map(FindingsSender)
     }
 
     /// Kills what a supervisor that died has left. Returns what would not die.
     pub fn clean_up(&self) -> Vec<Stray> {
-        children::exterminate(|pid| {
+        children::kill_all(|pid| {
             !self.strangers.contains(&pid) && !children::is_in_our_session(pid)
         })
     }

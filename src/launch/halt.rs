@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 
-use super::children::{self, Descendant, KILL_PATIENCE, number};
 use super::offspring::has_variables_of;
 use crate::plan::Process;
+use crate::sys::children;
+use crate::sys::children::{Descendant, KILL_TIMEOUT, number};
 
 pub(super) struct Halt {
     /// Those that are known to be the instance's.
@@ -52,7 +53,7 @@ impl Halt {
         }
         match family.is_empty() {
             true => Headway::Done,
-            false if Instant::now() > self.kill_at + KILL_PATIENCE => Headway::Stuck,
+            false if Instant::now() > self.kill_at + KILL_TIMEOUT => Headway::Stuck,
             false => Headway::Pending,
         }
     }

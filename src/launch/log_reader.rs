@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 /// The most that is read at once, and the length at which an open line is cut.
 const CHUNK: usize = 16 << 10;
 /// How long an open line, such as a progress bar, is held back.
-const LINE_PATIENCE: Duration = Duration::from_millis(500);
+const LINE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(crate) struct LogReader {
     file: File,
@@ -110,7 +110,7 @@ impl LogReader {
 
     /// How long the open line is still held back, if there is one.
     pub(super) fn patience(&self) -> Option<Duration> {
-        self.open_since.map(|since| LINE_PATIENCE.saturating_sub(since.elapsed()))
+        self.open_since.map(|since| LINE_TIMEOUT.saturating_sub(since.elapsed()))
     }
 
     pub(super) fn descriptor(&self) -> RawFd {

@@ -5,8 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::Pid;
 
-use super::children::{self, Descendant};
 use crate::plan::{Plan, Process};
+use crate::sys::children;
+use crate::sys::children::Descendant;
 
 /// The position in the plan of the process that each group stems from.
 #[derive(Default)]

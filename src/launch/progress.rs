@@ -24,7 +24,7 @@ const CHATTER: [&str; 6] = [
 
 /// How progress is looked for.
 #[derive(Debug, Clone)]
-pub(crate) struct Lookout {
+pub(crate) struct ProgressConfig {
     /// The silence after which the coordinator is told.
     pub notice: Duration,
     pub interval: Duration,
@@ -36,7 +36,7 @@ pub(crate) struct Lookout {
 pub(super) type Collectives = Vec<(String, u64)>;
 
 pub(super) struct ProgressWatch {
-    lookout: Lookout,
+    progress_config: ProgressConfig,
     began: SystemTime,
     next_look: Instant,
     last_sign: Instant,
@@ -56,18 +56,18 @@ pub(super) struct Activity {
 }
 
 impl ProgressWatch {
-    pub fn new(lookout: Lookout) -> Self {
+    pub fn new(progress_config: ProgressConfig) -> Self {
         let now = Instant::now();
         Self {
             began: SystemTime::now(),
-            next_look: now + lookout.interval,
+            next_look: now + progress_config.interval,
             last_sign: now,
             has_begun: false,
             is_told: false,
             lengths: Vec::new(),
-            file_state: file_state(&lookout),
+            file_state: file_state(&progress_config),
             collectives: Vec::new(),
-            lookout,
+            progress_config,
         }
     }
 
@@ -78,8 +78,8 @@ impl ProgressWatch {
     /// `watched` are the same at every call.
     pub fn look(&mut self, watched: &[(&Process, &File)]) -> Option<Activity> {
         let now = Instant::now();
-        self.next_look = now + self.lookout.interval;
-        let has_moved = match self.lookout.file {
+        self.next_look = now + self.progress_config.interval;
+        let has_moved = match self.progress_config.file {
             Some(_) => self.has_file_changed(),
             None => self.have_logs_grown(watched),
         };
@@ -88,7 +88,7 @@ impl ProgressWatch {
             self.has_begun = true;
         }
         let silence = now - self.last_sign;
-        let is_quiet = silence >= self.lookout.notice;
+        let is_quiet = silence >= self.progress_config.notice;
         let is_news = std::mem::replace(&mut self.is_told, is_quiet) != is_quiet;
         is_news.then_some(Activity {
             quiet_for: is_quiet.then_some(silence),
@@ -97,7 +97,7 @@ impl ProgressWatch {
     }
 
     fn has_file_changed(&mut self) -> bool {
-        let state = file_state(&self.lookout);
+        let state = file_state(&self.progress_config);
         std::mem::replace(&mut self.file_state, state) != state
     }
 
@@ -160,8 +160,8 @@ struct Operation {
     seq: serde_json::Value,
 }
 
-fn file_state(lookout: &Lookout) -> Option<(u64, u64, i64, i64)> {
-    let file = fs::metadata(lookout.file.as_ref()?).ok()?;
+fn file_state(progress_config: &ProgressConfig) -> Option<(u64, u64, i64, i64)> {
+    let file = fs::metadata(progress_config.file.as_ref()?).ok()?;
     Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
 }
 

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_void};
 use std::fs::File;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::ptr;
+use std::{io, ptr};
 
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, getppid, set_parent_process_death_signal, setrlimit, waitpid,
@@ -18,8 +17,8 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::error::StartError;
 use super::prepare::locate;
-use super::signals::Signals;
 use crate::plan::Process;
+use crate::sys::Signals;
 
 /// `execvpe` copies the arguments' pointers to the stack, for a script with no `#!` line.
 const STACK_BYTES: usize = 64 << 10;
@@ -72,7 +71,7 @@ pub(crate) fn exec(process: &Process) -> StartError {
 }
 
 fn try_spawn(process: &Process, extra: &[(&str, String)], log: &File) -> io::Result<Pid> {
-    let mut errand = ChildTask {
+    let mut task = ChildTask {
         image: Image::of(process, extra)?,
         input: File::open("/dev/null")?,
         log,
@@ -86,19 +85,19 @@ fn try_spawn(process: &Process, extra: &[(&str, String)], log: &File) -> io::Res
     // are the child's alone meanwhile. The child makes only system calls.
     let pid = unsafe {
         let top = stack.as_mut_ptr().add(length);
-        libc::clone(run_errand, top.cast(), flags, (&raw mut errand).cast())
+        libc::clone(run_task, top.cast(), flags, (&raw mut task).cast())
     };
     let child = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
-    let Some(error) = errand.error else { return Ok(child) };
+    let Some(error) = task.error else { return Ok(child) };
     let _ = waitpid(Some(child), WaitOptions::empty());
     Err(error)
 }
 
-extern "C" fn run_errand(errand: *mut c_void) -> c_int {
+extern "C" fn run_task(task: *mut c_void) -> c_int {
     // SAFETY: `try_spawn` passes its errand, and does not run while we do.
-    let errand = unsafe { &mut *errand.cast::<ChildTask>() };
-    let Err(error) = errand.become_rank();
-    errand.error = Some(error);
+    let task = unsafe { &mut *task.cast::<ChildTask>() };
+    let Err(error) = task.become_rank();
+    task.error = Some(error);
     127
 }
 

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::attempt::{Attempt, Manners};
-use super::clock;
+use super::attempt::{Attempt, SupervisorConfig};
 use super::roster::roster;
 use super::stacks::Sampler;
 use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome};
 use crate::plan::Plan;
 use crate::store::Locks;
+use crate::sys::clock;
 use crate::table::RoleInstance;
 
 /// An order that comes twice is carried out once, so that one in doubt can be sent again.
@@ -50,11 +50,11 @@ enum Checks {
     Done,
 }
 
-const CHECKS_PATIENCE: Duration = Duration::from_secs(2);
+const CHECKS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Supervisor<'a> {
     plan: &'a Plan,
-    manners: &'a Manners,
+    supervisor_config: &'a SupervisorConfig,
     locks: &'a Locks,
     state: SupervisorState<'a>,
     /// The last attempt that was started or called off.
@@ -67,10 +67,10 @@ pub(crate) struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(plan: &'a Plan, manners: &'a Manners, locks: &'a Locks) -> Self {
+    pub fn new(plan: &'a Plan, supervisor_config: &'a SupervisorConfig, locks: &'a Locks) -> Self {
         Self {
             plan,
-            manners,
+            supervisor_config,
             locks,
             state: SupervisorState::Idle(None),
             attempt: None,
@@ -102,7 +102,7 @@ impl<'a> Supervisor<'a> {
                 self.report(EventKind::Starting);
                 self.state = SupervisorState::Busy(Box::new(Attempt::start(
                     self.plan,
-                    self.manners,
+                    self.supervisor_config,
                     attempt,
                 )));
             }
@@ -215,7 +215,7 @@ impl<'a> Supervisor<'a> {
             return None;
         }
         if matches!(self.checks, Checks::Pending) {
-            self.checks = Checks::Awaited(Instant::now() + CHECKS_PATIENCE);
+            self.checks = Checks::Awaited(Instant::now() + CHECKS_TIMEOUT);
         }
         let Checks::Awaited(deadline) = self.checks else { return None };
         deadline.checked_duration_since(Instant::now())

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::children::{self, Descendant};
+use crate::sys::children;
+use crate::sys::children::Descendant;
 
 /// A shell's new child can miss a signal: one that comes during the fork, or while the child still
 /// has the shell's trap. These bound how long before and after the signal such a child is born. A

@@ -6,11 +6,12 @@ use std::io::Write as _;
 use std::time::{Duration, Instant};
 
 use super::error::FileTask;
-use super::progress::{Activity, Lookout, ProgressWatch};
+use super::logs;
+use super::progress::{Activity, ProgressConfig, ProgressWatch};
 use super::stacks::{Family, Sampler, Usage};
-use super::{children, logs};
-use crate::event::{EventKind, Participant, Sample};
+use crate::event::{EventKind, Participant, Sample, ServerReport};
 use crate::plan::{Plan, Process};
+use crate::sys::children;
 
 /// A rank that idles uses less than one part in so many of a core, and fewer bytes a second.
 const IDLE_SHARE: u32 = 50;
@@ -33,9 +34,9 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub fn new(lookout: Option<Lookout>) -> Self {
+    pub fn new(progress_config: Option<ProgressConfig>) -> Self {
         Self {
-            progress: lookout.map(ProgressWatch::new),
+            progress: progress_config.map(ProgressWatch::new),
             usage: (Instant::now(), Vec::new()),
             dump: None,
         }
@@ -55,7 +56,7 @@ impl Watch {
             Some(Ok(samples)) => {
                 self.dump = None;
                 save(plan, &samples);
-                events.push(EventKind::Sampled { samples });
+                events.push(EventKind::Report(ServerReport::Stacks { samples }));
             }
             Some(Err(rest)) => pause = rest,
             None => {}
@@ -123,7 +124,7 @@ impl Watch {
         if quiet_for.is_some() {
             self.measure(&families(subjects));
         }
-        Some(EventKind::Watched { quiet_for, has_begun })
+        Some(EventKind::Report(ServerReport::Progress { quiet_for, has_begun }))
     }
 
     /// Returns the measurement before.

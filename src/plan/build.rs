@@ -32,7 +32,7 @@ pub(super) const RESTART_COUNT: &str = "RANKTABLE_RESTART_COUNT";
 type Fill<'a> = dyn Fn(&str, &[Word], &Placeholders) -> Result<Vec<OsString>, PlanError> + 'a;
 
 /// What makes a table that of one instance of a role.
-pub(super) struct Casting<'a> {
+pub(super) struct RoleContext<'a> {
     pub role: &'a Role,
     pub number: u32,
     /// In the job's own table.
@@ -50,7 +50,7 @@ pub(super) fn plan_part(
     server_index: usize,
     host: &Host,
     options: &PlanOptions,
-    casting: Option<&Casting>,
+    casting: Option<&RoleContext>,
 ) -> Result<(Plan, Vec<Placeholders>), PlanError> {
     let server = server_at(table, server_index)?;
     let slots = layout::slots(table, server, options.share())?;
@@ -152,7 +152,7 @@ fn wanted_slots(
     }
 }
 
-fn shared_placeholders(context: &ServerView, casting: Option<&Casting>) -> Placeholders {
+fn shared_placeholders(context: &ServerView, casting: Option<&RoleContext>) -> Placeholders {
     let mut placeholders = Placeholders::default();
     placeholders.set("JOB_ID", context.job_id.as_str());
     placeholders.set("RANK_SIZE", context.world_size.to_string());
@@ -220,7 +220,7 @@ fn table_file(
 
 struct PlanBuilder<'a> {
     context: &'a ServerView<'a>,
-    casting: Option<&'a Casting<'a>>,
+    casting: Option<&'a RoleContext<'a>>,
     log_dir: PathBuf,
     folders: BTreeSet<PathBuf>,
     /// Each process's placeholders.
@@ -303,7 +303,7 @@ impl PlanBuilder<'_> {
             });
             words.collect::<Result<Vec<_>, _>>()
         };
-        let Some(Casting { role, fill, .. }) = self.casting else {
+        let Some(RoleContext { role, fill, .. }) = self.casting else {
             return Ok([of_job()?, Vec::new()]);
         };
         let Some(fill) = fill else { return Ok(Default::default()) };

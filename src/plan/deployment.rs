@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::placement::{PlacedInstance, place};
 use super::{Role, Word};
 use crate::host::Host;
-use crate::plan::build::{Casting, check_logs, plan_part};
+use crate::plan::build::{RoleContext, check_logs, plan_part};
 use crate::plan::placeholders::Placeholders;
 use crate::plan::server::server_at;
 use crate::plan::{JobId, Plan, PlanError, PlanOptions, TableFile};
@@ -93,7 +93,7 @@ impl<'a> Deployment<'a> {
             let fill = |key: &str, words: &[Word], own: &Placeholders| {
                 self.fill(words, own).map_err(|error| role.fault(key, error))
             };
-            let casting = Casting {
+            let casting = RoleContext {
                 others: self.firsts()?,
                 fill: Some(&fill),
                 ..self.casting(instance, server_index)
@@ -159,8 +159,8 @@ impl<'a> Deployment<'a> {
         }))
     }
 
-    fn casting(&self, instance: &PlacedInstance, server_index: usize) -> Casting<'_> {
-        Casting {
+    fn casting(&self, instance: &PlacedInstance, server_index: usize) -> RoleContext<'_> {
+        RoleContext {
             role: self.role(instance),
             number: instance.number,
             server_index,

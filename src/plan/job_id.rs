@@ -94,7 +94,8 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::JobId;
-    use crate::{Chip, ClusterSpec, generate};
+    use crate::generate::{ClusterSpec, generate};
+    use crate::table::Chip;
 
     #[test]
     fn tables_that_differ_only_in_their_numbering_get_different_ids() {

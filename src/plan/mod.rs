@@ -37,7 +37,7 @@ pub use profile::Profile;
 pub(crate) use role::{Role, Word};
 use serde::{Serialize, Serializer};
 pub use server::find_server;
-pub(crate) use server::{Identity, identify, server_at, server_by_id};
+pub(crate) use server::{ServerChoice, identify, server_by_id};
 pub use share::DevicesPerProcess;
 
 use crate::host::{Host, Limit};

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Environment, PlanError, engines};
+use crate::event::Remark;
 use crate::host::Host;
 use crate::table::{Form, RankTable, Server, parse_address};
 use crate::text::{brief, count, list, quoted};
@@ -189,4 +190,35 @@ fn candidates(table: &RankTable, indices: impl IntoIterator<Item = usize>) -> St
         indices.into_iter().map(|index| format!("{index} ({})", brief(&table.servers[index].id))),
         8,
     )
+}
+
+/// What the user has said about which server this is.
+pub(crate) struct ServerChoice<'a> {
+    pub index: Option<usize>,
+    pub id: Option<&'a str>,
+    pub host_ip: Option<IpAddr>,
+}
+
+impl ServerChoice<'_> {
+    /// The server that is named, else the one that this machine turns out to be.
+    pub fn resolve(
+        &self,
+        table: &RankTable,
+        host: &Host,
+        environment: &Environment,
+        remark: &mut dyn FnMut(Remark),
+    ) -> Result<usize, PlanError> {
+        if let Some(id) = self.id {
+            return server_by_id(table, id);
+        }
+        if let Some(index) = self.index {
+            return server_at(table, index).map(|_| index);
+        }
+        let Identity { index, reason } = Identity::find(table, host, environment, self.host_ip)?;
+        if table.servers().len() > 1 {
+            let id = brief(table.servers()[index].id());
+            remark(Remark::Note(format!("this is server {index} ({id}): {reason}")));
+        }
+        Ok(index)
+    }
 }

@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::record::prefix_of;
 use super::run::{CONTROL, EVENTS, LAST_OUTPUT, RECORD, Run, open_control};

@@ -1,9 +1,8 @@
 //! A run as `status` shows it: its record, and what the event file and the logs add.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io;
 use std::time::SystemTime;
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 

@@ -23,7 +23,7 @@ const OPEN_FOLDERS: [&str; 2] = ["dev/shm", "tmp"];
 pub(crate) struct Locks {
     files: Vec<File>,
     /// Set if some device could be locked in no folder.
-    pub fault: Option<Unlockable>,
+    pub fault: Option<LockError>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +32,7 @@ pub(crate) struct Locks {
     shown(.folder),
     reason(.source)
 )]
-pub(crate) struct Unlockable {
+pub(crate) struct LockError {
     folder: PathBuf,
     source: io::Error,
 }
@@ -110,7 +110,7 @@ impl Locks {
             }
         }
         if self.files.len() == held_before {
-            self.fault = first_error.map(|source| Unlockable { folder: folder.to_owned(), source });
+            self.fault = first_error.map(|source| LockError { folder: folder.to_owned(), source });
         }
         Ok(())
     }

@@ -211,7 +211,7 @@ fn a_server_whose_ranks_are_all_skipped_is_left_out() {
 }
 
 #[test]
-fn a_server_with_another_protocol_is_named() {
+fn a_server_with_another_build_is_named() {
     let sandbox = two_servers();
     let greeting = r#"@ranktable {"Hello":{"protocol":1,"version":"0.0.9"}}"#;
     sandbox.write("../10.0.0.2.sh", format!("echo; echo '{greeting}'; exec sleep 600"));

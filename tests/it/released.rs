@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ranktable::{
-    Cause, Change, Chip, ClusterSpec, Device, DevicesPerProcess, Diagnostic, Dialect, Diff,
-    Document, Environment, Event, Exit, Failure, FieldChange, Fixed, Form, GenerateError, Host,
-    HostEntry, JobId, LaunchError, LaunchOptions, Loaded, Machine, Outcome, PhysicalDeviceId, Plan,
-    PlanError, PlanOptions, PlannedFile, Process, Profile, RankId, RankTable, Reader, Report,
-    Server, Severity, Stray, Subnet, TableFile, Target, UnknownChip, UserDeviceId, ValidateOptions,
+    Change, Chip, ClusterSpec, Device, DevicesPerProcess, Diagnostic, Dialect, Diff, Document,
+    Environment, FieldChange, Fixed, Form, GenerateError, Host, HostEntry, JobId, Loaded, Machine,
+    PhysicalDeviceId, Plan, PlanError, PlanOptions, PlannedFile, Process, Profile, RankId,
+    RankTable, Reader, Report, Server, Severity, Subnet, TableFile, Target, UnknownChip,
+    UserDeviceId, ValidateOptions,
 };
 use serde_json::json;
 
@@ -105,44 +105,4 @@ fn plans() {
     assert_eq!((content.as_str(), plan.job_id.as_str()), ("{}", "j"));
     assert!(matches!(ranktable::plan(&table, 9, &host, &options), Err(PlanError::Server(_))));
     snapshot!(format!("{:#}", json!(plan)));
-}
-
-/// Running one needs a process with a single thread, so the example of `launch` does that.
-#[test]
-fn launches() {
-    let mut options = LaunchOptions::default();
-    (options.grace, options.wait_children, options.max_restarts) = (Duration::ZERO, false, 0);
-    (options.follow, options.lock_dir, options.state_dir) = (vec![0], None, None);
-    let plan = ranktable::plan(&table(), 0, &Host::default(), &PlanOptions::default()).unwrap();
-    let refusal: LaunchError = ranktable::launch(&plan, &options, |_: Event| {}).unwrap_err();
-    assert_eq!(refusal.status(), 125);
-
-    let time = json!({"secs": 1, "nanos": 0});
-    let stray = json!({"pid": 2, "name": "sleep"});
-    let failure = json!({
-        "process": 0, "pid": 2, "exit": {"Signal": 9}, "after": time,
-        "last_lines": ["x"], "error_codes": ["EI0006"],
-    });
-    let outcome = json!({
-        "cause": {"Failed": failure}, "elapsed": time, "stopped": [1], "killed": [],
-        "leftovers": [stray], "unkillable": [], "is_output_cut": false,
-    });
-    let stored = json!([
-        {"Started": {"attempt": 0, "pids": [2]}},
-        {"Output": {"process": 0, "text": [10]}},
-        {"Waiting": [stray]},
-        {"Restarting": outcome},
-        {"Warning": "x"},
-        {"Stopping": "Success"},
-        {"Stopping": "Stopped"},
-        {"Stopping": {"Signal": 2}},
-        {"Stopping": {"LauncherDied": {"Code": 1}}},
-        {"Stopping": {"NotStarted": {"message": "x", "status": 127}}},
-    ]);
-    let events: Vec<Event> = serde_json::from_value(stored.clone()).unwrap();
-    assert_eq!(json!(events), stored);
-    let outcome: Outcome = serde_json::from_value(outcome).unwrap();
-    assert!(matches!(outcome.cause, Cause::Failed(Failure { exit: Exit::Signal(9), .. })));
-    assert!(matches!(outcome.leftovers[..], [Stray { pid: 2, .. }]));
-    assert_eq!((outcome.status(), Exit::Code(3).status()), (137, 3));
 }

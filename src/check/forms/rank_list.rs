@@ -7,8 +7,7 @@ use crate::check::cluster::{Carried, Cluster, DeviceEntry, DeviceIp, Keys, Locat
 use crate::check::example::{Example, V2_0};
 use crate::check::fields::{Field, Shape, WRONG_TYPE, always, optional, report_missing, required};
 use crate::check::findings::{Condition, Findings, words};
-use crate::check::numbers::at_most;
-use crate::check::numbers::check_count;
+use crate::check::numbers::{at_most, check_count};
 use crate::check::rule::Rule;
 use crate::check::rules::devices::DEVICE_ID_RANGE;
 use crate::check::rules::{ranks, settings};

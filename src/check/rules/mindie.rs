@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use foldhash::HashMap;
 
 use crate::check::ValidateOptions;
-use crate::check::cluster::Cluster;
-use crate::check::cluster::Reading;
+use crate::check::cluster::{Cluster, Reading};
 use crate::check::example::{Example, V1_0};
 use crate::check::fields::Field;
 use crate::check::findings::{Findings, words};

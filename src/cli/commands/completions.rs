@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, ValueHint};
 use clap_complete::Shell;
 
-use crate::cli::output;
-use crate::cli::{Cli, Status};
+use crate::cli::{Cli, Status, output};
 use crate::files::reason;
 use crate::text::shown;
 

@@ -13,10 +13,9 @@ use crate::cli::render::meter::Meter;
 use crate::cli::runs::{Reporter, check_attempt};
 use crate::cli::{CliError, Status};
 use crate::files::is_stdio;
+use crate::history::{Place, last_attempt};
 use crate::input::Source;
-use crate::job::link::logins_of;
-use crate::job::link::protocol::Dossier;
-use crate::job::runs::{Place, last_attempt};
+use crate::remote::{ScannedLogs, logins_of};
 use crate::text::{list, shown};
 use crate::{FaultKind, RankTable, ValidateOptions};
 
@@ -55,14 +54,14 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let table = args.table(context)?;
     let place = args.place(table.as_ref(), context)?;
     let mut reporter = Reporter::new();
-    let dossier = match args.job(&place, &mut reporter)? {
-        Some(dossier) => dossier,
+    let scanned_logs = match args.job(&place, &mut reporter)? {
+        Some(scanned_logs) => scanned_logs,
         None => args.paths(&place, &mut reporter)?,
     };
-    for fault in &dossier.faults {
+    for fault in &scanned_logs.faults {
         output::warning(fault);
     }
-    let mut evidence = dossier.into_evidence();
+    let mut evidence = scanned_logs.into_evidence();
     if evidence.logs.is_empty() && evidence.events.is_empty() {
         let place = list(args.targets.iter().map(shown), 3);
         let place = if place.is_empty() { "of that job".to_owned() } else { format!("in {place}") };
@@ -92,7 +91,7 @@ impl Args {
         if self.table.is_none() && !lists_servers {
             return Ok(None);
         }
-        let source = Source::choose(self.table.as_deref(), &context.surroundings.environment);
+        let source = Source::choose(self.table.as_deref(), &context.process_env.environment);
         let (table, _) = source.read()?.load(&ValidateOptions::default())?;
         source.announce();
         Ok(Some(table))
@@ -102,14 +101,14 @@ impl Args {
         let named: Vec<String> = self.hosts.entries()?.into_iter().map(|host| host.name).collect();
         let hosts = match table {
             Some(table) if self.ssh.ssh && named.is_empty() => logins_of(table, &[])?,
-            _ if named.is_empty() => return Ok(Place::Here(context.surroundings.store())),
+            _ if named.is_empty() => return Ok(Place::Here(context.process_env.store())),
             _ => named,
         };
         Ok(Place::Servers { ssh: self.ssh.settings()?, hosts })
     }
 
     /// There is none if the arguments are paths.
-    fn job(&self, place: &Place, reporter: &mut Reporter) -> Result<Option<Dossier>, CliError> {
+    fn job(&self, place: &Place, reporter: &mut Reporter) -> Result<Option<ScannedLogs>, CliError> {
         let is_path = |target: &Path| {
             is_stdio(target) || target.symlink_metadata().is_ok() || target.iter().count() > 1
         };
@@ -135,10 +134,10 @@ impl Args {
         if job_id.is_none() {
             output::note(format_args!("job {}", crate::text::brief(&run[0].listing.record.job_id)));
         }
-        Ok(Some(place.dossier(&run, self.attempt.unwrap_or(last_attempt(&run)), reporter)))
+        Ok(Some(place.scanned_logs(&run, self.attempt.unwrap_or(last_attempt(&run)), reporter)))
     }
 
-    fn paths(&self, place: &Place, reporter: &mut Reporter) -> Result<Dossier, CliError> {
+    fn paths(&self, place: &Place, reporter: &mut Reporter) -> Result<ScannedLogs, CliError> {
         if self.attempt.is_some() {
             return Err("--attempt is for a job; name the logs of that attempt".into());
         }
@@ -151,8 +150,8 @@ impl Args {
         }
         let mut meter = Meter::counting("log", "read");
         let mut show = |progress| output::say_raw(&meter.update(progress));
-        let dossier = place.dossier_of_paths(&self.targets, reporter, &mut show);
+        let scanned_logs = place.scan_paths(&self.targets, reporter, &mut show);
         output::say_raw(&meter.clear());
-        Ok(dossier)
+        Ok(scanned_logs)
     }
 }

@@ -10,7 +10,7 @@ use crate::cli::remote::{HostArgs, SshArgs, show_progress};
 use crate::cli::render::findings;
 use crate::cli::{Status, job};
 use crate::input::Origin;
-use crate::job::checkup::Judged;
+use crate::machines::checkup::ValidatedTable;
 use crate::{Chip, DoctorOptions};
 
 pub(super) const EXAMPLES: &str = "\
@@ -91,13 +91,13 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         allow: args.allow.clone(),
         ..DoctorOptions::default()
     };
-    let examine = |judged: Option<&Judged>| {
-        options.examine(judged, &context.surroundings, &mut show_progress(), &mut job::say_remark)
+    let examine = |judged: Option<&ValidatedTable>| {
+        options.examine(judged, &context.process_env, &mut show_progress(), &mut job::say_remark)
     };
     let results = if has_table {
         let input = args.table.read(context)?;
         let (table, report) = input.load(&options.for_validating(&input))?;
-        examine(Some(&Judged { input: &input, table: &table, report: &report }))?
+        examine(Some(&ValidatedTable { input: &input, table: &table, report: &report }))?
     } else {
         examine(None)?
     };

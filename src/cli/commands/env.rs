@@ -7,8 +7,7 @@ use itertools::Itertools;
 
 use crate::cli::context::Context;
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
-use crate::cli::output;
-use crate::cli::{CliError, Status, render};
+use crate::cli::{CliError, Status, output, render};
 use crate::files::{is_stdio, reason};
 use crate::job::prepare::{Scope, ServerPlan};
 use crate::launch::write_files;
@@ -87,7 +86,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             "`env` shows one server, and asks no hosts; see `ranktable launch --dry-run`".into()
         );
     }
-    let planned = ServerPlan::new(&spec, scope, &context.surroundings, &mut say_remark);
+    let planned = ServerPlan::new(&spec, scope, &context.process_env, &mut say_remark);
     let ServerPlan { plan, host, .. } = planned.map_err(CliError::of_job)?;
     let devices = plan.processes.iter().flat_map(|process| &process.physical_device_ids);
     let absent: Vec<_> = devices

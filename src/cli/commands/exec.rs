@@ -5,7 +5,7 @@ use crate::cli::context::Context;
 use crate::cli::job::{JobArgs, say_remark};
 use crate::cli::{CliError, Status, output, render};
 use crate::job::prepare::{Scope, ServerPlan};
-use crate::launch::end_at_signals_as_first_process;
+use crate::sys::end_at_signals_as_first_process;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -35,12 +35,12 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     }
     let scope = args.rank.map_or(Scope::EngineRank, |rank| Scope::Rank(RankId(rank)));
     let spec = args.job.spec(context)?;
-    let surroundings = &context.surroundings;
+    let process_env = &context.process_env;
     let job =
-        ServerPlan::new(&spec, scope, surroundings, &mut say_remark).map_err(CliError::of_job)?;
+        ServerPlan::new(&spec, scope, process_env, &mut say_remark).map_err(CliError::of_job)?;
     if args.dry_run {
         return output::print(render::plan::text(&job.plan)).map(|()| 0);
     }
-    let Err(error) = job.become_rank(&spec, scope, surroundings, &mut say_remark);
+    let Err(error) = job.become_rank(&spec, scope, process_env, &mut say_remark);
     Err(CliError::of_job(error))
 }

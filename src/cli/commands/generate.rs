@@ -8,10 +8,9 @@ use clap::ValueHint;
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Ids};
 use crate::cli::input::read_file;
-use crate::cli::output;
 use crate::cli::product::ProductArgs;
 use crate::cli::remote::{HostArgs, SshArgs, show_progress};
-use crate::cli::{CliError, Status};
+use crate::cli::{CliError, Status, output};
 use crate::generate::{from_inventory, from_plan};
 use crate::input::DEFAULT_TABLE;
 use crate::text::{count, shown};
@@ -108,7 +107,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         None => discover(&DiscoverOptions {
             hosts: if args.ssh.ssh && hosts.is_empty() { allocation(context)? } else { hosts },
             ssh: args.ssh.settings()?,
-            machine: context.surroundings.machine.clone(),
+            machine: context.process_env.machine.clone(),
             host_ip: args.host_ip,
             interface: args.interface.clone(),
             container_ip: args.container_ip,

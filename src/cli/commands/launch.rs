@@ -14,8 +14,8 @@ use crate::cli::render::narration::{Narrator, Utterance};
 use crate::cli::render::prefix::Prefix;
 use crate::cli::{CliError, Status, render};
 use crate::job::prepare::{ClusterPlan, ServerPlan};
-use crate::job::{Launch, Launched};
-use crate::launch::end_at_signals_as_first_process;
+use crate::job::run::{Launch, Launched};
+use crate::sys::end_at_signals_as_first_process;
 use crate::{JobId, JobSpec, Process};
 
 pub(super) const EXAMPLES: &str = "\
@@ -36,7 +36,7 @@ of the first process that failed, 128+N for signal N, 124 for --timeout or a han
 lost server, and 126 or 127 as in a shell.";
 
 /// How long the last words may take, if standard error is as stuck as standard output was.
-const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -72,7 +72,7 @@ pub(super) fn start(
         return dry_run(spec, format, context).map(|()| 0);
     }
     let launch =
-        Launch::prepare(spec, &context.surroundings, &mut say_remark).map_err(CliError::of_job)?;
+        Launch::prepare(spec, &context.process_env, &mut say_remark).map_err(CliError::of_job)?;
     let setting = Setting::new(launch.job_id(), launch.hosts(), spec, Palette::stderr());
     let mut narrator = Narrator::new(setting.clone(), prefix, Palette::stdout());
     let launched = launch.run(move |update| match narrator.tell(update) {
@@ -127,7 +127,7 @@ struct PreviewedProcess<'a> {
 
 fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), CliError> {
     if !spec.is_cluster() {
-        let planned = ServerPlan::for_launch(spec, &context.surroundings, &mut say_remark)
+        let planned = ServerPlan::for_launch(spec, &context.process_env, &mut say_remark)
             .map_err(CliError::of_job)?;
         return match format {
             Format::Text => output::print(render::plan::text(&planned.plan)),
@@ -135,7 +135,7 @@ fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), CliE
         };
     }
     let planned =
-        ClusterPlan::new(spec, &context.surroundings, &mut say_remark).map_err(CliError::of_job)?;
+        ClusterPlan::new(spec, &context.process_env, &mut say_remark).map_err(CliError::of_job)?;
     let job_id = planned.job_id.clone();
     let plans = planned.preview()?;
     output::note(
@@ -166,5 +166,5 @@ fn say_last(report: String) {
         output::say_raw(&report);
         drop(done);
     });
-    let _ = wait.recv_timeout(REPORT_PATIENCE);
+    let _ = wait.recv_timeout(REPORT_TIMEOUT);
 }

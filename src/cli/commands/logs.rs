@@ -14,8 +14,8 @@ use crate::cli::output::{self, Palette};
 use crate::cli::render::prefix::{prefix, prefixed};
 use crate::cli::runs::{PlaceArgs, Reporter, check_attempt};
 use crate::cli::{CliError, Status};
-use crate::job::link::protocol::{LogForm, LogPiece, LogSource};
-use crate::job::runs::{Collection, Entry, LogWish, last_attempt};
+use crate::history::{Collection, Entry, LogSelection, last_attempt};
+use crate::remote::{LogForm, LogPiece, LogSource};
 use crate::text::{brief, count, list, numbered, printable, quoted, shown};
 
 pub(super) const EXAMPLES: &str = "\
@@ -101,13 +101,13 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
 }
 
 impl Args {
-    fn wish(&self) -> LogWish {
+    fn wish(&self) -> LogSelection {
         let ranks = self.rank.iter().flat_map(|ranks| &ranks.0).copied().map(RankId);
         let form = match self.collect {
             Some(_) => LogForm::Files,
             None => LogForm::Lines { tail: self.tail, should_follow: self.follow },
         };
-        LogWish {
+        LogSelection {
             ranks: (!self.rank.is_empty()).then(|| ranks.collect()),
             role: self.role.clone(),
             attempt: self.attempt,
@@ -116,7 +116,7 @@ impl Args {
     }
 }
 
-fn check(wish: &LogWish, run: &[Entry]) -> Result<(), CliError> {
+fn check(wish: &LogSelection, run: &[Entry]) -> Result<(), CliError> {
     check_attempt(wish.attempt, run)?;
     let processes = run.iter().flat_map(|entry| &entry.listing.record.processes);
     let of_role = processes.clone().filter(|process| process.is_of(wish.role.as_deref()));

@@ -103,7 +103,7 @@ pub(super) enum Command {
     #[command(name = crate::job::prepare::BUILT_IN_CHECK, hide = true)]
     RankCheck,
     /// What --ssh runs on each server
-    #[command(name = crate::job::link::protocol::AGENT, hide = true)]
+    #[command(name = crate::remote::AGENT, hide = true)]
     Agent,
 }
 
@@ -134,7 +134,7 @@ impl Command {
             Self::Man(args) => completions::run_man(&args),
             Self::RankCheck => rank_check::run(context),
             Self::Agent => {
-                Ok(crate::serve_as_agent(context.surroundings.machine.clone()).map(|()| 0)?)
+                Ok(crate::serve_as_agent(context.process_env.machine.clone()).map(|()| 0)?)
             }
         }
     }

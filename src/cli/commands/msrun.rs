@@ -13,8 +13,8 @@ use crate::cli::flags::{self, Format};
 use crate::cli::job::{CommonArgs, RunArgs};
 use crate::cli::render::prefix::Prefix;
 use crate::cli::{CliError, Status, output};
-use crate::job::Shown;
 use crate::plan::Original;
+use crate::spec::Shown;
 use crate::text::count;
 use crate::{JobSpec, Profile, RankId};
 

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use crate::cli::Status;
 use crate::cli::context::Context;
-use crate::cli::output;
 use crate::cli::render::plan::word;
+use crate::cli::{Status, output};
 use crate::text::shown;
 
 const BINDING: &[&str] = &[

@@ -7,7 +7,7 @@ use crate::cli::flags::Format;
 use crate::cli::render::jobs::{self, Depth};
 use crate::cli::runs::{PlaceArgs, Reporter, print};
 use crate::cli::{Status, output};
-use crate::job::runs::Place;
+use crate::history::Place;
 use crate::text::numbered;
 
 pub(super) const EXAMPLES: &str = "\
@@ -35,7 +35,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let place = args.place.place(context)?;
     let mut entries = place.list(&mut reporter);
     let mut others = match place {
-        Place::Here(_) => context.surroundings.other_jobs(),
+        Place::Here(_) => context.process_env.other_jobs(),
         Place::Servers { .. } => Vec::new(),
     };
     let mut depth = Depth::Overview;

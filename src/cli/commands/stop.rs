@@ -5,7 +5,7 @@ use crate::cli::flags::Format;
 use crate::cli::render::jobs::Depth;
 use crate::cli::runs::{PlaceArgs, Reporter, choices, print, running_ids};
 use crate::cli::{CliError, Status, output};
-use crate::job::runs::{Entry, Place};
+use crate::history::{Entry, Place};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -45,7 +45,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let stopped = place.stop(&running, &mut reporter);
     if matches!(place, Place::Servers { .. }) {
         // The servers that were named may be only some of the job's.
-        let here = Place::Here(context.surroundings.store());
+        let here = Place::Here(context.process_env.store());
         let mut wholes = here.list(&mut reporter);
         wholes.retain(|whole| running.iter().any(|part| part.listing.run == whole.listing.run));
         here.stop(&wholes, &mut reporter);

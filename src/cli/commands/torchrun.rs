@@ -15,8 +15,8 @@ use crate::cli::job::{CommonArgs, RunArgs};
 use crate::cli::render::prefix::Prefix;
 use crate::cli::{CliError, Status, output};
 use crate::host::resolve;
-use crate::job::Shown;
 use crate::plan::Original;
+use crate::spec::Shown;
 use crate::text::quoted;
 use crate::{JobSpec, Profile};
 
@@ -200,7 +200,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
 
 impl Theirs {
     fn set_ranks(&self, spec: &mut JobSpec, context: &Context) {
-        let host = || context.surroundings.machine.host();
+        let host = || context.process_env.machine.host();
         let has_slots = spec.hosts.iter().any(|host| host.slots.is_some());
         spec.devices = match self.devices {
             Some(RankCount::Fixed(count)) => Some(count),

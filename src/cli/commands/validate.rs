@@ -74,7 +74,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut sources: Vec<Source> =
         args.table.iter().chain(&args.files).map(|file| Source::named(file)).collect();
     if sources.is_empty() {
-        sources.push(Source::choose(None, &context.surroundings.environment));
+        sources.push(Source::choose(None, &context.process_env.environment));
     }
     let is_filter =
         args.fix && !args.dry_run && sources.iter().any(|source| is_stdio(&source.path));

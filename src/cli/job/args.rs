@@ -15,7 +15,7 @@ use crate::cli::CliError;
 use crate::cli::flags::{self, Ids};
 use crate::cli::remote::{HostArgs, SshArgs};
 use crate::cli::render::plan::is_variable_name;
-use crate::job::Shown;
+use crate::spec::Shown;
 use crate::text::shown;
 use crate::{Chip, DevicesPerProcess, JobId, Profile, RankId};
 

@@ -9,11 +9,11 @@ use std::path::Path;
 
 pub(super) use args::{CommonArgs, JobArgs, RunArgs};
 
-use super::CliError;
 use super::context::Context;
-use super::output;
-use crate::job::Shown;
-use crate::job::prepare::{PrepareError, Remark};
+use super::{CliError, output};
+use crate::event::Remark;
+use crate::job::prepare::PrepareError;
+use crate::spec::Shown;
 use crate::text::shown;
 use crate::{JobSpec, PhysicalDeviceId, Profile, RankId, expand_hosts};
 
@@ -90,7 +90,7 @@ impl CommonArgs {
             allow: self.allow.clone(),
             no_check: self.no_check,
             host_root: context.named_root.clone(),
-            tool_timeout: context.surroundings.machine.tool_timeout,
+            tool_timeout: context.process_env.machine.tool_timeout,
             ..JobSpec::default()
         })
     }

@@ -13,7 +13,7 @@ use crate::event::{
     AttemptEnd, Guilt, JobCause, JobOutcome, LogFinding, Member, RankFailure, Recap, signal_name,
 };
 use crate::files::common_folder;
-use crate::job::Conclusion;
+use crate::job::run::JobSummary;
 use crate::text::{brief, count, list, numbered, printable, span};
 use crate::{Exit, FaultKind, JobId, JobSpec};
 
@@ -102,7 +102,7 @@ impl Setting {
         )
     }
 
-    pub fn conclusion(&self, Conclusion { outcome, recap, is_output_cut }: &Conclusion) -> String {
+    pub fn conclusion(&self, JobSummary { outcome, recap, is_output_cut }: &JobSummary) -> String {
         let mut setting = self.clone();
         let mut text = String::new();
         for (server, _, swap) in &recap.replacements {

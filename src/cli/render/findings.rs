@@ -3,7 +3,7 @@
 use super::grid::{GridRow, Mark, grid};
 use crate::cli::output::{BOLD, DIM, GREEN, Palette, RED, YELLOW};
 use crate::doctor::{CheckStatus, Finding, PingBlame};
-use crate::job::checkup::{Checkup, ServerFinding};
+use crate::machines::checkup::{Checkup, ServerFinding};
 use crate::text::{brief, printable};
 use crate::{PhysicalDeviceId, RankTable};
 

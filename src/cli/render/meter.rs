@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::job::link::Progress;
+use crate::remote::Progress;
 use crate::text::count;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(3);

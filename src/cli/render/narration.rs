@@ -12,8 +12,8 @@ use crate::Stray;
 use crate::cli::output::{BOLD, Palette};
 use crate::event::{EventKind, JobCause, JobEvent, Recap};
 use crate::host::host_name;
-use crate::job::link::Progress;
 use crate::launch::{Output, Update};
+use crate::remote::Progress;
 use crate::text::{brief, list, printable, span};
 
 /// Of a larger job, only the first servers tell of their start.

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::Actor;
+use super::LoggedProcess;
 use crate::event::Stamp;
 
 const MINUTE: Stamp = 60_000_000;
@@ -10,9 +10,9 @@ const MINUTE: Stamp = 60_000_000;
 const START_SPREAD: Stamp = 10 * MINUTE;
 
 /// Joins the actors of each rank. Returns how many processes were left out, too.
-pub(super) fn keep_last(mut actors: Vec<Actor>) -> (Vec<Actor>, usize) {
+pub(super) fn keep_last(mut actors: Vec<LoggedProcess>) -> (Vec<LoggedProcess>, usize) {
     actors.sort_by_cached_key(|actor| (actor.server.is_none(), beginning(actor)));
-    let mut kept: Vec<Actor> = Vec::new();
+    let mut kept: Vec<LoggedProcess> = Vec::new();
     let mut positions = HashMap::default();
     let mut superseded = 0;
     for actor in actors {
@@ -27,7 +27,7 @@ pub(super) fn keep_last(mut actors: Vec<Actor>) -> (Vec<Actor>, usize) {
             continue;
         };
         let holders: &mut Vec<usize> = positions.entry((seat, actor.instance())).or_default();
-        let is_same = |held: &Actor| {
+        let is_same = |held: &LoggedProcess| {
             let are_both_ours = is_ours && held.is_in_job_of_ours();
             !are_both_ours && (actor.server.is_none() || held.server == actor.server)
         };
@@ -38,7 +38,7 @@ pub(super) fn keep_last(mut actors: Vec<Actor>) -> (Vec<Actor>, usize) {
             }
             Some(&position) if follows(&actor, &kept[position]) => {
                 let server = actor.server.clone().or(kept[position].server.take());
-                kept[position] = Actor { server, ..actor };
+                kept[position] = LoggedProcess { server, ..actor };
                 superseded += 1;
             }
             Some(&position) if follows(&kept[position], &actor) => superseded += 1,
@@ -51,21 +51,21 @@ pub(super) fn keep_last(mut actors: Vec<Actor>) -> (Vec<Actor>, usize) {
     (kept, superseded)
 }
 
-fn beginning(actor: &Actor) -> Option<Stamp> {
+fn beginning(actor: &LoggedProcess) -> Option<Stamp> {
     actor.started.or_else(|| actor.clues.iter().filter_map(|cited| cited.clue.at).min())
 }
 
-fn has_sign(actor: &Actor) -> bool {
+fn has_sign(actor: &LoggedProcess) -> bool {
     actor.clues.iter().any(|cited| cited.clue.sign().is_some())
 }
 
 /// Whether it is a part of a job, and no helper or passing command.
-fn is_player(actor: &Actor) -> bool {
+fn is_player(actor: &LoggedProcess) -> bool {
     actor.groups().next().is_some() || has_sign(actor)
 }
 
 /// Whether `later` is of a later attempt, and not a helper of `earlier`'s.
-fn follows(later: &Actor, earlier: &Actor) -> bool {
+fn follows(later: &LoggedProcess, earlier: &LoggedProcess) -> bool {
     let (Some(begin), Some(end)) = (beginning(later), earlier.last_stamp()) else { return false };
     let margin = if later.groups().next().is_some() { 0 } else { MINUTE };
     let is_other = later.pid != earlier.pid || later.started.is_some();
@@ -73,7 +73,7 @@ fn follows(later: &Actor, earlier: &Actor) -> bool {
 }
 
 /// An earlier job may have run on devices that the last did not use.
-fn drop_older_jobs(actors: &mut Vec<Actor>) {
+fn drop_older_jobs(actors: &mut Vec<LoggedProcess>) {
     let mut starts = HashMap::<Option<String>, Vec<Stamp>>::default();
     // A process with no other log than that of its errors has "started" with the first of them.
     let members = actors.iter().filter(|actor| {

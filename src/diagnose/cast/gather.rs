@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::{Actor, Cited, file_names};
+use super::{Cited, LoggedProcess, file_names};
 use crate::diagnose::seats::Seats;
 use crate::event::{Fact, LogScan};
 
@@ -14,14 +14,15 @@ struct Territories(HashMap<String, Option<String>>);
 
 #[derive(Default)]
 struct Gathering<'a> {
-    actors: Vec<Actor<'a>>,
+    actors: Vec<LoggedProcess<'a>>,
     by_owner: HashMap<(usize, usize), usize>,
     by_pid: HashMap<u32, Vec<usize>>,
     by_server_and_pid: HashMap<(String, u32), usize>,
 }
 
-pub(super) fn actors<'a>(logs: &[&'a LogScan], seats: &Seats) -> Vec<Actor<'a>> {
-    let mut pieces: Vec<Actor> = logs.iter().flat_map(|log| pieces_of(log, seats)).collect();
+pub(super) fn actors<'a>(logs: &[&'a LogScan], seats: &Seats) -> Vec<LoggedProcess<'a>> {
+    let mut pieces: Vec<LoggedProcess> =
+        logs.iter().flat_map(|log| pieces_of(log, seats)).collect();
     let territories = Territories::of(&pieces);
     // Those that say where they are come first, for the others to join.
     pieces.sort_by_key(|piece| (piece.server.is_none(), piece.rank.is_none()));
@@ -36,9 +37,9 @@ pub(super) fn actors<'a>(logs: &[&'a LogScan], seats: &Seats) -> Vec<Actor<'a>> 
 }
 
 /// One for each process that wrote in the log, or that it tells of.
-fn pieces_of<'a>(log: &'a LogScan, seats: &Seats) -> Vec<Actor<'a>> {
+fn pieces_of<'a>(log: &'a LogScan, seats: &Seats) -> Vec<LoggedProcess<'a>> {
     let plog = file_names::plog(&log.path);
-    let mut pieces = BTreeMap::<_, Actor>::new();
+    let mut pieces = BTreeMap::<_, LoggedProcess>::new();
     for clue in &log.clues {
         let pid = plog.map(|(pid, _)| pid).or(clue.subject.pid);
         let key = match (log.owner, pid) {
@@ -60,11 +61,11 @@ fn pieces_of<'a>(log: &'a LogScan, seats: &Seats) -> Vec<Actor<'a>> {
         pieces.entry((None, None)).or_default().pid = plog.map(|(pid, _)| pid);
     }
     let started = plog.and_then(|(_, started)| started);
-    pieces.into_values().map(|piece| Actor { logs: vec![log], started, ..piece }).collect()
+    pieces.into_values().map(|piece| LoggedProcess { logs: vec![log], started, ..piece }).collect()
 }
 
 impl Territories {
-    fn of(pieces: &[Actor]) -> Self {
+    fn of(pieces: &[LoggedProcess]) -> Self {
         let mut servers = HashMap::<String, Option<String>>::default();
         for piece in pieces.iter().filter(|piece| piece.logs[0].owner.is_none()) {
             let Some(server) = &piece.server else { continue };
@@ -86,7 +87,7 @@ impl Territories {
 }
 
 impl<'a> Gathering<'a> {
-    fn add(&mut self, piece: Actor<'a>) {
+    fn add(&mut self, piece: LoggedProcess<'a>) {
         let (owner, pid) = (piece.logs[0].owner, piece.pid);
         let known = match owner {
             Some(owner) => self.by_owner.get(&owner).copied(),
@@ -108,7 +109,7 @@ impl<'a> Gathering<'a> {
     }
 
     /// Of the processes with its pid, the one whose logs' paths are most like its own.
-    fn namesake(&self, piece: &Actor) -> Option<usize> {
+    fn namesake(&self, piece: &LoggedProcess) -> Option<usize> {
         let pid = piece.pid?;
         if let Some(server) = &piece.server {
             let position = *self.by_server_and_pid.get(&(server.clone(), pid))?;
@@ -129,7 +130,7 @@ impl<'a> Gathering<'a> {
     }
 }
 
-fn may_be(actor: &Actor, piece: &Actor) -> bool {
+fn may_be(actor: &LoggedProcess, piece: &LoggedProcess) -> bool {
     let log = piece.logs[0];
     let is_other_rank = actor.rank.zip(piece.rank).is_some_and(|(one, other)| one != other);
     // A container that is started again has the same pids, and its logs begin long after.

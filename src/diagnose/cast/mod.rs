@@ -10,9 +10,9 @@ mod ranks;
 use foldhash::HashMap;
 use itertools::Itertools;
 
-pub(super) use self::plea::Plea;
+pub(super) use self::plea::OwnError;
 use super::seats::Seats;
-use crate::event::{Charge, Clue, Exit, Fact, FaultKind, LogScan, Participant, Stamp};
+use crate::event::{Clue, Exit, Fact, FaultKind, LogScan, Participant, PeerFault, Stamp};
 use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
 /// A clue, and the log that has it.
@@ -24,7 +24,7 @@ pub(super) struct Cited<'a> {
 
 /// One process.
 #[derive(Default)]
-pub(super) struct Actor<'a> {
+pub(super) struct LoggedProcess<'a> {
     pub rank: Option<RankId>,
     pub server: Option<String>,
     pub device: Option<PhysicalDeviceId>,
@@ -35,7 +35,7 @@ pub(super) struct Actor<'a> {
     /// Known from the name of its log of CANN's.
     started: Option<Stamp>,
     /// Its own account of how it ended.
-    pub plea: Option<Plea<'a>>,
+    pub plea: Option<OwnError<'a>>,
 }
 
 /// What one process says of another. Both are positions in the cast.
@@ -43,12 +43,12 @@ pub(super) struct Actor<'a> {
 pub(super) struct Accusation<'a> {
     pub by: usize,
     pub of: usize,
-    pub charge: Charge,
+    pub charge: PeerFault,
     pub cited: Cited<'a>,
 }
 
-pub(super) struct Cast<'a> {
-    pub actors: Vec<Actor<'a>>,
+pub(super) struct Processes<'a> {
+    pub actors: Vec<LoggedProcess<'a>>,
     pub accusations: Vec<Accusation<'a>>,
     /// The job's ranks, as far as a table or a communicator tells.
     pub size: usize,
@@ -58,23 +58,23 @@ pub(super) struct Cast<'a> {
     clocks: HashMap<String, Stamp>,
 }
 
-impl<'a> Cast<'a> {
+impl<'a> Processes<'a> {
     pub fn assemble(logs: &[&'a LogScan], seats: &Seats) -> Self {
         let mut actors = gather::actors(logs, seats);
         let size = ranks::assign(&mut actors, seats);
         let (mut actors, superseded) = attempts::keep_last(actors);
         for actor in &mut actors {
-            actor.plea = Plea::of(actor);
+            actor.plea = OwnError::of(actor);
         }
         let accusations = peers::resolve(&mut actors, seats, size);
         Self { clocks: clocks(&actors), actors, accusations, size, superseded }
     }
 
-    pub fn those(&self, is_meant: impl Fn(&Actor<'a>) -> bool) -> Vec<usize> {
+    pub fn those(&self, is_meant: impl Fn(&LoggedProcess<'a>) -> bool) -> Vec<usize> {
         (0..self.actors.len()).filter(|index| is_meant(&self.actors[*index])).collect()
     }
 
-    pub fn charged(&self, charge: Charge) -> impl Iterator<Item = &Accusation<'a>> {
+    pub fn charged(&self, charge: PeerFault) -> impl Iterator<Item = &Accusation<'a>> {
         self.accusations.iter().filter(move |accusation| accusation.charge == charge)
     }
 
@@ -97,7 +97,7 @@ pub(crate) fn plog_pid(path: &str) -> Option<u32> {
     file_names::plog(path).map(|(pid, _)| pid)
 }
 
-fn clocks(actors: &[Actor]) -> HashMap<String, Stamp> {
+fn clocks(actors: &[LoggedProcess]) -> HashMap<String, Stamp> {
     let mut stamps = HashMap::<&String, Vec<Stamp>>::default();
     for actor in actors {
         let ends = actor.clues.iter().filter(|cited| cited.clue.fact == Fact::SetUp);
@@ -111,9 +111,9 @@ fn clocks(actors: &[Actor]) -> HashMap<String, Stamp> {
 }
 
 /// From each waiting process to the one that it waits for.
-pub(super) fn waits<'c, 'a>(cast: &'c Cast<'a>) -> HashMap<usize, &'c Accusation<'a>> {
+pub(super) fn waits<'c, 'a>(cast: &'c Processes<'a>) -> HashMap<usize, &'c Accusation<'a>> {
     let mut waits = HashMap::default();
-    for charge in cast.charged(Charge::Awaited).chain(cast.charged(Charge::Unreachable)) {
+    for charge in cast.charged(PeerFault::Awaited).chain(cast.charged(PeerFault::Unreachable)) {
         waits.entry(charge.by).or_insert(charge);
     }
     waits
@@ -124,7 +124,7 @@ pub(super) fn median(mut values: Vec<Stamp>) -> Option<Stamp> {
     values.get(values.len().saturating_sub(1) / 2).copied()
 }
 
-impl<'a> Actor<'a> {
+impl<'a> LoggedProcess<'a> {
     pub fn has_log(&self) -> bool {
         !self.logs.is_empty()
     }

@@ -2,9 +2,9 @@
 
 use foldhash::HashMap;
 
-use super::{Accusation, Actor};
+use super::{Accusation, LoggedProcess};
 use crate::diagnose::seats::Seats;
-use crate::event::{Charge, Fact, Peer};
+use crate::event::{Fact, Peer, PeerFault};
 use crate::table::{PhysicalDeviceId, RankId};
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ struct Directory<'a> {
 }
 
 pub(super) fn resolve<'a>(
-    actors: &mut Vec<Actor<'a>>,
+    actors: &mut Vec<LoggedProcess<'a>>,
     seats: &Seats,
     size: usize,
 ) -> Vec<Accusation<'a>> {
@@ -40,7 +40,7 @@ pub(super) fn resolve<'a>(
                 }
                 _ => directory.find_or_add(peer, actors, seats),
             };
-            let of = of.filter(|of| *of != by || *charge == Charge::OddTls);
+            let of = of.filter(|of| *of != by || *charge == PeerFault::OddTls);
             accusations.extend(of.map(|of| Accusation { by, of, charge: *charge, cited }));
         }
     }
@@ -48,7 +48,7 @@ pub(super) fn resolve<'a>(
 }
 
 /// The name and the size of the communicator in which it failed.
-fn failed_group<'a>(actor: &Actor<'a>) -> Option<(&'a str, u32)> {
+fn failed_group<'a>(actor: &LoggedProcess<'a>) -> Option<(&'a str, u32)> {
     let named = actor.fact(|fact| if let Fact::FailedIn(name) = fact { Some(name) } else { None });
     let tag = actor.fact(|fact| if let Fact::Tag(tag) = fact { Some(tag) } else { None });
     let is_named = |name: &str| match (named, tag) {
@@ -62,7 +62,7 @@ fn failed_group<'a>(actor: &Actor<'a>) -> Option<(&'a str, u32)> {
 }
 
 impl<'a> Directory<'a> {
-    fn enter(&mut self, position: usize, actor: &Actor<'a>, seats: &Seats) {
+    fn enter(&mut self, position: usize, actor: &LoggedProcess<'a>, seats: &Seats) {
         let mut servers = Vec::from_iter(actor.server.clone());
         let mut devices = Vec::from_iter(actor.device);
         let mut peers = Vec::from_iter(actor.rank.map(Peer::Rank));
@@ -89,7 +89,7 @@ impl<'a> Directory<'a> {
     fn find_or_add(
         &mut self,
         peer: &Peer,
-        actors: &mut Vec<Actor<'a>>,
+        actors: &mut Vec<LoggedProcess<'a>>,
         seats: &Seats,
     ) -> Option<usize> {
         let peer = match peer {
@@ -109,7 +109,7 @@ impl<'a> Directory<'a> {
             (None, Peer::Place { server, device }) => (None, Some(server), Some(device)),
             (None, Peer::Address(_) | Peer::InGroup(_)) => return None,
         };
-        let absent = Actor { rank, server, device, ..Actor::default() };
+        let absent = LoggedProcess { rank, server, device, ..LoggedProcess::default() };
         self.enter(actors.len(), &absent, seats);
         actors.push(absent);
         Some(actors.len() - 1)

@@ -1,7 +1,7 @@
 //! Which of a process's signs tells how it ended.
 
-use super::{Actor, Cited, file_names};
-use crate::event::{FaultKind, Sign, Stamp, Voice};
+use super::{Cited, LoggedProcess, file_names};
+use crate::event::{FaultKind, Sign, Specificity, Stamp};
 
 /// CANN's own code follows the headline within so many lines.
 const REPORT_LINES: u64 = 60;
@@ -9,16 +9,16 @@ const REPORT_LINES: u64 = 60;
 const MESSAGE_LINES: u64 = 4;
 
 #[derive(Clone, Copy)]
-pub(in crate::diagnose) struct Plea<'a> {
+pub(in crate::diagnose) struct OwnError<'a> {
     pub sign: &'a Sign,
     pub cited: Cited<'a>,
     /// Of the first line of that kind in any of its logs.
     pub at: Option<Stamp>,
 }
 
-impl<'a> Plea<'a> {
+impl<'a> OwnError<'a> {
     /// A cause outranks a victim's line, and an exception comes last.
-    pub fn of(actor: &Actor<'a>) -> Option<Self> {
+    pub fn of(actor: &LoggedProcess<'a>) -> Option<Self> {
         let all = actor.clues.iter().filter_map(|cited| {
             Some(Self { sign: cited.clue.sign()?, cited: *cited, at: cited.clue.at })
         });
@@ -39,7 +39,7 @@ impl<'a> Plea<'a> {
         };
         let lost_peer = best(&|plea| plea.sign.kind == FaultKind::PeerLost)
             .filter(|lost| exception.is_none_or(|raised| lost.is_told_by(&raised)));
-        let chosen = best(&|plea| is_own(plea) && plea.sign.voice != Voice::OfLink)
+        let chosen = best(&|plea| is_own(plea) && plea.sign.voice != Specificity::OfLink)
             .or_else(|| best(&is_own))
             .or_else(|| best(&|plea| plea.sign.kind.is_time_out()))
             .or(lost_peer)
@@ -49,11 +49,11 @@ impl<'a> Plea<'a> {
     }
 
     /// A scheduler's traceback only tells that a worker has gone.
-    fn is_admissible(&self, actor: &Actor) -> bool {
+    fn is_admissible(&self, actor: &LoggedProcess) -> bool {
         let is_relayed = self.sign.kind == FaultKind::PythonException
             && file_names::is_schedulers(&self.cited.log.path)
             && actor.first_failure().is_none();
-        self.sign.voice != Voice::Aftermath && !is_relayed
+        self.sign.voice != Specificity::Aftermath && !is_relayed
     }
 
     /// How many lines this comes after `other`, in the same log.

@@ -2,15 +2,15 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::Actor;
+use super::LoggedProcess;
 use super::file_names::{self, Numbered};
 use crate::diagnose::seats::Seats;
 use crate::event::{Fact, LogScan};
 use crate::table::{PhysicalDeviceId, RankId};
 
 /// Returns the job's size.
-pub(super) fn assign(actors: &mut [Actor], seats: &Seats) -> usize {
-    let sizes = actors.iter().flat_map(Actor::groups).map(|(_, _, size)| size);
+pub(super) fn assign(actors: &mut [LoggedProcess], seats: &Seats) -> usize {
+    let sizes = actors.iter().flat_map(LoggedProcess::groups).map(|(_, _, size)| size);
     let largest = sizes.max().unwrap_or(0);
     let size = seats.len().max(largest as usize);
     let world = world(actors, largest).filter(|_| largest as usize == size);
@@ -46,7 +46,7 @@ pub(super) fn assign(actors: &mut [Actor], seats: &Seats) -> usize {
 }
 
 /// The size of the largest communicator, unless several of that size share the job between them.
-fn world(actors: &[Actor], largest: u32) -> Option<u32> {
+fn world(actors: &[LoggedProcess], largest: u32) -> Option<u32> {
     let members = actors.iter().filter(|actor| actor.groups().next().is_some());
     let places: HashSet<_> =
         members.filter_map(|actor| Some((actor.server.as_ref()?, actor.user_device()?))).collect();
@@ -56,7 +56,7 @@ fn world(actors: &[Actor], largest: u32) -> Option<u32> {
 type LogKey = *const LogScan;
 
 /// Those that have the lines of several ranks, or a launcher's.
-fn shared_logs(actors: &[Actor]) -> HashSet<LogKey> {
+fn shared_logs(actors: &[LoggedProcess]) -> HashSet<LogKey> {
     let mut ranks = HashMap::<LogKey, RankId>::default();
     let mut shared = HashSet::default();
     for cited in actors.iter().flat_map(|actor| &actor.clues) {
@@ -70,19 +70,19 @@ fn shared_logs(actors: &[Actor]) -> HashSet<LogKey> {
     shared
 }
 
-fn own_outputs<'a>(actor: &Actor<'a>, shared: &HashSet<LogKey>) -> Vec<&'a LogScan> {
+fn own_outputs<'a>(actor: &LoggedProcess<'a>, shared: &HashSet<LogKey>) -> Vec<&'a LogScan> {
     let is_own = |log: &&LogScan| {
         file_names::plog(&log.path).is_none() && !shared.contains(&std::ptr::from_ref(*log))
     };
     actor.logs.iter().copied().filter(is_own).collect()
 }
 
-fn name_of(actor: &Actor, shared: &HashSet<LogKey>) -> Option<Numbered> {
+fn name_of(actor: &LoggedProcess, shared: &HashSet<LogKey>) -> Option<Numbered> {
     own_outputs(actor, shared).into_iter().find_map(|log| file_names::numbered(&log.path))
 }
 
 /// What a rank's own log holds is that rank's, if the line does not say whose it is.
-fn lend_within_logs(actors: &mut [Actor], shared: &HashSet<LogKey>) {
+fn lend_within_logs(actors: &mut [LoggedProcess], shared: &HashSet<LogKey>) {
     let mut ranks = HashMap::<LogKey, RankId>::default();
     for actor in actors.iter() {
         for log in own_outputs(actor, shared) {
@@ -100,7 +100,7 @@ fn lend_within_logs(actors: &mut [Actor], shared: &HashSet<LogKey>) {
 }
 
 /// The N of `train_N.log` is a device if it comes again on another server.
-fn take_from_names(actors: &mut [Actor], names: &[Option<Numbered>], seats: &Seats) {
+fn take_from_names(actors: &mut [LoggedProcess], names: &[Option<Numbered>], seats: &Seats) {
     let mut places = HashMap::<(String, u32), RankId>::default();
     let mut folders = HashMap::<u32, HashSet<String>>::default();
     for (actor, name) in actors.iter().zip(names) {

@@ -1,7 +1,7 @@
 //! What HCCL's lines say of who a process is, and of whom it waits for.
 
 use super::line::{after, field, number_after, stamp_in};
-use crate::event::{Charge, Fact, Peer};
+use crate::event::{Fact, Peer, PeerFault};
 use crate::table::{PhysicalDeviceId, RankId};
 
 type FactReader = fn(&str, &mut Vec<Fact>) -> Option<()>;
@@ -83,7 +83,7 @@ fn keyed_place(text: &str, key: &str) -> Option<Peer> {
     Some(Peer::Place { server: server(field(text, key)?), device })
 }
 
-fn accuse(facts: &mut Vec<Fact>, peer: Peer, charge: Charge) -> Option<()> {
+fn accuse(facts: &mut Vec<Fact>, peer: Peer, charge: PeerFault) -> Option<()> {
     facts.push(Fact::Accuses { peer, charge });
     Some(())
 }
@@ -115,15 +115,16 @@ fn tls_switch(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
 fn heartbeat(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     let (before, status) = text.split_once("] status[")?;
     let charge = match status.split_once(']')?.0 {
-        "LOST" => Charge::Lost,
-        "STUCK" => Charge::Stuck,
+        "LOST" => PeerFault::Lost,
+        "STUCK" => PeerFault::Stuck,
         _ => return None,
     };
     accuse(facts, place(before.rsplit_once('[')?.1)?, charge)
 }
 
 fn heartbeat_report(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
-    let charges = [("Heartbeat Lost Occurred", Charge::Lost), ("Stuck Occurred", Charge::Stuck)];
+    let charges =
+        [("Heartbeat Lost Occurred", PeerFault::Lost), ("Stuck Occurred", PeerFault::Stuck)];
     let (_, charge) = charges.into_iter().find(|(words, _)| text.contains(words))?;
     let located = field(text, "Location[IP/ID]").and_then(place);
     accuse(facts, located.or_else(|| keyed_place(text, "serverId["))?, charge)
@@ -135,7 +136,7 @@ fn wait(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
         return None;
     }
     let rank = first_number(text, &["Waiting peer rank", "remote rank", "Remote rank"])?;
-    accuse(facts, Peer::InGroup(rank), Charge::Awaited)
+    accuse(facts, Peer::InGroup(rank), PeerFault::Awaited)
 }
 
 fn failed_group(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
@@ -166,7 +167,7 @@ fn link_row(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     let switch = switches.into_iter().find(|(word, _)| text.contains(word));
     facts.extend(switch.map(|(_, is_on)| Fact::Tls(is_on)));
     let rank = number_after(text.split_once('|')?.1, "(")?;
-    accuse(facts, Peer::InGroup(rank), Charge::Unreachable)
+    accuse(facts, Peer::InGroup(rank), PeerFault::Unreachable)
 }
 
 fn failed_link(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
@@ -175,7 +176,7 @@ fn failed_link(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     }
     let placed = field(text, "remoteIpAddr[").and_then(place);
     let peer = placed.or_else(|| number_after(text, "remoteUserrank[").map(Peer::InGroup))?;
-    accuse(facts, peer, Charge::Unreachable)
+    accuse(facts, peer, PeerFault::Unreachable)
 }
 
 /// Any rank may print it about two others.
@@ -184,14 +185,14 @@ fn detected_link(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     if spelt_place(after(text, "This node (server")?)? != source {
         return None;
     }
-    accuse(facts, spelt_place(after(text, "dstRank (server")?)?, Charge::Unreachable)
+    accuse(facts, spelt_place(after(text, "dstRank (server")?)?, PeerFault::Unreachable)
 }
 
 fn absentees(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     let list = after(text, "connect agent").or_else(|| after(text, "unconnected ranks"))?;
     let (list, _) = list.trim_start_matches(['"', '[']).split_once(']')?;
     for rank in list.split(',').filter_map(|rank| rank.trim().parse().ok()) {
-        accuse(facts, Peer::InGroup(rank), Charge::Absent);
+        accuse(facts, Peer::InGroup(rank), PeerFault::Absent);
     }
     Some(())
 }
@@ -205,7 +206,7 @@ fn transfer(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     } else {
         Peer::Address(server(field(text, " ip:")?))
     };
-    accuse(facts, peer, Charge::TransferFailed)
+    accuse(facts, peer, PeerFault::TransferFailed)
 }
 
 fn own_value(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
@@ -229,12 +230,12 @@ fn tls_lists(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     let lists = [list("for enabled tls"), list("for disabled tls")];
     let fewest = lists.iter().map(Vec::len).min()?;
     for peer in lists.into_iter().filter(|list| list.len() == fewest).flatten() {
-        accuse(facts, peer, Charge::OddTls);
+        accuse(facts, peer, PeerFault::OddTls);
     }
     Some(())
 }
 
 /// From MindSpore's scheduler.
 fn lost_node(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
-    accuse(facts, Peer::Rank(RankId(number_after(text, "The node")?)), Charge::Lost)
+    accuse(facts, Peer::Rank(RankId(number_after(text, "The node")?)), PeerFault::Lost)
 }

@@ -4,7 +4,7 @@ use std::mem::{Discriminant, discriminant};
 
 use foldhash::HashMap;
 
-use crate::event::{Charge, Clue, Fact, FaultKind, Peer, Subject, Voice};
+use crate::event::{Clue, Fact, FaultKind, Peer, PeerFault, Specificity, Subject};
 
 const MOST_CLUES: usize = 50_000;
 /// Of each process. The first are the ones that matter: as a job ends, all lose all.
@@ -13,9 +13,9 @@ const MOST_OTHERS: usize = 1024;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Topic {
-    Sign(FaultKind, Voice),
+    Sign(FaultKind, Specificity),
     Group(String),
-    Accusation(Peer, Charge),
+    Accusation(Peer, PeerFault),
     Other(Discriminant<Fact>),
 }
 
@@ -53,7 +53,7 @@ impl Notebook {
             Some((_, latest)) => *latest = Some(next),
             None => {
                 let is_heartbeat =
-                    matches!(topic, Topic::Accusation(_, Charge::Lost | Charge::Stuck));
+                    matches!(topic, Topic::Accusation(_, PeerFault::Lost | PeerFault::Stuck));
                 page.heartbeats += usize::from(is_heartbeat);
                 let is_full = next >= MOST_CLUES
                     || page.topics.len() >= MOST_OTHERS

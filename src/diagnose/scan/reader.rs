@@ -8,7 +8,7 @@ use super::line::{self, Line, Writer, is_exit_noise, number_after};
 use super::notebook::Notebook;
 use super::traceback::{Raised, Traceback, TracebackPlace};
 use crate::diagnose::signatures::Signature;
-use crate::event::{Clue, Exit, Fact, FaultKind, LogScan, Sign, Stamp, Subject, Voice};
+use crate::event::{Clue, Exit, Fact, FaultKind, LogScan, Sign, Specificity, Stamp, Subject};
 
 const MOST_STREAMS: usize = 16_384;
 /// The lines of one error's report are this near to each other, even among other writers'.
@@ -272,7 +272,7 @@ impl ClueReader {
         });
         let exception = raised
             .as_ref()
-            .map(|raised| (FaultKind::PythonException, Voice::Precise, "", raised.start));
+            .map(|raised| (FaultKind::PythonException, Specificity::Precise, "", raised.start));
         let Some((kind, voice, name, focus)) = found.or(exception) else { return false };
         let text = match &raised {
             Some(raised) => {

@@ -6,7 +6,7 @@ use crate::event::FaultKind::{
     OutOfMemory, ParameterMismatch, PortInUse, PythonException, RankTable, TableMismatch,
     TlsMismatch, VersionMismatch,
 };
-use crate::event::Voice;
+use crate::event::Specificity;
 
 pub(super) const CAUSES: &[Signature] = &[
     Signature {
@@ -70,7 +70,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507010",
         kind: Some(DeviceLost),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         meaning: "The device's task scheduler has lost its heartbeat.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507010",
         ..PLAIN
@@ -111,7 +111,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507015",
         kind: Some(AicoreError),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         meaning: "A kernel has faulted on an AI Core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507015",
         ..PLAIN
@@ -119,7 +119,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507035",
         kind: Some(AicoreError),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         meaning: "A kernel has faulted on a vector core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507035",
         ..PLAIN
@@ -127,7 +127,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507014",
         kind: Some(AicoreError),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         phrases: &["[aicore timeout]"],
         meaning: "A kernel has timed out on an AI Core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507014",
@@ -136,7 +136,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507034",
         kind: Some(AicoreError),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         phrases: &["[vector core timeout]"],
         meaning: "A kernel has timed out on a vector core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507034",
@@ -145,7 +145,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507018",
         kind: Some(AicoreError),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         phrases: &["[aicpu exception]"],
         meaning: "A kernel has faulted on the AI CPU.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507018",
@@ -154,7 +154,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507013",
         kind: Some(AicoreError),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         phrases: &["[sdma copy error]"],
         meaning: "A copy by DMA has failed.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507013",
@@ -184,7 +184,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "E39007",
         kind: Some(DeviceUnavailable),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         meaning: "The device's service process cannot start.",
         example: "E39007: Failed to start the process on the device.",
         ..PLAIN
@@ -204,7 +204,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "107001",
         kind: Some(DeviceUnavailable),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         meaning: "The runtime has no device of that id.",
         example: "call rtSetDevice failed, ret[107001]",
         ..PLAIN
@@ -212,7 +212,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507033",
         kind: Some(DeviceUnavailable),
-        voice: Voice::Headline,
+        voice: Specificity::Headline,
         meaning: "The device cannot be started.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507033",
         ..PLAIN
@@ -466,7 +466,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "EI0013",
         kind: Some(LinkError),
-        voice: Voice::OfLink,
+        voice: Specificity::OfLink,
         meaning: "A RoCE transfer ended in an error.",
         why: Some("A link is flapping, or the peer has exited."),
         example: "EI0013: An error CQE occurred during operator execution.",
@@ -475,7 +475,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "EI0018",
         kind: Some(LinkError),
-        voice: Voice::OfLink,
+        voice: Specificity::OfLink,
         meaning: "A UB transfer ended in an error.",
         why: Some("A link is flapping, or the peer has exited."),
         example: "EI0018: An error CQE occurred during operator execution.",
@@ -484,7 +484,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "cqe-error",
         kind: Some(LinkError),
-        voice: Voice::OfLink,
+        voice: Specificity::OfLink,
         phrases: &["cqe err status[", "cqe error status[", "error cqe status:"],
         meaning: "The network card reports a transfer that failed.",
         example: "cqe err status[12], ip:[192.0.2.7]",

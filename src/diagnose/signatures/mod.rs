@@ -7,14 +7,14 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-use crate::event::{FaultKind, Voice};
+use crate::event::{FaultKind, Specificity};
 
 pub(crate) struct Signature {
     /// A name in capitals or digits is one of CANN's codes, and is itself a pattern.
     pub name: &'static str,
     /// With none, the line tells nothing by itself, and only `explain` knows it.
     pub kind: Option<FaultKind>,
-    pub voice: Voice,
+    pub voice: Specificity,
     /// A line matches if it has the code or one of these,
     pub phrases: &'static [&'static str],
     /// and one of these, if there are any,
@@ -33,7 +33,7 @@ pub(crate) struct Signature {
 const PLAIN: Signature = Signature {
     name: "",
     kind: None,
-    voice: Voice::Precise,
+    voice: Specificity::Precise,
     phrases: &[],
     with: &[],
     unless: &[],

@@ -2,7 +2,7 @@
 
 use super::{PLAIN, Signature};
 use crate::event::FaultKind::{ConnectTimeout, PeerLost, WaitTimeout};
-use crate::event::Voice;
+use crate::event::Specificity;
 
 pub(super) const VICTIMS: &[Signature] = &[
     Signature {
@@ -202,7 +202,7 @@ pub(super) const VICTIMS: &[Signature] = &[
     Signature {
         name: "orphan",
         kind: Some(PeerLost),
-        voice: Voice::Aftermath,
+        voice: Specificity::Aftermath,
         phrases: &["main process disappeared"],
         meaning: "A helper has outlived its rank. Healthy jobs print this too.",
         example: "[ERROR] TBE Subprocess[task_distribute] raise error[], main process \

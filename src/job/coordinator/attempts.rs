@@ -6,20 +6,21 @@ use std::time::{Duration, SystemTime};
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
 use super::contact::NO_ANSWER;
-use super::hangs::Vigil;
+use super::hangs::HangState;
 use super::instances::Instances;
 use super::pauses::{QUICK_FAILURE, pause_after};
 use super::server::{ServerState, Work};
-use super::{ANSWER_PATIENCE, Action, Blame, Coordinator, Phase, READY_PATIENCE, Reach, Reason};
+use super::{Action, Blame, Coordinator, Phase, READY_TIMEOUT, Reach, Reason};
 use crate::diagnose::diagnose;
 use crate::event::{EventKind, Exit, JobCause, JobEvent, JobOutcome, Refusal, between};
 use crate::launch::{Interruption, Order};
+use crate::spec::ANSWER_TIMEOUT;
 use crate::text::span;
 
 /// `pkill` and `timeout` deliver one interrupt by two routes, which is not a second Ctrl-C.
 const ECHO: Duration = Duration::from_millis(50);
 /// After a second Ctrl-C the user wants the prompt back.
-const KILL_PATIENCE: Duration = Duration::from_secs(3);
+const KILL_TIMEOUT: Duration = Duration::from_secs(3);
 /// A server that has just come back may refuse until its driver and its disks are there.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
 const FINDINGS_KEPT: usize = 12;
@@ -41,10 +42,10 @@ impl Coordinator {
         self.prepare_vacant_servers();
         let is_pending =
             |server: &ServerState| server.work != Work::Idle && server.refusal.is_none();
-        if self.attentive_for(self.since) > READY_PATIENCE {
+        if self.attentive_for(self.since) > READY_TIMEOUT {
             let message = format!(
                 "it was not ready after {}; try its --source scripts by hand",
-                span(READY_PATIENCE)
+                span(READY_TIMEOUT)
             );
             for index in self.those(is_pending) {
                 self.refuse(index, Refusal::new(&message));
@@ -126,7 +127,7 @@ impl Coordinator {
         if let Some(cause) = self.time_out() {
             return self.close(cause);
         }
-        if !self.review_bench() {
+        if !self.review_spares() {
             return;
         }
         self.prepare_vacant_servers();
@@ -140,10 +141,10 @@ impl Coordinator {
             }
             return;
         };
-        if self.attentive_for(self.since) > READY_PATIENCE {
+        if self.attentive_for(self.since) > READY_TIMEOUT {
             let refusal = late.refusal.as_ref().map(ToString::to_string);
             let why = late.absence.clone().or(refusal).unwrap_or(NO_ANSWER.to_owned());
-            let detail = format!("it was not back after {}: {why}", span(READY_PATIENCE));
+            let detail = format!("it was not back after {}: {why}", span(READY_TIMEOUT));
             self.close(self.loss_of(index, detail));
         }
     }
@@ -151,7 +152,7 @@ impl Coordinator {
     fn review_closing(&mut self) {
         let is_awaited =
             |server: &ServerState| server.has_supervisor() && self.is_in_contact(server);
-        if !self.servers.values().any(is_awaited) || between(self.since, self.now) > ANSWER_PATIENCE
+        if !self.servers.values().any(is_awaited) || between(self.since, self.now) > ANSWER_TIMEOUT
         {
             self.finish();
         }
@@ -195,8 +196,8 @@ impl Coordinator {
             _ => None,
         });
         self.instances = Instances::new(rosters, self.now);
-        self.vigil = Vigil::default();
-        self.bench.begin_attempt();
+        self.hang_state = HangState::default();
+        self.spare_pool.begin_attempt();
         self.emit(None, EventKind::Starting);
         for index in self.those(|_| true) {
             self.server(index).work = Work::Busy;
@@ -289,7 +290,7 @@ impl Coordinator {
         match &mut self.phase {
             Phase::Running => {
                 self.emit(None, EventKind::Stopping { cause: blame.cause.clone() });
-                let patience = self.policy.grace + ANSWER_PATIENCE;
+                let patience = self.policy.grace + ANSWER_TIMEOUT;
                 self.enter(Phase::Stopping { reason, blame, signal, patience });
                 self.order_busy_servers();
             }
@@ -317,7 +318,7 @@ impl Coordinator {
             && *signal != SIGKILL
         {
             *signal = SIGKILL;
-            *patience = KILL_PATIENCE;
+            *patience = KILL_TIMEOUT;
             self.since = self.now;
             self.order_busy_servers();
         }

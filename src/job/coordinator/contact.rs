@@ -9,7 +9,7 @@ use crate::text::span;
 
 /// Longer than ssh has to connect and the agent to greet. What is left is a supervisor that is
 /// frozen.
-const DIAL_PATIENCE: Duration = Duration::from_secs(60);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_REDIAL: Duration = Duration::from_secs(10);
 pub(super) const NO_ANSWER: &str = "it does not answer";
 
@@ -84,7 +84,7 @@ impl Coordinator {
         let is_due = match (server.link, self.policy.reach.lost_after()) {
             (_, None) => false,
             (Link::Down { retry_at, .. }, _) => self.now >= retry_at,
-            (Link::Dialling { since, .. }, _) => between(since, self.now) > DIAL_PATIENCE,
+            (Link::Dialling { since, .. }, _) => between(since, self.now) > DIAL_TIMEOUT,
             // TCP may take minutes to notice that a connection has died, or that the way is open
             // again.
             (Link::Up { since }, Some(lost_after)) => {

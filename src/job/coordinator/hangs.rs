@@ -8,21 +8,16 @@ use super::{Blame, Coordinator, Reason};
 use crate::diagnose::{group_stacks, is_waiting};
 use crate::event::{EventKind, JobCause, Sample, between};
 use crate::launch::Order;
+use crate::spec::Limits;
 
 /// For ranks that still work, and before the first sign of progress.
-const PATIENCE_FACTOR: u32 = 3;
+const SLOW_FACTOR: u32 = 3;
 /// A supervisor takes less, whatever its ranks do.
-const DUMP_PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Limits {
-    pub warn_after: Duration,
-    pub fail_after: Option<Duration>,
-}
+const DUMP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What is known of one attempt's silence.
 #[derive(Default)]
-pub(super) struct Vigil {
+pub(super) struct HangState {
     /// Since when each server that has said so is quiet.
     quiet: BTreeMap<usize, SystemTime>,
     has_begun: bool,
@@ -53,28 +48,28 @@ impl Coordinator {
         quiet_since: Option<SystemTime>,
         has_begun: bool,
     ) {
-        self.vigil.has_begun |= has_begun;
+        self.hang_state.has_begun |= has_begun;
         if let Some(since) = quiet_since {
-            self.vigil.quiet.insert(index, since);
+            self.hang_state.quiet.insert(index, since);
             return;
         }
-        self.vigil.quiet.remove(&index);
-        self.vigil.dump = None;
-        self.vigil.examined_at = Duration::ZERO;
-        if self.vigil.warning == StallWarning::Standing {
-            self.vigil.warning = StallWarning::Lifted;
+        self.hang_state.quiet.remove(&index);
+        self.hang_state.dump = None;
+        self.hang_state.examined_at = Duration::ZERO;
+        if self.hang_state.warning == StallWarning::Standing {
+            self.hang_state.warning = StallWarning::Lifted;
             self.emit(None, EventKind::Resumed);
         }
     }
 
     pub(super) fn hear_samples(&mut self, index: usize, samples: Vec<Sample>) {
-        if let Some(dump) = &mut self.vigil.dump {
+        if let Some(dump) = &mut self.hang_state.dump {
             dump.samples.insert(index, samples);
         }
     }
 
-    pub(super) fn vigil_deadline(&self) -> Option<SystemTime> {
-        match &self.vigil.dump {
+    pub(super) fn hang_deadline(&self) -> Option<SystemTime> {
+        match &self.hang_state.dump {
             Some(dump) => Some(dump.deadline),
             None => self.silent_since()?.checked_add(self.next_examination()?),
         }
@@ -82,11 +77,11 @@ impl Coordinator {
 
     pub(super) fn review_silence(&mut self) {
         let busy = self.those(|server| server.work == Work::Busy);
-        let is_due = self.vigil_deadline().is_some_and(|deadline| deadline <= self.now);
-        let Some(dump) = &self.vigil.dump else {
+        let is_due = self.hang_deadline().is_some_and(|deadline| deadline <= self.now);
+        let Some(dump) = &self.hang_state.dump else {
             if is_due {
-                self.vigil.dump =
-                    Some(Dump { deadline: self.now + DUMP_PATIENCE, samples: BTreeMap::new() });
+                self.hang_state.dump =
+                    Some(Dump { deadline: self.now + DUMP_TIMEOUT, samples: BTreeMap::new() });
                 busy.into_iter().for_each(|index| self.send(index, Order::Dump));
             }
             return;
@@ -96,7 +91,7 @@ impl Coordinator {
             return;
         }
         let samples =
-            self.vigil.dump.take().into_iter().flat_map(|dump| dump.samples.into_values());
+            self.hang_state.dump.take().into_iter().flat_map(|dump| dump.samples.into_values());
         // One that does not answer may be making progress, and is a matter of contact.
         if let Some(since) = self.silent_since().filter(|_| is_whole) {
             self.judge_silence(between(since, self.now), &samples.flatten().collect::<Vec<_>>());
@@ -107,37 +102,38 @@ impl Coordinator {
     fn silent_since(&self) -> Option<SystemTime> {
         let mut busy = self.servers.iter().filter(|(_, server)| server.work == Work::Busy);
         let is_quiet = busy.all(|(index, server)| {
-            self.vigil.quiet.contains_key(index) && self.is_in_contact(server)
+            self.hang_state.quiet.contains_key(index) && self.is_in_contact(server)
         });
-        self.vigil.quiet.values().copied().max().filter(|_| is_quiet)
+        self.hang_state.quiet.values().copied().max().filter(|_| is_quiet)
     }
 
     /// The length of silence at which the stacks are next read.
     fn next_examination(&self) -> Option<Duration> {
         let Limits { warn_after, fail_after } = self.policy.silence?;
-        let first = if self.vigil.has_begun { 1 } else { PATIENCE_FACTOR };
+        let first = if self.hang_state.has_begun { 1 } else { SLOW_FACTOR };
         let limits = fail_after
             .into_iter()
-            .flat_map(|limit| (first..=PATIENCE_FACTOR).map(move |times| limit * times));
-        let warning = (self.vigil.warning == StallWarning::NotGiven).then_some(warn_after);
-        limits.chain(warning).filter(|length| *length > self.vigil.examined_at).min()
+            .flat_map(|limit| (first..=SLOW_FACTOR).map(move |times| limit * times));
+        let warning = (self.hang_state.warning == StallWarning::NotGiven).then_some(warn_after);
+        limits.chain(warning).filter(|length| *length > self.hang_state.examined_at).min()
     }
 
     fn judge_silence(&mut self, silent_for: Duration, samples: &[Sample]) {
         let Some(Limits { warn_after, fail_after }) = self.policy.silence else { return };
-        self.vigil.examined_at = silent_for;
+        self.hang_state.examined_at = silent_for;
         // A rank that waits may poll.
         let is_working =
             samples.iter().any(|sample| sample.is_busy && !sample.is_frozen && !is_waiting(sample));
-        let factor = if is_working || !self.vigil.has_begun { PATIENCE_FACTOR } else { 1 };
+        let factor = if is_working || !self.hang_state.has_begun { SLOW_FACTOR } else { 1 };
         let is_hung = fail_after.is_some_and(|limit| silent_for >= limit * factor);
-        let should_warn = silent_for >= warn_after && self.vigil.warning == StallWarning::NotGiven;
+        let should_warn =
+            silent_for >= warn_after && self.hang_state.warning == StallWarning::NotGiven;
         if !is_hung && !should_warn {
             return;
         }
         let stacks = Box::new(group_stacks(samples));
         let suspects = stacks.suspect_groups().map(ToString::to_string).collect();
-        self.vigil.warning = StallWarning::Standing;
+        self.hang_state.warning = StallWarning::Standing;
         self.emit(None, EventKind::Stalled { silent_for, is_fatal: is_hung, stacks });
         if is_hung {
             let blame = Blame { cause: JobCause::Hung { silent_for, suspects }, at: self.now };

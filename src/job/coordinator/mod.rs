@@ -17,20 +17,18 @@ mod spares;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-pub(crate) use self::hangs::Limits;
-use self::hangs::Vigil;
+use self::hangs::HangState;
 use self::instances::Instances;
 use self::server::{ServerState, Work};
-use self::spares::Bench;
-pub(crate) use self::spares::Errand;
+use self::spares::SparePool;
+pub(crate) use self::spares::SpareTask;
 use crate::diagnose::Evidence;
-use crate::event::{EventKind, JobCause, JobEvent, JobOutcome};
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, ServerReport};
 use crate::launch::{Interruption, Order};
+use crate::spec::{JobSpec, Limits};
 
-/// How long a server has to answer, on top of the grace period, while the job is stopping.
-pub(crate) const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 /// How long an attempt waits for its servers: for a slow set-up script, or for one to come back.
-const READY_PATIENCE: Duration = Duration::from_secs(600);
+const READY_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Policy {
@@ -69,7 +67,7 @@ pub(crate) enum Input {
         detail: String,
     },
     /// With its fault, or for a spare that is fit the path of the new table.
-    Done(Errand, Result<Option<String>, String>),
+    Done(SpareTask, Result<Option<String>, String>),
     Interruption(Interruption),
     Tick,
 }
@@ -81,7 +79,7 @@ pub(crate) enum Action {
     /// Nothing more comes from this connection, not even `Closed`.
     Disconnect(usize),
     Send(usize, Order),
-    Run(Errand),
+    Run(SpareTask),
     /// With the spare that has just been found fit. Its table is the job's from now on.
     Replace {
         server: usize,
@@ -153,12 +151,32 @@ pub(crate) struct Coordinator {
     last_review: SystemTime,
     /// The rosters, and the events of this attempt.
     evidence: Evidence,
-    vigil: Vigil,
-    bench: Bench,
+    hang_state: HangState,
+    spare_pool: SparePool,
     instances: Instances,
     /// The time of the step that is being taken, and what it has decided so far.
     now: SystemTime,
     actions: Vec<Action>,
+}
+
+impl From<&JobSpec> for Policy {
+    fn from(spec: &JobSpec) -> Self {
+        let lost_after = spec.silence_limit();
+        let reach = if !spec.is_cluster() {
+            Reach::Here
+        } else if spec.detach {
+            Reach::Detached { lost_after }
+        } else {
+            Reach::Attached { lost_after }
+        };
+        Self {
+            max_restarts: spec.max_restarts,
+            grace: spec.supervisor_config().grace,
+            timeout: spec.time_limit(),
+            reach,
+            silence: spec.limits(),
+        }
+    }
 }
 
 impl Reach {
@@ -202,8 +220,8 @@ impl Coordinator {
             attentive_since: now,
             last_review: now,
             evidence: Evidence::default(),
-            vigil: Vigil::default(),
-            bench: Bench::new(spares),
+            hang_state: HangState::default(),
+            spare_pool: SparePool::new(spares),
             instances: Instances::default(),
             now,
             actions: Vec::new(),
@@ -227,7 +245,7 @@ impl Coordinator {
             Input::Vacant(server) => self.find_vacant(server),
             Input::Closed { server, detail } => self.lose_link(server, detail),
             Input::Interruption(interruption) => self.interrupt(interruption),
-            Input::Done(errand, outcome) => self.finish_errand(errand, outcome),
+            Input::Done(task, outcome) => self.finish_task(task, outcome),
             Input::Tick => {}
         }
         self.review();
@@ -237,7 +255,7 @@ impl Coordinator {
     /// When a `Tick` is due.
     pub fn deadline(&self) -> Option<SystemTime> {
         let own = match self.phase {
-            Phase::Running => [self.time_limit(), self.vigil_deadline(), self.instances.deadline()]
+            Phase::Running => [self.time_limit(), self.hang_deadline(), self.instances.deadline()]
                 .into_iter()
                 .flatten()
                 .min(),
@@ -294,34 +312,35 @@ impl Coordinator {
                 self.finish_if_closing(index);
                 event.attempt = self.attempt;
             }
-            EventKind::Watched { .. }
-            | EventKind::Sampled { .. }
-            | EventKind::Fallen { .. }
-            | EventKind::Halted { .. }
-                if !is_current =>
-            {
-                return;
-            }
-            EventKind::Fallen { failure } => return self.hear_fall(failure.clone(), event.at),
-            EventKind::Halted { restarts } => {
-                return self.hear_halted(index, event.instance.as_ref(), *restarts);
-            }
+            EventKind::Report(report) => return self.hear_report(index, report, &event),
             &EventKind::Exited { process, exit_status: 0, .. } if is_current => {
                 let at = event.at;
                 self.publish(event);
                 return self.hear_success(index, process, at);
             }
-            EventKind::Watched { quiet_for, has_begun } => {
-                let since = quiet_for.and_then(|length| event.at.checked_sub(length));
-                return self.hear_of_progress(index, since, *has_begun);
-            }
-            EventKind::Sampled { samples } => return self.hear_samples(index, samples.clone()),
-            EventKind::Scanned { .. } => return self.evidence.events.push(event),
             EventKind::Refused(refusal) => return self.refuse(index, refusal.clone()),
             EventKind::Note { .. } | EventKind::Warning { .. } => event.attempt = self.attempt,
             _ => {}
         }
         self.publish(event);
+    }
+
+    fn hear_report(&mut self, index: usize, report: &ServerReport, event: &JobEvent) {
+        if event.attempt != self.attempt {
+            return;
+        }
+        match report {
+            ServerReport::Progress { quiet_for, has_begun } => {
+                let since = quiet_for.and_then(|length| event.at.checked_sub(length));
+                self.hear_of_progress(index, since, *has_begun);
+            }
+            ServerReport::Stacks { samples } => self.hear_samples(index, samples.clone()),
+            ServerReport::InstanceFailed { failure } => self.hear_fall(failure.clone(), event.at),
+            ServerReport::InstanceStopped { restarts } => {
+                self.hear_halted(index, event.instance.as_ref(), *restarts);
+            }
+            ServerReport::LogsScanned { .. } => self.evidence.events.push(event.clone()),
+        }
     }
 
     fn server(&mut self, index: usize) -> &mut ServerState {

@@ -7,7 +7,7 @@ use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR1};
 use super::{Action, Coordinator, Input, Policy, Reach};
 use crate::event::{
     AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome, Member, RankFailure, Refusal, Roster,
-    Stray,
+    ServerReport, Stray,
 };
 use crate::launch::{Interruption, Order};
 use crate::table::RoleInstance;
@@ -351,7 +351,12 @@ fn an_instance_resumes_only_when_it_is_gone_everywhere_and_never_after_a_stop() 
     let EventKind::Prepared(mut roster) = prepared() else { unreachable!() };
     roster.processes.push(failure.member.clone());
     let halted = |job: &mut Script, server, restarts| {
-        let event = JobEvent::of_server(job.now, 0, server, EventKind::Halted { restarts });
+        let event = JobEvent::of_server(
+            job.now,
+            0,
+            server,
+            EventKind::Report(ServerReport::InstanceStopped { restarts }),
+        );
         job.give(Input::Event(JobEvent { instance: failure.member.instance.clone(), ..event }));
     };
     let has_resumed = |job: &Script, nth| {
@@ -362,13 +367,14 @@ fn an_instance_resumes_only_when_it_is_gone_everywhere_and_never_after_a_stop() 
     let mut job = Script::preparing(ATTACHED, 0, None);
     job.hear(0, EventKind::Prepared(roster.clone())).hear(1, EventKind::Prepared(roster));
 
-    job.hear(1, EventKind::Fallen { failure: failure.clone() });
+    job.hear(1, EventKind::Report(ServerReport::InstanceFailed { failure: failure.clone() }));
     halted(&mut job, 1, 0);
     assert!(!has_resumed(job.pass(20, &[0, 1]), 1));
     halted(&mut job, 0, 0);
     assert!(has_resumed(job.pass(1, &[0, 1]), 1));
 
-    job.hear(1, EventKind::Fallen { failure: failure.clone() }).interrupt(Interruption::StopAsked);
+    job.hear(1, EventKind::Report(ServerReport::InstanceFailed { failure: failure.clone() }))
+        .interrupt(Interruption::StopAsked);
     (0..2).for_each(|server| halted(&mut job, server, 1));
     assert!(!has_resumed(job.pass(5, &[0, 1]), 2));
     assert_eq!(job.end(&[0, 1]).outcome().cause, JobCause::Stopped);

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use fastrand::Rng;
 
 use super::scripts::{failure_on, prepared, stuck_end};
-use super::{Action, Coordinator, Errand, Input, Limits, Policy, Reach};
-use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome};
+use super::{Action, Coordinator, Input, Limits, Policy, Reach, SpareTask};
+use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome, ServerReport};
 use crate::launch::{Interruption, Order};
 
 /// Milliseconds since the launch.
@@ -51,7 +51,7 @@ enum Happening {
     Beat(usize),
     /// The ranks of this attempt are gone.
     RanksEnd(usize, u32),
-    Done(Errand),
+    Done(SpareTask),
 }
 
 #[derive(Default)]
@@ -252,9 +252,9 @@ impl World {
                 let connection = self.machines[server].connection;
                 self.plan(self.arrival(server), Happening::Down(server, connection, order));
             }
-            Action::Run(errand) => {
+            Action::Run(task) => {
                 let at = self.now + self.rng.u64(..5 * SECOND);
-                self.plan(at, Happening::Done(errand));
+                self.plan(at, Happening::Done(task));
             }
             Action::Replace { server, .. } => {
                 let SimulatedServer { latency, connection, .. } = self.machines[server];
@@ -383,10 +383,10 @@ impl World {
                 self.accept(server, connection);
             }
             Happening::Up(..) | Happening::Down(..) | Happening::Dialled(..) => {}
-            Happening::Done(errand) => {
+            Happening::Done(task) => {
                 let outcome =
                     if self.rng.u8(..8) == 0 { Err("faulty".to_owned()) } else { Ok(None) };
-                self.step(Input::Done(errand, outcome));
+                self.step(Input::Done(task, outcome));
             }
             Happening::Beat(server) => self.beat(server),
             Happening::RanksEnd(server, attempt) => self.end_ranks(server, attempt),
@@ -469,7 +469,7 @@ impl World {
             Order::Stop { .. } => self.stop_ranks(server),
             Order::Finish(_) => self.dismiss(server),
             Order::Dump if supervisor.is_busy => {
-                self.report(server, EventKind::Sampled { samples: Vec::new() })
+                self.report(server, EventKind::Report(ServerReport::Stacks { samples: Vec::new() }))
             }
             Order::Start { .. } | Order::PassOn(_) | Order::Dump => {}
             Order::Halt { .. } | Order::Resume { .. } => panic!("these jobs have no roles"),
@@ -545,7 +545,10 @@ impl World {
                         self.has_hung = true;
                         self.report(
                             server,
-                            EventKind::Watched { quiet_for: Some(Duration::ZERO), has_begun: true },
+                            EventKind::Report(ServerReport::Progress {
+                                quiet_for: Some(Duration::ZERO),
+                                has_begun: true,
+                            }),
                         );
                     }
                 }

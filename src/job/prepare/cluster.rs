@@ -2,48 +2,43 @@
 //! part.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
 use super::error::PrepareError;
 use super::options::plan_options;
 use super::table::JobTable;
-use super::{Remark, census, forwarding};
+use super::{forwarding, server_devices};
+use crate::event::Remark;
 use crate::host::Host;
 use crate::input::Source;
-use crate::job::cluster::ClusterJob;
-use crate::job::examiner::Examiner;
-use crate::job::link::logins_of;
-use crate::job::link::protocol::SharedTable;
-use crate::job::spec::JobSpec;
-use crate::job::surroundings::Surroundings;
-use crate::job::swaps::Seating;
 use crate::plan::{Deployment, JobId, Plan, PlanOptions, TableFile, plan, ranks_on};
+use crate::remote::{SharedTable, logins_of};
+use crate::spec::{JobSpec, ProcessEnv};
 use crate::table::{Form, RankId, RankTable, parse_address};
 
 pub(crate) struct ClusterPlan {
     pub job_id: JobId,
     /// As the servers get it.
-    spec: JobSpec,
+    pub spec: JobSpec,
     table: RankTable,
-    shared: SharedTable,
+    pub shared: SharedTable,
     options: PlanOptions,
     /// The servers that have something to run, by their position in the table.
-    hosts: BTreeMap<usize, String>,
+    pub hosts: BTreeMap<usize, String>,
 }
 
 impl ClusterPlan {
     pub fn new(
         spec: &JobSpec,
-        surroundings: &Surroundings,
+        process_env: &ProcessEnv,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<Self, PrepareError> {
         let mut spec = spec.clone();
         warn_of_one_servers_flags(&spec, remark);
-        spec.forwarded = forwarding::choose(&spec, &surroundings.environment, remark);
+        spec.forwarded = forwarding::choose(&spec, &process_env.environment, remark);
         let (table, shared) = if spec.hosts.is_empty() || spec.table.is_some() {
-            read_table(&spec, surroundings, remark)?
+            read_table(&spec, process_env, remark)?
         } else {
-            make_table(&mut spec, surroundings, remark)?
+            make_table(&mut spec, process_env, remark)?
         };
         if !spec.hosts.is_empty() {
             drop_loopback_meeting(&mut spec, &table, remark);
@@ -53,7 +48,7 @@ impl ClusterPlan {
         if table.form() == Form::V2_0 && spec.master_addr.is_none() {
             spec.master_addr = leader.map(|host| host.host().to_owned());
         }
-        let mut options = plan_options(&spec, surroundings)?;
+        let mut options = plan_options(&spec, process_env)?;
         let job_id = options.job_id.get_or_insert_with(|| JobId::of_table(&table)).clone();
         spec.job_id = Some(job_id.clone());
         let hosts = hosts_with_work(logins_of(&table, &spec.hosts)?, &table, &options)?;
@@ -80,17 +75,6 @@ impl ClusterPlan {
         }
         Ok(plans)
     }
-
-    pub(in crate::job) fn into_job(self, surroundings: &Surroundings) -> ClusterJob {
-        let Self { job_id, spec, shared, hosts, .. } = self;
-        let examiner = Examiner::new(&spec, &shared, &hosts);
-        ClusterJob {
-            seating: Seating { spec, table: shared, hosts },
-            job_id,
-            examiner: Arc::new(examiner),
-            store: surroundings.store(),
-        }
-    }
 }
 
 fn check_spares(
@@ -112,17 +96,17 @@ fn check_spares(
 
 fn read_table(
     spec: &JobSpec,
-    surroundings: &Surroundings,
+    process_env: &ProcessEnv,
     remark: &mut dyn FnMut(Remark),
 ) -> Result<(RankTable, SharedTable), PrepareError> {
-    let source = Source::choose(spec.table.as_deref(), &surroundings.environment);
+    let source = Source::choose(spec.table.as_deref(), &process_env.environment);
     if spec.no_table || (source.is_absent_default() && spec.wait.is_none()) {
         return Err(PrepareError::SshWithoutTable);
     } else if spec.pick_free {
         return Err(PrepareError::PickFromTable);
     }
     let (JobTable { table, file, is_named, .. }, input) =
-        JobTable::read(spec, &plan_options(spec, surroundings)?, remark)?;
+        JobTable::read(spec, &plan_options(spec, process_env)?, remark)?;
     let text = match file {
         TableFile::Written => table.to_json(),
         _ => input.document.text().to_owned(),
@@ -133,18 +117,18 @@ fn read_table(
 /// What the spec says of devices has gone into the table, and is taken out of it.
 fn make_table(
     spec: &mut JobSpec,
-    surroundings: &Surroundings,
+    process_env: &ProcessEnv,
     remark: &mut dyn FnMut(Remark),
 ) -> Result<(RankTable, SharedTable), PrepareError> {
     if let Some(claimed) = spec.servers.filter(|servers| servers.get() != spec.hosts.len()) {
         let (claimed, listed) = (claimed.get(), spec.hosts.len());
         return Err(PrepareError::HostCount { claimed, listed });
     }
-    let default = Source::choose(None, &surroundings.environment);
+    let default = Source::choose(None, &process_env.environment);
     if let Some(note) = default.passed_over().filter(|_| !spec.no_table) {
         remark(Remark::Note(note));
     }
-    let table = census::table_of_hosts(spec, remark)?;
+    let table = server_devices::table_of_hosts(spec, remark)?;
     spec.devices = None;
     spec.device_ids = None;
     spec.pick_free = false;

@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::Remark;
 use super::error::{PrepareError, Shortage};
+use crate::event::Remark;
 use crate::generate::{ClusterSpec, Target, generate};
 use crate::host::{Host, ToolError, VISIBLE_DEVICES};
-use crate::job::spec::JobSpec;
-use crate::job::surroundings::Surroundings;
 use crate::plan::{PlanError, PlanOptions};
+use crate::spec::{JobSpec, ProcessEnv};
 use crate::store::{Locks, holder_of};
 use crate::table::{Chip, Form, PhysicalDeviceId};
 
@@ -56,7 +55,7 @@ pub(super) fn pick_free(
     spec: &JobSpec,
     host: &Host,
     options: &PlanOptions,
-    surroundings: &Surroundings,
+    process_env: &ProcessEnv,
     remark: &mut dyn FnMut(Remark),
 ) -> Result<(Vec<PhysicalDeviceId>, Locks), PrepareError> {
     let wanted = spec.devices.ok_or(PrepareError::NothingToPick)?.get();
@@ -71,7 +70,7 @@ pub(super) fn pick_free(
     if candidates.len() < wanted {
         return Err(too_few(wanted, candidates, host, options));
     }
-    let picker = Picker { spec, host, surroundings, candidates, wanted };
+    let picker = Picker { spec, host, process_env, candidates, wanted };
     let began = Instant::now();
     let mut has_told = false;
     loop {
@@ -92,7 +91,7 @@ pub(super) fn pick_free(
 struct Picker<'a> {
     spec: &'a JobSpec,
     host: &'a Host,
-    surroundings: &'a Surroundings,
+    process_env: &'a ProcessEnv,
     candidates: Vec<PhysicalDeviceId>,
     wanted: usize,
 }
@@ -102,7 +101,7 @@ impl Picker<'_> {
         &self,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<(Vec<PhysicalDeviceId>, Locks), Shortage> {
-        let (chip, mut users) = match self.surroundings.machine.occupancy(self.host.devices()) {
+        let (chip, mut users) = match self.process_env.machine.occupancy(self.host.devices()) {
             Ok(occupancy) => (occupancy.chip, occupancy.users),
             Err(ToolError::Missing(_) | ToolError::NoSource(_)) => (None, BTreeMap::new()),
             Err(error) => {
@@ -110,7 +109,7 @@ impl Picker<'_> {
                 (None, BTreeMap::new())
             }
         };
-        let folder = self.surroundings.lock_dir();
+        let folder = self.process_env.lock_dir();
         let job_id = self.spec.job_id.as_ref().map_or("starting", |id| id.as_str());
         loop {
             let holders =

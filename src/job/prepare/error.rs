@@ -11,11 +11,10 @@ use crate::files::reason;
 use crate::generate::GenerateError;
 use crate::host::VISIBLE_DEVICES;
 use crate::input::{TableInput, UnreadableTable};
-use crate::job::link::protocol::SharedTableUnread;
-use crate::job::link::{LinkError, NoHosts};
-use crate::job::surroundings::Misplaced;
 use crate::launch::StartError;
 use crate::plan::PlanError;
+use crate::remote::{LinkError, NoHosts, SharedTableUnread};
+use crate::spec::FolderError;
 use crate::table::{Dialect, PhysicalDeviceId, RankId};
 use crate::text::{brief, count, numbered, quoted, shown, span};
 
@@ -28,7 +27,7 @@ pub(crate) enum PrepareError {
     #[error(transparent)]
     Start(#[from] StartError),
     #[error(transparent)]
-    Misplaced(#[from] Misplaced),
+    FolderError(#[from] FolderError),
     #[error(transparent)]
     NoHosts(#[from] NoHosts),
 
@@ -36,9 +35,9 @@ pub(crate) enum PrepareError {
     UnreadableTable(#[from] UnreadableTable),
     /// The file holds no table, or not one whole job.
     #[error("{}", .0.describe())]
-    NoTable(Box<JudgedFile>),
+    NoTable(Box<ValidatedFile>),
     #[error("{}", .0.describe())]
-    InvalidTable(Box<JudgedFile>),
+    InvalidTable(Box<ValidatedFile>),
     #[error(
         "{label} is a {dialect}, which HCCL cannot read [not-for-hccl]; use `ranktable convert`"
     )]
@@ -141,7 +140,7 @@ pub(crate) enum PrepareError {
 
 /// A table's file, and what `validate` says of it.
 #[derive(Debug)]
-pub(crate) struct JudgedFile {
+pub(crate) struct ValidatedFile {
     pub input: TableInput,
     pub report: Report,
 }
@@ -191,7 +190,7 @@ impl SourceFault {
     }
 }
 
-impl JudgedFile {
+impl ValidatedFile {
     /// In one line. The command line shows every error in its place instead.
     fn describe(&self) -> String {
         let label = &self.input.label;

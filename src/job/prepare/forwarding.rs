@@ -2,9 +2,9 @@
 
 use wildmatch::WildMatch;
 
-use super::Remark;
-use crate::job::spec::JobSpec;
+use crate::event::Remark;
 use crate::plan::Environment;
+use crate::spec::JobSpec;
 use crate::text::{list, quoted};
 
 /// Each is right on one machine only, and so travels only under its full name.

@@ -2,9 +2,8 @@
 
 use super::error::PrepareError;
 use super::{python, sourced};
-use crate::job::spec::JobSpec;
-use crate::job::surroundings::Surroundings;
 use crate::plan::{JobId, Original, PlanOptions};
+use crate::spec::{JobSpec, ProcessEnv};
 
 /// The hidden command that a rank runs when the job names none.
 pub(crate) const BUILT_IN_CHECK: &str = "rank-check";
@@ -14,14 +13,14 @@ const JOB_ID_VARIABLES: [&str; 3] = ["SLURM_JOB_ID", "MINDX_TASK_ID", "MA_VJ_NAM
 /// All but what depends on the table or on --source, which runs only where the ranks do.
 pub(super) fn plan_options(
     spec: &JobSpec,
-    surroundings: &Surroundings,
+    process_env: &ProcessEnv,
 ) -> Result<PlanOptions, PrepareError> {
     Ok(PlanOptions {
         cwd: spec.cwd.clone(),
         command: spec.command.clone(),
         profile: spec.profile,
-        job_id: job_id(spec, surroundings)?,
-        inherited: surroundings.environment.clone(),
+        job_id: job_id(spec, process_env)?,
+        inherited: process_env.environment.clone(),
         env: spec.env.clone(),
         chdir: spec.chdir.clone(),
         log_dir: spec.log_dir.clone(),
@@ -49,10 +48,10 @@ pub(super) fn plan_options(
 /// Where the ranks are to run. It runs the set-up scripts.
 pub(super) fn options_on_server(
     spec: &JobSpec,
-    surroundings: &Surroundings,
+    process_env: &ProcessEnv,
 ) -> Result<PlanOptions, PrepareError> {
-    let mut options = plan_options(spec, surroundings)?;
-    let mut environment = surroundings.environment.clone();
+    let mut options = plan_options(spec, process_env)?;
+    let mut environment = process_env.environment.clone();
     environment.extend(spec.forwarded.clone());
     for role in &mut options.roles {
         role.sourced = match role.source.as_deref() {
@@ -82,9 +81,9 @@ pub(super) fn with_built_in_check(spec: &JobSpec) -> Result<JobSpec, PrepareErro
     Ok(spec)
 }
 
-fn job_id(spec: &JobSpec, surroundings: &Surroundings) -> Result<Option<JobId>, PrepareError> {
+fn job_id(spec: &JobSpec, process_env: &ProcessEnv) -> Result<Option<JobId>, PrepareError> {
     let parse = |name: &str| {
-        surroundings.variable(name).map(|value| value.to_string_lossy().parse::<JobId>())
+        process_env.variable(name).map(|value| value.to_string_lossy().parse::<JobId>())
     };
     match (&spec.job_id, parse("JOB_ID")) {
         (Some(job_id), _) => Ok(Some(job_id.clone())),

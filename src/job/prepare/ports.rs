@@ -4,12 +4,13 @@
 use std::ops::Range;
 use std::path::Path;
 
+use super::ServerPlan;
 use super::error::PrepareError;
-use super::{Remark, ServerPlan};
 use crate::doctor::checks::{DEVICE_FREE, PORT_FREE};
+use crate::event::Remark;
 use crate::host::{is_bindable, taken_ports};
-use crate::job::spec::JobSpec;
 use crate::plan::plan;
+use crate::spec::JobSpec;
 use crate::store::{Holder, Locks, holder_of};
 
 const BASE_VARIABLE: &str = "HCCL_IF_BASE_PORT";

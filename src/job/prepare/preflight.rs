@@ -1,26 +1,26 @@
 //! The checks before starting, as refusals and warnings.
 
+use super::ServerPlan;
 use super::error::PrepareError;
-use super::{Remark, ServerPlan};
+use super::tool_checks::ToolChecks;
 use crate::check::{Reader, ValidateOptions, validate};
 use crate::doctor::checks::ENVIRONMENT;
-use crate::doctor::{CheckStatus, Finding, Patient};
+use crate::doctor::{CheckStatus, CheckTarget, Finding};
+use crate::event::Remark;
 use crate::format::Document;
-use crate::job::spec::JobSpec;
-use crate::job::surroundings::Surroundings;
-use crate::job::tool_checks::ToolChecks;
 use crate::launch::check_programs;
 use crate::plan::{Environment, Profile};
+use crate::spec::{JobSpec, ProcessEnv};
 
 impl ServerPlan {
     pub fn preflight(
         &self,
         spec: &JobSpec,
-        surroundings: &Surroundings,
+        process_env: &ProcessEnv,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<(), PrepareError> {
-        check_programs(&self.plan, surroundings.variable("PATH").map(AsRef::as_ref))?;
-        self.check_machine(spec, surroundings, remark)?;
+        check_programs(&self.plan, process_env.variable("PATH").map(AsRef::as_ref))?;
+        self.check_machine(spec, process_env, remark)?;
         if self.plan.profile == Profile::MindIe && !spec.no_check {
             self.check_for_mindie(spec)?;
         }
@@ -34,18 +34,20 @@ impl ServerPlan {
     fn check_machine(
         &self,
         spec: &JobSpec,
-        surroundings: &Surroundings,
+        process_env: &ProcessEnv,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<(), PrepareError> {
-        let Self { plan, table, host, terms, .. } = self;
+        let Self { plan, table, host, check_options, .. } = self;
         let environment = &self.ranks_environment();
-        let patient =
-            Patient { environment, ..surroundings.patient(table, plan.server_index, host, terms) };
+        let check_target = CheckTarget {
+            environment,
+            ..process_env.check_target(table, plan.server_index, host, check_options)
+        };
         let devices: Vec<_> =
             plan.processes.iter().flat_map(|process| process.physical_device_ids.clone()).collect();
-        let mut findings = patient.check_before_start(&devices);
+        let mut findings = check_target.check_before_start(&devices);
         if plan.profile == Profile::MindIe {
-            findings.extend(patient.container_address());
+            findings.extend(check_target.container_address());
         }
         findings.retain(|finding| {
             finding.status != CheckStatus::Passed && !spec.is_waived(&finding.check)
@@ -72,7 +74,7 @@ impl ServerPlan {
     }
 
     /// The checks that run the driver's tools, for the devices that this plan uses.
-    pub fn tool_checks(&self, spec: &JobSpec, surroundings: &Surroundings) -> Option<ToolChecks> {
+    pub fn tool_checks(&self, spec: &JobSpec, process_env: &ProcessEnv) -> Option<ToolChecks> {
         if spec.no_check || self.plan.locks.is_empty() {
             return None;
         }
@@ -80,11 +82,11 @@ impl ServerPlan {
         Some(ToolChecks {
             table: self.table.clone(),
             index: self.plan.server_index,
-            machine: surroundings.machine.clone(),
+            machine: process_env.machine.clone(),
             host: self.host.clone(),
             devices: used.copied().collect(),
             environment: self.ranks_environment(),
-            terms: self.terms.clone(),
+            check_options: self.check_options.clone(),
         })
     }
 

@@ -1,11 +1,11 @@
 //! What a job with roles needs beyond its plan: a server for one rank, and the link.
 
-use super::Remark;
 use super::error::PrepareError;
 use super::server::{self, Scope};
+use crate::event::Remark;
 use crate::host::Host;
-use crate::job::spec::JobSpec;
 use crate::plan::{Deployment, PlanError, PlanOptions};
+use crate::spec::JobSpec;
 use crate::table::RankTable;
 
 /// As `server::choose`. A rank counts within its instance, so there must be only one.

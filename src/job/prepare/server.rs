@@ -1,17 +1,14 @@
 //! Which server, and for `exec` which rank, this command stands for.
 
-use std::net::IpAddr;
-
-use super::Remark;
 use super::error::PrepareError;
+use crate::event::Remark;
 use crate::host::Host;
-use crate::job::spec::JobSpec;
 use crate::plan::{
-    Environment, Identity, PlanError, PlanOptions, TableFile, engine_place, identify,
-    process_count, ranks_on, server_at, server_by_id, server_of_rank,
+    PlanOptions, ServerChoice, TableFile, engine_place, identify, process_count, ranks_on,
+    server_of_rank,
 };
+use crate::spec::JobSpec;
 use crate::table::{RankId, RankTable};
-use crate::text::brief;
 
 /// Which of the job's processes are wanted.
 #[derive(Clone, Copy)]
@@ -20,13 +17,6 @@ pub(crate) enum Scope {
     Rank(RankId),
     /// The rank that MPI or Slurm gives this process.
     EngineRank,
-}
-
-/// What the user has said about which server this is.
-pub(crate) struct ServerChoice<'a> {
-    pub index: Option<usize>,
-    pub id: Option<&'a str>,
-    pub host_ip: Option<IpAddr>,
 }
 
 /// How an engine that starts every rank itself tells a process which one it is.
@@ -84,30 +74,6 @@ pub(super) fn choose(
         }
         _ => choice.resolve(table, host, &options.inherited, remark)?,
     })
-}
-
-impl ServerChoice<'_> {
-    /// The server that is named, else the one that this machine turns out to be.
-    pub fn resolve(
-        &self,
-        table: &RankTable,
-        host: &Host,
-        environment: &Environment,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<usize, PlanError> {
-        if let Some(id) = self.id {
-            return server_by_id(table, id);
-        }
-        if let Some(index) = self.index {
-            return server_at(table, index).map(|_| index);
-        }
-        let Identity { index, reason } = Identity::find(table, host, environment, self.host_ip)?;
-        if table.servers().len() > 1 {
-            let id = brief(table.servers()[index].id());
-            remark(Remark::Note(format!("this is server {index} ({id}): {reason}")));
-        }
-        Ok(index)
-    }
 }
 
 fn engine_rank(

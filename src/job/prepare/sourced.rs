@@ -8,8 +8,8 @@ use std::process::{Command, Stdio};
 
 use super::error::{PrepareError, SourceFault};
 use crate::host::{Capture, Limit, changed_limits};
-use crate::launch::run_tethered;
 use crate::plan::Environment;
+use crate::sys::run_tethered;
 
 /// Each script gets no arguments and prints to standard error. An empty record follows each that
 /// succeeds, and then come the limits and the environment. `-p` finds the programs even if a

@@ -3,15 +3,16 @@
 use std::path::{Component, Path};
 use std::time::{Duration, Instant};
 
-use super::error::{JudgedFile, Mismatch, PrepareError};
-use super::{Remark, devices};
+use super::devices;
+use super::error::{Mismatch, PrepareError, ValidatedFile};
 use crate::check::{Loaded, Severity, ValidateOptions, load, why_not_ready};
+use crate::event::Remark;
 use crate::files::is_stdio;
 use crate::generate::{ClusterSpec, Target, lay_out};
 use crate::host::Host;
 use crate::input::{Origin, Source, TableInput};
-use crate::job::spec::JobSpec;
 use crate::plan::{Environment, PlanOptions, Profile, TableFile};
+use crate::spec::JobSpec;
 use crate::table::{Dialect, Fields, Form, PhysicalDeviceId, RankTable};
 use crate::text::list;
 
@@ -89,13 +90,13 @@ impl JobTable {
         };
         let Loaded { report, table, .. } = load(&input.document, &options);
         let Some(table) = table else {
-            return Err(PrepareError::NoTable(Box::new(JudgedFile { input, report })));
+            return Err(PrepareError::NoTable(Box::new(ValidatedFile { input, report })));
         };
         for note in report.notes() {
             remark(Remark::Note(format!("{}: {note}", input.label)));
         }
         if !report.is_valid() && !spec.no_check {
-            return Err(PrepareError::InvalidTable(Box::new(JudgedFile { input, report })));
+            return Err(PrepareError::InvalidTable(Box::new(ValidatedFile { input, report })));
         }
         let dialect = report.dialect().unwrap_or(Dialect::Unfinished);
         if !dialect.is_read_by_hccl() && !spec.is_waived("not-for-hccl") {

@@ -3,6 +3,7 @@
 
 mod family;
 mod python;
+pub(super) mod socket;
 
 use std::sync::Once;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
@@ -13,7 +14,7 @@ pub(super) use family::{Family, Usage};
 use crate::event::Sample;
 
 const READER: &str = "stack reader";
-const PATIENCE: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_millis(1500);
 const POLL: Duration = Duration::from_millis(2);
 
 /// Reads that are under way.
@@ -40,7 +41,7 @@ impl Sampler {
                 let _ = sender.send((position, sample));
             });
         }
-        Self { samples, results, deadline: Instant::now() + PATIENCE }
+        Self { samples, results, deadline: Instant::now() + TIMEOUT }
     }
 
     /// The samples, or how long to wait for them.

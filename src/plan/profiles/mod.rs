@@ -13,10 +13,9 @@ use std::path::Path;
 pub(super) use mindie::table_for as mindie_table;
 pub(super) use mindspore::scheduler;
 
-use super::Profile;
 use super::meeting::Meeting;
 use super::placeholders::Placeholders;
-use super::{Environment, JobId, PlanError, PlanOptions};
+use super::{Environment, JobId, PlanError, PlanOptions, Profile};
 use crate::host::Host;
 use crate::table::{RankId, RankTable, UserDeviceId};
 

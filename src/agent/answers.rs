@@ -1,0 +1,183 @@
+//! The questions of `gen`, `doctor`, `status`, `stop`, `wait`, `logs` and `diagnose`.
+
+use std::error::Error;
+use std::net::IpAddr;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::reply_writer::ReplyWriter;
+use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
+use crate::doctor::{CheckResults, Dial, checksum_of};
+use crate::event::JobCause;
+use crate::history::{await_as_server, list_as_server, read_logs, samples_as_server};
+use crate::input::Source;
+use crate::job::prepare::PrepareError;
+use crate::launch::Order;
+use crate::remote::{
+    AnyQuestion, CheckRequest, ChooseDevices, DialPeers, Evict, Listen, LogPiece, PULSE, Question,
+    ReadStacks, Reply, Request, ScannedLogs, ServerDevices, ServerSlot, SketchHost, SurveyHost,
+    WINDOW, load_shared,
+};
+use crate::spec::ProcessEnv;
+use crate::sys::{Channel, Lines, socket};
+
+/// In case the network is cut, so that the line is never seen to close.
+const LONGEST_LISTENING: Duration = Duration::from_secs(600);
+
+pub(super) fn answer(
+    question: AnyQuestion,
+    requests: Lines,
+    replies: &ReplyWriter,
+    process_env: &ProcessEnv,
+) {
+    let store = process_env.store();
+    let machine = &process_env.machine;
+    let mut asker = Asker { requests, replies, unconfirmed: 0, last_word: Instant::now() };
+    let reply = match question {
+        AnyQuestion::SurveyHost(question) => {
+            reply_to(*question, |SurveyHost { mut options, host }| {
+                if options.interface.is_none() {
+                    options.host_ip = dialled(&host, process_env);
+                }
+                Ok(machine.survey(&options)?)
+            })
+        }
+        AnyQuestion::SketchHost(question) => reply_to(*question, |SketchHost { host }| {
+            Ok(machine.sketch(dialled(&host, process_env)))
+        }),
+        AnyQuestion::ChooseDevices(question) => {
+            reply_to(*question, |ChooseDevices { spec, host }| {
+                Ok(ServerDevices::take(&spec, dialled(&host, process_env), process_env)?)
+            })
+        }
+        AnyQuestion::CheckRequest(question) => {
+            reply_to(*question, |request| Ok(check(&request, process_env)?))
+        }
+        AnyQuestion::Listen(question) => return listen(*question, &mut asker, process_env),
+        AnyQuestion::DialPeers(question) => {
+            reply_to(*question, |DialPeers(peers)| Ok(Dial::try_all(&peers)))
+        }
+        AnyQuestion::ListRuns(question) => reply_to(*question, |_| Ok(list_as_server(&store))),
+        AnyQuestion::AwaitRun(question) => reply_to(*question, |question| {
+            Ok(await_as_server(&store, &question, &mut || asker.pulse())?)
+        }),
+        AnyQuestion::LogQuery(question) => reply_to(*question, |query| {
+            Ok(read_logs(&store, &query, &mut |piece| asker.send(piece))?)
+        }),
+        AnyQuestion::ScanTarget(question) => reply_to(*question, |target| {
+            Ok(ScannedLogs::of_scope(&target, &store, &mut |_| _ = asker.pulse()))
+        }),
+        AnyQuestion::ReadStacks(question) => reply_to(*question, |ReadStacks { run, server }| {
+            Ok(samples_as_server(&store, &run, server)?)
+        }),
+        AnyQuestion::Evict(question) => reply_to(*question, |Evict(slot)| {
+            evict(&slot, &mut asker);
+            Ok(())
+        }),
+    };
+    replies.say(&reply);
+}
+
+/// Holds `work` to the type of answer that the question has.
+fn reply_to<Q: Question>(
+    question: Q,
+    work: impl FnOnce(Q) -> Result<Q::Answer, Box<dyn Error>>,
+) -> Reply {
+    let json = work(question).and_then(|answer| Ok(serde_json::to_value(answer)?));
+    json.map_or_else(Reply::refusal, Reply::Answer)
+}
+
+/// Answers with the addresses, and listens on them until the asker closes the connection.
+fn listen(question: Listen, asker: &mut Asker, process_env: &ProcessEnv) {
+    let mut listeners = None;
+    let reply = reply_to(question, |Listen { check_request: request, meeting_port }| {
+        let table = load_shared(&request.table)?;
+        let host = process_env.machine.host();
+        let target = process_env.check_target(&table, request.index, &host, &request.check_options);
+        Ok(listeners.insert(target.listen(meeting_port)).addresses())
+    });
+    asker.replies.say(&reply);
+    asker.requests.wait::<Request>(Some(LONGEST_LISTENING));
+}
+
+/// Tells the supervisor on a replaced server to end, and waits until it has.
+fn evict(slot: &ServerSlot, asker: &mut Asker) {
+    while let Some(socket) = socket::connect(&slot.socket_name()) {
+        let mut supervisor = Channel::new(socket);
+        supervisor.send(&Request::Order(Order::Finish(JobCause::CoordinatorLost)));
+        supervisor.lines.wait::<Reply>(Some(PULSE));
+        if asker.pulse().is_break() {
+            return;
+        }
+    }
+}
+
+/// Whoever waits for a long answer. Each call breaks if it has gone.
+struct Asker<'a> {
+    requests: Lines,
+    replies: &'a ReplyWriter,
+    unconfirmed: usize,
+    last_word: Instant,
+}
+
+impl Asker<'_> {
+    fn pulse(&mut self) -> ControlFlow<()> {
+        while let Some(request) = self.requests.receive() {
+            self.take(request.ok());
+        }
+        if self.last_word.elapsed() >= PULSE {
+            self.last_word = Instant::now();
+            self.replies.say(&Reply::Pulse);
+        }
+        if self.requests.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn send(&mut self, piece: Option<LogPiece>) -> ControlFlow<()> {
+        let Some(piece) = piece else { return self.pulse() };
+        while self.unconfirmed >= WINDOW {
+            let request = self.requests.wait(Some(PULSE));
+            self.take(request.and_then(Result::ok));
+            self.pulse()?;
+        }
+        self.unconfirmed += 1;
+        self.replies.say(&Reply::Log(piece));
+        ControlFlow::Continue(())
+    }
+
+    fn take(&mut self, request: Option<Request>) {
+        if matches!(request, Some(Request::More)) {
+            self.unconfirmed = self.unconfirmed.saturating_sub(1);
+        }
+    }
+}
+
+/// A server's address is the one by which it was reached.
+fn dialled(host: &str, process_env: &ProcessEnv) -> Option<IpAddr> {
+    let ends = process_env.variable("SSH_CONNECTION").and_then(|ends| ends.to_str());
+    let own_end = ends.and_then(|ends| ends.split(' ').nth(2)?.parse::<IpAddr>().ok());
+    host.parse().ok().or(own_end.filter(|address| !address.is_loopback()))
+}
+
+fn check(
+    check_request: &CheckRequest,
+    process_env: &ProcessEnv,
+) -> Result<CheckResults, PrepareError> {
+    let CheckRequest { table, index, path, check_options, should_ping, own_job } = check_request;
+    let mut examination = process_env.examine(
+        &load_shared(table)?,
+        *index,
+        check_options,
+        *should_ping,
+        own_job.as_deref(),
+    );
+    // What must be alike on all servers, and that only an agent can tell.
+    examination.traits.insert(SAME_RANKTABLE.name.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+    let path = process_env
+        .variable("RANK_TABLE_FILE")
+        .or(path.as_ref())
+        .filter(|_| !check_options.is_made);
+    if let Some(Ok(copy)) = path.map(|path| Source::named(path.as_ref()).read()) {
+        examination.traits.insert(SAME_TABLE.name.to_owned(), checksum_of(&copy.document));
+    }
+    Ok(examination)
+}

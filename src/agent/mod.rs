@@ -1,0 +1,68 @@
+//! What the hidden `ranktable agent` does. Its first request says what it is to be.
+//!
+//! | Request | It | Started by |
+//! |---|---|---|
+//! | A question | answers, and ends | ssh |
+//! | `Join` | relays between a coordinator and this server's supervisor | ssh |
+//! | `Supervise` | becomes this server's front | such a relay |
+//! | `Run` | runs a whole job | [`Job::start`](crate::Job::start) |
+
+mod answers;
+mod hosted;
+mod relay;
+mod reply_writer;
+mod server_front;
+mod server_loop;
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+
+use self::reply_writer::ReplyWriter;
+use crate::host::Machine;
+use crate::launch::StartError;
+use crate::remote::{Build, Reply, Request};
+use crate::spec::ProcessEnv;
+use crate::sys::{Lines, clock};
+
+/// Does what `ranktable agent` does, over standard input and output, and returns when that is done.
+///
+/// A program that calls this first in `main`, when its argument is `agent`, can be a job's
+/// [`binary`](crate::JobSpec::binary) or its remote command, so that ranktable need not be installed.
+/// The process must have one thread.
+#[expect(clippy::disallowed_methods, reason = "it is the link, which no person reads")]
+pub fn serve_as_agent(machine: Machine) -> io::Result<()> {
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    serve(input, io::stdout(), &ProcessEnv::of_process(machine));
+    Ok(())
+}
+
+fn serve(input: OwnedFd, output: impl Write + Send + 'static, process_env: &ProcessEnv) {
+    let mut requests = Lines::new(input);
+    let replies = ReplyWriter::new(output);
+    replies.say(&Reply::Hello(Build::own()));
+    let served: io::Result<()> = loop {
+        match requests.wait(None) {
+            None => return,
+
+            Some(Ok(Request::Ping(asked))) => {
+                replies.say(&Reply::Pong { asked, at: clock::now(), quiet_for: None })
+            }
+            Some(Ok(Request::Join(join))) => {
+                break relay::run(join, requests, &replies, process_env);
+            }
+            Some(Ok(Request::Supervise(preparation))) => {
+                break server_front::run(*preparation, requests, process_env);
+            }
+            Some(Ok(Request::Run(spec))) => {
+                break hosted::run(*spec, &requests, &replies, process_env);
+            }
+            Some(Ok(Request::Ask(question))) => {
+                return answers::answer(*question, requests, &replies, process_env);
+            }
+            Some(_) => return replies.say(&Reply::unexpected_request()),
+        }
+    };
+    if let Err(error) = served {
+        replies.say(&Reply::refusal(StartError::from(error)));
+    }
+}

@@ -1,0 +1,234 @@
+//! Joins a coordinator to this server's supervisor, and adds the ranks' output. It lives only as
+//! long as its connection, and the supervisor does not depend on it.
+
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+
+use super::reply_writer::ReplyWriter;
+use crate::event::EventKind;
+use crate::launch::{Follower, Mailbox, Update};
+use crate::remote::{AGENT, Join, Preparation, Reply, Request, ServerSlot, WINDOW};
+use crate::spec::ProcessEnv;
+use crate::store::Part;
+use crate::sys::{Channel, Lines, Signals, clock, socket, wait_for};
+
+struct Relay<'a> {
+    join: Join,
+    requests: Lines,
+    replies: &'a ReplyWriter,
+    process_env: &'a ProcessEnv,
+    supervisor_link: SupervisorLink,
+    /// The follower's. `None` once the coordinator has asked for the rest of the output.
+    mailbox: Option<Mailbox>,
+    /// Its end of file says that the follower has sent all.
+    output_end: PipeReader,
+    /// Each lets the follower send one piece of output.
+    permits: Sender<()>,
+    /// The last that we started. It is ours to reap.
+    front: Option<Child>,
+    heard: Instant,
+}
+
+/// What this server has of the job.
+enum SupervisorLink {
+    None,
+    /// A front that makes its plan, and reads nothing meanwhile.
+    Preparing(Channel),
+    Supervising(Channel),
+    /// It has said its last word, and is about to close the line.
+    Finished(Channel),
+}
+
+pub(super) fn run(
+    join: Join,
+    requests: Lines,
+    replies: &ReplyWriter,
+    process_env: &ProcessEnv,
+) -> io::Result<()> {
+    let (permits, follower) = follow(&join, replies.clone())?;
+    let mut relay = Relay {
+        join,
+        requests,
+        replies,
+        process_env,
+        supervisor_link: SupervisorLink::None,
+        mailbox: Some(follower.mailbox),
+        output_end: follower.done,
+        permits,
+        front: None,
+        heard: Instant::now(),
+    };
+    if relay.find_supervisor() {
+        while relay.take_requests()? && relay.take_replies() {
+            if wait_for(&[Some(relay.output_end.as_fd())], Some(Duration::ZERO)) {
+                replies.say(&Reply::Done);
+                break;
+            }
+            relay.sleep();
+        }
+    }
+    Ok(())
+}
+
+fn follow(join: &Join, replies: ReplyWriter) -> io::Result<(Sender<()>, Follower)> {
+    let (permits, granted) = mpsc::channel();
+    for _ in 0..WINDOW {
+        let _ = permits.send(());
+    }
+    let shown = join.shown.clone();
+    let follower = Follower::start(
+        move |position, rank| shown.includes(position, rank),
+        move |update| {
+            if let Update::Output(output) = update
+                && granted.recv().is_ok()
+            {
+                replies.say(&Reply::Output { process: output.process, text: output.text });
+            }
+        },
+    )?;
+    Ok((permits, follower))
+}
+
+impl Relay<'_> {
+    /// Returns whether there is a point in going on.
+    fn find_supervisor(&mut self) -> bool {
+        if let Some(socket) = socket::connect(&self.join.slot.socket_name()) {
+            let mut channel = Channel::new(socket);
+            channel.send(&Request::Join(self.join.clone()));
+            self.supervisor_link = SupervisorLink::Supervising(channel);
+            return true;
+        }
+        let ServerSlot { run: id, server, predecessors } = &self.join.slot;
+        let mut runs = self.process_env.store().runs();
+        // Two hosts may be one machine, which then has the records of the one that was replaced.
+        let is_newcomer = *predecessors > 0 && self.join.after.is_none();
+        runs.retain(|run| run.id() == *id && run.record.server_index == *server && !is_newcomer);
+        if let Some(last) = runs.iter().rfind(|run| *run.part() == Part::Server) {
+            if last.is_running() {
+                self.replies.say(&Reply::refusal(
+                    "its supervisor runs, but in another network namespace than this login",
+                ));
+                return false;
+            }
+            for event in last.events().into_iter().filter(|event| Some(event.at) > self.join.after)
+            {
+                self.replies.say(&Reply::Event(event));
+            }
+        }
+        self.replies.say(&Reply::Vacant);
+        true
+    }
+
+    /// Returns whether the coordinator is still there.
+    fn take_requests(&mut self) -> io::Result<bool> {
+        while let Some(request) = self.requests.receive() {
+            self.heard = Instant::now();
+            match (request, &mut self.supervisor_link) {
+                (Ok(Request::More), _) => drop(self.permits.send(())),
+                (Ok(Request::Leave), _) => self.mailbox = None,
+                (Ok(Request::PrepareServer(preparation)), _) => self.start_front(preparation)?,
+                (
+                    Ok(request @ (Request::Ping(_) | Request::Order(_))),
+                    SupervisorLink::Supervising(channel),
+                ) => {
+                    channel.send(&request);
+                }
+                (Ok(Request::Ping(asked)), _) => {
+                    self.replies.say(&Reply::Pong { asked, at: clock::now(), quiet_for: None });
+                }
+                // It has crossed the supervisor's last word.
+                (Ok(Request::Order(_)), _) => {}
+                (Ok(_) | Err(_), _) => self.replies.say(&Reply::unexpected_request()),
+            }
+        }
+        Ok(!self.requests.is_closed() && self.heard.elapsed() <= self.join.lost_after)
+    }
+
+    /// Returns false if the supervisor has gone without its last word, or has dropped us.
+    fn take_replies(&mut self) -> bool {
+        while let Some(reply) =
+            self.supervisor_link.channel().and_then(|channel| channel.lines.receive())
+        {
+            match reply {
+                Ok(Reply::Hello(_)) => {}
+                Ok(Reply::Event(event)) => {
+                    self.supervisor_link =
+                        std::mem::replace(&mut self.supervisor_link, SupervisorLink::None)
+                            .after(&event.kind);
+                    self.replies.say(&Reply::Event(event.clone()));
+                    if let Some(mailbox) = &self.mailbox {
+                        mailbox.send(Update::Event(event));
+                    }
+                }
+                Ok(reply) => self.replies.say(&reply),
+                Err(_) => self.replies.say(&Reply::unexpected_request()),
+            }
+        }
+        if !self.supervisor_link.channel().is_some_and(|channel| channel.lines.is_closed()) {
+            return true;
+        }
+        let has_finished = matches!(
+            std::mem::replace(&mut self.supervisor_link, SupervisorLink::None),
+            SupervisorLink::Finished(_)
+        );
+        self.replies.say(&if has_finished {
+            Reply::Vacant
+        } else {
+            Reply::refusal("its supervisor was killed")
+        });
+        has_finished
+    }
+
+    fn sleep(&mut self) {
+        let unsent = self.supervisor_link.channel().and_then(Channel::flush);
+        let patience = self.join.lost_after.saturating_sub(self.heard.elapsed());
+        let replies = self.supervisor_link.channel().and_then(|channel| channel.lines.source());
+        let sources = [self.requests.source(), replies, Some(self.output_end.as_fd())];
+        wait_for(&sources, Some(unsent.map_or(patience, |unsent| unsent.min(patience))));
+    }
+
+    /// A new process, since it must have one thread and outlive us. It dies with us while it
+    /// prepares.
+    fn start_front(&mut self, preparation: Box<Preparation>) -> io::Result<()> {
+        if let Some(front) = &mut self.front {
+            let _ = front.try_wait();
+        }
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = Command::new(std::env::current_exe()?);
+        // `agent` is first, since a program that calls `serve_as_agent` looks only there.
+        command.arg(AGENT).arg("--host-root").arg(&self.process_env.machine.root);
+        command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        // SAFETY: the function makes only async-signal-safe calls and allocates nothing.
+        self.front =
+            Some(unsafe { command.pre_exec(Signals::leave_terminal_but_die_with_parent) }.spawn()?);
+        let mut channel = Channel::new(ours);
+        channel.send(&Request::Supervise(preparation));
+        self.supervisor_link = SupervisorLink::Preparing(channel);
+        Ok(())
+    }
+}
+
+impl SupervisorLink {
+    fn channel(&mut self) -> Option<&mut Channel> {
+        match self {
+            Self::None => None,
+            Self::Preparing(channel) | Self::Supervising(channel) | Self::Finished(channel) => {
+                Some(channel)
+            }
+        }
+    }
+
+    fn after(self, event: &EventKind) -> Self {
+        match (self, event) {
+            (Self::Preparing(channel), EventKind::Prepared(_)) => Self::Supervising(channel),
+            (Self::Preparing(_), EventKind::Refused(_)) => Self::None,
+            (Self::Supervising(channel), EventKind::Finished(_)) => Self::Finished(channel),
+            (unchanged, _) => unchanged,
+        }
+    }
+}

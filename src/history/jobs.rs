@@ -1,0 +1,250 @@
+//! [`Jobs`]: what `status`, `stop`, `wait`, `logs`, `stacks` and `diagnose` do.
+
+use std::error::Error;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::{Collection, Entry, Fault, Listener, LogSelection, Place, last_attempt, latest_run};
+use crate::diagnose::diagnose;
+use crate::event::{Diagnosis, Stacks};
+use crate::generate::HostEntry;
+use crate::host::Machine;
+use crate::remote::{LogForm, LogPiece, LogSource, ScannedLogs, Ssh};
+use crate::spec::ProcessEnv;
+use crate::store::JobState;
+use crate::text::quoted;
+
+/// Jobs that have been launched, by this program or any other.
+///
+/// A job is named by its id, which means its latest run, or by the `run` of its
+/// [`Launched`](crate::EventKind::Launched) event.
+///
+/// ```no_run
+/// let jobs = ranktable::Jobs::here();
+/// if jobs.wait("10087")?.iter().any(|part| part.exit_status != Some(0)) {
+///     println!("{}", jobs.diagnose("10087")?.reason);
+/// }
+/// # Ok::<(), ranktable::JobsError>(())
+/// ```
+pub struct Jobs {
+    place: Place,
+}
+
+/// One run of a job. Asked of its servers, it is one server's part.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JobStatus {
+    /// The job's id.
+    pub job_id: String,
+    /// Tells this launch from others with that id.
+    pub run: String,
+    /// The server that answered, if it is not this machine.
+    pub host: Option<String>,
+    /// Whether it still runs.
+    pub state: JobState,
+    /// When it was launched.
+    pub started_at: Option<SystemTime>,
+    /// How often it has been started again.
+    pub restarts: u32,
+    /// Once it has ended.
+    pub exit_status: Option<u8>,
+    /// Why it ended, in words.
+    pub cause: Option<String>,
+}
+
+/// Why [`Jobs`] could not do all that was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum JobsError {
+    /// No job has that name.
+    #[error("there is no job {}; `ranktable status` lists them", quoted(.name))]
+    #[non_exhaustive]
+    Unknown {
+        /// As it was given.
+        name: String,
+    },
+    /// A server did not answer, or a file could not be read or written. The rest has been done.
+    #[error("{source}")]
+    #[non_exhaustive]
+    Incomplete {
+        /// The first fault.
+        source: Box<dyn Error + Send + Sync>,
+        /// Any further ones.
+        others: Vec<Box<dyn Error + Send + Sync>>,
+    },
+}
+
+#[derive(Default)]
+struct Faults(Vec<Box<dyn Error + Send + Sync>>);
+
+impl Jobs {
+    /// Those that this user has launched from this machine, wherever they run.
+    pub fn here() -> Self {
+        Self { place: Place::Here(ProcessEnv::of_process(Machine::default()).store()) }
+    }
+
+    /// Those that run, or have run, on these servers.
+    pub fn on(hosts: &[HostEntry], ssh: Ssh) -> Self {
+        Self {
+            place: Place::Servers {
+                ssh,
+                hosts: hosts.iter().map(|host| host.name.clone()).collect(),
+            },
+        }
+    }
+
+    /// From the oldest on.
+    pub fn list(&self) -> Result<Vec<JobStatus>, JobsError> {
+        let mut faults = Faults::default();
+        let entries = self.place.list(&mut faults);
+        faults.or(statuses(entries))
+    }
+
+    /// Ends the job, and returns when nothing of it is left.
+    pub fn stop(&self, job: &str) -> Result<Vec<JobStatus>, JobsError> {
+        self.with_entries(job, |mut entries, faults| {
+            entries.retain(|entry| entry.listing.may_run());
+            statuses(self.place.stop(&entries, faults))
+        })
+    }
+
+    /// Returns when the job is over.
+    pub fn wait(&self, job: &str) -> Result<Vec<JobStatus>, JobsError> {
+        self.with_run(job, |run, faults| statuses(self.place.wait(&run, faults)))
+    }
+
+    /// Where its ranks are now.
+    pub fn stacks(&self, job: &str) -> Result<Stacks, JobsError> {
+        self.with_run(job, |run, faults| self.place.stacks(&run, faults))
+    }
+
+    /// Names the culprit of its last attempt.
+    pub fn diagnose(&self, job: &str) -> Result<Diagnosis, JobsError> {
+        self.with_run(job, |run, faults| {
+            judge(self.place.scanned_logs(&run, last_attempt(&run), faults))
+        })
+    }
+
+    /// Names the culprit from any job's logs, or folders of them. What could not be read is among the
+    /// notes.
+    pub fn diagnose_logs(&self, paths: &[PathBuf]) -> Result<Diagnosis, JobsError> {
+        let mut faults = Faults::default();
+        let scanned_logs = self.place.scan_paths(paths, &mut faults, &mut drop);
+        if scanned_logs.logs.is_empty() && scanned_logs.events.is_empty() {
+            let why = scanned_logs.faults.first().map_or("no log could be read", String::as_str);
+            faults.0.push(why.into());
+        }
+        faults.or(judge(scanned_logs))
+    }
+
+    /// Hands over the last attempt's output in whole lines, each piece with its process's name. With
+    /// `follow`, it goes on through restarts until the job ends or `take` breaks off.
+    pub fn logs(
+        &self,
+        job: &str,
+        follow: bool,
+        mut take: impl FnMut(&str, &[u8]) -> ControlFlow<()>,
+    ) -> Result<(), JobsError> {
+        let form = LogForm::Lines { tail: None, should_follow: follow };
+        self.with_run(job, |run, faults| {
+            self.read(run, form, faults, &mut |source, bytes| take(&source.name, bytes))
+        })
+    }
+
+    /// Copies the logs of all attempts into a folder for each server, and returns the copies' paths.
+    pub fn collect_logs(&self, job: &str, folder: &Path) -> Result<Vec<PathBuf>, JobsError> {
+        self.with_run(job, |run, faults| {
+            let mut collection = Collection::new(folder, last_attempt(&run));
+            let mut written = Ok(());
+            self.read(run, LogForm::Files, faults, &mut |source, bytes| {
+                written = collection.add(source, bytes);
+                if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            });
+            let copies = written.and_then(|()| collection.finish());
+            copies.map_err(|error| faults.0.push(error.into())).unwrap_or_default()
+        })
+    }
+
+    fn read(
+        &self,
+        run: Vec<Entry>,
+        form: LogForm,
+        faults: &mut Faults,
+        take: &mut dyn FnMut(&LogSource, &[u8]) -> ControlFlow<()>,
+    ) {
+        let wish = LogSelection { ranks: None, role: None, attempt: None, form };
+        let mut unread = Vec::new();
+        self.place.logs(run, &wish, faults, &mut |piece| {
+            match piece {
+                Some(LogPiece::Text { source, bytes }) => take(&source, &bytes)?,
+                Some(LogPiece::Unreadable { path, reason, .. }) => {
+                    unread.push(format!("cannot read {path}: {reason}").into())
+                }
+                None => {}
+            }
+            ControlFlow::Continue(())
+        });
+        faults.0.append(&mut unread);
+    }
+
+    fn with_run<T>(
+        &self,
+        job: &str,
+        work: impl FnOnce(Vec<Entry>, &mut Faults) -> T,
+    ) -> Result<T, JobsError> {
+        self.with_entries(job, |entries, faults| work(latest_run(entries, job), faults))
+    }
+
+    fn with_entries<T>(
+        &self,
+        job: &str,
+        work: impl FnOnce(Vec<Entry>, &mut Faults) -> T,
+    ) -> Result<T, JobsError> {
+        let mut faults = Faults::default();
+        let mut entries = self.place.list(&mut faults);
+        entries.retain(|entry| entry.listing.is_named(job));
+        let result = (!entries.is_empty()).then(|| work(entries, &mut faults));
+        faults.or(result)?.ok_or_else(|| JobsError::Unknown { name: job.to_owned() })
+    }
+}
+
+fn judge(mut scanned_logs: ScannedLogs) -> Diagnosis {
+    let unread = std::mem::take(&mut scanned_logs.faults);
+    let mut diagnosis = diagnose(&scanned_logs.into_evidence());
+    diagnosis.notes.extend(unread);
+    diagnosis
+}
+
+fn statuses(entries: Vec<Entry>) -> Vec<JobStatus> {
+    let status = |Entry { host, listing }| JobStatus {
+        job_id: listing.record.job_id,
+        run: listing.run,
+        host,
+        state: listing.record.state,
+        started_at: humantime::parse_rfc3339(&listing.record.started_at).ok(),
+        restarts: listing.record.restarts,
+        exit_status: listing.record.exit_status,
+        cause: listing.record.cause,
+    };
+    entries.into_iter().map(status).collect()
+}
+
+impl Faults {
+    fn or<T>(self, result: T) -> Result<T, JobsError> {
+        let mut faults = self.0.into_iter();
+        match faults.next() {
+            Some(source) => Err(JobsError::Incomplete { source, others: faults.collect() }),
+            None => Ok(result),
+        }
+    }
+}
+
+impl Listener for Faults {
+    fn fault(&mut self, fault: Fault) {
+        // One damaged record must not stand in the way of all other jobs.
+        if !matches!(fault, Fault::Unreadable(_)) {
+            self.0.push(fault.into());
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The runs whose ranks are on this machine.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use crate::remote::AwaitRun;
+use crate::spec::ANSWER_TIMEOUT;
+use crate::store::{Listing, LogFinder, Part, Run, Store};
+use crate::text::{printable, span};
+
+const TICK: Duration = Duration::from_millis(500);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "job {} has not ended {} after the order to stop; see whether its launcher (pid {pid}) or that one's \
+     child is suspended",
+    printable(.job_id),
+    span(*.waited)
+)]
+pub(crate) struct Stuck {
+    job_id: String,
+    pid: u32,
+    waited: Duration,
+}
+
+/// Leaves out the cluster jobs that this machine has only launched.
+fn runs_as_server(store: &Store) -> Vec<Run> {
+    let mut runs = store.runs();
+    runs.retain(|run| !matches!(run.part(), Part::Whole(_)));
+    runs
+}
+
+pub(crate) fn list_as_server(store: &Store) -> Vec<Listing> {
+    let mut finder = LogFinder::default();
+    runs_as_server(store).iter().map(|run| run.listing(&mut finder)).collect()
+}
+
+/// Waits until the runs are over, and lists them. It leaves off if `on_tick` breaks.
+pub(crate) fn await_as_server(
+    store: &Store,
+    question: &AwaitRun,
+    on_tick: &mut dyn FnMut() -> ControlFlow<()>,
+) -> Result<Vec<Listing>, Stuck> {
+    let mut runs = runs_as_server(store);
+    runs.retain(|run| run.id() == question.run);
+    let asked = question.should_stop.then(|| ask_to_stop(&runs));
+    let mut finder = LogFinder::default();
+    let mut listings = Vec::new();
+    for run in &mut runs {
+        wait_out(run, asked, on_tick)?;
+        listings.push(run.listing(&mut finder));
+    }
+    Ok(listings)
+}
+
+/// Returns when that was.
+pub(super) fn ask_to_stop(runs: &[Run]) -> Instant {
+    for run in runs {
+        run.ask_to_stop();
+    }
+    Instant::now()
+}
+
+/// A run that has been `asked` to stop has a deadline, if its grace period is known.
+pub(super) fn wait_out(
+    run: &mut Run,
+    asked: Option<Instant>,
+    on_tick: &mut dyn FnMut() -> ControlFlow<()>,
+) -> Result<(), Stuck> {
+    // Its servers have that long to end, and then as long again to let go of their devices.
+    let limit = run.grace().map(|grace| grace + 2 * ANSWER_TIMEOUT + TICK);
+    while !run.wait(TICK) && on_tick().is_continue() {
+        if let (Some(asked), Some(limit)) = (asked, limit)
+            && asked.elapsed() > limit
+        {
+            return Err(Stuck {
+                job_id: run.record.job_id.clone(),
+                pid: run.record.pid,
+                waited: limit,
+            });
+        }
+    }
+    run.refresh();
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! The one loop of a job: inputs to the coordinator, its actions to the servers, its events to the
+//! disk.
+
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, SystemTime};
+
+use log::debug;
+
+use super::event_file::EventFile;
+use crate::event::{EventKind, JobEvent, JobOutcome, Recap, between};
+use crate::job::coordinator::{Action, Coordinator, Input, SpareTask};
+use crate::launch::{Interruption, Order};
+use crate::store::Journal;
+use crate::sys::{clock, wait_for};
+
+/// How a driver reaches its servers and whoever watches the job. No call waits for either.
+pub(super) trait Transport {
+    fn connect(&mut self, server: usize);
+    fn disconnect(&mut self, server: usize);
+    fn send(&mut self, server: usize, order: Order);
+    /// Only a job with spares has errands, and replaces servers.
+    fn run_task(&mut self, _: SpareTask) {}
+    fn replace(&mut self, _server: usize, _spare: String) {}
+    /// What has come. Interruptions are first, so that nothing starts after one.
+    fn poll(&mut self) -> Vec<Input>;
+    fn publish(&mut self, events: Vec<JobEvent>);
+    /// What `poll` reads from.
+    fn sources(&self) -> Vec<Option<BorrowedFd<'_>>>;
+    /// How long until `poll` should be called in any case.
+    fn pause(&mut self) -> Option<Duration>;
+    /// The time of output on another machine, when that has moved on.
+    fn take_last_output(&mut self) -> Option<SystemTime> {
+        None
+    }
+}
+
+/// Where a job's events are kept.
+pub(super) struct EventSinks {
+    pub journal: Journal,
+    pub event_files: Vec<EventFile>,
+    pub is_detached: bool,
+}
+
+/// All that the report of a finished job needs.
+pub(crate) struct JobSummary {
+    pub outcome: JobOutcome,
+    pub recap: Recap,
+    /// Whether some output was never delivered, because the observer did not take it in time.
+    pub is_output_cut: bool,
+}
+
+struct Driver<'a, W> {
+    coordinator: Coordinator,
+    transport: &'a mut W,
+    sinks: &'a mut EventSinks,
+    /// Emitted, and not yet kept or published.
+    events: Vec<JobEvent>,
+    outcome: Option<JobOutcome>,
+}
+
+pub(super) fn drive(
+    coordinator: Coordinator,
+    transport: &mut impl Transport,
+    sinks: &mut EventSinks,
+) -> JobOutcome {
+    let (job_id, run) = (sinks.journal.record().job_id.clone(), sinks.journal.run_id().to_owned());
+    let events = vec![JobEvent::of_job(
+        clock::now(),
+        0,
+        EventKind::Launched { job_id, run, is_detached: sinks.is_detached },
+    )];
+    let mut driver = Driver { coordinator, transport, sinks, events, outcome: None };
+    driver.step(Input::Tick);
+    loop {
+        // Orders go out before anything is written, since a disk can be slow.
+        while driver.outcome.is_none() && driver.take_inputs() {}
+        driver.keep_and_publish();
+        match driver.outcome {
+            Some(outcome) => return outcome,
+            None => driver.sleep(),
+        }
+    }
+}
+
+impl<W: Transport> Driver<'_, W> {
+    /// Returns whether there were any.
+    fn take_inputs(&mut self) -> bool {
+        if self.sinks.journal.is_asked_to_stop() {
+            self.step(Input::Interruption(Interruption::StopAsked));
+        }
+        let mut inputs = self.transport.poll();
+        if self.coordinator.deadline().is_some_and(|deadline| deadline <= clock::now()) {
+            inputs.push(Input::Tick);
+        }
+        let has_any = !inputs.is_empty();
+        for input in inputs {
+            self.step(input);
+        }
+        has_any
+    }
+
+    fn step(&mut self, input: Input) {
+        if !matches!(input, Input::Heartbeat(_) | Input::Tick) {
+            debug!("input: {input:?}");
+        }
+        for action in self.coordinator.step(clock::now(), input) {
+            if !matches!(action, Action::Emit(JobEvent { server: Some(_), .. })) {
+                debug!("action: {action:?}");
+            }
+            match action {
+                Action::Connect(server) => self.transport.connect(server),
+                Action::Disconnect(server) => self.transport.disconnect(server),
+                Action::Send(server, order) => self.transport.send(server, order),
+                Action::Run(task) => self.transport.run_task(task),
+                Action::Replace { server, spare } => self.transport.replace(server, spare),
+                Action::Emit(event) => self.events.push(event),
+                Action::Finish(outcome) => self.outcome = Some(outcome),
+            }
+        }
+    }
+
+    fn keep_and_publish(&mut self) {
+        let mut events = std::mem::take(&mut self.events);
+        let faults = self.sinks.write(&events);
+        if let Some(at) = self.transport.take_last_output() {
+            self.sinks.journal.note_output(at);
+        }
+        if self.outcome.is_some() {
+            self.sinks.close();
+        }
+        // First, since whoever detached the job leaves at the news of its start.
+        let attempt = events.last().map_or(0, |event| event.attempt);
+        events.splice(
+            ..0,
+            faults.into_iter().map(|fault| JobEvent::of_job(clock::now(), attempt, fault)),
+        );
+        self.transport.publish(events);
+    }
+
+    fn sleep(&mut self) {
+        let due = self.coordinator.deadline().map(|deadline| between(clock::now(), deadline));
+        let event_file = self.sinks.event_files.iter().find_map(EventFile::pause);
+        let pauses = [due, self.transport.pause(), self.sinks.journal.pause(), event_file];
+        let mut sources = self.transport.sources();
+        sources.push(self.sinks.journal.stop_requests());
+        wait_for(&sources, pauses.into_iter().flatten().min());
+    }
+}
+
+impl EventSinks {
+    /// Returns what went wrong. The user's file is first, so that it is whole when `wait` returns.
+    fn write(&mut self, events: &[JobEvent]) -> Vec<EventKind> {
+        let unwritten = self.event_files.iter_mut().filter_map(|file| file.write(events).err());
+        let mut faults: Vec<EventKind> = unwritten.map(EventKind::warning).collect();
+        if let Err(fault) = self.journal.write(events) {
+            faults.push(EventKind::Unrecorded { message: fault.to_string() });
+        }
+        faults
+    }
+
+    fn close(&mut self) {
+        self.journal.close();
+        self.event_files.iter_mut().for_each(EventFile::finish);
+    }
+
+    /// For the front, whose supervisor did not live to write the `finished` event.
+    pub fn finish_for_supervisor(&mut self, event: &JobEvent) {
+        for file in &mut self.event_files {
+            let _ = file.write(std::slice::from_ref(event));
+        }
+        self.journal.finish_for_supervisor(event);
+    }
+}

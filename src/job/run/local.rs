@@ -1,0 +1,197 @@
+//! A job on this machine alone. Its driver runs beside the ranks, in the supervisor's process, so
+//! that a suspended front holds up no stop and no restart.
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::driver::{EventSinks, JobSummary, Transport, drive};
+use super::event_file::EventFile;
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
+use crate::history::evidence::FailureLogScanner;
+use crate::host::host_name;
+use crate::job::coordinator::{Coordinator, Input, Policy};
+use crate::job::prepare::{CheckedPlan, ToolChecks};
+use crate::launch::{
+    Follower, Front, FrontLine, Order, StackSocket, StartError, Supervisor, SupervisorConfig,
+    Update, write_files,
+};
+use crate::plan::Plan;
+use crate::spec::JobSpec;
+use crate::store::{Journal, Locks, Part, Record, Store};
+use crate::sys::{Signals, Stderr, clock};
+
+/// A plan that has passed its checks, and how to run it.
+pub(crate) struct LocalJob {
+    pub plan: Plan,
+    pub policy: Policy,
+    pub supervisor_config: SupervisorConfig,
+    /// The positions of the processes whose output the observer gets.
+    pub followed: Vec<usize>,
+    /// The supervisor inherits them, so that they last as long as either process does.
+    pub locks: Locks,
+    pub store: Store,
+    pub event_files: Vec<PathBuf>,
+    pub is_detached: bool,
+    pub checks: Option<ToolChecks>,
+}
+
+impl LocalJob {
+    pub fn new(checked: CheckedPlan, spec: &JobSpec, store: Store) -> Self {
+        let CheckedPlan { plan, policy, locks, checks } = checked;
+        let shown = spec.shown();
+        let followed = (0..plan.processes.len())
+            .filter(|position| shown.includes(*position, plan.processes[*position].rank))
+            .collect();
+        Self {
+            plan,
+            policy,
+            supervisor_config: spec.supervisor_config(),
+            followed,
+            locks,
+            store,
+            event_files: spec.event_files(),
+            is_detached: spec.detach,
+            checks,
+        }
+    }
+
+    /// Puts this process's name in the locks, and makes the plan's folders and files.
+    pub(crate) fn claim(&self) -> Result<(), StartError> {
+        self.locks.sign(self.plan.job_id.as_str());
+        write_files(&self.plan)
+    }
+
+    pub(crate) fn supervisor(&self) -> Supervisor<'_> {
+        Supervisor::new(&self.plan, &self.supervisor_config, &self.locks)
+            .expecting_findings(self.checks.is_some())
+    }
+
+    pub(crate) fn journal(&self, part: Part) -> Journal {
+        let record = Record::starting(self.plan.job_id.as_str(), &host_name());
+        Journal::new(Some(self.store.clone()), record, self.supervisor_config.grace, part)
+    }
+
+    /// This process must have one thread. It takes the job's signals until the job is over.
+    pub(crate) fn run(
+        mut self,
+        observer: impl FnMut(Update) + Send + 'static,
+    ) -> Result<JobSummary, StartError> {
+        self.claim()?;
+        let event_files = EventFile::open_all(&self.event_files)?;
+        let mut sinks = EventSinks {
+            journal: self.journal(Part::Alone),
+            event_files,
+            is_detached: self.is_detached,
+        };
+        let signals = Signals::watch()?;
+        let began = Instant::now();
+        let mut front =
+            Front::fork(&signals, Stderr::Trace, |line| self.supervise(line, &mut sinks))?;
+
+        let checks = self.checks.take().map(|checks| checks.start(&front));
+        // If this fails, dropping the front has the supervisor kill the job.
+        let followed = self.followed.clone();
+        let follower = Follower::start(move |process, _| followed.contains(&process), observer)?;
+        let mut recap = Recap::default();
+        let mut outcome = None;
+        let exit = front.relay(|event| {
+            recap.note(&event);
+            if let EventKind::Finished(finished) = &event.kind {
+                outcome = Some(finished.clone());
+            }
+            follower.mailbox.send(Update::Event(event));
+        });
+        let outcome = outcome.unwrap_or_else(|| {
+            recap.ends.entry(self.plan.server_index).or_default().unkillable = front.clean_up();
+            let outcome = JobOutcome::of(JobCause::launcher_died(exit), began.elapsed());
+            let event =
+                JobEvent::of_job(clock::now(), recap.attempt, EventKind::Finished(outcome.clone()));
+            sinks.finish_for_supervisor(&event);
+            follower.mailbox.send(Update::Event(event));
+            outcome
+        });
+        if let Some(checks) = checks {
+            checks.end(&front);
+        }
+        drop(front);
+        drop(self.locks);
+        let is_output_cut = !follower.drain(&signals, &outcome.cause);
+        Ok(JobSummary { outcome, recap, is_output_cut })
+    }
+
+    fn supervise(&self, front: FrontLine<'_>, sinks: &mut EventSinks) {
+        let index = self.plan.server_index;
+        let hosts = BTreeMap::from([(index, self.plan.server_id.clone())]);
+        let supervisor = self.supervisor();
+        let (log_scanner, stack_socket) =
+            (FailureLogScanner::default(), StackSocket::open(sinks.journal.record()));
+        let mut transport = InProcess {
+            index,
+            supervisor,
+            log_scanner,
+            stack_socket,
+            front,
+            is_vacant: false,
+            pause: Duration::MAX,
+        };
+        drive(Coordinator::new(clock::now(), self.policy, &hosts, &[]), &mut transport, sinks);
+        // A suspended front still gets its report.
+        transport.front.channel.deliver(Duration::MAX);
+    }
+}
+
+struct InProcess<'a> {
+    index: usize,
+    supervisor: Supervisor<'a>,
+    log_scanner: FailureLogScanner,
+    stack_socket: StackSocket,
+    front: FrontLine<'a>,
+    /// Whether the coordinator is yet to be told so.
+    is_vacant: bool,
+    pause: Duration,
+}
+
+impl Transport for InProcess<'_> {
+    fn connect(&mut self, _: usize) {
+        self.is_vacant = true;
+    }
+
+    fn disconnect(&mut self, _: usize) {}
+
+    fn send(&mut self, _: usize, order: Order) {
+        self.supervisor.obey(order);
+    }
+
+    fn poll(&mut self) -> Vec<Input> {
+        let interruptions = self.front.interruptions();
+        if !interruptions.is_empty() {
+            // Before any reaping: a signal to all of us may have killed a rank, which is no
+            // failure.
+            return interruptions.into_iter().map(Input::Interruption).collect();
+        }
+        if let Some(warnings) = self.front.take_findings() {
+            self.supervisor.take_findings(warnings);
+        }
+        self.pause = self.supervisor.advance().min(self.stack_socket.serve(&self.supervisor));
+        let events = self.log_scanner.take_events(&mut self.supervisor);
+        let mut inputs: Vec<Input> = events.into_iter().map(Input::Event).collect();
+        if std::mem::take(&mut self.is_vacant) || self.supervisor.is_finished() {
+            inputs.push(Input::Vacant(self.index));
+        }
+        inputs
+    }
+
+    fn publish(&mut self, events: Vec<JobEvent>) {
+        self.front.channel.send_all(events);
+    }
+
+    fn sources(&self) -> Vec<Option<BorrowedFd<'_>>> {
+        [self.front.sources(), vec![self.stack_socket.source()]].concat()
+    }
+
+    fn pause(&mut self) -> Option<Duration> {
+        self.front.channel.flush().into_iter().chain([self.pause]).min()
+    }
+}

@@ -1,0 +1,18 @@
+//! Carries out what the coordinator decides.
+
+mod cluster;
+mod detach;
+mod driver;
+mod event_file;
+mod handle;
+mod launch;
+mod local;
+mod swaps;
+
+#[cfg(feature = "cli")]
+pub(crate) use detach::Launched;
+#[cfg(feature = "cli")]
+pub(crate) use driver::JobSummary;
+pub use handle::{Job, JobError};
+pub(crate) use launch::Launch;
+pub(crate) use local::LocalJob;

@@ -1,0 +1,142 @@
+//! A table of real machines: this one, or others through ssh.
+
+use std::net::IpAddr;
+
+use crate::generate::{GenerateError, HostEntry, NewTable, Target, check_distinct, from_surveys};
+use crate::host::{Machine, Survey, SurveyOptions};
+use crate::remote::{HostError, Progress, Ssh, SurveyHost, ask_all};
+use crate::table::PhysicalDeviceId;
+use crate::text::count;
+
+/// Which machines [`discover`] reads. Each field is the flag of `gen` with the same name.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct DiscoverOptions {
+    /// With none, it is this machine.
+    pub hosts: Vec<HostEntry>,
+    /// How they are reached.
+    pub ssh: Ssh,
+    /// Where this machine's devices and tools are.
+    pub machine: Machine,
+    /// This machine's address, where it has several.
+    pub host_ip: Option<IpAddr>,
+    /// The network interface that has each host's address.
+    pub interface: Option<String>,
+    /// This container's address, for MindIE.
+    pub container_ip: Option<IpAddr>,
+    /// Of each server. By default all that it has.
+    pub device_ids: Vec<PhysicalDeviceId>,
+    /// Who the table is for.
+    pub target: Target,
+}
+
+/// Why no table could be made of the machines.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DiscoverError {
+    /// This machine has no NPU, or its driver's tools fail.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Unreadable {
+        /// What is wrong, and what to do.
+        reason: String,
+    },
+    /// Some hosts could not be read.
+    #[error("{} of {} could not be read, so no table was written", .failures.len(), count(*.asked, "host"))]
+    #[non_exhaustive]
+    Unanswered {
+        /// Each of them.
+        failures: Vec<HostError>,
+        /// The number of all hosts.
+        asked: usize,
+    },
+    /// A host has fewer devices than its entry says.
+    #[error("the hostfile gives {host} slots={slots}, but it has {}", count(*.present, "device"))]
+    #[non_exhaustive]
+    TooFewDevices {
+        /// Its name.
+        host: String,
+        /// What its entry says.
+        slots: usize,
+        /// What it has.
+        present: usize,
+    },
+    /// What they have makes no valid table.
+    #[error(transparent)]
+    Refused(#[from] GenerateError),
+}
+
+/// Makes the table of real machines, from their devices and what the driver's tools say of them.
+///
+/// ```no_run
+/// let mut options = ranktable::DiscoverOptions::default();
+/// options.hosts = ranktable::expand_hosts("node[1-4]")?;
+/// ranktable::discover(&options)?.save("rank_table.json".as_ref())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn discover(options: &DiscoverOptions) -> Result<NewTable, DiscoverError> {
+    options.discover(&mut drop)
+}
+
+impl DiscoverOptions {
+    pub(crate) fn discover(
+        &self,
+        on_progress: &mut dyn FnMut(Progress),
+    ) -> Result<NewTable, DiscoverError> {
+        let wish = SurveyOptions {
+            host_ip: self.host_ip.filter(|_| self.hosts.is_empty()),
+            interface: self.interface.clone(),
+            chip: self.target.chip,
+            device_ids: self.device_ids.clone(),
+        };
+        let surveys = match self.hosts.is_empty() {
+            true => vec![
+                self.machine
+                    .survey(&wish)
+                    .map_err(|reason| DiscoverError::Unreadable { reason })?,
+            ],
+            false => self.survey_hosts(&wish, on_progress)?,
+        };
+        Ok(from_surveys(
+            &surveys,
+            self.container_ip.map(|address| address.to_string()),
+            self.target,
+        )?)
+    }
+
+    fn survey_hosts(
+        &self,
+        wish: &SurveyOptions,
+        on_progress: &mut dyn FnMut(Progress),
+    ) -> Result<Vec<Survey>, DiscoverError> {
+        check_distinct(&self.hosts)?;
+        let names: Vec<String> = self.hosts.iter().map(|host| host.name.clone()).collect();
+        let questions = self.hosts.iter().map(|host| {
+            (host.name.as_str(), SurveyHost { options: wish.clone(), host: host.host().to_owned() })
+        });
+        let answers = ask_all(&self.ssh, questions, on_progress);
+        let (mut surveys, mut failures) = (Vec::new(), Vec::new());
+        for (host, answer) in names.into_iter().zip(answers) {
+            match answer {
+                Ok(survey) => surveys.push(survey),
+                Err(source) => failures.push(HostError { host, source }),
+            }
+        }
+        if !failures.is_empty() {
+            return Err(DiscoverError::Unanswered { failures, asked: self.hosts.len() });
+        }
+        for (host, survey) in self.hosts.iter().zip(&mut surveys) {
+            let present = survey.devices.len();
+            let slots = host.slots.filter(|_| self.device_ids.is_empty()).unwrap_or(present);
+            if slots > present {
+                return Err(DiscoverError::TooFewDevices {
+                    host: host.name.clone(),
+                    slots,
+                    present,
+                });
+            }
+            survey.devices.truncate(slots);
+        }
+        Ok(surveys)
+    }
+}

@@ -1,0 +1,149 @@
+//! [`doctor`]: which machines are examined, and against which table.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use super::checkup::{Checkup, Doctor, ValidatedTable};
+use crate::check::{Loaded, Report, ValidateOptions, load};
+use crate::doctor::CheckOptions;
+use crate::event::Remark;
+use crate::files::reason;
+use crate::generate::HostEntry;
+use crate::host::Machine;
+use crate::input::{Source, TableInput};
+use crate::plan::{PlanError, ServerChoice};
+use crate::remote::{NoHosts, Progress, Ssh};
+use crate::spec::ProcessEnv;
+use crate::table::Chip;
+use crate::text::shown;
+
+/// What [`doctor`] examines. By default it is this machine, with no table.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct DoctorOptions {
+    /// The table that the machines are held to.
+    pub table: Option<PathBuf>,
+    /// Every server of the table, and not this machine.
+    pub all_servers: bool,
+    /// These, and not this machine. Beside a table they are its servers' logins, in order.
+    pub hosts: Vec<HostEntry>,
+    /// How they are reached.
+    pub ssh: Ssh,
+    /// Where this machine's devices and tools are.
+    pub machine: Machine,
+    /// This machine's position in the table. By default it is found.
+    pub server_index: Option<usize>,
+    /// This machine's id in the table.
+    pub server_id: Option<String>,
+    /// This machine's address.
+    pub host_ip: Option<IpAddr>,
+    /// The chip that the table is held to.
+    pub chip: Option<Chip>,
+    /// Also test the paths between the servers.
+    pub ping: bool,
+    /// The port at which the ranks will meet.
+    pub master_port: Option<u16>,
+    /// Checks and rules to waive.
+    pub allow: Vec<String>,
+}
+
+/// Why nothing was examined. What is wrong with a machine is a finding, and not an error.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DoctorError {
+    /// The table's file cannot be read.
+    #[error("cannot read {}: {}; check the path and its permissions", shown(.path), reason(.source))]
+    #[non_exhaustive]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// Why not.
+        source: io::Error,
+    },
+    /// The file describes no one job.
+    #[error("the table's servers and ranks cannot be made out; see `ranktable validate`")]
+    #[non_exhaustive]
+    NoTable {
+        /// Its faults.
+        report: Box<Report>,
+    },
+    /// Its servers cannot be reached.
+    #[error(transparent)]
+    Hosts(#[from] NoHosts),
+    /// It is not known which of its servers this machine is.
+    #[error(transparent)]
+    Server(#[from] PlanError),
+}
+
+/// Checks machines for what would make a job fail. It changes nothing on them.
+///
+/// ```no_run
+/// let checkup = ranktable::doctor(&ranktable::DoctorOptions::default())?;
+/// for found in checkup.findings.iter().map(|entry| &entry.finding) {
+///     println!("{}: {}", found.check, found.message);
+/// }
+/// # Ok::<(), ranktable::DoctorError>(())
+/// ```
+pub fn doctor(options: &DoctorOptions) -> Result<Checkup, DoctorError> {
+    let process_env = ProcessEnv::of_process(options.machine.clone());
+    let Some(path) = options.table.clone() else {
+        return options.examine(None, &process_env, &mut drop, &mut drop);
+    };
+    let input = Source::named(&path)
+        .try_read()
+        .map_err(|source| DoctorError::Unreadable { path, source })?;
+    let Loaded { report, table } = load(&input.document, &options.for_validating(&input));
+    let Some(table) = &table else { return Err(DoctorError::NoTable { report: Box::new(report) }) };
+    let judged = ValidatedTable { input: &input, table, report: &report };
+    options.examine(Some(&judged), &process_env, &mut drop, &mut drop)
+}
+
+impl DoctorOptions {
+    pub(crate) fn for_validating(&self, input: &TableInput) -> ValidateOptions {
+        ValidateOptions {
+            chip: self.chip,
+            allow: self.allow.clone(),
+            path: input.resolved.clone(),
+            mode: input.mode,
+            ..ValidateOptions::default()
+        }
+    }
+
+    pub(crate) fn examine(
+        &self,
+        judged: Option<&ValidatedTable>,
+        process_env: &ProcessEnv,
+        on_progress: &mut dyn FnMut(Progress),
+        remark: &mut dyn FnMut(Remark),
+    ) -> Result<Checkup, DoctorError> {
+        let doctor = Doctor {
+            check_options: CheckOptions {
+                is_made: judged.is_none(),
+                chip: self.chip,
+                allow: self.allow.clone(),
+            },
+            should_ping: self.ping,
+            master_port: self.master_port,
+        };
+        let has_hosts = !self.hosts.is_empty();
+        Ok(match judged {
+            None if has_hosts => doctor.of_bare_hosts(&self.ssh, &self.hosts, on_progress),
+            None => doctor.of_bare_machine(process_env),
+            Some(judged) if has_hosts || self.all_servers => {
+                doctor.of_table(judged, &self.ssh, &self.hosts, on_progress)?
+            }
+            Some(judged) => {
+                let choice = ServerChoice {
+                    index: self.server_index,
+                    id: self.server_id.as_deref(),
+                    host_ip: self.host_ip,
+                };
+                let host = process_env.machine.host();
+                let index =
+                    choice.resolve(judged.table, &host, &process_env.environment, remark)?;
+                doctor.of_entry(judged, index, process_env)
+            }
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! Asks machines about themselves, here or through ssh. It runs no job.
+
+pub(crate) mod checkup;
+mod discovery;
+mod doctor;
+pub(crate) mod server_checker;
+
+pub use checkup::{Checkup, ServerFinding};
+pub use discovery::{DiscoverError, DiscoverOptions, discover};
+pub use doctor::{DoctorError, DoctorOptions, doctor};

@@ -1,0 +1,148 @@
+//! Connections to many agents, a few opened at a time. No call waits.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use log::debug;
+
+use super::connection::{Connection, ConnectionEvent};
+use super::error::LinkError;
+use super::session::Request;
+use super::ssh::Ssh;
+use crate::sys::readable;
+
+/// How many connections may be in their handshake at once. A jump host's sshd starts to refuse at
+/// ten.
+const OPENING: usize = 16;
+/// One that takes longer is to a server that is down, and must not keep the others waiting.
+const SLOW_OPENING: Duration = Duration::from_secs(3);
+const TRIES: u32 = 4;
+const RETRY_STEP: Duration = Duration::from_millis(200);
+
+pub(crate) struct Connections {
+    ssh: Ssh,
+    /// How long ssh is to put up with a silent server.
+    silence: Duration,
+    queue: VecDeque<Call>,
+    open: BTreeMap<usize, (Call, Connection)>,
+}
+
+#[derive(Clone)]
+struct Call {
+    server: usize,
+    host: String,
+    tries: u32,
+    /// When it may be made, and then when it was.
+    at: Instant,
+}
+
+impl Connections {
+    pub fn new(ssh: Ssh, silence: Duration) -> Self {
+        Self { ssh, silence, queue: VecDeque::new(), open: BTreeMap::new() }
+    }
+
+    /// In place of any connection that the server has.
+    pub fn connect(&mut self, server: usize, host: &str) {
+        self.disconnect(server);
+        self.queue.push_back(Call { server, host: host.to_owned(), tries: 1, at: Instant::now() });
+    }
+
+    pub fn disconnect(&mut self, server: usize) {
+        self.queue.retain(|dial| dial.server != server);
+        self.open.remove(&server);
+    }
+
+    /// It is dropped if there is no connection.
+    pub fn send(&mut self, server: usize, request: &Request) {
+        if let Some((_, connection)) = self.open.get_mut(&server) {
+            connection.send(request);
+        }
+    }
+
+    pub fn greeted(&self) -> Vec<usize> {
+        let greeted = self.open.iter().filter(|(_, (_, connection))| connection.is_greeted());
+        greeted.map(|(server, _)| *server).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty() && self.queue.is_empty()
+    }
+
+    pub fn sources(&self) -> Vec<Option<BorrowedFd<'_>>> {
+        self.open.values().map(|(_, connection)| connection.source()).collect()
+    }
+
+    /// How long until `poll` should be called even if nothing comes.
+    pub fn pause(&mut self) -> Option<Duration> {
+        let of_queue = (!self.queue.is_empty()).then_some(RETRY_STEP);
+        self.open
+            .values_mut()
+            .filter_map(|(_, connection)| connection.pause())
+            .chain(of_queue)
+            .min()
+    }
+
+    pub fn poll(&mut self) -> Vec<(usize, ConnectionEvent)> {
+        let has_input = readable(&self.sources());
+        let mut all_news = Vec::new();
+        for ((server, (_, connection)), has_input) in self.open.iter_mut().zip(has_input) {
+            if !has_input && connection.is_greeted() && connection.source().is_some() {
+                continue;
+            }
+            while let Some(news) = connection.poll() {
+                let is_last = matches!(news, ConnectionEvent::Closed(_));
+                all_news.push((*server, news));
+                if is_last {
+                    break;
+                }
+            }
+        }
+        all_news.retain(|(server, news)| match news {
+            ConnectionEvent::Closed(error) => !self.close_and_retry(*server, error),
+            _ => true,
+        });
+        self.dial(&mut all_news);
+        all_news
+    }
+
+    /// A busy sshd drops new connections before it greets them, and takes them a moment later.
+    fn close_and_retry(&mut self, server: usize, error: &LinkError) -> bool {
+        let Some((mut dial, _)) = self.open.remove(&server) else { return false };
+        let LinkError::Login { said, .. } = error else { return false };
+        let was_dropped =
+            said.contains("Connection closed by") || said.contains("Connection reset by");
+        if !was_dropped || dial.tries >= TRIES {
+            return false;
+        }
+        dial.at = Instant::now() + RETRY_STEP * dial.tries;
+        dial.tries += 1;
+        self.queue.push_back(dial);
+        true
+    }
+
+    fn dial(&mut self, news: &mut Vec<(usize, ConnectionEvent)>) {
+        while self.opening() < OPENING
+            && let Some(position) = self.queue.iter().position(|dial| dial.at <= Instant::now())
+            && let Some(mut dial) = self.queue.remove(position)
+        {
+            debug!("connecting to {}, try {}", dial.host, dial.tries);
+            dial.at = Instant::now();
+            match Connection::open(&self.ssh, &dial.host, self.silence) {
+                Ok(connection) => drop(self.open.insert(dial.server, (dial, connection))),
+                Err(source) => {
+                    let program = self.ssh.program().to_owned();
+                    news.push((
+                        dial.server,
+                        ConnectionEvent::Closed(LinkError::NoSsh { program, source }),
+                    ));
+                }
+            }
+        }
+    }
+
+    fn opening(&self) -> usize {
+        let silent = self.open.values().filter(|(_, connection)| !connection.is_greeted());
+        silent.filter(|(dial, _)| dial.at.elapsed() < SLOW_OPENING).count()
+    }
+}

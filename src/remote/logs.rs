@@ -1,0 +1,76 @@
+//! Which logs a command asks a server for, and what it gets back.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_with::As;
+use serde_with::base64::Base64;
+
+use crate::event::{JobEvent, LogScan};
+use crate::spec::AnyPath;
+use crate::table::{RankId, RoleInstance};
+
+/// What one machine has to show of a job.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct ScannedLogs {
+    pub logs: Vec<LogScan>,
+    pub events: Vec<JobEvent>,
+    /// The text of each table that lies among the logs, and how often.
+    pub tables: BTreeMap<String, usize>,
+    /// What could not be read, and why.
+    pub faults: Vec<String>,
+}
+
+/// Which logs are to be scanned for a diagnosis.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ScanTarget {
+    Paths(#[serde(with = "As::<Vec<AnyPath>>")] Vec<PathBuf>),
+    Run { run: String, server: usize, attempt: u32 },
+}
+
+/// The logs of one server's part of a run.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LogQuery {
+    pub run: String,
+    pub server: usize,
+    /// `None` for all.
+    pub attempt: Option<u32>,
+    pub ranks: Option<Vec<RankId>>,
+    /// `NAME` or `NAME.N`.
+    pub role: Option<String>,
+    pub form: LogForm,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum LogForm {
+    /// With `should_follow`, until the attempt has ended on that server.
+    Lines { tail: Option<usize>, should_follow: bool },
+    /// Each file byte for byte, in one piece or more.
+    Files,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LogSource {
+    pub server: usize,
+    pub attempt: u32,
+    pub name: String,
+    pub rank: Option<RankId>,
+    pub instance: Option<RoleInstance>,
+    /// The log's path from the folder that holds all of its server's.
+    pub file: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum LogPiece {
+    Text {
+        source: LogSource,
+        #[serde(with = "As::<Base64>")]
+        bytes: Vec<u8>,
+    },
+    Unreadable {
+        source: LogSource,
+        path: String,
+        reason: String,
+    },
+}

@@ -1,0 +1,35 @@
+//! The way to the servers: lines of JSON through the system's OpenSSH.
+//!
+//! Each server runs `ranktable agent`, a fixed command line. All else travels on its standard
+//! streams, so no host name, path or argument ever passes through a shell.
+
+mod clock_offset;
+mod connection;
+mod connections;
+mod error;
+mod inquiry;
+mod logs;
+mod questions;
+mod receipts;
+mod session;
+mod shared_table;
+mod ssh;
+
+pub(crate) use clock_offset::ClockOffset;
+pub(crate) use connection::ConnectionEvent;
+pub(crate) use connections::Connections;
+pub use error::HostError;
+pub(crate) use error::LinkError;
+pub(crate) use inquiry::{Inquiry, Progress, Response, ask, ask_all};
+pub(crate) use logs::{LogForm, LogPiece, LogQuery, LogSource, ScanTarget, ScannedLogs};
+pub(crate) use questions::{
+    AnyQuestion, AwaitRun, CheckRequest, ChooseDevices, DialPeers, Evict, ListRuns, Listen,
+    Question, ReadStacks, ServerDevices, SketchHost, SurveyHost,
+};
+pub(crate) use receipts::Receipts;
+pub(crate) use session::{
+    AGENT, Build, Join, PULSE, Preparation, Reply, Request, ServerSlot, WINDOW,
+};
+pub(crate) use shared_table::{SharedTable, SharedTableUnread, load_shared};
+pub(crate) use ssh::logins_of;
+pub use ssh::{NoHosts, Ssh};

@@ -1,0 +1,148 @@
+//! What a command can ask an agent. Each question has one type of answer.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::logs::{LogQuery, ScanTarget, ScannedLogs};
+use super::session::ServerSlot;
+use crate::doctor::{CheckOptions, CheckResults, Dial};
+use crate::event::Sample;
+use crate::host::{Survey, SurveyOptions};
+use crate::spec::JobSpec;
+use crate::store::Listing;
+use crate::table::PhysicalDeviceId;
+
+/// The silence that is allowed to an agent that answers at once, or sends pulses.
+const QUICK: Duration = Duration::from_secs(15);
+/// The same, where the answer takes as long as the job and the network may falter meanwhile.
+pub(super) const STEADY: Duration = Duration::from_secs(90);
+/// The same, for an agent that runs the driver's tools.
+const SLOW: Duration = Duration::from_secs(600);
+
+pub(crate) trait Question: Into<AnyQuestion> {
+    type Answer: Serialize + DeserializeOwned;
+
+    /// How long the agent may be silent before it is given up.
+    fn timeout(&self) -> Duration;
+}
+
+/// Makes [`AnyQuestion`], and ties each question to its answer and its time-out.
+macro_rules! questions {
+    ($($name:ident -> $answer:ty, $timeout:expr;)*) => {
+        /// A question as it travels.
+        #[derive(Serialize, Deserialize)]
+        pub(crate) enum AnyQuestion {
+            $($name(Box<$name>),)*
+        }
+
+        $(impl From<$name> for AnyQuestion {
+            fn from(question: $name) -> Self {
+                Self::$name(Box::new(question))
+            }
+        }
+
+        impl Question for $name {
+            type Answer = $answer;
+
+            fn timeout(&self) -> Duration {
+                let timeout: fn(&Self) -> Duration = $timeout;
+                timeout(self)
+            }
+        })*
+    };
+}
+
+questions! {
+    SurveyHost -> Survey, |_| SLOW;
+    SketchHost -> Survey, |_| SLOW;
+    CheckRequest -> CheckResults, |_| SLOW;
+    Listen -> Vec<SocketAddr>, |_| QUICK;
+    DialPeers -> Vec<Dial>, |_| QUICK;
+    ChooseDevices -> ServerDevices, |ask| SLOW.saturating_add(ask.spec.wait.unwrap_or_default());
+    ListRuns -> Vec<Listing>, |_| QUICK;
+    AwaitRun -> Vec<Listing>, |ask| if ask.should_stop { QUICK } else { STEADY };
+    LogQuery -> (), |_| QUICK;
+    ScanTarget -> ScannedLogs, |_| STEADY;
+    ReadStacks -> Vec<Sample>, |_| QUICK;
+    Evict -> (), |_| QUICK;
+}
+
+/// The devices and addresses of the server that was reached as `host`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SurveyHost {
+    pub options: SurveyOptions,
+    pub host: String,
+}
+
+/// As [`SurveyHost`], but what cannot be found out is left empty.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SketchHost {
+    pub host: String,
+}
+
+/// Make `doctor`'s checks, as the server at `index` of the table.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CheckRequest {
+    pub table: String,
+    pub index: usize,
+    /// Where the server's own copy of the table would be.
+    pub path: Option<OsString>,
+    pub check_options: CheckOptions,
+    pub should_ping: bool,
+    /// The id of a job whose locks on the devices are no finding.
+    pub own_job: Option<String>,
+}
+
+/// Listen where the job would, until the connection is closed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Listen {
+    pub check_request: CheckRequest,
+    pub meeting_port: Option<u16>,
+}
+
+/// Connect to these other servers, each given with its position in the table.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DialPeers(pub Vec<(usize, SocketAddr)>);
+
+/// What the server that was reached as `host` gives a job that has no table.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ChooseDevices {
+    pub spec: JobSpec,
+    pub host: String,
+}
+
+/// The answer to [`ChooseDevices`].
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ServerDevices {
+    pub host_ip: Option<IpAddr>,
+    /// Empty if the server has no NPU.
+    pub devices: Vec<PhysicalDeviceId>,
+    /// Made only where the ranks read the table, since the driver's tools are slow.
+    pub survey: Option<Survey>,
+}
+
+/// The runs whose ranks are, or were, on the server.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ListRuns;
+
+/// The server's records of one run, once that is over there.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AwaitRun {
+    pub run: String,
+    pub should_stop: bool,
+}
+
+/// Where the ranks of one server's part of a run are now.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ReadStacks {
+    pub run: String,
+    pub server: usize,
+}
+
+/// End what a machine that has been replaced still runs.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Evict(pub ServerSlot);

@@ -1,0 +1,114 @@
+//! The ssh command line, and the hosts that it is given.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use super::session::AGENT;
+use crate::generate::HostEntry;
+use crate::spec::JobSpec;
+use crate::store::Logins;
+use crate::sys::Signals;
+use crate::table::{Form, RankTable};
+use crate::text::count;
+
+const KEEP_ALIVE_SECONDS: u64 = 10;
+
+/// How servers are reached.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Ssh {
+    /// The program and its options. By default `ssh`.
+    pub command: Vec<String>,
+    /// Shell text that runs ranktable on a server. By default `ranktable`.
+    pub remote: String,
+    /// The folder from which paths in `command` count, if it is not the current one.
+    pub(crate) cwd: Option<PathBuf>,
+}
+
+impl Default for Ssh {
+    fn default() -> Self {
+        Self { command: vec!["ssh".to_owned()], remote: "ranktable".to_owned(), cwd: None }
+    }
+}
+
+/// Why a table's servers cannot be reached.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NoHosts {
+    /// The table is of version 2.0, and no hosts were given.
+    #[error(
+        "a 2.0 table names no servers, so --ssh cannot reach them; give their logins with --hosts, beside --table"
+    )]
+    Unnamed,
+    /// The hosts are not as many as its servers.
+    #[error(
+        "{} given, but the table has {}; give a login for each, in the table's order",
+        if *.given == 1 { "1 host is".to_owned() } else { format!("{} hosts are", .given) },
+        count(*.listed, "server")
+    )]
+    #[non_exhaustive]
+    OtherCount {
+        /// The number of hosts.
+        given: usize,
+        /// The number of servers.
+        listed: usize,
+    },
+    /// A server has neither an address nor a host name.
+    #[error("{0}")]
+    Unfit(String),
+}
+
+/// What to hand to ssh for each server: what the user has `given`, else the table's addresses.
+pub(crate) fn logins_of(table: &RankTable, given: &[HostEntry]) -> Result<Vec<String>, NoHosts> {
+    if given.len() == table.servers.len() {
+        return Ok(given.iter().map(|host| host.name.clone()).collect());
+    } else if !given.is_empty() {
+        return Err(NoHosts::OtherCount { given: given.len(), listed: table.servers.len() });
+    } else if table.form == Form::V2_0 {
+        return Err(NoHosts::Unnamed);
+    }
+    let hosts = table.servers.iter().map(|server| server.destination().map(str::to_owned));
+    hosts.collect::<Result<_, _>>().map_err(NoHosts::Unfit)
+}
+
+impl From<&JobSpec> for Ssh {
+    fn from(spec: &JobSpec) -> Self {
+        Self { command: spec.ssh_command.clone(), remote: spec.remote_command.clone(), cwd: None }
+    }
+}
+
+impl Ssh {
+    /// As the job was launched.
+    pub(crate) fn of(cluster: &Logins) -> Self {
+        Self {
+            command: cluster.ssh_command.clone(),
+            remote: cluster.remote_command.clone(),
+            cwd: Some(cluster.cwd.clone().into()),
+        }
+    }
+
+    pub(super) fn program(&self) -> &str {
+        self.command.first().map_or("ssh", String::as_str)
+    }
+
+    /// ssh's own keep-alives give up only after `silence`, so that it is we who decide.
+    pub(super) fn to_agent(&self, host: &str, silence: Duration) -> Command {
+        let unanswered = silence.as_secs() / KEEP_ALIVE_SECONDS + 3;
+        let mut command = Command::new(self.program());
+        // Ours come after the user's own, since for each option ssh takes the first value.
+        command.args(self.command.iter().skip(1));
+        command.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
+        command.arg("-o").arg(format!("ServerAliveInterval={KEEP_ALIVE_SECONDS}"));
+        command.arg("-o").arg(format!("ServerAliveCountMax={unanswered}"));
+        command.args(["--", host, &format!("{} {AGENT}", self.remote)]);
+        command.env("SSH_ASKPASS_REQUIRE", "never");
+        if let Some(folder) = self.cwd.as_ref().filter(|folder| folder.is_dir()) {
+            command.current_dir(folder);
+        }
+        // SAFETY: the function makes only async-signal-safe calls and allocates nothing.
+        unsafe { command.pre_exec(Signals::leave_terminal_but_die_with_parent) };
+        command
+    }
+}

@@ -1,0 +1,332 @@
+//! A job, as data.
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_with::{As, FromInto};
+
+use crate::doctor::CheckOptions;
+use crate::generate::HostEntry;
+use crate::host::Machine;
+use crate::launch::{ProgressConfig, SupervisorConfig};
+use crate::plan::{DevicesPerProcess, Environment, JobId, Original, Profile, Role};
+use crate::table::{Chip, PhysicalDeviceId, RankId};
+
+/// How long a server has to answer, on top of the grace period, while the job is stopping.
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Below this, a busy machine could not be told from a lost one.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
+/// A year is for ever to a job, and far from overflowing a clock.
+const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
+/// The silence after which the stacks are saved.
+const WARN_AFTER: Duration = Duration::from_secs(600);
+/// Between two looks for progress: with no `hang_timeout`, and the bounds with one.
+const SLOW_LOOK: Duration = Duration::from_secs(10);
+const QUICK_LOOK: Duration = Duration::from_millis(500);
+const QUICKEST_LOOK: Duration = Duration::from_millis(50);
+
+/// Sends a path as bytes, since serde's own form refuses a path that is not UTF-8.
+pub(crate) type AnyPath = FromInto<OsString>;
+
+/// What to run, where, and what to do when it fails. Each field is the flag of `launch` with the
+/// same name, and relative paths count from `cwd`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct JobSpec {
+    /// What each rank runs. With none, it is the built-in check.
+    pub command: Vec<OsString>,
+    /// The folder in which the job runs, on every server. By default the current one.
+    #[serde(with = "As::<AnyPath>")]
+    pub cwd: PathBuf,
+    /// By default `$JOB_ID`, the scheduler's, or derived from the table.
+    pub job_id: Option<JobId>,
+    /// The framework to set variables for.
+    pub profile: Profile,
+    pub(crate) original: Option<Original>,
+    pub(crate) roles: Vec<Role>,
+    /// Only this one: `NAME` or `NAME.N`.
+    pub(crate) only_role: Option<String>,
+
+    /// By default `$RANK_TABLE_FILE`, else `rank_table.json`.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub table: Option<PathBuf>,
+    /// Ignore any table, and go by `devices` and `servers`.
+    pub no_table: bool,
+    /// How long to wait for a table that is missing or not yet whole, or for free devices.
+    pub wait: Option<Duration>,
+    /// This server's position in the table. By default it is found.
+    pub server_index: Option<usize>,
+    /// This server's id in the table.
+    pub server_id: Option<String>,
+    /// This server's address.
+    pub host_ip: Option<IpAddr>,
+    /// Devices on this server. Beside a table, it must match.
+    pub devices: Option<NonZeroUsize>,
+    /// Which devices.
+    pub device_ids: Option<Vec<PhysicalDeviceId>>,
+    /// Take `devices` of them that nothing uses.
+    pub pick_free: bool,
+    /// Servers in the job. Beside a table, it must match.
+    pub servers: Option<NonZeroUsize>,
+    /// Ranks in the job, as a claim about the table or the hosts.
+    pub(crate) ranks: Option<NonZeroUsize>,
+    /// Where the ranks meet. By default the server of rank 0.
+    pub master_addr: Option<String>,
+    /// By default the framework's usual port.
+    pub master_port: Option<u16>,
+
+    /// Variables that outrank all others.
+    pub env: Vec<(String, OsString)>,
+    /// Scripts whose variables the ranks get.
+    #[serde(with = "As::<Vec<AnyPath>>")]
+    pub source: Vec<PathBuf>,
+    /// A folder for each rank to run in, which is created.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub chdir: Option<PathBuf>,
+    /// Sets `GLOBAL_BATCH_SIZE`.
+    pub batch_per_device: Option<NonZeroU64>,
+    /// With `batch_per_device`, sets `NPU_LOOP_SIZE`.
+    pub samples_per_epoch: Option<NonZeroU64>,
+    /// Each server's `ASCEND_WORK_PATH` goes under this folder.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub work_path: Option<PathBuf>,
+    /// Each server's `ASCEND_CACHE_PATH` goes under this folder.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub cache_path: Option<PathBuf>,
+    /// Each rank's `DUMP_GRAPH_PATH` goes under this folder.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub dump_graph: Option<PathBuf>,
+
+    /// Hand out the table's device ids as they are.
+    pub physical_ids: bool,
+    /// With several, ranks count processes.
+    pub devices_per_process: DevicesPerProcess,
+    /// Pin each process to its own share of the CPUs.
+    pub bind_cpus: bool,
+    /// Ranks to leave out, because something else starts them.
+    pub skip_ranks: Vec<RankId>,
+
+    /// By default `logs/<JOB_ID>`.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub log_dir: Option<PathBuf>,
+    /// By default `train_@RANK_ID@.log`.
+    pub log_name: Option<OsString>,
+    /// A file for the job's events, as lines of JSON.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub events: Option<PathBuf>,
+    /// Another, for the program that has started the launcher.
+    #[serde(skip)]
+    pub(crate) callers_events: Option<PathBuf>,
+    pub(crate) show: Shown,
+
+    /// The chip that the table is held to.
+    pub chip: Option<Chip>,
+    /// Rules and checks to waive.
+    pub allow: Vec<String>,
+    /// Waive all checks before starting.
+    pub no_check: bool,
+    /// Where `/dev`, `/etc`, `/sys` and `/run` are looked for, on every server.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub host_root: Option<PathBuf>,
+    /// How long a call of the driver's tools may take. By default 10 seconds.
+    pub tool_timeout: Duration,
+
+    /// The time between SIGTERM and SIGKILL. By default 30 seconds.
+    pub grace: Duration,
+    /// Wait for what successful ranks leave running, and fail if that fails.
+    pub wait_children: bool,
+    /// How often to start the whole job again after a failure.
+    pub max_restarts: u32,
+    /// End the job with 124 this long after its first start.
+    pub timeout: Option<Duration>,
+    /// Fail an attempt that makes no progress for this long.
+    pub hang_timeout: Option<Duration>,
+    /// Only a change of this file is progress, and not output.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub progress_file: Option<PathBuf>,
+    pub(crate) detach: bool,
+
+    /// Run on every server of the table.
+    pub ssh: bool,
+    /// Run on these, through ssh. Beside a named table they are its servers' logins, in order.
+    pub hosts: Vec<HostEntry>,
+    /// Machines that take the place of servers that fail, in this order.
+    pub spares: Vec<HostEntry>,
+    /// Names of variables that travel to the servers, perhaps with `*`.
+    pub forward_env: Vec<String>,
+    /// Those variables, as the servers get the spec.
+    pub(crate) forwarded: Environment,
+    /// The ssh program and its options. By default `ssh`.
+    pub ssh_command: Vec<String>,
+    /// How a server's shell runs ranktable. By default `ranktable`.
+    pub remote_command: String,
+    /// How long a server may be silent. By default 90 seconds.
+    pub lost_after: Duration,
+
+    /// The `ranktable` that [`Job::start`](crate::Job::start) runs. By default the one on the
+    /// `PATH`.
+    #[serde(with = "As::<Option<AnyPath>>")]
+    pub binary: Option<PathBuf>,
+}
+
+/// How long a job may make no progress.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limits {
+    pub warn_after: Duration,
+    pub fail_after: Option<Duration>,
+}
+
+/// Whose output is passed on while the job runs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Shown {
+    All,
+    Ranks(Vec<RankId>),
+    /// All but helpers.
+    EveryRank,
+    /// On each server, the processes at these positions.
+    Positions(Vec<usize>),
+}
+
+impl Default for JobSpec {
+    fn default() -> Self {
+        Self {
+            command: Vec::new(),
+            cwd: PathBuf::new(),
+            job_id: None,
+            profile: Profile::default(),
+            original: None,
+            roles: Vec::new(),
+            only_role: None,
+            table: None,
+            no_table: false,
+            wait: None,
+            server_index: None,
+            server_id: None,
+            host_ip: None,
+            devices: None,
+            device_ids: None,
+            pick_free: false,
+            servers: None,
+            ranks: None,
+            master_addr: None,
+            master_port: None,
+            env: Vec::new(),
+            source: Vec::new(),
+            chdir: None,
+            batch_per_device: None,
+            samples_per_epoch: None,
+            work_path: None,
+            cache_path: None,
+            dump_graph: None,
+            physical_ids: false,
+            devices_per_process: DevicesPerProcess::default(),
+            bind_cpus: false,
+            skip_ranks: Vec::new(),
+            log_dir: None,
+            log_name: None,
+            events: None,
+            callers_events: None,
+            show: Shown::Ranks(Vec::new()),
+            chip: None,
+            allow: Vec::new(),
+            no_check: false,
+            host_root: None,
+            tool_timeout: Machine::default().tool_timeout,
+            grace: Duration::from_secs(30),
+            wait_children: false,
+            max_restarts: 0,
+            timeout: None,
+            hang_timeout: None,
+            progress_file: None,
+            detach: false,
+            ssh: false,
+            hosts: Vec::new(),
+            spares: Vec::new(),
+            forward_env: Vec::new(),
+            forwarded: Environment::new(),
+            ssh_command: vec!["ssh".to_owned()],
+            remote_command: "ranktable".to_owned(),
+            lost_after: Duration::from_secs(90),
+            binary: None,
+        }
+    }
+}
+
+impl JobSpec {
+    pub(crate) fn is_waived(&self, check: &str) -> bool {
+        self.no_check || self.allow.iter().any(|name| name == check)
+    }
+
+    pub(crate) fn has_command(&self) -> bool {
+        !self.command.is_empty()
+            || (!self.roles.is_empty() && self.roles.iter().all(|role| !role.command.is_empty()))
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.ssh || !self.hosts.is_empty()
+    }
+
+    pub(crate) fn event_files(&self) -> Vec<PathBuf> {
+        self.events.iter().chain(&self.callers_events).cloned().collect()
+    }
+
+    pub(crate) fn supervisor_config(&self) -> SupervisorConfig {
+        let progress_config =
+            self.limits().map(|Limits { warn_after, fail_after }| ProgressConfig {
+                notice: fail_after.unwrap_or(warn_after).min(warn_after) / 2,
+                interval: fail_after
+                    .map_or(SLOW_LOOK, |limit| (limit / 8).clamp(QUICKEST_LOOK, QUICK_LOOK)),
+                file: self.progress_file.as_ref().map(|path| self.cwd.join(path)),
+            });
+        SupervisorConfig {
+            grace: self.grace.min(FOR_EVER),
+            wait_children: self.wait_children,
+            progress_config,
+        }
+    }
+
+    /// An inference server that nobody calls is silent.
+    pub(crate) fn is_watched(&self) -> bool {
+        let has_end = self.roles.is_empty() || self.roles.iter().any(|role| role.ends_job);
+        has_end && (self.profile != Profile::MindIe || self.progress_file.is_some())
+    }
+
+    pub(crate) fn limits(&self) -> Option<Limits> {
+        let fail_after = self.hang_timeout.map(|limit| limit.min(FOR_EVER));
+        self.is_watched().then_some(Limits { warn_after: WARN_AFTER, fail_after })
+    }
+
+    pub(crate) fn silence_limit(&self) -> Duration {
+        self.lost_after.clamp(SHORTEST_SILENCE, FOR_EVER)
+    }
+
+    pub(crate) fn time_limit(&self) -> Option<Duration> {
+        self.timeout.map(|timeout| timeout.min(FOR_EVER))
+    }
+
+    /// How the job's servers are checked. `is_made` says that the table gives only the job's shape.
+    pub(crate) fn check_options(&self, is_made: bool) -> CheckOptions {
+        CheckOptions { is_made, chip: self.chip, allow: self.allow.clone() }
+    }
+
+    /// A detached job has no terminal to show anything on.
+    pub(crate) fn shown(&self) -> Shown {
+        if self.detach { Shown::Ranks(Vec::new()) } else { self.show.clone() }
+    }
+}
+
+impl Shown {
+    pub(crate) fn includes(&self, position: usize, rank: Option<RankId>) -> bool {
+        match self {
+            Self::All => true,
+            Self::Ranks(ranks) => rank.is_some_and(|rank| ranks.contains(&rank)),
+            Self::EveryRank => rank.is_some(),
+            Self::Positions(positions) => positions.contains(&position),
+        }
+    }
+}

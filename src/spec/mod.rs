@@ -1,0 +1,10 @@
+//! What the user asked for, and the process and machine that they asked it from.
+
+mod job_spec;
+mod process_env;
+
+pub use job_spec::JobSpec;
+pub(crate) use job_spec::{ANSWER_TIMEOUT, AnyPath, Limits, Shown};
+#[cfg(feature = "cli")]
+pub(crate) use process_env::checked_root;
+pub(crate) use process_env::{FolderError, ProcessEnv};

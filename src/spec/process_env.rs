@@ -1,0 +1,134 @@
+//! What a job takes from the process and the machine in which it is prepared.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+use super::JobSpec;
+use crate::doctor::{CheckOptions, CheckResults, CheckTarget};
+use crate::files::reason;
+use crate::host::{Host, Machine, host_name};
+use crate::plan::Environment;
+use crate::store::{Store, holder_of};
+use crate::table::{Form, RankTable};
+use crate::text::shown;
+#[cfg(feature = "cli")]
+use crate::{store::Holder, table::PhysicalDeviceId};
+
+#[derive(Clone)]
+pub(crate) struct ProcessEnv {
+    pub environment: Environment,
+    pub machine: Machine,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FolderError {
+    #[error(
+        "cannot enter {}: {}; ranks start in the same folder on every server, so create it",
+        shown(.path),
+        reason(.source)
+    )]
+    Folder { path: PathBuf, source: io::Error },
+    #[error("the host root {} is not a folder; correct --host-root or $RANKTABLE_HOST_ROOT", shown(.path))]
+    HostRoot { path: PathBuf },
+}
+
+pub(crate) fn checked_root(path: PathBuf) -> Result<PathBuf, FolderError> {
+    if path.is_dir() { Ok(path) } else { Err(FolderError::HostRoot { path }) }
+}
+
+impl ProcessEnv {
+    /// The driver's tools are looked for on the `PATH`, unless the machine says where.
+    pub fn of_process(mut machine: Machine) -> Self {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        let environment: Environment = variables.collect();
+        if machine.tool_path.is_empty() {
+            machine.tool_path = environment.get("PATH").cloned().unwrap_or_default();
+        }
+        Self { environment, machine }
+    }
+
+    /// An empty variable counts as unset.
+    pub fn variable(&self, name: &str) -> Option<&OsString> {
+        self.environment.get(name).filter(|value| !value.is_empty())
+    }
+
+    /// Takes on what a spec from another process says of its surroundings, and enters its folder.
+    pub(crate) fn for_spec(&self, spec: &JobSpec) -> Result<Self, FolderError> {
+        std::env::set_current_dir(&spec.cwd)
+            .map_err(|source| FolderError::Folder { path: spec.cwd.clone(), source })?;
+        let mut process_env = self.clone();
+        process_env.machine.tool_timeout = spec.tool_timeout;
+        if let Some(root) = &spec.host_root {
+            process_env.machine.root = checked_root(root.clone())?;
+        }
+        Ok(process_env)
+    }
+
+    pub fn lock_dir(&self) -> PathBuf {
+        self.machine.root.join("run/lock")
+    }
+
+    /// For a user with no home, it is one that cannot be written, and says so when that is tried.
+    pub fn store(&self) -> Store {
+        let named =
+            self.variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let home = std::env::home_dir().unwrap_or_else(|| "/dev/null".into());
+        let state = named.unwrap_or_else(|| home.join(".local/state"));
+        Store::new(&state.join("ranktable"), host_name())
+    }
+
+    /// The jobs that have locked devices here, and that this user's records do not show.
+    #[cfg(feature = "cli")]
+    pub fn other_jobs(&self) -> Vec<(Holder, Vec<PhysicalDeviceId>)> {
+        let mut jobs: Vec<(Holder, Vec<PhysicalDeviceId>)> = Vec::new();
+        for device in self.machine.devices() {
+            let Some(holder) = holder_of(&self.lock_dir(), device) else { continue };
+            match jobs.iter_mut().find(|(known, _)| *known == holder) {
+                Some((_, devices)) => devices.push(device),
+                None => jobs.push((holder, vec![device])),
+            }
+        }
+        jobs.retain(|(holder, _)| !holder.is_in(&self.store()));
+        jobs
+    }
+
+    pub fn check_target<'a>(
+        &'a self,
+        table: &'a RankTable,
+        index: usize,
+        host: &'a Host,
+        check_options: &'a CheckOptions,
+    ) -> CheckTarget<'a> {
+        CheckTarget {
+            table,
+            index,
+            machine: &self.machine,
+            host,
+            environment: &self.environment,
+            check_options,
+        }
+    }
+
+    /// All of `doctor`'s checks of this machine, as the table's server `index`.
+    pub fn examine(
+        &self,
+        table: &RankTable,
+        index: usize,
+        check_options: &CheckOptions,
+        should_ping: bool,
+        own_job: Option<&str>,
+    ) -> CheckResults {
+        let mut host = self.machine.host();
+        if table.form() == Form::V2_0 || check_options.is_made {
+            self.machine.name_950_devices(&mut host);
+        }
+        let lock_dir = self.lock_dir();
+        let holder = |device| {
+            let holder = holder_of(&lock_dir, host.node_of(device))?;
+            own_job.is_none_or(|own| !holder.is_job(own)).then(|| holder.to_string())
+        };
+        self.check_target(table, index, &host, check_options).examine(holder, should_ping)
+    }
+}
