@@ -41,7 +41,7 @@ fn the_commands_in_both_readmes_run() {
             sandbox.write("main.py", "");
             sandbox.write("../bin/python3", "#!/bin/sh\ncat \"$1\"");
             sandbox.chmod("../bin/python3", 0o755);
-            let script = script.replace("cargo run --release --", "ranktable");
+            let script = script.replace("cargo run --", "ranktable");
             sandbox.shell(&format!("set -e\n{script}")).ok().says("8 ranks succeeded");
         }
     }
