@@ -1,7 +1,7 @@
 //! What `status`, `stop`, `wait` and `logs` share: where to look, which job is meant, and printing.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use clap::{Args, ValueHint};
@@ -14,13 +14,13 @@ use super::output::{self, BOLD, Palette};
 use super::remote::{HostArgs, SshArgs};
 use super::render::jobs::{self, Depth};
 use super::render::meter::Meter;
-use crate::ValidateOptions;
-use crate::history::{Entry, Fault, Listener, Place, last_attempt, latest_run};
+use crate::history::{Entry, Fault, Jobs, Listener, last_attempt, latest_run};
 use crate::input::Source;
 use crate::remote::{Progress, logins_of};
 use crate::text::{brief, list, numbered, printable, quoted};
+use crate::{RankTable, ValidateOptions};
 
-// A job that was launched from this machine needs none of these.
+// A job that was launched from this machine needs none of these flags.
 #[derive(Args)]
 pub(super) struct PlaceArgs {
     #[command(flatten)]
@@ -34,79 +34,63 @@ pub(super) struct PlaceArgs {
 }
 
 impl PlaceArgs {
-    pub fn place(&self, context: &Context) -> Result<Place, CliError> {
+    pub fn jobs(&self, context: &Context) -> Result<Jobs, CliError> {
+        let here = Jobs::in_store(context.process_env.store());
         let mut hosts: Vec<String> =
             self.hosts.entries()?.into_iter().map(|host| host.name).collect();
         if !self.ssh.ssh && hosts.is_empty() {
             if self.table.is_some() {
                 return Err("--table lists the servers to ask; pass --ssh too".into());
             }
-            return Ok(Place::Here(context.process_env.store()));
+            return Ok(here);
         }
         if hosts.is_empty() {
-            let source = Source::choose(self.table.as_deref(), &context.process_env.environment);
-            let (table, _) = source.read()?.load(&ValidateOptions::default())?;
-            source.announce();
-            hosts = logins_of(&table, &[])?;
+            hosts = logins_of(&read_table(self.table.as_deref(), context)?, &[])?;
         }
-        Ok(Place::Servers { ssh: self.ssh.settings()?, hosts })
+        Ok(here.asking(hosts, self.ssh.settings()?))
     }
+}
+
+/// Reads the table at `path`, or else the default table.
+pub(super) fn read_table(path: Option<&Path>, context: &Context) -> Result<RankTable, CliError> {
+    let source = Source::choose(path, &context.process_env.environment);
+    let (table, _) = source.read()?.load(&ValidateOptions::default())?;
+    source.announce();
+    Ok(table)
 }
 
 /// Tells the user how the work goes, and remembers whether all of it was done.
 pub(super) struct Reporter {
     meter: Meter,
-    pub is_whole: bool,
+    pub is_complete: bool,
 }
 
 impl Reporter {
     pub fn new() -> Self {
-        Self { meter: Meter::new("answered"), is_whole: true }
+        Self { meter: Meter::new("answered"), is_complete: true }
     }
 
-    /// Of a command that has no finding to report.
+    /// The exit status of a command that has no finding to report.
     pub fn status(&self) -> u8 {
-        if self.is_whole { 0 } else { 2 }
+        if self.is_complete { 0 } else { 2 }
     }
 
-    /// For a job that no entry has.
+    /// The error for a job that no entry has.
     pub fn unknown_job(&self, job_id: &str, hint: &str) -> CliError {
-        let scope = if self.is_whole { "" } else { " on the servers that answered" };
+        let scope = if self.is_complete { "" } else { " on the servers that answered" };
         format!("there is no job {}{scope}; {hint}", quoted(job_id)).into()
     }
 
-    /// The latest run of the named job, else of the only one that runs, else of the last to start.
-    pub fn meant_run(
+    /// The latest run of the named job, else of the only running job, else of the last job to start.
+    pub fn choose_run(
         &self,
         entries: Vec<Entry>,
         job_id: Option<&str>,
     ) -> Result<Vec<Entry>, CliError> {
-        let running = running_ids(&entries);
-        let job_id = match job_id {
-            Some(job_id) => job_id.to_owned(),
-            None if running.len() > 1 => {
-                return Err(format!(
-                    "several jobs are running; name one of: {}",
-                    choices(&running)
-                )
-                .into());
-            }
-            None => {
-                let latest = entries.iter().max_by_key(|entry| {
-                    (entry.listing.may_run(), &entry.listing.record.started_at)
-                });
-                let latest = latest.ok_or("there is no job; start one with `ranktable launch`, or pass --ssh to ask its servers")?;
-                let job_id = latest.listing.record.job_id.clone();
-                let is_meant = |entry: &Entry| {
-                    running.is_empty() || entry.listing.may_run() || entry.host.is_some()
-                };
-                let meant = entries.iter().filter(|entry| is_meant(entry)).cloned().collect();
-                return Ok(latest_run(meant, &job_id));
-            }
-        };
-        let run = latest_run(entries, &job_id);
+        let Some(job_id) = job_id else { return default_run(entries) };
+        let run = latest_run(entries, job_id);
         if run.is_empty() {
-            return Err(self.unknown_job(&job_id, "`ranktable status` lists them"));
+            return Err(self.unknown_job(job_id, "`ranktable status` lists them"));
         }
         Ok(run)
     }
@@ -117,7 +101,7 @@ impl Listener for Reporter {
         if let Fault::Unreadable(record) = fault {
             return output::warning(record);
         }
-        self.is_whole = false;
+        self.is_complete = false;
         output::error(fault);
     }
 
@@ -128,6 +112,24 @@ impl Listener for Reporter {
     fn stopping_is_slow(&mut self) {
         output::note("waiting for the ranks to end; they get SIGKILL after the job's grace period");
     }
+}
+
+fn default_run(mut entries: Vec<Entry>) -> Result<Vec<Entry>, CliError> {
+    let running = running_ids(&entries);
+    if running.len() > 1 {
+        return Err(format!("several jobs are running; name one of: {}", choices(&running)).into());
+    }
+    let latest = entries
+        .iter()
+        .max_by_key(|entry| (entry.listing.may_run(), &entry.listing.record.started_at));
+    let latest = latest.ok_or(
+        "there is no job; start one with `ranktable launch`, or pass --ssh to ask its servers",
+    )?;
+    let job_id = latest.listing.record.job_id.clone();
+    if !running.is_empty() {
+        entries.retain(|entry| entry.listing.may_run() || entry.host.is_some());
+    }
+    Ok(latest_run(entries, &job_id))
 }
 
 pub(super) fn check_attempt(attempt: Option<u32>, run: &[Entry]) -> Result<(), CliError> {
@@ -146,7 +148,7 @@ pub(super) fn choices(job_ids: &BTreeSet<String>) -> String {
     list(job_ids.iter().map(|job_id| brief(job_id)), 16)
 }
 
-/// Each server's entries come under its name.
+/// Prints the entries, each server's under the server's name.
 pub(super) fn print(entries: &[Entry], depth: Depth, format: Format) -> Result<(), CliError> {
     if format == Format::Json {
         let jobs: Vec<_> = entries.iter().map(|entry| jobs::json(&entry.listing)).collect();

@@ -1,85 +1,144 @@
-//! What a job's events add up to.
+//! What a job's events add up to. The job's record, its listing and the words about it all come from
+//! this one fold.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use super::{
-    AttemptEnd, Diagnosis, EventKind, JobCause, JobEvent, Member, Refusal, Replacement, Roster,
-    Stacks,
+    AttemptEnd, Diagnosis, EventKind, JobCause, JobEvent, JobOutcome, LogFile, Member, Refusal,
+    Replacement, Roster, Stacks,
 };
 
-/// The job's servers, and how far its latest attempt has come on each.
+/// The job's servers, and how far its latest attempt has come on each. Earlier attempts are
+/// forgotten, so that a long history takes no more memory.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Recap {
     pub has_started: bool,
     pub attempt: u32,
-    /// The first to be heard of, once the attempt is being stopped.
+    /// The first cause that was heard of, once the attempt is being stopped.
     pub cause: Option<JobCause>,
     pub refused: BTreeMap<usize, Refusal>,
     pub rosters: BTreeMap<usize, Roster>,
-    /// The pids of the processes that are up, by server and position.
-    pub pids: BTreeMap<(usize, usize), u32>,
+    /// The rosters as the attempt began. A spare may since have been prepared for the next attempt.
+    pub attempt_rosters: BTreeMap<usize, Roster>,
+    /// The processes that have started or wait to start, by server and position.
+    pub processes: BTreeMap<(usize, usize), ProcessState>,
     pub ends: BTreeMap<usize, AttemptEnd>,
     /// What the checks of each server's machine have found.
     pub findings: Vec<(usize, String)>,
     pub diagnosis: Option<Diagnosis>,
-    /// Of a silence that lasts: its start, and where the ranks were.
+    /// While the job makes no progress: since when, and where the ranks were.
     pub stall: Option<(SystemTime, Stacks)>,
-    /// Each with its server's position, and the last attempt that the old machine ran.
-    pub replacements: Vec<(usize, u32, Replacement)>,
+    pub replacements: Vec<ReplacedServer>,
+    /// The servers that the coordinator does not hear, each with the reason.
+    pub silences: BTreeMap<usize, String>,
+    /// When and how the job ended. A server that answers later is taken out of `unreached`.
+    pub finished: Option<(SystemTime, JobOutcome)>,
     /// The servers on which all processes have started.
     running: BTreeSet<usize>,
 }
 
+/// What one process has done in the latest attempt.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ProcessState {
+    pub pid: Option<u32>,
+    pub exit_status: Option<u8>,
+    pub log: Option<LogFile>,
+    /// The command that must succeed before the process starts.
+    pub waits_for: Option<Vec<String>>,
+    /// How often the process's instance has been restarted alone.
+    pub restarts: u32,
+}
+
+/// A server whose place a spare has taken.
+#[derive(Debug, Clone)]
+pub(crate) struct ReplacedServer {
+    pub server: usize,
+    /// The last attempt that the old machine ran.
+    pub last_attempt: u32,
+    pub replacement: Replacement,
+}
+
 impl Recap {
     pub fn note(&mut self, event: &JobEvent) {
-        match (&event.kind, event.server) {
-            (EventKind::Starting, _) => {
+        match &event.kind {
+            EventKind::Starting => {
                 self.has_started = true;
                 self.attempt = event.attempt;
+                self.attempt_rosters = self.rosters.clone();
                 self.cause = None;
                 self.diagnosis = None;
                 self.stall = None;
-                self.pids.clear();
+                self.processes.clear();
                 self.ends.clear();
                 self.running.clear();
             }
-            (EventKind::Prepared(roster), Some(server)) => {
-                self.rosters.insert(server, roster.clone());
-            }
-            (EventKind::Refused(refusal), Some(server)) => {
-                self.refused.insert(server, refusal.clone());
-            }
-            (EventKind::Stopping { cause }, _) => self.cause = Some(cause.clone()),
-            (EventKind::Started { process, pid, .. }, Some(server)) => {
-                self.pids.insert((server, *process), *pid);
-            }
-            (EventKind::Exited { process, .. }, Some(server)) => {
-                self.pids.remove(&(server, *process));
-            }
-            (EventKind::Diagnosed { diagnosis }, _) => self.diagnosis = Some(*diagnosis.clone()),
-            (EventKind::Stalled { silent_for, stacks, .. }, _) => {
+            EventKind::Stopping { cause } => self.cause = Some(cause.clone()),
+            EventKind::Diagnosed { diagnosis } => self.diagnosis = Some(*diagnosis.clone()),
+            EventKind::Stalled { silent_for, stacks, .. } => {
                 let since = event.at.checked_sub(*silent_for).unwrap_or(event.at);
                 self.stall = Some((since, *stacks.clone()));
             }
-            (EventKind::Resumed, _) => self.stall = None,
-            (EventKind::Replaced(replacement), Some(server)) => {
-                self.replacements.push((server, event.attempt, replacement.clone()));
+            EventKind::Resumed => self.stall = None,
+            EventKind::Evicted { host } => {
+                for ReplacedServer { replacement, .. } in &mut self.replacements {
+                    if replacement.host == *host {
+                        replacement.may_run = false;
+                    }
+                }
+            }
+            EventKind::Finished(outcome) => self.finished = Some((event.at, outcome.clone())),
+            _ => {
+                if let Some(server) = event.server {
+                    self.note_on_server(server, event);
+                }
+            }
+        }
+    }
+
+    fn note_on_server(&mut self, server: usize, event: &JobEvent) {
+        match &event.kind {
+            EventKind::Prepared(roster) => _ = self.rosters.insert(server, roster.clone()),
+            EventKind::Refused(refusal) => _ = self.refused.insert(server, refusal.clone()),
+            EventKind::Awaiting { process, command, log } => {
+                let state = self.processes.entry((server, *process)).or_default();
+                state.waits_for = Some(command.clone());
+                state.log = Some(log.clone());
+            }
+            EventKind::Started { process, pid, log } => {
+                let state = self.processes.entry((server, *process)).or_default();
+                *state = ProcessState {
+                    pid: Some(*pid),
+                    log: Some(log.clone()),
+                    restarts: state.restarts + u32::from(state.pid.is_some()),
+                    ..ProcessState::default()
+                };
+            }
+            EventKind::Exited { process, exit_status, .. } => {
+                let state = self.processes.entry((server, *process)).or_default();
+                state.exit_status = Some(*exit_status);
+            }
+            EventKind::Running => _ = self.running.insert(server),
+            EventKind::Ended(end) => _ = self.ends.insert(server, end.clone()),
+            EventKind::Disconnected { detail } | EventKind::Lost { detail } => {
+                self.silences.insert(server, detail.clone());
+            }
+            EventKind::Reconnected => {
+                self.silences.remove(&server);
+                if let Some((_, outcome)) = &mut self.finished {
+                    outcome.unreached.retain(|unreached| *unreached != server);
+                }
+            }
+            EventKind::Replaced(replacement) => {
+                self.replacements.push(ReplacedServer {
+                    server,
+                    last_attempt: event.attempt,
+                    replacement: replacement.clone(),
+                });
                 self.findings.retain(|(own, _)| *own != server);
+                self.silences.remove(&server);
             }
-            (EventKind::Evicted { host }, _) => {
-                let replacements = self.replacements.iter_mut().map(|(.., swap)| swap);
-                replacements
-                    .filter(|swap| swap.host == *host)
-                    .for_each(|swap| swap.may_run = false);
-            }
-            (EventKind::Running, Some(server)) => {
-                self.running.insert(server);
-            }
-            (EventKind::Ended(end), Some(server)) => {
-                self.ends.insert(server, end.clone());
-            }
-            (EventKind::Warning { message, check: Some(_) }, Some(server)) => {
+            EventKind::Warning { message, check: Some(_) } => {
                 self.findings.push((server, message.clone()));
             }
             _ => {}
@@ -94,6 +153,15 @@ impl Recap {
     #[cfg(feature = "cli")]
     pub fn not_started_on(&self) -> Option<usize> {
         self.ends.keys().copied().find(|server| !self.running.contains(server))
+    }
+
+    /// The processes that are up, each with its pid.
+    #[cfg(feature = "cli")]
+    pub fn live_members(&self) -> impl Iterator<Item = (u32, &Member)> {
+        let live = self.processes.iter().filter(|(_, state)| state.exit_status.is_none());
+        live.filter_map(|(&(server, process), state)| {
+            Some((state.pid?, self.member(server, process)?))
+        })
     }
 
     #[cfg(feature = "cli")]

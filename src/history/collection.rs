@@ -12,11 +12,11 @@ use crate::files::reason;
 use crate::remote::LogSource;
 use crate::text::shown;
 
-pub(crate) struct Collection {
+pub(super) struct Collection {
     folder: PathBuf,
     last_attempt: u32,
-    /// A server sends one log after another. Each takes its name only when it is whole, in case the
-    /// name is that of the log itself.
+    /// The copy that each server is sending. A copy gets its name only when it is whole, since that
+    /// may be the name of the log itself.
     open: BTreeMap<usize, (PathBuf, NamedTempFile)>,
     written: Vec<PathBuf>,
 }
@@ -65,7 +65,7 @@ impl Collection {
         Ok(())
     }
 
-    /// Whatever name a server sends, the copy stays in that server's folder.
+    /// The path of a log's copy. It is in the server's folder, whatever name the server sends.
     fn path_of(&self, source: &LogSource) -> PathBuf {
         let mut path = self.folder.join(format!("server_{}", source.server));
         path.extend(

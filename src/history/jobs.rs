@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{Collection, Entry, Fault, Listener, LogSelection, Place, last_attempt, latest_run};
+use super::{Entry, Fault, Listener, LogSelection, last_attempt, latest_run};
 use crate::diagnose::diagnose;
 use crate::event::{Diagnosis, Stacks};
 use crate::generate::HostEntry;
 use crate::host::Machine;
-use crate::remote::{LogForm, LogPiece, LogSource, ScannedLogs, Ssh};
+use crate::remote::{LogForm, ScannedLogs, Ssh};
 use crate::spec::ProcessEnv;
-use crate::store::JobState;
+use crate::store::{JobState, Store};
 use crate::text::quoted;
 
 /// Jobs that have been launched, by this program or any other.
@@ -28,28 +28,36 @@ use crate::text::quoted;
 /// # Ok::<(), ranktable::JobsError>(())
 /// ```
 pub struct Jobs {
-    place: Place,
+    /// This machine's records.
+    pub(super) store: Store,
+    /// The servers to ask instead, if the user has named any.
+    pub(super) servers: Option<NamedServers>,
 }
 
-/// One run of a job. Asked of its servers, it is one server's part.
+pub(super) struct NamedServers {
+    pub ssh: Ssh,
+    pub hosts: Vec<String>,
+}
+
+/// One run of a job. If the servers were asked, it is one server's part of the run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct JobStatus {
     /// The job's id.
     pub job_id: String,
-    /// Tells this launch from others with that id.
+    /// The run's id, which tells this launch from others of the job.
     pub run: String,
     /// The server that answered, if it is not this machine.
     pub host: Option<String>,
-    /// Whether it still runs.
+    /// Whether the job still runs.
     pub state: JobState,
-    /// When it was launched.
+    /// When the job was launched.
     pub started_at: Option<SystemTime>,
-    /// How often it has been started again.
+    /// How often the job has been started again.
     pub restarts: u32,
-    /// Once it has ended.
+    /// The job's exit status, once it has ended.
     pub exit_status: Option<u8>,
-    /// Why it ended, in words.
+    /// Why the job ended, in words.
     pub cause: Option<String>,
 }
 
@@ -61,7 +69,7 @@ pub enum JobsError {
     #[error("there is no job {}; `ranktable status` lists them", quoted(.name))]
     #[non_exhaustive]
     Unknown {
-        /// As it was given.
+        /// The name, as it was given.
         name: String,
     },
     /// A server did not answer, or a file could not be read or written. The rest has been done.
@@ -70,7 +78,7 @@ pub enum JobsError {
     Incomplete {
         /// The first fault.
         source: Box<dyn Error + Send + Sync>,
-        /// Any further ones.
+        /// Any further faults.
         others: Vec<Box<dyn Error + Send + Sync>>,
     },
 }
@@ -79,50 +87,59 @@ pub enum JobsError {
 struct Faults(Vec<Box<dyn Error + Send + Sync>>);
 
 impl Jobs {
-    /// Those that this user has launched from this machine, wherever they run.
+    /// The jobs that this user has launched from this machine, wherever they run.
     pub fn here() -> Self {
-        Self { place: Place::Here(ProcessEnv::of_process(Machine::default()).store()) }
+        Self::in_store(ProcessEnv::of_process(Machine::default()).store())
     }
 
-    /// Those that run, or have run, on these servers.
+    /// The jobs that run, or have run, on these servers.
     pub fn on(hosts: &[HostEntry], ssh: Ssh) -> Self {
-        Self {
-            place: Place::Servers {
-                ssh,
-                hosts: hosts.iter().map(|host| host.name.clone()).collect(),
-            },
-        }
+        Self::here().asking(hosts.iter().map(|host| host.name.clone()).collect(), ssh)
     }
 
-    /// From the oldest on.
+    pub(crate) fn in_store(store: Store) -> Self {
+        Self { store, servers: None }
+    }
+
+    pub(crate) fn asking(self, hosts: Vec<String>, ssh: Ssh) -> Self {
+        Self { servers: Some(NamedServers { ssh, hosts }), ..self }
+    }
+
+    /// Whether the jobs are found by this machine's records, and not by asking servers.
+    pub(crate) fn is_local(&self) -> bool {
+        self.servers.is_none()
+    }
+
+    /// Lists all runs, from the oldest on.
     pub fn list(&self) -> Result<Vec<JobStatus>, JobsError> {
         let mut faults = Faults::default();
-        let entries = self.place.list(&mut faults);
-        faults.or(statuses(entries))
+        let entries = self.entries(&mut faults);
+        faults.into_result(statuses(entries))
     }
 
-    /// Ends the job, and returns when nothing of it is left.
+    /// Ends the job, and returns when nothing of it is left. If the job was launched from this
+    /// machine, that includes its coordinator and any servers that were not named.
     pub fn stop(&self, job: &str) -> Result<Vec<JobStatus>, JobsError> {
         self.with_entries(job, |mut entries, faults| {
             entries.retain(|entry| entry.listing.may_run());
-            statuses(self.place.stop(&entries, faults))
+            statuses(self.stop_runs(&entries, faults))
         })
     }
 
     /// Returns when the job is over.
     pub fn wait(&self, job: &str) -> Result<Vec<JobStatus>, JobsError> {
-        self.with_run(job, |run, faults| statuses(self.place.wait(&run, faults)))
+        self.with_run(job, |run, faults| statuses(self.wait_for(&run, faults)))
     }
 
-    /// Where its ranks are now.
+    /// Where the job's ranks are now.
     pub fn stacks(&self, job: &str) -> Result<Stacks, JobsError> {
-        self.with_run(job, |run, faults| self.place.stacks(&run, faults))
+        self.with_run(job, |run, faults| self.stacks_of(&run, faults))
     }
 
-    /// Names the culprit of its last attempt.
+    /// Names the culprit of the job's last attempt.
     pub fn diagnose(&self, job: &str) -> Result<Diagnosis, JobsError> {
         self.with_run(job, |run, faults| {
-            judge(self.place.scanned_logs(&run, last_attempt(&run), faults))
+            diagnosis_of(self.scan_run(&run, last_attempt(&run), faults))
         })
     }
 
@@ -130,12 +147,12 @@ impl Jobs {
     /// notes.
     pub fn diagnose_logs(&self, paths: &[PathBuf]) -> Result<Diagnosis, JobsError> {
         let mut faults = Faults::default();
-        let scanned_logs = self.place.scan_paths(paths, &mut faults, &mut drop);
+        let scanned_logs = self.scan_paths(paths, &mut faults, &mut drop);
         if scanned_logs.logs.is_empty() && scanned_logs.events.is_empty() {
             let why = scanned_logs.faults.first().map_or("no log could be read", String::as_str);
             faults.0.push(why.into());
         }
-        faults.or(judge(scanned_logs))
+        faults.into_result(diagnosis_of(scanned_logs))
     }
 
     /// Hands over the last attempt's output in whole lines, each piece with its process's name. With
@@ -146,46 +163,24 @@ impl Jobs {
         follow: bool,
         mut take: impl FnMut(&str, &[u8]) -> ControlFlow<()>,
     ) -> Result<(), JobsError> {
-        let form = LogForm::Lines { tail: None, should_follow: follow };
+        let selection = LogSelection::all(LogForm::Lines { tail: None, should_follow: follow });
         self.with_run(job, |run, faults| {
-            self.read(run, form, faults, &mut |source, bytes| take(&source.name, bytes))
+            let _ = self.logs_of(run, selection, faults, &mut |text| match text {
+                Some((source, bytes)) => take(&source.name, bytes),
+                None => ControlFlow::Continue(()),
+            });
         })
     }
 
     /// Copies the logs of all attempts into a folder for each server, and returns the copies' paths.
     pub fn collect_logs(&self, job: &str, folder: &Path) -> Result<Vec<PathBuf>, JobsError> {
         self.with_run(job, |run, faults| {
-            let mut collection = Collection::new(folder, last_attempt(&run));
-            let mut written = Ok(());
-            self.read(run, LogForm::Files, faults, &mut |source, bytes| {
-                written = collection.add(source, bytes);
-                if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            });
-            let copies = written.and_then(|()| collection.finish());
-            copies.map_err(|error| faults.0.push(error.into())).unwrap_or_default()
+            let copies = self.copy_logs(&run, &LogSelection::all(LogForm::Files), folder, faults);
+            copies.unwrap_or_else(|error| {
+                faults.0.push(error.into());
+                Vec::new()
+            })
         })
-    }
-
-    fn read(
-        &self,
-        run: Vec<Entry>,
-        form: LogForm,
-        faults: &mut Faults,
-        take: &mut dyn FnMut(&LogSource, &[u8]) -> ControlFlow<()>,
-    ) {
-        let wish = LogSelection { ranks: None, role: None, attempt: None, form };
-        let mut unread = Vec::new();
-        self.place.logs(run, &wish, faults, &mut |piece| {
-            match piece {
-                Some(LogPiece::Text { source, bytes }) => take(&source, &bytes)?,
-                Some(LogPiece::Unreadable { path, reason, .. }) => {
-                    unread.push(format!("cannot read {path}: {reason}").into())
-                }
-                None => {}
-            }
-            ControlFlow::Continue(())
-        });
-        faults.0.append(&mut unread);
     }
 
     fn with_run<T>(
@@ -202,14 +197,14 @@ impl Jobs {
         work: impl FnOnce(Vec<Entry>, &mut Faults) -> T,
     ) -> Result<T, JobsError> {
         let mut faults = Faults::default();
-        let mut entries = self.place.list(&mut faults);
+        let mut entries = self.entries(&mut faults);
         entries.retain(|entry| entry.listing.is_named(job));
         let result = (!entries.is_empty()).then(|| work(entries, &mut faults));
-        faults.or(result)?.ok_or_else(|| JobsError::Unknown { name: job.to_owned() })
+        faults.into_result(result)?.ok_or_else(|| JobsError::Unknown { name: job.to_owned() })
     }
 }
 
-fn judge(mut scanned_logs: ScannedLogs) -> Diagnosis {
+fn diagnosis_of(mut scanned_logs: ScannedLogs) -> Diagnosis {
     let unread = std::mem::take(&mut scanned_logs.faults);
     let mut diagnosis = diagnose(&scanned_logs.into_evidence());
     diagnosis.notes.extend(unread);
@@ -217,7 +212,7 @@ fn judge(mut scanned_logs: ScannedLogs) -> Diagnosis {
 }
 
 fn statuses(entries: Vec<Entry>) -> Vec<JobStatus> {
-    let status = |Entry { host, listing }| JobStatus {
+    let statuses = entries.into_iter().map(|Entry { host, listing }| JobStatus {
         job_id: listing.record.job_id,
         run: listing.run,
         host,
@@ -226,12 +221,12 @@ fn statuses(entries: Vec<Entry>) -> Vec<JobStatus> {
         restarts: listing.record.restarts,
         exit_status: listing.record.exit_status,
         cause: listing.record.cause,
-    };
-    entries.into_iter().map(status).collect()
+    });
+    statuses.collect()
 }
 
 impl Faults {
-    fn or<T>(self, result: T) -> Result<T, JobsError> {
+    fn into_result<T>(self, result: T) -> Result<T, JobsError> {
         let mut faults = self.0.into_iter();
         match faults.next() {
             Some(source) => Err(JobsError::Incomplete { source, others: faults.collect() }),

@@ -2,124 +2,133 @@
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::log_read::{Sink, read_logs};
-use super::{Entry, Fault, Listener, Place, latest_run};
-use crate::remote::{Inquiry, LogForm, LogPiece, LogQuery, Response, Ssh};
-use crate::store::{JobState, Part, ProcessRecord};
+use super::collection::{CollectError, Collection};
+use super::log_read::read_logs;
+use super::parts::{Machines, Parts, RemoteParts};
+use super::{Entry, Fault, Jobs, Listener, last_attempt, latest_run};
+use crate::remote::{Inquiry, LogForm, LogPiece, LogQuery, LogSource, Response};
+use crate::store::{JobState, ProcessRecord, Run};
 use crate::table::RankId;
 
 const RESTART_POLL: Duration = Duration::from_millis(250);
+
+/// Takes a piece of a log, or `None` now and then while nothing is written. It breaks to end the
+/// reading.
+type TextSink<'a> = dyn FnMut(Option<(&LogSource, &[u8])>) -> ControlFlow<()> + 'a;
 
 #[derive(Clone)]
 pub(crate) struct LogSelection {
     pub ranks: Option<Vec<RankId>>,
     pub role: Option<String>,
-    /// By default the last one's lines, or every one's files.
+    /// Without an attempt, lines come from the last attempt and files from all attempts.
     pub attempt: Option<u32>,
     pub form: LogForm,
 }
 
-impl Place {
-    /// `entries` are those of one run. Following with no attempt named goes on through restarts.
-    pub fn logs(
+impl Jobs {
+    /// Reads a run's logs. Following goes on through restarts, unless an attempt is named.
+    pub(crate) fn logs_of(
         &self,
-        mut entries: Vec<Entry>,
-        wish: &LogSelection,
+        mut run: Vec<Entry>,
+        mut selection: LogSelection,
         listener: &mut dyn Listener,
-        sink: &mut Sink<'_>,
-    ) {
-        let LogForm::Lines { should_follow, .. } = wish.form else {
-            let _ = self.fetch(&entries, wish, listener, sink);
-            return;
+        sink: &mut TextSink<'_>,
+    ) -> ControlFlow<()> {
+        let (LogForm::Lines { should_follow, .. }, None) = (selection.form, selection.attempt)
+        else {
+            return self.fetch(&run, &selection, listener, sink);
         };
-        let mut attempt = wish.attempt.unwrap_or_else(|| last_attempt(&entries));
-        let mut form = wish.form;
+        let mut attempt = last_attempt(&run);
         loop {
-            let now = LogSelection { attempt: Some(attempt), form, ..wish.clone() };
-            if self.fetch(&entries, &now, listener, sink).is_break()
-                || !should_follow
-                || wish.attempt.is_some()
-            {
-                return;
+            selection.attempt = Some(attempt);
+            self.fetch(&run, &selection, listener, sink)?;
+            if !should_follow {
+                return ControlFlow::Continue(());
             }
-            while last_attempt(&entries) <= attempt {
-                if entries.iter().all(|entry| entry.listing.record.state != JobState::Running)
-                    || sink(None).is_break()
-                {
-                    return;
+            while last_attempt(&run) <= attempt {
+                if run.iter().all(|entry| entry.listing.record.state != JobState::Running) {
+                    return ControlFlow::Continue(());
                 }
+                sink(None)?;
                 std::thread::sleep(RESTART_POLL);
-                entries = self.list_again(&entries, listener);
+                if !self.is_still_in(&run, attempt) {
+                    run = self.list_again(&run, listener);
+                }
             }
             attempt += 1;
-            form = LogForm::Lines { tail: None, should_follow };
+            selection.form = LogForm::Lines { tail: None, should_follow };
         }
     }
 
-    fn list_again(&self, entries: &[Entry], listener: &mut dyn Listener) -> Vec<Entry> {
-        let mut now = self.list(listener);
-        now.retain(|new| entries.iter().any(|old| old.listing.run == new.listing.run));
-        entries.first().map_or(Vec::new(), |first| latest_run(now, &first.listing.record.job_id))
+    /// Copies a run's logs into a folder for each server, and returns the paths of the copies.
+    pub(crate) fn copy_logs(
+        &self,
+        run: &[Entry],
+        selection: &LogSelection,
+        folder: &Path,
+        listener: &mut dyn Listener,
+    ) -> Result<Vec<PathBuf>, CollectError> {
+        let mut collection = Collection::new(folder, last_attempt(run));
+        let mut written = Ok(());
+        let _ = self.fetch(run, selection, listener, &mut |text| {
+            if let Some((source, bytes)) = text {
+                written = collection.add(source, bytes);
+            }
+            if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        written?;
+        collection.finish()
+    }
+
+    /// Whether this machine's record shows the run in that attempt. No event file is read.
+    fn is_still_in(&self, run: &[Entry], attempt: u32) -> bool {
+        let is_in_attempt = |own: &Run| own.is_running() && own.record.restarts <= attempt;
+        self.is_local() && self.open(run).iter().any(is_in_attempt)
+    }
+
+    fn list_again(&self, run: &[Entry], listener: &mut dyn Listener) -> Vec<Entry> {
+        let mut now = self.entries(listener);
+        now.retain(|new| run.iter().any(|old| old.listing.run == new.listing.run));
+        run.first().map_or(Vec::new(), |first| latest_run(now, &first.listing.record.job_id))
     }
 
     fn fetch(
         &self,
-        entries: &[Entry],
-        wish: &LogSelection,
+        run: &[Entry],
+        selection: &LogSelection,
         listener: &mut dyn Listener,
-        sink: &mut Sink<'_>,
+        sink: &mut TextSink<'_>,
     ) -> ControlFlow<()> {
-        let query = |run: &str, server| LogQuery {
-            run: run.to_owned(),
-            server,
-            attempt: wish.attempt,
-            ranks: wish.ranks.clone(),
-            role: wish.role.clone(),
-            form: wish.form,
-        };
-        match (self, entries) {
-            (Self::Servers { ssh, .. }, _) => {
-                let wanted =
-                    entries.iter().filter(|entry| wish.covers(&entry.listing.record.processes));
-                let queries = wanted.filter_map(|Entry { host, listing }| {
-                    Some((host.as_deref()?, query(&listing.run, listing.record.server_index)))
-                });
-                fetch_remote(ssh, queries.collect(), listener, sink)
-            }
-            (Self::Here(store), [Entry { listing, .. }]) => {
-                if let Part::Whole(cluster) = &listing.part {
-                    let wanted =
-                        listing.by_server().filter(|(_, processes)| wish.covers(processes));
-                    let queries = wanted.map(|(server, _)| {
-                        let former = wish
-                            .attempt
-                            .and_then(|attempt| listing.former_host(server.index, attempt));
-                        (former.unwrap_or(&server.host).as_str(), query(&listing.run, server.index))
-                    });
-                    return fetch_remote(&Ssh::of(cluster), queries.collect(), listener, sink);
-                }
+        match self.parts(run, selection.attempt.map_or(Machines::Current, Machines::OfAttempt)) {
+            Parts::Remote(remote) => fetch_remote(remote, selection, listener, sink),
+            Parts::Local { run, server } => {
                 let mut flow = ControlFlow::Continue(());
-                let read = read_logs(
-                    store,
-                    &query(&listing.run, listing.record.server_index),
-                    &mut |piece| {
-                        flow = sink(piece);
-                        flow
-                    },
-                );
+                let read = read_logs(&self.store, &selection.query(run, server), &mut |piece| {
+                    flow = deliver(piece, listener, sink);
+                    flow
+                });
                 if let Err(error) = read {
                     listener.fault(error.into());
                 }
                 flow
             }
-            (Self::Here(_), _) => ControlFlow::Break(()),
         }
     }
 }
 
 impl LogSelection {
+    pub(super) fn all(form: LogForm) -> Self {
+        Self { ranks: None, role: None, attempt: None, form }
+    }
+
+    fn query(&self, run: &str, server: usize) -> LogQuery {
+        let Self { ranks, role, attempt, form } = self.clone();
+        LogQuery { run: run.to_owned(), server, attempt, ranks, role, form }
+    }
+
     fn covers(&self, processes: &[ProcessRecord]) -> bool {
         let mut processes = processes.iter().filter(|process| process.is_of(self.role.as_deref()));
         let Some(ranks) = &self.ranks else {
@@ -129,24 +138,39 @@ impl LogSelection {
     }
 }
 
-pub(crate) fn last_attempt(entries: &[Entry]) -> u32 {
-    entries.iter().map(|entry| entry.listing.record.restarts).max().unwrap_or(0)
+fn deliver(
+    piece: Option<LogPiece>,
+    listener: &mut dyn Listener,
+    sink: &mut TextSink<'_>,
+) -> ControlFlow<()> {
+    match piece {
+        Some(LogPiece::Text { source, bytes }) => sink(Some((&source, &bytes))),
+        Some(LogPiece::Unreadable { source, path, reason }) => {
+            listener.fault(Fault::UnreadableLog {
+                process: source.name,
+                server: source.server,
+                path,
+                reason,
+            });
+            ControlFlow::Continue(())
+        }
+        None => sink(None),
+    }
 }
 
 /// All servers are asked at once. Lines that are not followed still come out server by server.
 fn fetch_remote(
-    ssh: &Ssh,
-    queries: Vec<(&str, LogQuery)>,
+    RemoteParts { ssh, mut parts }: RemoteParts,
+    selection: &LogSelection,
     listener: &mut dyn Listener,
-    sink: &mut Sink<'_>,
+    sink: &mut TextSink<'_>,
 ) -> ControlFlow<()> {
-    let is_in_turn = queries
-        .iter()
-        .any(|(_, query)| matches!(query.form, LogForm::Lines { should_follow: false, .. }));
-    let hosts: Vec<&str> = queries.iter().map(|(host, _)| *host).collect();
-    let mut inquiry = Inquiry::new(ssh, queries);
-    // Each server sends only a few pieces ahead. `None` marks its end.
-    let mut held: Vec<VecDeque<Option<LogPiece>>> = hosts.iter().map(|_| VecDeque::new()).collect();
+    let is_in_turn = matches!(selection.form, LogForm::Lines { should_follow: false, .. });
+    parts.retain(|part| selection.covers(part.processes));
+    let queries = parts.iter().map(|part| (part.host, selection.query(part.run, part.server)));
+    let mut inquiry = Inquiry::new(&ssh, queries);
+    // Each server sends only a few pieces ahead. `None` marks a server's end.
+    let mut held: Vec<VecDeque<Option<LogPiece>>> = parts.iter().map(|_| VecDeque::new()).collect();
     let mut turn = 0;
     while !inquiry.is_over() {
         let Some((index, reply)) = inquiry.next() else {
@@ -157,7 +181,7 @@ fn fetch_remote(
             Response::Piece(piece) => Some(piece),
             Response::Answer(Ok(())) => None,
             Response::Answer(Err(error)) => {
-                listener.fault(Fault::Server { host: hosts[index].to_owned(), error });
+                listener.fault(Fault::Server { host: parts[index].host.to_owned(), error });
                 None
             }
         });
@@ -167,7 +191,7 @@ fn fetch_remote(
         while let Some(piece) = held.get_mut(turn).and_then(VecDeque::pop_front) {
             match piece {
                 Some(piece) => {
-                    sink(Some(piece))?;
+                    deliver(Some(piece), listener, sink)?;
                     inquiry.ask_for_more(turn);
                 }
                 None => turn += 1,

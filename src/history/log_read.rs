@@ -1,21 +1,23 @@
 //! Reads the logs that lie on this machine.
 
+use std::collections::HashSet;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::event::{EventKind, JobEvent};
+use crate::event::{EventKind, LogFile};
 use crate::files::{common_folder, reason};
 use crate::launch::LogReader;
 use crate::remote::{LogForm, LogPiece, LogQuery, LogSource};
-use crate::store::{LogFinder, Part, Run, Store};
+use crate::store::{EventReader, LogFinder, Run, Store};
 use crate::text::shown;
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// It gets `None` now and then while nothing is written. It breaks when it has had enough.
-pub(crate) type Sink<'a> = dyn FnMut(Option<LogPiece>) -> ControlFlow<()> + 'a;
+/// Takes a piece of a log, or `None` now and then while nothing is written. It breaks to end the
+/// reading.
+type Sink<'a> = dyn FnMut(Option<LogPiece>) -> ControlFlow<()> + 'a;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NoLogs {
@@ -30,10 +32,39 @@ pub(crate) enum NoLogs {
 
 struct Log {
     source: LogSource,
-    /// Under which it was written.
+    /// The path under which the log was written.
     path: PathBuf,
-    /// Where it is now.
+    /// Where the log is now.
     found: Option<PathBuf>,
+}
+
+/// The start of one process in one attempt.
+struct Start {
+    attempt: u32,
+    process: usize,
+    /// The first release did not store which file a log is.
+    file: Option<LogFile>,
+}
+
+/// How far the wanted attempt has come on this server, by the events that have been read.
+struct AttemptWatch {
+    events: EventReader,
+    attempt: Option<u32>,
+    has_started: bool,
+    has_ended: bool,
+}
+
+impl AttemptWatch {
+    /// Reads the events that were written since the last call.
+    fn update(&mut self, run: &Run) {
+        self.has_ended |= run.wait(Duration::ZERO);
+        for event in &mut self.events {
+            if Some(event.attempt) >= self.attempt {
+                self.has_started |= event.kind == EventKind::Running;
+                self.has_ended |= matches!(event.kind, EventKind::Ended(_));
+            }
+        }
+    }
 }
 
 pub(crate) fn read_logs(
@@ -41,9 +72,7 @@ pub(crate) fn read_logs(
     query: &LogQuery,
     sink: &mut Sink<'_>,
 ) -> Result<(), NoLogs> {
-    let mut runs = store.runs();
-    runs.retain(|run| run.id() == query.run && run.record.server_index == query.server);
-    runs.retain(|run| !matches!(run.part(), Part::Whole(_)));
+    let mut runs = store.runs_of(&query.run, query.server);
     let mut logs = Vec::new();
     for run in &runs {
         logs.extend(logs_of(run, query)?);
@@ -58,40 +87,52 @@ pub(crate) fn read_logs(
     Ok(())
 }
 
+/// The starts in the wanted attempt, or in all attempts.
+fn starts_of(run: &Run, wanted: Option<u32>) -> Result<Vec<Start>, NoLogs> {
+    let mut events = run.events().peekable();
+    let mut starts = Vec::new();
+    if events.peek().is_none() {
+        let last = run.record.restarts;
+        match wanted {
+            Some(attempt) if attempt < last => return Err(NoLogs::OnlyLast { last }),
+            Some(attempt) if attempt > last => {}
+            _ => {
+                let processes = 0..run.record.processes.len();
+                starts.extend(processes.map(|process| Start {
+                    attempt: last,
+                    process,
+                    file: None,
+                }));
+            }
+        }
+    }
+    // An instance that is restarted alone keeps its log.
+    let mut seen = HashSet::new();
+    for event in events {
+        if let EventKind::Started { process, log, .. } | EventKind::Awaiting { process, log, .. } =
+            event.kind
+            && wanted.is_none_or(|wanted| wanted == event.attempt)
+            && seen.insert((event.attempt, process))
+        {
+            starts.push(Start { attempt: event.attempt, process, file: Some(log) });
+        }
+    }
+    Ok(starts)
+}
+
 fn logs_of(run: &Run, query: &LogQuery) -> Result<Vec<Log>, NoLogs> {
     let paths: Vec<&Path> =
         run.record.processes.iter().map(|process| Path::new(&process.log)).collect();
     let folder = common_folder(&paths);
     let mut finder = LogFinder::default();
-    let events = run.events();
-    let mut starts = Vec::new();
-    for event in &events {
-        // An instance that is restarted alone keeps its log.
-        if let EventKind::Started { process, log, .. } | EventKind::Awaiting { process, log, .. } =
-            &event.kind
-            && !starts.iter().any(|(attempt, own, _)| (*attempt, own) == (event.attempt, process))
-        {
-            starts.push((event.attempt, *process, Some(log)));
-        }
-    }
-    if events.is_empty() {
-        let last = run.record.restarts;
-        if query.attempt.is_some_and(|attempt| attempt < last) {
-            return Err(NoLogs::OnlyLast { last });
-        }
-        starts.extend((0..paths.len()).map(|process| (last, process, None)));
-    }
     let mut logs = Vec::new();
-    for (attempt, position, file) in starts {
+    for Start { attempt, process: position, file } in starts_of(run, query.attempt)? {
         let Some(process) = run.record.processes.get(position) else { continue };
         let is_of_rank = query
             .ranks
             .as_ref()
             .is_none_or(|ranks| process.rank.is_some_and(|rank| ranks.contains(&rank)));
-        if !is_of_rank
-            || !process.is_of(query.role.as_deref())
-            || query.attempt.is_some_and(|wanted| wanted != attempt)
-        {
+        if !is_of_rank || !process.is_of(query.role.as_deref()) {
             continue;
         }
         let path = paths[position];
@@ -103,14 +144,14 @@ fn logs_of(run: &Run, query: &LogQuery) -> Result<Vec<Log>, NoLogs> {
             instance: process.instance.clone(),
             file: path.strip_prefix(folder).unwrap_or(path).to_string_lossy().into_owned(),
         };
-        let found = file.map_or(Some(path.to_owned()), |file| finder.find(file));
+        let found = file.map_or(Some(path.to_owned()), |file| finder.find(&file));
         logs.push(Log { source, path: path.to_owned(), found });
     }
     Ok(logs)
 }
 
 impl Log {
-    /// Tells the sink if that fails.
+    /// Opens the log, or tells the sink why it cannot be read.
     fn open(&self, tail: Option<usize>, sink: &mut Sink<'_>) -> ControlFlow<(), Option<LogReader>> {
         match self.try_open(tail) {
             Ok(reader) => ControlFlow::Continue(Some(reader)),
@@ -146,7 +187,7 @@ impl Log {
     }
 }
 
-/// As far as it reaches now, since a rank may write faster than it can be sent.
+/// Sends a log up to its present end, since a rank may write faster than the log can be sent.
 fn send_whole(log: &Log, form: LogForm, sink: &mut Sink<'_>) -> ControlFlow<()> {
     let tail = if let LogForm::Lines { tail, .. } = form { tail } else { None };
     let Some(mut reader) = log.open(tail, sink)? else { return ControlFlow::Continue(()) };
@@ -172,19 +213,28 @@ fn follow(
     tail: Option<usize>,
     sink: &mut Sink<'_>,
 ) -> ControlFlow<()> {
-    // The news of an attempt may have come before its start here.
-    while logs.is_empty() && !has_reached(&run, query, |kind| *kind == EventKind::Running) {
+    let mut watch = AttemptWatch {
+        events: run.events(),
+        attempt: query.attempt,
+        has_started: false,
+        has_ended: false,
+    };
+    watch.update(&run);
+    // The asker may have heard of the attempt before it has started on this server.
+    while logs.is_empty() && !watch.has_started && !watch.has_ended {
         sink(None)?;
         std::thread::sleep(POLL);
+        watch.update(&run);
     }
     if logs.is_empty() {
         logs = logs_of(&run, query).unwrap_or_default();
     }
     let mut readers = Vec::new();
     for log in &logs {
-        readers.extend(log.open(tail, sink)?.map(|reader| (log, reader)));
+        if let Some(reader) = log.open(tail, sink)? {
+            readers.push((log, reader));
+        }
     }
-    let mut is_over = false;
     loop {
         let mut has_read = false;
         for (log, reader) in &mut readers {
@@ -194,21 +244,14 @@ fn follow(
         if has_read {
             continue;
         }
-        if is_over {
-            return readers
-                .iter_mut()
-                .try_for_each(|(log, reader)| log.send(reader.take_rest(), sink));
+        if watch.has_ended {
+            for (log, reader) in &mut readers {
+                log.send(reader.take_rest(), sink)?;
+            }
+            return ControlFlow::Continue(());
         }
         sink(None)?;
-        is_over = run.wait(POLL) || has_reached(&run, query, |_| false);
+        run.wait(POLL);
+        watch.update(&run);
     }
-}
-
-/// Whether the attempt has had such an event here, or has ended.
-fn has_reached(run: &Run, query: &LogQuery, is_wanted: impl Fn(&EventKind) -> bool) -> bool {
-    let is_sign =
-        |event: &JobEvent| is_wanted(&event.kind) || matches!(event.kind, EventKind::Ended(_));
-    let events = run.events();
-    run.wait(Duration::ZERO)
-        || events.iter().any(|event| Some(event.attempt) >= query.attempt && is_sign(event))
 }

@@ -11,32 +11,34 @@ mod jobs;
 mod log_fetch;
 mod log_read;
 mod on_server;
+mod parts;
 mod stacks;
 
 use std::collections::BTreeMap;
 
-pub(crate) use collection::Collection;
 pub use jobs::{JobStatus, Jobs, JobsError};
-pub(crate) use log_fetch::{LogSelection, last_attempt};
+pub(crate) use log_fetch::LogSelection;
 pub(crate) use log_read::read_logs;
 pub(crate) use on_server::{await_as_server, list_as_server};
 pub(crate) use stacks::samples_as_server;
 
-use crate::remote::{LinkError, ListRuns, Progress, Question, Ssh, ask_all};
-use crate::store::{Listing, LogFinder, Part, Store, UnreadableRecord};
-
-/// Where to look for runs.
-pub(crate) enum Place {
-    Here(Store),
-    Servers { ssh: Ssh, hosts: Vec<String> },
-}
+use self::parts::ask_hosts;
+use crate::remote::{LinkError, ListRuns, Progress};
+use crate::store::{Listing, LogFinder, Part, Record, Run, Store, UnreadableRecord};
+use crate::text::{brief, printable};
 
 /// A run, or one server's part of it.
 #[derive(Clone)]
 pub(crate) struct Entry {
-    /// `None` for this machine.
+    /// The server that answered, or `None` for this machine.
     pub host: Option<String>,
     pub listing: Listing,
+}
+
+impl Entry {
+    fn is_of(&self, record: &Record) -> bool {
+        self.listing.record.name() == record.name()
+    }
 }
 
 /// What could not be found out or done. The rest of the work goes on.
@@ -50,11 +52,19 @@ pub(crate) enum Fault {
     Stuck(#[from] on_server::Stuck),
     #[error(transparent)]
     NoLogs(#[from] log_read::NoLogs),
+    #[error(
+        "cannot read {}'s log {} on server {}: {}",
+        brief(.process),
+        printable(.path),
+        .server,
+        printable(.reason)
+    )]
+    UnreadableLog { process: String, server: usize, path: String, reason: String },
     #[error(transparent)]
     NoStacks(#[from] crate::launch::NoStacks),
 }
 
-/// Whoever asks, and hears how it goes.
+/// Hears how the work goes.
 pub(crate) trait Listener {
     fn fault(&mut self, fault: Fault);
     fn progress(&mut self, _: Progress) {}
@@ -62,15 +72,21 @@ pub(crate) trait Listener {
     fn stopping_is_slow(&mut self) {}
 }
 
-impl Place {
-    /// From the oldest on, server by server. Here, a cluster job is one entry.
-    pub fn list(&self, listener: &mut dyn Listener) -> Vec<Entry> {
-        match self {
-            Self::Here(store) => list_here(store, listener),
-            Self::Servers { ssh, hosts } => {
-                once_each(ask_for_jobs(ssh, hosts, |_| ListRuns, listener).entries, hosts)
-            }
-        }
+impl Jobs {
+    /// All runs from the oldest on, server by server. A cluster job that was launched from this
+    /// machine is one entry, unless its servers are asked.
+    pub(crate) fn entries(&self, listener: &mut dyn Listener) -> Vec<Entry> {
+        let Some(servers) = &self.servers else { return list_here(&self.store, listener) };
+        let questions = servers.hosts.iter().map(|host| (host.as_str(), ListRuns));
+        let answers = ask_hosts(&servers.ssh, questions, listener);
+        without_duplicates(entries_of(answers), &servers.hosts)
+    }
+
+    /// The files of these entries of this machine.
+    fn open(&self, entries: &[Entry]) -> Vec<Run> {
+        let mut runs = self.store.runs();
+        runs.retain(|run| entries.iter().any(|entry| entry.is_of(&run.record)));
+        runs
     }
 }
 
@@ -90,8 +106,8 @@ fn list_here(store: &Store, listener: &mut dyn Listener) -> Vec<Entry> {
     runs.iter().map(|run| Entry { host: None, listing: run.listing(&mut finder) }).collect()
 }
 
-/// Two of the hosts may be one machine, which then lists both servers' records twice.
-fn once_each(entries: Vec<Entry>, hosts: &[String]) -> Vec<Entry> {
+/// Keeps one entry for each record. Two hosts may be one machine, which then lists its records twice.
+fn without_duplicates(entries: Vec<Entry>, hosts: &[String]) -> Vec<Entry> {
     let mut by_record = BTreeMap::<String, (usize, Entry)>::new();
     for (position, entry) in entries.into_iter().enumerate() {
         let record = &entry.listing.record;
@@ -104,36 +120,22 @@ fn once_each(entries: Vec<Entry>, hosts: &[String]) -> Vec<Entry> {
     in_order.into_values().collect()
 }
 
-struct Answers {
-    entries: Vec<Entry>,
-    /// The positions of the hosts that gave them.
-    answered: Vec<usize>,
-}
-
-fn ask_for_jobs<Q: Question<Answer = Vec<Listing>>>(
-    ssh: &Ssh,
-    hosts: &[String],
-    request: impl Fn(usize) -> Q,
-    listener: &mut dyn Listener,
-) -> Answers {
-    let questions = hosts.iter().map(String::as_str).zip((0..).map(request));
-    let replies = ask_all(ssh, questions, &mut |progress| listener.progress(progress));
-    let mut answers = Answers { entries: Vec::new(), answered: Vec::new() };
-    for (position, (host, reply)) in hosts.iter().zip(replies).enumerate() {
-        match reply {
-            Ok(listings) => {
-                answers.answered.push(position);
-                answers.entries.extend(
-                    listings.into_iter().map(|listing| Entry { host: Some(host.clone()), listing }),
-                );
-            }
-            Err(error) => listener.fault(Fault::Server { host: host.clone(), error }),
+fn entries_of(answers: Vec<(&str, Vec<Listing>)>) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for (host, listings) in answers {
+        for listing in listings {
+            entries.push(Entry { host: Some(host.to_owned()), listing });
         }
     }
-    answers
+    entries
 }
 
-/// The entries of a job's latest run. Servers with a launcher each have a latest run each.
+pub(crate) fn last_attempt(run: &[Entry]) -> u32 {
+    run.iter().map(|entry| entry.listing.record.restarts).max().unwrap_or(0)
+}
+
+/// The entries of a job's latest run. Where each server has its own launcher, each has its own
+/// latest run.
 pub(crate) fn latest_run(mut entries: Vec<Entry>, job_id: &str) -> Vec<Entry> {
     entries.retain(|entry| entry.listing.is_named(job_id));
     let newest = entries.iter().max_by_key(|entry| &entry.listing.record.started_at);

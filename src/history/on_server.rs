@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::remote::AwaitRun;
 use crate::spec::ANSWER_TIMEOUT;
-use crate::store::{Listing, LogFinder, Part, Run, Store};
+use crate::store::{Listing, LogFinder, Run, Store};
 use crate::text::{printable, span};
 
 const TICK: Duration = Duration::from_millis(500);
@@ -23,37 +23,30 @@ pub(crate) struct Stuck {
     waited: Duration,
 }
 
-/// Leaves out the cluster jobs that this machine has only launched.
-fn runs_as_server(store: &Store) -> Vec<Run> {
-    let mut runs = store.runs();
-    runs.retain(|run| !matches!(run.part(), Part::Whole(_)));
-    runs
-}
-
 pub(crate) fn list_as_server(store: &Store) -> Vec<Listing> {
     let mut finder = LogFinder::default();
-    runs_as_server(store).iter().map(|run| run.listing(&mut finder)).collect()
+    store.local_runs().iter().map(|run| run.listing(&mut finder)).collect()
 }
 
-/// Waits until the runs are over, and lists them. It leaves off if `on_tick` breaks.
+/// Waits until the runs are over, and lists them. The wait ends early if `on_tick` breaks.
 pub(crate) fn await_as_server(
     store: &Store,
     question: &AwaitRun,
     on_tick: &mut dyn FnMut() -> ControlFlow<()>,
 ) -> Result<Vec<Listing>, Stuck> {
-    let mut runs = runs_as_server(store);
+    let mut runs = store.local_runs();
     runs.retain(|run| run.id() == question.run);
     let asked = question.should_stop.then(|| ask_to_stop(&runs));
     let mut finder = LogFinder::default();
     let mut listings = Vec::new();
     for run in &mut runs {
-        wait_out(run, asked, on_tick)?;
+        wait_for_end(run, asked, on_tick)?;
         listings.push(run.listing(&mut finder));
     }
     Ok(listings)
 }
 
-/// Returns when that was.
+/// Asks the runs to stop, and returns the time of the request.
 pub(super) fn ask_to_stop(runs: &[Run]) -> Instant {
     for run in runs {
         run.ask_to_stop();
@@ -61,13 +54,14 @@ pub(super) fn ask_to_stop(runs: &[Run]) -> Instant {
     Instant::now()
 }
 
-/// A run that has been `asked` to stop has a deadline, if its grace period is known.
-pub(super) fn wait_out(
+/// Waits until the run is over. If it was `asked` to stop and its grace period is known, the wait has
+/// a deadline.
+pub(super) fn wait_for_end(
     run: &mut Run,
     asked: Option<Instant>,
     on_tick: &mut dyn FnMut() -> ControlFlow<()>,
 ) -> Result<(), Stuck> {
-    // Its servers have that long to end, and then as long again to let go of their devices.
+    // After the grace period, the servers have one time-out to end and one to release their devices.
     let limit = run.grace().map(|grace| grace + 2 * ANSWER_TIMEOUT + TICK);
     while !run.wait(TICK) && on_tick().is_continue() {
         if let (Some(asked), Some(limit)) = (asked, limit)

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::header::Part;
+use super::logs::LogFinder;
 use super::record::prefix_of;
 use super::run::{CONTROL, EVENTS, LAST_OUTPUT, RECORD, Run, open_control};
 use crate::files::reason;
@@ -36,23 +38,38 @@ impl Store {
         self.folder.join(name).with_extension(RECORD)
     }
 
-    /// From the oldest on.
+    /// All runs, from the oldest on.
     pub fn read_all(&self) -> Vec<Result<Run, UnreadableRecord>> {
         let paths = self.names().into_iter().map(|name| self.path_of(&name));
         let opened = paths.filter_map(|path| match Run::open(&path) {
-            // It is being made, or being pruned.
+            // The record is being made, or being pruned.
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             opened => Some(opened.map_err(|source| UnreadableRecord { path, source })),
         });
         opened.collect()
     }
 
-    /// Those that can be read, from the oldest on.
+    /// The runs that can be read, from the oldest on.
     pub fn runs(&self) -> Vec<Run> {
         self.read_all().into_iter().flatten().collect()
     }
 
-    /// Of all runs that have a file. An older release prunes only the record and the FIFO.
+    /// The runs whose ranks are, or were, on this machine. A cluster job that this machine has only
+    /// launched is left out.
+    pub fn local_runs(&self) -> Vec<Run> {
+        let mut runs = self.runs();
+        runs.retain(|run| !matches!(run.part(), Part::Whole(_)));
+        runs
+    }
+
+    /// The records of one server's part of a run. A server that was lost and came back has several.
+    pub fn runs_of(&self, id: &str, server: usize) -> Vec<Run> {
+        let mut runs = self.local_runs();
+        runs.retain(|run| run.id() == id && run.record.server_index == server);
+        runs
+    }
+
+    /// The names of all runs that have any file, so that files without a record are pruned too.
     fn names(&self) -> BTreeSet<String> {
         let prefix = prefix_of(&self.host);
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
@@ -61,7 +78,7 @@ impl Store {
         own.filter_map(|file| Some(file.split_once('.')?.0.to_owned())).collect()
     }
 
-    /// Removes the finished runs that ended first. `own` is not finished.
+    /// Removes the finished runs that ended first. `own` names the caller's run, which stays.
     pub(super) fn prune(&self, own: &str) {
         let mut names = self.names();
         names.remove(own);
@@ -81,10 +98,10 @@ impl Store {
     }
 }
 
-/// The record of a cluster job whose ranks may have outlived its coordinator is the way to stop
-/// them.
+/// Whether a run's files may be removed. A cluster job's ranks may outlive their coordinator, and
+/// `stop` needs the record to find them.
 fn is_over(record: &Path) -> bool {
     let may_run_on = record.with_extension(LAST_OUTPUT).exists()
-        && Run::open(record).is_ok_and(|run| run.has_loose_servers());
+        && Run::open(record).is_ok_and(|run| run.listing(&mut LogFinder::default()).may_run());
     open_control(record).is_none() && !may_run_on
 }

@@ -6,24 +6,24 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Raised with any change that an older reader would misread. New kinds and keys need none.
+/// The version rises with any change that an older reader would misread. New kinds and keys do not
+/// raise it.
 pub(super) const EVENTS_VERSION: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Header {
     pub events_version: u32,
-    /// Tells one launch from another with the same job id. It is the same on all servers.
+    /// The run's id, which is the same on all servers. It tells apart launches with one job id.
     pub run: String,
     pub grace: Duration,
     pub part: Part,
 }
 
 /// How much of a job a record stands for.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Part {
     /// All that one `launch` runs on this machine.
-    #[default]
     Alone,
     /// A cluster job, on the machine that launched it.
     Whole(Logins),
@@ -34,7 +34,7 @@ pub(crate) enum Part {
 /// How a job's servers were reached, so that later commands need no flags.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Logins {
-    /// By the server's position in the table.
+    /// The hosts, by the server's position in the table.
     pub hosts: BTreeMap<usize, String>,
     pub ssh_command: Vec<String>,
     pub remote_command: String,

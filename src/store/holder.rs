@@ -3,10 +3,11 @@
 use std::fmt;
 
 use super::folder::Store;
+use crate::event::Refusal;
 use crate::table::PhysicalDeviceId;
 use crate::text::{numbered, printable};
 
-/// From the note in a lock, which every release writes as `job ID (pid N, uid N)`.
+/// The job that holds a lock. The lock has a note of it, which reads `job ID (pid N, uid N)`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Holder {
     Job {
@@ -14,11 +15,12 @@ pub(crate) enum Holder {
         pid: u32,
         uid: u32,
     },
-    /// It could not write its note.
+    /// The holder could not write its note.
     Unknown,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
+#[error("{}", self.refusal())]
 pub(crate) struct DevicesInUse {
     pub devices: Vec<PhysicalDeviceId>,
     pub holder: Holder,
@@ -53,13 +55,13 @@ impl Holder {
         matches!(self, Self::Job { job_id, .. } if job_id == id)
     }
 
-    /// The name of its owner, if this machine knows it.
+    /// The name of the job's owner, if this machine knows it.
     pub fn user(&self) -> Option<String> {
         let Self::Job { uid, .. } = self else { return None };
         Some(uzers::get_user_by_uid(*uid)?.name().to_string_lossy().into_owned())
     }
 
-    /// Whether it is one of the running jobs in the user's own records.
+    /// Whether the holder is one of the running jobs in the user's own records.
     #[cfg(feature = "cli")]
     pub fn is_in(&self, store: &Store) -> bool {
         let mut running = store.runs().into_iter().filter(|run| run.is_running());
@@ -86,29 +88,31 @@ impl DevicesInUse {
             .iter()
             .find(|run| Holder::of(&run.record.job_id, run.record.pid) == self.holder);
         if let Some(holding) = holding {
-            let mut namesakes =
+            let mut same_id =
                 running.iter().filter(|run| run.record.job_id == holding.record.job_id);
-            if namesakes.all(|run| run.id() == holding.id()) {
+            if same_id.all(|run| run.id() == holding.id()) {
                 self.stoppable = Some(holding.record.job_id.clone());
             }
         }
         self
     }
-}
 
-impl fmt::Display for DevicesInUse {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub fn refusal(&self) -> Refusal {
         let devices = numbered("device", self.devices.iter().copied());
         let verb = if self.devices.len() == 1 { "is" } else { "are" };
+        let problem = format!("{devices} {verb} in use by {} [device-free]", self.holder);
         let ending = match &self.stoppable {
             Some(job_id) => format!("end it with `ranktable stop {}`", printable(job_id)),
             None => "ask its owner to end it".to_owned(),
         };
-        write!(
-            formatter,
-            "{devices} {verb} in use by {} [device-free]; wait for it, {ending}, or use other \
-             devices, as with --pick-free; to share them, pass --allow device-free",
-            self.holder
-        )
+        let fix = format!(
+            "wait for it, {ending}, or use other devices, as with --pick-free; to share them, pass \
+             --allow device-free"
+        );
+        Refusal {
+            check: Some("device-free".to_owned()),
+            physical_device_ids: self.devices.clone(),
+            ..Refusal::new(problem).with_cure(fix)
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Turns a job's events into its record and its event file. What cannot be written is told, and
+//! Turns a job's events into its record and its event file. A failed write is reported, and
 //! never stops the job.
 
 use std::fs::{self, DirBuilder, File};
@@ -12,19 +12,19 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use super::folder::Store;
 use super::header::{EVENTS_VERSION, Header, Part};
-use super::record::{ProcessRecord, Record};
+use super::record::Record;
 use super::run::{CONTROL, EVENTS, LAST_OUTPUT, Run};
 use crate::event::{EventKind, JobEvent, Recap};
 use crate::files::reason;
-use crate::table::RankId;
 use crate::text::shown;
 
-/// Ranks tend to start and to end together, so their news is written in one go.
+/// Ranks tend to start and to end together, so the record is saved once for all of them.
 const SAVE_DELAY: Duration = Duration::from_millis(200);
 
-/// It makes no file before the first attempt, so that a refused launch leaves no record.
+/// Writes one run's files. No file is made before the first attempt, so that a refused launch leaves
+/// no record.
 pub(crate) struct Journal {
-    /// With none, nothing is kept.
+    /// Without a store, nothing is kept.
     store: Option<Store>,
     header: Header,
     record: Record,
@@ -33,7 +33,7 @@ pub(crate) struct Journal {
     /// Lines that the event file does not have yet.
     unwritten: Vec<u8>,
     save_at: Option<Instant>,
-    has_complained: bool,
+    has_reported_fault: bool,
 }
 
 struct Files {
@@ -55,7 +55,7 @@ pub(crate) struct Unrecorded {
 }
 
 impl Journal {
-    /// Of a job that begins with this record.
+    /// The journal of a job that begins with this record.
     pub fn new(store: Option<Store>, record: Record, grace: Duration, part: Part) -> Self {
         Self {
             store,
@@ -65,11 +65,11 @@ impl Journal {
             files: None,
             unwritten: Vec::new(),
             save_at: None,
-            has_complained: false,
+            has_reported_fault: false,
         }
     }
 
-    /// Makes it a part of a run that another machine has launched.
+    /// Makes the job a part of a run that another machine has launched.
     pub fn within(mut self, run: &str) -> Self {
         self.header.run = run.to_owned();
         self
@@ -89,7 +89,11 @@ impl Journal {
 
     pub fn is_asked_to_stop(&self) -> bool {
         let Some(files) = &self.files else { return false };
-        (&files.control).read(&mut [0; 64]).is_ok_and(|length| length > 0)
+        let is_asked = (&files.control).read(&mut [0; 64]).is_ok_and(|length| length > 0);
+        if is_asked {
+            log::debug!("run {} got a stop request through its FIFO", self.header.run);
+        }
+        is_asked
     }
 
     /// How long until `write` should be called again.
@@ -97,15 +101,16 @@ impl Journal {
         self.save_at.map(|at| at.saturating_duration_since(Instant::now()))
     }
 
-    /// Takes note of the events, and saves the record if that is due. Only the first fault is told.
+    /// Takes note of the events, and saves the record if that is due. Only the first fault is
+    /// returned.
     pub fn write(&mut self, events: &[JobEvent]) -> Result<(), Unrecorded> {
         let Some(store) = self.store.clone() else { return Ok(()) };
         for event in events {
             self.note(event);
         }
         match self.flush(&store) {
-            Err(source) if !self.has_complained => {
-                self.has_complained = true;
+            Err(source) if !self.has_reported_fault => {
+                self.has_reported_fault = true;
                 Err(Unrecorded { folder: store.folder, source })
             }
             _ => Ok(()),
@@ -123,7 +128,7 @@ impl Journal {
         let _ = mark.and_then(|mark| mark.set_modified(at));
     }
 
-    /// For the front, whose supervisor did not live to write the `finished` event.
+    /// Completes the files of a supervisor that died before it wrote the `finished` event.
     pub fn finish_for_supervisor(&self, event: &JobEvent) {
         let (Some(store), EventKind::Finished(outcome)) = (&self.store, &event.kind) else {
             return;
@@ -139,82 +144,16 @@ impl Journal {
         self.recap.note(event);
         self.unwritten.extend(event.to_line());
         let delay = match &event.kind {
-            EventKind::Starting => {
-                self.begin_attempt(event.attempt);
-                Duration::ZERO
-            }
-            EventKind::Started { process, pid, .. } => {
-                self.change(event.server, *process, |record| {
-                    if record.pid.replace(*pid).is_some() {
-                        *record.restarts.get_or_insert(0) += 1;
-                    }
-                    (record.exit_status, record.waits_for) = (None, None);
-                });
+            EventKind::Started { .. } | EventKind::Awaiting { .. } | EventKind::Exited { .. } => {
                 SAVE_DELAY
             }
-            EventKind::Awaiting { process, command, .. } => {
-                self.change(event.server, *process, |record| {
-                    record.waits_for = Some(command.clone())
-                });
-                SAVE_DELAY
-            }
-            EventKind::Exited { process, exit_status, .. } => {
-                self.change(event.server, *process, |record| {
-                    record.exit_status = Some(*exit_status)
-                });
-                SAVE_DELAY
-            }
+            EventKind::Starting => Duration::ZERO,
             EventKind::Running if self.recap.has_started_everywhere() => Duration::ZERO,
-            EventKind::Finished(outcome) if !self.record.processes.is_empty() => {
-                self.record.close(event.at, outcome);
-                Duration::ZERO
-            }
+            EventKind::Finished(_) if self.recap.has_started => Duration::ZERO,
             _ => return,
         };
         let due = Instant::now() + delay;
         self.save_at = Some(self.save_at.map_or(due, |earlier| earlier.min(due)));
-    }
-
-    fn begin_attempt(&mut self, attempt: u32) {
-        self.record.restarts = attempt;
-        let processes = self.recap.members().map(|member| ProcessRecord {
-            name: member.name.clone(),
-            rank: member.rank,
-            physical_device_ids: member.physical_device_ids.clone(),
-            pid: None,
-            exit_status: None,
-            log: member.log.clone(),
-            instance: member.instance.clone(),
-            waits_for: None,
-            restarts: None,
-        });
-        self.record.processes = processes.collect();
-        let leader = self.recap.rosters.iter().min_by_key(|(_, roster)| {
-            roster
-                .processes
-                .iter()
-                .filter_map(|member| member.rank)
-                .min()
-                .unwrap_or(RankId(u32::MAX))
-        });
-        if let Some((index, roster)) = leader {
-            self.record.server_index = *index;
-            self.record.server_id = roster.server_id.clone();
-            self.record.command = roster.command.clone();
-        }
-    }
-
-    fn change(
-        &mut self,
-        server: Option<usize>,
-        process: usize,
-        edit: impl FnOnce(&mut ProcessRecord),
-    ) {
-        let earlier_servers = self.recap.rosters.range(..server.unwrap_or(0));
-        let first: usize = earlier_servers.map(|(_, roster)| roster.processes.len()).sum();
-        if let Some(record) = self.record.processes.get_mut(first + process) {
-            edit(record);
-        }
     }
 
     fn flush(&mut self, store: &Store) -> io::Result<()> {
@@ -225,6 +164,7 @@ impl Journal {
         let Some(files) = &mut self.files else { return Ok(()) };
         let appended = files.events.write_all(&std::mem::take(&mut self.unwritten));
         if is_due {
+            self.record.update(&self.recap);
             self.record.write(&files.record)?;
         }
         appended
@@ -253,7 +193,7 @@ impl Journal {
 fn make_fifo(path: &Path) -> io::Result<File> {
     let _ = fs::remove_file(path);
     mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
-    // Opened for writing too, so that it never reads as closed.
+    // The FIFO is opened for writing too, so that it never reads as closed.
     File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 

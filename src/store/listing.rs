@@ -1,6 +1,5 @@
 //! A run as `status` shows it: its record, and what the event file and the logs add.
 
-use std::collections::BTreeMap;
 use std::time::SystemTime;
 use std::{fs, io};
 
@@ -12,48 +11,55 @@ use super::record::{JobState, ProcessRecord, Record, stamp};
 use super::run::{CONTROL, LAST_OUTPUT, Run};
 use crate::event::{EventKind, JobEvent, Recap, Replacement};
 
-/// On the wire it is a record with more keys, which is what an older release sends and takes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Listing {
-    /// Its logs are under the names that they have now.
-    #[serde(flatten)]
+    /// The record, with the logs under the names that they have now.
     pub record: Record,
-    #[serde(default)]
     pub run: String,
-    #[serde(default)]
     pub part: Part,
-    #[serde(default)]
     pub last_output_at: Option<String>,
-    /// Of a whole cluster job, in the order of the record's processes.
-    #[serde(skip)]
-    pub servers: Vec<ServerFacts>,
-    /// Of a silence that has been warned of and lasts: its start, and the suspects in words.
-    #[serde(default)]
-    pub stall: Option<(String, Vec<String>)>,
-    /// Each with its server's position, and the last attempt that the old machine ran.
-    #[serde(skip)]
-    pub replacements: Vec<(usize, u32, Replacement)>,
+    /// The servers of a whole cluster job, in the order of the record's processes.
+    pub servers: Vec<ListedServer>,
+    pub stall: Option<Stall>,
+    pub former_servers: Vec<FormerServer>,
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct ServerFacts {
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ListedServer {
     pub index: usize,
     pub host: String,
     pub process_count: usize,
-    /// Why the coordinator does not hear it, if it does not.
+    /// Why the coordinator does not hear the server, if it does not.
     pub silence: Option<String>,
-    /// Whether it may still run ranks, with no coordinator to end them.
-    pub is_loose: bool,
+    /// Whether the server may still run ranks, with no coordinator to end them.
+    pub is_orphaned: bool,
+}
+
+/// A machine that a spare has replaced.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct FormerServer {
+    pub index: usize,
+    /// The last attempt that the machine ran.
+    pub last_attempt: u32,
+    pub replacement: Replacement,
+}
+
+/// A lack of progress that the user has been warned of, and that still lasts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Stall {
+    pub since: String,
+    /// The suspects, in words.
+    pub suspects: Vec<String>,
 }
 
 impl Listing {
-    /// By its job's id, or by its own.
+    /// Whether `name` is the job's id or the run's id.
     pub fn is_named(&self, name: &str) -> bool {
-        self.record.job_id == name || (self.run == name && !name.is_empty())
+        self.record.job_id == name || self.run == name
     }
 
-    /// Of a whole cluster job.
-    pub fn by_server(&self) -> impl Iterator<Item = (&ServerFacts, &[ProcessRecord])> {
+    /// The servers of a whole cluster job, each with its processes.
+    pub fn by_server(&self) -> impl Iterator<Item = (&ListedServer, &[ProcessRecord])> {
         let mut rest = self.record.processes.as_slice();
         self.servers.iter().map(move |server| {
             let own = rest.split_off(..server.process_count);
@@ -61,111 +67,92 @@ impl Listing {
         })
     }
 
-    /// The servers that must themselves be asked to stop the job.
-    pub fn loose_servers(&self) -> impl Iterator<Item = (usize, &String)> {
-        let loose = self.servers.iter().filter(|server| server.is_loose);
-        let replaced = self.replacements.iter().filter(|(.., swap)| swap.may_run);
-        let replaced = replaced.map(|(server, _, swap)| (*server, &swap.host));
-        loose.map(|server| (server.index, &server.host)).chain(replaced)
+    /// The position and host of each machine that may run ranks with no coordinator to end them.
+    pub fn orphaned_servers(&self) -> impl Iterator<Item = (usize, &str)> {
+        let current = self.servers.iter().filter(|server| server.is_orphaned);
+        let current = current.map(|server| (server.index, server.host.as_str()));
+        let former = self.former_servers.iter().filter(|old| old.replacement.may_run);
+        current.chain(former.map(|old| (old.index, old.replacement.host.as_str())))
     }
 
-    /// The machine that was that server of a cluster job in that attempt, if it is no longer.
-    pub fn former_host(&self, server: usize, attempt: u32) -> Option<&String> {
-        let mut later =
-            self.replacements.iter().filter(|(own, last, _)| *own == server && *last >= attempt);
-        later.next().map(|(.., swap)| &swap.host)
+    /// The machine that was `server` in that attempt, if a spare has replaced it since.
+    pub fn former_host(&self, server: usize, attempt: u32) -> Option<&str> {
+        let mut former = self.former_servers.iter();
+        let old = former.find(|old| old.index == server && old.last_attempt >= attempt)?;
+        Some(&old.replacement.host)
     }
 
-    /// Whether ranks of it may run for good unless they are stopped.
+    /// Whether ranks of the run may go on for ever unless they are stopped.
     pub fn may_run(&self) -> bool {
         let is_detached = matches!(&self.part, Part::Whole(cluster) if cluster.is_detached);
-        self.record.state == JobState::Running || (is_detached && self.loose_servers().count() > 0)
+        self.record.state == JobState::Running
+            || (is_detached && self.orphaned_servers().count() > 0)
     }
 }
 
 impl Run {
     pub fn listing(&self, finder: &mut LogFinder) -> Listing {
+        let mut recap = Recap::default();
+        for event in self.events() {
+            recap.note(&event);
+        }
         let mut record = self.record.clone();
-        let events = self.events();
-        let last_output = if matches!(self.part(), Part::Whole(_)) {
+        let mut part = self.part().clone();
+        let mut servers = Vec::new();
+        let last_output = if let Part::Whole(cluster) = &mut part {
+            for old in &recap.replacements {
+                cluster.hosts.insert(old.server, old.replacement.spare.clone());
+            }
+            servers.extend(
+                cluster.hosts.iter().map(|(index, host)| self.server(*index, host, &recap)),
+            );
             let marked = fs::metadata(self.path.with_extension(LAST_OUTPUT));
             marked.and_then(|mark| mark.modified()).ok().filter(|at| *at > SystemTime::UNIX_EPOCH)
         } else {
-            find_logs(&mut record, &events, finder);
+            find_logs(&mut record, &recap, finder);
             let logs =
                 record.processes.iter().filter_map(|process| fs::metadata(&process.log).ok());
             logs.filter(|log| log.len() > 0).filter_map(|log| log.modified().ok()).max()
         };
-        let mut recap = Recap::default();
-        events.iter().for_each(|event| recap.note(event));
-        let mut part = self.part().clone();
-        if let Part::Whole(cluster) = &mut part {
-            let swaps = recap.replacements.iter();
-            cluster.hosts.extend(swaps.map(|(server, _, swap)| (*server, swap.spare.clone())));
+        let mut stall = None;
+        if self.is_running()
+            && let Some((since, stacks)) = recap.stall
+        {
+            let suspects = stacks.suspect_groups().map(ToString::to_string).collect();
+            stall = Some(Stall { since: stamp(since), suspects });
         }
-        let stall = recap.stall.filter(|_| self.is_running()).map(|(since, stacks)| {
-            (stamp(since), stacks.suspect_groups().map(ToString::to_string).collect())
+        let former_servers = recap.replacements.into_iter().map(|old| FormerServer {
+            index: old.server,
+            last_attempt: old.last_attempt,
+            replacement: old.replacement,
         });
         Listing {
             record,
             run: self.id(),
             part,
-            stall,
-            replacements: recap.replacements,
             last_output_at: last_output.map(stamp),
-            servers: self.servers(&events),
+            servers,
+            stall,
+            former_servers: former_servers.collect(),
         }
     }
 
-    pub(super) fn has_loose_servers(&self) -> bool {
-        self.listing(&mut LogFinder::default()).may_run()
+    fn server(&self, index: usize, host: &str, recap: &Recap) -> ListedServer {
+        ListedServer {
+            index,
+            host: host.to_owned(),
+            process_count: recap.rosters.get(&index).map_or(0, |roster| roster.processes.len()),
+            silence: recap.silences.get(&index).cloned(),
+            is_orphaned: match &recap.finished {
+                Some((_, outcome)) => outcome.unreached.contains(&index),
+                None => self.record.state == JobState::Lost,
+            },
+        }
     }
 
-    fn servers(&self, events: &[JobEvent]) -> Vec<ServerFacts> {
-        let Part::Whole(cluster) = self.part() else { return Vec::new() };
-        let mut servers = BTreeMap::new();
-        for (&index, host) in &cluster.hosts {
-            let is_loose = self.record.state == JobState::Lost;
-            let facts = ServerFacts {
-                index,
-                host: host.clone(),
-                process_count: 0,
-                silence: None,
-                is_loose,
-            };
-            servers.insert(index, facts);
-        }
-        for event in events {
-            let server = event.server.and_then(|index| servers.get_mut(&index));
-            match (&event.kind, server) {
-                (EventKind::Prepared(roster), Some(server)) => {
-                    server.process_count = roster.processes.len();
-                }
-                (EventKind::Disconnected { detail } | EventKind::Lost { detail }, Some(server)) => {
-                    server.silence = Some(detail.clone());
-                }
-                (EventKind::Replaced(swap), Some(server)) => {
-                    server.host = swap.spare.clone();
-                    server.silence = None;
-                }
-                (EventKind::Reconnected, Some(server)) => {
-                    server.silence = None;
-                    server.is_loose = self.record.state == JobState::Lost;
-                }
-                (EventKind::Finished(outcome), _) => {
-                    for server in servers.values_mut() {
-                        server.is_loose = outcome.unreached.contains(&server.index);
-                    }
-                }
-                _ => {}
-            }
-        }
-        servers.into_values().collect()
-    }
-
-    /// Completes the record of a cluster job from those of servers that its coordinator did not see
-    /// to the end. `ends` must have all such servers that still know the job.
-    pub fn settle(&mut self, servers: &[(usize, String)], ends: &[Record]) -> io::Result<()> {
+    /// Completes a cluster job's record from the records of its orphaned servers. `ends` must come
+    /// from all of these servers that still know the job.
+    pub fn complete(&mut self, listing: &Listing, ends: &[Record]) -> io::Result<()> {
         for end in ends.iter().flat_map(|end| &end.processes) {
             if let Some(own) = self.record.processes.iter_mut().find(|own| own.name == end.name) {
                 own.exit_status = end.exit_status;
@@ -177,16 +164,13 @@ impl Run {
             self.record.exit_status = deciding.map_or(Some(125), |end| end.exit_status);
             self.record.ended_at =
                 deciding.map_or(Some(stamp(SystemTime::now())), |end| end.ended_at.clone());
-            self.record.cause = deciding.map_or(Some(NO_WORD.to_owned()), |end| end.cause.clone());
+            self.record.cause =
+                deciding.map_or(Some(UNKNOWN_END.to_owned()), |end| end.cause.clone());
         }
-        for (server, host) in servers {
-            for kind in [EventKind::Reconnected, EventKind::Evicted { host: host.clone() }] {
-                self.append(&JobEvent::of_server(
-                    SystemTime::now(),
-                    self.record.restarts,
-                    *server,
-                    kind,
-                ))?;
+        for (server, host) in listing.orphaned_servers() {
+            for kind in [EventKind::Reconnected, EventKind::Evicted { host: host.to_owned() }] {
+                let attempt = self.record.restarts;
+                self.append(&JobEvent::of_server(SystemTime::now(), attempt, server, kind))?;
             }
         }
         let _ = fs::remove_file(self.path.with_extension(CONTROL));
@@ -194,13 +178,17 @@ impl Run {
     }
 }
 
-const NO_WORD: &str = "its coordinator and a server's launcher were both lost";
+const UNKNOWN_END: &str = "its coordinator and a server's launcher were both lost";
 
-fn find_logs(record: &mut Record, events: &[JobEvent], finder: &mut LogFinder) {
-    for event in events.iter().filter(|event| event.attempt == record.restarts) {
-        if let EventKind::Started { process, log, .. } = &event.kind
-            && let Some(process) = record.processes.get_mut(*process)
-            && let Some(path) = finder.find(log)
+/// Gives the record's logs the names that they have now.
+fn find_logs(record: &mut Record, recap: &Recap, finder: &mut LogFinder) {
+    // The job may have restarted since the record was read.
+    if recap.attempt != record.restarts {
+        return;
+    }
+    for ((_, position), state) in &recap.processes {
+        if let Some(process) = record.processes.get_mut(*position)
+            && let Some(path) = state.log.as_ref().and_then(|log| finder.find(log))
         {
             process.log = path.to_string_lossy().into_owned();
         }

@@ -18,12 +18,23 @@ const USUAL_FOLDER: &str = "run/lock";
 /// second.
 const OPEN_FOLDERS: [&str; 2] = ["dev/shm", "tmp"];
 
-/// Held until dropped, here and in any child forked meanwhile.
+/// Locks that hold until they are dropped, in this process and in every child forked meanwhile.
 #[derive(Default)]
 pub(crate) struct Locks {
-    files: Vec<File>,
-    /// Set if some device could be locked in no folder.
+    held: Vec<Lock>,
+    /// The reason why some device could not be locked in any folder.
     pub fault: Option<LockError>,
+}
+
+struct Lock {
+    path: PathBuf,
+    file: File,
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        log::debug!("closed the lock {}; a fork may still hold it", shown(&self.path));
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,12 +51,12 @@ pub(crate) struct LockError {
 #[derive(Clone, Copy)]
 enum Lockable {
     Device(PhysicalDeviceId),
-    /// A job listens only seconds after its start, when a second one has found the port free too.
+    /// A job listens only seconds after its start. By then a second job may have found the port free.
     Port(u16),
 }
 
 enum Claim {
-    Won(File),
+    Taken(File),
     HeldBy(Holder),
 }
 
@@ -57,8 +68,8 @@ impl Locks {
         job_id: &str,
     ) -> Result<Self, DevicesInUse> {
         let own = Holder::of(job_id, std::process::id());
-        // In one order for all, so that two jobs that start together cannot each win some and both
-        // lose.
+        // All jobs lock in one order. Otherwise two jobs that start together could each take some
+        // devices, and both be refused.
         let mut devices = devices.to_vec();
         devices.sort_unstable();
         if !devices.is_empty() {
@@ -87,50 +98,60 @@ impl Locks {
     }
 
     pub fn join(&mut self, other: Self) {
-        self.files.extend(other.files);
+        self.held.extend(other.held);
         self.fault = self.fault.take().or(other.fault);
     }
 
-    /// Names this process as the holder, which may be a fork of the one that took them.
+    /// Names this process as the holder. It may be a fork of the process that took the locks.
     pub fn sign(&self, job_id: &str) {
         let own = Holder::of(job_id, std::process::id());
-        for file in &self.files {
+        for Lock { file, .. } in &self.held {
             write_note(file, &own);
         }
     }
 
     fn take_one(&mut self, folder: &Path, subject: Lockable, own: &Holder) -> Result<(), Holder> {
-        let held_before = self.files.len();
+        let held_before = self.held.len();
         let mut first_error = None;
         for path in paths_of(folder, subject) {
             match claim(&path, subject, own) {
-                Ok(Claim::Won(file)) => self.files.push(file),
-                Ok(Claim::HeldBy(holder)) => return Err(holder),
-                Err(error) => first_error = first_error.or(Some(error)),
+                Ok(Claim::Taken(file)) => {
+                    log::debug!("took the lock {}", shown(&path));
+                    self.held.push(Lock { path, file });
+                }
+                Ok(Claim::HeldBy(holder)) => {
+                    log::debug!("refused the lock {}: {holder} holds it", shown(&path));
+                    return Err(holder);
+                }
+                Err(error) => {
+                    log::debug!("cannot take the lock {}: {}", shown(&path), reason(&error));
+                    first_error.get_or_insert(error);
+                }
             }
         }
-        if self.files.len() == held_before {
+        if self.held.len() == held_before {
             self.fault = first_error.map(|source| LockError { folder: folder.to_owned(), source });
         }
         Ok(())
     }
 
-    /// Lets go for every process that shares the locks.
+    /// Releases the locks for every process that shares them.
     pub fn release(&self) {
-        for file in &self.files {
+        for Lock { path, file } in &self.held {
+            log::debug!("releasing the lock {}", shown(path));
             let _ = file.unlock();
         }
     }
 
     /// Keeps the locks through an `exec`, for as long as the new program lives.
     pub fn keep_across_exec(&self) {
-        for file in &self.files {
+        for Lock { file, .. } in &self.held {
             let _ = rustix::io::fcntl_setfd(file, rustix::io::FdFlags::empty());
         }
     }
 }
 
-/// The job that holds a device, if one does. It creates nothing.
+/// The job that holds a device, if any does. No lock file is created.
 pub(crate) fn holder_of(folder: &Path, device: PhysicalDeviceId) -> Option<Holder> {
     let mut files = paths_of(folder, Lockable::Device(device))
         .filter_map(|path| open_existing(&path, Access::Read).ok());
@@ -164,7 +185,7 @@ fn claim(path: &Path, subject: Lockable, own: &Holder) -> io::Result<Claim> {
         match file.try_lock() {
             Ok(()) => {
                 write_note(&file, own);
-                return Ok(Claim::Won(file));
+                return Ok(Claim::Taken(file));
             }
             Err(TryLockError::WouldBlock) if tries_left == 0 => {}
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
@@ -180,7 +201,8 @@ enum Access {
     Write,
 }
 
-/// The folder is everyone's, so a name in it may be another user's link to a file of ours.
+/// Opens only a plain file. Anyone can write to the folder, so a name in it may be another user's
+/// link to a file of ours.
 fn open_existing(path: &Path, access: Access) -> io::Result<File> {
     let mut options = File::options();
     options.read(true).write(access == Access::Write);
@@ -194,7 +216,7 @@ fn open_existing(path: &Path, access: Access) -> io::Result<File> {
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    // In a sticky folder Linux refuses O_CREAT on another user's file, so creating is a step apart.
+    // In a sticky folder Linux refuses O_CREAT on another user's file, so creating is a separate step.
     match File::options().read(true).write(true).create_new(true).open(path) {
         Ok(file) => file.set_permissions(Permissions::from_mode(0o666)).map(|()| file),
         Err(error) if fs::symlink_metadata(path).is_err() => Err(error),

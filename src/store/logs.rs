@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::event::LogFile;
 
-/// It looks at each log's folder once, however many runs wrote a log of that name.
+/// Finds logs by their inodes. It lists each log's folder once, however many runs wrote a log of that name.
 #[derive(Default)]
 pub(crate) struct LogFinder(HashMap<PathBuf, Vec<(PathBuf, Metadata)>>);
 
@@ -18,12 +18,12 @@ impl LogFinder {
         if fs::metadata(path).is_ok_and(|metadata| log.is(&metadata)) {
             return Some(path.to_owned());
         }
-        let renamed = self.0.entry(path.to_owned()).or_insert_with(|| namesakes(path));
+        let renamed = self.0.entry(path.to_owned()).or_insert_with(|| files_named_like(path));
         renamed.iter().find(|(_, metadata)| log.is(metadata)).map(|(path, _)| path.clone())
     }
 }
 
-fn namesakes(log: &Path) -> Vec<(PathBuf, Metadata)> {
+fn files_named_like(log: &Path) -> Vec<(PathBuf, Metadata)> {
     let (Some(folder), Some(name)) = (log.parent(), log.file_name()) else { return Vec::new() };
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let alike = entries.filter(|entry| entry.file_name().as_bytes().starts_with(name.as_bytes()));

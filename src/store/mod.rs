@@ -20,4 +20,4 @@ pub(crate) use locks::{Locks, holder_of};
 pub(crate) use logs::LogFinder;
 pub use record::JobState;
 pub(crate) use record::{ProcessRecord, Record};
-pub(crate) use run::Run;
+pub(crate) use run::{EventReader, Run};

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{JobCause, JobOutcome};
+use crate::event::{JobCause, JobOutcome, Recap, Roster};
 use crate::files;
 use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
@@ -17,15 +17,15 @@ const FORMAT_VERSION: u32 = 1;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum JobState {
-    /// It has not ended.
+    /// The job has not ended.
     Running,
-    /// It ended with status 0.
+    /// The job ended with status 0.
     Succeeded,
     /// A process or a server failed, or a limit was reached.
     Failed,
-    /// It was told to end.
+    /// The job was told to end.
     Stopped,
-    /// It was running, and its launcher is gone without a word: killed, or the machine restarted.
+    /// The job's launcher is gone and recorded no end: it was killed, or the machine restarted.
     Lost,
 }
 
@@ -33,12 +33,12 @@ pub enum JobState {
 pub(crate) struct Record {
     pub format_version: u32,
     pub job_id: String,
-    /// The folder may be on a disk that several machines share.
+    /// The machine that wrote the record, since several machines may share the folder.
     pub host: String,
-    /// For a whole cluster job, that of rank 0.
+    /// The server's position in the table. A whole cluster job has the server of rank 0.
     pub server_index: usize,
     pub server_id: String,
-    /// The front's or the coordinator's. It is only ever shown: `stop` writes to the FIFO, since a
+    /// The launcher's or the coordinator's pid. It is only shown: `stop` writes to the FIFO, since a
     /// stored pid may be anyone's by now.
     pub pid: u32,
     pub command: Vec<String>,
@@ -59,19 +59,19 @@ pub(crate) struct ProcessRecord {
     pub pid: Option<u32>,
     pub exit_status: Option<u8>,
     pub log: String,
-    /// The keys from here on are only in jobs with roles, and older releases pass over them.
+    /// This key and the following keys are only in jobs with roles.
     #[serde(flatten)]
     pub instance: Option<RoleInstance>,
     /// The command, while the process waits for it to succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waits_for: Option<Vec<String>>,
-    /// How often its instance has been restarted alone.
+    /// How often the process's instance has been restarted alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restarts: Option<u32>,
 }
 
 impl ProcessRecord {
-    /// `role` is `NAME` or `NAME.N`. With none, every process is.
+    /// Whether the process belongs to `role`, which is `NAME` or `NAME.N`. `None` matches all.
     pub fn is_of(&self, role: Option<&str>) -> bool {
         role.is_none_or(|role| {
             self.instance.as_ref().is_some_and(|instance| instance.is_named(role))
@@ -84,7 +84,7 @@ pub(super) fn stamp(time: SystemTime) -> String {
 }
 
 impl Record {
-    /// Of a job that this process launches now.
+    /// The record of a job that this process launches now.
     pub fn starting(job_id: &str, host: &str) -> Self {
         Self {
             format_version: FORMAT_VERSION,
@@ -104,10 +104,41 @@ impl Record {
         }
     }
 
-    /// What its files are called, but for their extensions. Names sort by their start.
+    /// The name of the run's files, without the extension. Names sort by the time of the launch.
     pub fn name(&self) -> String {
         let started = self.started_at.replace(['-', ':', '.'], "");
         format!("{}{started}-{}", prefix_of(&self.host), self.pid)
+    }
+
+    /// Brings the record up to date with the job's events.
+    pub(super) fn update(&mut self, recap: &Recap) {
+        self.restarts = recap.attempt;
+        self.processes.clear();
+        for (&server, roster) in &recap.attempt_rosters {
+            for (position, member) in roster.processes.iter().enumerate() {
+                let state = recap.processes.get(&(server, position)).cloned().unwrap_or_default();
+                self.processes.push(ProcessRecord {
+                    name: member.name.clone(),
+                    rank: member.rank,
+                    physical_device_ids: member.physical_device_ids.clone(),
+                    pid: state.pid,
+                    exit_status: state.exit_status,
+                    log: member.log.clone(),
+                    instance: member.instance.clone(),
+                    waits_for: state.waits_for,
+                    restarts: (state.restarts > 0).then_some(state.restarts),
+                });
+            }
+        }
+        let leader = recap.attempt_rosters.iter().min_by_key(|(_, roster)| lowest_rank(roster));
+        if let Some((&server, roster)) = leader {
+            self.server_index = server;
+            self.server_id = roster.server_id.clone();
+            self.command = roster.command.clone();
+        }
+        if let Some((at, outcome)) = &recap.finished {
+            self.close(*at, outcome);
+        }
     }
 
     pub(super) fn close(&mut self, at: SystemTime, outcome: &JobOutcome) {
@@ -142,8 +173,8 @@ impl Record {
         files::replace(path, &serde_json::to_vec_pretty(self)?, None)
     }
 
-    /// Of the records of a job's servers, the one that says how the job ended: the first that went
-    /// wrong, else the last to succeed.
+    /// Picks the server's record that says how the job ended: the first that went wrong, else the
+    /// last to succeed.
     pub fn deciding<'r>(parts: impl Iterator<Item = &'r Self> + Clone) -> Option<&'r Self> {
         let gone_wrong = parts.clone().filter(|part| part.state != JobState::Succeeded);
         let first = gone_wrong.min_by_key(|part| &part.ended_at);
@@ -151,7 +182,11 @@ impl Record {
     }
 }
 
-/// Machines that share the folder tell their own records by this start of the name.
+fn lowest_rank(roster: &Roster) -> RankId {
+    roster.processes.iter().filter_map(|member| member.rank).min().unwrap_or(RankId(u32::MAX))
+}
+
+/// The prefix by which a machine knows its own records, in a folder that several machines share.
 pub(super) fn prefix_of(host: &str) -> String {
     format!("{:08x}-", crc32fast::hash(host.as_bytes()))
 }

@@ -1,9 +1,9 @@
 //! One launch's files, as another process finds them.
 //!
-//! Beside the record of a live job lies a FIFO that its launcher holds open: that it has a reader
-//! says that the job lives, and a byte written to it asks the job to stop.
+//! Beside the record of a live job lies a FIFO that the job's launcher holds open. While the FIFO has
+//! a reader, the job lives. A byte written to the FIFO asks the job to stop.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -23,15 +23,41 @@ pub(super) const LAST_OUTPUT: &str = "output";
 
 pub(crate) struct Run {
     pub record: Record,
-    /// The record's.
+    /// The record's path.
     pub(super) path: PathBuf,
-    /// A release before event files wrote none.
+    /// The first release stored no event file, and so no header.
     header: Option<Header>,
-    /// Open if the job lives.
+    /// The FIFO, which is open if the job lives.
     control: Option<File>,
 }
 
-/// Fails unless a launcher on this machine has the FIFO open.
+/// Reads a run's events one by one. After `None`, `next` gives the events that were written since.
+pub(crate) struct EventReader {
+    file: Option<BufReader<File>>,
+    /// The start of a line whose end has not been written yet.
+    line: Vec<u8>,
+}
+
+impl Iterator for EventReader {
+    type Item = JobEvent;
+
+    /// Skips the header, and any line that a full disk has cut short.
+    fn next(&mut self) -> Option<JobEvent> {
+        let file = self.file.as_mut()?;
+        while file.read_until(b'\n', &mut self.line).ok()? > 0 {
+            if let Ok(event) = serde_json::from_slice(&self.line) {
+                self.line.clear();
+                return Some(event);
+            }
+            if self.line.ends_with(b"\n") {
+                self.line.clear();
+            }
+        }
+        None
+    }
+}
+
+/// Opens a record's FIFO, if a launcher on this machine is reading it.
 pub(super) fn open_control(record: &Path) -> Option<File> {
     let mut options = File::options();
     options.write(true).custom_flags(libc::O_NONBLOCK);
@@ -48,7 +74,7 @@ fn read_header(record: &Path) -> Option<Header> {
 
 impl Run {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        // In this order, since a launcher writes its last word before it lets go of the FIFO.
+        // The FIFO comes first, because a launcher completes its record before it closes the FIFO.
         let mut control = open_control(path);
         let mut record = Record::read(path)?;
         if record.state != JobState::Running {
@@ -66,7 +92,7 @@ impl Run {
         }
     }
 
-    /// The same for all records of one launch, on whatever machine.
+    /// The run's id, which is the same in all records of one launch, on every machine.
     pub fn id(&self) -> String {
         self.header.as_ref().map_or_else(|| self.record.name(), |header| header.run.clone())
     }
@@ -83,14 +109,13 @@ impl Run {
         self.record.state == JobState::Running
     }
 
-    /// All so far. A line that a full disk has cut short is passed over.
-    pub fn events(&self) -> Vec<JobEvent> {
-        if self.header.is_none() {
-            return Vec::new();
+    /// The run's events, from the first on.
+    pub fn events(&self) -> EventReader {
+        let mut file = None;
+        if self.header.is_some() {
+            file = File::open(self.path.with_extension(EVENTS)).ok();
         }
-        let bytes = fs::read(self.path.with_extension(EVENTS)).unwrap_or_default();
-        let lines = bytes.split(|byte| *byte == b'\n').skip(1);
-        lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()
+        EventReader { file: file.map(BufReader::new), line: Vec::new() }
     }
 
     pub(super) fn append(&self, event: &JobEvent) -> io::Result<()> {
@@ -98,9 +123,10 @@ impl Run {
         file.write_all(&event.to_line())
     }
 
-    /// A job that has just ended needs no asking.
+    /// Writes to the FIFO. The write fails only if the job has just ended.
     pub fn ask_to_stop(&self) {
         if let Some(mut control) = self.control.as_ref() {
+            log::debug!("asking run {} to stop, through its FIFO", self.record.name());
             let _ = control.write(b"\n");
         }
     }
@@ -108,8 +134,61 @@ impl Run {
     /// Returns whether the job was over within `timeout`.
     pub fn wait(&self, timeout: Duration) -> bool {
         let Some(control) = &self.control else { return true };
-        // With no events asked for, only the reader's going can end the wait.
+        // With no events asked for, the wait ends only when the reader closes the FIFO.
         let mut sources = [PollFd::new(control, PollFlags::empty())];
         poll(&mut sources, Timespec::try_from(timeout).ok().as_ref()).is_ok_and(|ready| ready > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::event::{EventKind, Recap};
+
+    #[test]
+    fn stored_records_and_events_lose_nothing_when_they_are_read() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/records/roles-1");
+        for name in ["coordinator.json", "server-0.json", "server-1.json"] {
+            let run = Run::open(&folder.join(name)).unwrap();
+            let record: Value = serde_json::from_slice(&std::fs::read(&run.path).unwrap()).unwrap();
+            assert_eq!(json!(run.record), record);
+
+            let lines = std::fs::read_to_string(run.path.with_extension(EVENTS)).unwrap();
+            assert_eq!(run.events().count(), lines.lines().count() - 1);
+            let mut recap = Recap::default();
+            for (event, line) in run.events().zip(lines.lines().skip(1)) {
+                let mut stored: Value = serde_json::from_str(line).unwrap();
+                if let EventKind::Report(_) = event.kind {
+                    stored["kind"] = json!("report");
+                }
+                assert_eq!(json!(event), stored);
+                recap.note(&event);
+            }
+            let mut derived = Record::starting(&run.record.job_id, &run.record.host);
+            derived.update(&recap);
+            assert_eq!(derived.processes, run.record.processes);
+            assert_eq!(derived.cause, run.record.cause);
+        }
+    }
+
+    #[test]
+    fn a_reader_goes_on_where_it_stopped_even_within_a_line() {
+        let line =
+            |attempt| JobEvent::of_job(SystemTime::now(), attempt, EventKind::Starting).to_line();
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let opened = BufReader::new(file.reopen().unwrap());
+        let mut reader = EventReader { file: Some(opened), line: Vec::new() };
+        let mut append = |parts: &[&[u8]]| {
+            file.write_all(&parts.concat()).unwrap();
+            reader.by_ref().map(|event| event.attempt).collect::<Vec<_>>()
+        };
+        let second = line(1);
+        assert_eq!(append(&[b"{\"cut\n", &line(0), &second[..20]]), [0]);
+        assert_eq!(append(&[]), [0; 0]);
+        assert_eq!(append(&[&second[20..], &line(2)]), [1, 2]);
     }
 }

@@ -10,14 +10,13 @@ use crate::cli::output::{self, Palette};
 use crate::cli::remote::{HostArgs, SshArgs};
 use crate::cli::render::diagnosis;
 use crate::cli::render::meter::Meter;
-use crate::cli::runs::{Reporter, check_attempt};
+use crate::cli::runs::{Reporter, check_attempt, read_table};
 use crate::cli::{CliError, Status};
 use crate::files::is_stdio;
-use crate::history::{Place, last_attempt};
-use crate::input::Source;
+use crate::history::{Jobs, last_attempt};
 use crate::remote::{ScannedLogs, logins_of};
-use crate::text::{list, shown};
-use crate::{FaultKind, RankTable, ValidateOptions};
+use crate::text::{brief, list, shown};
+use crate::{FaultKind, RankTable};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -52,11 +51,11 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let table = args.table(context)?;
-    let place = args.place(table.as_ref(), context)?;
+    let jobs = args.jobs(table.as_ref(), context)?;
     let mut reporter = Reporter::new();
-    let scanned_logs = match args.job(&place, &mut reporter)? {
+    let scanned_logs = match args.scan_job(&jobs, &mut reporter)? {
         Some(scanned_logs) => scanned_logs,
-        None => args.paths(&place, &mut reporter)?,
+        None => args.scan_paths(&jobs, &mut reporter)?,
     };
     for fault in &scanned_logs.faults {
         output::warning(fault);
@@ -72,7 +71,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     }
     evidence.table = table.or(evidence.table);
     let mut diagnosis = crate::diagnose(&evidence);
-    if !reporter.is_whole {
+    if !reporter.is_complete {
         diagnosis
             .notes
             .push("not all servers have answered, and the cause may be on those".to_owned());
@@ -85,73 +84,74 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
 }
 
 impl Args {
-    /// The default one only serves to list the servers.
+    /// The job's table. The default table is read only if it must list the servers.
     fn table(&self, context: &Context) -> Result<Option<RankTable>, CliError> {
         let lists_servers = self.ssh.ssh && self.hosts.entries()?.is_empty();
         if self.table.is_none() && !lists_servers {
             return Ok(None);
         }
-        let source = Source::choose(self.table.as_deref(), &context.process_env.environment);
-        let (table, _) = source.read()?.load(&ValidateOptions::default())?;
-        source.announce();
-        Ok(Some(table))
+        read_table(self.table.as_deref(), context).map(Some)
     }
 
-    fn place(&self, table: Option<&RankTable>, context: &Context) -> Result<Place, CliError> {
-        let named: Vec<String> = self.hosts.entries()?.into_iter().map(|host| host.name).collect();
-        let hosts = match table {
-            Some(table) if self.ssh.ssh && named.is_empty() => logins_of(table, &[])?,
-            _ if named.is_empty() => return Ok(Place::Here(context.process_env.store())),
-            _ => named,
-        };
-        Ok(Place::Servers { ssh: self.ssh.settings()?, hosts })
+    fn jobs(&self, table: Option<&RankTable>, context: &Context) -> Result<Jobs, CliError> {
+        let here = Jobs::in_store(context.process_env.store());
+        let mut hosts: Vec<String> =
+            self.hosts.entries()?.into_iter().map(|host| host.name).collect();
+        if hosts.is_empty() {
+            match table {
+                Some(table) if self.ssh.ssh => hosts = logins_of(table, &[])?,
+                _ => return Ok(here),
+            }
+        }
+        Ok(here.asking(hosts, self.ssh.settings()?))
     }
 
-    /// There is none if the arguments are paths.
-    fn job(&self, place: &Place, reporter: &mut Reporter) -> Result<Option<ScannedLogs>, CliError> {
-        let is_path = |target: &Path| {
-            is_stdio(target) || target.symlink_metadata().is_ok() || target.iter().count() > 1
-        };
+    /// Scans the logs of the job that is meant. Returns `None` if the arguments are paths.
+    fn scan_job(
+        &self,
+        jobs: &Jobs,
+        reporter: &mut Reporter,
+    ) -> Result<Option<ScannedLogs>, CliError> {
         let job_id = match &self.targets[..] {
             [] => None,
             [target] if !is_path(target) => target.to_str(),
             _ => return Ok(None),
         };
-        let entries = place.list(reporter);
+        let entries = jobs.entries(reporter);
         if let Some(job_id) = job_id
             && !entries.iter().any(|entry| entry.listing.is_named(job_id))
         {
-            return match place {
-                Place::Servers { .. } => Ok(None),
-                Place::Here(_) => Err(reporter.unknown_job(
-                    job_id,
-                    "nor is there such a file; `ranktable status` lists the jobs",
-                )),
-            };
+            if !jobs.is_local() {
+                return Ok(None);
+            }
+            let hint = "nor is there such a file; `ranktable status` lists the jobs";
+            return Err(reporter.unknown_job(job_id, hint));
         }
-        let run = reporter.meant_run(entries, job_id)?;
+        let run = reporter.choose_run(entries, job_id)?;
         check_attempt(self.attempt, &run)?;
         if job_id.is_none() {
-            output::note(format_args!("job {}", crate::text::brief(&run[0].listing.record.job_id)));
+            output::note(format_args!("job {}", brief(&run[0].listing.record.job_id)));
         }
-        Ok(Some(place.scanned_logs(&run, self.attempt.unwrap_or(last_attempt(&run)), reporter)))
+        Ok(Some(jobs.scan_run(&run, self.attempt.unwrap_or(last_attempt(&run)), reporter)))
     }
 
-    fn paths(&self, place: &Place, reporter: &mut Reporter) -> Result<ScannedLogs, CliError> {
+    fn scan_paths(&self, jobs: &Jobs, reporter: &mut Reporter) -> Result<ScannedLogs, CliError> {
         if self.attempt.is_some() {
             return Err("--attempt is for a job; name the logs of that attempt".into());
         }
-        if matches!(place, Place::Servers { .. })
-            && self.targets.iter().any(|target| is_stdio(target))
-        {
+        if !jobs.is_local() && self.targets.iter().any(|target| is_stdio(target)) {
             return Err(
                 "the servers cannot read this standard input; leave out - or --hosts".into()
             );
         }
         let mut meter = Meter::counting("log", "read");
         let mut show = |progress| output::say_raw(&meter.update(progress));
-        let scanned_logs = place.scan_paths(&self.targets, reporter, &mut show);
+        let scanned_logs = jobs.scan_paths(&self.targets, reporter, &mut show);
         output::say_raw(&meter.clear());
         Ok(scanned_logs)
     }
+}
+
+fn is_path(target: &Path) -> bool {
+    is_stdio(target) || target.symlink_metadata().is_ok() || target.iter().count() > 1
 }

@@ -14,9 +14,9 @@ use crate::cli::output::{self, Palette};
 use crate::cli::render::prefix::{prefix, prefixed};
 use crate::cli::runs::{PlaceArgs, Reporter, check_attempt};
 use crate::cli::{CliError, Status};
-use crate::history::{Collection, Entry, LogSelection, last_attempt};
-use crate::remote::{LogForm, LogPiece, LogSource};
-use crate::text::{brief, count, list, numbered, printable, quoted, shown};
+use crate::history::{Entry, LogSelection};
+use crate::remote::{LogForm, LogSource};
+use crate::text::{brief, count, list, numbered, quoted, shown};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -58,50 +58,34 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
-    let place = args.place.place(context)?;
-    let entries = place.list(&mut reporter);
-    let run = reporter.meant_run(entries, args.job_id.as_deref())?;
-    let wish = args.wish();
-    if reporter.is_whole {
-        check(&wish, &run)?;
+    let jobs = args.place.jobs(context)?;
+    let entries = jobs.entries(&mut reporter);
+    let run = reporter.choose_run(entries, args.job_id.as_deref())?;
+    let selection = args.selection();
+    if reporter.is_complete {
+        check(&selection, &run)?;
     }
-    let mut collection =
-        args.collect.as_deref().map(|folder| Collection::new(folder, last_attempt(&run)));
-    let mut is_all_read = true;
-    let mut outcome = Ok(());
-    place.logs(run, &wish, &mut reporter, &mut |piece| {
-        let taken = match (piece, &mut collection) {
-            (None, _) => Ok(output::is_read()),
-            (Some(LogPiece::Unreadable { source, path, reason }), _) => {
-                let (path, reason) = (printable(&path), printable(&reason));
-                output::error(format_args!(
-                    "cannot read {}'s log {path} on server {}: {reason}",
-                    brief(&source.name),
-                    source.server
-                ));
-                is_all_read = false;
-                Ok(true)
-            }
-            (Some(LogPiece::Text { source, bytes }), Some(collection)) => {
-                collection.add(&source, &bytes).map(|()| true).map_err(CliError::from)
-            }
-            (Some(LogPiece::Text { source, bytes }), None) => {
-                output::print(lines(&source, &bytes, args.format)).map(|()| output::is_read())
-            }
-        };
-        let goes_on = matches!(taken, Ok(true));
-        outcome = taken.map(drop);
-        if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    if let Some(folder) = &args.collect {
+        report(&jobs.copy_logs(&run, &selection, folder, &mut reporter)?, folder, args.format)?;
+        return Ok(reporter.status());
+    }
+    let mut printed = Ok(());
+    let _ = jobs.logs_of(run, selection, &mut reporter, &mut |text| {
+        if let Some((source, bytes)) = text {
+            printed = output::print(lines(source, bytes, args.format));
+        }
+        if printed.is_ok() && output::is_read() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     });
-    outcome?;
-    if let (Some(collection), Some(folder)) = (collection, &args.collect) {
-        report(&collection.finish()?, folder, args.format)?;
-    }
-    Ok(if is_all_read { reporter.status() } else { 2 })
+    printed?;
+    Ok(reporter.status())
 }
 
 impl Args {
-    fn wish(&self) -> LogSelection {
+    fn selection(&self) -> LogSelection {
         let ranks = self.rank.iter().flat_map(|ranks| &ranks.0).copied().map(RankId);
         let form = match self.collect {
             Some(_) => LogForm::Files,
@@ -116,11 +100,11 @@ impl Args {
     }
 }
 
-fn check(wish: &LogSelection, run: &[Entry]) -> Result<(), CliError> {
-    check_attempt(wish.attempt, run)?;
+fn check(selection: &LogSelection, run: &[Entry]) -> Result<(), CliError> {
+    check_attempt(selection.attempt, run)?;
     let processes = run.iter().flat_map(|entry| &entry.listing.record.processes);
-    let of_role = processes.clone().filter(|process| process.is_of(wish.role.as_deref()));
-    if let (Some(role), 0) = (&wish.role, of_role.clone().count()) {
+    let of_role = processes.clone().filter(|process| process.is_of(selection.role.as_deref()));
+    if let (Some(role), 0) = (&selection.role, of_role.clone().count()) {
         let instances: BTreeSet<_> =
             processes.filter_map(|process| process.instance.as_ref()).collect();
         let known = if instances.is_empty() { "no roles".to_owned() } else { list(instances, 12) };
@@ -128,7 +112,7 @@ fn check(wish: &LogSelection, run: &[Entry]) -> Result<(), CliError> {
     }
     let known: Vec<RankId> = of_role.filter_map(|process| process.rank).collect();
     let unknown: Vec<RankId> =
-        wish.ranks.iter().flatten().copied().filter(|rank| !known.contains(rank)).collect();
+        selection.ranks.iter().flatten().copied().filter(|rank| !known.contains(rank)).collect();
     if unknown.is_empty() {
         return Ok(());
     }
@@ -145,16 +129,17 @@ fn lines(source: &LogSource, bytes: &[u8], format: Format) -> Vec<u8> {
         return prefixed(&prefix(&brief(&source.name), Palette::stdout()), bytes);
     }
     let LogSource { server, attempt, name, rank, instance, .. } = source;
-    let text = String::from_utf8_lossy(bytes);
-    let objects = text.lines().map(|text| json!({"server": server, "attempt": attempt, "name": name, "rank": rank, "text": text}));
-    let objects = objects.map(|mut object| {
+    let mut lines = String::new();
+    for text in String::from_utf8_lossy(bytes).lines() {
+        let mut object =
+            json!({"server": server, "attempt": attempt, "name": name, "rank": rank, "text": text});
         if let Some(instance) = instance {
             object["role"] = json!(instance.role);
             object["instance"] = json!(instance.instance);
         }
-        object
-    });
-    objects.map(|object| format!("{object}\n")).collect::<String>().into()
+        lines += &format!("{object}\n");
+    }
+    lines.into()
 }
 
 fn report(files: &[PathBuf], folder: &Path, format: Format) -> Result<(), CliError> {

@@ -29,9 +29,9 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
-    let place = args.place.place(context)?;
-    let entries = place.list(&mut reporter);
-    let run = reporter.meant_run(entries, args.job_id.as_deref())?;
+    let jobs = args.place.jobs(context)?;
+    let entries = jobs.entries(&mut reporter);
+    let run = reporter.choose_run(entries, args.job_id.as_deref())?;
     let job = printable(&run[0].listing.record.job_id);
     if !run.iter().any(|entry| entry.listing.may_run()) {
         return Err(format!(
@@ -39,10 +39,10 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         )
         .into());
     }
-    let found = place.stacks(&run, &mut reporter);
+    let found = jobs.stacks_of(&run, &mut reporter);
     match args.format {
         Format::Json => output::print_json(&found)?,
-        Format::Text if found.groups.is_empty() && reporter.is_whole => {
+        Format::Text if found.groups.is_empty() && reporter.is_complete => {
             output::note(format_args!("no rank of job {job} is up just now"));
         }
         Format::Text => output::print(stacks::text(&found, Palette::stdout()))?,

@@ -7,7 +7,6 @@ use crate::cli::flags::Format;
 use crate::cli::render::jobs::{self, Depth};
 use crate::cli::runs::{PlaceArgs, Reporter, print};
 use crate::cli::{Status, output};
-use crate::history::Place;
 use crate::text::numbered;
 
 pub(super) const EXAMPLES: &str = "\
@@ -32,12 +31,9 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
-    let place = args.place.place(context)?;
-    let mut entries = place.list(&mut reporter);
-    let mut others = match place {
-        Place::Here(_) => context.process_env.other_jobs(),
-        Place::Servers { .. } => Vec::new(),
-    };
+    let jobs = args.place.jobs(context)?;
+    let mut entries = jobs.entries(&mut reporter);
+    let mut others = if jobs.is_local() { context.process_env.other_jobs() } else { Vec::new() };
     let mut depth = Depth::Overview;
     if let Some(job_id) = &args.job_id {
         entries.retain(|entry| entry.listing.is_named(job_id));
@@ -55,7 +51,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         return Ok(reporter.status());
     }
     if entries.is_empty() && others.is_empty() {
-        output::print(if reporter.is_whole {
+        output::print(if reporter.is_complete {
             "no jobs\n"
         } else {
             "no jobs on the servers that answered\n"

@@ -5,7 +5,7 @@ use crate::cli::flags::Format;
 use crate::cli::render::jobs::Depth;
 use crate::cli::runs::{PlaceArgs, Reporter, choices, print, running_ids};
 use crate::cli::{CliError, Status, output};
-use crate::history::{Entry, Place};
+use crate::history::Entry;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -30,10 +30,10 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
-    let place = args.place.place(context)?;
-    let running = choose(place.list(&mut reporter), args.job_id.as_deref(), &reporter)?;
+    let jobs = args.place.jobs(context)?;
+    let running = choose(jobs.entries(&mut reporter), args.job_id.as_deref(), &reporter)?;
     if running.is_empty() {
-        output::note(match (&args.job_id, reporter.is_whole) {
+        output::note(match (&args.job_id, reporter.is_complete) {
             (Some(_), true) => "that job has ended already",
             (Some(_), false) => {
                 "that job does not run on the servers that answered, but may on the others"
@@ -42,19 +42,12 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             (None, false) => "no job runs on the servers that answered",
         });
     }
-    let stopped = place.stop(&running, &mut reporter);
-    if matches!(place, Place::Servers { .. }) {
-        // The servers that were named may be only some of the job's.
-        let here = Place::Here(context.process_env.store());
-        let mut wholes = here.list(&mut reporter);
-        wholes.retain(|whole| running.iter().any(|part| part.listing.run == whole.listing.run));
-        here.stop(&wholes, &mut reporter);
-    }
+    let stopped = jobs.stop_runs(&running, &mut reporter);
     print(&stopped, Depth::Lines, args.format)?;
     Ok(reporter.status())
 }
 
-/// Every run of the job that is meant, of which something may still run.
+/// The runs to stop: every run of the named or only job that may still have processes.
 fn choose(
     mut entries: Vec<Entry>,
     job_id: Option<&str>,

@@ -30,14 +30,14 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
-    let place = args.place.place(context)?;
-    let entries = place.list(&mut reporter);
-    let run = reporter.meant_run(entries, args.job_id.as_deref())?;
-    let ended = place.wait(&run, &mut reporter);
+    let jobs = args.place.jobs(context)?;
+    let entries = jobs.entries(&mut reporter);
+    let run = reporter.choose_run(entries, args.job_id.as_deref())?;
+    let ended = jobs.wait_for(&run, &mut reporter);
     print(&ended, Depth::Lines, args.format)?;
     let deciding = Record::deciding(ended.iter().map(|entry| &entry.listing.record));
     Ok(match deciding.and_then(|record| record.exit_status) {
-        Some(0) if !reporter.is_whole => UNKNOWN,
+        Some(0) if !reporter.is_complete => UNKNOWN,
         status => status.unwrap_or(UNKNOWN),
     })
 }

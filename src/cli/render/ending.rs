@@ -24,14 +24,14 @@ const FINDINGS_SHOWN: usize = 6;
 #[derive(Clone)]
 pub(in crate::cli) struct Setting {
     pub job_id: JobId,
-    /// By the server's position in the table. A job on this machine has none.
+    /// The hosts, by the server's position in the table. A job on this machine has none.
     pub hosts: BTreeMap<usize, String>,
     pub grace: Duration,
     pub max_restarts: u32,
     pub wait_children: bool,
     pub has_spares: bool,
     pub is_detached: bool,
-    /// For standard error.
+    /// The palette of standard error.
     pub palette: Palette,
 }
 
@@ -105,38 +105,39 @@ impl Setting {
     pub fn conclusion(&self, JobSummary { outcome, recap, is_output_cut }: &JobSummary) -> String {
         let mut setting = self.clone();
         let mut text = String::new();
-        for (server, _, swap) in &recap.replacements {
-            setting.hosts.insert(*server, swap.spare.clone());
-            text += &(jobs::replacement(*server, swap) + "\n");
+        for old in &recap.replacements {
+            setting.hosts.insert(old.server, old.replacement.spare.clone());
+            text += &(jobs::replacement(old.server, &old.replacement) + "\n");
         }
-        text + &setting.last_words(outcome, recap, *is_output_cut)
+        text + &setting.job_end(outcome, recap, *is_output_cut)
     }
 
-    fn last_words(&self, outcome: &JobOutcome, recap: &Recap, is_output_cut: bool) -> String {
-        let mut text = self.remains(recap);
+    fn job_end(&self, outcome: &JobOutcome, recap: &Recap, is_output_cut: bool) -> String {
+        let mut text = self.other_processes(recap);
         if is_output_cut {
             let job = &self.job_id;
             text += &self
                 .warning(None, &format!("not all output was shown; `ranktable logs {job}` has it"));
         }
         for server in &outcome.unreached {
-            let fate = if self.is_detached {
+            let advice = if self.is_detached {
                 format!("its ranks may run on; end them with `ranktable stop {}`", self.job_id)
             } else {
                 "that server stops its own ranks".to_owned()
             };
-            text += &self.warning(Some(*server), &format!("it did not answer to the end; {fate}"));
+            text +=
+                &self.warning(Some(*server), &format!("it did not answer to the end; {advice}"));
         }
         text + &self.verdict(&outcome.cause, outcome.elapsed, recap)
     }
 
     /// What became of the attempt's other processes.
-    pub fn remains(&self, recap: &Recap) -> String {
+    pub fn other_processes(&self, recap: &Recap) -> String {
         let mut text = String::new();
         if !self.is_cluster() {
-            text += &fate("stopped", recap, |end| &end.stopped);
+            text += &ended_processes("stopped", recap, |end| &end.stopped);
         }
-        text += &fate("killed", recap, |end| &end.killed);
+        text += &ended_processes("killed", recap, |end| &end.killed);
         for (server, end) in &recap.ends {
             if !end.leftovers.is_empty() {
                 let strays = list(&end.leftovers, 8);
@@ -160,7 +161,7 @@ impl Setting {
         text
     }
 
-    /// Those of the server that failed come first.
+    /// What the checks of the machines found. The findings of the `failed` server come first.
     fn findings(&self, failed: usize, recap: &Recap) -> String {
         let mut findings: Vec<_> = recap.findings.iter().collect();
         findings.sort_by_key(|(server, _)| *server != failed);
@@ -171,7 +172,7 @@ impl Setting {
     }
 
     fn failure(&self, failure: &RankFailure, scope: &str, recap: &Recap) -> String {
-        let lines = telling_lines(failure, recap);
+        let lines = lines_to_show(failure, recap);
         let mut text = format!("\n{} ", self.palette.paint(RED, "error:"));
         text += &first_failure(failure, lines.as_deref(), scope);
         if failure.exit_status == 0 {
@@ -187,21 +188,24 @@ impl Setting {
                 text += &format!("  hint:    {name}: {meaning} See `ranktable explain {name}`\n");
             }
         }
-        let is_shown = |finding: &LogFinding| {
-            let is_its_exit = finding.line.is_none() && finding.kind == FaultKind::Killed;
-            let is_among_lines = lines.iter().flatten().any(|line| is_quoted(finding, line));
-            finding.path == failure.member.log && (is_its_exit || is_among_lines)
-        };
-        text + &diagnosis::sequel(diagnosis, is_shown, self.palette)
+        let lines = lines.unwrap_or_default();
+        text + &diagnosis::sequel(
+            diagnosis,
+            |finding| is_shown(finding, failure, &lines),
+            self.palette,
+        )
     }
 
     fn hang(&self, silent_for: Duration, recap: &Recap) -> String {
         let message =
             format!("job {} hung: it made no progress for {}", self.job_id, span(silent_for));
         let mut text = format!("\n{}", self.error(None, &message));
-        text.extend(recap.stall.iter().map(|(_, found)| stacks::text(found, self.palette)));
-        let folder = recap.rosters.values().next().map(|roster| log_folder(&roster.processes));
-        text.extend(folder.map(|folder| format!("the stacks are saved in {folder}\n")));
+        if let Some((_, found)) = &recap.stall {
+            text += &stacks::text(found, self.palette);
+        }
+        if let Some(roster) = recap.rosters.values().next() {
+            text += &format!("the stacks are saved in {}\n", log_folder(&roster.processes));
+        }
         text + &self.findings(0, recap)
     }
 
@@ -217,13 +221,9 @@ impl Setting {
                 )
             }
             JobCause::Succeeded => {
-                let ranks = count(
-                    recap
-                        .members()
-                        .filter(|member| member.rank.is_some() && !member.is_service)
-                        .count(),
-                    "rank",
-                );
+                let ranks =
+                    recap.members().filter(|member| member.rank.is_some() && !member.is_service);
+                let ranks = count(ranks.count(), "rank");
                 format!("job {job}: {ranks} {succeeded} in {elapsed}\n")
             }
             JobCause::Failed(failure) => {
@@ -257,8 +257,8 @@ impl Setting {
     }
 }
 
-/// `stopped ranks 8-12, 14 and the scheduler`.
-fn fate(verb: &str, recap: &Recap, pick: fn(&AttemptEnd) -> &Vec<usize>) -> String {
+/// A line such as `stopped ranks 8-12, 14 and the scheduler`.
+fn ended_processes(verb: &str, recap: &Recap, pick: fn(&AttemptEnd) -> &Vec<usize>) -> String {
     let mut members: Vec<&Member> = Vec::new();
     for (server, end) in &recap.ends {
         members.extend(pick(end).iter().filter_map(|process| recap.member(*server, *process)));
@@ -267,7 +267,10 @@ fn fate(verb: &str, recap: &Recap, pick: fn(&AttemptEnd) -> &Vec<usize>) -> Stri
         members.into_iter().partition(|member| member.instance.is_some());
     let instances: BTreeSet<_> =
         of_roles.iter().filter_map(|member| member.instance.as_ref()).collect();
-    let mut names = Vec::from_iter((!instances.is_empty()).then(|| list(instances, 8)));
+    let mut names = Vec::new();
+    if !instances.is_empty() {
+        names.push(list(instances, 8));
+    }
     let ranks: Vec<_> = members.iter().filter_map(|member| member.rank).collect();
     if !ranks.is_empty() {
         names.push(numbered("rank", ranks));
@@ -282,8 +285,9 @@ pub(super) fn log_folder(members: &[Member]) -> String {
     nearby(common_folder(&logs))
 }
 
-/// The end of its log, less what any process prints as it ends. If that hides its error, the error.
-fn telling_lines(failure: &RankFailure, recap: &Recap) -> Option<Vec<String>> {
+/// The end of the failed process's log, without what every process prints as it ends. Returns `None`
+/// if these lines lack the error, which the diagnosis then shows.
+fn lines_to_show(failure: &RankFailure, recap: &Recap) -> Option<Vec<String>> {
     let mut lines = recap.ends.get(&failure.server)?.last_lines.clone();
     if !lines.iter().all(|line| is_exit_noise(line)) {
         lines.retain(|line| !is_exit_noise(line));
@@ -294,11 +298,19 @@ fn telling_lines(failure: &RankFailure, recap: &Recap) -> Option<Vec<String>> {
             && finding.blame == Guilt::Cause
             && finding.kind != FaultKind::Killed
     });
-    let is_buried = error.is_some_and(|error| !lines.iter().any(|line| is_quoted(error, line)));
-    (!is_buried).then_some(lines)
+    let is_error_hidden =
+        error.is_some_and(|error| !lines.iter().any(|line| is_quoted(error, line)));
+    (!is_error_hidden).then_some(lines)
 }
 
-/// Either may have been cut short.
+/// Whether the report of the failure, with these lines of the log, already shows the finding.
+fn is_shown(finding: &LogFinding, failure: &RankFailure, lines: &[String]) -> bool {
+    let is_exit = finding.line.is_none() && finding.kind == FaultKind::Killed;
+    let is_among_lines = lines.iter().any(|line| is_quoted(finding, line));
+    finding.path == failure.member.log && (is_exit || is_among_lines)
+}
+
+/// Whether the finding quotes the line. Either text may have been cut short.
 fn is_quoted(finding: &LogFinding, line: &str) -> bool {
     line.contains(&finding.text.chars().take(60).collect::<String>())
 }

@@ -12,20 +12,20 @@ use crate::store::{Holder, JobState, Listing, Part, ProcessRecord, Record};
 use crate::text::{brief, count, list, numbered, printable, span};
 use crate::{Exit, PhysicalDeviceId};
 
-/// How many finished jobs are listed unless one is asked for.
+/// How many finished jobs are listed unless a job is named.
 const FINISHED_SHOWN: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::cli) enum Depth {
     /// A line for each running job, and for the last few to finish.
     Overview,
-    /// A line for each.
+    /// A line for each job.
     Lines,
-    /// With a row for each process.
+    /// A line for each job, and a row for each process.
     Full,
 }
 
-/// The finished jobs as they ended, and then the running ones.
+/// The finished jobs as they ended, and then the running jobs.
 pub(in crate::cli) fn jobs(
     listings: &[&Listing],
     depth: Depth,
@@ -52,25 +52,28 @@ pub(in crate::cli) fn jobs(
 
 /// A job that is known only by its locks.
 pub(in crate::cli) fn other_json(holder: &Holder, devices: &[PhysicalDeviceId]) -> Value {
-    let (job_id, pid, uid) = match holder {
-        Holder::Job { job_id, pid, uid } => (Some(job_id), Some(pid), Some(uid)),
-        Holder::Unknown => (None, None, None),
+    let mut job = match holder {
+        Holder::Job { job_id, pid, uid } => json!({"job_id": job_id, "pid": pid, "uid": uid}),
+        Holder::Unknown => json!({"job_id": null, "pid": null, "uid": null}),
     };
-    json!({"job_id": job_id, "pid": pid, "uid": uid, "user": holder.user(), "physical_device_ids": devices})
+    job["user"] = json!(holder.user());
+    job["physical_device_ids"] = json!(devices);
+    job
 }
 
-/// The record's keys, and some that it has no room for.
+/// The record's keys, and some keys that the record lacks.
 pub(in crate::cli) fn json(listing: &Listing) -> Value {
     let mut job = json!(listing.record);
     job["run"] = json!(listing.run);
     job["last_output_at"] = json!(listing.last_output_at);
-    job["stalled_since"] = json!(listing.stall.as_ref().map(|(since, _)| since));
-    let swaps = listing.replacements.iter().map(|(server, _, swap)| {
-        let mut swap = json!(swap);
-        swap["server_index"] = json!(server);
-        swap
-    });
-    job["replaced"] = swaps.collect();
+    job["stalled_since"] = json!(listing.stall.as_ref().map(|stall| &stall.since));
+    let mut replaced = Vec::new();
+    for old in &listing.former_servers {
+        let mut replacement = json!(old.replacement);
+        replacement["server_index"] = json!(old.index);
+        replaced.push(replacement);
+    }
+    job["replaced"] = replaced.into();
     let servers = listing.by_server().flat_map(|(server, own)| own.iter().map(|_| server.index));
     let servers = servers.chain(std::iter::repeat(listing.record.server_index));
     for (process, server) in job["processes"].as_array_mut().into_iter().flatten().zip(servers) {
@@ -100,29 +103,24 @@ fn headline(listing: &Listing, now: SystemTime, palette: Palette) -> String {
         JobState::Stopped => palette.paint(YELLOW, "stopped"),
         JobState::Lost => palette.paint(RED, "lost"),
     };
-    let story = match (record.state, &record.ended_at) {
+    let summary = match (record.state, &record.ended_at) {
         (JobState::Running, _) => progress(listing, now),
         (_, Some(end)) => ending(listing, end, now),
         (_, None) => loss(listing),
     };
     let mut text =
-        format!("job {} ({place}, {ranks}) {state} {story}\n", printable(&record.job_id));
-    if let Some((since, suspects)) = &listing.stall {
-        let suspects = if suspects.is_empty() {
-            String::new()
-        } else {
-            format!("; suspect: {}", list(suspects, 3))
-        };
+        format!("job {} ({place}, {ranks}) {state} {summary}\n", printable(&record.job_id));
+    if let Some(stall) = &listing.stall {
         let stalled = palette.paint(YELLOW, "stalled:");
-        text +=
-            &format!("  {stalled} no progress for {}{}\n", age(since, now), printable(&suspects));
+        text += &format!("  {stalled} no progress for {}", age(&stall.since, now));
+        if !stall.suspects.is_empty() {
+            text += &format!("; suspect: {}", printable(&list(&stall.suspects, 3)));
+        }
+        text += "\n";
     }
-    text.extend(
-        listing
-            .replacements
-            .iter()
-            .map(|(server, _, swap)| format!("  {}\n", replacement(*server, swap))),
-    );
+    for old in &listing.former_servers {
+        text += &format!("  {}\n", replacement(old.index, &old.replacement));
+    }
     text
 }
 
@@ -177,7 +175,7 @@ fn ending(listing: &Listing, end: &str, now: SystemTime) -> String {
     let cause = printable(record.cause.as_deref().unwrap_or_default());
     text += &format!(", status {}: {cause}", record.exit_status.unwrap_or(0));
     if listing.may_run() {
-        let hosts = list(listing.loose_servers().map(|(_, host)| host), 4);
+        let hosts = list(listing.orphaned_servers().map(|(_, host)| host), 4);
         text += &format!(
             "; ranks may run on at {hosts}, until `ranktable stop {}`",
             printable(&record.job_id)
@@ -222,25 +220,31 @@ fn rows(record: &Record, processes: &[ProcessRecord], indent: &str) -> String {
 }
 
 fn row(process: &ProcessRecord, job: JobState) -> Vec<String> {
-    let devices = process
-        .physical_device_ids
-        .first()
-        .map_or(String::new(), |_| numbered("device", process.physical_device_ids.iter().copied()));
-    let mut state = match (process.exit_status, process.pid) {
-        _ if process.waits_for.is_some() && job == JobState::Running => {
-            format!("waiting for {}", brief(&process.waits_for.iter().flatten().join(" ")))
-        }
+    let mut devices = String::new();
+    if !process.physical_device_ids.is_empty() {
+        devices = numbered("device", process.physical_device_ids.iter().copied());
+    }
+    let mut state = process_state(process, job);
+    if let Some(restarts) = process.restarts {
+        state += &format!(", after {}", count(restarts as usize, "restart"));
+    }
+    let pid = process.pid.map_or(String::new(), |pid| format!("pid {pid}"));
+    vec![brief(&process.name), devices, pid, state, nearby(process.log.as_ref())]
+}
+
+fn process_state(process: &ProcessRecord, job: JobState) -> String {
+    if job == JobState::Running
+        && let Some(command) = &process.waits_for
+    {
+        return format!("waiting for {}", brief(&command.join(" ")));
+    }
+    match (process.exit_status, process.pid) {
         (Some(status @ 129..=160), _) => Exit::Signal(i32::from(status) - 128).to_string(),
         (Some(status), _) => Exit::Code(status).to_string(),
         (None, Some(_)) if job == JobState::Running => "running".to_owned(),
         (None, Some(_)) => "not seen to end".to_owned(),
         (None, None) => "not started".to_owned(),
-    };
-    state.extend(
-        process.restarts.map(|restarts| format!(", after {}", count(restarts as usize, "restart"))),
-    );
-    let pid = process.pid.map_or(String::new(), |pid| format!("pid {pid}"));
-    vec![brief(&process.name), devices, pid, state, nearby(process.log.as_ref())]
+    }
 }
 
 fn parse(time: &str) -> Option<SystemTime> {

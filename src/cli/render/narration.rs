@@ -16,7 +16,7 @@ use crate::launch::{Output, Update};
 use crate::remote::Progress;
 use crate::text::{brief, list, printable, span};
 
-/// Of a larger job, only the first servers tell of their start.
+/// In a job with more servers than this, only the start of the first servers is shown.
 const FEW_SERVERS: usize = 8;
 const FIRST_SERVERS: usize = 4;
 
@@ -29,12 +29,12 @@ pub(in crate::cli) struct Narrator {
     setting: Setting,
     prefix: Prefix,
     own_host: String,
-    /// For standard output.
+    /// The palette of standard output.
     palette: Palette,
     recap: Recap,
-    /// Until every server has been checked.
+    /// The progress meter, until every server has been checked.
     meter: Option<Meter>,
-    /// Most warnings come from every server alike.
+    /// The warnings that have been shown, since most come from every server alike.
     warnings: HashSet<String>,
 }
 
@@ -62,14 +62,15 @@ impl Narrator {
             self.setting.hosts.insert(server, swap.spare.clone());
         }
         let text = self.sentence(&event);
-        // It is what a script reads of a job that goes on without it.
+        // A script that detaches a job reads this line as the command's result.
         if event.kind == EventKind::Running
             && self.setting.is_detached
             && !self.setting.is_cluster()
         {
             return Some(Utterance::Result(text.into()));
         }
-        Some(self.with_meter(text)).filter(|text| !text.is_empty()).map(Utterance::Message)
+        let text = self.with_meter(text);
+        (!text.is_empty()).then_some(Utterance::Message(text))
     }
 
     fn output(&self, output: &Output) -> Option<Vec<u8>> {
@@ -99,7 +100,7 @@ impl Narrator {
         match &event.kind {
             EventKind::Refused(refusal) if self.recap.has_started => setting
                 .warning(event.server, &format!("the restart waits for it: {}", refusal.message)),
-            // They are told together, in the servers' order.
+            // The refusals are shown together, in the servers' order.
             EventKind::Finished(_) if !self.recap.has_started => {
                 let refusals = self.recap.refused.iter();
                 refusals
@@ -107,7 +108,9 @@ impl Narrator {
                     .collect()
             }
             EventKind::Running if event.attempt == 0 => self.started(event.server.unwrap_or(0)),
-            EventKind::Stopping { cause } if !self.recap.pids.is_empty() => self.stopping(cause),
+            EventKind::Stopping { cause } if self.recap.live_members().next().is_some() => {
+                self.stopping(cause)
+            }
             EventKind::Waiting { strays } if !setting.is_cluster() => self.waiting(strays),
             EventKind::Disconnected { detail } => {
                 self.note(&format!("{host}{detail}; connecting again"))
@@ -122,33 +125,36 @@ impl Narrator {
                 );
                 setting.warning(None, &message)
             }
-            EventKind::Awaiting { process, command, .. } => {
-                let name = event
-                    .server
-                    .and_then(|server| self.recap.member(server, *process))
-                    .map(|member| &member.name);
-                match name.filter(|_| event.rank.is_none_or(|rank| rank.0 == 0)) {
-                    Some(name) => self
-                        .note(&format!("{host}{name} waits for `{}`", brief(&command.join(" ")))),
-                    None => String::new(),
-                }
+            EventKind::Awaiting { process, command, .. }
+                if event.rank.is_none_or(|rank| rank.0 == 0) =>
+            {
+                let member = event.server.and_then(|server| self.recap.member(server, *process));
+                let Some(member) = member else { return String::new() };
+                self.note(&format!(
+                    "{host}{} waits for `{}`",
+                    member.name,
+                    brief(&command.join(" "))
+                ))
             }
             EventKind::InstanceRestarting { cause, restart, max_restarts, .. } => {
                 let instance = event.instance.as_ref().map(ToString::to_string).unwrap_or_default();
-                setting.warning(event.server, &format!("{cause}; restart {restart} of {max_restarts} for {instance}, while the others run on"))
+                let message = format!(
+                    "{cause}; restart {restart} of {max_restarts} for {instance}, while the others run on"
+                );
+                setting.warning(event.server, &message)
             }
             EventKind::Resumed => self.note("the job makes progress again"),
             EventKind::Replaced(swap) => {
-                let table = swap
-                    .table
-                    .as_ref()
-                    .map(|path| format!("; the new table is {}", nearby(path.as_ref())));
-                self.note(
-                    &(jobs::replacement(event.server.unwrap_or(0), swap)
-                        + &table.unwrap_or_default()),
-                )
+                let mut message = jobs::replacement(event.server.unwrap_or(0), swap);
+                if let Some(path) = &swap.table {
+                    message += &format!("; the new table is {}", nearby(path.as_ref()));
+                }
+                self.note(&message)
             }
-            EventKind::Lost { detail } => self.lost(event.server, detail),
+            // A server that is lost while the job runs is shown as the reason for stopping instead.
+            EventKind::Lost { detail } if self.recap.cause.is_some() => {
+                setting.warning(event.server, detail)
+            }
             EventKind::Restarting { cause, pause } => self.restarting(event.attempt, cause, *pause),
             EventKind::Warning { message, check: Some(_) } => {
                 setting.warning(event.server, message)
@@ -204,22 +210,10 @@ impl Narrator {
         ))
     }
 
-    /// One that is lost while the job runs is told as the reason for stopping, and then as the
-    /// cause.
-    fn lost(&self, server: Option<usize>, detail: &str) -> String {
-        if self.recap.cause.is_some() {
-            self.setting.warning(server, detail)
-        } else {
-            String::new()
-        }
-    }
-
     fn waiting(&self, strays: &[Stray]) -> String {
         let mut strays = strays.to_vec();
         for stray in &mut strays {
-            let own = self.recap.pids.iter().find(|(_, pid)| **pid == stray.pid);
-            if let Some(member) =
-                own.and_then(|((server, process), _)| self.recap.member(*server, *process))
+            if let Some((_, member)) = self.recap.live_members().find(|(pid, _)| *pid == stray.pid)
             {
                 stray.name = format!("the {}", member.name);
             }
@@ -250,7 +244,7 @@ impl Narrator {
             "restart {attempt} of {}{when}; the earlier logs are kept",
             setting.max_restarts
         );
-        setting.remains(&self.recap)
+        setting.other_processes(&self.recap)
             + &setting.verdict(cause, Duration::ZERO, &self.recap)
             + &self.note(&note)
     }

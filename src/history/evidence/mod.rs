@@ -10,35 +10,33 @@ use itertools::Itertools;
 
 use self::files::Extent;
 pub(crate) use self::own_logs::FailureLogScanner;
-use super::{Entry, Fault, Listener, Place};
+use super::parts::{Machines, Parts, ask_hosts};
+use super::{Entry, Jobs, Listener};
 use crate::diagnose::Evidence;
 use crate::event::{EventKind, JobEvent, ServerReport};
-use crate::remote::{Progress, ScanTarget, ScannedLogs, Ssh, ask_all, load_shared};
-use crate::store::{Part, Run, Store};
+use crate::remote::{Progress, ScanTarget, ScannedLogs, load_shared};
+use crate::store::{Run, Store};
 
 impl ScannedLogs {
-    /// What an agent does.
+    /// Scans the logs on this machine.
     pub(crate) fn of_scope(
-        scope: &ScanTarget,
+        target: &ScanTarget,
         store: &Store,
         on_progress: &mut dyn FnMut(Progress),
     ) -> Self {
-        match scope {
+        match target {
             ScanTarget::Paths(paths) => Self::of_paths(paths, on_progress),
             ScanTarget::Run { run, server, attempt } => {
-                let mut runs = store.runs();
-                runs.retain(|own| own.id() == *run && own.record.server_index == *server);
-                runs.retain(|own| !matches!(own.part(), Part::Whole(_)));
-                Self::of_runs(&runs, *attempt, on_progress)
+                Self::of_runs(&store.runs_of(run, *server), *attempt, on_progress)
             }
         }
     }
 
-    /// A server that has been restarted has several records of one run.
+    /// Scans one attempt's logs, given this server's records of the run.
     fn of_runs(runs: &[Run], attempt: u32, on_progress: &mut dyn FnMut(Progress)) -> Self {
         let events = of_attempt(runs.iter().flat_map(Run::events), attempt);
         if let (Some(run), []) = (runs.last(), &events[..]) {
-            // A release before event files launched it.
+            // The first release stored no event file.
             let logs = run.record.processes.iter().map(|process| PathBuf::from(&process.log));
             return Self::of_paths(&logs.collect_vec(), on_progress);
         }
@@ -46,90 +44,55 @@ impl ScannedLogs {
         Self { events, ..scanned_logs }
     }
 
-    /// Of the same paths on each host.
-    fn of_hosts(
-        ssh: &Ssh,
-        hosts: &[String],
-        paths: &[PathBuf],
-        listener: &mut dyn Listener,
-    ) -> Self {
-        let mut scanned_logs =
-            Self::of_servers(ssh, hosts, |_| ScanTarget::Paths(paths.to_vec()), listener);
-        // On a shared disk every host sees every log.
-        let copies =
-            scanned_logs.logs.iter().enumerate().into_group_map_by(|(_, log)| log.path.clone());
-        let shared = copies.into_values().filter(|copies| {
-            copies.len() == hosts.len() && copies.iter().map(|(_, log)| &log.clues).all_equal()
-        });
-        let shared: Vec<Vec<usize>> =
-            shared.map(|copies| copies.iter().map(|(position, _)| *position).collect()).collect();
-        let is_one_disk = hosts.len() > 1 && shared.len() * hosts.len() == scanned_logs.logs.len();
-        if is_one_disk {
-            scanned_logs.logs.truncate(shared.len());
-            scanned_logs.logs.iter_mut().for_each(|log| log.host = None);
-        }
-        scanned_logs
-    }
-
-    fn of_servers(
-        ssh: &Ssh,
-        hosts: &[String],
-        scope: impl Fn(usize) -> ScanTarget,
-        listener: &mut dyn Listener,
-    ) -> Self {
-        let questions = hosts.iter().map(String::as_str).zip((0..).map(scope));
-        let answers = ask_all(ssh, questions, &mut |progress| listener.progress(progress));
+    fn of_answers(answers: Vec<(&str, Self)>) -> Self {
         let mut all = Self::default();
-        for (host, answer) in hosts.iter().zip(answers) {
-            match answer {
-                Ok(scanned_logs) => all.add(scanned_logs, host),
-                Err(error) => listener.fault(Fault::Server { host: host.clone(), error }),
+        for (host, mut own) in answers {
+            for log in &mut own.logs {
+                log.host = Some(host.to_owned());
+            }
+            all.logs.append(&mut own.logs);
+            all.events.append(&mut own.events);
+            all.faults.extend(own.faults.iter().map(|fault| format!("{host}: {fault}")));
+            for (table, copies) in own.tables {
+                *all.tables.entry(table).or_default() += copies;
             }
         }
         all
     }
 
-    fn add(&mut self, mut other: Self, host: &str) {
-        other.logs.iter_mut().for_each(|log| log.host = Some(host.to_owned()));
-        self.logs.append(&mut other.logs);
-        self.events.append(&mut other.events);
-        self.faults.extend(other.faults.iter().map(|fault| format!("{host}: {fault}")));
-        for (table, copies) in other.tables {
-            *self.tables.entry(table).or_default() += copies;
-        }
-    }
-
-    /// Takes the events of the latest run here that wrote these logs, unless it has some.
-    fn find_events(&mut self, store: &Store) {
-        let paths: Vec<PathBuf> =
-            self.logs.iter().filter_map(|log| Path::new(&log.path).canonicalize().ok()).collect();
-        let wrote_them = |run: &Run| {
-            let mut logs =
-                run.record.processes.iter().map(|process| Path::new(&process.log).canonicalize());
-            !run.record.processes.is_empty()
-                && logs.all(|log| log.is_ok_and(|log| paths.contains(&log)))
-        };
-        if self.events.is_empty()
-            && let Some(run) = store
-                .runs()
-                .into_iter()
-                .filter(wrote_them)
-                .max_by_key(|run| (run.id(), run.record.processes.len()))
-        {
-            let events = of_attempt(run.events().into_iter(), run.record.restarts);
-            let is_same = |event: &JobEvent| match &event.kind {
-                EventKind::Started { log, .. } => {
-                    log.path().metadata().is_ok_and(|now| log.is(&now))
-                }
-                _ => true,
-            };
-            if events.iter().all(is_same) {
-                self.events = events;
+    /// Keeps one copy of each log if all hosts saw the same logs, as they do on a shared disk.
+    fn merge_shared_disk(&mut self, host_count: usize) {
+        let copies = self.logs.iter().into_group_map_by(|log| &log.path);
+        let log_count = copies.len();
+        let is_one_disk = copies.values().all(|copies| {
+            copies.len() == host_count && copies.iter().map(|log| &log.clues).all_equal()
+        });
+        if host_count > 1 && is_one_disk {
+            self.logs.truncate(log_count);
+            for log in &mut self.logs {
+                log.host = None;
             }
         }
     }
 
-    /// Of the tables among the logs, it takes the commonest.
+    /// Takes the events of the latest run here that wrote these logs, unless events were among them.
+    fn find_events(&mut self, store: &Store) {
+        if !self.events.is_empty() {
+            return;
+        }
+        let paths: Vec<PathBuf> =
+            self.logs.iter().filter_map(|log| Path::new(&log.path).canonicalize().ok()).collect();
+        let writers = store.runs().into_iter().filter(|run| has_all_logs_among(run, &paths));
+        let Some(run) = writers.max_by_key(|run| (run.id(), run.record.processes.len())) else {
+            return;
+        };
+        let events = of_attempt(run.events(), run.record.restarts);
+        if !events.iter().any(is_start_with_lost_log) {
+            self.events = events;
+        }
+    }
+
+    /// The evidence for a diagnosis. Its table is the most common table among the logs.
     pub fn into_evidence(mut self) -> Evidence {
         self.name_owners();
         let commonest = self.tables.iter().max_by_key(|(_, copies)| **copies);
@@ -137,7 +100,7 @@ impl ScannedLogs {
         Evidence { logs: self.logs, table, events: self.events }
     }
 
-    /// Logs that have been moved are known by their names.
+    /// Finds the process of each log that has been moved, by the file name.
     fn name_owners(&mut self) {
         let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
         let started = self.events.iter().filter_map(|event| match &event.kind {
@@ -155,102 +118,76 @@ impl ScannedLogs {
     }
 }
 
-impl Place {
-    /// Of any job's logs. `on_reading` counts those of this machine.
-    pub fn scan_paths(
+impl Jobs {
+    /// Scans any job's logs. `on_reading` counts the logs that are read on this machine.
+    pub(crate) fn scan_paths(
         &self,
         paths: &[PathBuf],
         listener: &mut dyn Listener,
         on_reading: &mut dyn FnMut(Progress),
     ) -> ScannedLogs {
-        match self {
-            Self::Here(store) => {
-                let mut scanned_logs = ScannedLogs::of_paths(paths, on_reading);
-                scanned_logs.find_events(store);
-                scanned_logs
-            }
-            Self::Servers { ssh, hosts } => {
-                let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or(path.clone());
-                ScannedLogs::of_hosts(
-                    ssh,
-                    hosts,
-                    &paths.iter().map(absolute).collect_vec(),
-                    listener,
-                )
-            }
-        }
+        let Some(servers) = &self.servers else {
+            let mut scanned = ScannedLogs::of_paths(paths, on_reading);
+            scanned.find_events(&self.store);
+            return scanned;
+        };
+        let paths = paths
+            .iter()
+            .map(|path| std::path::absolute(path).unwrap_or(path.clone()))
+            .collect_vec();
+        let questions =
+            servers.hosts.iter().map(|host| (host.as_str(), ScanTarget::Paths(paths.clone())));
+        let mut scanned = ScannedLogs::of_answers(ask_hosts(&servers.ssh, questions, listener));
+        scanned.merge_shared_disk(servers.hosts.len());
+        scanned
     }
 
-    /// `entries` are those of one run.
-    pub fn scanned_logs(
+    /// Scans the logs of one attempt of a run.
+    pub(crate) fn scan_run(
         &self,
-        entries: &[Entry],
+        run: &[Entry],
         attempt: u32,
         listener: &mut dyn Listener,
     ) -> ScannedLogs {
-        let scope = |run: &str, server| ScanTarget::Run { run: run.to_owned(), server, attempt };
-        match (self, entries) {
-            (Self::Servers { ssh, .. }, _) => {
-                let hosts = entries.iter().filter_map(|entry| entry.host.clone()).collect_vec();
-                let of = |index: usize| &entries[index].listing;
-                ScannedLogs::of_servers(
-                    ssh,
-                    &hosts,
-                    |index| scope(&of(index).run, of(index).record.server_index),
-                    listener,
-                )
+        let target = |run: &str, server| ScanTarget::Run { run: run.to_owned(), server, attempt };
+        let remote = match self.parts(run, Machines::OfAttempt(attempt)) {
+            Parts::Local { run, server } => {
+                return ScannedLogs::of_scope(&target(run, server), &self.store, &mut drop);
             }
-            (Self::Here(store), [Entry { listing, .. }, ..]) => {
-                let Part::Whole(cluster) = &listing.part else {
-                    return ScannedLogs::of_scope(
-                        &scope(&listing.run, listing.record.server_index),
-                        store,
-                        &mut |_| {},
-                    );
-                };
-                let (servers, hosts): (Vec<usize>, Vec<String>) = cluster
-                    .hosts
-                    .iter()
-                    .map(|(server, host)| {
-                        (*server, listing.former_host(*server, attempt).unwrap_or(host).clone())
-                    })
-                    .unzip();
-                let scanned_logs = ScannedLogs::of_servers(
-                    &Ssh::of(cluster),
-                    &hosts,
-                    |index| scope(&listing.run, servers[index]),
-                    listener,
-                );
-                // Only the coordinator knows which server failed first.
-                let runs = store.runs().into_iter();
-                let whole = runs
-                    .filter(|run| run.id() == listing.run && matches!(run.part(), Part::Whole(_)));
-                let mut events = of_attempt(whole.flat_map(|run| run.events()), attempt);
-                events.extend(
-                    scanned_logs
-                        .events
-                        .iter()
-                        .filter(|event| {
-                            matches!(
-                                event.kind,
-                                EventKind::Report(ServerReport::LogsScanned { .. })
-                            )
-                        })
-                        .cloned(),
-                );
-                ScannedLogs { events, ..scanned_logs }
-            }
-            (Self::Here(_), []) => ScannedLogs::default(),
+            Parts::Remote(remote) => remote,
+        };
+        let answers = remote.ask(|part| target(part.run, part.server), listener);
+        let mut scanned = ScannedLogs::of_answers(answers);
+        if self.is_local() {
+            // Only the coordinator's events tell which server failed first.
+            let mut events = of_attempt(self.open(run).iter().flat_map(Run::events), attempt);
+            events.extend(scanned.events.into_iter().filter(|event| {
+                matches!(event.kind, EventKind::Report(ServerReport::LogsScanned { .. }))
+            }));
+            scanned.events = events;
         }
+        scanned
     }
 }
 
-/// With the rosters, and the news of the restart that ended it.
+fn has_all_logs_among(run: &Run, paths: &[PathBuf]) -> bool {
+    let mut logs =
+        run.record.processes.iter().map(|process| Path::new(&process.log).canonicalize());
+    !run.record.processes.is_empty() && logs.all(|log| log.is_ok_and(|log| paths.contains(&log)))
+}
+
+/// Whether the event names a log whose path is now another file's, or no file's.
+fn is_start_with_lost_log(event: &JobEvent) -> bool {
+    let EventKind::Started { log, .. } = &event.kind else { return false };
+    !log.path().metadata().is_ok_and(|now| log.is(&now))
+}
+
+/// The events of one attempt, with the rosters and the restart that ended the attempt.
 fn of_attempt(events: impl Iterator<Item = JobEvent>, attempt: u32) -> Vec<JobEvent> {
-    let is_wanted = |event: &JobEvent| match event.kind {
+    let wanted = events.filter(|event| match event.kind {
         EventKind::Prepared(_) => event.attempt <= attempt,
         EventKind::Restarting { .. } => event.attempt == attempt + 1,
         _ => event.attempt == attempt,
-    };
-    events.filter(is_wanted).collect()
+    });
+    wanted.collect()
 }

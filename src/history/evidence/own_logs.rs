@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use walkdir::WalkDir;
 
-use super::files::{Extent, Wanted};
+use super::files::{Extent, LogToScan};
 use crate::diagnose::plog_pid;
 use crate::event::{EventKind, JobCause, JobEvent, ServerReport};
 use crate::launch::Supervisor;
@@ -15,7 +15,7 @@ use crate::remote::{Progress, ScannedLogs};
 use crate::store::LogFinder;
 use crate::text::shown;
 
-/// What a restart waits for is read from each end of a log.
+/// A restart waits for the scan, so only the two ends of each log are read.
 const AT_ATTEMPT_END: Extent = Extent::Ends(512 << 10);
 /// A file's times are coarser than an event's.
 const SLACK: Duration = Duration::from_secs(2);
@@ -28,7 +28,7 @@ pub(crate) struct FailureLogScanner {
 }
 
 impl FailureLogScanner {
-    /// Puts `scanned` before the `ended` of such an attempt.
+    /// Takes the supervisor's events, and puts a report of the logs before a failed attempt's `ended`.
     pub fn take_events(&mut self, supervisor: &mut Supervisor) -> Vec<JobEvent> {
         let events = supervisor.take_events();
         let cause = supervisor.last_cause();
@@ -46,7 +46,7 @@ impl FailureLogScanner {
             if matches!(event.kind, EventKind::Ended(_)) && cause.is_some_and(JobCause::has_culprit)
             {
                 let logs = ScannedLogs::of_attempt(&self.events, AT_ATTEMPT_END, &mut |_| {}).logs;
-                // An event is known by its time, when those that were missed are sent again.
+                // The report needs a time of its own, since missed events are sent again by their times.
                 let at = event.at - Duration::from_micros(1);
                 annotated.push(JobEvent {
                     kind: EventKind::Report(ServerReport::LogsScanned { logs }),
@@ -61,7 +61,7 @@ impl FailureLogScanner {
 }
 
 impl ScannedLogs {
-    /// `events` are this server's roster, and its events of one attempt.
+    /// Scans an attempt's logs. `events` are this server's roster, and its events of that attempt.
     pub(super) fn of_attempt(
         events: &[JobEvent],
         extent: Extent,
@@ -72,7 +72,8 @@ impl ScannedLogs {
         let mut outputs = Vec::new();
         let mut owners = HashMap::new();
         let mut folders: &[String] = &[];
-        let (mut start, mut end) = (None, None);
+        let mut start = None;
+        let mut end = None;
         for (event, server) in events.iter().filter_map(|event| Some((event, event.server?))) {
             match &event.kind {
                 EventKind::Prepared(roster) => folders = &roster.cann_logs,
@@ -80,11 +81,13 @@ impl ScannedLogs {
                     let owner = Some((server, *process));
                     start.get_or_insert(event.at - SLACK);
                     owners.insert(*pid, owner);
+                    // An instance that is restarted alone keeps its log.
+                    if outputs.iter().any(|known: &LogToScan| known.owner == owner) {
+                        continue;
+                    }
                     match finder.find(log) {
-                        // An instance that is restarted alone keeps its log.
-                        _ if outputs.iter().any(|known: &Wanted| known.owner == owner) => {}
                         Some(path) if path.is_file() => {
-                            outputs.push(Wanted { path, is_named: true, owner })
+                            outputs.push(LogToScan { path, is_named: true, owner })
                         }
                         _ => scanned_logs
                             .faults
@@ -111,14 +114,18 @@ impl ScannedLogs {
         let plogs = folders.iter().flat_map(|folder| cann_logs(Path::new(folder)));
         let plogs = plogs.filter_map(|(pid, path)| {
             let owner = *owners.get(&pid)?;
-            is_written_between(&path, start, end).then_some(Wanted { path, is_named: false, owner })
+            is_written_between(&path, start, end).then_some(LogToScan {
+                path,
+                is_named: false,
+                owner,
+            })
         });
         scanned_logs.scan_all(&plogs.collect::<Vec<_>>(), extent, on_progress);
         scanned_logs
     }
 }
 
-/// Those of every job that has ever run, each with its pid.
+/// CANN's logs in the folder, of every job that has ever run, each with its pid.
 fn cann_logs(folder: &Path) -> impl Iterator<Item = (u32, PathBuf)> {
     let entries = WalkDir::new(folder).max_depth(3).sort_by_file_name().into_iter().flatten();
     entries.filter_map(|entry| Some((plog_pid(entry.file_name().to_str()?)?, entry.into_path())))
