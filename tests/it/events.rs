@@ -57,6 +57,41 @@ fn an_event_file_of_version_1_opens() {
     sandbox.run("wait 10087").exits(7);
 }
 
+/// The files are of a job with roles on two servers: an instance restarted, and then the job hung.
+#[test]
+fn the_stored_files_of_a_cluster_job_with_roles_are_listed_and_diagnosed() {
+    let sandbox = with_ssh(two_ranks());
+    sandbox.run("launch -- true").ok();
+    let own = sandbox.list("../state/ranktable").remove(0);
+    let (machine, _) = own.split_once('-').unwrap();
+    for file in std::fs::read_dir(repository("fixtures/records/roles-1")).unwrap() {
+        let file = file.unwrap();
+        let name = format!("../state/ranktable/{machine}-{}", file.file_name().display());
+        sandbox.write(&name, std::fs::read(file.path()).unwrap());
+    }
+    for hosts in ["", "--hosts 10.0.0.1,10.0.0.2"] {
+        let status = sandbox.run(&format!("status serve {hosts}")).ok();
+        status.says("roles model, client").says("after 1 restart").says("client.0.1");
+        sandbox.run(&format!("wait serve {hosts}")).exits(124);
+        let diagnosis = sandbox.run(&format!("diagnose serve {hosts} --format json")).exits(1);
+        assert_eq!(diagnosis.json()["kind"], "hang");
+    }
+}
+
+#[test]
+fn the_trace_tells_of_locks_and_stop_requests() {
+    let sandbox = two_ranks().with_npus(0..2).set("RANKTABLE_LOG", "debug");
+    let first = sandbox.start("launch --events events -- sleep 600");
+    sandbox.wait_for_event("events", "running");
+    sandbox.run("launch -- true").exits(125).says("refused the lock");
+    sandbox.run("stop").ok().says("to stop, through its FIFO");
+    sandbox
+        .finish(first)
+        .says("took the lock")
+        .says("got a stop request")
+        .says("releasing the lock");
+}
+
 #[test]
 fn the_trace_is_on_standard_error_and_only_when_asked_for() {
     assert!(!two_ranks().run("launch -- true").ok().err.contains("debug:"));
