@@ -11,19 +11,19 @@ use crate::event::FaultKind;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// Of a rule, a check, a kind of fault, an error code or another line in logs.
+    /// The name of a rule, a check, a kind of fault, an error code or another line in logs.
     pub name: String,
     /// `error`, `warning`, `check`, `fault`, `code` or `signature`.
     pub kind: String,
-    /// In a line.
+    /// The meaning, in one line.
     pub summary: String,
-    /// What lies behind it.
+    /// The background and the reason.
     pub why: &'static str,
     /// What to do.
     pub cure: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) example: Option<Excerpts>,
-    /// Of a code or a signature: the kind of fault that it shows, and a line that has it.
+    /// For a code or a signature: the kind of fault that it shows, and a line that has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) fault: Option<FaultKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,6 +47,28 @@ pub fn explain(name: &str) -> Option<Explanation> {
 }
 
 impl Explanation {
+    fn new(name: &str, kind: &str, summary: &str, why: &'static str, cure: &'static str) -> Self {
+        let [name, kind, summary] = [name, kind, summary].map(str::to_owned);
+        Self { name, kind, summary, why, cure, example: None, fault: None, line: None }
+    }
+
+    fn of_rule(rule: &Rule) -> Self {
+        let [bad, good] = rule.example.excerpts();
+        Self {
+            example: Some(Excerpts { flags: rule.example.flags(), bad, good }),
+            ..Self::new(rule.name, &rule.severity.to_string(), rule.demand, rule.why, rule.cure)
+        }
+    }
+
+    fn of_signature(signature: &Signature) -> Self {
+        let kind = if signature.is_code() { "code" } else { "signature" };
+        Self {
+            fault: signature.kind,
+            line: Some(signature.example),
+            ..Self::new(signature.name, kind, signature.meaning, signature.why(), signature.cure())
+        }
+    }
+
     pub(crate) fn is_named(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(&name.trim_matches(['[', ']', ':']).replace('_', "-"))
     }
@@ -54,51 +76,20 @@ impl Explanation {
 
 /// Everything that can be explained, under its heading.
 pub(crate) fn catalogue() -> Vec<(&'static str, Vec<Explanation>)> {
-    let of_rule = |rule: &&Rule| Explanation {
-        name: rule.name.to_owned(),
-        kind: rule.severity.to_string(),
-        summary: rule.demand.to_owned(),
-        why: rule.why,
-        cure: rule.cure,
-        example: Some(rule.example.excerpts()).map(|[bad, good]| Excerpts {
-            flags: rule.example.flags(),
-            bad,
-            good,
-        }),
-        fault: None,
-        line: None,
-    };
-    let plain = |name: &str, kind: &str, summary: &str, why, cure| Explanation {
-        name: name.to_owned(),
-        kind: kind.to_owned(),
-        summary: summary.to_owned(),
-        why,
-        cure,
-        example: None,
-        fault: None,
-        line: None,
-    };
     let checks = Check::ALL
         .iter()
-        .map(|check| plain(check.name, "check", check.demand, check.why, check.cure));
+        .map(|check| Explanation::new(check.name, "check", check.demand, check.why, check.cure));
     let faults = KINDS.iter().map(|fault| {
         let summary = format!("A process {}.", fault.deed);
-        plain(&fault.kind.to_string(), "fault", &summary, fault.meaning, fault.cure)
+        Explanation::new(&fault.kind.to_string(), "fault", &summary, fault.meaning, fault.cure)
     });
-    let of_signature = |signature: &Signature| {
-        let kind = if signature.is_code() { "code" } else { "signature" };
-        Explanation {
-            fault: signature.kind,
-            line: Some(signature.example),
-            ..plain(signature.name, kind, signature.meaning, signature.why(), signature.cure())
-        }
-    };
+
     let (mut codes, phrases): (Vec<_>, Vec<_>) =
-        Signature::all().map(of_signature).partition(|entry| entry.kind == "code");
+        Signature::all().map(Explanation::of_signature).partition(|entry| entry.kind == "code");
     codes.sort_by(|one, other| one.name.cmp(&other.name));
-    let families = Rule::FAMILIES
-        .iter()
-        .map(|(heading, rules)| (*heading, rules.iter().map(of_rule).collect()));
+    let families = Rule::FAMILIES.iter().map(|(heading, rules)| {
+        (*heading, rules.iter().copied().map(Explanation::of_rule).collect())
+    });
     families
         .chain([
             ("Checks on a machine", checks.collect()),

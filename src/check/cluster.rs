@@ -18,11 +18,14 @@ pub(super) struct Located<'d, T> {
 
 pub(super) type Text<'d> = Located<'d, Cow<'d, str>>;
 
+/// Where each name was last seen, by the kind of name and its text.
+pub(super) type SeenNames<'d> = HashMap<(&'static str, Cow<'d, str>), Node<'d>>;
+
 pub(super) struct Cluster<'d> {
     pub form: Form,
     pub root: Node<'d>,
     pub servers: Vec<ServerEntry<'d>>,
-    /// Server by server.
+    /// The devices of all servers, in the servers' order.
     pub devices: Vec<DeviceEntry<'d>>,
     /// Whether every list could be read, so that the number of devices means something.
     pub is_whole: bool,
@@ -31,8 +34,8 @@ pub(super) struct Cluster<'d> {
     pub carried: Carried,
 }
 
-/// For the table, a server and a device: the keys that the model names. All others are carried as
-/// they are. With `None`, the object has no counterpart in the model and its keys are left behind.
+/// The keys of the table, a server and a device that the model has fields for. Other keys are
+/// carried over unchanged. `None` means that the model has no such object, and drops its keys.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Carried {
     pub table: Option<Keys>,
@@ -43,14 +46,14 @@ pub(super) struct Carried {
 #[derive(Clone, Copy)]
 pub(super) struct Keys {
     pub modelled: &'static [&'static str],
-    /// Those of the carried keys that HCCL acts on.
+    /// The carried keys that HCCL acts on.
     pub read: &'static [&'static str],
 }
 
 pub(super) struct ServerEntry<'d> {
     pub node: Node<'d>,
     pub id: Option<Text<'d>>,
-    /// Present unless absent or `0.0.0.0`. The value is `None` if it is no address.
+    /// The host's address, unless it is absent or `0.0.0.0`. The value is `None` if it is faulty.
     pub host_ip: Option<Located<'d, Option<IpAddr>>>,
     /// Where to point for a fault of the devices as a set.
     pub list: Node<'d>,
@@ -64,7 +67,7 @@ pub(super) struct DeviceEntry<'d> {
     pub rank: Option<Located<'d, u32>>,
     pub id: Option<Located<'d, u32>>,
     pub ip: DeviceIp<'d>,
-    /// Boxed, since most tables have none of it.
+    /// The optional keys. They are boxed, since most tables have none.
     pub settings: Option<Box<Settings<'d>>>,
 }
 
@@ -73,11 +76,11 @@ pub(super) enum DeviceIp<'d> {
     Absent,
     Empty(Node<'d>),
     Given(Node<'d>),
-    /// Written where HCCL does not look.
+    /// The address is written where HCCL does not look.
     Unread(Node<'d>),
-    /// Not a string, which counts as absent where HCCL lets it through.
+    /// The value is not a string. Where HCCL lets that through, the address counts as absent.
     WrongType(Node<'d>),
-    /// Reported already. It counts as present, to keep one fault from looking like two.
+    /// The fault is reported already. The address counts as present, to avoid a second report.
     Faulty,
 }
 
@@ -116,6 +119,15 @@ impl<'d> DeviceEntry<'d> {
     }
 }
 
+impl<'d> Settings<'d> {
+    /// The settings of a device in a form whose only optional key is its SDID.
+    pub fn of_sdid(sdid: Option<Located<'d, u32>>) -> Option<Box<Self>> {
+        let Located { value, node } = sdid?;
+        let super_device_id = Some(Located { value: Some(value), node });
+        Some(Box::new(Self { super_device_id, ..Self::default() }))
+    }
+}
+
 impl DeviceIp<'_> {
     pub fn is_seen_by_hccl(self) -> bool {
         matches!(self, Self::Given(_) | Self::Faulty)
@@ -124,7 +136,6 @@ impl DeviceIp<'_> {
 
 impl<'d> Cluster<'d> {
     pub fn new(form: Form, root: Node<'d>) -> Self {
-        let carried = Carried::default();
         Self {
             form,
             root,
@@ -132,7 +143,7 @@ impl<'d> Cluster<'d> {
             devices: Vec::new(),
             is_whole: true,
             super_pods: None,
-            carried,
+            carried: Carried::default(),
         }
     }
 
@@ -181,13 +192,14 @@ impl<'d> Cluster<'d> {
 
     /// The model, if every server and device could be made out.
     pub fn to_table(&self) -> Option<RankTable> {
-        let servers = self
-            .iter()
-            .enumerate()
-            .map(|(index, (server, devices))| self.to_server(index, server, devices));
-        let servers: Vec<Server> = servers.collect::<Option<_>>().filter(|_| self.is_whole)?;
-        let fields = carry(self.root, self.carried.table);
-        (!servers.is_empty()).then_some(RankTable { form: self.form, servers, fields })
+        if !self.is_whole || self.servers.is_empty() {
+            return None;
+        }
+        let mut servers = Vec::with_capacity(self.servers.len());
+        for (index, (server, devices)) in self.iter().enumerate() {
+            servers.push(self.to_server(index, server, devices)?);
+        }
+        Some(RankTable { form: self.form, servers, fields: carry(self.root, self.carried.table) })
     }
 
     fn to_server(
@@ -207,9 +219,9 @@ impl<'d> Cluster<'d> {
             fields.retain(|field| field.key != "container_ip");
         }
         // Collecting options would grow the list step by step.
-        let mut own = Vec::with_capacity(devices.len());
+        let mut converted = Vec::with_capacity(devices.len());
         for device in devices {
-            own.push(self.to_device(device)?);
+            converted.push(self.to_device(device)?);
         }
         Some(Server {
             id,
@@ -217,7 +229,7 @@ impl<'d> Cluster<'d> {
             container_ip: container_ip.map(Cow::into_owned),
             super_pod_id: server.super_pod.as_deref().map(str::to_owned),
             pod_names: server.pod_names.iter().map(|name| name.to_string()).collect(),
-            devices: own,
+            devices: converted,
             fields,
         })
     }
@@ -246,18 +258,14 @@ fn carry(object: Node<'_>, keys: Option<Keys>) -> Fields {
         return fields;
     }
     for (key, value) in canonical_members(object) {
-        if !modelled.contains(&&*key) {
-            let is_read = read.contains(&&*key);
-            let port = value
-                .as_str()
-                .filter(|_| is_read && key.ends_with("port"))
-                .and_then(|text| leading_integer(&text));
-            fields.push(
-                &key,
-                port.map_or_else(|| canonical_json(value), |port| format!("\"{port}\"")),
-                is_read,
-            );
+        if modelled.contains(&&*key) {
+            continue;
         }
+        let is_read = read.contains(&&*key);
+        let text = if is_read && key.ends_with("port") { value.as_str() } else { None };
+        let port = text.and_then(|text| leading_integer(&text));
+        let json = port.map_or_else(|| canonical_json(value), |port| format!("\"{port}\""));
+        fields.push(&key, json, is_read);
     }
     fields
 }
@@ -266,9 +274,9 @@ fn carry(object: Node<'_>, keys: Option<Keys>) -> Fields {
 #[derive(Default)]
 pub(super) struct Reading<'d> {
     pub dialect: Option<Dialect>,
-    /// The form by whose chips it is judged.
+    /// The form whose chips the document is judged on.
     pub form: Option<Form>,
-    /// The one job that it describes.
+    /// The job, if the document describes exactly one.
     pub cluster: Option<Cluster<'d>>,
     /// The numbers of servers and of devices.
     pub size: Option<(usize, usize)>,

@@ -1,4 +1,6 @@
-//! A rule's bad and good example, most of them one edit to a small sound table.
+//! Each rule's bad and good example. Most examples are one edit to a small valid table.
+
+use serde_json::json;
 
 use super::Reader;
 use crate::table::Chip;
@@ -114,7 +116,7 @@ pub(crate) struct Example {
     site_schema: Option<&'static str>,
 }
 
-/// Each pair is the bad one, then the good one.
+/// How the two examples differ. Each pair has the bad value first.
 enum Variation {
     /// What takes the place of the last `anchor` in `base`.
     Text {
@@ -127,7 +129,7 @@ enum Variation {
     Path([&'static str; 2]),
     Mode([u32; 2]),
     /// Mebibytes of text in an extra key.
-    Ballast([usize; 2]),
+    Padding([usize; 2]),
 }
 
 #[cfg(all(test, feature = "cli"))]
@@ -141,7 +143,7 @@ impl Example {
         Self { change, chip: None, reader: None, site_schema: None }
     }
 
-    /// `good` stands in `base`.
+    /// An example whose `good` text is in `base` already.
     pub(super) const fn swap(base: &'static str, bad: &'static str, good: &'static str) -> Self {
         Self::at(base, good, bad, good)
     }
@@ -174,8 +176,8 @@ impl Example {
         Self::new(Variation::Mode([bad, good]))
     }
 
-    pub(super) const fn ballast(bad: usize, good: usize) -> Self {
-        Self::new(Variation::Ballast([bad, good]))
+    pub(super) const fn padding(bad: usize, good: usize) -> Self {
+        Self::new(Variation::Padding([bad, good]))
     }
 
     pub(super) const fn on(self, chip: Chip) -> Self {
@@ -192,24 +194,24 @@ impl Example {
 
     /// The flags with which `validate` sees the fault.
     pub fn flags(&self) -> String {
-        let chip = self.chip.map(|chip| format!("--chip {chip}"));
-        let others = [
+        let flags = [
+            self.chip.map(|chip| format!("--chip {chip}")),
             self.reader.map(|_| "--for mindie".to_owned()),
             self.site_schema.map(|schema| format!("--schema holding {schema}")),
         ];
-        chip.into_iter().chain(others.into_iter().flatten()).collect::<Vec<_>>().join(" ")
+        flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
-    /// The part that matters to a reader: of the bad table, and of the good one.
+    /// The parts of the bad table and of the good table that matter to a reader.
     pub fn excerpts(&self) -> [String; 2] {
         [0, 1].map(|side| match &self.change {
             Variation::Text { base, anchor, pair } => replace_last(base, anchor, pair[side]).1,
             Variation::Shape(servers, has_addresses) => {
-                shaped(servers[side], has_addresses[side]).1
+                table_of_servers(servers[side], has_addresses[side]).1
             }
             Variation::Path(paths) => paths[side].to_owned(),
             Variation::Mode(modes) => format!("chmod {:o} rank_table.json", modes[side]),
-            Variation::Ballast(sizes) => {
+            Variation::Padding(sizes) => {
                 format!("\"notes\": \"... {} MiB of text ...\"", sizes[side])
             }
         })
@@ -233,11 +235,11 @@ impl Example {
                     table = replace_last(base, anchor, pair[side]).0
                 }
                 Variation::Shape(servers, has_addresses) => {
-                    table = shaped(servers[side], has_addresses[side]).0
+                    table = table_of_servers(servers[side], has_addresses[side]).0
                 }
                 Variation::Path(paths) => options.path = Some(paths[side].into()),
                 Variation::Mode(modes) => options.mode = Some(modes[side]),
-                Variation::Ballast(sizes) => table
+                Variation::Padding(sizes) => table
                     .insert_str(1, &format!("\"notes\": \"{}\",", "n".repeat(sizes[side] << 20))),
             }
             ExampleTable { table, options }
@@ -257,28 +259,26 @@ fn replace_last(base: &str, anchor: &str, replacement: &str) -> (String, String)
     (format!("{before}{replacement}{after}"), excerpt.join("\n"))
 }
 
-fn shaped(servers: &[&[u32]], has_addresses: bool) -> (String, String) {
+/// A table with these device ids on each server, and a summary of that table.
+fn table_of_servers(servers: &[&[u32]], has_addresses: bool) -> (String, String) {
     let mut ranks = 0..;
     let mut excerpt = Vec::new();
     let mut server_list = Vec::new();
     for (index, ids) in servers.iter().enumerate() {
-        let device = |(id, rank): (&u32, u32)| {
-            let address =
-                if has_addresses { format!("10.1.{index}.{}", id + 1) } else { String::new() };
-            serde_json::json!({"device_id": id.to_string(), "device_ip": address, "rank_id": rank.to_string()})
-        };
-        let devices: Vec<_> = ids.iter().zip(&mut ranks).map(device).collect();
+        let mut devices = Vec::new();
+        for (id, rank) in ids.iter().zip(&mut ranks) {
+            let ip = if has_addresses { format!("10.1.{index}.{}", id + 1) } else { String::new() };
+            let [id, rank] = [*id, rank].map(|number| number.to_string());
+            devices.push(json!({"device_id": id, "device_ip": ip, "rank_id": rank}));
+        }
         let host = format!("10.0.0.{}", index + 1);
         let remark = if has_addresses { "" } else { ", each with \"device_ip\": \"\"" };
-        excerpt.push(format!(
-            "server {host}: {}{remark}",
-            crate::text::numbered("device", ids.iter().copied())
-        ));
-        server_list
-            .push(serde_json::json!({"server_id": host, "container_ip": host, "device": devices}));
+        let listed = crate::text::numbered("device", ids.iter().copied());
+        excerpt.push(format!("server {host}: {listed}{remark}"));
+        server_list.push(json!({"server_id": host, "container_ip": host, "device": devices}));
     }
     let server_count = servers.len().to_string();
-    let table = serde_json::json!({
+    let table = json!({
         "version": "1.0", "status": "completed", "server_count": server_count, "server_list": server_list,
     });
     (format!("{table:#}"), excerpt.join("\n"))

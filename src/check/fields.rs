@@ -110,8 +110,8 @@ const UNKNOWN_FIELD: Rule = Rule {
 
 /// Spelling hints stop here, so that a file of nothing but unknown keys is still quick.
 const MAX_SPELLINGS: usize = 10_000;
-/// Keys that common generators write. They are no slips, however near to HCCL's own.
-const CUSTOMARY_KEYS: &[&str] = &[
+/// Keys that common generators write. They are never typos, however near to HCCL's own keys.
+const COMMON_EXTRA_KEYS: &[&str] = &[
     "host_nic_ip",
     "container_ip",
     "server_ip",
@@ -126,23 +126,23 @@ pub(super) struct Key {
     name: &'static str,
     is_required: bool,
     /// The only value that a missing key could have.
-    evident: Option<&'static str>,
+    only_value: Option<&'static str>,
 }
 
 pub(super) const fn required(name: &'static str) -> Key {
-    Key { name, is_required: true, evident: None }
+    Key { name, is_required: true, only_value: None }
 }
 
 pub(super) const fn optional(name: &'static str) -> Key {
-    Key { name, is_required: false, evident: None }
+    Key { name, is_required: false, only_value: None }
 }
 
 pub(super) const fn always(name: &'static str, value: &'static str) -> Key {
-    Key { name, is_required: true, evident: Some(value) }
+    Key { name, is_required: true, only_value: Some(value) }
 }
 
 pub(super) const fn required_if(condition: bool, name: &'static str) -> Key {
-    Key { name, is_required: condition, evident: None }
+    Key { name, is_required: condition, only_value: None }
 }
 
 /// A kind of object, and the keys that are read in it.
@@ -156,8 +156,8 @@ pub(super) struct Field<'d> {
 }
 
 impl<const N: usize> Shape<N> {
-    /// A required key that is misspelt is reported and then read all the same, to show what lies
-    /// behind it.
+    /// Reads the keys of `object`. A misspelt required key is reported and then read all the same,
+    /// so that the faults in its value are found too.
     #[inline(always)]
     pub fn read<'d>(&self, object: Node<'d>, findings: &mut Findings) -> Option<[Field<'d>; N]> {
         let Self(noun, keys) = self;
@@ -166,7 +166,7 @@ impl<const N: usize> Shape<N> {
             return None;
         }
         let mut fields = keys.map(|key| Field { key: key.name, value: None });
-        let mut has_strays = false;
+        let mut has_unknown_keys = false;
         for (key, value) in object.members() {
             match key.position_in(keys.iter().map(|key| key.name)).map(|index| &mut fields[index]) {
                 Some(field) => {
@@ -174,10 +174,10 @@ impl<const N: usize> Shape<N> {
                         duplicate_key(field.key, earlier, value, findings);
                     }
                 }
-                None => has_strays |= key.position_in(CUSTOMARY_KEYS.iter()).is_none(),
+                None => has_unknown_keys |= key.position_in(COMMON_EXTRA_KEYS.iter()).is_none(),
             }
         }
-        if has_strays {
+        if has_unknown_keys {
             self.check_spelling(object, &mut fields, findings);
         }
         for (key, field) in keys.iter().zip(&fields) {
@@ -196,9 +196,9 @@ impl<const N: usize> Shape<N> {
         findings: &mut Findings,
     ) {
         let Self(noun, keys) = self;
-        for (stray, value) in object.members() {
-            let name = stray.text();
-            if keys.iter().any(|key| key.name == name) || CUSTOMARY_KEYS.contains(&&*name) {
+        for (unknown, value) in object.members() {
+            let name = unknown.text();
+            if keys.iter().any(|key| key.name == name) || COMMON_EXTRA_KEYS.contains(&&*name) {
                 continue;
             }
             let nearest = self.nearest(&name, findings);
@@ -207,27 +207,26 @@ impl<const N: usize> Shape<N> {
                 candidates.clone().filter(|index| fields[*index].value.is_none()).collect();
             let Some(index) = absent.first().copied().or(candidates.min()) else { continue };
             let Key { name: meant, is_required, .. } = keys[index];
-            let is_evident = absent.len() == 1 && is_only_misspelt(&name, meant, value);
-            let rename = is_evident.then(|| Edit::string(stray.span(), meant));
+            let is_certain = absent.len() == 1 && is_only_misspelt(&name, meant, value);
+            let rename = is_certain.then(|| Edit::string(unknown.span(), meant));
             let help = || format!("rename it to \"{meant}\"");
             if is_required && !absent.is_empty() {
                 fields[index].value = Some(value);
-                findings.at(&MISSING_FIELD, stray).cause((meant, &name)).fix(rename).say(|| {
+                let draft = findings.at(&MISSING_FIELD, unknown).cause((meant, &name));
+                draft.fix(rename).say(|| {
                     words(format!("this {noun} has no \"{meant}\", but it has {}", quoted(&name)))
                         .help(help())
                 });
-            } else {
-                let rename = rename.filter(|_| suits(meant, value));
-                findings.at(&UNKNOWN_FIELD, stray).cause(&name).fix(rename).say(|| {
-                    let message =
-                        words(format!("{} is ignored; did you mean \"{meant}\"?", quoted(&name)));
-                    message.help(if absent.is_empty() {
-                        "remove it, or give it another name".into()
-                    } else {
-                        help()
-                    })
-                });
+                continue;
             }
+            let rename = if is_safe_to_rename(meant, value) { rename } else { None };
+            findings.at(&UNKNOWN_FIELD, unknown).cause(&name).fix(rename).say(|| {
+                let message = format!("{} is ignored; did you mean \"{meant}\"?", quoted(&name));
+                if absent.is_empty() {
+                    return words(message).help("remove it, or give it another name");
+                }
+                words(message).help(help())
+            });
         }
     }
 
@@ -236,7 +235,8 @@ impl<const N: usize> Shape<N> {
         let id = fingerprint((self.0, N, name));
         if let Some(known) = findings.spellings.get(&id) {
             return *known;
-        } else if findings.spellings.len() >= MAX_SPELLINGS || name.len() > 100 {
+        }
+        if findings.spellings.len() >= MAX_SPELLINGS || name.len() > 100 {
             return 0;
         }
         let plain: String =
@@ -251,8 +251,8 @@ impl<const N: usize> Shape<N> {
     }
 }
 
-/// With a letter that `meant` lacks, it may be another word and the site's own key, as `rack_id` is.
-/// A list shows what it is by its entries.
+/// Whether `name` is surely a typo for `meant`. A name with a letter that `meant` lacks may be the
+/// site's own key, as `rack_id` is. A list is recognised by its entries.
 fn is_only_misspelt(name: &str, meant: &str, value: Node<'_>) -> bool {
     let letters =
         name.chars().map(|c| ascii_twin(c).to_ascii_lowercase()).filter(|c| c.is_alphanumeric());
@@ -262,13 +262,14 @@ fn is_only_misspelt(name: &str, meant: &str, value: Node<'_>) -> bool {
 }
 
 /// Whether a misspelt optional key would do no harm under its right name.
-fn suits(key: &str, value: Node<'_>) -> bool {
+fn is_safe_to_rename(key: &str, value: Node<'_>) -> bool {
     let text = value.text();
     (key.ends_with("_ip") && parse_address(&text).is_some())
         || (!key.ends_with("_ip") && !key.ends_with("_list") && text.parse::<u32>().is_ok())
 }
 
-/// Its edits would have HCCL act on what it now ignores, so a valid table gets none of them.
+/// Whether a rule's fixes add or rename keys. HCCL would then act on what it now ignores, so a
+/// valid table gets none of these fixes.
 pub(super) fn is_about_keys(rule: &str) -> bool {
     [MISSING_FIELD.name, UNKNOWN_FIELD.name].contains(&rule)
 }
@@ -287,45 +288,41 @@ pub(super) fn report_missing(object: Node<'_>, noun: &str, key: Key, findings: &
     if findings.is_partial && object.members().next().is_none() {
         return;
     }
-    let Key { name, evident, .. } = key;
-    let insertion = evident.zip(object.members().next()).map(|(value, (first, _))| {
+    let Key { name, only_value, .. } = key;
+    let insertion = only_value.zip(object.members().next()).map(|(value, (first, _))| {
         let before = &object.whole_text()[..first.span().start as usize];
-        let blanks = &before[before
-            .trim_end_matches([' ', '\t'])
-            .trim_end_matches('\n')
-            .trim_end_matches('\r')
-            .len()..];
+        let trimmed = before.trim_end_matches([' ', '\t']).trim_end_matches('\n');
+        let blanks = &before[trimmed.trim_end_matches('\r').len()..];
         let blanks = if blanks.is_empty() { " " } else { blanks };
         Edit::insert(first.span().start, format!("\"{name}\": \"{value}\",{blanks}"))
     });
-    findings.at(&MISSING_FIELD, object).missing(name).cause((noun, name)).fix(insertion).say(
-        || {
-            let help = evident
-                .map_or(format!("add \"{name}\""), |value| format!("add \"{name}\": \"{value}\""));
-            words(format!("this {noun} has no \"{name}\"")).help(help)
-        },
-    );
+    let draft = findings.at(&MISSING_FIELD, object).missing(name).cause((noun, name));
+    draft.fix(insertion).say(|| {
+        let value = only_value.map_or(String::new(), |value| format!(": \"{value}\""));
+        words(format!("this {noun} has no \"{name}\"")).help(format!("add \"{name}\"{value}"))
+    });
 }
 
 #[cold]
 pub(super) fn wrong_type(
     value: Node<'_>,
     subject: &str,
-    due: &str,
-    mended: Option<String>,
+    expected: &str,
+    fixed: Option<String>,
     findings: &mut Findings,
 ) {
-    // The reader has reported it already.
+    // The JSON reader has reported a bare word already.
     if value.kind() == Kind::Bare {
         return;
     }
-    let edit = mended.clone().map(|text| Edit::replace(value.span(), text));
-    // Wrong quoting is one habit, whichever keys it hits.
-    let cause = (if mended.is_some() { "" } else { subject }, value.kind() as u8);
+    let edit = fixed.clone().map(|text| Edit::replace(value.span(), text));
+    // Wrong quoting is one mistake, however many keys have it.
+    let cause = (if fixed.is_some() { "" } else { subject }, value.kind() as u8);
     findings.at(&WRONG_TYPE, value).cause(cause).fix(edit).say(|| {
-        let help =
-            mended.map_or(format!("write {due} here"), |text| format!("write {}", brief(&text)));
-        words(format!("{subject} is {}, but must be {due}", value.kind().described())).help(help)
+        let help = fixed
+            .map_or(format!("write {expected} here"), |text| format!("write {}", brief(&text)));
+        words(format!("{subject} is {}, but must be {expected}", value.kind().described()))
+            .help(help)
     });
 }
 
@@ -334,20 +331,21 @@ impl<'d> Field<'d> {
     #[inline(always)]
     pub fn text(self, findings: &mut Findings) -> Option<Located<'d, Cow<'d, str>>> {
         let node = self.value?;
-        let is_readable = node.kind() == Kind::String || self.read_through(node, findings);
+        let is_readable = node.kind() == Kind::String || self.report_non_string(node, findings);
         is_readable.then(|| Located { value: node.text(), node })
     }
 
+    /// Reports a value that is not a string, and returns whether its text can still be read.
     #[cold]
-    fn read_through(self, node: Node<'_>, findings: &mut Findings) -> bool {
+    fn report_non_string(self, node: Node<'_>, findings: &mut Findings) -> bool {
         let is_number = node.kind() == Kind::Number;
-        // No number is an address, so quotes would mend nothing.
+        // No number is an address, so quotes would fix nothing.
         let is_address = self.key.ends_with("_ip") || self.key.ends_with("addr");
         let is_word = matches!((self.key, node.kind()), ("detour", Kind::Bool));
-        let mended =
+        let fixed =
             ((is_number && !is_address) || is_word).then(|| format!("\"{}\"", node.source()));
-        let is_readable = mended.is_some();
-        wrong_type(node, self.key, "a string", mended, findings);
+        let is_readable = fixed.is_some();
+        wrong_type(node, self.key, "a string", fixed, findings);
         let slip = Slip { kind: SlipKind::BareValue, span: node.span() };
         is_readable || (node.kind() == Kind::Bare && slip.edit(node.whole_text()).is_some())
     }
@@ -362,12 +360,11 @@ impl<'d> Field<'d> {
         let name = self.text(findings)?;
         let length = name.value.len();
         if !(shortest..=longest).contains(&length) {
-            findings.at(&NAME_LENGTH, name.node).cause((self.key, length)).say(|| {
-                words(format!(
-                    "{} has {length} bytes, but must have {shortest} to {longest}",
-                    self.key
-                ))
-            });
+            let key = self.key;
+            findings
+                .at(&NAME_LENGTH, name.node)
+                .cause((key, length))
+                .say(|| format!("{key} has {length} bytes, but must have {shortest} to {longest}"));
         }
         Some(name)
     }
@@ -389,16 +386,10 @@ impl<'d> Field<'d> {
         let total = findings.entries.entry(self.key).or_default();
         *total += length;
         if *total > MAX_RANKS {
-            findings.past_limit(
-                &INPUT_LIMIT,
-                node,
-                format!("the table has more than {MAX_RANKS} ranks"),
-            );
+            let message = format!("the table has more than {MAX_RANKS} ranks");
+            findings.past_limit(&INPUT_LIMIT, node, message);
         } else if length == 0 && !findings.is_partial {
-            findings
-                .at(&EMPTY_LIST, node)
-                .cause(self.key)
-                .say(|| words(format!("{} is empty", self.key)));
+            findings.at(&EMPTY_LIST, node).cause(self.key).say(|| format!("{} is empty", self.key));
         }
         (length > 0 && findings.limit.is_none()).then_some(Located { value: length, node })
     }

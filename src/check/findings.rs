@@ -10,13 +10,13 @@ use super::severity::Severity;
 use crate::format::{Edit, Node, Span};
 use crate::table::Chips;
 
-/// How many diagnostics a rule keeps. It counts the rest.
+/// How many diagnostics are kept for each rule. The rest are only counted.
 pub(super) const KEPT_PER_RULE: usize = 1000;
 /// How many further places a finding with one cause points at.
 const REPEATS_SHOWN: usize = 2;
 
-/// A rule, the chips on which a finding of it makes HCCL refuse the table, and those on which it is
-/// a mere slip.
+/// A rule, the chips on which HCCL refuses a table for the finding, and the chips on which the
+/// finding is only a warning.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Class {
     pub rule: &'static str,
@@ -48,6 +48,12 @@ pub(super) fn words(message: impl Into<String>) -> Words {
     Words { message: message.into(), help: None, related: None }
 }
 
+impl From<String> for Words {
+    fn from(message: String) -> Self {
+        words(message)
+    }
+}
+
 impl Words {
     /// Replaces the rule's general cure.
     pub fn help(self, help: impl Into<String>) -> Self {
@@ -69,17 +75,17 @@ impl From<Node<'_>> for Span {
 #[derive(Clone, Copy)]
 pub(super) struct Condition {
     pub checked_on: Chips,
-    /// Added to the help of each finding.
+    /// A sentence that is added to the help of each finding.
     pub remark: &'static str,
 }
 
 #[derive(Default)]
 pub(super) struct Findings {
     pub kept: Vec<RuleFinding>,
-    pub tallies: HashMap<Class, usize>,
-    /// Gathered only for `fix`, since there can be one for every value of the table.
+    pub counts: HashMap<Class, usize>,
+    /// The fixes, by rule. They are gathered only for `fix`, since every value can have one.
     pub edits: Option<Vec<(&'static str, Edit)>>,
-    /// The finding about a limit that the input is past. It makes all others moot.
+    /// The index of the finding that the input is past a limit. No other finding is then reported.
     pub limit: Option<usize>,
     /// Entries are known to be left out, so counts and gaps mean nothing.
     pub is_partial: bool,
@@ -110,6 +116,7 @@ impl Findings {
         }
     }
 
+    /// Runs `check`, whose findings are refusals only on the chips of `scope`.
     pub fn within<T>(&mut self, scope: Condition, check: impl FnOnce(&mut Self) -> T) -> T {
         let outer = self.scope.replace(scope);
         let result = check(self);
@@ -140,13 +147,13 @@ pub(super) struct Draft<'f> {
 }
 
 impl Draft<'_> {
-    /// HCCL refuses it on these chips, and on the others it is a slip.
+    /// HCCL refuses the table on these chips. On other chips the finding is a warning.
     pub fn refused_on(mut self, chips: Chips) -> Self {
         self.class.refused_on = chips;
         self
     }
 
-    /// HCCL lets it through on every chip.
+    /// HCCL lets the fault through on every chip.
     pub fn tolerated(self) -> Self {
         self.refused_on(Chips::NONE)
     }
@@ -155,7 +162,7 @@ impl Draft<'_> {
         if condition { self.tolerated() } else { self }
     }
 
-    /// A limit of these chips' hardware, which is no slip on the others.
+    /// The fault is a limit of these chips' hardware, and is not reported for other chips.
     pub fn limit_of(self, chips: Chips) -> Self {
         self.refused_on(chips).slip_on(Chips::NONE)
     }
@@ -166,7 +173,11 @@ impl Draft<'_> {
     }
 
     pub fn missing(self, key: &'static str) -> Self {
-        Self { missing: Some(key), ..self }
+        self.missing_if(true, key)
+    }
+
+    pub fn missing_if(self, condition: bool, key: &'static str) -> Self {
+        Self { missing: condition.then_some(key), ..self }
     }
 
     /// Findings of one rule with an equal cause become one diagnostic.
@@ -178,15 +189,15 @@ impl Draft<'_> {
         Self { edit: edit.into(), ..self }
     }
 
-    /// Records the finding. The words are made only if it is kept.
-    pub fn say(self, compose: impl FnOnce() -> Words) {
+    /// Records the finding. `compose` is called only if the finding is kept.
+    pub fn say<W: Into<Words>>(self, compose: impl FnOnce() -> W) {
         let Self { findings, cure, mut class, span, missing, cause, edit } = self;
-        let scope = findings.scope.filter(|_| !class.refused_on.is_empty());
+        let scope = if class.refused_on.is_empty() { None } else { findings.scope };
         if let Some(scope) = scope {
             class.refused_on = class.refused_on & scope.checked_on;
         }
         let is_fixable = edit.is_some();
-        if let (Some(edits), Some(edit)) = (&mut findings.edits, edit) {
+        if let Some((edits, edit)) = findings.edits.as_mut().zip(edit) {
             edits.push((class.rule, edit));
         }
         if let Some(&index) = cause.and_then(|cause| findings.causes.get(&(class, cause))) {
@@ -198,15 +209,15 @@ impl Draft<'_> {
             }
             return;
         }
-        let tally = findings.tallies.entry(class).or_default();
-        *tally += 1;
-        if *tally > KEPT_PER_RULE {
+        let count = findings.counts.entry(class).or_default();
+        *count += 1;
+        if *count > KEPT_PER_RULE {
             return;
         }
         if let Some(cause) = cause {
             findings.causes.insert((class, cause), findings.kept.len());
         }
-        let Words { message, help, related } = compose();
+        let Words { message, help, related } = compose().into();
         let mut help = help.unwrap_or_else(|| cure.to_owned());
         if let Some(scope) = scope {
             help = format!("{}. {}", help.trim_end_matches('.'), scope.remark);

@@ -1,4 +1,4 @@
-//! A [`Document`] to a [`RankTable`] and [`Diagnostic`]s, and the fixes for them.
+//! Turns a [`Document`] into a [`RankTable`] and [`Diagnostic`]s, and fixes what it can.
 //!
 //! `forms/` reads each layout into one located `Cluster`; `rules/` holds the families of rules that
 //! apply whatever the layout. Both report to `Findings`, which knows on which chips each fault
@@ -21,7 +21,7 @@ mod severity;
 mod site_schema;
 mod sketch;
 
-use cluster::Reading;
+use cluster::{Cluster, Reading};
 use findings::Findings;
 pub use fix::{Fixed, fix};
 pub use options::{Reader, ValidateOptions};
@@ -63,7 +63,7 @@ pub fn validate(document: &Document, options: &ValidateOptions) -> Report {
 pub struct Loaded {
     /// The table's faults.
     pub report: Report,
-    /// The table, if each device and its rank could be made out. That can be so despite faults.
+    /// The table, if each device and its rank could be read. A table with faults may still be read.
     pub table: Option<RankTable>,
 }
 
@@ -88,7 +88,7 @@ pub fn load(document: &Document, options: &ValidateOptions) -> Loaded {
     let reading = inspect(document, options, Purpose::ToConvert, &mut findings);
     let is_readable = !findings.is_partial && findings.limit.is_none();
     let table =
-        reading.cluster.as_ref().filter(|_| is_readable).and_then(cluster::Cluster::to_table);
+        if is_readable { reading.cluster.as_ref().and_then(Cluster::to_table) } else { None };
     Loaded { report: Report::new(document, options, &reading, findings), table }
 }
 
@@ -121,8 +121,7 @@ fn inspect<'d>(
     reading
 }
 
-/// Why a file looks as if its writer were not done, if it does. Other faults will not go away by
-/// waiting.
+/// Why the file's writer seems not to have finished. Other faults will not go away by waiting.
 pub(crate) fn why_not_ready(document: &Document) -> Option<String> {
     match (document.root(), document.breakage().map(|breakage| breakage.kind)) {
         (Some(root), _) if forms::header::is_unfinished(root) => {

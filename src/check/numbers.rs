@@ -1,5 +1,7 @@
 //! Numbers, read as loosely as HCCL reads them.
 
+use std::ops::RangeInclusive;
+
 use super::cluster::Located;
 use super::example::{Example, V1_0};
 use super::fields::{Field, wrong_type};
@@ -32,8 +34,15 @@ const LOOSE_NUMBER: Rule = Rule {
     example: Example::swap(V1_0, r#""rank_id": "3.7""#, r#""rank_id": "3""#),
 };
 
+/// What HCCL does with a JSON number that needs more than 32 bits.
+#[derive(Clone, Copy, PartialEq)]
+enum Overflow {
+    Refused,
+    Wraps,
+}
+
 /// The number that a person would read in `text`, if there is no doubt about it.
-fn evident_integer(text: &str) -> Option<u32> {
+fn intended_integer(text: &str) -> Option<u32> {
     let plain: String = text.chars().map(ascii_twin).collect();
     let plain = plain.trim_matches(|c: char| c.is_whitespace() || crate::text::is_unprintable(c));
     let whole =
@@ -43,9 +52,11 @@ fn evident_integer(text: &str) -> Option<u32> {
 
 #[inline]
 fn plain_digits(text: &[u8]) -> Option<u32> {
+    if !matches!(text, [b'0'] | [b'1'..=b'9', ..]) {
+        return None;
+    }
     let mut digits = text.iter().map(|byte| char::from(*byte).to_digit(10));
-    let number = digits.try_fold(0u32, |number, digit| number.checked_mul(10)?.checked_add(digit?));
-    number.filter(|_| matches!(text, [b'0'] | [b'1'..=b'9', ..]))
+    digits.try_fold(0u32, |number, digit| number.checked_mul(10)?.checked_add(digit?))
 }
 
 impl<'d> Field<'d> {
@@ -61,9 +72,8 @@ impl<'d> Field<'d> {
     #[cold]
     fn uncommon_decimal(self, findings: &mut Findings) -> Option<u32> {
         let text = self.text(findings)?;
-        plain_digits(text.value.as_bytes()).or_else(|| {
-            self.loose(text.node, u32::MIN.into(), u32::MAX.into(), findings)?.try_into().ok()
-        })
+        plain_digits(text.value.as_bytes())
+            .or_else(|| self.loose(text.node, 0..=u32::MAX.into(), findings)?.try_into().ok())
     }
 
     /// A number in a string that may be negative, as in version 1.1.
@@ -73,106 +83,99 @@ impl<'d> Field<'d> {
             text.value.parse::<i32>().ok().filter(|number| number.to_string() == text.value);
         let value = exact
             .map(i64::from)
-            .or_else(|| self.loose(text.node, i32::MIN.into(), i32::MAX.into(), findings))?;
+            .or_else(|| self.loose(text.node, i32::MIN.into()..=i32::MAX.into(), findings))?;
         Some(Located { value, node: text.node })
     }
 
+    /// Reads and reports a number that is not written in plain digits.
     #[cold]
     fn loose(
         self,
         node: Node<'_>,
-        lowest: i64,
-        highest: i64,
+        range: RangeInclusive<i64>,
         findings: &mut Findings,
     ) -> Option<i64> {
-        let (key, text) = (self.key, node.text());
-        let evident = evident_integer(&text).filter(|number| i64::from(*number) <= highest);
-        let edit = evident.map(|number| Edit::string(node.span(), &number.to_string()));
-        let Some(value) = leading_integer(&text).filter(|value| (lowest..=highest).contains(value))
-        else {
-            findings
-                .at(&BAD_NUMBER, node)
-                .cause((key, evident.is_none().then_some(&text)))
-                .fix(edit)
-                .say(|| {
-                    let message = words(format!(
-                        "{key} {} is not a number from 0 to {highest}",
-                        quoted(&text)
-                    ));
-                    match evident {
-                        Some(number) => message.help(format!("write \"{number}\" in ASCII digits")),
-                        None => message,
-                    }
-                });
-            return evident.map(i64::from);
+        let key = self.key;
+        let text = node.text();
+        let highest = *range.end();
+        let intended = intended_integer(&text).map(i64::from).filter(|number| *number <= highest);
+        let edit = intended.map(|number| Edit::string(node.span(), &number.to_string()));
+        let Some(value) = leading_integer(&text).filter(|value| range.contains(value)) else {
+            let cause = (key, intended.is_none().then_some(&text));
+            findings.at(&BAD_NUMBER, node).cause(cause).fix(edit).say(|| {
+                let message =
+                    format!("{key} {} is not a number from 0 to {highest}", quoted(&text));
+                let Some(number) = intended else { return words(message) };
+                words(message).help(format!("write \"{number}\" in ASCII digits"))
+            });
+            return intended;
         };
-        let is_harmless = evident.map(i64::from) == Some(value);
-        let draft = findings.at(&LOOSE_NUMBER, node).fix(edit.filter(|_| is_harmless));
-        (if is_harmless { draft.cause(key) } else { draft })
-            .say(|| words(format!("HCCL reads {key} {} as {value}", quoted(&text))));
+        let mut draft = findings.at(&LOOSE_NUMBER, node);
+        if intended == Some(value) {
+            draft = draft.cause(key).fix(edit);
+        }
+        draft.say(|| format!("HCCL reads {key} {} as {value}", quoted(&text)));
         Some(value)
     }
 
     /// A JSON number, as in version 2.0.
     #[inline]
     pub fn number(self, findings: &mut Findings) -> Option<Located<'d, u32>> {
-        self.json_number(false, findings)
+        self.json_number(Overflow::Refused, findings)
     }
 
     /// A JSON number that wraps at 32 bits, as the ports of version 2.0 do.
     pub fn wrapping_number(self, findings: &mut Findings) -> Option<Located<'d, u32>> {
-        self.json_number(true, findings)
+        self.json_number(Overflow::Wraps, findings)
     }
 
     #[inline]
-    fn json_number(self, wraps: bool, findings: &mut Findings) -> Option<Located<'d, u32>> {
+    fn json_number(self, overflow: Overflow, findings: &mut Findings) -> Option<Located<'d, u32>> {
         let node = self.value?;
-        let exact = plain_digits(node.source().as_bytes()).filter(|_| node.kind() == Kind::Number);
-        Some(Located {
-            value: exact.or_else(|| self.loose_json_number(node, wraps, findings))?,
-            node,
-        })
+        if node.kind() == Kind::Number
+            && let Some(value) = plain_digits(node.source().as_bytes())
+        {
+            return Some(Located { value, node });
+        }
+        Some(Located { value: self.loose_json_number(node, overflow, findings)?, node })
     }
 
     #[cold]
     fn loose_json_number(
         self,
         node: Node<'_>,
-        wraps: bool,
+        overflow: Overflow,
         findings: &mut Findings,
     ) -> Option<u32> {
-        let (key, source) = (self.key, node.source());
-        let evident = evident_integer(&node.text());
+        let key = self.key;
+        let source = node.source();
+        let intended = intended_integer(&node.text());
         let whole = match node.kind() {
             Kind::Bool => i128::from(source == "true"),
             Kind::Number => {
                 source.parse().unwrap_or_else(|_| source.parse::<f64>().unwrap_or(-1.0) as i128)
             }
             _ => {
-                wrong_type(
-                    node,
-                    key,
-                    "a number",
-                    evident.map(|number| number.to_string()),
-                    findings,
-                );
-                return evident;
+                let fixed = intended.map(|number| number.to_string());
+                wrong_type(node, key, "a number", fixed, findings);
+                return intended;
             }
         };
-        let Some(value) = u32::try_from(whole).ok().or(wraps.then_some(whole as u32)) else {
+        if overflow == Overflow::Refused && u32::try_from(whole).is_err() {
             let message =
-                || words(format!("{key} {} is not a number from 0 to {}", brief(source), u32::MAX));
+                || format!("{key} {} is not a number from 0 to {}", brief(source), u32::MAX);
             findings.at(&BAD_NUMBER, node).cause((key, source)).say(message);
             return None;
-        };
-        let edit = evident.map(|number| Edit::replace(node.span(), number.to_string()));
-        let draft = findings.at(&LOOSE_NUMBER, node).cause((key, evident.is_some())).fix(edit);
-        draft.say(|| words(format!("HCCL reads {key} {} as {value}", brief(source))));
+        }
+        let value = whole as u32;
+        let edit = intended.map(|number| Edit::replace(node.span(), number.to_string()));
+        let draft = findings.at(&LOOSE_NUMBER, node).cause((key, intended.is_some())).fix(edit);
+        draft.say(|| format!("HCCL reads {key} {} as {value}", brief(source)));
         Some(value)
     }
 }
 
-/// Holds a stated count to what is listed.
+/// Checks a stated count against the number of entries that are listed.
 pub(super) fn check_count(
     rule: &'static Rule,
     stated: Option<Located<'_, u32>>,
@@ -204,8 +207,7 @@ pub(super) fn at_most<'d>(
 ) -> Option<Located<'d, u32>> {
     let number = field.number(findings)?;
     if number.value > highest {
-        let message =
-            || words(format!("{} {} is above the highest, {highest}", field.key, number.value));
+        let message = || format!("{} {} is above the highest, {highest}", field.key, number.value);
         findings.at(rule, number.node).cause(field.key).say(message);
     }
     Some(number)

@@ -1,4 +1,4 @@
-//! What a table is held against.
+//! The options for checking a table.
 
 use std::path::PathBuf;
 
@@ -20,7 +20,7 @@ pub struct ValidateOptions {
     pub chip: Option<Chip>,
     /// Add this reader's demands.
     pub reader: Option<Reader>,
-    /// The names of rules to keep quiet about.
+    /// The names of the rules that are not reported.
     pub allow: Vec<String>,
     /// Where the file lies, with symlinks resolved. Without it the path is not checked.
     pub path: Option<PathBuf>,

@@ -1,4 +1,4 @@
-//! The verdict: findings weighed for the chip in question, and placed in the file.
+//! The verdict: each finding with its severity on the chosen chip, and its place in the file.
 
 use std::collections::BTreeMap;
 
@@ -18,11 +18,11 @@ use crate::table::{Chip, Chips, Dialect};
 pub struct Diagnostic {
     /// The rule's name, which `ranktable explain` takes.
     pub rule: &'static str,
-    /// Whether the table fails for it.
+    /// Whether the fault makes the table invalid.
     pub severity: Severity,
     /// What is wrong.
     pub message: String,
-    /// What to do about it.
+    /// How to fix the fault.
     pub help: String,
     /// The JSON pointer of the value, or of the key that is missing.
     pub pointer: String,
@@ -32,7 +32,7 @@ pub struct Diagnostic {
     pub column: usize,
     /// How many places have this cause.
     pub occurrences: usize,
-    /// Whether [`fix`](crate::fix()) mends it.
+    /// Whether [`fix`](crate::fix()) can fix the fault.
     pub fixable: bool,
     #[serde(skip)]
     pub(crate) span: Span,
@@ -47,7 +47,7 @@ pub struct Diagnostic {
 #[derive(Debug, Clone)]
 pub struct Report {
     diagnostics: Vec<Diagnostic>,
-    /// For each severity and rule, all that were found, kept or not.
+    /// The number of findings for each severity and rule, including those that were not kept.
     totals: BTreeMap<(Severity, &'static str), usize>,
     dialect: Option<Dialect>,
     size: Option<(usize, usize)>,
@@ -63,35 +63,37 @@ impl Report {
         reading: &Reading,
         findings: Findings,
     ) -> Self {
-        let Findings { mut kept, mut tallies, limit, .. } = findings;
+        let Findings { mut kept, mut counts, limit, .. } = findings;
         if let Some(index) = limit {
             kept = vec![kept.swap_remove(index)];
-            tallies.retain(|class, _| *class == kept[0].class);
+            counts.retain(|class, _| *class == kept[0].class);
         }
-        let judge = Judge::new(options, reading, tallies.keys().copied());
+        let scope = ChipScope::new(options, reading, counts.keys().copied());
         // Nothing can be said about a file that was not read, so no rule can be waived for it.
         let can_waive = limit.is_none() && document.root().is_some();
-        let weigh = |class: Class| {
-            judge.severity(class).filter(|_| !(can_waive && options.allows(class.rule)))
-        };
+        let is_waived = |class: Class| can_waive && options.allows(class.rule);
+        counts.retain(|class, _| !is_waived(*class));
+        kept.retain(|finding| !is_waived(finding.class));
 
         let mut totals = BTreeMap::new();
-        for (class, tally) in tallies {
-            if let Some(severity) = weigh(class) {
-                *totals.entry((severity, class.rule)).or_default() += tally;
+        for (class, count) in counts {
+            if let Some(severity) = scope.severity(class) {
+                *totals.entry((severity, class.rule)).or_default() += count;
             }
         }
         kept.sort_by_key(|finding| finding.span.start);
         let mut locator = document.locator();
-        let mut diagnostics: Vec<Diagnostic> = kept
-            .into_iter()
-            .filter_map(|finding| {
-                Some(judge.describe(weigh(finding.class)?, finding, &mut locator))
-            })
-            .collect();
+        let mut diagnostics = Vec::new();
+        for finding in kept {
+            if let Some(severity) = scope.severity(finding.class) {
+                diagnostics.push(scope.describe(severity, finding, &mut locator));
+            }
+        }
         diagnostics.sort_by_key(|diagnostic| diagnostic.severity);
         if totals.keys().all(|(severity, _)| *severity != Severity::Error) {
-            diagnostics.iter_mut().for_each(|found| found.fixable &= !is_about_keys(found.rule));
+            for diagnostic in &mut diagnostics {
+                diagnostic.fixable &= !is_about_keys(diagnostic.rule);
+            }
         }
         let mut seen = BTreeMap::<&str, usize>::new();
         diagnostics.retain(|diagnostic| {
@@ -103,8 +105,8 @@ impl Report {
             diagnostics,
             totals,
             dialect: reading.dialect,
-            size: reading.size.filter(|_| limit.is_none()),
-            chips: judge.accepting,
+            size: if limit.is_none() { reading.size } else { None },
+            chips: scope.accepting,
             notes: reading.notes.clone(),
             is_past_limit: limit.is_some(),
         }
@@ -129,7 +131,7 @@ impl Report {
         self.totals().filter(|(found, ..)| *found == severity).map(|(.., total)| total).sum()
     }
 
-    /// What kind of table it is, if it could be read as one.
+    /// The kind of table, if the file could be read as a table.
     pub fn dialect(&self) -> Option<Dialect> {
         self.dialect
     }
@@ -164,22 +166,24 @@ impl Report {
     }
 }
 
-struct Judge {
+/// The chips that matter for one table.
+struct ChipScope {
     /// The chips that read this kind of table.
     family: Chips,
-    /// The chips by which findings are weighed.
+    /// The chips that decide each finding's severity.
     judged: Chips,
     accepting: Chips,
 }
 
-impl Judge {
+impl ChipScope {
     fn new(
         options: &ValidateOptions,
         reading: &Reading,
         classes: impl Iterator<Item = Class>,
     ) -> Self {
         let family = reading.form.map_or(Chips::ALL, |form| form.chips());
-        let (mut accepting, mut suited) = (family, family);
+        let mut accepting = family;
+        let mut suited = family;
         for class in classes {
             accepting = accepting & !class.refused_on;
             if class.refused_on & family != family {
@@ -187,7 +191,7 @@ impl Judge {
             }
         }
         // With no chip named, a table is judged on the chips that would take it once the faults
-        // common to all were mended. If there is none, each chip's objection is an error.
+        // common to all chips were fixed. If there is no such chip, any chip's refusal is an error.
         let named = options.chip.map(Chips::only).filter(|chip| chip.overlaps(family));
         let judged = named.unwrap_or(if suited.is_empty() { family } else { suited });
         let is_read = reading.dialect.is_some_and(Dialect::is_read_by_hccl);
@@ -225,16 +229,15 @@ impl Judge {
         if let Some(key) = missing {
             pointer = format!("{pointer}/{key}");
         }
-        let (rule, occurrences) = (class.rule, repeats + 1);
         Diagnostic {
-            rule,
+            rule: class.rule,
             severity,
             message,
             help,
             pointer,
             line,
             column,
-            occurrences,
+            occurrences: repeats + 1,
             fixable: is_fixable,
             span,
             related,

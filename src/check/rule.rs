@@ -5,12 +5,12 @@ use super::severity::Severity;
 
 pub(crate) struct Rule {
     pub name: &'static str,
-    /// The worst that it can be. An error is only a warning where HCCL happens not to check it.
+    /// The highest severity. An error is only a warning where HCCL happens not to check it.
     pub severity: Severity,
-    /// What a sound table does, in a line.
+    /// What a valid table does, in one line.
     pub demand: &'static str,
     pub why: &'static str,
-    /// Also a diagnostic's help, where that has nothing more exact to say.
+    /// How to fix the fault. This is also the help of a diagnostic that has no help of its own.
     pub cure: &'static str,
     pub example: Example,
 }

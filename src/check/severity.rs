@@ -4,14 +4,14 @@ use std::fmt;
 
 use serde::Serialize;
 
-/// How much a diagnostic weighs.
+/// How serious a diagnostic is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
-    /// The table's reader refuses it.
+    /// The table's reader refuses the table.
     Error,
-    /// The reader takes it, but it is surely a slip.
+    /// The reader takes the table, but the table surely has a mistake.
     Warning,
 }
 

@@ -1,5 +1,4 @@
-//! A site's own JSON Schema, made ready to judge by. jsonschema is large, so only the command line
-//! has it.
+//! A site's own JSON Schema, compiled. jsonschema is a large crate, so only the CLI has this.
 
 use std::sync::Arc;
 
@@ -19,9 +18,10 @@ impl SiteSchema {
     }
 }
 
-/// The newer drafts take `format` for a mere remark. jsonschema's switch for that lies behind a
-/// generic builder, which would compile that crate a second time, inside this one. So each `format`
-/// is repeated in a subschema of the dialect that asserts it.
+/// A copy of the schema in which `format` is checked. The newer drafts treat it as a comment.
+/// jsonschema's switch for that is behind a generic builder, which would compile that crate a
+/// second time, inside ours. So each `format` is repeated in a subschema of the dialect that
+/// asserts it.
 fn with_formats_asserted(schema: &serde_json::Value) -> serde_json::Value {
     use jsonschema::Draft;
     use schemars::transform::{RecursiveTransform, Transform};
@@ -42,7 +42,7 @@ fn assert_format(schema: &mut schemars::Schema) {
     // Only a reference has jsonschema load its copy of the dialect.
     let loader = json!({"dialect": {"$ref": ASSERTING}});
     let assertion = json!({"$schema": ASSERTING, "$defs": loader, "format": format});
-    // That dialect refuses a format that it does not know, where the others ignore it.
+    // The asserting dialect refuses a format that it does not know. Other dialects ignore it.
     if *schema == assertion || jsonschema::validator_for(&assertion).is_err() {
         return;
     }

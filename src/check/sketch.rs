@@ -1,39 +1,38 @@
-//! A table's outline with its faults in place, for drawing. Unlike the model, it can be made of a
-//! broken table.
+//! A table's outline with its faults in place, for drawing. A broken table has an outline too.
 
 use foldhash::HashSet;
 use serde::Serialize;
 
-use super::cluster::{Cluster, DeviceIp};
+use super::cluster::{Cluster, DeviceEntry, DeviceIp};
 use super::findings::Findings;
 use super::{Purpose, Report, Severity, ValidateOptions, inspect};
 use crate::format::{Document, Node};
 
-/// A server as far as it can be made out.
+/// A server, as far as it could be read.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct ServerSketch {
-    /// Its id.
+    /// The server's id.
     pub server_id: String,
-    /// Its super pod.
+    /// The id of the server's super pod.
     pub super_pod_id: Option<String>,
     /// The worst fault of the server's own keys, or of its devices as a set.
     pub fault: Option<Severity>,
-    /// In the file's order.
+    /// The server's devices, in the file's order.
     pub devices: Vec<DeviceSketch>,
 }
 
-/// A device as far as it can be made out.
+/// A device, as far as it could be read.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct DeviceSketch {
-    /// Its physical id.
+    /// The device's physical id.
     pub device_id: Option<u32>,
-    /// Its rank.
+    /// The device's rank.
     pub rank: Option<u32>,
-    /// Its address, as written.
+    /// The device's address, as written.
     pub device_ip: Option<String>,
-    /// The worst fault of its keys.
+    /// The worst fault of the device's keys.
     pub fault: Option<Severity>,
 }
 
@@ -55,37 +54,36 @@ fn outline(cluster: &Cluster, report: &Report) -> Vec<ServerSketch> {
         .flat_map(|found| found.places.iter().map(|place| (*place, found.severity)));
     let mut places: Vec<(u32, Severity)> = places.collect();
     places.sort_unstable();
-    let within = |node: Node| {
-        let span = node.span();
-        &places[places.partition_point(|(at, _)| *at < span.start)
-            ..places.partition_point(|(at, _)| *at < span.end)]
-    };
-    let server = |(index, (server, devices)): (
-        usize,
-        (&super::cluster::ServerEntry, &[super::cluster::DeviceEntry]),
-    )| {
-        let of_devices: HashSet<_> =
-            devices.iter().flat_map(|device| within(device.node)).map(|(at, _)| at).collect();
-        let is_own = |(at, _): &&(u32, Severity)| !of_devices.contains(at);
-        let devices = devices.iter().map(|device| DeviceSketch {
-            device_id: device.id.map(|id| id.value),
-            rank: device.rank.map(|rank| rank.value),
-            device_ip: if let DeviceIp::Given(ip) | DeviceIp::Unread(ip) = device.ip {
-                Some(ip.text().into_owned())
-            } else {
-                None
-            },
-            fault: within(device.node).iter().map(|(_, severity)| *severity).min(),
-        });
-        ServerSketch {
-            server_id: server
-                .id
-                .as_ref()
-                .map_or_else(|| format!("server-{index}"), |id| id.value.to_string()),
+    let mut servers = Vec::new();
+    for (index, (server, devices)) in cluster.iter().enumerate() {
+        let of_devices = devices.iter().flat_map(|device| within(device.node, &places));
+        let of_devices: HashSet<_> = of_devices.map(|(at, _)| at).collect();
+        let own = within(server.node, &places).iter().filter(|(at, _)| !of_devices.contains(at));
+        let id = server.id.as_ref().map(|id| id.value.to_string());
+        servers.push(ServerSketch {
+            server_id: id.unwrap_or_else(|| format!("server-{index}")),
             super_pod_id: server.super_pod.as_deref().map(str::to_owned),
-            fault: within(server.node).iter().filter(is_own).map(|(_, severity)| *severity).min(),
-            devices: devices.collect(),
-        }
-    };
-    cluster.iter().enumerate().map(server).collect()
+            fault: own.map(|(_, severity)| *severity).min(),
+            devices: devices.iter().map(|device| device_sketch(device, &places)).collect(),
+        });
+    }
+    servers
+}
+
+fn device_sketch(device: &DeviceEntry, places: &[(u32, Severity)]) -> DeviceSketch {
+    DeviceSketch {
+        device_id: device.id.map(|id| id.value),
+        rank: device.rank.map(|rank| rank.value),
+        device_ip: match device.ip {
+            DeviceIp::Given(ip) | DeviceIp::Unread(ip) => Some(ip.text().into_owned()),
+            _ => None,
+        },
+        fault: within(device.node, places).iter().map(|(_, severity)| *severity).min(),
+    }
+}
+
+/// The faults inside `node`. `places` is sorted by offset.
+fn within<'p>(node: Node, places: &'p [(u32, Severity)]) -> &'p [(u32, Severity)] {
+    let index_of = |offset: u32| places.partition_point(|(at, _)| *at < offset);
+    &places[index_of(node.span().start)..index_of(node.span().end)]
 }

@@ -2,14 +2,14 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::check::cluster::Cluster;
+use crate::check::cluster::{Cluster, SeenNames, Text};
 use crate::check::example::{Example, V1_0};
 use crate::check::fields::{Field, Shape, required};
 use crate::check::findings::{Condition, Findings, words};
 use crate::check::rule::Rule;
 use crate::check::severity::Severity::{Error, Warning};
 use crate::format::Node;
-use crate::table::Chips;
+use crate::table::{Chip, Chips};
 use crate::text::quoted;
 
 pub(in crate::check) const RULES: &[&Rule] = &[&CLUSTER_MEMBERS, &SPANS_CLUSTERS];
@@ -42,26 +42,44 @@ const SPANS_CLUSTERS: Rule = Rule {
     {"cluster_id": "b", "server_list": [{"server_id": "10.0.0.2"}]}],"#,
         r#""server_count": "2","#,
     )
-    .on(crate::table::Chip::Ascend910B),
+    .on(Chip::Ascend910B),
 };
 
 const CLUSTER: Shape<2> = Shape("cluster", [required("cluster_id"), required("server_list")]);
 const MEMBER: Shape<1> = Shape("server of a cluster", [required("server_id")]);
-const IGNORED: Condition =
+const IGNORED_BY_HCCL: Condition =
     Condition { checked_on: Chips::NONE, remark: "HCCL itself ignores cluster_list" };
 
-pub(super) fn check(table: &Cluster, is_for_hccl: bool, findings: &mut Findings) {
+pub(super) fn check(table: &Cluster, chip: Option<Chip>, findings: &mut Findings) {
     let field = Field { key: "cluster_list", value: table.root.get("cluster_list") };
-    if !is_for_hccl {
+    if chip.is_none() {
         check_members(field, table, findings);
     } else if let Some(list) =
-        findings.within(IGNORED, |findings| check_members(field, table, findings))
+        findings.within(IGNORED_BY_HCCL, |findings| check_members(field, table, findings))
         && list.items().count() > 1
     {
-        let message = || {
+        findings.at(&SPANS_CLUSTERS, list.key()).say(|| {
             words("this MindSpore cross-cluster table spans clusters, which HCCL cannot connect")
-        };
-        findings.at(&SPANS_CLUSTERS, list.key()).say(message);
+        });
+    }
+}
+
+impl<'d> Field<'d> {
+    /// Reads the id of a cluster or a server, and reports it if `seen` has it already.
+    fn listed_once(
+        self,
+        noun: &'static str,
+        seen: &mut SeenNames<'d>,
+        findings: &mut Findings,
+    ) -> Option<Text<'d>> {
+        let name = self.text(findings)?;
+        if let Some(first) = seen.insert((noun, name.value.clone()), name.node) {
+            findings.at(&CLUSTER_MEMBERS, name.node).cause(noun).say(|| {
+                words(format!("{noun} {} is listed twice", quoted(&name.value)))
+                    .see(first, "also here")
+            });
+        }
+        Some(name)
     }
 }
 
@@ -74,36 +92,22 @@ fn check_members<'d>(
     let known: HashSet<_> =
         table.servers.iter().filter_map(|server| Some(&*server.id.as_ref()?.value)).collect();
     let mut seen = HashMap::default();
-    let mut note = |key: &'static str, field: Field<'d>, findings: &mut Findings| {
-        let name = field.text(findings)?;
-        if let Some(first) = seen.insert((key, name.value.clone()), name.node) {
-            let message = || {
-                words(format!("{key} {} is listed twice", quoted(&name.value)))
-                    .see(first, "also here")
-            };
-            findings.at(&CLUSTER_MEMBERS, name.node).cause(key).say(message);
-        }
-        Some(name)
-    };
     for cluster in list.items() {
         let Some([cluster_id, server_list]) = CLUSTER.read(cluster, findings) else { continue };
-        note("cluster", cluster_id, findings);
+        cluster_id.listed_once("cluster", &mut seen, findings);
         for member in server_list.list(findings).iter().flat_map(|list| list.node.items()) {
-            let name = MEMBER.read(member, findings).and_then(|[id]| note("server", id, findings));
-            if let Some(name) = name.filter(|name| !known.contains(&*name.value)) {
-                let message = || {
-                    words(format!(
-                        "server {} is not in the top-level server_list",
-                        quoted(&name.value)
-                    ))
-                };
-                findings.at(&CLUSTER_MEMBERS, name.node).cause("unknown").say(message);
+            let Some([id]) = MEMBER.read(member, findings) else { continue };
+            let Some(name) = id.listed_once("server", &mut seen, findings) else { continue };
+            if !known.contains(&*name.value) {
+                findings.at(&CLUSTER_MEMBERS, name.node).cause("unknown").say(|| {
+                    format!("server {} is not in the top-level server_list", quoted(&name.value))
+                });
             }
         }
     }
     let ids = table.servers.iter().filter_map(|server| server.id.as_ref());
     for id in ids.filter(|id| !seen.contains_key(&("server", id.value.clone()))) {
-        let message = || words(format!("server {} is in no cluster", quoted(&id.value)));
+        let message = || format!("server {} is in no cluster", quoted(&id.value));
         findings.at(&CLUSTER_MEMBERS, id.node).cause("uncovered").say(message);
     }
     Some(list)

@@ -140,7 +140,7 @@ impl<'d> Endpoints<'d> {
             findings
                 .at(&ADDR_COUNT, list)
                 .cause(())
-                .say(|| words(format!("this level has {amount} addresses")));
+                .say(|| format!("this level has {amount} addresses"));
             return None;
         }
         self.ports.clear();
@@ -174,11 +174,10 @@ impl<'d> Endpoints<'d> {
         }
         let first = *self.first_uses.entry(value).or_insert(node);
         if first.span().start < self.rank_start && !value.is_unspecified() {
-            let message = || words(format!("two ranks have the address {}", quoted(&node.text())));
-            findings
-                .at(&ADDR_DUPLICATE, node)
-                .cause(())
-                .say(|| message().see(first, "first used here"));
+            findings.at(&ADDR_DUPLICATE, node).cause(()).say(|| {
+                words(format!("two ranks have the address {}", quoted(&node.text())))
+                    .see(first, "first used here")
+            });
         }
     }
 
@@ -194,14 +193,13 @@ impl<'d> Endpoints<'d> {
             };
             let earlier = self.ports.iter().rposition(|known| known.value == port.value);
             if let Some(first) = earlier.map(|position| self.ports[position].node) {
-                let message = || {
+                findings.at(&PORT_SHARED, item).cause(()).say(|| {
                     let is_shared = earlier.is_some_and(|position| position < start);
                     let release =
                         if is_shared { ", which only CANN 9.2 and later take" } else { "" };
                     words(format!("port {} is named twice{release}", quoted(&port.value)))
                         .see(first, "also here")
-                };
-                findings.at(&PORT_SHARED, item).cause(()).say(message);
+                });
             }
             if earlier.is_none_or(|position| position < start) {
                 self.ports.push(port);
@@ -211,14 +209,14 @@ impl<'d> Endpoints<'d> {
             }
         }
         if is_readable && !(1..=16).contains(&(self.ports.len() - start)) {
-            let message =
-                || words(format!("this address has {}", count(list.items().count(), "port")));
+            let message = || format!("this address has {}", count(list.items().count(), "port"));
             findings.at(&PORTS_COUNT, list).cause(()).say(message);
         }
     }
 }
 
-/// One of some words in capitals. One in another case is reported and then read as meant.
+/// Reads a value that must be one of `choices`. A value in the wrong case is reported, and then
+/// read as the choice that was meant.
 #[inline]
 pub(super) fn keyword<'d>(
     rule: &'static Rule,
@@ -227,28 +225,27 @@ pub(super) fn keyword<'d>(
     findings: &mut Findings,
 ) -> Option<Located<'d, &'static str>> {
     let Located { value: text, node } = field.text(findings)?;
-    let value = choices.iter().copied().find(|choice| *choice == text).or_else(|| {
-        let meant =
-            choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(&tidied(&text)));
-        let edit = meant.map(|meant| Edit::string(node.span(), meant));
-        findings.at(rule, node).cause(&text).fix(edit).say(|| {
-            let message = words(format!("{} {} is not known", field.key, quoted(&text)));
-            meant
-                .into_iter()
-                .fold(message, |message, meant| message.help(format!("write \"{meant}\"")))
-        });
-        meant
-    })?;
-    Some(Located { value, node })
+    if let Some(value) = choices.iter().copied().find(|choice| *choice == text) {
+        return Some(Located { value, node });
+    }
+    let meant = choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(&tidied(&text)));
+    let edit = meant.map(|meant| Edit::string(node.span(), meant));
+    findings.at(rule, node).cause(&text).fix(edit).say(|| {
+        let help = meant.map_or(rule.cure.to_owned(), |meant| format!("write \"{meant}\""));
+        words(format!("{} {} is not known", field.key, quoted(&text))).help(help)
+    });
+    Some(Located { value: meant?, node })
 }
 
 #[inline]
-fn parse(text: &str, kind: &str) -> Option<IpAddr> {
+fn parse_as(text: &str, kind: &str) -> Option<IpAddr> {
     match kind {
         "IPV4" => text.parse::<Ipv4Addr>().ok().map(IpAddr::from),
         "IPV6" => text.parse::<Ipv6Addr>().ok().map(IpAddr::from),
-        _ if text.len() != 32 || text.starts_with('+') => None,
-        _ => u128::from_str_radix(text, 16).ok().map(|bits| Ipv6Addr::from(bits).into()),
+        EID if text.len() == 32 && !text.starts_with('+') => {
+            u128::from_str_radix(text, 16).ok().map(|bits| Ipv6Addr::from(bits).into())
+        }
+        _ => None,
     }
 }
 
@@ -259,26 +256,26 @@ fn address<'d>(
     findings: &mut Findings,
 ) -> Option<Located<'d, IpAddr>> {
     let Located { value: text, node } = field.text(findings)?;
-    let value = parse(&text, kind).or_else(|| {
-        let tidy = tidied(&text);
-        let edit = parse(&tidy, kind).map(|_| Edit::string(node.span(), &tidy));
-        let flaw = known_flaw(&text)
-            .filter(|_| kind != EID && crate::table::parse_address(&text).is_none());
-        findings.at(rule, node).cause((kind, flaw)).fix(edit).say(|| {
-            let flaw = flaw.map_or_else(|| format!("is not an {kind} address"), str::to_owned);
-            words(format!("{} {} {flaw}", field.key, quoted(&text)))
-        });
-        None
-    })?;
-    Some(Located { value, node })
+    if let Some(value) = parse_as(&text, kind) {
+        return Some(Located { value, node });
+    }
+    let tidy = tidied(&text);
+    let edit = parse_as(&tidy, kind).map(|_| Edit::string(node.span(), &tidy));
+    let is_faulty_ip = kind != EID && crate::table::parse_address(&text).is_none();
+    let flaw = if is_faulty_ip { known_flaw(&text) } else { None };
+    findings.at(rule, node).cause((kind, flaw)).fix(edit).say(|| {
+        let flaw = flaw.map_or_else(|| format!("is not an {kind} address"), str::to_owned);
+        format!("{} {} {flaw}", field.key, quoted(&text))
+    });
+    None
 }
 
 fn check_backups(field: Field, kind: &str, findings: &mut Findings) {
     let Some(list) = field.array(findings) else { return };
-    let (amount, most) = (list.items().count(), if kind == EID { 0 } else { 16 });
+    let amount = list.items().count();
+    let most = if kind == EID { 0 } else { 16 };
     if amount > most {
-        let message =
-            || words(format!("an {kind} address takes {most} backup addresses, not {amount}"));
+        let message = || format!("an {kind} address takes {most} backup addresses, not {amount}");
         return findings.at(&BACKUP_ADDR, list).cause(kind).say(message);
     }
     for item in list.items() {
@@ -291,16 +288,11 @@ pub(super) fn check_control_plane(node: Node<'_>, findings: &mut Findings) {
     if let Some(kind) = keyword(&ADDR_TYPE_KNOWN, addr_type, ADDR_TYPES, findings) {
         address(&ADDR_SYNTAX, addr, kind.value, findings);
     }
-    match listen_port.number(findings) {
-        // HCCL's own limit is one too high.
-        Some(port @ Located { value: 65536, .. }) => {
-            findings
-                .at(&PORT_RANGE, port.node)
-                .tolerated()
-                .cause(())
-                .say(|| words("listen_port 65536 is not a port"));
-        }
-        Some(port) => check_port(listen_port.key, port, findings),
-        None => {}
+    let Some(port) = listen_port.number(findings) else { return };
+    // HCCL's own limit is one too high.
+    if port.value == 65536 {
+        let draft = findings.at(&PORT_RANGE, port.node).tolerated().cause(());
+        return draft.say(|| words("listen_port 65536 is not a port"));
     }
+    check_port(listen_port.key, port, findings);
 }

@@ -1,10 +1,9 @@
-//! The global table of a serving deployment. It holds several jobs, so ids repeat from one to the
-//! next.
+//! The global table of a serving deployment. The table holds several jobs, so ids may repeat.
 
 use foldhash::HashMap;
 
 use super::{Reading, header};
-use crate::check::cluster::{Cluster, DeviceEntry, DeviceIp, Located, ServerEntry, Settings};
+use crate::check::cluster::{Cluster, DeviceEntry, DeviceIp, ServerEntry, Settings};
 use crate::check::example::{Example, GLOBAL};
 use crate::check::fields::{Shape, always, optional, required, required_if};
 use crate::check::findings::{Condition, Findings, words};
@@ -72,17 +71,21 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
     version.text(findings);
     header::check_status(status.value, findings);
     let Some(list) = group_list.list(findings) else { return reading };
-    let (mut ids, mut size) = (HashMap::default(), (0, 0));
+    let mut ids = HashMap::default();
+    let mut server_total = 0;
+    let mut device_total = 0;
     for group in list.node.items() {
         let Some([group_id, server_count, server_list, _]) = GROUP.read(group, findings) else {
             continue;
         };
-        let (id, stated) = (group_id.decimal(findings), server_count.decimal(findings));
-        if let Some((id, first)) = id.and_then(|id| Some((id, ids.insert(id.value, id.node)?))) {
-            let message = || {
+        let id = group_id.decimal(findings);
+        let stated = server_count.decimal(findings);
+        if let Some(id) = id
+            && let Some(first) = ids.insert(id.value, id.node)
+        {
+            findings.at(&GLOBAL_GROUP_ID, id.node).cause(id.value).say(|| {
                 words(format!("two groups have the id {}", id.value)).see(first, "also used here")
-            };
-            findings.at(&GLOBAL_GROUP_ID, id.node).cause(id.value).say(message);
+            });
         }
         let Some(list) = server_list.list(findings) else { continue };
         findings.within(UNCOUNTED, |findings| {
@@ -91,7 +94,7 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
         if list.value > 96 {
             findings
                 .at(&MOTOR_LIMITS, list.node)
-                .say(|| words(format!("this group has {} servers", list.value)));
+                .say(|| format!("this group has {} servers", list.value));
         }
         let mut cluster = Cluster::new(Form::V1_0, group);
         for server in list.node.items() {
@@ -100,9 +103,10 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
         for (server, devices) in cluster.iter() {
             devices::check_unique(server, devices, findings);
         }
-        size = (size.0 + cluster.servers.len(), size.1 + cluster.devices.len());
+        server_total += cluster.servers.len();
+        device_total += cluster.devices.len();
     }
-    reading.size = Some(size);
+    reading.size = Some((server_total, device_total));
     reading
 }
 
@@ -121,18 +125,19 @@ fn read_server<'d>(
     server_ip.host_address(findings);
     let is_filled = device_list.value.is_some_and(|list| list.items().next().is_some());
     let list = if is_filled { device_list.list(findings).map(|list| list.node) } else { None };
-    let devices = list
-        .iter()
-        .flat_map(|list| list.items())
-        .filter_map(|device| read_device(device, findings));
     let before = cluster.devices.len();
-    cluster.devices.extend(devices);
+    for device in list.iter().flat_map(|list| list.items()) {
+        cluster.devices.extend(read_device(device, findings));
+    }
     let amount = cluster.devices.len() - before;
     if is_inference && !(1..=128).contains(&amount) {
-        let message = || words(format!("this inference server has {}", count(amount, "device")));
+        let message = || format!("this inference server has {}", count(amount, "device"));
         findings.at(&MOTOR_LIMITS, device_list.value.unwrap_or(node)).cause("devices").say(message);
     }
-    if let Some(id) = id.as_ref().filter(|id| is_inference && parse_address(&id.value).is_none()) {
+    if is_inference
+        && let Some(id) = &id
+        && parse_address(&id.value).is_none()
+    {
         findings
             .at(&MOTOR_LIMITS, id.node)
             .cause("id")
@@ -147,15 +152,7 @@ fn read_device<'d>(node: Node<'d>, findings: &mut Findings) -> Option<DeviceEntr
     if let DeviceIp::Given(node) | DeviceIp::Empty(node) = ip {
         addresses::device_address(device_ip.key, &node.text(), node, Form::Lab, findings);
     }
-    let super_device_id =
-        sdid.decimal(findings).map(|id| Located { value: Some(id.value), node: id.node });
-    let settings =
-        super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
-    Some(DeviceEntry {
-        node,
-        rank: rank_id.decimal(findings),
-        id: device_id.decimal(findings),
-        ip,
-        settings,
-    })
+    let settings = Settings::of_sdid(sdid.decimal(findings));
+    let rank = rank_id.decimal(findings);
+    Some(DeviceEntry { node, rank, id: device_id.decimal(findings), ip, settings })
 }

@@ -1,19 +1,19 @@
 //! The pod-groups form and the lab form.
 
-use std::borrow::Cow;
-
 use foldhash::HashMap;
 
 use super::{Reading, header};
 use crate::check::Purpose;
-use crate::check::cluster::{Cluster, DeviceEntry, DeviceIp, Located, ServerEntry, Text};
+use crate::check::cluster::{
+    Cluster, DeviceEntry, DeviceIp, Located, SeenNames, ServerEntry, Text,
+};
 use crate::check::example::{Example, LAB, POD_GROUPS};
 use crate::check::fields::{Field, Shape, always, optional, required, required_if};
 use crate::check::findings::{Findings, words};
 use crate::check::numbers::check_count;
 use crate::check::rule::Rule;
 use crate::check::rules::addresses::UNREAD;
-use crate::check::rules::{self, devices, servers};
+use crate::check::rules::{self, servers};
 use crate::check::severity::Severity::Error;
 use crate::format::{Kind, Node};
 use crate::table::{Chip, Chips, Dialect, Form};
@@ -101,16 +101,20 @@ const LAB_DEVICES_PER_SERVER: Rule = Rule {
     .on(Chip::Ascend910B),
 };
 
+const ORDER_NOTE: &str = "ranks are numbered as ModelArts does, by the number that ends each \
+    pod_name; given this file itself, HCCL would number them differently, by server_id as text \
+    and then by device_id";
+
 type Instance<'d> = (ServerEntry<'d>, Vec<DeviceEntry<'d>>);
 
-struct Groups<'d> {
+struct GroupReader<'d> {
     is_lab: bool,
     /// Whether ranks get a 1.0 copy, which has neither the empty groups nor the narrow ids of this
     /// form.
     is_converted: bool,
     is_whole: bool,
     instances: Vec<Instance<'d>>,
-    names: HashMap<(&'static str, Cow<'d, str>), Node<'d>>,
+    names: SeenNames<'d>,
     server_nums: Vec<Option<Located<'d, u32>>>,
 }
 
@@ -121,7 +125,7 @@ pub(super) fn read<'d>(
     findings: &mut Findings,
 ) -> Reading<'d> {
     let is_lab = form == Form::Lab;
-    let mut groups = Groups {
+    let mut groups = GroupReader {
         is_lab,
         is_converted: !is_lab && purpose == Purpose::ToConvert,
         is_whole: true,
@@ -131,9 +135,8 @@ pub(super) fn read<'d>(
     };
     groups.read_table(root, form, findings);
     if !is_lab {
-        for (rank, device) in
-            (0..).zip(groups.instances.iter_mut().flat_map(|(_, devices)| devices))
-        {
+        let devices = groups.instances.iter_mut().flat_map(|(_, devices)| devices);
+        for (rank, device) in (0..).zip(devices) {
             device.rank = Some(Located { value: rank, node: device.node });
         }
     }
@@ -143,16 +146,14 @@ pub(super) fn read<'d>(
         check_server_nums(&groups.server_nums, cluster.servers.len(), findings);
     }
     rules::check_cluster(&cluster, findings);
-    let notes = Vec::from_iter((!is_lab && !is_in_hccl_order(&cluster)).then(|| {
-        "ranks are numbered as ModelArts does, by the number that ends each pod_name; given this \
-         file itself, HCCL would number them differently, by server_id as text and then by \
-         device_id"
-            .to_owned()
-    }));
+    let mut notes = Vec::new();
+    if !is_lab && !is_in_hccl_order(&cluster) {
+        notes.push(ORDER_NOTE.to_owned());
+    }
     Reading { notes, ..Reading::of(Dialect::Hccl(form), cluster) }
 }
 
-impl<'d> Groups<'d> {
+impl<'d> GroupReader<'d> {
     fn read_table(&mut self, root: Node<'d>, form: Form, findings: &mut Findings) {
         let keys = [
             optional("version"),
@@ -173,18 +174,14 @@ impl<'d> Groups<'d> {
             && let Some(location) =
                 location.text(findings).filter(|location| location.value != "device")
         {
-            let message =
-                || words(format!("para_plane_nic_location is {}", quoted(&location.value)));
+            let message = || format!("para_plane_nic_location is {}", quoted(&location.value));
             findings.at(&LAB_NIC_LOCATION, location.node).say(message);
         }
         let stated = group_count.decimal(findings);
         let Some(list) = group_list.list(findings) else { return };
         check_count(&GROUP_COUNT, stated, list.value, "group", findings);
-        let is_filled = |group: &Node| {
-            group.get("instance_list").is_none_or(|list| list.items().any(has_devices))
-        };
-        let skips_empty = self.is_converted && list.node.items().any(|group| is_filled(&group));
-        for group in list.node.items().filter(|group| !skips_empty || is_filled(group)) {
+        let skips_empty = self.is_converted && list.node.items().any(is_filled);
+        for group in list.node.items().filter(|group| !skips_empty || is_filled(*group)) {
             self.is_whole &= self.read_group(group, findings).is_some();
         }
     }
@@ -201,8 +198,8 @@ impl<'d> Groups<'d> {
         let [name, instance_count, device_count, instance_list, server_num] =
             Shape(noun, keys).read(group, findings)?;
         self.unique_name(&GROUP_NAME_UNIQUE, name, findings);
-        let (stated_instances, stated_devices) =
-            (instance_count.decimal(findings), device_count.decimal(findings));
+        let stated_instances = instance_count.decimal(findings);
+        let stated_devices = device_count.decimal(findings);
         let list = instance_list.list(findings)?;
         check_count(&INSTANCE_COUNT, stated_instances, list.value, "instance", findings);
         let reads_addresses = self.is_lab || list.value > 1;
@@ -220,7 +217,7 @@ impl<'d> Groups<'d> {
             let servers = server_num.decimal(findings);
             self.server_nums.push(servers);
             if is_whole && !findings.is_partial {
-                check_share(stated_devices, servers, devices, findings);
+                check_devices_per_server(stated_devices, servers, devices, findings);
             }
         } else if instances.iter().all(|instance| pod_number(instance).is_some()) {
             instances.sort_by_cached_key(pod_number);
@@ -235,8 +232,8 @@ impl<'d> Groups<'d> {
         reads_addresses: bool,
         findings: &mut Findings,
     ) -> Option<Instance<'d>> {
-        let (noun, identity) =
-            if self.is_lab { ("lab instance", "rank_id") } else { ("instance", "pod_name") };
+        let noun = if self.is_lab { "lab instance" } else { "instance" };
+        let identity = if self.is_lab { "rank_id" } else { "pod_name" };
         let shape = Shape(noun, [required(identity), required("server_id"), required("devices")]);
         let [identity, server_id, device_list] = shape.read(node, findings)?;
         let rank = if self.is_lab { identity.decimal(findings) } else { None };
@@ -245,20 +242,17 @@ impl<'d> Groups<'d> {
         let id = server_id.server_id(findings);
         let list = device_list.list(findings)?;
         if self.is_lab && list.value > 1 {
-            let message = || {
-                words(format!(
-                    "this instance has {}, but only one rank_id",
-                    count(list.value, "device")
-                ))
-            };
-            findings.at(&GROUP_DEVICE_COUNT, list.node).cause(()).say(message);
+            findings.at(&GROUP_DEVICE_COUNT, list.node).cause(()).say(|| {
+                format!("this instance has {}, but only one rank_id", count(list.value, "device"))
+            });
             return None;
         }
-        let read = |device| {
-            self.read_device(device, reads_addresses, findings)
-                .map(|entry| DeviceEntry { rank, ..entry })
-        };
-        let devices: Vec<DeviceEntry> = list.node.items().filter_map(read).collect();
+        let mut devices = Vec::new();
+        for device in list.node.items() {
+            if let Some(entry) = self.read_device(device, reads_addresses, findings) {
+                devices.push(DeviceEntry { rank, ..entry });
+            }
+        }
         let pod_names = pod_name.into_iter().map(|name| name.value).collect();
         (devices.len() == list.value)
             .then(|| (ServerEntry { pod_names, ..ServerEntry::new(node, id, list.node) }, devices))
@@ -273,22 +267,25 @@ impl<'d> Groups<'d> {
         let shape =
             Shape("device", [required("device_id"), required_if(reads_address, "device_ip")]);
         let [device_id, device_ip] = shape.read(node, findings)?;
-        let highest = |chip: Chip| match chip {
-            _ if self.is_converted => chip.highest_device_id(),
-            _ if !self.is_lab || chip == Chip::Ascend910 => 7,
-            _ => 31,
-        };
-        let id =
-            device_id.decimal(findings).inspect(|id| devices::check_id(*id, highest, findings));
-        let ip = match device_ip.value {
-            None if reads_address => DeviceIp::Faulty,
-            _ if reads_address || self.is_converted => device_ip.device_ip(findings),
-            _ => match findings.within(UNREAD, |findings| device_ip.device_ip(findings)) {
+        let id = device_id.device_id(|chip| self.highest_device_id(chip), findings);
+        let ip = if reads_address && device_ip.value.is_none() {
+            DeviceIp::Faulty
+        } else if reads_address || self.is_converted {
+            device_ip.device_ip(findings)
+        } else {
+            match findings.within(UNREAD, |findings| device_ip.device_ip(findings)) {
                 DeviceIp::Given(node) => DeviceIp::Unread(node),
                 _ => DeviceIp::Absent,
-            },
+            }
         };
         Some(DeviceEntry { node, rank: None, id, ip, settings: None })
+    }
+
+    fn highest_device_id(&self, chip: Chip) -> u32 {
+        if self.is_converted {
+            return chip.highest_device_id();
+        }
+        if self.is_lab && chip != Chip::Ascend910 { 31 } else { 7 }
     }
 
     fn unique_name(
@@ -299,14 +296,17 @@ impl<'d> Groups<'d> {
     ) -> Option<Text<'d>> {
         let name = field.name(0, 127, findings)?;
         if let Some(first) = self.names.insert((field.key, name.value.clone()), name.node) {
-            let message = || {
+            findings.at(rule, name.node).cause(&name.value).say(|| {
                 words(format!("{} {} is used twice", field.key, quoted(&name.value)))
                     .see(first, "also used here")
-            };
-            findings.at(rule, name.node).cause(&name.value).say(message);
+            });
         }
         Some(name)
     }
+}
+
+fn is_filled(group: Node<'_>) -> bool {
+    group.get("instance_list").is_none_or(|list| list.items().any(has_devices))
 }
 
 fn has_devices(instance: Node<'_>) -> bool {
@@ -321,20 +321,18 @@ fn pod_number((server, _): &Instance) -> Option<u64> {
 }
 
 fn is_in_hccl_order(cluster: &Cluster) -> bool {
-    let mut devices: Vec<_> = cluster
-        .iter()
-        .flat_map(|(server, devices)| {
-            devices.iter().map(move |device| (server.id.as_ref().map(|id| &id.value), device))
-        })
-        .map(|(server, device)| {
-            (server, device.id.map(|id| id.value), device.rank.map(|rank| rank.value))
-        })
-        .collect();
-    devices.sort_unstable();
-    devices.is_sorted_by_key(|(.., rank)| *rank)
+    let mut ranks_by_hccl_key = Vec::new();
+    for (server, devices) in cluster.iter() {
+        for device in devices {
+            let key = (server.id.as_ref().map(|id| &id.value), device.id.map(|id| id.value));
+            ranks_by_hccl_key.push((key, device.rank.map(|rank| rank.value)));
+        }
+    }
+    ranks_by_hccl_key.sort_unstable();
+    ranks_by_hccl_key.is_sorted_by_key(|(_, rank)| *rank)
 }
 
-fn check_share(
+fn check_devices_per_server(
     stated: Option<Located<u32>>,
     servers: Option<Located<u32>>,
     devices: usize,
@@ -343,13 +341,13 @@ fn check_share(
     let Some((stated, servers)) = stated.zip(servers) else { return };
     if servers.value == 0 {
         findings.at(&servers::SERVER_COUNT, servers.node).say(|| words("server_num is 0"));
-    } else if ![1, 2, 4, 8, 16].iter().any(|share| share * servers.value as usize == devices) {
+    } else if ![1, 2, 4, 8, 16]
+        .iter()
+        .any(|per_server| per_server * servers.value as usize == devices)
+    {
         findings.at(&LAB_DEVICES_PER_SERVER, stated.node).limit_of(!Chips::A310P).say(|| {
-            words(format!(
-                "this group has {} on {}",
-                count(devices, "device"),
-                count(servers.value as usize, "server")
-            ))
+            let servers = count(servers.value as usize, "server");
+            format!("this group has {} on {servers}", count(devices, "device"))
         });
     }
 }
@@ -362,12 +360,11 @@ fn check_server_nums(stated: &[Option<Located<u32>>], listed: usize, findings: &
         Some(all @ [first, _, ..]) => {
             let sum: usize = all.iter().map(|count| count.value as usize).sum();
             if sum != listed && !findings.is_partial {
-                let message = || {
-                    words(format!(
+                findings.at(&servers::SERVER_COUNT, first.node).say(|| {
+                    format!(
                         "the groups' server_num add up to {sum}, but there are {listed} server ids"
-                    ))
-                };
-                findings.at(&servers::SERVER_COUNT, first.node).say(message);
+                    )
+                });
             }
         }
         _ => {}

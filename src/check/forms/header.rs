@@ -68,30 +68,31 @@ pub(super) fn check_status(status: Option<Node<'_>>, findings: &mut Findings) {
     let Some(status) = status.filter(|status| status.value != "completed") else { return };
     let edit =
         is_meant_as_completed(&status.value).then(|| Edit::string(status.node.span(), "completed"));
-    let is_slip = edit.is_some();
+    let is_typo = edit.is_some();
     findings.at(&STATUS_COMPLETED, status.node).fix(edit).say(|| {
-        let message = words(format!(
-            "status is {}, so the table's reader waits for it",
-            quoted(&status.value)
-        ));
-        if is_slip { message.help("write \"completed\"") } else { message }
+        let status = quoted(&status.value);
+        let message = words(format!("status is {status}, so the table's reader waits for it"));
+        if is_typo { message.help("write \"completed\"") } else { message }
     });
 }
 
 pub(super) fn check_version(version: Field, form: Form, findings: &mut Findings) {
-    let due = if matches!(form, Form::PodGroups | Form::Lab) { "Standard" } else { form.name() };
-    let Some(version) = version.text(findings).filter(|version| version.value != due) else {
+    let expected =
+        if matches!(form, Form::PodGroups | Form::Lab) { "Standard" } else { form.name() };
+    let Some(version) = version.text(findings).filter(|version| version.value != expected) else {
         return;
     };
-    let (list, help) = match form {
-        Form::V1_0 | Form::V1_2 => ("server_list", format!("write \"{due}\"")),
-        Form::V1_1 => ("node_list", format!("write \"{due}\"")),
-        Form::V2_0 => ("rank_list", format!("write \"{due}\"")),
-        Form::PodGroups | Form::Lab => {
-            ("group_list", "remove the version: this form has none".to_owned())
-        }
+    let list = match form {
+        Form::V1_0 | Form::V1_2 => "server_list",
+        Form::V1_1 => "node_list",
+        Form::V2_0 => "rank_list",
+        Form::PodGroups | Form::Lab => "group_list",
     };
-    let edit = (due == form.name()).then(|| Edit::string(version.node.span(), due));
+    let help = match form {
+        Form::PodGroups | Form::Lab => "remove the version: this form has none".to_owned(),
+        _ => format!("write \"{expected}\""),
+    };
+    let edit = (expected == form.name()).then(|| Edit::string(version.node.span(), expected));
     findings.at(&VERSION_KNOWN, version.node).fix(edit).say(|| {
         words(format!("version {} is not that of a table with a {list}", quoted(&version.value)))
             .help(help)
@@ -107,12 +108,13 @@ pub(super) fn check_reader(
 ) {
     let version = root.get("version");
     if matches!(dialect, Dialect::VllmPd | Dialect::Global | Dialect::Hixl | Dialect::GeWrapper) {
-        let message = || words(format!("this is a {dialect}, which HCCL cannot read"));
+        let message = || format!("this is a {dialect}, which HCCL cannot read");
         findings.at(&NOT_FOR_HCCL, version.unwrap_or(root)).say(message);
     } else if let Some(form) = form.filter(|form| !form.chips().overlaps(Chips::only(chip))) {
         let draft = findings.at(&VERSION_CHIP, version.unwrap_or(root)).limit_of(Chips::only(chip));
-        (if version.is_some() { draft } else { draft.missing("version") })
-            .say(|| words(format!("HCCL on {chip} does not read a {}", Dialect::Hccl(form))));
+        draft
+            .missing_if(version.is_none(), "version")
+            .say(|| format!("HCCL on {chip} does not read a {}", Dialect::Hccl(form)));
     }
 }
 

@@ -126,7 +126,7 @@ pub(super) struct Network<'d> {
     local_ids: HashMap<(usize, u32), Node<'d>>,
 }
 
-/// What the ranks of an instance must agree on. An instance is known by its first.
+/// What the ranks of an instance must agree on. The first rank's level stands for the instance.
 #[derive(Clone, Copy)]
 struct Level<'d> {
     net_type: Option<Located<'d, &'static str>>,
@@ -148,21 +148,24 @@ impl<'d> Network<'d> {
             findings
                 .at(&LEVEL_COUNT, list)
                 .cause(())
-                .say(|| words(format!("this rank has {amount} levels")));
+                .say(|| format!("this rank has {amount} levels"));
             return None;
         }
-        let (mut rack, mut below, mut may_have_zero) = (None, None, false);
+        let mut rack = None;
+        let mut below = None;
+        let mut may_have_zero = false;
         for node in list.items() {
             let Some((layer, instance)) = self.read_level(node, endpoints, findings) else {
                 may_have_zero = true;
                 continue;
             };
             if let Some(below) = below.replace(layer.value).filter(|below| *below >= layer.value) {
-                let message = || words(format!("layer {} comes after layer {below}", layer.value));
+                let message = || format!("layer {} comes after layer {below}", layer.value);
                 findings.at(&NET_LAYER_ORDER, layer.node).cause(()).say(message);
             }
             if layer.value == 0 {
-                (rack, may_have_zero) = (rack.or(instance), true);
+                rack = rack.or(instance);
+                may_have_zero = true;
             }
         }
         if !may_have_zero {
@@ -174,12 +177,10 @@ impl<'d> Network<'d> {
         if let Some((rack, id)) = rack.zip(local_id)
             && let Some(first) = self.local_ids.insert((rack, id.value), id.node)
         {
-            let message =
-                || words(format!("two ranks of one layer 0 instance have local_id {}", id.value));
-            findings
-                .at(&LOCAL_ID_UNIQUE, id.node)
-                .cause(rack)
-                .say(|| message().see(first, "also used here"));
+            findings.at(&LOCAL_ID_UNIQUE, id.node).cause(rack).say(|| {
+                words(format!("two ranks of one layer 0 instance have local_id {}", id.value))
+                    .see(first, "also used here")
+            });
         }
         rack
     }
@@ -215,40 +216,42 @@ impl<'d> Network<'d> {
 }
 
 fn check_supported(layer: u32, first: Level, findings: &mut Findings) {
-    let due = if layer == 0 { TOPO_FILE } else { CLOS };
-    if let Some(Located { value, node }) = first.net_type.filter(|net_type| net_type.value != due) {
+    let expected = if layer == 0 { TOPO_FILE } else { CLOS };
+    if let Some(Located { value, node }) =
+        first.net_type.filter(|net_type| net_type.value != expected)
+    {
         let draft = findings
             .at(&NET_TYPE_SUPPORTED, node)
             .tolerated_if(value == CLOS)
             .cause((layer, value));
-        draft.say(|| words(format!("layer {layer} is of type {value}, but should be {due}")));
+        draft.say(|| format!("layer {layer} is of type {value}, but should be {expected}"));
     }
 }
 
 fn check_agreement(layer: u32, first: Level, this: Level, findings: &mut Findings) {
-    if let Some((due, own)) =
-        first.net_type.zip(this.net_type).filter(|(due, own)| due.value != own.value)
+    if let Some((expected, own)) =
+        first.net_type.zip(this.net_type).filter(|(expected, own)| expected.value != own.value)
     {
         let draft = match layer {
             0 => findings.at(&LAYER_ZERO_REQUIRED, own.node),
             _ => findings.at(&NET_TYPE_SUPPORTED, own.node).tolerated(),
         };
         draft.cause("left out").say(|| {
-            let (own_type, due_type) = (quoted(own.value), quoted(due.value));
-            words(format!("this rank is left out of its layer {layer} instance: it is {own_type}, not {due_type}"))
-                .see(due.node, "the instance's first rank")
+            let types = format!("it is {}, not {}", quoted(own.value), quoted(expected.value));
+            words(format!("this rank is left out of its layer {layer} instance: {types}"))
+                .see(expected.node, "the instance's first rank")
         });
     }
-    if let Some((due, own)) =
-        first.addresses.zip(this.addresses).filter(|(due, own)| due.value != own.value)
+    if let Some((expected, own)) =
+        first.addresses.zip(this.addresses).filter(|(expected, own)| expected.value != own.value)
     {
-        findings.at(&ADDR_COUNT_EQUAL, own.node).cause(due.node.span().start).say(|| {
+        findings.at(&ADDR_COUNT_EQUAL, own.node).cause(expected.node.span().start).say(|| {
             words(format!(
                 "this rank has {} on layer {layer}, but its instance has {}",
                 count(own.value, "address"),
-                due.value
+                expected.value
             ))
-            .see(due.node, "the instance's first rank")
+            .see(expected.node, "the instance's first rank")
         });
     }
 }

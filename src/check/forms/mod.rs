@@ -61,10 +61,9 @@ pub(super) fn read<'d>(
         | Dialect::MindCluster
         | Dialect::CrossCluster
         | Dialect::Hixl => {
-            let cluster =
-                server_list::read(root, server_list_form(root), dialect == Dialect::Hixl, findings);
+            let cluster = server_list::read(root, server_list_form(root), dialect, findings);
             if dialect == Dialect::CrossCluster {
-                cross_cluster::check(&cluster, options.chip.is_some(), findings);
+                cross_cluster::check(&cluster, options.chip, findings);
             }
             Reading::of(dialect, cluster)
         }
@@ -75,8 +74,8 @@ pub(super) fn read<'d>(
     reading
 }
 
-/// HCCL goes by `version`, so that comes first. Where it does not fit the body, the body says what
-/// was meant.
+/// The kind of table. `version` decides first, as it does for HCCL. Where the version does not fit
+/// the body, the body shows what was meant.
 fn recognise(root: Node<'_>) -> Option<Dialect> {
     let has = |key: &str| root.get(key).is_some();
     let groups = if has("deploy_mode") { Form::Lab } else { Form::PodGroups };
@@ -96,25 +95,25 @@ fn recognise(root: Node<'_>) -> Option<Dialect> {
     let written: Vec<Form> =
         lists.into_iter().filter(|(_, list)| has(list)).map(|(form, _)| form).collect();
     let is_filled = lists.iter().any(|(_, list)| root.first_of(list).is_some());
-    let form = match declared.filter(|form| written.contains(form)) {
-        _ if header::is_unfinished(root)
-            && !is_filled
-            && root.first_of("server_group_list").is_none() =>
-        {
-            return Some(Dialect::Unfinished);
-        }
-        Some(form) => form,
-        None if has("server_group_list") => return Some(Dialect::Global),
-        None if has("prefill_device_list") || has("decode_device_list") => {
-            return Some(Dialect::VllmPd);
-        }
-        None if root.get("RankTable").is_some_and(|table| table.kind() == Kind::Object) => {
-            return Some(Dialect::GeWrapper);
-        }
-        None if has("server_count") && written.is_empty() => Form::V1_0,
-        None => {
-            written.first().copied().or(declared.filter(|_| has("version") || has("group_count")))?
-        }
+    if header::is_unfinished(root) && !is_filled && root.first_of("server_group_list").is_none() {
+        return Some(Dialect::Unfinished);
+    }
+    let form = if let Some(form) = declared.filter(|form| written.contains(form)) {
+        form
+    } else if has("server_group_list") {
+        return Some(Dialect::Global);
+    } else if has("prefill_device_list") || has("decode_device_list") {
+        return Some(Dialect::VllmPd);
+    } else if root.get("RankTable").is_some_and(|table| table.kind() == Kind::Object) {
+        return Some(Dialect::GeWrapper);
+    } else if let Some(form) = written.first() {
+        *form
+    } else if has("server_count") {
+        Form::V1_0
+    } else if has("version") || has("group_count") {
+        declared?
+    } else {
+        return None;
     };
     Some(match form {
         Form::V1_0 => server_list_dialect(root),
@@ -126,17 +125,13 @@ fn recognise(root: Node<'_>) -> Option<Dialect> {
 fn server_list_dialect(root: Node<'_>) -> Dialect {
     let plain = Dialect::Hccl(server_list_form(root));
     let Some(server) = root.first_of("server_list") else { return plain };
-    let is_only = |parent: Node, key: &str| {
-        parent.get(key).is_some_and(|list| list.items().take(2).count() == 1)
-    };
-    let has_no_rank =
-        |device: Node| !device.members().any(|(key, _)| key.text().to_lowercase().starts_with("r"));
+    let has_one = |list: Option<Node>| list.is_some_and(|list| list.items().take(2).count() == 1);
     let is_uuid = |id: Node| id.text().split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     if root.get("cluster_list").is_some() {
         Dialect::CrossCluster
     } else if root.get("server_count").is_none()
-        && is_only(root, "server_list")
-        && is_only(server, "device")
+        && has_one(root.get("server_list"))
+        && has_one(server.get("device"))
         && server.first_of("device").is_some_and(has_no_rank)
     {
         Dialect::Hixl
@@ -150,11 +145,15 @@ fn server_list_dialect(root: Node<'_>) -> Dialect {
     }
 }
 
+fn has_no_rank(device: Node<'_>) -> bool {
+    !device.members().any(|(key, _)| key.text().to_lowercase().starts_with("r"))
+}
+
 fn server_list_form(root: Node<'_>) -> Form {
+    let unstated = if root.get("super_pod_list").is_some() { Form::V1_2 } else { Form::V1_0 };
     match root.get("version").map(Node::text).as_deref() {
         Some("1.0") => Form::V1_0,
         Some("1.2") => Form::V1_2,
-        _ if root.get("super_pod_list").is_some() => Form::V1_2,
-        _ => Form::V1_0,
+        _ => unstated,
     }
 }

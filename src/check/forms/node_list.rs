@@ -87,7 +87,7 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
         if let Some(text) = field.text(findings).filter(|text| !choices.contains(&&*text.value)) {
             findings
                 .at(rule, text.node)
-                .say(|| words(format!("{} {} is not known", field.key, quoted(&text.value))));
+                .say(|| format!("{} {} is not known", field.key, quoted(&text.value)));
         }
     }
     let Some(list) = node_list.list(findings) else { return cluster };
@@ -109,10 +109,8 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
                 None => cluster.is_whole = false,
             }
         }
-        cluster.close_server(ServerEntry {
-            host_ip,
-            ..ServerEntry::new(node, id, ranks.unwrap_or(node))
-        });
+        let server = ServerEntry::new(node, id, ranks.unwrap_or(node));
+        cluster.close_server(ServerEntry { host_ip, ..server });
     }
     rules::check_cluster(&cluster, findings);
     cluster
@@ -120,10 +118,10 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
 
 fn read_rank<'d>(
     node: Node<'d>,
-    is_strict: bool,
+    has_sub_version: bool,
     findings: &mut Findings,
 ) -> Option<DeviceEntry<'d>> {
-    let extra = |key| required_if(is_strict, key);
+    let extra = |key| required_if(has_sub_version, key);
     let shape = Shape(
         "rank",
         [
@@ -140,28 +138,22 @@ fn read_rank<'d>(
         findings.within(UNCHECKED, |findings| settings::check_port("port", port, findings));
     }
     let ip = match rank_ip.value {
-        Some(value) if value.kind() != Kind::String && !is_strict => {
+        Some(value) if value.kind() != Kind::String && !has_sub_version => {
             findings.within(UNCHECKED, |findings| rank_ip.text(findings));
             DeviceIp::Absent
         }
         _ => rank_ip.device_ip(findings),
     };
     // HCCL reads `sdid` only with the sub-version.
-    let sdid = if is_strict {
+    let sdid = if has_sub_version {
         sdid.signed(findings)
     } else {
         findings.within(UNCHECKED, |findings| sdid.signed(findings))
     };
-    let super_device_id = sdid.map(|id| Located { value: Some(id.value as u32), node: id.node });
-    let settings =
-        super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
-    Some(DeviceEntry {
-        node,
-        rank: rank_id.decimal(findings),
-        id: read_id(node, device_id, findings),
-        ip,
-        settings,
-    })
+    let sdid = sdid.map(|id| Located { value: id.value as u32, node: id.node });
+    let rank = rank_id.decimal(findings);
+    let id = read_id(node, device_id, findings);
+    Some(DeviceEntry { node, rank, id, ip, settings: Settings::of_sdid(sdid) })
 }
 
 fn read_id<'d>(
@@ -178,5 +170,7 @@ fn read_id<'d>(
         findings.at(&CPU_RANK, node).cause(()).say(message);
         return None;
     };
-    Some(Located { value, node }).inspect(|id| devices::check_id(*id, |_| 31, findings))
+    let id = Located { value, node };
+    devices::check_id(id, |_| 31, findings);
+    Some(id)
 }

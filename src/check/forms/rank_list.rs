@@ -151,7 +151,7 @@ const STATUS_UNREAD: Condition =
 const MAX_RANKS: usize = 65536;
 const SPARE: u32 = 64;
 
-/// The early layout has a count in quotes, and levels with other keys.
+/// Whether this is the early draft of 2.0, which has a count in quotes and other keys in a level.
 pub(super) fn is_draft(root: Node<'_>) -> bool {
     let level = root.first_of("rank_list").and_then(|rank| rank.first_of("level_list"));
     root.get("rank_count").is_some_and(|count| count.kind() == Kind::String)
@@ -166,11 +166,11 @@ pub(super) fn report_draft(root: Node<'_>, findings: &mut Findings) {
 }
 
 #[derive(Default)]
-struct Ranks<'d> {
+struct RankReader<'d> {
     network: Network<'d>,
     endpoints: Endpoints<'d>,
     /// The first use of each ordinary local id.
-    places: Vec<Option<Node<'d>>>,
+    first_uses: Vec<Option<Node<'d>>>,
     spare: Option<(Node<'d>, Option<Located<'d, u32>>)>,
 }
 
@@ -186,7 +186,7 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     {
         findings
             .at(&DETOUR_VALUE, detour.node)
-            .say(|| words(format!("detour {} is not known", quoted(&detour.value))));
+            .say(|| format!("detour {} is not known", quoted(&detour.value)));
     }
     let stated = rank_count.number(findings);
     if let Some(zero) =
@@ -198,11 +198,10 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     let Some(list) = rank_list.list(findings) else { return cluster };
     check_count(&RANK_COUNT, stated, list.value, "rank", findings);
     if list.value > MAX_RANKS {
-        let message =
-            || words(format!("the table has {} ranks, and HCCL takes {MAX_RANKS}", list.value));
+        let message = || format!("the table has {} ranks, and HCCL takes {MAX_RANKS}", list.value);
         findings.at(&RANK_COUNT, stated.map_or(list.node, |count| count.node)).say(message);
     }
-    let mut reader = Ranks { places: vec![None; SPARE as usize], ..Ranks::default() };
+    let mut reader = RankReader { first_uses: vec![None; SPARE as usize], ..RankReader::default() };
     let mut entries: Vec<_> =
         list.node.items().filter_map(|rank| reader.read(rank, findings)).collect();
     cluster.is_whole = entries.len() == list.value;
@@ -216,7 +215,7 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
 /// A rank, and its instance on layer 0.
 type RankEntry<'d> = (DeviceEntry<'d>, Option<usize>);
 
-impl<'d> Ranks<'d> {
+impl<'d> RankReader<'d> {
     fn read(&mut self, node: Node<'d>, findings: &mut Findings) -> Option<RankEntry<'d>> {
         let [rank_id, local_id, device_id, levels, replaced, device_port, host_port, control] =
             RANK.read(node, findings)?;
@@ -224,10 +223,12 @@ impl<'d> Ranks<'d> {
         let local = at_most(SPARE, &LOCAL_ID_RANGE, local_id, findings)
             .filter(|local| local.value <= SPARE);
         match local {
-            Some(spare @ Located { value: SPARE, .. }) => {
-                self.read_spare(node, spare.node, replaced, findings)
+            Some(Located { value: SPARE, node: id }) => {
+                self.read_spare(node, id, replaced, findings)
             }
-            Some(Located { value, node }) => drop(self.places[value as usize].get_or_insert(node)),
+            Some(Located { value, node }) => {
+                self.first_uses[value as usize].get_or_insert(node);
+            }
             None => {}
         }
         for field in [device_port, host_port] {
@@ -240,16 +241,8 @@ impl<'d> Ranks<'d> {
         }
         self.endpoints.begin_rank(node);
         let instance = self.network.read(levels, local, &mut self.endpoints, findings);
-        Some((
-            DeviceEntry {
-                node,
-                rank: rank_id.number(findings),
-                id,
-                ip: DeviceIp::Absent,
-                settings: None,
-            },
-            instance,
-        ))
+        let rank = rank_id.number(findings);
+        Some((DeviceEntry { node, rank, id, ip: DeviceIp::Absent, settings: None }, instance))
     }
 
     fn read_spare(
@@ -274,39 +267,34 @@ impl<'d> Ranks<'d> {
 
     fn check_spare(&self, findings: &mut Findings) {
         if let Some((_, Some(replaced))) = self.spare
-            && let Some(Some(user)) = self.places.get(replaced.value as usize)
+            && let Some(Some(user)) = self.first_uses.get(replaced.value as usize)
         {
-            let message = || {
+            findings.at(&SPARE_CONFLICT, replaced.node).say(|| {
                 words(format!("the spare replaces local_id {}, which is in use", replaced.value))
-            };
-            findings
-                .at(&SPARE_CONFLICT, replaced.node)
-                .say(|| message().see(*user, "by this rank"));
+                    .see(*user, "by this rank")
+            });
         }
     }
 }
 
 fn sort_by_rank(entries: &mut [RankEntry], findings: &mut Findings) {
     let rank_of = |(device, _): &RankEntry| device.rank.map(|rank| rank.value);
-    let Some(early) = entries
-        .windows(2)
-        .find(|pair| rank_of(&pair[0]) > rank_of(&pair[1]))
-        .map(|pair| pair[0].0.rank)
-    else {
-        return;
-    };
+    let descent = entries.windows(2).find(|pair| rank_of(&pair[0]) > rank_of(&pair[1]));
+    let Some([(early, _), _]) = descent else { return };
+    let early = early.rank;
     entries.sort_by_key(rank_of);
-    // Where the numbering is faulty too, that is the thing to report.
-    let is_numbered = (0..).zip(&*entries).all(|(due, entry)| rank_of(entry) == Some(due));
-    if let Some(early) = early.filter(|_| is_numbered) {
+    // If the numbering is faulty too, only the numbering is reported.
+    let is_numbered =
+        (0..).zip(&*entries).all(|(expected, entry)| rank_of(entry) == Some(expected));
+    if is_numbered && let Some(early) = early {
         findings
             .at(&RANK_LIST_ORDER, early.node)
-            .say(|| words(format!("rank {} is listed before a lower one", early.value)));
+            .say(|| format!("rank {} is listed before a lower one", early.value));
     }
 }
 
-/// The table names no servers. One is a run of ranks in one layer 0 instance, until a device id
-/// repeats.
+/// Groups the ranks into servers, which a 2.0 table does not name. A server is a run of ranks in
+/// one layer 0 instance, and ends where a device id repeats.
 fn divide_into_servers<'d>(entries: Vec<RankEntry<'d>>, cluster: &mut Cluster<'d>) {
     let mut open: Option<(Node, Option<usize>)> = None;
     let mut used = 0u128;

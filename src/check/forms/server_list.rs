@@ -8,9 +8,9 @@ use crate::check::fields::{Field, Shape, always, optional, required, required_if
 use crate::check::findings::{Findings, words};
 use crate::check::numbers::check_count;
 use crate::check::rules::settings::{self, IGNORED_VALUE};
-use crate::check::rules::{self, backup, devices, servers, super_pods};
+use crate::check::rules::{self, backup, servers, super_pods};
 use crate::format::{Kind, Node};
-use crate::table::{Chip, Form, MAX_RANKS};
+use crate::table::{Chip, Dialect, Form, MAX_RANKS};
 
 const SERVER: Shape<3> =
     Shape("server", [required("server_id"), required("device"), optional("host_ip")]);
@@ -47,7 +47,7 @@ const DEVICE_SETTINGS: &[&str] = &[
 pub(super) fn carried(form: Form) -> Carried {
     let table: &[&str] = &["version", "status", "server_count", "server_list", "super_pod_list"];
     let device: &[&str] = &["device_id", "device_ip", "rank_id", "super_device_id"];
-    // In 1.0 the last key of each means nothing, and is carried like any other.
+    // Version 1.0 ignores the last key of both lists, so that key is carried like any other.
     let unread = usize::from(form == Form::V1_0);
     Carried {
         table: Some(Keys { modelled: &table[..table.len() - unread], read: &[] }),
@@ -56,11 +56,11 @@ pub(super) fn carried(form: Form) -> Carried {
     }
 }
 
-/// HIXL's local description has one device and no rank, so `is_local` gives it rank 0.
+/// Reads a 1.0 or 1.2 table. The one device of HIXL's local description has no rank, and gets 0.
 pub(super) fn read<'d>(
     root: Node<'d>,
     form: Form,
-    is_local: bool,
+    dialect: Dialect,
     findings: &mut Findings,
 ) -> Cluster<'d> {
     let mut cluster = Cluster { carried: carried(form), ..Cluster::new(form, root) };
@@ -81,16 +81,12 @@ pub(super) fn read<'d>(
     let stated = server_count.decimal(findings);
     let Some(list) = server_list.list(findings) else { return cluster };
     check_count(&servers::SERVER_COUNT, stated, list.value, "server", findings);
-    let first_size = list
-        .node
-        .items()
-        .next()
-        .and_then(|server| server.get("device"))
-        .map_or(0, |list| list.items().count());
+    let first_devices = list.node.items().next().and_then(|server| server.get("device"));
+    let first_size = first_devices.map_or(0, |list| list.items().count());
     cluster.servers.reserve(list.value);
     cluster.devices.reserve((list.value * first_size).min(MAX_RANKS));
     for server in list.node.items() {
-        read_server(server, is_local, &mut cluster, findings);
+        read_server(server, dialect, &mut cluster, findings);
         if findings.limit.is_some() {
             return cluster;
         }
@@ -114,7 +110,7 @@ pub(super) fn read<'d>(
 
 fn read_server<'d>(
     node: Node<'d>,
-    is_local: bool,
+    dialect: Dialect,
     cluster: &mut Cluster<'d>,
     findings: &mut Findings,
 ) {
@@ -122,22 +118,24 @@ fn read_server<'d>(
         cluster.is_whole = false;
         return;
     };
-    let (id, host_ip) = (server_id.server_id(findings), host_ip.host_address(findings));
+    let id = server_id.server_id(findings);
+    let host_ip = host_ip.host_address(findings);
     let list = device_list.list(findings).map(|list| list.node);
     cluster.is_whole &= list.is_some();
-    let shape = device_shape(!is_local);
+    let shape = device_shape(dialect != Dialect::Hixl);
     for device in list.iter().flat_map(|list| list.items()) {
-        match shape.read(device, findings) {
-            Some(fields) => {
-                let mut entry = read_device(device, fields, cluster.form, findings);
-                entry.rank = entry.rank.or(is_local.then_some(Located { value: 0, node: device }));
-                cluster.devices.push(entry);
-            }
-            None => cluster.is_whole = false,
+        let Some(fields) = shape.read(device, findings) else {
+            cluster.is_whole = false;
+            continue;
+        };
+        let mut entry = read_device(device, fields, cluster.form, findings);
+        if dialect == Dialect::Hixl {
+            entry.rank.get_or_insert(Located { value: 0, node: device });
         }
+        cluster.devices.push(entry);
     }
-    cluster
-        .close_server(ServerEntry { host_ip, ..ServerEntry::new(node, id, list.unwrap_or(node)) });
+    let server = ServerEntry::new(node, id, list.unwrap_or(node));
+    cluster.close_server(ServerEntry { host_ip, ..server });
 }
 
 #[inline]
@@ -148,9 +146,7 @@ fn read_device<'d>(
     findings: &mut Findings,
 ) -> DeviceEntry<'d> {
     let [device_id, device_ip, rank_id, optional @ ..] = fields;
-    let id = device_id
-        .decimal(findings)
-        .inspect(|id| devices::check_id(*id, Chip::highest_device_id, findings));
+    let id = device_id.device_id(Chip::highest_device_id, findings);
     let ip = match device_ip.value {
         // Whether HCCL lets this through depends on the rest of the table.
         Some(value) if !matches!(value.kind(), Kind::String | Kind::Bare) => {
@@ -166,8 +162,8 @@ fn read_device<'d>(
 fn read_settings<'d>(fields: [Field<'d>; 8], form: Form, findings: &mut Findings) -> Settings<'d> {
     let [sdid, device_port, vnic_port, host_port, position, protocol, backup_ip, backup_port] =
         fields;
-    settings::check_vnic_port(vnic_port, device_port.value.is_some(), findings);
-    let sdid_node = sdid.value.filter(|_| form == Form::V1_2);
+    settings::check_vnic_port(vnic_port, device_port, findings);
+    let sdid_node = if form == Form::V1_2 { sdid.value } else { None };
     Settings {
         super_device_id: sdid_node
             .map(|node| Located { value: sdid.decimal(findings).map(|id| id.value), node }),

@@ -8,7 +8,7 @@ use crate::check::findings::{Findings, words};
 use crate::check::rule::Rule;
 use crate::check::rules::{addresses, devices};
 use crate::check::severity::Severity::Error;
-use crate::format::Node;
+use crate::format::{Kind, Node};
 use crate::table::{Chip, Form};
 
 pub(in crate::check) const RULES: &[&Rule] = &[&PD_CLUSTER_ID];
@@ -44,7 +44,7 @@ const ENTRY: Shape<6> = Shape(
     ],
 );
 
-/// As one table, with the devices ranked in the order of their `cluster_id`.
+/// Reads both lists as one table, with the devices ranked in the order of their `cluster_id`.
 pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     let mut cluster = Cluster::new(Form::V1_0, root);
     let Some([version, status, server_count, prefill, decode]) = TABLE.read(root, findings) else {
@@ -54,15 +54,16 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     server_count.decimal(findings);
     header::check_status(status.value, findings);
     let mut entries = Vec::new();
+    let is_filled = |list: Node| list.items().next().is_some();
+    let has_devices = prefill.value.is_some_and(is_filled) || decode.value.is_some_and(is_filled);
     for field in [prefill, decode] {
-        // A node with one role is given an empty list for the other.
-        let is_excused = field
-            .value
-            .is_some_and(|list| list.source().starts_with('[') && list.items().next().is_none())
-            && [prefill, decode]
-                .iter()
-                .any(|other| other.value.is_some_and(|list| list.items().next().is_some()));
-        let list = if is_excused { None } else { field.list(findings) };
+        // A node with one role is given an empty list for the other role.
+        if has_devices
+            && field.value.is_some_and(|list| list.kind() == Kind::Array && !is_filled(list))
+        {
+            continue;
+        }
+        let list = field.list(findings);
         for node in list.iter().flat_map(|list| list.node.items()) {
             let entry = read_entry(node, findings);
             cluster.is_whole &= entry.is_some();
@@ -75,10 +76,8 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
         cluster.form = Form::V1_2;
     }
     cluster.join((0..).zip(entries).map(|(value, (server, device))| {
-        (
-            server,
-            vec![DeviceEntry { rank: device.rank.map(|id| Located { value, ..id }), ..device }],
-        )
+        let rank = device.rank.map(|id| Located { value, ..id });
+        (server, vec![DeviceEntry { rank, ..device }])
     }));
     for (server, devices) in cluster.iter() {
         devices::check_unique(server, devices, findings);
@@ -87,7 +86,7 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     cluster
 }
 
-/// The device's rank holds its `cluster_id`.
+/// Reads one device and its server. The device's rank holds its `cluster_id` for now.
 fn read_entry<'d>(
     node: Node<'d>,
     findings: &mut Findings,
@@ -96,35 +95,31 @@ fn read_entry<'d>(
     let super_pod = pod_id.name(1, 127, findings).map(|id| id.value);
     let server =
         ServerEntry { super_pod, ..ServerEntry::new(node, server_id.server_id(findings), node) };
-    let id = device_id
-        .decimal(findings)
-        .inspect(|id| devices::check_id(*id, Chip::highest_device_id, findings));
+    let id = device_id.device_id(Chip::highest_device_id, findings);
     let ip = match device_ip.device_ip(findings) {
         DeviceIp::Empty(node) => DeviceIp::Given(node),
         other => other,
     };
-    let super_device_id =
-        sdid.decimal(findings).map(|id| Located { value: Some(id.value), node: id.node });
-    let settings =
-        super_device_id.map(|_| Box::new(Settings { super_device_id, ..Settings::default() }));
+    let settings = Settings::of_sdid(sdid.decimal(findings));
     Some((server, DeviceEntry { node, rank: cluster_id.decimal(findings), id, ip, settings }))
 }
 
 fn check_ids(sorted: &[(ServerEntry, DeviceEntry)], findings: &mut Findings) {
     let ids: Vec<Located<u32>> = sorted.iter().filter_map(|(_, device)| device.rank).collect();
-    let mut is_sound = ids.len() == sorted.len() && !findings.is_partial;
+    let mut is_complete = ids.len() == sorted.len() && !findings.is_partial;
     for pair in ids.windows(2).filter(|pair| pair[0].value == pair[1].value) {
-        is_sound = false;
-        let message = || {
+        is_complete = false;
+        findings.at(&PD_CLUSTER_ID, pair[1].node).cause(()).say(|| {
             words(format!("two devices have cluster_id {}", pair[1].value))
                 .see(pair[0].node, "also used here")
-        };
-        findings.at(&PD_CLUSTER_ID, pair[1].node).cause(()).say(message);
+        });
     }
-    if let Some((due, id)) = (1..).zip(ids).find(|(due, id)| is_sound && id.value != *due) {
+    if is_complete
+        && let Some((expected, id)) = (1..).zip(ids).find(|(expected, id)| id.value != *expected)
+    {
         findings
             .at(&PD_CLUSTER_ID, id.node)
             .tolerated()
-            .say(|| words(format!("cluster_id is {}, where {due} is due", id.value)));
+            .say(|| format!("cluster_id is {}, where {expected} is due", id.value));
     }
 }

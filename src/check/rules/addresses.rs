@@ -100,18 +100,18 @@ pub(in crate::check) const UNREAD: Condition = Condition {
 
 /// Whether text is a manual's stand-in, such as `10.*.*.*`, `xx.xx.xx.xx` or `[device_ip]`.
 pub(in crate::check) fn is_placeholder(text: &str) -> bool {
-    let is_mask = |part: &str| {
-        let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
-        part == "-"
-            || (!letters.is_empty()
-                && letters.chars().all(|c| matches!(c, 'x' | 'X' | 'y' | 'z' | '?')))
-    };
     let is_dotted = text.matches('.').count() == 3;
     text.contains(['*', '<', '{', '$'])
         || (text.starts_with('[') && !text.contains(':'))
         || (is_dotted && text.split('.').any(is_mask))
         || (text.len() > 2 && text.chars().all(|c| matches!(c, 'x' | 'X' | '-' | '.')))
         || text.contains("地址")
+}
+
+/// Whether a part of a dotted address is masked, as `xx` or `x1` is.
+fn is_mask(part: &str) -> bool {
+    let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
+    part == "-" || (!letters.is_empty() && letters.chars().all(|c| "xXyz?".contains(c)))
 }
 
 /// `text` without the white space and full-width characters that typing or pasting put there.
@@ -129,26 +129,28 @@ pub(in crate::check) fn known_flaw(text: &str) -> Option<&'static str> {
         |mark: char| text.rsplit_once(mark).and_then(|(address, _)| parse_address(address));
     let is_dotted =
         text.split('.').all(|part| part.parse::<u8>().is_ok()) && text.matches('.').count() == 3;
-    Some(match text {
-        "" => "is empty",
-        "0.0.0.0" => "is a placeholder, which means no address",
-        "-1" => "is what MindCluster writes for a device whose address it could not read",
-        _ if tidied(text).split(',').all(|part| parse_address(part).is_some()) => {
-            "has white space or full-width characters in it"
-        }
-        _ if is_placeholder(text) || text.trim().contains(' ') => {
-            "is a placeholder, not an address"
-        }
-        _ if before('/').is_some() => "has a prefix length",
-        _ if before(':').is_some_and(|address| address.is_ipv4()) || text.starts_with('[') => {
-            "has a port or brackets"
-        }
-        _ if is_dotted => "has a leading zero",
-        _ if text.starts_with(char::is_alphabetic) && !text.contains(':') => {
-            "is a name, and HCCL resolves none"
-        }
-        _ => return None,
-    })
+    let flaw = if text.is_empty() {
+        "is empty"
+    } else if text == "0.0.0.0" {
+        "is a placeholder, which means no address"
+    } else if text == "-1" {
+        "is what MindCluster writes for a device whose address it could not read"
+    } else if tidied(text).split(',').all(|part| parse_address(part).is_some()) {
+        "has white space or full-width characters in it"
+    } else if is_placeholder(text) || text.trim().contains(' ') {
+        "is a placeholder, not an address"
+    } else if before('/').is_some() {
+        "has a prefix length"
+    } else if before(':').is_some_and(|address| address.is_ipv4()) || text.starts_with('[') {
+        "has a port or brackets"
+    } else if is_dotted {
+        "has a leading zero"
+    } else if text.starts_with(char::is_alphabetic) && !text.contains(':') {
+        "is a name, and HCCL resolves none"
+    } else {
+        return None;
+    };
+    Some(flaw)
 }
 
 #[cold]
@@ -160,11 +162,11 @@ fn report_syntax(
     findings: &mut Findings,
 ) {
     let tidy = tidied(&node.text());
-    let is_mended = tidy != node.text()
+    let is_fixable = tidy != node.text()
         && (may_be_list || !tidy.contains(','))
         && tidy.split_terminator(',').all(|part| parse_address(part).is_some());
-    let edit = (is_mended && !tidy.is_empty()).then(|| Edit::string(node.span(), &tidy));
-    let flaw = known_flaw(part).filter(|_| may_be_list || !part.contains(','));
+    let edit = (is_fixable && !tidy.is_empty()).then(|| Edit::string(node.span(), &tidy));
+    let flaw = if may_be_list || !part.contains(',') { known_flaw(part) } else { None };
     findings.at(&IP_SYNTAX, node).cause((key, flaw.unwrap_or(part))).fix(edit.clone()).say(|| {
         let message =
             words(format!("{key} {} {}", quoted(part), flaw.unwrap_or("is not an IP address")));
@@ -183,16 +185,15 @@ impl<'d> Field<'d> {
         findings: &mut Findings,
     ) -> Option<Located<'d, Option<IpAddr>>> {
         let node = self.value?;
-        let value = self.text(findings).and_then(|text| {
-            parse_address(&text.value).or_else(|| {
-                report_syntax(self.key, &text.value, node, false, findings);
-                None
-            })
-        });
+        let Some(text) = self.text(findings) else { return Some(Located { value: None, node }) };
+        let value = parse_address(&text.value);
+        if value.is_none() {
+            report_syntax(self.key, &text.value, node, false, findings);
+        }
         (value != Some(IpAddr::from([0; 4]))).then_some(Located { value, node })
     }
 
-    /// Sorts a device's address by presence and type. `check` reads its text later.
+    /// Classifies a device's address by presence and type. `check` reads its text later.
     #[inline]
     pub(in crate::check) fn device_ip(self, findings: &mut Findings) -> DeviceIp<'d> {
         let Some(node) = self.value else { return DeviceIp::Absent };
@@ -225,98 +226,105 @@ pub(in crate::check) fn device_address(
 /// Warns of an address that no device can really have.
 #[inline]
 pub(in crate::check) fn check_plausible(address: IpAddr, node: Node<'_>, findings: &mut Findings) {
-    let kind = match address {
-        _ if address.is_loopback() => "a loopback",
-        _ if address.is_multicast() => "a multicast",
-        _ if address.is_unspecified() => "the unspecified",
-        IpAddr::V4(v4) if v4.is_broadcast() => "the broadcast",
-        _ => {
-            if is_example_address(address) {
-                let message =
-                    || words(format!("{address} is an example address, which no real device has"));
-                findings.at(&EXAMPLE_ADDRESS, node).cause(()).say(message);
-            }
-            return;
+    let kind = if address.is_loopback() {
+        "a loopback"
+    } else if address.is_multicast() {
+        "a multicast"
+    } else if address.is_unspecified() {
+        "the unspecified"
+    } else if address == Ipv4Addr::BROADCAST {
+        "the broadcast"
+    } else {
+        if is_example_address(address) {
+            let message = || format!("{address} is an example address, which no real device has");
+            findings.at(&EXAMPLE_ADDRESS, node).cause(()).say(message);
         }
+        return;
     };
     findings
         .at(&SPECIAL_IP, node)
         .cause(kind)
-        .say(|| words(format!("{address} is {kind} address, not a device's")));
+        .say(|| format!("{address} is {kind} address, not a device's"));
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
-    let mut audit = Audit {
+    let mut checker = AddressChecker {
         cluster,
         v4: Vec::with_capacity(cluster.devices.len()),
         v6: Vec::new(),
         aliases: HashMap::new(),
-        repeats: Vec::new(),
+
         family: None,
     };
     let mut first_count = None;
     for (index, device) in cluster.devices.iter().enumerate() {
         let (amount, node) = match device.ip {
-            DeviceIp::Given(node) => (audit.device(index, node, findings), node),
+            DeviceIp::Given(node) => (checker.device(index, node, findings), node),
             DeviceIp::Empty(node) | DeviceIp::WrongType(node) => (1, node),
             DeviceIp::Absent => (1, device.node),
             DeviceIp::Unread(_) | DeviceIp::Faulty => continue,
         };
         if cluster.form == Form::V1_1 && !matches!(device.ip, DeviceIp::Given(_)) {
-            audit.borrowed_address(index, findings);
+            checker.check_node_address(index, findings);
         }
-        let (due, first) = *first_count.get_or_insert((amount, node));
-        if amount != due {
+        let (expected, first) = *first_count.get_or_insert((amount, node));
+        if amount != expected {
             findings.at(&DEVICE_IP_COUNT, node).cause(()).say(|| {
-                words(format!(
-                    "this device has {}, but the first has {due}",
-                    count(amount, "address")
-                ))
-                .see(first, "the first device")
+                let amount = count(amount, "address");
+                words(format!("this device has {amount}, but the first has {expected}"))
+                    .see(first, "the first device")
             });
         }
     }
-    audit.report_repeats(|ip| matches!(ip, DeviceIp::Given(_)), findings);
-    // These come last, so that they are never the first use to which a checked address is held.
+    checker.report_repeats(|ip| matches!(ip, DeviceIp::Given(_)), findings);
+    // Unread addresses come last, so that no address that HCCL reads is blamed for repeating one.
     findings.within(UNREAD, |findings| {
         for (index, device) in cluster.devices.iter().enumerate() {
             if let DeviceIp::Unread(node) = device.ip {
-                audit.device(index, node, findings);
+                checker.device(index, node, findings);
             }
         }
-        audit.report_repeats(|ip| matches!(ip, DeviceIp::Unread(_)), findings);
+        checker.report_repeats(|ip| matches!(ip, DeviceIp::Unread(_)), findings);
     });
 }
 
-/// A device by its index, and one of its addresses by its position in the list.
+/// One use of an address: the device's index, and the position in that device's list.
 type Use = (u32, u32);
+
+struct Repeat {
+    this: Use,
+    first: Use,
+    address: IpAddr,
+}
 
 /// Adds each later use of an address to `repeats`, with the first. Sorting is quicker than a map,
 /// since a table's addresses are nearly in order.
 fn find_repeats<K: Ord + Copy>(
     uses: &mut [(K, Use)],
     address: fn(K) -> IpAddr,
-    repeats: &mut Vec<(Use, Use, IpAddr)>,
+    repeats: &mut Vec<Repeat>,
 ) {
     uses.sort_by_key(|(bits, _)| *bits);
     for run in uses.chunk_by(|a, b| a.0 == b.0) {
-        let (bits, owner) = run[0];
-        repeats.extend(run[1..].iter().map(|(_, this)| (*this, owner, address(bits))));
+        let (bits, first) = run[0];
+        for &(_, this) in &run[1..] {
+            repeats.push(Repeat { this, first, address: address(bits) });
+        }
     }
 }
 
-struct Audit<'c, 'd> {
+struct AddressChecker<'c, 'd> {
     cluster: &'c Cluster<'d>,
-    /// Each use of an address. One list for both families would be thrice as large.
+    /// Each use of an address. One list for both families would be three times as large.
     v4: Vec<(u32, Use)>,
     v6: Vec<(u128, Use)>,
     /// The later spellings of an address, which can repeat in their turn.
     aliases: HashMap<String, Use>,
-    repeats: Vec<(Use, Use, IpAddr)>,
+    /// Whether the first address is IPv4, and where that address is.
     family: Option<(bool, Node<'d>)>,
 }
 
-impl<'d> Audit<'_, 'd> {
+impl<'d> AddressChecker<'_, 'd> {
     fn is_list(&self) -> bool {
         matches!(self.cluster.form, Form::V1_0 | Form::V1_2)
     }
@@ -328,12 +336,12 @@ impl<'d> Audit<'_, 'd> {
             self.address((index as u32, 0), &text, node, findings);
             return 1;
         }
-        let parts = text.split_terminator(',').enumerate();
-        parts
-            .map(|(position, part)| {
-                self.address((index as u32, position as u32), part, node, findings)
-            })
-            .count()
+        let mut amount = 0;
+        for part in text.split_terminator(',') {
+            self.address((index as u32, amount), part, node, findings);
+            amount += 1;
+        }
+        amount as usize
     }
 
     #[inline]
@@ -350,7 +358,7 @@ impl<'d> Audit<'_, 'd> {
     }
 
     /// In 1.1, a rank with no address of its own has its node's.
-    fn borrowed_address(&mut self, index: usize, findings: &mut Findings) {
+    fn check_node_address(&mut self, index: usize, findings: &mut Findings) {
         if let Some(Located { value: Some(address), node }) = self.cluster.server_of(index).host_ip
         {
             self.family(address, node, findings);
@@ -377,27 +385,23 @@ impl<'d> Audit<'_, 'd> {
         }
     }
 
+    /// Points a repeat at the first use with the same spelling, since HCCL compares text. A new
+    /// spelling is reported as an alias, and is then no repeat.
     #[cold]
-    fn repeat(
-        &mut self,
-        this: Use,
-        owner: Use,
-        part: &str,
-        address: IpAddr,
-        findings: &mut Findings,
-    ) {
-        let twin = if self.spelling(owner) == part {
-            owner
-        } else {
-            *self.aliases.entry(part.to_owned()).or_insert(this)
-        };
-        if twin != this {
-            return self.repeats.push((this, twin, address));
+    fn match_spelling(&mut self, repeat: Repeat, findings: &mut Findings) -> Option<Repeat> {
+        let part = self.spelling(repeat.this);
+        if self.spelling(repeat.first) == part {
+            return Some(repeat);
         }
-        findings.at(&IP_ALIAS, self.node(this)).cause(address).say(|| {
-            words(format!("{} is another spelling of an address in use", quoted(part)))
-                .see(self.node(owner), "used here")
+        let first = *self.aliases.entry(part.to_string()).or_insert(repeat.this);
+        if first != repeat.this {
+            return Some(Repeat { first, ..repeat });
+        }
+        findings.at(&IP_ALIAS, self.node(repeat.this)).cause(repeat.address).say(|| {
+            words(format!("{} is another spelling of an address in use", quoted(&part)))
+                .see(self.node(repeat.first), "used here")
         });
+        None
     }
 
     fn node(&self, (device, _): Use) -> Node<'d> {
@@ -416,34 +420,28 @@ impl<'d> Audit<'_, 'd> {
         }
     }
 
-    /// Among the addresses of the devices that are `meant`.
-    fn report_repeats(&mut self, is_meant: fn(DeviceIp) -> bool, findings: &mut Findings) {
+    /// Reports the repeated addresses of the devices that `is_selected` picks.
+    fn report_repeats(&mut self, is_selected: fn(DeviceIp) -> bool, findings: &mut Findings) {
         let mut found = Vec::new();
         find_repeats(&mut self.v4, |bits| Ipv4Addr::from_bits(bits).into(), &mut found);
         find_repeats(&mut self.v6, |bits| Ipv6Addr::from_bits(bits).into(), &mut found);
-        found.retain(|(this, ..)| is_meant(self.cluster.devices[this.0 as usize].ip));
-        found.sort_unstable();
-        for (this, owner, address) in found {
-            self.repeat(this, owner, &self.spelling(this), address, findings);
-        }
-        let repeats = std::mem::take(&mut self.repeats);
-        let server_of = |place: &Use| self.cluster.server_of(place.0 as usize);
-        for run in repeats.chunk_by(|(a, ..), (b, ..)| server_of(a).devices == server_of(b).devices)
-        {
-            let server = server_of(&run[0].0);
+        found.retain(|repeat| is_selected(self.cluster.devices[repeat.this.0 as usize].ip));
+        found.sort_unstable_by_key(|repeat| repeat.this);
+        let repeats: Vec<Repeat> =
+            found.into_iter().filter_map(|repeat| self.match_spelling(repeat, findings)).collect();
+        let server_of = |repeat: &Repeat| self.cluster.server_of(repeat.this.0 as usize);
+        for run in repeats.chunk_by(|a, b| server_of(a).devices == server_of(b).devices) {
+            let server = server_of(&run[0]);
             let is_copy = run.len() > 1 && run.len() >= server.devices.len();
-            for (this, first, address) in run {
-                let is_checked = self.cluster.form != Form::V1_1;
-                let draft = findings
-                    .at(&DEVICE_IP_UNIQUE, self.node(*this))
-                    .cause((!is_copy).then_some(address));
-                draft.tolerated_if(!is_checked).say(|| {
-                    let message = match is_copy {
-                        true => format!(
-                            "{address} is used again: server {} repeats others' addresses",
-                            server.name()
-                        ),
-                        false => format!("two devices have the address {address}"),
+            for Repeat { this, first, address } in run {
+                let draft = findings.at(&DEVICE_IP_UNIQUE, self.node(*this));
+                let draft = draft.tolerated_if(self.cluster.form == Form::V1_1);
+                draft.cause((!is_copy).then_some(address)).say(|| {
+                    let name = server.name();
+                    let message = if is_copy {
+                        format!("{address} is used again: server {name} repeats others' addresses")
+                    } else {
+                        format!("two devices have the address {address}")
                     };
                     words(message).see(self.node(*first), "first used here")
                 });

@@ -84,11 +84,8 @@ const WITH_RETRY: Condition = Condition {
 };
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
-    let links = cluster
-        .devices
-        .iter()
-        .enumerate()
-        .filter_map(|(index, device)| Some((index, device.settings.as_deref()?)));
+    let devices = cluster.devices.iter().enumerate();
+    let links = devices.filter_map(|(index, device)| Some((index, device.settings.as_deref()?)));
     let mut links = links.filter(|(_, settings)| settings.backup_ip.is_some()).peekable();
     if links.peek().is_none() {
         return;
@@ -108,11 +105,10 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
                     continue;
                 };
                 if let Some(first) = seen.insert(address, ip.node) {
-                    let message = || {
+                    findings.at(&BACKUP_IP_UNIQUE, ip.node).cause(()).say(|| {
                         words(format!("{address} is a backup address twice"))
                             .see(first, "also used here")
-                    };
-                    findings.at(&BACKUP_IP_UNIQUE, ip.node).cause(()).say(message);
+                    });
                 }
                 let Some(&owner) = owners.get(&address) else {
                     let message = "CANN of November 2024 refuses a backup_device_ip that is no device's of \
@@ -122,7 +118,7 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
                 };
                 let owner_port = cluster.devices[owner].setting(|settings| settings.device_port);
                 if check_pair(cluster, index, owner, ip.node, findings)
-                    && let (Some(port), Some(taken)) = (port, owner_port)
+                    && let Some((port, taken)) = port.zip(owner_port)
                     && taken.value == Some(port.value)
                 {
                     findings.at(&BACKUP_PORT_CLASH, port.node).cause(()).say(|| {
@@ -139,15 +135,15 @@ fn owners(cluster: &Cluster) -> HashMap<IpAddr, usize> {
     let mut owners = HashMap::default();
     for (index, device) in cluster.devices.iter().enumerate() {
         if let DeviceIp::Given(node) = device.ip {
-            owners.extend(
-                node.text().split(',').filter_map(parse_address).map(|address| (address, index)),
-            );
+            for address in node.text().split(',').filter_map(parse_address) {
+                owners.insert(address, index);
+            }
         }
     }
     owners
 }
 
-/// Whether `owner` is the other die of device `index`.
+/// Whether `owner` is the other die of device `index`. If not, this reports the fault.
 fn check_pair(
     cluster: &Cluster,
     index: usize,
@@ -167,11 +163,8 @@ fn check_pair(
             .say(|| words("the backup address is the device's own"));
     } else if !is_pair {
         findings.at(&BACKUP_IP_PAIR, place).cause(()).say(|| {
-            let (id, owner_id) = (id.value, owner_id.value);
-            words(format!(
-                "the backup address of device {id} is that of device {owner_id} of server {}",
-                server.name()
-            ))
+            let owner = format!("device {} of server {}", owner_id.value, server.name());
+            format!("the backup address of device {} is that of {owner}", id.value)
         });
     }
     is_pair

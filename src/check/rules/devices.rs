@@ -2,6 +2,7 @@
 
 use crate::check::cluster::{Cluster, DeviceEntry, Located, ServerEntry};
 use crate::check::example::{Example, V1_0};
+use crate::check::fields::Field;
 use crate::check::findings::{Findings, words};
 use crate::check::rule::Rule;
 use crate::check::severity::Severity::Error;
@@ -76,7 +77,7 @@ const MODULE_SYMMETRY_910B: Rule = Rule {
 
 const WIRED_SETS: [u128; 8] = [0x0f, 0xf0, 0x33, 0xcc, 0x55, 0xaa, 0x99, 0x66];
 
-/// Holds a device's id to the highest that each chip takes in this form.
+/// Checks a device's id against the highest id that each chip takes in this form.
 #[inline]
 pub(in crate::check) fn check_id(
     id: Located<u32>,
@@ -96,10 +97,23 @@ pub(in crate::check) fn check_id(
     }
 }
 
+impl<'d> Field<'d> {
+    #[inline(always)]
+    pub(in crate::check) fn device_id(
+        self,
+        highest: impl Fn(Chip) -> u32,
+        findings: &mut Findings,
+    ) -> Option<Located<'d, u32>> {
+        let id = self.decimal(findings)?;
+        check_id(id, highest, findings);
+        Some(id)
+    }
+}
+
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     let is_countable = cluster.is_whole && !findings.is_partial;
-    // HCCL counts the devices of only the server whose id sorts first. Outside 1.1 the others must
-    // equal it.
+    // HCCL counts the devices of only the server whose id sorts first. Outside 1.1, the other
+    // servers must have the same number.
     let counted =
         cluster.servers.iter().min_by_key(|server| server.id.as_ref().map(|id| &id.value));
     for (server, devices) in cluster.iter() {
@@ -110,9 +124,11 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         let is_counted = cluster.form != Form::V1_1
             || counted.is_some_and(|first| first.devices == server.devices);
         if is_counted && !matches!(devices.len(), 1 | 2 | 4 | 8) {
-            findings.at(&DEVICE_COUNT_910, server.list).limit_of(Chips::A910).cause(()).say(|| {
-                words(format!("server {} has {}", server.name(), count(devices.len(), "device")))
-            });
+            findings
+                .at(&DEVICE_COUNT_910, server.list)
+                .limit_of(Chips::A910)
+                .cause(())
+                .say(|| format!("server {} has {}", server.name(), count(devices.len(), "device")));
         }
         if let Some(ids) = ids {
             check_wiring(server, ids, cluster.servers.len() == 1, findings);
@@ -123,7 +139,7 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     }
 }
 
-/// A bit for each id, if all are known and distinct.
+/// Reports repeated ids. Returns a bit for each id, if all ids are known and distinct.
 pub(in crate::check) fn check_unique(
     server: &ServerEntry,
     devices: &[DeviceEntry],
@@ -132,15 +148,13 @@ pub(in crate::check) fn check_unique(
     let mut seen = 0u128;
     for id in devices.iter().filter_map(|device| device.id).filter(|id| id.value < u128::BITS) {
         if seen & (1 << id.value) != 0 {
-            findings.at(&DEVICE_ID_UNIQUE, id.node).cause((server.devices.start, id.value)).say(
-                || {
-                    let first = devices
-                        .iter()
-                        .find_map(|device| device.id.filter(|first| first.value == id.value));
-                    words(format!("server {} lists device {} twice", server.name(), id.value))
-                        .see(first.unwrap_or(id).node, "first listed here")
-                },
-            );
+            let cause = (server.devices.start, id.value);
+            findings.at(&DEVICE_ID_UNIQUE, id.node).cause(cause).say(|| {
+                let mut ids = devices.iter().filter_map(|device| device.id);
+                let first = ids.find(|first| first.value == id.value).unwrap_or(id);
+                words(format!("server {} lists device {} twice", server.name(), id.value))
+                    .see(first.node, "first listed here")
+            });
         }
         seen |= 1 << id.value;
     }
@@ -148,15 +162,10 @@ pub(in crate::check) fn check_unique(
 }
 
 fn check_wiring(server: &ServerEntry, ids: u128, is_alone: bool, findings: &mut Findings) {
-    let listing = || {
-        format!(
-            "server {} has {}",
-            server.name(),
-            numbered("device", (0..u128::BITS).filter(|id| ids >> id & 1 == 1))
-        )
-    };
+    let listed = (0..u128::BITS).filter(|id| ids >> id & 1 == 1);
+    let listing = || format!("server {} has {}", server.name(), numbered("device", listed.clone()));
     if ids.count_ones() == 4 && !WIRED_SETS.contains(&ids) {
-        let message = || words(format!("{}, which are not wired together", listing()));
+        let message = || format!("{}, which are not wired together", listing());
         findings.at(&DEVICE_SET_910, server.list).limit_of(Chips::A910).cause(()).say(message);
     }
     // HCCL takes every eight ids for a module, and compares them only if there are two.
@@ -167,7 +176,7 @@ fn check_wiring(server: &ServerEntry, ids: u128, is_alone: bool, findings: &mut 
         && others.next().is_some_and(|high| high != low)
         && others.next().is_none()
     {
-        let message = || words(format!("{}, which differ between its two modules", listing()));
+        let message = || format!("{}, which differ between its two modules", listing());
         findings.at(&MODULE_SYMMETRY_910B, server.list).limit_of(Chips::A2).say(message);
     }
 }
@@ -175,17 +184,11 @@ fn check_wiring(server: &ServerEntry, ids: u128, is_alone: bool, findings: &mut 
 fn check_equal(cluster: &Cluster, findings: &mut Findings) {
     let Some((first, rest)) = cluster.servers.split_first() else { return };
     for server in rest.iter().filter(|server| server.devices.len() != first.devices.len()) {
-        findings
-            .at(&DEVICES_PER_SERVER_EQUAL, server.list)
-            .limit_of(Chips::A910 | Chips::A310P)
-            .cause(())
-            .say(|| {
-                let (size, due) = (count(server.devices.len(), "device"), first.devices.len());
-                words(format!(
-                    "server {} has {size}, but server {} has {due}",
-                    server.name(),
-                    first.name()
-                ))
-            });
+        let draft = findings.at(&DEVICES_PER_SERVER_EQUAL, server.list).cause(());
+        draft.limit_of(Chips::A910 | Chips::A310P).say(|| {
+            let own =
+                format!("server {} has {}", server.name(), count(server.devices.len(), "device"));
+            format!("{own}, but server {} has {}", first.name(), first.devices.len())
+        });
     }
 }

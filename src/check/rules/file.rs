@@ -29,7 +29,7 @@ const FILE_SIZE: Rule = Rule {
     demand: "A 1.x table has at most 40 MiB without its white space.",
     why: "HCCL passes the table around as one string of at most that length: about 600,000 ranks.",
     cure: "remove keys that HCCL does not read, or split the job",
-    example: Example::ballast(41, 1),
+    example: Example::padding(41, 1),
 };
 
 const MAX_MINIFIED: usize = 40 << 20;

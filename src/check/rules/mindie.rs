@@ -1,4 +1,4 @@
-//! What the MindIE server demands on top of HCCL. Checked only when asked for.
+//! What the MindIE server demands on top of HCCL. These rules run only with `--for mindie`.
 
 use std::net::IpAddr;
 
@@ -99,7 +99,7 @@ pub(in crate::check) fn check(
     if let Some(mode) = options.mode.map(|mode| mode & 0o777).filter(|mode| mode & !0o640 != 0) {
         findings
             .at(&MINDIE_FILE_MODE, start)
-            .say(|| words(format!("the file's mode is {mode:04o}, and MindIE takes at most 0640")));
+            .say(|| format!("the file's mode is {mode:04o}, and MindIE takes at most 0640"));
     }
     let Some(dialect) = reading.dialect.filter(|dialect| *dialect != Dialect::Unfinished) else {
         return;
@@ -119,8 +119,12 @@ pub(in crate::check) fn check(
 }
 
 fn check_shape(cluster: &Cluster, findings: &mut Findings) {
-    let Some(first) = cluster.servers.first().filter(|_| cluster.is_whole) else { return };
-    let (servers, ranks) = (cluster.servers.len(), cluster.devices.len());
+    if !cluster.is_whole {
+        return;
+    }
+    let Some(first) = cluster.servers.first() else { return };
+    let servers = cluster.servers.len();
+    let ranks = cluster.devices.len();
     let stated = cluster.root.get("server_count");
     if stated.is_none() {
         findings.at(&MINDIE_SHAPE, cluster.root).missing("server_count").say(|| {
@@ -130,32 +134,25 @@ fn check_shape(cluster: &Cluster, findings: &mut Findings) {
     let place = stated.unwrap_or(first.node);
     if !(2..=60).contains(&servers) {
         findings.at(&MINDIE_SHAPE, place).say(|| {
-            let message = words(format!(
-                "the table has {}, and MindIE takes 2 to 60",
-                count(servers, "server")
-            ));
+            let size = count(servers, "server");
+            let message = words(format!("the table has {size}, and MindIE takes 2 to 60"));
             if servers == 1 {
-                message.help("on one server, run MindIE without a table")
-            } else {
-                message
+                return message.help("on one server, run MindIE without a table");
             }
+            message
         });
     } else if ranks > 512 {
-        let message = || {
+        findings.at(&MINDIE_SHAPE, place).say(|| {
             words(format!("the table has {ranks} ranks, and MindIE takes 512"))
                 .help("use fewer devices")
-        };
-        findings.at(&MINDIE_SHAPE, place).say(message);
+        });
     }
-    for server in
-        cluster.servers.iter().filter(|server| server.devices.len() != first.devices.len())
-    {
+    let expected = first.devices.len();
+    for server in cluster.servers.iter().filter(|server| server.devices.len() != expected) {
         findings.at(&MINDIE_SHAPE, server.list).cause(()).say(|| {
-            let (size, due) = (count(server.devices.len(), "device"), first.devices.len());
-            words(format!(
-                "server {} has {size} and the first has {due}, but MindIE wants them equal",
-                server.name()
-            ))
+            let own =
+                format!("server {} has {}", server.name(), count(server.devices.len(), "device"));
+            format!("{own} and the first has {expected}, but MindIE wants them equal")
         });
     }
     let later = &cluster.devices[first.devices.end..];
@@ -169,18 +166,17 @@ fn check_addresses(cluster: &Cluster, findings: &mut Findings) {
     for server in &cluster.servers {
         if let Some(id) = server.id.as_ref().filter(|id| id.value.parse::<IpAddr>().is_err()) {
             let draft = findings.at(&MINDIE_SERVER_ID, id.node).cause(());
-            draft.say(|| words(format!("the server_id {} is not an IP address", server.name())));
+            draft.say(|| format!("the server_id {} is not an IP address", server.name()));
         }
         let field = Field { key: "container_ip", value: server.node.get("container_ip") };
         let Some(container) = field.host_address(findings) else {
             let draft =
                 findings.at(&MINDIE_CONTAINER_IP, server.node).missing("container_ip").cause(());
-            draft.say(|| words(format!("server {} has no container_ip", server.name())));
+            draft.say(|| format!("server {} has no container_ip", server.name()));
             continue;
         };
-        if let Some((address, first)) = container
-            .value
-            .and_then(|address| Some((address, seen.insert(address, container.node)?)))
+        if let Some(address) = container.value
+            && let Some(first) = seen.insert(address, container.node)
         {
             findings.at(&MINDIE_CONTAINER_IP, container.node).cause(address).say(|| {
                 words(format!("two servers have the container_ip {address}"))
@@ -194,7 +190,8 @@ fn check_addresses(cluster: &Cluster, findings: &mut Findings) {
         let text = ip.map(Node::text).unwrap_or_default();
         if !device.ip.is_seen_by_hccl() || text.contains([',', '%']) {
             let draft = findings.at(&MINDIE_DEVICE_IP, ip.unwrap_or(device.node)).cause(());
-            (if ip.is_some() { draft } else { draft.missing("device_ip") })
+            draft
+                .missing_if(ip.is_none(), "device_ip")
                 .say(|| words("MindIE needs one plain address for each device"));
         }
     }

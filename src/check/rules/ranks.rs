@@ -52,68 +52,52 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     let total = cluster.devices.len();
     // For each rank, the first device that has it.
     let mut owners = vec![UNUSED; total];
-    let mut is_sound = cluster.is_whole && !findings.is_partial;
-    let is_countable = is_sound;
+    let is_countable = cluster.is_whole && !findings.is_partial;
+    let mut is_numbered = is_countable;
     for (index, device) in cluster.devices.iter().enumerate() {
         match device.rank.and_then(|rank| owners.get_mut(rank.value as usize)) {
             Some(owner) if *owner == UNUSED => *owner = index as u32,
-            _ => is_sound = false,
+            _ => is_numbered = false,
         }
     }
-    if is_sound {
+    if is_numbered {
         return check_runs(cluster, findings);
     }
     let unused: Vec<u32> =
         (0..total as u32).filter(|rank| owners[*rank as usize] == UNUSED).collect();
+    let size = count(total, "device");
     let highest = total.saturating_sub(1);
-    let help = match unused[..] {
-        _ if !is_countable => RANK_ID_UNIQUE.cure.to_owned(),
-        [only] => format!(
-            "{} need ranks 0 to {highest}, each once; {only} is unused",
-            count(total, "device")
-        ),
-        _ => format!(
-            "{} need ranks 0 to {highest}, each once; {} are unused",
-            count(total, "device"),
-            ranges(unused)
-        ),
+    let help = if is_countable {
+        let verb = if unused.len() == 1 { "is" } else { "are" };
+        format!("{size} need ranks 0 to {highest}, each once; {} {verb} unused", ranges(unused))
+    } else {
+        RANK_ID_UNIQUE.cure.to_owned()
     };
     for (server, devices) in cluster.iter() {
-        let earlier_owner = |index: usize, rank: Located<u32>| {
-            owners
-                .get(rank.value as usize)
-                .map(|owner| *owner as usize)
-                .filter(|owner| *owner != index)
-        };
-        let ranks = server
-            .devices
-            .clone()
-            .zip(devices)
-            .filter_map(|(index, device)| Some((index, device.rank?)));
-        let is_elsewhere = |(index, rank)| {
-            earlier_owner(index, rank).is_some_and(|owner| owner < server.devices.start)
-        };
-        let starts_again = devices.len() > 1 && ranks.clone().all(is_elsewhere);
+        let indexed = server.devices.clone().zip(devices);
+        let ranks = indexed.filter_map(|(index, device)| Some((index, device.rank?)));
+        let owner_of = |rank: Located<u32>| owners.get(rank.value as usize).map(|at| *at as usize);
+        let is_on_earlier_server = |owner| owner < server.devices.start;
+        let starts_again = devices.len() > 1
+            && ranks.clone().all(|(_, rank)| owner_of(rank).is_some_and(is_on_earlier_server));
         for (index, rank) in ranks {
             let Located { value, node } = rank;
-            if let Some(owner) = earlier_owner(index, rank) {
-                findings.at(&RANK_ID_UNIQUE, node).cause((!starts_again).then_some(value)).say(|| {
-                    let message = match starts_again {
-                        true => {
-                            format!("rank {value} is given again: the numbering repeats on server {}", server.name())
-                        }
-                        false => format!("rank {value} is given to two devices"),
+            if let Some(owner) = owner_of(rank).filter(|owner| *owner != index) {
+                let cause = (!starts_again).then_some(value);
+                findings.at(&RANK_ID_UNIQUE, node).cause(cause).say(|| {
+                    let fault = if starts_again {
+                        format!("again: the numbering repeats on server {}", server.name())
+                    } else {
+                        "to two devices".to_owned()
                     };
                     let first = cluster.devices[owner].rank.map_or(node, |first| first.node);
-                    words(message).see(first, "first used here").help(&help)
+                    words(format!("rank {value} is given {fault}"))
+                        .see(first, "first used here")
+                        .help(&help)
                 });
             } else if value as usize >= total && is_countable {
                 findings.at(&RANK_ID_RANGE, node).cause(()).say(|| {
-                    words(format!(
-                        "rank {value} is out of range in a table of {}",
-                        count(total, "device")
-                    ))
-                    .help(&help)
+                    words(format!("rank {value} is out of range in a table of {size}")).help(&help)
                 });
             }
         }
@@ -121,7 +105,7 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
 }
 
 fn check_runs(cluster: &Cluster, findings: &mut Findings) {
-    // These forms' ranks or servers are of our own making.
+    // The ranks of pod groups and the servers of 2.0 are worked out by us, not read from the file.
     if matches!(cluster.form, Form::PodGroups | Form::V2_0) {
         return;
     }
@@ -129,11 +113,8 @@ fn check_runs(cluster: &Cluster, findings: &mut Findings) {
         let ranks = devices.iter().filter_map(|device| Some(device.rank?.value));
         if !is_one_run(ranks.clone()) {
             findings.at(&RANK_INTERLEAVED, server.list).cause(()).say(|| {
-                words(format!(
-                    "server {} has {}, which are not consecutive",
-                    server.name(),
-                    numbered("rank", ranks)
-                ))
+                let ranks = numbered("rank", ranks);
+                format!("server {} has {ranks}, which are not consecutive", server.name())
             });
         }
     }

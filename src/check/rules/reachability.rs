@@ -60,40 +60,33 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     let is_server_list = matches!(cluster.form, Form::V1_0 | Form::V1_2);
     let rank_zero =
         cluster.devices.iter().position(|device| device.rank.is_some_and(|rank| rank.value == 0));
-    let by_rank_zero = rank_zero.filter(|_| is_server_list).and_then(|index| {
-        cluster.server_of(index).host_ip.filter(|_| !cluster.devices[index].ip.is_seen_by_hccl())
-    });
+    let by_rank_zero = rank_zero
+        .filter(|index| is_server_list && !cluster.devices[*index].ip.is_seen_by_hccl())
+        .and_then(|index| cluster.server_of(index).host_ip);
     let by_position =
         cluster.devices.iter().find_map(|device| device.setting(|settings| settings.uses_host_nic));
-    let reason = match (by_position, by_rank_zero, cluster.form) {
-        (Some(position), ..) => Some((position, "this device uses its host's interface")),
-        (_, Some(host_ip), _) => Some((host_ip.node, "rank 0 has this and no device_ip")),
+    let reason = if let Some(position) = by_position {
+        Some((position, "this device uses its host's interface"))
+    } else if let Some(host_ip) = by_rank_zero {
+        Some((host_ip.node, "rank 0 has this and no device_ip"))
+    } else if cluster.form == Form::V1_1 {
         // In 1.1, either every node has an address or none has.
-        (.., Form::V1_1) => cluster
-            .servers
-            .iter()
-            .find_map(|server| Some((server.host_ip?.node, "this node has one"))),
-        _ => None,
+        cluster.servers.iter().find_map(|server| Some((server.host_ip?.node, "this node has one")))
+    } else {
+        None
     };
     if let Some((place, label)) = reason {
         for server in cluster.servers.iter().filter(|server| server.host_ip.is_none()) {
             findings.at(&HOST_IP_REQUIRED, server.node).missing("host_ip").cause(()).say(|| {
-                words(format!(
-                    "server {} has no host_ip, but the hosts carry the traffic",
-                    server.name()
-                ))
-                .see(place, label)
+                let name = server.name();
+                words(format!("server {name} has no host_ip, but the hosts carry the traffic"))
+                    .see(place, label)
             });
         }
     } else {
-        super::settings::check_all_or_none(
-            "host_ip",
-            cluster
-                .servers
-                .iter()
-                .map(|server| (server.node, server.host_ip.map(|host_ip| host_ip.node))),
-            findings,
-        );
+        let servers = cluster.servers.iter();
+        let entries = servers.map(|server| (server.node, server.host_ip.map(|ip| ip.node)));
+        super::settings::check_all_or_none("host_ip", entries, findings);
     }
     if cluster.form == Form::V1_1 {
         return;
@@ -125,15 +118,15 @@ fn check_device(
         DeviceIp::WrongType(node) => (node, false),
     };
     let is_alone = cluster.servers.len() == 1;
-    let is_excused = is_string || server.host_ip.is_some();
+    let has_key_or_host_ip = is_string || server.host_ip.is_some();
     let refusing = match cluster.form {
         Form::V1_0 | Form::V1_2 if is_alone => Chips::NONE,
-        Form::V1_0 | Form::V1_2 if is_excused => Chips::A2,
+        Form::V1_0 | Form::V1_2 if has_key_or_host_ip => Chips::A2,
         Form::V1_0 | Form::V1_2 => !Chips::A3,
         _ => Chips::NONE,
     };
     if let DeviceIp::WrongType(node) = device.ip {
-        let refusing = if is_alone && !is_excused { Chips::ALL } else { refusing };
+        let refusing = if is_alone && !has_key_or_host_ip { Chips::ALL } else { refusing };
         return findings.at(&WRONG_TYPE, node).refused_on(refusing).cause("device_ip").say(|| {
             words(format!("device_ip is {}, but must be a string", node.kind().described()))
                 .help("write the device's address in quotes, or leave the key out")
@@ -142,26 +135,28 @@ fn check_device(
     if is_alone {
         return;
     }
-    let message = || {
-        format!(
-            "a device of server {} has no address, in a table of several servers",
-            server.name()
-        )
-    };
-    let mut report = |rule: &'static Rule, refused_on: Chips, slip_on: Chips, switch: &str| {
-        let draft = findings.at(rule, place).refused_on(refused_on).slip_on(slip_on).cause(());
-        let draft = if is_string { draft } else { draft.missing("device_ip") };
-        draft.say(|| words(message()).help(format!("{}{switch}", rule.cure)));
-    };
-    if !refusing.is_empty() {
-        report(&DEVICE_IP_REQUIRED, refusing, Chips::NONE, "");
-    }
-    let switch = if refusing == !Chips::A3 {
+    let switch_note = if refusing == !Chips::A3 {
         "; with HCCL_INTRA_ROCE_ENABLE=1, 910_93 refuses this too"
     } else {
         ""
     };
-    report(&NO_DEVICE_IP, Chips::NONE, needs_address & !refusing, switch);
+    let fault = "has no address, in a table of several servers";
+    let message = || format!("a device of server {} {fault}", server.name());
+    if !refusing.is_empty() {
+        let draft = findings.at(&DEVICE_IP_REQUIRED, place).limit_of(refusing);
+        draft.missing_if(!is_string, "device_ip").cause(()).say(message);
+    }
+    let draft = findings.at(&NO_DEVICE_IP, place).slip_on(needs_address & !refusing);
+    draft
+        .missing_if(!is_string, "device_ip")
+        .cause(())
+        .say(|| words(message()).help(format!("{}{switch_note}", NO_DEVICE_IP.cure)));
+}
+
+/// A bit for the id of each device that has an address.
+fn addressed(devices: &[DeviceEntry]) -> u64 {
+    let with_address = devices.iter().filter(|device| device.ip.is_seen_by_hccl());
+    with_address.filter_map(|device| device.id).fold(0, |bits, id| bits | 1 << id.value.min(63))
 }
 
 fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
@@ -169,13 +164,7 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
     if cluster.servers.len() < 2 || total != cluster.servers.len() * 8 {
         return;
     }
-    let addressed = |devices: &[DeviceEntry]| {
-        let ids = devices
-            .iter()
-            .filter(|device| device.ip.is_seen_by_hccl())
-            .filter_map(|device| device.id);
-        ids.fold(0u64, |bits, id| bits | 1 << id.value.min(63))
-    };
+
     let ids_of = |bits: u64| (0..u64::BITS).filter(move |id| bits >> id & 1 == 1);
     let mut layouts = cluster
         .iter()
@@ -196,7 +185,7 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
                 .help("remove the spaces; `ranktable validate --fix` does")
         });
     }
-    // In 1.0 and 1.2 the 910B refuses each missing address, which says it all.
+    // In 1.0 and 1.2 the 910B refuses each missing address, so this report would add nothing.
     let chips =
         if matches!(cluster.form, Form::V1_0 | Form::V1_2) { chips & !Chips::A2 } else { chips };
     for (server, devices) in checked {
@@ -204,29 +193,24 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
         if amount == 8 || server.host_ip.is_some() {
             continue;
         }
-        let (own, name) = (addressed(devices), server.name());
+        let own = addressed(devices);
+        let name = server.name();
         let differing = [other, first].into_iter().flatten().find(|(_, bits)| *bits != own);
-        let (place, message) = if amount == 0 {
-            (server, format!("HCCL finds no device with an address on server {name}"))
+        let mut place = server.list;
+        let message = if amount == 0 {
+            format!("HCCL finds no device with an address on server {name}")
         } else if !total.is_multiple_of(amount) {
-            (
-                server,
-                format!(
-                    "server {name} has addresses on {amount} devices, which does not divide {total} ranks"
-                ),
+            format!(
+                "server {name} has addresses on {amount} devices, which does not divide {total} ranks"
             )
         } else if let Some((peer, bits)) = differing {
-            let (theirs, ours) = (numbered("device", ids_of(bits)), ranges(ids_of(own)));
-            (
-                peer,
-                format!(
-                    "server {} has addresses on {theirs}, but server {name} on {ours}",
-                    peer.name()
-                ),
-            )
+            place = peer.list;
+            let theirs = numbered("device", ids_of(bits));
+            let ours = ranges(ids_of(own));
+            format!("server {} has addresses on {theirs}, but server {name} on {ours}", peer.name())
         } else {
             continue;
         };
-        return findings.at(&NIC_LAYOUT, place.list).limit_of(chips).say(|| words(message));
+        return findings.at(&NIC_LAYOUT, place).limit_of(chips).say(|| message);
     }
 }

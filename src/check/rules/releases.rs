@@ -31,38 +31,27 @@ const NEWER_CANN: Rule = Rule {
     ),
 };
 
-/// `message` names the release.
+/// Warns that some CANN release refuses the table. `message` names the release.
 pub(super) fn report(message: &str, place: impl Into<Span>, chips: Chips, findings: &mut Findings) {
     findings.at(&NEWER_CANN, place).slip_on(chips).cause(message).say(|| words(message));
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     if cluster.super_pods.is_none() {
-        for id in cluster
-            .devices
-            .iter()
-            .filter_map(|device| device.id)
-            .filter(|id| (16..32).contains(&id.value))
-        {
-            report(
-                "only CANN 8.5 and later take a device_id above 15 on a 310P",
-                id.node,
-                Chips::A310P,
-                findings,
-            );
+        let message = "only CANN 8.5 and later take a device_id above 15 on a 310P";
+        let ids = cluster.devices.iter().filter_map(|device| device.id);
+        for id in ids.filter(|id| (16..32).contains(&id.value)) {
+            report(message, id.node, Chips::A310P, findings);
         }
         return;
     }
-    for (_, devices) in
-        cluster.iter().filter(|(server, _)| server.host_ip.is_none() && cluster.servers.len() > 1)
-    {
+    for (server, devices) in cluster.iter() {
+        if server.host_ip.is_some() || cluster.servers.len() == 1 {
+            continue;
+        }
         for device in devices.iter().filter(|device| matches!(device.ip, DeviceIp::Absent)) {
-            let draft = findings
-                .at(&NEWER_CANN, device.node)
-                .slip_on(Chips::A3)
-                .missing("device_ip")
-                .cause(());
-            draft.say(|| {
+            let draft = findings.at(&NEWER_CANN, device.node).slip_on(Chips::A3);
+            draft.missing("device_ip").cause(()).say(|| {
                 words("only CANN 8.5 and later take several servers with neither device_ip nor host_ip")
                     .help("add \"device_ip\": \"\", which every release takes")
             });
@@ -72,8 +61,8 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     for pod in cluster.servers.iter().filter_map(|server| server.super_pod.as_deref()) {
         *sizes.entry(pod).or_default() += 1;
     }
-    if let (Some(least), Some(most), Some(list)) =
-        (sizes.values().min(), sizes.values().max(), cluster.root.get("super_pod_list"))
+    if let Some((least, most)) = sizes.values().min().zip(sizes.values().max())
+        && let Some(list) = cluster.root.get("super_pod_list")
         && least != most
     {
         findings.at(&NEWER_CANN, list).slip_on(Chips::A3).say(|| {

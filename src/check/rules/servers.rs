@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 
 use super::addresses::{IP_FAMILY, is_placeholder};
-use crate::check::cluster::{Cluster, Text};
+use crate::check::cluster::{Cluster, Located, Text};
 use crate::check::example::{Example, V1_0, V1_2};
 use crate::check::fields::Field;
 use crate::check::findings::{Findings, words};
@@ -85,34 +85,34 @@ const HOST_IP_DUPLICATE: Rule = Rule {
 impl<'d> Field<'d> {
     pub(in crate::check) fn server_id(self, findings: &mut Findings) -> Option<Text<'d>> {
         let id = self.text(findings)?;
-        let (length, trimmed) = (id.value.len(), id.value.trim());
+        let length = id.value.len();
         if !(1..=64).contains(&length) {
-            let message = || words(format!("server_id has {length} bytes, but must have 1 to 64"));
+            let message = || format!("server_id has {length} bytes, but must have 1 to 64");
             findings.at(&SERVER_ID_LENGTH, id.node).cause(length).say(message);
-        } else if trimmed.len() < length {
-            let message =
-                || words(format!("server_id {} has white space at an end", quoted(&id.value)));
-            findings.at(&PADDED_ID, id.node).cause(()).fix(trimming(id.node)).say(message);
+        } else if id.value.trim().len() < length {
+            let message = || format!("server_id {} has white space at an end", quoted(&id.value));
+            findings.at(&PADDED_ID, id.node).cause(()).fix(trim_edit(id.node)).say(message);
         }
         Some(id)
     }
 }
 
-fn trimming(id: Node) -> Option<Edit> {
+fn trim_edit(id: Node) -> Option<Edit> {
     let text = id.as_str()?;
     (1..text.len()).contains(&text.trim().len()).then(|| Edit::string(id.span(), text.trim()))
 }
 
-/// Super pods and clusters refer to a server by its id, so it is trimmed everywhere or nowhere. Two
-/// ids that would become one are left.
+/// The edits that trim server ids. Super pods and clusters refer to a server by its id, so an id is
+/// trimmed everywhere or nowhere. Two ids that would become equal are not trimmed.
 pub(in crate::check) fn trim_ids(root: Node) -> impl Iterator<Item = Edit> {
-    let (mut ids, mut pending) = (Vec::new(), vec![root]);
+    let mut ids = Vec::new();
+    let mut pending = vec![root];
     while let Some(node) = pending.pop() {
         ids.extend(node.get("server_id"));
         pending.extend(node.items().chain(node.members().map(|(_, value)| value)));
     }
     let alike = ids.into_iter().into_group_map_by(|id| id.text().trim().to_owned()).into_values();
-    alike.filter(|ids| ids.iter().map(|id| id.text()).all_equal()).flatten().filter_map(trimming)
+    alike.filter(|ids| ids.iter().map(|id| id.text()).all_equal()).flatten().filter_map(trim_edit)
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
@@ -132,8 +132,7 @@ fn check_ids(cluster: &Cluster, findings: &mut Findings) {
                     .see(first, "first used here")
             });
         } else if cluster.form != Form::V1_1 && is_placeholder(&id.value) {
-            let message =
-                || words(format!("server_id {} looks like a placeholder", quoted(&id.value)));
+            let message = || format!("server_id {} looks like a placeholder", quoted(&id.value));
             findings.at(&PLACEHOLDER_ID, id.node).cause(()).say(message);
         }
     }
@@ -143,28 +142,22 @@ fn check_host_addresses(cluster: &Cluster, findings: &mut Findings) {
     let mut seen = HashMap::default();
     let mut first_host = None;
     for server in &cluster.servers {
-        let Some((Some(address), node)) =
-            server.host_ip.map(|host_ip| (host_ip.value, host_ip.node))
-        else {
-            continue;
-        };
+        let Some(Located { value: Some(address), node }) = server.host_ip else { continue };
         let (family, first) = *first_host.get_or_insert((address.is_ipv4(), node));
         if address.is_ipv4() != family {
-            let message = || {
+            findings.at(&IP_FAMILY, node).cause("host").say(|| {
                 words("the hosts' addresses mix IPv4 and IPv6")
                     .see(first, "the first is of the other family")
-            };
-            findings.at(&IP_FAMILY, node).cause("host").say(message);
+            });
         }
         let container = server.node.get("container_ip").map(|container| container.text());
         let (first, first_container) = seen.entry(address).or_insert((node, container.clone()));
         let are_two_pods = container != *first_container;
         if first.span() != node.span() && !are_two_pods && cluster.form != Form::V1_1 {
-            let message = || {
+            findings.at(&HOST_IP_DUPLICATE, node).cause(address).say(|| {
                 words(format!("two servers have the host_ip {address}"))
                     .see(*first, "first used here")
-            };
-            findings.at(&HOST_IP_DUPLICATE, node).cause(address).say(message);
+            });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::check::cluster::{Cluster, Located};
+use crate::check::cluster::{Cluster, Located, Text};
 use crate::check::example::{Example, ONE_SERVER};
 use crate::check::fields::Field;
 use crate::check::findings::{Condition, Findings, words};
@@ -80,30 +80,40 @@ pub(in crate::check) fn check_port(key: &str, port: Located<u32>, findings: &mut
         findings
             .at(&PORT_RANGE, node)
             .cause(key)
-            .say(|| words(format!("{key} {value} is not from 1 to 65535")));
+            .say(|| format!("{key} {value} is not from 1 to 65535"));
     } else if value < 1024 {
         findings
             .at(&RESERVED_PORT, node)
             .cause(key)
-            .say(|| words(format!("{key} {value} is a system port")));
+            .say(|| format!("{key} {value} is a system port"));
     }
 }
 
 impl<'d> Field<'d> {
     pub(in crate::check) fn port(self, findings: &mut Findings) -> Option<Located<'d, u32>> {
-        self.decimal(findings).inspect(|port| check_port(self.key, *port, findings))
+        let port = self.decimal(findings)?;
+        check_port(self.key, port, findings);
+        Some(port)
+    }
+
+    /// Reads a setting, and warns if its value is not one that HCCL knows.
+    fn choice(self, known: [&str; 2], findings: &mut Findings) -> Option<Text<'d>> {
+        let text = self.text(findings)?;
+        if !known.contains(&&*text.value) {
+            findings.at(&IGNORED_VALUE, text.node).cause(self.key).say(|| {
+                words(format!("{} {} has no effect", self.key, quoted(&text.value)))
+                    .help(format!("write \"{}\" or \"{}\", or remove the key", known[0], known[1]))
+            });
+        }
+        Some(text)
     }
 }
 
-pub(in crate::check) fn check_vnic_port(
-    vnic_port: Field,
-    has_device_port: bool,
-    findings: &mut Findings,
-) {
-    if has_device_port {
-        vnic_port.port(findings);
+pub(in crate::check) fn check_vnic_port(port: Field, device_port: Field, findings: &mut Findings) {
+    if device_port.value.is_some() {
+        port.port(findings);
     } else {
-        findings.within(LONE_VNIC_PORT, |findings| vnic_port.port(findings));
+        findings.within(LONE_VNIC_PORT, |findings| port.port(findings));
     }
 }
 
@@ -113,20 +123,9 @@ pub(in crate::check) fn read_network<'d>(
     protocol: Field<'d>,
     findings: &mut Findings,
 ) -> Option<Node<'d>> {
-    let mut choice = |field: Field<'d>, known: [&str; 2]| {
-        let text = field.text(findings)?;
-        if !known.contains(&&*text.value) {
-            findings.at(&IGNORED_VALUE, text.node).cause(field.key).say(|| {
-                words(format!("{} {} has no effect", field.key, quoted(&text.value)))
-                    .help(format!("write \"{}\" or \"{}\", or remove the key", known[0], known[1]))
-            });
-        }
-        Some(text)
-    };
-    choice(protocol, ["rdma", "tcp"]);
-    choice(position, ["host", "device"])
-        .filter(|position| position.value == "host")
-        .map(|position| position.node)
+    protocol.choice(["rdma", "tcp"], findings);
+    let position = position.choice(["host", "device"], findings)?;
+    (position.value == "host").then_some(position.node)
 }
 
 /// Warns of entries that lack a key which others have. Each item is an object and that key's value
@@ -138,11 +137,10 @@ pub(super) fn check_all_or_none<'d>(
 ) {
     let Some(first) = entries.clone().find_map(|(_, value)| value) else { return };
     for (object, _) in entries.filter(|(_, value)| value.is_none()) {
-        let message = || {
+        findings.at(&PARTIAL_FIELD, object).missing(key).cause(key).say(|| {
             words(format!("this entry has no {key}, but others have"))
                 .see(first, "such as this one")
-        };
-        findings.at(&PARTIAL_FIELD, object).missing(key).cause(key).say(message);
+        });
     }
 }
 
@@ -160,12 +158,9 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         {
             if let Some(first) = seen.insert(port.value, port.node) {
                 findings.at(&HOST_PORT_DUPLICATE, port.node).cause(port.value).say(|| {
-                    words(format!(
-                        "two devices of server {} have host_port {}",
-                        server.name(),
-                        port.value
-                    ))
-                    .see(first, "also used here")
+                    let name = server.name();
+                    words(format!("two devices of server {name} have host_port {}", port.value))
+                        .see(first, "also used here")
                 });
             }
         }

@@ -177,13 +177,11 @@ enum Skipped<'d> {
 }
 
 fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings) -> Skipped<'d> {
-    let ids = cluster
-        .servers
-        .iter()
-        .enumerate()
-        .filter_map(|(index, server)| Some((server.id.clone()?.value, index)));
+    let servers = cluster.servers.iter().enumerate();
+    let ids = servers.filter_map(|(index, server)| Some((server.id.clone()?.value, index)));
     let positions: HashMap<Cow<str>, usize> = ids.collect();
-    let (mut pod_ids, mut members) = (HashMap::default(), HashMap::default());
+    let mut pod_ids = HashMap::default();
+    let mut members = HashMap::default();
     let mut skipped = Skipped::Nothing;
     for pod in pods.items() {
         let has_empty_id =
@@ -194,23 +192,23 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
         );
         let fields = shape.read(pod, findings);
         let id = fields.and_then(|[id, _]| id.name(0, 127, findings));
-        if let Some(id) = id.as_ref().filter(|_| has_empty_id) {
+        if has_empty_id && let Some(id) = &id {
             skipped = Skipped::EmptyId(id.node);
             continue;
         }
-        if let Some((id, first)) =
-            id.as_ref().and_then(|id| Some((id, pod_ids.insert(id.value.clone(), id.node)?)))
+        if let Some(id) = &id
+            && let Some(first) = pod_ids.insert(id.value.clone(), id.node)
         {
-            let message = || {
+            findings.at(&SUPER_POD_ID_UNIQUE, id.node).cause(&id.value).say(|| {
                 words(format!("two super pods have the id {}", quoted(&id.value)))
                     .see(first, "also used here")
-            };
-            findings.at(&SUPER_POD_ID_UNIQUE, id.node).cause(&id.value).say(message);
-            // Joining the two would make their devices' ids look like repeats.
+            });
+            // Joining the two super pods would make their devices' ids look like repeats.
             skipped = Skipped::Unreadable;
             continue;
         }
-        let (Some(id), Some(list)) = (id, fields.and_then(|[_, list]| list.list(findings))) else {
+        let list = fields.and_then(|[_, list]| list.list(findings));
+        let Some((id, list)) = id.zip(list) else {
             skipped = Skipped::Unreadable;
             continue;
         };
@@ -226,11 +224,9 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
             };
             if let Some(first) = members.insert(index, name.node) {
                 findings.at(&SERVER_IN_TWO_PODS, name.node).cause(()).say(|| {
-                    words(format!(
-                        "server {} is listed twice, and only the last counts",
-                        quoted(&name.value)
-                    ))
-                    .see(first, "this one is ignored")
+                    let name = quoted(&name.value);
+                    words(format!("server {name} is listed twice, and only the last counts"))
+                        .see(first, "this one is ignored")
                 });
             }
             cluster.servers[index].super_pod = Some(id.value.clone());
@@ -242,7 +238,7 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
 fn report_unknown(name: &Text, cluster: &Cluster, findings: &mut Findings) {
     if cluster.is_whole && !findings.is_partial {
         let message =
-            || words(format!("server {} is not in the top-level server_list", quoted(&name.value)));
+            || format!("server {} is not in the top-level server_list", quoted(&name.value));
         findings.at(&SUPER_POD_SERVER_KNOWN, name.node).say(message);
     }
 }
@@ -255,21 +251,17 @@ fn check_cover(cluster: &Cluster, skipped: Skipped, findings: &mut Findings) {
             .at(&EMPTY_POD_ID, id)
             .say(|| words("this super pod has an empty id, so HCCL skips it"));
     }
+    if findings.is_partial {
+        return;
+    }
     for server in cluster.servers.iter().filter(|server| server.super_pod.is_none()) {
-        let draft = match (skipped, &server.id) {
+        let (place, reason) = match (skipped, &server.id) {
             (Skipped::Unreadable, _) | (_, None) => continue,
-            _ if findings.is_partial => continue,
-            (Skipped::EmptyId(id), _) => findings.at(&SUPER_POD_COVER, id),
-            (Skipped::Nothing, Some(id)) => findings.at(&SUPER_POD_COVER, id.node),
+            (Skipped::EmptyId(id), _) => (id, ": HCCL skips this one, whose id is empty"),
+            (Skipped::Nothing, Some(id)) => (id.node, ""),
         };
-        draft.cause(()).say(|| {
-            let reason = if matches!(skipped, Skipped::EmptyId(_)) {
-                ": HCCL skips this one, whose id is empty"
-            } else {
-                ""
-            };
-            words(format!("server {} is in no super pod{reason}", server.name()))
-        });
+        let message = || format!("server {} is in no super pod{reason}", server.name());
+        findings.at(&SUPER_POD_COVER, place).cause(()).say(message);
     }
 }
 
@@ -283,24 +275,17 @@ fn check_device_ids(cluster: &Cluster, findings: &mut Findings) {
                 draft.cause(()).say(|| words("this device has no super_device_id"));
                 continue;
             };
-            match (sdid.value, &server.super_pod) {
-                (Some(NO_SDID), _) => {
-                    let message =
-                        || words(format!("super_device_id {NO_SDID} means that there is none"));
-                    findings.at(&SUPER_DEVICE_ID_REQUIRED, sdid.node).cause(NO_SDID).say(message);
-                }
-                (Some(value), Some(pod)) => {
-                    if let Some(first) = seen.insert((pod, value), sdid.node) {
-                        findings.at(&SUPER_DEVICE_ID_UNIQUE, sdid.node).cause(pod).say(|| {
-                            words(format!(
-                                "two devices of super pod {} have super_device_id {value}",
-                                quoted(pod)
-                            ))
-                            .see(first, "also used here")
-                        });
-                    }
-                }
-                _ => {}
+            if sdid.value == Some(NO_SDID) {
+                let message = || format!("super_device_id {NO_SDID} means that there is none");
+                findings.at(&SUPER_DEVICE_ID_REQUIRED, sdid.node).cause(NO_SDID).say(message);
+            } else if let Some((value, pod)) = sdid.value.zip(server.super_pod.as_ref())
+                && let Some(first) = seen.insert((pod, value), sdid.node)
+            {
+                findings.at(&SUPER_DEVICE_ID_UNIQUE, sdid.node).cause(pod).say(|| {
+                    let pod = quoted(pod);
+                    words(format!("two devices of super pod {pod} have super_device_id {value}"))
+                        .see(first, "also used here")
+                });
             }
         }
     }
@@ -310,22 +295,20 @@ fn check_runs(cluster: &Cluster, findings: &mut Findings) {
     let mut pods: BTreeMap<&str, (Node, Vec<u32>)> = BTreeMap::new();
     for (server, devices) in cluster.iter() {
         let ranks = devices.iter().filter_map(|device| Some(device.rank?.value));
-        // A server out of every pod, or a rank that is unreadable or out of range, would look like
-        // a gap.
-        let is_sound =
-            ranks.clone().filter(|rank| (*rank as usize) < cluster.devices.len()).count()
-                == devices.len();
-        let Some(pod) = server.super_pod.as_deref().filter(|_| is_sound) else { return };
+        // A server in no super pod, or a rank that is unreadable or out of range, would look like a
+        // gap.
+        let Some(pod) = server.super_pod.as_deref() else { return };
+        let in_range = ranks.clone().filter(|rank| (*rank as usize) < cluster.devices.len());
+        if in_range.count() < devices.len() {
+            return;
+        }
         pods.entry(pod).or_insert((server.node, Vec::new())).1.extend(ranks);
     }
     for (pod, (first_server, ranks)) in pods {
         if !is_one_run(ranks.iter().copied()) {
             findings.at(&POD_INTERLEAVED, first_server).cause(()).say(|| {
-                words(format!(
-                    "super pod {} has {}, which are not consecutive",
-                    quoted(pod),
-                    numbered("rank", ranks)
-                ))
+                let ranks = numbered("rank", ranks);
+                format!("super pod {} has {ranks}, which are not consecutive", quoted(pod))
             });
         }
     }
