@@ -13,7 +13,7 @@ pub(super) fn values<'t>(text: &'t str, key: &'t str) -> impl Iterator<Item = &'
         .map(|(_, value)| value.trim())
 }
 
-/// From `-ip -g`, with `-inet6` or without: one address for each port, and none if none is set.
+/// Parses `-ip -g`, with or without `-inet6`: one address for each port that has one set.
 pub(super) fn addresses(text: &str) -> Option<Vec<IpAddr>> {
     let listed: Vec<IpAddr> = values(text, "ipaddr")
         .chain(values(text, "ipv6_address"))
@@ -24,19 +24,17 @@ pub(super) fn addresses(text: &str) -> Option<Vec<IpAddr>> {
     is_understood.then(|| listed.into_iter().filter(|address| !address.is_unspecified()).collect())
 }
 
-/// From `-vnic -g`: an A3 device's address inside its super pod.
+/// Parses `-vnic -g`: an A3 device's address inside its super pod.
 pub(super) fn vnic_address(text: &str) -> Option<IpAddr> {
     values(text, "vnic ipaddr").next()?.parse().ok()
 }
 
 pub(super) fn is_link_up(text: &str) -> Option<bool> {
-    values(text, "link status")
-        .next()
-        .filter(|status| ["UP", "DOWN"].contains(status))
-        .map(|status| status == "UP")
+    let status = values(text, "link status").next()?;
+    ["UP", "DOWN"].contains(&status).then_some(status == "UP")
 }
 
-/// From `-net_health -g`: how the device's own probe of its `netdetect` address goes.
+/// Parses `-net_health -g`: the result of the device's own probe of its `netdetect` address.
 pub(super) fn net_health(text: &str) -> Option<String> {
     values(text, "net health status").next().map(str::to_owned)
 }
@@ -50,7 +48,7 @@ pub(super) fn is_tls_on(text: &str) -> Option<bool> {
     }
 }
 
-/// The packets sent, and those answered.
+/// The numbers of packets that were sent and answered.
 pub(super) fn ping(text: &str) -> Option<(u32, u32)> {
     let (sent, rest) = text.lines().find_map(|line| line.split_once(" packets transmitted,"))?;
     Some((sent.trim().parse().ok()?, rest.split_whitespace().next()?.parse().ok()?))
@@ -59,14 +57,17 @@ pub(super) fn ping(text: &str) -> Option<(u32, u32)> {
 /// Each device's saved address, or the text that stands in its place. An IPv4 address outranks an
 /// IPv6 one.
 pub(super) fn saved_addresses(conf: &str) -> BTreeMap<PhysicalDeviceId, Result<IpAddr, String>> {
-    let entries = |prefix: &'static str| {
-        conf.trim_start_matches('\u{feff}').split(['\n', '\r']).filter_map(move |line| {
-            let (key, value) = line.split_once('=')?;
-            let (id, value) = (key.trim().strip_prefix(prefix)?.parse().ok()?, value.trim());
+    let mut saved = BTreeMap::new();
+    for prefix in ["IPv6address_", "address_"] {
+        let lines = conf.trim_start_matches('\u{feff}').split(['\n', '\r']);
+        for (key, value) in lines.filter_map(|line| line.split_once('=')) {
+            let Some(Ok(id)) = key.trim().strip_prefix(prefix).map(str::parse) else { continue };
+            let value = value.trim();
             let address = value.parse::<IpAddr>().map_err(|_| value.to_owned());
-            (!value.is_empty() && !address.as_ref().is_ok_and(IpAddr::is_unspecified))
-                .then_some((PhysicalDeviceId(id), address))
-        })
-    };
-    entries("IPv6address_").chain(entries("address_")).collect()
+            if !value.is_empty() && !address.as_ref().is_ok_and(IpAddr::is_unspecified) {
+                saved.insert(PhysicalDeviceId(id), address);
+            }
+        }
+    }
+    saved
 }

@@ -10,7 +10,7 @@ pub(crate) struct Limit {
     pub bounds: Rlimit,
 }
 
-/// Those in another process's `/proc/self/limits` that differ from this process's.
+/// The limits in another process's `/proc/self/limits` that differ from this process's limits.
 pub(crate) fn changed_limits(text: &[u8]) -> Vec<Limit> {
     let Ok(limits) = Limits::from_read(text) else { return Vec::new() };
     let all = [

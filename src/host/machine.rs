@@ -44,14 +44,14 @@ impl Default for Machine {
 }
 
 impl Machine {
-    /// Its name, devices, addresses and CPUs. This runs no tool.
+    /// Reads the machine's name, devices, addresses and CPUs. This runs no tool.
     pub fn host(&self) -> Host {
         let (open, closed): (Vec<_>, Vec<_>) =
             self.devices().into_iter().partition(|id| self.may_open(*id));
         Host {
             name: host_name(),
-            // The driver numbers only those that a process may open. With none, no numbering is
-            // right.
+            // The driver numbers only the devices that a process may open. If it may open none, all
+            // are listed, so that a message can name them.
             devices: if open.is_empty() { closed.clone() } else { open },
             closed,
             nodes: BTreeMap::new(),
@@ -62,7 +62,7 @@ impl Machine {
         }
     }
 
-    /// This sees a device cgroup too, and opens nothing.
+    /// Whether this user may open the device. `access` obeys a device cgroup, and opens nothing.
     fn may_open(&self, id: PhysicalDeviceId) -> bool {
         let node = self.root.join(format!("dev/davinci{id}"));
         !matches!(
@@ -71,7 +71,8 @@ impl Machine {
         )
     }
 
-    /// In a container, opening a device's node claims it for good, so they are only listed.
+    /// Lists the device nodes. None is opened, since in a container that claims the device for
+    /// good.
     pub(crate) fn devices(&self) -> Vec<PhysicalDeviceId> {
         let entries = fs::read_dir(self.root.join("dev")).into_iter().flatten().flatten();
         let mut ids: Vec<_> =
@@ -94,28 +95,27 @@ pub(crate) fn host_name() -> String {
 }
 
 fn interfaces() -> Vec<Interface> {
-    let convert = |found: if_addrs::Interface| {
+    let mut interfaces = Vec::new();
+    for found in if_addrs::get_if_addrs().unwrap_or_default() {
         let prefix = match &found.addr {
             if_addrs::IfAddr::V4(v4) => v4.prefixlen,
             if_addrs::IfAddr::V6(v6) => v6.prefixlen,
         };
-        Interface { address: found.ip(), name: found.name, prefix }
-    };
-    if_addrs::get_if_addrs().unwrap_or_default().into_iter().map(convert).collect()
+        interfaces.push(Interface { address: found.ip(), name: found.name, prefix });
+    }
+    interfaces
 }
 
 fn routes() -> Vec<Route> {
     let entries = RouteEntries::from_file("/proc/net/route").map_or(Vec::new(), |table| table.0);
-    let route = |RouteEntry { iface, destination, mask, metrics, .. }| Route {
-        interface: iface,
-        destination,
-        mask,
-        metric: metrics,
-    };
-    entries.into_iter().map(route).collect()
+    let mut routes = Vec::new();
+    for RouteEntry { iface, destination, mask, metrics, .. } in entries {
+        routes.push(Route { interface: iface, destination, mask, metric: metrics });
+    }
+    routes
 }
 
-/// By the system's resolver, and IPv4 first.
+/// Looks up a name with the system's resolver, and prefers an IPv4 address.
 pub(crate) fn resolve(name: &str) -> Option<IpAddr> {
     (name, 0).to_socket_addrs().ok()?.map(|socket| socket.ip()).min_by_key(IpAddr::is_ipv6)
 }

@@ -1,10 +1,10 @@
 //! Facts about one machine. `Machine` gathers them; the parsers are pure functions over text.
 
-mod family;
 mod hccn;
 mod limits;
 mod machine;
 mod npu_smi;
+mod own_processes;
 mod probe;
 mod root_info;
 mod sockets;
@@ -19,11 +19,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-pub(crate) use family::OwnProcesses;
 use ipnetwork::IpNetwork;
 pub(crate) use limits::{Limit, changed_limits};
 pub use machine::Machine;
 pub(crate) use machine::{host_name, resolve};
+pub(crate) use own_processes::OwnProcesses;
 pub(crate) use probe::{Addresses, HCCN_CONF, HCCN_TOOL, Overview, Probe};
 pub(crate) use root_info::{ROOT_INFO_FILE, RootInfo, RootInfoError};
 use serde::{Deserialize, Serialize};
@@ -41,12 +41,12 @@ use crate::text::{list, quoted};
 #[non_exhaustive]
 pub struct Host {
     pub(crate) name: String,
-    /// Rising, so that a device's position is its logical id.
+    /// The devices in rising order, so that a device's position is its logical id.
     pub(crate) devices: Vec<PhysicalDeviceId>,
     /// The nodes that are listed, and that this user may not open.
     #[serde(default)]
     pub(crate) closed: Vec<PhysicalDeviceId>,
-    /// The N of `/dev/davinciN`, for devices whose physical id it is not.
+    /// The N of `/dev/davinciN`, for each device whose physical id differs from that N.
     #[serde(default)]
     pub(crate) nodes: BTreeMap<PhysicalDeviceId, PhysicalDeviceId>,
     pub(crate) interfaces: Vec<Interface>,
@@ -110,7 +110,8 @@ impl Host {
         &self.devices
     }
 
-    /// Locks go by it, since it is known without a tool.
+    /// The N of the device's `/dev/davinciN`. Locks use this number, since no tool is needed to
+    /// find it.
     pub(crate) fn node_of(&self, device: PhysicalDeviceId) -> PhysicalDeviceId {
         self.nodes.get(&device).copied().unwrap_or(device)
     }
@@ -156,10 +157,9 @@ impl Host {
 
     /// The interface that has `address`. All of 127.0.0.0/8 is the loopback interface's.
     pub(crate) fn interface_of(&self, address: IpAddr) -> Option<&Interface> {
-        let has_it = |interface: &&Interface| {
-            interface.address == address || (address.is_loopback() && interface.reaches(address))
-        };
-        self.interfaces.iter().find(has_it)
+        self.interfaces
+            .iter()
+            .find(|own| own.address == address || (address.is_loopback() && own.reaches(address)))
     }
 
     /// The addresses by which other servers could know this one: the IPv4 ones, if it has any.

@@ -16,20 +16,20 @@ const IDLE_MEGABYTES: u64 = 6000;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Npu {
     pub card: u32,
-    /// Its place on the card.
+    /// The NPU's place on its card.
     pub chip: u32,
     pub logical_id: Option<u32>,
     pub physical_id: Option<u32>,
     pub model: Option<Chip>,
     pub bus_id: Option<String>,
     pub health: Option<String>,
-    /// Of its HBM, if it has any.
+    /// The HBM in use, if the NPU has HBM.
     pub used_megabytes: Option<u64>,
     pub processes: Vec<NpuProcess>,
 }
 
 impl Npu {
-    /// Its memory in use, if that is more than the driver's own share.
+    /// The memory in use, if that is more than the driver's own share.
     pub fn foreign_megabytes(&self) -> Option<u64> {
         self.used_megabytes.filter(|used| *used > IDLE_MEGABYTES)
     }
@@ -48,45 +48,46 @@ impl Display for NpuProcess {
     }
 }
 
-/// A3 is the bare `Ascend910`, and an A2 has a digit after its `910B`. Only the 950 has a slot, or
-/// no chip column.
-fn model(name: &str, is_950: bool) -> Option<Chip> {
-    match name {
-        _ if is_950 => Some(Chip::Ascend950),
-        "Ascend910" => Some(Chip::Ascend910_93),
-        _ if name.trim_start_matches("Ascend").trim() == "910B" => Some(Chip::Ascend910),
-        _ => name.parse().ok(),
+/// The chip that npu-smi's name means. A3 is the bare `Ascend910`, and an A2 has a digit after its
+/// `910B`. A 950 is recognised by the columns instead: it has a slot column, or no chip column.
+fn model(name: &str) -> Option<Chip> {
+    if name == "Ascend910" {
+        return Some(Chip::Ascend910_93);
     }
+    if name.trim_start_matches("Ascend").trim() == "910B" {
+        return Some(Chip::Ascend910);
+    }
+    name.parse().ok()
 }
 
-/// From `-m`. Its columns differ by product, and are set apart by two spaces or a tab.
+/// Parses `-m`. The columns differ by product.
 pub(super) fn map(text: &str) -> Option<Vec<Npu>> {
-    let cells = |line: &'_ str| {
-        line.split('\t')
-            .flat_map(|part| part.split("  "))
-            .map(|cell| cell.trim().to_owned())
-            .filter(|cell| !cell.is_empty())
-            .collect::<Vec<_>>()
-    };
     let mut lines = text.lines().skip_while(|line| !line.contains("Chip ID"));
-    let header = cells(lines.next()?);
-    let npu = |row: Vec<String>| {
-        let cell = |name: &str| row.get(header.iter().position(|column| column == name)?);
-        let number = |name: &str| cell(name)?.parse().ok();
-        let (logical_id, physical_id) = (number("Chip Logic ID"), number("Chip Phy-ID"));
-        let model = model(cell("Chip Name")?, cell("Slot ID").is_some());
-        // A card's controller has neither id.
-        logical_id.or(physical_id)?;
-        Some(Npu {
-            card: number("NPU ID")?,
-            chip: number("Chip ID")?,
-            logical_id,
-            physical_id,
-            model,
-            ..Npu::default()
-        })
+    let header = map_cells(lines.next()?);
+    let npus: Vec<Npu> = lines.filter_map(|line| map_row(&header, &map_cells(line))).collect();
+    (!npus.is_empty()).then_some(npus)
+}
+
+/// The cells of a line of `-m`, which are set apart by two spaces or a tab.
+fn map_cells(line: &str) -> Vec<&str> {
+    let cells = line.split('\t').flat_map(|part| part.split("  ")).map(str::trim);
+    cells.filter(|cell| !cell.is_empty()).collect()
+}
+
+fn map_row(header: &[&str], row: &[&str]) -> Option<Npu> {
+    let cell = |name: &str| row.get(header.iter().position(|column| *column == name)?);
+    let number = |name: &str| cell(name)?.parse().ok();
+    let name = cell("Chip Name")?;
+    let npu = Npu {
+        card: number("NPU ID")?,
+        chip: number("Chip ID")?,
+        logical_id: number("Chip Logic ID"),
+        physical_id: number("Chip Phy-ID"),
+        model: if cell("Slot ID").is_some() { Some(Chip::Ascend950) } else { model(name) },
+        ..Npu::default()
     };
-    Some(lines.map(cells).filter_map(npu).collect::<Vec<_>>()).filter(|npus| !npus.is_empty())
+    // A card's controller has neither id.
+    (npu.logical_id.is_some() || npu.physical_id.is_some()).then_some(npu)
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -96,7 +97,7 @@ pub(super) struct Listed {
     pub lists_processes: bool,
 }
 
-/// With no arguments: two rows for each NPU, and then the processes.
+/// Parses plain `npu-smi info`: two rows for each NPU, and then the processes.
 pub(super) fn overview(text: &str) -> Option<Listed> {
     let rows: Vec<Vec<&str>> = text
         .lines()
@@ -109,45 +110,43 @@ pub(super) fn overview(text: &str) -> Option<Listed> {
     let is_950 = !has(&rows[header], "Chip");
     let health_column =
         rows[..header].iter().find_map(|row| row.iter().position(|cell| *cell == "Health"));
-    let numbers = |cell: &str| {
-        cell.split_whitespace().map_while(|word| word.parse().ok()).collect::<Vec<u32>>()
-    };
-    let npu = |(position, pair): (usize, &[Vec<&str>])| {
-        let (upper, lower) = (&pair[0], pair.get(1)?);
+    let has_physical_ids = has(&rows[header], "Phy-ID");
+    let mut npus = Vec::new();
+    for (position, pair) in (0..).zip(rows.get(header + 1..end.unwrap_or(rows.len()))?.chunks(2)) {
+        let [upper, lower] = pair else { return None };
         let ids = numbers(lower[0]);
-        Some(Npu {
+        let name = upper[0].split_whitespace().nth(1).unwrap_or_default();
+        let bus_id = lower.iter().find(|cell| cell.matches(':').count() == 2);
+        let health = health_column.and_then(|column| upper.get(column));
+        npus.push(Npu {
             card: *numbers(upper[0]).first()?,
             chip: ids.first().copied().unwrap_or(0),
-            logical_id: ids.get(1).copied().or(Some(position as u32)),
-            physical_id: ids.get(1).copied().filter(|_| has(&rows[header], "Phy-ID")),
-            model: model(upper[0].split_whitespace().nth(1).unwrap_or_default(), is_950),
-            bus_id: lower
-                .iter()
-                .find(|cell| cell.matches(':').count() == 2)
-                .map(|cell| cell.to_lowercase()),
-            health: health_column
-                .and_then(|column| Some((*upper.get(column)?).to_owned()))
-                .filter(|word| !word.is_empty()),
+            logical_id: ids.get(1).copied().or(Some(position)),
+            physical_id: if has_physical_ids { ids.get(1).copied() } else { None },
+            model: if is_950 { Some(Chip::Ascend950) } else { model(name) },
+            bus_id: bus_id.map(|cell| cell.to_lowercase()),
+            health: health.filter(|word| !word.is_empty()).map(|word| word.to_string()),
             used_megabytes: lower.iter().rev().find_map(|cell| used_megabytes(cell)),
             processes: Vec::new(),
-        })
-    };
-    let mut npus: Vec<Npu> = rows
-        .get(header + 1..end.unwrap_or(rows.len()))?
-        .chunks(2)
-        .enumerate()
-        .map(npu)
-        .collect::<Option<_>>()?;
+        });
+    }
     for row in rows.iter().skip(end.unwrap_or(rows.len())) {
         let ids = numbers(row[0]);
         let owner = npus.iter_mut().find(|npu| {
             ids.first() == Some(&npu.card) && ids.get(1).is_none_or(|chip| *chip == npu.chip)
         });
-        if let (Some(owner), [_, pid, name, ..]) = (owner, &row[..]) {
+        if let Some(owner) = owner
+            && let [_, pid, name, ..] = &row[..]
+        {
             owner.processes.push(NpuProcess { name: (*name).to_owned(), pid: pid.parse().ok() });
         }
     }
     (!npus.is_empty()).then_some(Listed { npus, lists_processes: end.is_some() })
+}
+
+/// The numbers at the start of a cell.
+fn numbers(cell: &str) -> Vec<u32> {
+    cell.split_whitespace().map_while(|word| word.parse().ok()).collect()
 }
 
 /// The last `used / total` of a cell.
@@ -162,39 +161,35 @@ pub(crate) struct PodPlace {
     pub sdid: u32,
 }
 
-/// From `-t spod-info`. The inner `None` is a device that is in no super pod.
+/// Parses `-t spod-info`. The inner `None` means that the device is in no super pod.
 pub(super) fn pod_place(text: &str) -> Option<Option<PodPlace>> {
     let number = |key| values(text, key).next()?.parse().ok();
-    // The driver's mark for an A3 that has not been given a place.
-    match text.contains("not support") || number("Server Index") == Some(1023) {
-        true => Some(None),
-        false => {
-            Some(Some(PodPlace { super_pod_id: number("Super Pod ID")?, sdid: number("SDID")? }))
-        }
+    // 1023 is the driver's mark for an A3 that has not been given a place.
+    if text.contains("not support") || number("Server Index") == Some(1023) {
+        return Some(None);
     }
+    Some(Some(PodPlace { super_pod_id: number("Super Pod ID")?, sdid: number("SDID")? }))
 }
 
-/// From `-t topo`: the CPUs near each row's NPU, by the number in its label. A3 prints none.
+/// Parses `-t topo`: the CPUs near each NPU, by the number in its label. An A3 prints no CPUs.
 pub(super) fn near_cpus(text: &str) -> Option<BTreeMap<u32, Vec<u32>>> {
-    let row = |line: &str| {
-        let label = line.split_whitespace().next()?;
-        let id = label.strip_prefix("NPU").or(label.strip_prefix("Phy-ID"))?.parse().ok()?;
-        Some((id, parse_ranges(line.split_whitespace().last()?).ok()?))
-    };
-    Some(text.lines().filter_map(row).collect::<BTreeMap<_, _>>()).filter(|rows| !rows.is_empty())
+    let rows: BTreeMap<_, _> = text.lines().filter_map(topo_row).collect();
+    (!rows.is_empty()).then_some(rows)
 }
 
-/// From `info -t proc-mem`: the processes on one card.
+fn topo_row(line: &str) -> Option<(u32, Vec<u32>)> {
+    let label = line.split_whitespace().next()?;
+    let id = label.strip_prefix("NPU").or(label.strip_prefix("Phy-ID"))?.parse().ok()?;
+    Some((id, parse_ranges(line.split_whitespace().last()?).ok()?))
+}
+
+/// Parses `-t proc-mem`: the processes on one card.
 pub(super) fn card_processes(text: &str) -> Option<Vec<NpuProcess>> {
-    let process = |line: &str| {
+    let mut listed = Vec::new();
+    for line in text.lines().filter(|line| line.contains("Process id:")) {
         let (pid, rest) = line.trim().strip_prefix("Process id:")?.split_once("Process name:")?;
         let name = rest.split("Process memory").next()?.trim();
-        Some(NpuProcess { name: name.to_owned(), pid: Some(pid.trim().parse().ok()?) })
-    };
-    let listed: Vec<NpuProcess> = text
-        .lines()
-        .filter(|line| line.contains("Process id:"))
-        .map(process)
-        .collect::<Option<_>>()?;
+        listed.push(NpuProcess { name: name.to_owned(), pid: Some(pid.trim().parse().ok()?) });
+    }
     (!listed.is_empty() || text.contains("No process in device")).then_some(listed)
 }

@@ -26,7 +26,7 @@ pub(crate) struct Addresses {
 
 pub(crate) struct Occupancy {
     pub chip: Option<Chip>,
-    /// Of the devices that are known to be in use.
+    /// Who uses each device that is known to be in use.
     pub users: BTreeMap<PhysicalDeviceId, String>,
 }
 
@@ -35,19 +35,22 @@ pub(crate) struct Occupancy {
 pub(crate) struct Cards(BTreeMap<PhysicalDeviceId, Npu>);
 
 impl Cards {
-    /// Where no physical id is printed, a logical id counts the devices that this container has. If
-    /// more are listed than that, the tool sees the whole host, where the two are equal.
+    /// Finds each NPU's physical id. If none is printed, the logical id counts the devices that
+    /// this container has. If more NPUs are listed than that, the tool sees the whole host, where
+    /// the two ids are equal.
     fn new(npus: Vec<Npu>, devices: &[PhysicalDeviceId]) -> Self {
         let is_narrowed = npus.len() == devices.len();
-        let place = |npu: Npu| {
-            let counted = npu
-                .logical_id
-                .and_then(|id| devices.get(id as usize))
-                .filter(|_| is_narrowed)
-                .map(|id| id.0);
-            Some((PhysicalDeviceId(npu.physical_id.or(counted).or(npu.logical_id)?), npu))
-        };
-        Self(npus.into_iter().filter_map(place).collect())
+        let mut cards = BTreeMap::new();
+        for npu in npus {
+            let counted = match npu.logical_id {
+                Some(id) if is_narrowed => devices.get(id as usize).map(|device| device.0),
+                _ => None,
+            };
+            if let Some(id) = npu.physical_id.or(counted).or(npu.logical_id) {
+                cards.insert(PhysicalDeviceId(id), npu);
+            }
+        }
+        Self(cards)
     }
 
     pub fn chip(&self) -> Option<Chip> {
@@ -59,21 +62,19 @@ impl Cards {
             return;
         }
         let by_position = self.0.len() == host.devices.len();
-        let physical = |(position, node): (usize, &PhysicalDeviceId)| {
+        let mut nodes = BTreeMap::new();
+        for (position, node) in host.devices.iter().enumerate() {
             let mut listed = self.0.iter().filter(|(_, npu)| npu.physical_id.is_some());
             let found = if by_position {
                 listed.nth(position)
             } else {
                 listed.find(|(_, npu)| npu.card == node.0)
             };
-            Some((*found?.0, *node))
-        };
-        if let Some(nodes) =
-            host.devices.iter().enumerate().map(physical).collect::<Option<BTreeMap<_, _>>>()
-        {
-            host.devices = nodes.keys().copied().collect();
-            host.nodes = nodes;
+            let Some((physical_id, _)) = found else { return };
+            nodes.insert(*physical_id, *node);
         }
+        host.devices = nodes.keys().copied().collect();
+        host.nodes = nodes;
     }
 
     pub fn get(&self, device: PhysicalDeviceId) -> Option<&Npu> {
@@ -103,7 +104,7 @@ impl Machine {
         self.ask(NPU_SMI, arguments, self.tool_timeout)?.read(parse)
     }
 
-    /// From `hccn_tool`, and only where there is none from `hccn.conf`, which can be stale.
+    /// Asks `hccn_tool`. `hccn.conf` can be stale, so it is read only if the tool is missing.
     pub(crate) fn addresses(&self, device: PhysicalDeviceId) -> Probe<Addresses> {
         let list = match self.hccn(device, "-ip -g", hccn::addresses) {
             Err(ToolError::Missing(_)) => return self.saved_address(device),
@@ -121,13 +122,11 @@ impl Machine {
             ToolError::NoSource(format!("there is no {HCCN_TOOL}, and {why}"))
         })?;
         let saved = hccn::saved_addresses(&decode(conf).0).remove(&device).transpose();
-        let faulty = |text: String| {
-            ToolError::Failed(format!(
-                "{HCCN_CONF} gives it {}, which is not an address",
-                quoted(&text)
-            ))
-        };
-        Ok(Addresses { list: saved.map_err(faulty)?.into_iter().collect(), source: HCCN_CONF })
+        let saved = saved.map_err(|text| {
+            let text = quoted(&text);
+            ToolError::Failed(format!("{HCCN_CONF} gives it {text}, which is not an address"))
+        })?;
+        Ok(Addresses { list: saved.into_iter().collect(), source: HCCN_CONF })
     }
 
     pub(crate) fn vnic_address(&self, device: PhysicalDeviceId) -> Probe<IpAddr> {
@@ -152,7 +151,7 @@ impl Machine {
             .read(hccn::is_tls_on)
     }
 
-    /// The packets sent and answered.
+    /// Returns the numbers of packets that were sent and answered.
     pub(crate) fn ping(&self, device: PhysicalDeviceId, peer: IpAddr) -> Probe<(u32, u32)> {
         let query =
             if peer.is_ipv6() { "-ping -inet6 -g ipv6_address" } else { "-ping -g address" };
@@ -172,14 +171,17 @@ impl Machine {
         Ok(Cards::new(self.smi("info -m", npu_smi::map)?, devices))
     }
 
-    /// From the short listing, or from the overview if that does not name the chip.
+    /// The NPUs of the short listing, or of the overview if the short listing does not name the
+    /// chip.
     pub(crate) fn cards(&self, devices: &[PhysicalDeviceId]) -> Probe<Cards> {
         let cards = self.short_listing(devices)?;
-        let named = cards.chip().is_none().then(|| self.overview(devices).ok()).flatten();
-        Ok(named
-            .map(|overview| overview.cards)
-            .filter(|cards| cards.chip().is_some())
-            .unwrap_or(cards))
+        if cards.chip().is_none()
+            && let Ok(overview) = self.overview(devices)
+            && overview.cards.chip().is_some()
+        {
+            return Ok(overview.cards);
+        }
+        Ok(cards)
     }
 
     /// A 950 names its nodes by logical id, and only npu-smi has the physical ones.
@@ -199,7 +201,8 @@ impl Machine {
         })
     }
 
-    /// A driver whose overview lists none is asked by card, which serves only a card of one chip.
+    /// The processes on a device. If the overview lists no processes, the card is asked, which
+    /// works only for a card with one chip.
     pub(crate) fn processes_on(
         &self,
         device: PhysicalDeviceId,
@@ -208,7 +211,8 @@ impl Machine {
         let Npu { card, processes, .. } = overview.cards.get(device)?;
         if overview.lists_processes {
             return Some(processes.clone());
-        } else if overview.cards.0.values().filter(|npu| npu.card == *card).count() > 1 {
+        }
+        if overview.cards.0.values().filter(|npu| npu.card == *card).count() > 1 {
             return None;
         }
         self.smi(&format!("info -t proc-mem -i {card}"), npu_smi::card_processes).ok()
@@ -217,17 +221,15 @@ impl Machine {
     pub(crate) fn occupancy(&self, devices: &[PhysicalDeviceId]) -> Probe<Occupancy> {
         let overview = self.overview(devices)?;
         let processes = in_parallel(devices, |device| self.processes_on(*device, &overview));
-        let users = devices.iter().zip(processes).filter_map(|(device, processes)| {
-            let listed = processes
-                .filter(|processes| !processes.is_empty())
-                .map(|processes| list(processes, 3));
-            let is_full = overview.cards.get(*device).and_then(Npu::foreign_megabytes).is_some();
-            Some((
-                *device,
-                listed.or(is_full.then(|| "a process of another container".to_owned()))?,
-            ))
-        });
-        Ok(Occupancy { chip: overview.cards.chip(), users: users.collect() })
+        let mut users = BTreeMap::new();
+        for (device, processes) in devices.iter().zip(processes) {
+            if let Some(processes) = processes.filter(|processes| !processes.is_empty()) {
+                users.insert(*device, list(processes, 3));
+            } else if overview.cards.get(*device).and_then(Npu::foreign_megabytes).is_some() {
+                users.insert(*device, "a process of another container".to_owned());
+            }
+        }
+        Ok(Occupancy { chip: overview.cards.chip(), users })
     }
 
     pub(crate) fn pod_places(
@@ -237,8 +239,8 @@ impl Machine {
     ) -> Vec<Probe<Option<PodPlace>>> {
         in_parallel(devices, |device| {
             let listed = cards.0.get(device).map(|npu| (npu.card, npu.chip));
-            // An A3 card has two chips. An SDID ends in its device's physical id, which shows if
-            // that holds here.
+            // An unlisted device is guessed from the two chips of an A3 card. An SDID ends in its
+            // device's physical id, which confirms the guess.
             let (card, chip) = listed.unwrap_or((device.0 / 2, device.0 % 2));
             match self.smi(&format!("info -t spod-info -i {card} -c {chip}"), npu_smi::pod_place)? {
                 Some(place) if listed.is_none() && place.sdid & 0xffff != device.0 => {
@@ -255,26 +257,18 @@ impl Machine {
             return;
         }
         let rows = self.smi("info -t topo", npu_smi::near_cpus).unwrap_or_default();
-        let is_physical = host.devices.iter().all(|device| rows.contains_key(&device.0));
-        host.near_cpus = if is_physical || rows.len() == host.devices.len() {
-            let rows = rows.into_iter().enumerate();
-            rows.map(|(position, (id, cpus))| {
-                (if is_physical { PhysicalDeviceId(id) } else { host.devices[position] }, cpus)
-            })
-            .collect()
+        host.near_cpus = if host.devices.iter().all(|device| rows.contains_key(&device.0)) {
+            rows.into_iter().map(|(id, cpus)| (PhysicalDeviceId(id), cpus)).collect()
+        } else if rows.len() == host.devices.len() {
+            host.devices.iter().copied().zip(rows.into_values()).collect()
         } else {
-            let local_cpus = |(device, npu): (PhysicalDeviceId, Npu)| {
-                let list = fs::read_to_string(
-                    self.root.join("sys/bus/pci/devices").join(npu.bus_id?).join("local_cpulist"),
-                )
-                .ok()?;
-                Some((device, parse_ranges(list.trim()).ok()?))
-            };
-            self.overview(&host.devices)
-                .into_iter()
-                .flat_map(|overview| overview.cards.0)
-                .filter_map(local_cpus)
-                .collect()
+            let npus = self.overview(&host.devices).unwrap_or_default().cards.0;
+            npus.iter().filter_map(|(device, npu)| Some((*device, self.pci_cpus(npu)?))).collect()
         };
+    }
+
+    fn pci_cpus(&self, npu: &Npu) -> Option<Vec<u32>> {
+        let folder = self.root.join("sys/bus/pci/devices").join(npu.bus_id.as_ref()?);
+        parse_ranges(fs::read_to_string(folder.join("local_cpulist")).ok()?.trim()).ok()
     }
 }

@@ -1,4 +1,4 @@
-//! `/etc/hccl_rootinfo.json`: an Ascend 950 server's own entries for a 2.0 table, less their ranks.
+//! `/etc/hccl_rootinfo.json`: an Ascend 950 server's own entries for a 2.0 table, without ranks.
 
 use std::io;
 
@@ -13,7 +13,7 @@ pub(crate) const ROOT_INFO_FILE: &str = "/etc/hccl_rootinfo.json";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct RootInfo {
-    /// Each has a `device_id`.
+    /// The entries of `rank_list`. Each entry has a `device_id`.
     pub entries: Vec<Map<String, Value>>,
     pub detour: Option<Value>,
 }

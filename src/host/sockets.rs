@@ -16,7 +16,7 @@ const SYSTEM: ExplicitSystemInfo = ExplicitSystemInfo {
     is_little_endian: cfg!(target_endian = "little"),
 };
 
-/// A machine may have no IPv6.
+/// All TCP sockets. A table that cannot be read is skipped, since a machine may have no IPv6.
 fn sockets() -> impl Iterator<Item = TcpNetEntry> {
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter();
     tables.flat_map(|path| TcpNetEntries::from_file(path, &SYSTEM)).flat_map(|table| table.0)
@@ -28,13 +28,13 @@ pub(crate) fn has_clients(port: u16) -> bool {
         .any(|socket| socket.state == TcpState::Established && socket.local_address.port() == port)
 }
 
-/// Whether a server could listen there. An outgoing connection holds its port as a listener does.
+/// Whether a server could listen on `port`. An outgoing connection holds its port too.
 pub(crate) fn is_bindable(port: u16) -> bool {
     let anywhere = [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()];
     anywhere.into_iter().all(|address| try_bind((address, port).into()) != Err(Errno::ADDRINUSE))
 }
 
-/// It does not listen, so it is in no other server's way even for the instant that it lasts.
+/// Binds a socket and closes it. The socket never listens, so it cannot block another server.
 fn try_bind(address: SocketAddr) -> Result<(), Errno> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
@@ -42,7 +42,7 @@ fn try_bind(address: SocketAddr) -> Result<(), Errno> {
     bind(&socket, &address)
 }
 
-/// Those of `ports` that are in use, each with its holder as far as this user can see.
+/// The ports among `ports` that are in use, each with its holder as far as this user can see.
 pub(crate) fn taken_ports(ports: impl IntoIterator<Item = u16>) -> Vec<(u16, String)> {
     let taken: Vec<u16> = ports.into_iter().filter(|port| !is_bindable(*port)).collect();
     let known: Vec<TcpNetEntry> = if taken.is_empty() { Vec::new() } else { sockets().collect() };

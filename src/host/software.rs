@@ -23,16 +23,12 @@ pub(crate) struct Installation {
     pub version: Option<String>,
 }
 
-/// From `Version=24.1.0`, or from `toolkit_running_version=[7.6.0.1.220:8.0.0]`.
+/// Reads the version in `Version=24.1.0`, or in `toolkit_running_version=[7.6.0.1.220:8.0.0]`.
 fn version_in(text: &str) -> Option<String> {
-    let pairs = text
-        .lines()
-        .filter_map(|line| line.split_once('='))
-        .map(|(key, value)| (key.trim().to_lowercase(), value));
-    let (_, value) = pairs
-        .clone()
-        .find(|(key, _)| key == "version")
-        .or(pairs.clone().find(|(key, _)| key.ends_with("_version")))?;
+    let pairs = text.lines().filter_map(|line| line.split_once('='));
+    let mut pairs = pairs.map(|(key, value)| (key.trim().to_lowercase(), value));
+    let exact = pairs.clone().find(|(key, _)| key == "version");
+    let (_, value) = exact.or_else(|| pairs.find(|(key, _)| key.ends_with("_version")))?;
     Some(crate::text::brief(value.trim().trim_matches(['[', ']']).rsplit(':').next()?))
 }
 
@@ -48,13 +44,11 @@ impl Machine {
         let info =
             fs::read_to_string(self.root.join("etc/ascend_install.info")).unwrap_or_default();
         let chosen = info.lines().find_map(|line| line.strip_prefix("Driver_Install_Path_Param=/"));
-        chosen
-            .into_iter()
-            .chain([ASCEND])
-            .find_map(|folder| installed_in(self.root.join(folder.trim()).join("driver")))
+        let mut folders = chosen.into_iter().chain([ASCEND]);
+        folders.find_map(|folder| installed_in(self.root.join(folder.trim()).join("driver")))
     }
 
-    /// `named` is where the environment says that it is.
+    /// Finds CANN. `named` is the folder that the environment gives, which is tried first.
     pub(crate) fn cann(&self, named: Option<&Path>) -> Option<Installation> {
         let usual = CANN_FOLDERS.map(|folder| self.root.join(ASCEND).join(folder));
         named.map(Path::to_owned).into_iter().chain(usual).find_map(installed_in)

@@ -17,7 +17,7 @@ pub(crate) struct SurveyOptions {
     pub host_ip: Option<IpAddr>,
     pub interface: Option<String>,
     pub chip: Option<Chip>,
-    /// Empty for all that it has.
+    /// The devices to use. An empty list means all devices.
     pub device_ids: Vec<PhysicalDeviceId>,
 }
 
@@ -30,7 +30,7 @@ pub(crate) struct Survey {
     /// Why no address could be read, which does not mean that the devices have none.
     #[serde(default)]
     pub no_source: Option<String>,
-    /// Of a 950.
+    /// The server's own entries for a 2.0 table, if it is a 950.
     #[serde(default)]
     pub root_info: Option<RootInfo>,
 }
@@ -43,7 +43,8 @@ pub(crate) struct DeviceFacts {
 }
 
 impl Machine {
-    /// The error says what to do. It never stands in a value for one that it could not read.
+    /// Reads the server's facts. A value that cannot be read is never guessed: the error says what
+    /// to do.
     pub(crate) fn survey(&self, options: &SurveyOptions) -> Result<Survey, String> {
         let mut host = self.host();
         if host.devices.is_empty() {
@@ -57,9 +58,11 @@ impl Machine {
         let cards = self.cards_for(&mut host, options.chip)?;
         let chip = chip_of(cards.as_ref(), options.chip)?;
         let ids = wanted_devices(&host, options)?;
-        let pods = match cards.filter(|_| chip == Some(Chip::Ascend910_93)) {
-            Some(cards) => all(&ids, self.pod_places(&ids, &cards), "super pod")?,
-            None => vec![None; ids.len()],
+        let pods = match (cards, chip) {
+            (Some(cards), Some(Chip::Ascend910_93)) => {
+                all_or_error(&ids, self.pod_places(&ids, &cards), "super pod")?
+            }
+            _ => vec![None; ids.len()],
         };
         let mut survey = Survey::of(host_ip, chip);
         if !host.closed.is_empty() {
@@ -79,7 +82,7 @@ impl Machine {
         Ok(survey)
     }
 
-    /// As much of a survey as can be had. `doctor` tells later what could not be read.
+    /// A survey of whatever can be read. `doctor` reports later what could not be read.
     pub(crate) fn sketch(&self, host_ip: Option<IpAddr>) -> Survey {
         let mut host = self.host();
         let host_ip =
@@ -89,10 +92,12 @@ impl Machine {
         }
         let cards = self.cards_for(&mut host, None).ok().flatten();
         let mut survey = Survey::of(host_ip, cards.as_ref().and_then(Cards::chip));
-        let pods = cards
-            .filter(|_| survey.chip == Some(Chip::Ascend910_93))
-            .map(|cards| self.pod_places(&host.devices, &cards));
-        let mut pods = pods.into_iter().flatten();
+        let mut pods = match (cards, survey.chip) {
+            (Some(cards), Some(Chip::Ascend910_93)) => {
+                self.pod_places(&host.devices, &cards).into_iter()
+            }
+            _ => Vec::new().into_iter(),
+        };
         let is_asked = survey.chip != Some(Chip::Ascend950);
         let addresses =
             in_parallel(&host.devices, |id| is_asked.then(|| self.addresses(*id).ok()).flatten());
@@ -104,7 +109,7 @@ impl Machine {
         survey
     }
 
-    /// None, where the table can do without npu-smi.
+    /// The NPUs that npu-smi lists, or `None` if it fails and the table can do without it.
     fn cards_for(&self, host: &mut Host, claimed: Option<Chip>) -> Result<Option<Cards>, String> {
         match (self.cards(&host.devices), claimed) {
             (Ok(cards), _) => {
@@ -138,11 +143,11 @@ impl Machine {
                 survey.no_source = Some(why);
                 Ok(Vec::new())
             }
-            // It may have no network ports.
+            // A 310P may have no network ports.
             Err(_) if survey.chip == Some(Chip::Ascend310P) => Ok(Vec::new()),
             answer => answer.map(|found| found.list),
         });
-        all(ids, answers.collect(), "address")
+        all_or_error(ids, answers.collect(), "address")
     }
 }
 
@@ -153,7 +158,7 @@ impl Survey {
     fn of(host_ip: IpAddr, chip: Option<Chip>) -> Self {
         let unknown =
             "the chip is not known, since npu-smi does not name it; pass --chip to check for it";
-        let notes = Vec::from_iter(chip.is_none().then(|| unknown.to_owned()));
+        let notes = if chip.is_none() { vec![unknown.to_owned()] } else { Vec::new() };
         Self { host_ip, chip, devices: Vec::new(), notes, no_source: None, root_info: None }
     }
 }
@@ -181,19 +186,21 @@ fn wanted_devices(host: &Host, options: &SurveyOptions) -> Result<Vec<PhysicalDe
     } else {
         "this machine has"
     };
-    let (absent, present) =
-        (numbered("device", absent), numbered("device", host.devices.iter().copied()));
+    let absent = numbered("device", absent);
+    let present = numbered("device", host.devices.iter().copied());
     Err(format!("--device-ids names {absent}, but {lack} only {present}; correct the list"))
 }
 
-fn all<T>(ids: &[PhysicalDeviceId], answers: Vec<Probe<T>>, what: &str) -> Result<Vec<T>, String> {
+fn all_or_error<T>(
+    ids: &[PhysicalDeviceId],
+    answers: Vec<Probe<T>>,
+    what: &str,
+) -> Result<Vec<T>, String> {
     let failed: Vec<_> =
         ids.iter().zip(&answers).filter(|(_, answer)| answer.is_err()).map(|(id, _)| *id).collect();
     let answers: Probe<Vec<T>> = answers.into_iter().collect();
     answers.map_err(|error| {
-        format!(
-            "cannot read the {what} of {}: {error}; run it by hand, as root if need be",
-            numbered("device", failed)
-        )
+        let failed = numbered("device", failed);
+        format!("cannot read the {what} of {failed}: {error}; run it by hand, as root if need be")
     })
 }

@@ -49,7 +49,7 @@ fn readings(text: &str) -> String {
         hccn::ping(text).map(|(sent, answered)| format!("ping {answered}/{sent}")),
         super::root_info::parse(text).ok().map(|file| format!("{} entries", file.entries.len())),
         text.contains("ret is")
-            .then(|| super::tools::telling_line(text).replace('\r', ""))
+            .then(|| super::tools::error_line(text).replace('\r', ""))
             .and_then(|line| Some(line.rsplit_once('(')?.1.to_owned())),
         npu_smi::map(text).map(|npus| describe(&npus)),
         npu_smi::overview(text).map(|overview| {
@@ -78,8 +78,8 @@ fn readings(text: &str) -> String {
     readings.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-/// A sample with no reading is of a query that is not made, or an error: no parser may take it for
-/// an answer.
+/// A sample with no reading is an error, or the answer to a query that we never make. No parser may
+/// accept it.
 #[test]
 #[ignore = "needs ../shared/tool-output"]
 fn every_recorded_sample_is_read_to_the_right_values() {

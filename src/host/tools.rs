@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Builder;
 use std::time::{Duration, Instant};
 
+use log::debug;
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
 use super::Machine;
@@ -18,9 +19,10 @@ use crate::text::printable;
 
 const USUAL_FOLDERS: [&str; 4] =
     ["usr/local/Ascend/driver/tools", "usr/local/bin", "usr/local/sbin", "usr/bin"];
-const BUSY: [&str; 3] = ["is busy", "The device is occupied", "Get lock failed"];
-/// npu-smi prints it before any complaint, and it says nothing.
-const NOISE: &str = "DrvMngGetConsoleLogLevel";
+const BUSY_MESSAGES: [&str; 3] = ["is busy", "The device is occupied", "Get lock failed"];
+/// npu-smi prints a line with this word before any error. The line has no information.
+const HARMLESS_LINE: &str = "DrvMngGetConsoleLogLevel";
+const NO_PIDS: &str = "the limit on processes is reached (see `ulimit -u`)";
 const LONGEST_QUOTE: usize = 400;
 const MEANINGS: [(&str, &str); 3] = [
     ("-8020", "another container has claimed the device"),
@@ -31,18 +33,18 @@ const MEANINGS: [(&str, &str); 3] = [
     ("permission denied", "it needs root"),
 ];
 
-static IS_CALLED_OFF: AtomicBool = AtomicBool::new(false);
+static ARE_TOOLS_CANCELLED: AtomicBool = AtomicBool::new(false);
 
-/// No tool is started from now on, by any thread.
+/// Stops every thread from starting a tool from now on.
 pub(crate) fn call_off_tools() {
-    IS_CALLED_OFF.store(true, Ordering::Relaxed);
+    ARE_TOOLS_CANCELLED.store(true, Ordering::Relaxed);
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum ToolError {
     #[error("{0} is neither on the PATH nor in the driver's folders")]
     Missing(&'static str),
-    /// There is nothing to ask, which says nothing of the answer.
+    /// Neither the tool nor its file exists, so the answer is not known.
     #[error("{0}")]
     NoSource(String),
     /// The message names the command, so that the user can run it.
@@ -58,11 +60,11 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    /// The status alone says little: a link that is down exits 0, and an address that is not set
-    /// 13.
+    /// Parses the output, whatever the exit status. The status says little: the tool exits 0 for a
+    /// link that is down, and 13 for an address that is not set.
     pub fn read<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, ToolError> {
         parse(&self.text).ok_or_else(|| {
-            let said = telling_line(&self.text);
+            let said = error_line(&self.text);
             ToolError::Failed(match self.status {
                 Some(0) => format!("`{}` printed {said}, which is not understood", self.command),
                 Some(status) => format!("`{}` failed with status {status}: {said}", self.command),
@@ -72,10 +74,12 @@ impl Answer {
     }
 }
 
-/// The line that says why, whole, with its meaning where that is known.
-pub(super) fn telling_line(text: &str) -> String {
-    let mut lines =
-        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.contains(NOISE));
+/// The quoted line that says why a tool failed, with its meaning where that is known.
+pub(super) fn error_line(text: &str) -> String {
+    let mut lines = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.contains(HARMLESS_LINE));
     let complaint = lines.clone().find(|line| {
         ["fail", "error", "denied", "invalid"].iter().any(|word| line.to_lowercase().contains(word))
     });
@@ -89,20 +93,24 @@ impl Machine {
     fn find(&self, tool: &'static str) -> Result<PathBuf, ToolError> {
         let listed =
             std::env::split_paths(&self.tool_path).filter(|folder| !folder.as_os_str().is_empty());
-        let mut paths = listed
-            .chain(USUAL_FOLDERS.map(|folder| self.root.join(folder)))
-            .map(|folder| folder.join(tool));
-        paths.find(|path| path.is_file()).ok_or(ToolError::Missing(tool))
+        let folders = listed.chain(USUAL_FOLDERS.map(|folder| self.root.join(folder)));
+        folders
+            .map(|folder| folder.join(tool))
+            .find(|path| path.is_file())
+            .ok_or(ToolError::Missing(tool))
     }
 
-    /// `hccn_tool` refuses calls that overlap, so those are tried again until the time is up.
+    /// Runs a tool. `hccn_tool` refuses calls that overlap, so a busy tool is tried again until the
+    /// time is up.
     pub(super) fn ask(
         &self,
         tool: &'static str,
         arguments: &str,
         timeout: Duration,
     ) -> Result<Answer, ToolError> {
-        let (program, command) = (self.find(tool)?, format!("{tool} {arguments}"));
+        let program = self.find(tool)?;
+        let command = format!("{tool} {arguments}");
+        let seconds = timeout.as_secs_f64();
         let deadline = Instant::now() + timeout;
         // Callers that pause for different times do not collide again.
         let pause =
@@ -111,21 +119,19 @@ impl Machine {
             let (status, text) = run(&program, arguments, deadline).map_err(|error| {
                 ToolError::Failed(match error.kind() {
                     io::ErrorKind::TimedOut => {
-                        format!("`{command}` did not answer within {} s", timeout.as_secs_f64())
+                        format!("`{command}` did not answer within {seconds} s")
                     }
                     io::ErrorKind::WouldBlock => {
-                        format!("`{command}` cannot be started: the limit on processes is reached (see `ulimit -u`)")
+                        format!("`{command}` cannot be started: {NO_PIDS}")
                     }
                     _ => format!("`{command}` cannot be started: {}", reason(&error)),
                 })
             })?;
-            if !BUSY.iter().any(|words| text.contains(words)) {
+            if !BUSY_MESSAGES.iter().any(|message| text.contains(message)) {
                 return Ok(Answer { command, status, text });
-            } else if Instant::now() + 4 * pause > deadline {
-                return Err(ToolError::Failed(format!(
-                    "`{command}` stayed busy for {} s",
-                    timeout.as_secs_f64()
-                )));
+            }
+            if Instant::now() + 4 * pause > deadline {
+                return Err(ToolError::Failed(format!("`{command}` stayed busy for {seconds} s")));
             }
             std::thread::sleep(pause);
         }
@@ -151,15 +157,21 @@ impl Capture {
         let _ = self.0.set_len(0);
     }
 
-    /// At most the first 16 MiB.
+    /// Reads the output so far, up to 16 MiB.
     pub fn bytes(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.0.metadata()?.len().min(16 << 20) as usize];
         self.0.read_exact_at(&mut bytes, 0).map(|()| bytes)
     }
 }
 
+/// Gives a tool its own process group, and has the kernel kill the tool if its parent dies.
+fn detach() -> io::Result<()> {
+    rustix::process::setsid()?;
+    Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+}
+
 fn run(program: &Path, arguments: &str, deadline: Instant) -> io::Result<(Option<i32>, String)> {
-    if IS_CALLED_OFF.load(Ordering::Relaxed) {
+    if ARE_TOOLS_CANCELLED.load(Ordering::Relaxed) {
         return Err(io::ErrorKind::Interrupted.into());
     }
     let capture = Capture::new()?;
@@ -169,20 +181,20 @@ fn run(program: &Path, arguments: &str, deadline: Instant) -> io::Result<(Option
         .stdin(Stdio::null())
         .stdout(capture.sink()?)
         .stderr(capture.sink()?);
-    let detach = || {
-        rustix::process::setsid()?;
-        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
-    };
-    // SAFETY: the closure makes two system calls and allocates nothing.
+    // SAFETY: `detach` makes two system calls and allocates nothing.
     let mut child = unsafe { command.pre_exec(detach) }.spawn()?;
+    // The folder is left out of the log, since it may come from the value of `PATH`.
+    let tool = program.file_name().unwrap_or_default().display();
+    debug!("spawned `{tool} {arguments}` as pid {}", child.id());
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait()? {
             return Ok((status.code(), String::from_utf8_lossy(&capture.bytes()?).into_owned()));
         }
         std::thread::sleep(Duration::from_millis(4));
     }
+    debug!("sending SIGKILL to the group of {tool} (pid {}), which is out of time", child.id());
     let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-    // A tool that is stuck in the driver does not die even so, and must not hold us.
+    // The wait is short, since a tool that is stuck in the driver survives even SIGKILL.
     for _ in 0..50 {
         if child.try_wait()?.is_some() {
             break;
@@ -192,8 +204,8 @@ fn run(program: &Path, arguments: &str, deadline: Instant) -> io::Result<(Option
     Err(io::ErrorKind::TimedOut.into())
 }
 
-/// Works on each item on a thread of its own, or on this one where no thread can be had. The
-/// threads are gone when it returns.
+/// Runs `work` on each item in a thread of its own, or in this thread if no thread can be started.
+/// All threads have ended when this returns.
 pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let work = &work;

@@ -14,10 +14,10 @@ impl Host {
         &self,
         variable: Option<&OsStr>,
     ) -> Result<Vec<PhysicalDeviceId>, String> {
-        let Some(text) = variable.filter(|_| !self.devices.is_empty()) else {
-            return Ok(self.devices.clone());
+        let text = match variable {
+            Some(text) if !self.devices.is_empty() => text.to_string_lossy(),
+            _ => return Ok(self.devices.clone()),
         };
-        let text = text.to_string_lossy();
         let visible = self.read_list(&text);
         let fault = if visible.is_empty() {
             format!("names no device; {}", self.logical_ids())
@@ -29,7 +29,7 @@ impl Host {
         Err(format!("{VISIBLE_DEVICES}={} {fault}; correct or unset it", quoted(&text)))
     }
 
-    /// If the runtime will drop a part of the value, which it does without a word.
+    /// A warning, if the runtime will silently drop a part of the value.
     pub(crate) fn visibility_slip(&self, variable: Option<&OsStr>) -> Option<String> {
         let text = variable?.to_string_lossy();
         let visible = self.read_list(&text);
@@ -45,7 +45,7 @@ impl Host {
         ))
     }
 
-    /// It stops at the first character, and at the first id, that it cannot use.
+    /// Reads the list as the runtime does, up to the first character or id that it cannot use.
     fn read_list(&self, text: &str) -> Vec<PhysicalDeviceId> {
         let mut parts = text.split(|character| !matches!(character, '0'..='9' | ','));
         let entries = parts.next().unwrap_or_default().split(',');

@@ -1,4 +1,4 @@
-//! This process and its descendants, as against the other users of a device.
+//! Tells this process and its descendants apart from the other users of a device.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use procfs_core::process::Stat;
 use procfs_core::{FromRead, LoadAverage};
 
 pub(crate) struct OwnProcesses {
-    /// The last that the kernel has given out.
+    /// The last pid that the kernel has given out.
     last_pid: i32,
     uses_devices: bool,
 }
@@ -22,21 +22,21 @@ impl OwnProcesses {
         }
     }
 
-    /// Whether any of them has opened the driver's nodes.
+    /// Whether any descendant has opened the driver's nodes.
     pub fn uses_devices(&self) -> bool {
         self.uses_devices
     }
 
-    /// Whether a process that npu-smi has listed could be one of them.
+    /// Whether a process that npu-smi has listed could be a descendant.
     pub fn may_have(&self, pid: Option<u32>) -> bool {
         let Some(pid) = pid.and_then(|pid| i32::try_from(pid).ok()) else {
             return self.uses_devices;
         };
-        // It has ended since, or is numbered as the host of this container does.
+        // A pid that is not found has ended since, or is from the host of this container.
         is_descendant(pid).unwrap_or(self.uses_devices || self.is_younger(pid))
     }
 
-    /// Pids are given out in a circle.
+    /// Whether `pid` was given out after this process's own. Pids wrap around at the highest.
     fn is_younger(&self, pid: i32) -> bool {
         let own = std::process::id() as i32;
         if own <= self.last_pid {
@@ -47,11 +47,11 @@ impl OwnProcesses {
     }
 }
 
-/// `None` if there is no such process.
+/// Whether `pid` descends from this process, or `None` if there is no such process.
 fn is_descendant(pid: i32) -> Option<bool> {
     let parent_of = |pid: &i32| Some(Stat::from_file(format!("/proc/{pid}/stat")).ok()?.ppid);
-    let mut line = std::iter::successors(Some(parent_of(&pid)?), parent_of);
-    Some(line.any(|ancestor| ancestor as u32 == std::process::id()))
+    let mut ancestors = std::iter::successors(Some(parent_of(&pid)?), parent_of);
+    Some(ancestors.any(|ancestor| ancestor as u32 == std::process::id()))
 }
 
 fn has_device_open(pid: i32) -> bool {
