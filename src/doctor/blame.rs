@@ -1,7 +1,8 @@
-//! From the pings and connections that failed on many servers to the one end that is at fault.
-//! An end that works on any other path is cleared.
+//! Finds the device or server that is at fault, from the pings and connections that failed. A
+//! device that passes any other ping is taken to be healthy.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use super::checks::{HOSTS_CONNECT, PING};
 use super::finding::by_device;
@@ -9,17 +10,17 @@ use super::{CheckResults, Fabric, Finding};
 use crate::table::{PhysicalDeviceId, RankTable};
 use crate::text::{brief, count, list, numbered};
 
-/// A device, by its server's position.
+/// A device at one end of a path: its server's position, and its id.
 type End = (usize, PhysicalDeviceId);
 
 #[derive(Debug, Default)]
 pub(crate) struct PingBlame {
-    /// Each with its server, or for the job as a whole with none.
+    /// The findings, each with its server's position, or with `None` if it is about the whole job.
     pub findings: Vec<(Option<usize>, Finding)>,
     pub at_fault: BTreeSet<End>,
-    /// On a path that fails, with nothing to tell which end is why.
+    /// The devices on a path that fails, where nothing shows which end is at fault.
     pub in_doubt: BTreeSet<End>,
-    /// Those that any ping has started or ended at.
+    /// The devices that any ping was sent from or to.
     pub tested: BTreeSet<End>,
 }
 
@@ -28,19 +29,19 @@ struct Path {
     ends: [End; 2],
 }
 
-/// `examinations` are in the table's order.
-pub(crate) fn blame_devices(table: &RankTable, examinations: &[CheckResults]) -> PingBlame {
+/// Finds the devices that make pings fail. `results` are in the order of the table's servers.
+pub(crate) fn blame_devices(table: &RankTable, results: &[CheckResults]) -> PingBlame {
     let mut blame = PingBlame::default();
-    let mut sound = BTreeSet::new();
+    let mut healthy = BTreeSet::new();
     let mut broken = BTreeSet::new();
     let mut failed = Vec::new();
-    for (server, examination) in examinations.iter().enumerate() {
-        for ping in &examination.pings {
+    for (server, result) in results.iter().enumerate() {
+        for ping in &result.pings {
             let ends = [(server, ping.from), (ping.to_server, ping.to)];
             blame.tested.extend(ends);
-            match (ping.has_passed, ping.is_own_end_sound) {
-                (true, _) => sound.extend(ends.map(|end| (ping.fabric, end))),
-                (false, Some(true)) => sound.extend([(ping.fabric, ends[0])]),
+            match (ping.has_passed, ping.is_own_end_healthy) {
+                (true, _) => healthy.extend(ends.map(|end| (ping.fabric, end))),
+                (false, Some(true)) => healthy.extend([(ping.fabric, ends[0])]),
                 (false, Some(false)) => broken.extend([(ping.fabric, ends[0])]),
                 (false, None) => {}
             }
@@ -53,7 +54,7 @@ pub(crate) fn blame_devices(table: &RankTable, examinations: &[CheckResults]) ->
     let mut unexplained = Vec::new();
     for path in failed {
         let mut suspects = path.ends.to_vec();
-        suspects.retain(|end| !sound.contains(&(path.fabric, *end)));
+        suspects.retain(|end| !healthy.contains(&(path.fabric, *end)));
         let is_proven = |end: &End| broken.contains(&(path.fabric, *end));
         if suspects.iter().any(is_proven) {
             suspects.retain(is_proven);
@@ -67,16 +68,15 @@ pub(crate) fn blame_devices(table: &RankTable, examinations: &[CheckResults]) ->
         }
     }
     for (server, devices) in culprits {
-        blame
-            .findings
-            .extend(name_culprits(table, server, &devices).map(|finding| (Some(server), finding)));
+        let findings = report_devices(table, server, &devices);
+        blame.findings.extend(findings.map(|finding| (Some(server), finding)));
     }
     blame.in_doubt.extend(unexplained.iter().flat_map(|path| path.ends));
-    blame.findings.extend(name_paths(table, &unexplained).map(|finding| (None, finding)));
+    blame.findings.extend(report_paths(table, &unexplained).map(|finding| (None, finding)));
     blame
 }
 
-fn name_culprits(
+fn report_devices(
     table: &RankTable,
     server: usize,
     devices: &BTreeSet<(Fabric, PhysicalDeviceId)>,
@@ -98,7 +98,7 @@ fn name_culprits(
     by_device(findings).into_iter()
 }
 
-fn name_paths(table: &RankTable, paths: &[Path]) -> impl Iterator<Item = Finding> {
+fn report_paths(table: &RankTable, paths: &[Path]) -> impl Iterator<Item = Finding> {
     let mut by_servers = BTreeMap::<_, [BTreeSet<PhysicalDeviceId>; 2]>::new();
     for Path { fabric, ends } in paths {
         let [one, other] = if ends[0] < ends[1] { *ends } else { [ends[1], ends[0]] };
@@ -107,41 +107,25 @@ fn name_paths(table: &RankTable, paths: &[Path]) -> impl Iterator<Item = Finding
         others.insert(other.1);
     }
     by_servers.into_iter().map(|((fabric, one, other), [ones, others])| {
-        let side = |server: usize, devices| {
+        let [one, other] = [(one, ones), (other, others)].map(|(server, devices)| {
             format!("{} of {}", numbered("device", devices), brief(&table.servers[server].id))
-        };
-        PING.failed(format!(
-            "pings are lost over {fabric} between {} and {}",
-            side(one, ones),
-            side(other, others)
-        ))
+        });
+        PING.failed(format!("pings are lost over {fabric} between {one} and {other}"))
     })
 }
 
-/// A server that any other has reached at a port is cleared of that port's failures. One at
-/// `optional_port` is only a warning.
+/// Finds the servers that make connections fail. A port that any server has reached is taken to be
+/// open. A failure at `optional_port` is only a warning.
 pub(crate) fn blame_hosts(
     table: &RankTable,
-    examinations: &[CheckResults],
+    results: &[CheckResults],
     optional_port: Option<u16>,
 ) -> Vec<(Option<usize>, Finding)> {
-    let dials = examinations
-        .iter()
-        .enumerate()
-        .flat_map(|(from, examination)| examination.dials.iter().map(move |dial| (from, dial)));
-    let reached: BTreeSet<_> = dials
-        .clone()
-        .filter(|(_, dial)| dial.fault.is_none())
-        .map(|(_, dial)| dial.address)
-        .collect();
-    let name = |server: usize| brief(&table.servers[server].id);
-    let judge = |port: u16, message: String| {
-        if optional_port == Some(port) {
-            HOSTS_CONNECT.warning(message)
-        } else {
-            HOSTS_CONNECT.failed(message)
-        }
-    };
+    let by_server = results.iter().enumerate();
+    let dials =
+        by_server.flat_map(|(from, result)| result.dials.iter().map(move |dial| (from, dial)));
+    let connected = dials.clone().filter(|(_, dial)| dial.fault.is_none());
+    let reached: BTreeSet<_> = connected.map(|(_, dial)| dial.address).collect();
     let mut findings = Vec::new();
     let mut unreached = BTreeMap::<_, (Vec<String>, &str)>::new();
     for (from, dial) in dials.clone() {
@@ -149,24 +133,27 @@ pub(crate) fn blame_hosts(
         if reached.contains(&dial.address) {
             let message =
                 format!("it cannot connect to {}, which others can: {fault}", dial.address);
-            findings.push((Some(from), judge(dial.address.port(), message)));
+            findings.push((Some(from), dial_finding(dial.address, optional_port, message)));
         } else {
-            unreached
-                .entry((dial.to_server, dial.address))
-                .or_insert((Vec::new(), fault))
-                .0
-                .push(name(from));
+            let entry = unreached.entry((dial.to_server, dial.address));
+            let (callers, _) = entry.or_insert((Vec::new(), fault));
+            callers.push(brief(&table.servers[from].id));
         }
     }
     for ((server, address), (callers, fault)) in unreached {
         let message = format!("{} cannot connect to it at {address}: {fault}", list(callers, 4));
-        findings.push((Some(server), judge(address.port(), message)));
+        findings.push((Some(server), dial_finding(address, optional_port, message)));
     }
     if findings.is_empty() && !reached.is_empty() {
-        findings.push((
-            None,
-            HOSTS_CONNECT.passed(format!("{} made", count(dials.count(), "TCP connection"))),
-        ));
+        let made = count(dials.count(), "TCP connection");
+        findings.push((None, HOSTS_CONNECT.passed(format!("{made} made"))));
     }
     findings
+}
+
+fn dial_finding(address: SocketAddr, optional_port: Option<u16>, message: String) -> Finding {
+    if optional_port == Some(address.port()) {
+        return HOSTS_CONNECT.warning(message);
+    }
+    HOSTS_CONNECT.failed(message)
 }

@@ -2,7 +2,7 @@
 
 pub(crate) struct Check {
     pub name: &'static str,
-    /// What a sound machine does, in a line.
+    /// What a healthy machine does, in one line.
     pub demand: &'static str,
     pub why: &'static str,
     pub cure: &'static str,
@@ -166,7 +166,8 @@ pub(crate) const TABLE_VALID: Check = Check {
     cure: "run `ranktable validate`",
 };
 
-/// Explained as the rule of the same name. Before a launch on real devices it is a refusal.
+/// This check has no explanation, since the rule of the same name has one. It refuses a launch on
+/// real devices.
 pub(super) const EXAMPLE_ADDRESS: Check = Check {
     name: "example-address",
     demand: "",

@@ -1,4 +1,4 @@
-//! What only shows across servers.
+//! The checks that compare servers with each other.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,13 @@ use crate::format::Document;
 use crate::table::RankTable;
 use crate::text::{brief, count, list};
 
-/// Holds each trait of the named servers to that of the others.
+/// Checks that the named servers agree on each value that must be the same everywhere.
 pub(crate) fn compare(servers: &[(&str, &CheckResults)]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for check in [&SAME_TABLE, &TLS_SWITCH, &DRIVER, &CANN, &SAME_RANKTABLE] {
         let mut holders = BTreeMap::<&str, Vec<&str>>::new();
-        for (name, examination) in servers {
-            if let Some(value) = examination.traits.get(check.name) {
+        for (name, result) in servers {
+            if let Some(value) = result.traits.get(check.name) {
                 holders.entry(value).or_default().push(name);
             }
         }
@@ -22,29 +22,26 @@ pub(crate) fn compare(servers: &[(&str, &CheckResults)]) -> Vec<Finding> {
         groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
         let described =
             groups.iter().map(|(value, names)| format!("{} ({})", brief(value), list(names, 4)));
-        findings.extend(match &groups[..] {
-            [] => None,
-            [(value, names)] => {
-                Some(check.passed(format!("{} ({})", brief(value), count(names.len(), "server"))))
-            }
-            _ => Some(
-                check
-                    .failed(format!("differs: {}", described.collect::<Vec<_>>().join("; ")))
-                    .with_help(match check.name {
-                        "driver" | "cann" => "install one version on every server",
-                        _ => check.cure,
-                    }),
-            ),
-        });
+        if let [(value, names)] = &groups[..] {
+            let servers = count(names.len(), "server");
+            findings.push(check.passed(format!("{} ({servers})", brief(value))));
+        } else if !groups.is_empty() {
+            let help = match check.name {
+                "driver" | "cann" => "install one version on every server",
+                _ => check.cure,
+            };
+            let described = described.collect::<Vec<_>>().join("; ");
+            findings.push(check.failed(format!("differs: {described}")).with_help(help));
+        }
     }
     findings
 }
 
 /// A table's super pod may be a part of a real one, but cannot join two.
-pub(crate) fn compare_pods(table: &RankTable, examinations: &[CheckResults]) -> Vec<Finding> {
+pub(crate) fn compare_pods(table: &RankTable, results: &[CheckResults]) -> Vec<Finding> {
     let mut pods = BTreeMap::<&str, BTreeMap<u32, Vec<String>>>::new();
-    for (server, examination) in table.servers().iter().zip(examinations) {
-        if let Some((listed, real)) = server.super_pod_id().zip(examination.super_pod) {
+    for (server, result) in table.servers().iter().zip(results) {
+        if let Some((listed, real)) = server.super_pod_id().zip(result.super_pod) {
             pods.entry(listed).or_default().entry(real).or_default().push(brief(server.id()));
         }
     }
@@ -60,7 +57,7 @@ pub(crate) fn compare_pods(table: &RankTable, examinations: &[CheckResults]) -> 
     findings.collect()
 }
 
-/// The trait by which copies of a table are compared.
+/// The value by which copies of a table are compared.
 pub(crate) fn checksum_of(document: &Document) -> String {
     document.checksum().map_or("a file that HCCL cannot parse".to_owned(), |checksum| {
         format!("checksum {checksum:08x}")

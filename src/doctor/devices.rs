@@ -1,10 +1,10 @@
-//! Whether the devices are here, sound, free, of a chip that takes the table, and in their place
-//! in the super pod.
+//! Whether the devices are present, healthy, free, of a chip that takes the table, and in their
+//! place in the super pod.
 
 use super::checks::{CHIP, DEVICE_FREE, DEVICE_HEALTH, DEVICE_PRESENT, SUPER_POD};
 use super::finding::by_device;
 use super::{CheckResults, CheckTarget, Finding};
-use crate::check::{Rule, Severity, ValidateOptions, validate};
+use crate::check::{Diagnostic, Rule, Severity, ValidateOptions, validate};
 use crate::format::Document;
 use crate::host::{Overview, OwnProcesses, Probe, in_parallel};
 use crate::table::{Chip, PhysicalDeviceId};
@@ -49,18 +49,18 @@ impl CheckTarget<'_> {
         }))
     }
 
-    /// What belongs to `family` does not count.
+    /// Checks that no other job uses the devices. The processes of `own` do not count.
     pub(super) fn users(
         &self,
         overview: &Probe<Overview>,
         holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync,
-        family: Option<OwnProcesses>,
+        own: Option<OwnProcesses>,
     ) -> Vec<Finding> {
         by_device(in_parallel(&self.present(), |device| {
             let finding = match (holder_of(device.id), overview) {
                 (Some(holder), _) => DEVICE_FREE.failed(format!("in use by {holder}")),
                 (None, Err(error)) => DEVICE_FREE.unknown(error),
-                (None, Ok(overview)) => self.use_of(device.id, overview, family.as_ref()),
+                (None, Ok(overview)) => self.use_of(device.id, overview, own.as_ref()),
             };
             (device.id, finding)
         }))
@@ -70,25 +70,24 @@ impl CheckTarget<'_> {
         &self,
         id: PhysicalDeviceId,
         overview: &Overview,
-        family: Option<&OwnProcesses>,
+        own: Option<&OwnProcesses>,
     ) -> Finding {
         let Some(npu) = overview.cards.get(id) else {
             return DEVICE_FREE.unknown("`npu-smi info` does not list it");
         };
         let processes = self.machine.processes_on(id, overview);
         let listed = processes.iter().flatten();
-        let strangers: Vec<_> = listed
+        let others: Vec<_> = listed
             .clone()
-            .filter(|process| !family.is_some_and(|own| own.may_have(process.pid)))
+            .filter(|process| !own.is_some_and(|own| own.may_have(process.pid)))
             .collect();
-        let is_explained = listed.count() > 0 || family.is_some_and(OwnProcesses::uses_devices);
-        if !strangers.is_empty() {
-            DEVICE_FREE.failed(format!("in use by {}", list(strangers, 3)))
-        } else if let Some(used) = npu.foreign_megabytes().filter(|_| !is_explained) {
+        let is_explained = listed.count() > 0 || own.is_some_and(OwnProcesses::uses_devices);
+        if !others.is_empty() {
+            DEVICE_FREE.failed(format!("in use by {}", list(others, 3)))
+        } else if !is_explained && let Some(used) = npu.foreign_megabytes() {
+            let user = "a process that is not listed here";
             DEVICE_FREE
-                .failed(format!(
-                    "{used} MB of its memory are in use by a process that is not listed here"
-                ))
+                .failed(format!("{used} MB of its memory are in use by {user}"))
                 .with_help("look for another container's job with `npu-smi info` on the host")
         } else if processes.is_some() {
             DEVICE_FREE.passed("free")
@@ -109,27 +108,22 @@ impl CheckTarget<'_> {
         let report = validate(&document, &options);
         let mut errors =
             report.diagnostics().iter().filter(|found| found.severity == Severity::Error);
-        // With no table, HCCL still minds which devices take part. `doctor` cannot know that.
+        // With no table, only the rules about which devices take part apply. The rest of the table
+        // is made up.
         let is_about_devices = |rule: &str| Rule::family("Devices").any(|known| known.name == rule);
-        Some(
-            match errors.find(|error| !self.check_options.is_made || is_about_devices(error.rule)) {
-                Some(error) => {
-                    let message = format!(
-                        "this is a {chip}, on which HCCL refuses the job: {} [{}]",
-                        error.message, error.rule
-                    );
-                    CHIP.failed(message).with_help(&error.help)
-                }
-                None => CHIP.passed(chip),
-            },
-        )
+        let error =
+            errors.find(|error| !self.check_options.is_made || is_about_devices(error.rule));
+        let Some(Diagnostic { message, rule, help, .. }) = error else {
+            return Some(CHIP.passed(chip));
+        };
+        let message =
+            format!("this is a {chip}, on which HCCL refuses the job: {message} [{rule}]");
+        Some(CHIP.failed(message).with_help(help))
     }
 
     pub(super) fn super_pod(&self, chip: Option<Chip>) -> CheckResults {
-        let claims = self
-            .present()
-            .into_iter()
-            .filter_map(|device| Some((device.id, device.super_device_id?)));
+        let devices = self.present().into_iter();
+        let claims = devices.filter_map(|device| Some((device.id, device.super_device_id?)));
         let (ids, claims): (Vec<_>, Vec<_>) = claims.unzip();
         // On another chip, the table is at fault as a whole.
         if ids.is_empty() || chip.is_some_and(|chip| chip != Chip::Ascend910_93) {

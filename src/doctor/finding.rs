@@ -19,7 +19,7 @@ pub enum CheckStatus {
     Failed,
     /// The check could not run, which is not a pass.
     Unknown,
-    /// It did not pass, and was allowed.
+    /// The check did not pass, and `--allow` waived it.
     Waived,
 }
 
@@ -27,11 +27,11 @@ pub enum CheckStatus {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// Its name, which `ranktable explain` takes.
+    /// The check's name, which `ranktable explain` takes.
     pub check: String,
-    /// How it came out.
+    /// How the check came out.
     pub status: CheckStatus,
-    /// Empty for a check of the server as a whole.
+    /// The devices that the finding is about. The list is empty for a check of the whole server.
     pub device_ids: Vec<PhysicalDeviceId>,
     /// What was found, and what was expected if that differs.
     pub message: String,
@@ -41,9 +41,13 @@ pub struct Finding {
 
 impl Check {
     fn finding(&self, status: CheckStatus, message: impl ToString, help: Option<&str>) -> Finding {
-        let (check, message, help) =
-            (self.name.to_owned(), message.to_string(), help.map(str::to_owned));
-        Finding { check, status, device_ids: Vec::new(), message, help }
+        Finding {
+            check: self.name.to_owned(),
+            status,
+            device_ids: Vec::new(),
+            message: message.to_string(),
+            help: help.map(str::to_owned),
+        }
     }
 
     pub fn passed(&self, message: impl ToString) -> Finding {
@@ -69,20 +73,18 @@ impl Finding {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// With the check's name and the cure.
+    /// The finding in one line, with the check's name and the fix.
     pub(crate) fn in_a_line(&self) -> String {
         let help = self.help.as_ref().map_or(String::new(), |help| format!("; {help}"));
         format!("{} [{}]{help}", self.subject_and_message(), self.check)
     }
 
-    /// `devices 0-7: present`.
+    /// The message after its devices, such as `devices 0-7: present`.
     pub(crate) fn subject_and_message(&self) -> String {
-        match self.device_ids[..] {
-            [] => self.message.clone(),
-            _ => {
-                format!("{}: {}", numbered("device", self.device_ids.iter().copied()), self.message)
-            }
+        if self.device_ids.is_empty() {
+            return self.message.clone();
         }
+        format!("{}: {}", numbered("device", self.device_ids.iter().copied()), self.message)
     }
 }
 
@@ -93,10 +95,9 @@ pub(super) fn by_device(
 ) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for (device, result) in results {
-        match findings
-            .iter_mut()
-            .find(|known| (known.status, &known.message) == (result.status, &result.message))
-        {
+        let is_same =
+            |known: &Finding| known.status == result.status && known.message == result.message;
+        match findings.iter_mut().find(|known| is_same(known)) {
             Some(known) => known.device_ids.push(device),
             None => findings.push(Finding { device_ids: vec![device], ..result }),
         }

@@ -1,5 +1,5 @@
-//! What a job needs, held against the facts of a machine: by `doctor`, and in part by a launch. It
-//! changes nothing.
+//! Checks a machine's facts against what a job needs, and changes nothing. `doctor` runs all of the
+//! checks, and a launch runs some.
 
 mod blame;
 pub(crate) mod checks;
@@ -44,13 +44,13 @@ pub(crate) struct CheckOptions {
     pub allow: Vec<String>,
 }
 
-/// What an examination found, and what only shows beside those of other servers.
+/// One server's findings, and the facts that are compared with those of other servers.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct CheckResults {
     pub findings: Vec<Finding>,
     /// What must be alike on all servers, by the name of the check that compares it.
     pub traits: BTreeMap<String, String>,
-    /// As the driver numbers it.
+    /// The server's super pod, as the driver numbers it.
     pub super_pod: Option<u32>,
     pub pings: Vec<Ping>,
     pub dials: Vec<Dial>,
@@ -61,44 +61,44 @@ impl CheckTarget<'_> {
         &self.table.servers[self.index]
     }
 
-    /// Those of the server's devices that the machine has. The others have a finding of their own.
+    /// The server's devices that the machine has. `presence` reports the missing devices.
     fn present(&self) -> Vec<&Device> {
         let devices = self.server().devices.iter();
         devices.filter(|device| self.host.devices.contains(&device.id)).collect()
     }
 
-    /// An empty one counts as unset.
+    /// An inherited variable's value. An empty value counts as unset.
     fn variable(&self, name: &str) -> Option<String> {
         let value = self.environment.get(name).filter(|value| !value.is_empty());
         value.map(|value| value.to_string_lossy().into_owned())
     }
 
-    /// Every check. `holder_of` names the job that has locked a device.
+    /// Runs every check. `holder_of` names the job that has locked a device.
     pub fn examine(
         &self,
         holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync,
         should_ping: bool,
     ) -> CheckResults {
         let (overview, chip) = self.overview();
-        let mut whole =
+        let mut results =
             CheckResults::of(self.presence(&self.server().device_ids().collect::<Vec<_>>()));
         let parts: [&(dyn Fn() -> CheckResults + Sync); 3] = [
             &|| CheckResults::of(self.users(&overview, &holder_of, None)),
             &|| self.super_pod(chip),
             &|| self.links(chip, should_ping),
         ];
-        whole.findings.extend(self.health(&overview));
-        whole.findings.extend(self.fit_to_chip(chip));
+        results.findings.extend(self.health(&overview));
+        results.findings.extend(self.fit_to_chip(chip));
         for part in in_parallel(&parts, |part| part()) {
-            whole.add(part);
+            results.add(part);
         }
-        whole.findings.extend(self.saved_addresses());
-        whole.findings.extend(self.container_address());
-        whole.findings.extend(self.ports());
-        whole.add(self.software());
-        whole.findings.extend(self.root_info(chip));
-        whole.findings.extend(self.variables());
-        whole
+        results.findings.extend(self.saved_addresses());
+        results.findings.extend(self.container_address());
+        results.findings.extend(self.ports());
+        results.add(self.software());
+        results.findings.extend(self.root_info(chip));
+        results.findings.extend(self.variables());
+        results
     }
 
     /// The checks that run no tool, before a start on `devices`.
@@ -122,7 +122,7 @@ impl CheckTarget<'_> {
             findings.extend(self.super_pod(chip).findings);
             findings.extend(self.links(chip, false).findings);
         }
-        // Many users may not run hccn_tool, and their jobs are none the worse for it.
+        // Only failures are reported. Many users may not run hccn_tool, and their jobs still work.
         findings.retain(|finding| finding.status == CheckStatus::Failed);
         if let Err(error @ ToolError::Failed(_)) = overview {
             findings.push(checks::DEVICE_FREE.unknown(error));

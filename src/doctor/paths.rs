@@ -1,4 +1,4 @@
-//! The paths that HCCL will use between servers, and a test of a few from each.
+//! The paths that HCCL will use between servers, and a test of a few paths from each server.
 //!
 //! Inside a super pod that is HCCS. Between other servers it is RoCE, from the n-th rank of one to
 //! the n-th rank of the other. Each server tests the way to the next, so that all go round a ring.
@@ -24,7 +24,7 @@ pub(crate) enum Fabric {
     Roce,
 }
 
-/// One that could be sent, from a device of the server that was examined.
+/// A ping that was tried, from a device of the server that was checked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Ping {
     pub fabric: Fabric,
@@ -32,11 +32,12 @@ pub(crate) struct Ping {
     pub to_server: usize,
     pub to: PhysicalDeviceId,
     pub has_passed: bool,
-    /// For one that failed: whether its own end is known to work, or not to.
-    pub is_own_end_sound: Option<bool>,
+    /// For a ping that failed: whether the sending device works, if that is known.
+    #[serde(rename = "is_own_end_sound")]
+    pub is_own_end_healthy: Option<bool>,
 }
 
-/// A TCP connection from the server that was examined.
+/// A TCP connection from the server that was checked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Dial {
     pub to_server: usize,
@@ -45,7 +46,7 @@ pub(crate) struct Dial {
 }
 
 impl Dial {
-    /// The peer is an agent that listens for this alone.
+    /// Connects to each peer. A peer is an agent that listens only for this test.
     pub fn try_all(peers: &[(usize, SocketAddr)]) -> Vec<Self> {
         in_parallel(peers, |&(to_server, address)| {
             let fault = TcpStream::connect_timeout(&address, DIAL_TIMEOUT).err();
@@ -62,20 +63,20 @@ fn in_rank_order(server: &Server) -> Vec<&Device> {
 
 impl CheckTarget<'_> {
     /// The servers that HCCS joins, group by group.
-    fn islands(&self) -> Vec<Vec<usize>> {
+    fn hccs_groups(&self) -> Vec<Vec<usize>> {
         let is_off = self
             .variable("HCCL_INTER_HCCS_DISABLE")
             .is_some_and(|value| value.eq_ignore_ascii_case("true"));
-        let pod_of = |index: usize| self.table.servers[index].super_pod_id().filter(|_| !is_off);
-        let mut islands: Vec<Vec<usize>> = Vec::new();
+        let pod_of = |index: usize| self.table.servers[index].super_pod_id();
+        let mut hccs_groups: Vec<Vec<usize>> = Vec::new();
         for index in 0..self.table.servers.len() {
-            let pod = pod_of(index);
-            match pod.and_then(|_| islands.iter_mut().find(|island| pod_of(island[0]) == pod)) {
-                Some(island) => island.push(index),
-                None => islands.push(vec![index]),
+            let pod = if is_off { None } else { pod_of(index) };
+            match pod.and_then(|_| hccs_groups.iter_mut().find(|group| pod_of(group[0]) == pod)) {
+                Some(group) => group.push(index),
+                None => hccs_groups.push(vec![index]),
             }
         }
-        islands
+        hccs_groups
     }
 
     /// Whether HCCL starts the devices' network ports.
@@ -90,46 +91,40 @@ impl CheckTarget<'_> {
         // The shape that a launch makes up knows nothing of super pods.
         let is_unknown = is_a3
             && self.check_options.is_made
-            && self
-                .server()
-                .devices
-                .iter()
-                .all(|device| device.ip.is_none() && device.super_device_id.is_none());
-        (self.islands().len() > 1 && !is_unknown) || is_asked_for || has_unequal_halves
+            && devices.iter().all(|device| device.ip.is_none() && device.super_device_id.is_none());
+        (self.hccs_groups().len() > 1 && !is_unknown) || is_asked_for || has_unequal_halves
     }
 
     /// The next server on each fabric.
     fn peers(&self) -> Vec<(Fabric, usize)> {
-        let islands = self.islands();
-        let own = islands.iter().position(|island| island.contains(&self.index)).unwrap_or(0);
-        let place = islands[own].partition_point(|index| *index < self.index);
+        let hccs_groups = self.hccs_groups();
+        let own = hccs_groups.iter().position(|group| group.contains(&self.index)).unwrap_or(0);
+        let place = hccs_groups[own].partition_point(|index| *index < self.index);
         let mut peers = Vec::new();
-        if islands[own].len() > 1 {
-            peers.push((Fabric::Hccs, islands[own][(place + 1) % islands[own].len()]));
+        if hccs_groups[own].len() > 1 {
+            peers.push((Fabric::Hccs, hccs_groups[own][(place + 1) % hccs_groups[own].len()]));
         }
-        if islands.len() > 1 {
-            let next = &islands[(own + 1) % islands.len()];
+        if hccs_groups.len() > 1 {
+            let next = &hccs_groups[(own + 1) % hccs_groups.len()];
             peers.push((Fabric::Roce, next[place % next.len()]));
         }
         peers
     }
 
     pub(super) fn pings(&self, chip: Option<Chip>, down: &[PhysicalDeviceId]) -> CheckResults {
-        let finding = if self.table.servers.len() == 1 {
-            PING.passed("not needed: the job has one server")
-        } else if self.table.form == Form::V2_0
-            || matches!(chip, Some(Chip::Ascend950 | Chip::Ascend310P))
+        if self.table.servers.len() == 1 {
+            return CheckResults::of(vec![PING.passed("not needed: the job has one server")]);
+        }
+        if self.table.form == Form::V2_0 || matches!(chip, Some(Chip::Ascend950 | Chip::Ascend310P))
         {
-            PING.warning("the paths between devices are not tested on this chip")
-                .with_help("run hccl_test for that")
-        } else {
-            let mut examination = CheckResults::default();
-            for (fabric, server) in self.peers() {
-                examination.add(self.ping_server(fabric, server, down));
-            }
-            return examination;
-        };
-        CheckResults::of(vec![finding])
+            let finding = PING.warning("the paths between devices are not tested on this chip");
+            return CheckResults::of(vec![finding.with_help("run hccl_test for that")]);
+        }
+        let mut results = CheckResults::default();
+        for (fabric, server) in self.peers() {
+            results.add(self.ping_server(fabric, server, down));
+        }
+        results
     }
 
     fn ping_server(
@@ -150,10 +145,10 @@ impl CheckTarget<'_> {
                 to_server,
                 to: peer.id,
                 has_passed: false,
-                is_own_end_sound: None,
+                is_own_end_healthy: None,
             };
             if fabric == Fabric::Roce && down.contains(&device.id) {
-                ping.is_own_end_sound = Some(false);
+                ping.is_own_end_healthy = Some(false);
                 return (Some(ping), PING.failed("its link is down"));
             }
             match self.send(fabric, device, peer) {
@@ -163,15 +158,11 @@ impl CheckTarget<'_> {
                     (Some(ping), PING.passed(format!("reach server {name} over {fabric}")))
                 }
                 Ok((target, (sent, answered))) => {
-                    ping.is_own_end_sound =
+                    ping.is_own_end_healthy =
                         self.reaches_a_neighbour(fabric, device).then_some(true);
                     let health = self.health_remark(fabric, device);
-                    (
-                        Some(ping),
-                        PING.failed(format!(
-                            "{target} answered {answered} of {sent} packets{health}"
-                        )),
-                    )
+                    let message = format!("{target} answered {answered} of {sent} packets{health}");
+                    (Some(ping), PING.failed(message))
                 }
             }
         });
@@ -203,25 +194,29 @@ impl CheckTarget<'_> {
         Ok((target, answer.map_err(|error| error.to_string())?))
     }
 
-    /// With two servers, nothing else tells which end of a path is at fault. Separate planes may
-    /// not reach each other, so only an answer means anything.
+    /// Whether the device can ping another device of its own server. With two servers, nothing else
+    /// shows which end of a path is at fault. Separate planes may not reach each other, so only an
+    /// answer proves anything.
     fn reaches_a_neighbour(&self, fabric: Fabric, device: &Device) -> bool {
+        if fabric != Fabric::Roce || self.hccs_groups().len() != 2 {
+            return false;
+        }
         // The two chips of one A3 card cannot ping each other.
-        let is_twin =
+        let shares_card =
             |other: &Device| self.table.form == Form::V1_2 && other.id.0 == device.id.0 ^ 1;
-        let mut others =
-            self.present().into_iter().filter(|other| other.id != device.id && !is_twin(other));
-        fabric == Fabric::Roce
-            && self.islands().len() == 2
-            && others.next().is_some_and(|other| matches!(self.send(fabric, device, other), Ok((_, (sent, answered))) if sent == answered))
+        let mut others = self.present().into_iter();
+        let neighbour = others.find(|other| other.id != device.id && !shares_card(other));
+        let answer = neighbour.and_then(|other| self.send(fabric, device, other).ok());
+        answer.is_some_and(|(_, (sent, answered))| sent == answered)
     }
 
     fn health_remark(&self, fabric: Fabric, device: &Device) -> String {
-        let health =
-            (fabric == Fabric::Roce).then(|| self.machine.net_health(device.id).ok()).flatten();
-        health.map_or(String::new(), |health| {
-            format!("; this device's net_health is {}", quoted(&health))
-        })
+        if fabric == Fabric::Roce
+            && let Ok(health) = self.machine.net_health(device.id)
+        {
+            return format!("; this device's net_health is {}", quoted(&health));
+        }
+        String::new()
     }
 }
 

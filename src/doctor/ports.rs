@@ -11,16 +11,16 @@ const USUAL_BASE: u16 = 60000;
 const PORTS_FROM_BASE: u16 = 32;
 
 enum HostPorts {
-    /// All of these, and where they are set.
+    /// HCCL needs all of these ports. The text names the setting that gives them.
     Each(Vec<u16>, &'static str),
     AnyOf(Vec<u16>),
-    /// It picks one that is free from 60000 on. Older releases add the device's id to that.
+    /// HCCL picks a free port from 60000 on. Older releases use 60000 plus the device's id.
     Usual,
-    /// The kernel picks.
+    /// The kernel picks the port.
     Automatic,
 }
 
-/// They stand in for HCCL and the meeting point while other servers try to connect.
+/// Sockets that stand in for HCCL and the master port while other servers try to connect.
 pub(crate) struct Listeners(Vec<TcpListener>);
 
 impl Listeners {
@@ -51,14 +51,12 @@ impl CheckTarget<'_> {
     }
 
     fn ports_from(&self, base: u16) -> Vec<u16> {
-        self.server()
-            .device_ids()
-            .filter_map(|id| base.checked_add(id.0.try_into().ok()?))
-            .collect()
+        let ids = self.server().device_ids();
+        ids.filter_map(|id| base.checked_add(id.0.try_into().ok()?)).collect()
     }
 
     pub(super) fn ports(&self) -> Vec<Finding> {
-        let findings = match self.host_ports() {
+        let (findings, ports) = match self.host_ports() {
             HostPorts::Automatic => {
                 return vec![PORT_FREE.passed("the kernel picks HCCL's host port")];
             }
@@ -78,17 +76,15 @@ impl CheckTarget<'_> {
                 (findings, own)
             }
         };
-        match findings {
-            (found, ports) if found.is_empty() => {
-                vec![PORT_FREE.passed(format!("host {} can be used", numbered("port", ports)))]
-            }
-            (found, _) => found,
+        if findings.is_empty() {
+            return vec![PORT_FREE.passed(format!("host {} can be used", numbered("port", ports)))];
         }
+        findings
     }
 
-    /// On one of HCCL's ports, and on `meeting_port`. With none, the job's address for this server
-    /// is not one of its own, as behind a container's bridge.
-    pub fn listen(&self, meeting_port: Option<u16>) -> Listeners {
+    /// Listens on one of HCCL's ports, and on `master_port`. There are no listeners if the job's
+    /// address for this server is not the machine's own, as behind a container's bridge.
+    pub fn listen(&self, master_port: Option<u16>) -> Listeners {
         let chosen = self.variable("HCCL_IF_IP").and_then(|text| text.parse().ok());
         let mut addresses = chosen.into_iter().chain(self.server().addresses());
         let Some(address): Option<IpAddr> =
@@ -102,14 +98,8 @@ impl CheckTarget<'_> {
             HostPorts::Automatic => vec![0],
         };
         let listen = |port: u16| TcpListener::bind((address, port)).ok();
-        Listeners(
-            ports
-                .into_iter()
-                .find_map(listen)
-                .into_iter()
-                .chain(meeting_port.and_then(listen))
-                .collect(),
-        )
+        let for_hccl = ports.into_iter().find_map(listen);
+        Listeners(for_hccl.into_iter().chain(master_port.and_then(listen)).collect())
     }
 }
 

@@ -13,23 +13,22 @@ impl CheckTarget<'_> {
         let named = ["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"]
             .iter()
             .find_map(|name| self.environment.get(*name));
-        let mut examination = CheckResults::default();
+        let mut results = CheckResults::default();
         let installations =
             [(&DRIVER, self.machine.driver()), (&CANN, self.machine.cann(named.map(Path::new)))];
         for (check, installed) in installations {
             let Some(installed) = installed else {
-                examination.findings.push(check.failed("not found under /usr/local/Ascend"));
+                results.findings.push(check.failed("not found under /usr/local/Ascend"));
                 continue;
             };
             let version = installed.version.as_deref().unwrap_or("of unknown version");
-            examination
-                .findings
-                .push(check.passed(format!("{version} in {}", shown(&installed.folder))));
+            let folder = shown(&installed.folder);
+            results.findings.push(check.passed(format!("{version} in {folder}")));
             if let Some(version) = installed.version {
-                examination.traits.insert(check.name.to_owned(), version);
+                results.traits.insert(check.name.to_owned(), version);
             }
         }
-        examination
+        results
     }
 
     pub(super) fn root_info(&self, chip: Option<Chip>) -> Option<Finding> {
@@ -38,7 +37,7 @@ impl CheckTarget<'_> {
         }
         match self.machine.root_info() {
             Ok(_) => Some(ROOT_INFO.passed(ROOT_INFO_FILE)),
-            // HCCL then asks the driver.
+            // Without the file's entries, HCCL asks the driver.
             Err(RootInfoError::Missing | RootInfoError::Stub) => None,
             Err(error) if self.check_options.is_made => Some(ROOT_INFO.failed(error)),
             Err(error) => {
