@@ -29,7 +29,7 @@ pub(crate) struct LogSelection {
 }
 
 impl Jobs {
-    /// Reads a run's logs. Following goes on through restarts, unless an attempt is named.
+    /// Reads one attempt's logs. Following goes on through restarts, unless an attempt is named.
     pub(crate) fn logs_of(
         &self,
         mut run: Vec<Entry>,
@@ -37,15 +37,13 @@ impl Jobs {
         listener: &mut dyn Listener,
         sink: &mut TextSink<'_>,
     ) -> ControlFlow<()> {
-        let (LogForm::Lines { should_follow, .. }, None) = (selection.form, selection.attempt)
-        else {
-            return self.fetch(&run, &selection, listener, sink);
-        };
-        let mut attempt = last_attempt(&run);
+        let mut attempt = selection.attempt.unwrap_or_else(|| last_attempt(&run));
+        let follows_restarts = selection.attempt.is_none()
+            && matches!(selection.form, LogForm::Lines { should_follow: true, .. });
         loop {
             selection.attempt = Some(attempt);
             self.fetch(&run, &selection, listener, sink)?;
-            if !should_follow {
+            if !follows_restarts {
                 return ControlFlow::Continue(());
             }
             while last_attempt(&run) <= attempt {
@@ -59,7 +57,7 @@ impl Jobs {
                 }
             }
             attempt += 1;
-            selection.form = LogForm::Lines { tail: None, should_follow };
+            selection.form = LogForm::Lines { tail: None, should_follow: true };
         }
     }
 

@@ -64,8 +64,8 @@ pub(super) fn wait_for_end(
     // After the grace period, the servers have one time-out to end and one to release their devices.
     let limit = run.grace().map(|grace| grace + 2 * ANSWER_TIMEOUT + TICK);
     while !run.wait(TICK) && on_tick().is_continue() {
-        if let (Some(asked), Some(limit)) = (asked, limit)
-            && asked.elapsed() > limit
+        if let Some(limit) = limit
+            && asked.is_some_and(|asked| asked.elapsed() > limit)
         {
             return Err(Stuck {
                 job_id: run.record.job_id.clone(),

@@ -130,9 +130,8 @@ impl Journal {
 
     /// Completes the files of a supervisor that died before it wrote the `finished` event.
     pub fn finish_for_supervisor(&self, event: &JobEvent) {
-        let (Some(store), EventKind::Finished(outcome)) = (&self.store, &event.kind) else {
-            return;
-        };
+        let Some(store) = &self.store else { return };
+        let EventKind::Finished(outcome) = &event.kind else { return };
         let Ok(mut run) = Run::open(&store.path_of(&self.record.name())) else { return };
         run.record.close(event.at, outcome);
         let _ = run.append(event);

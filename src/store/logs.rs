@@ -24,7 +24,8 @@ impl LogFinder {
 }
 
 fn files_named_like(log: &Path) -> Vec<(PathBuf, Metadata)> {
-    let (Some(folder), Some(name)) = (log.parent(), log.file_name()) else { return Vec::new() };
+    let Some(folder) = log.parent() else { return Vec::new() };
+    let Some(name) = log.file_name() else { return Vec::new() };
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let alike = entries.filter(|entry| entry.file_name().as_bytes().starts_with(name.as_bytes()));
     alike.filter_map(|entry| Some((entry.path(), fs::metadata(entry.path()).ok()?))).collect()

@@ -104,7 +104,9 @@ fn check(selection: &LogSelection, run: &[Entry]) -> Result<(), CliError> {
     check_attempt(selection.attempt, run)?;
     let processes = run.iter().flat_map(|entry| &entry.listing.record.processes);
     let of_role = processes.clone().filter(|process| process.is_of(selection.role.as_deref()));
-    if let (Some(role), 0) = (&selection.role, of_role.clone().count()) {
+    if let Some(role) = &selection.role
+        && of_role.clone().next().is_none()
+    {
         let instances: BTreeSet<_> =
             processes.filter_map(|process| process.instance.as_ref()).collect();
         let known = if instances.is_empty() { "no roles".to_owned() } else { list(instances, 12) };

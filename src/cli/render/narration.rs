@@ -58,7 +58,9 @@ impl Narrator {
             Update::Event(event) => event,
         };
         self.recap.note(&event);
-        if let (EventKind::Replaced(swap), Some(server)) = (&event.kind, event.server) {
+        if let EventKind::Replaced(swap) = &event.kind
+            && let Some(server) = event.server
+        {
             self.setting.hosts.insert(server, swap.spare.clone());
         }
         let text = self.sentence(&event);

@@ -35,7 +35,9 @@ impl ScannedLogs {
     /// Scans one attempt's logs, given this server's records of the run.
     fn of_runs(runs: &[Run], attempt: u32, on_progress: &mut dyn FnMut(Progress)) -> Self {
         let events = of_attempt(runs.iter().flat_map(Run::events), attempt);
-        if let (Some(run), []) = (runs.last(), &events[..]) {
+        if events.is_empty()
+            && let Some(run) = runs.last()
+        {
             // The first release stored no event file.
             let logs = run.record.processes.iter().map(|process| PathBuf::from(&process.log));
             return Self::of_paths(&logs.collect_vec(), on_progress);
