@@ -67,16 +67,17 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let hosts = args.hosts.entries()?;
     let source = args.table.source(context);
     let picks_server = args.server_index.is_some() || args.server_id.is_some() || args.ssh.ssh;
-    let has_table = match source.origin {
-        Origin::Named => true,
-        _ if args.no_table => false,
-        _ if !hosts.is_empty() => {
-            if let Some(note) = source.passed_over() {
-                output::note(note);
-            }
-            false
+    let has_table = if matches!(source.origin, Origin::Named) {
+        true
+    } else if args.no_table {
+        false
+    } else if hosts.is_empty() {
+        picks_server || !source.is_absent_default()
+    } else {
+        if let Some(note) = source.passed_over() {
+            output::note(note);
         }
-        _ => picks_server || !source.is_absent_default(),
+        false
     };
     let options = DoctorOptions {
         all_servers: args.ssh.ssh,
@@ -91,16 +92,18 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         allow: args.allow.clone(),
         ..DoctorOptions::default()
     };
-    let examine = |judged: Option<&ValidatedTable>| {
-        options.examine(judged, &context.process_env, &mut show_progress(), &mut job::say_remark)
-    };
-    let results = if has_table {
-        let input = args.table.read(context)?;
-        let (table, report) = input.load(&options.for_validating(&input))?;
-        examine(Some(&ValidatedTable { input: &input, table: &table, report: &report }))?
-    } else {
-        examine(None)?
-    };
+    let input;
+    let loaded;
+    let mut validated = None;
+    if has_table {
+        input = args.table.read(context)?;
+        loaded = input.load(&options.for_validating(&input))?;
+        let (table, report) = &loaded;
+        validated = Some(ValidatedTable { input: &input, table, report });
+    }
+    let env = &context.process_env;
+    let results =
+        options.examine(validated.as_ref(), env, &mut show_progress(), &mut job::say_remark)?;
     let status = results.exit_status();
     match args.format {
         Format::Text => output::print(findings::text(&results, Palette::stdout()))?,

@@ -32,26 +32,12 @@ pub(in crate::cli) struct Args {
 pub(super) fn run(args: &Args) -> Status {
     let mut catalogue = catalogue();
     if let Some(name) = &args.name {
-        let wanted = name.trim_matches(['[', ']', ':']).replace('_', "-");
-        let entries = catalogue.iter().flat_map(|(_, entries)| entries);
-        let names: Vec<String> = entries.map(|entry| entry.name.clone()).collect();
-        catalogue.iter_mut().for_each(|(_, entries)| entries.retain(|entry| entry.is_named(name)));
+        for (_, entries) in &mut catalogue {
+            entries.retain(|entry| entry.is_named(name));
+        }
         catalogue.retain(|(_, entries)| !entries.is_empty());
         if catalogue.is_empty() {
-            // Codes differ by one digit and mean different things, so none is a likely slip for
-            // another.
-            let meant = nearest(
-                &wanted,
-                names.iter().map(String::as_str).filter(|name| name.contains(char::is_lowercase)),
-            );
-            let hint = meant.map_or("`ranktable explain` lists all".to_owned(), |meant| {
-                format!("did you mean {meant}?")
-            });
-            return Err(format!(
-                "{} is not a rule, a check or a known error code; {hint}",
-                quoted(name)
-            )
-            .into());
+            return Err(unknown_name(name).into());
         }
     }
     let entries: Vec<_> = catalogue.iter().flat_map(|(_, entries)| entries).collect();
@@ -63,4 +49,16 @@ pub(super) fn run(args: &Args) -> Status {
         (Format::Markdown, _) => output::print(markdown(&catalogue))?,
     }
     Ok(0)
+}
+
+fn unknown_name(name: &str) -> String {
+    let wanted = name.trim_matches(['[', ']', ':']).replace('_', "-");
+    let entries: Vec<_> = catalogue().into_iter().flat_map(|(_, entries)| entries).collect();
+    // No code is suggested, since codes that differ by one digit mean different things.
+    let names = entries.iter().map(|entry| entry.name.as_str());
+    let hint = match nearest(&wanted, names.filter(|name| name.contains(char::is_lowercase))) {
+        Some(meant) => format!("did you mean {meant}?"),
+        None => "`ranktable explain` lists all".to_owned(),
+    };
+    format!("{} is not a rule, a check or a known error code; {hint}", quoted(name))
 }

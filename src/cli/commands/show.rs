@@ -8,7 +8,7 @@ use crate::cli::input::TableArg;
 use crate::cli::output::{self, Palette};
 use crate::cli::render::diagnostics::summary;
 use crate::cli::render::picture::{legend, picture};
-use crate::{Chip, ValidateOptions};
+use crate::{Chip, Diagnostic, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Example:
@@ -39,8 +39,11 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     if servers.is_empty() {
         return Err(input.has_no_job(&report));
     }
-    report.notes().iter().for_each(output::note);
-    let (palette, found) = (Palette::stdout(), report.diagnostics());
+    for note in report.notes() {
+        output::note(note);
+    }
+    let palette = Palette::stdout();
+    let found = report.diagnostics();
     match args.format {
         Format::Json => output::print_json(
             &serde_json::json!({"valid": report.is_valid(), "servers": servers, "diagnostics": found}),
@@ -48,16 +51,16 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         Format::Text => {
             let width = terminal_size::terminal_size().map_or(100, |(width, _)| width.0.into());
             let mut text = picture(&servers, width, palette) + "\n";
-            text.extend((!found.is_empty()).then(|| legend(&servers)));
-            text.extend(found.iter().take(FAULTS_SHOWN).map(|fault| {
-                format!(
-                    "line {}: {}[{}]: {}\n",
-                    fault.line, fault.severity, fault.rule, fault.message
-                )
-            }));
-            text.extend(
-                (found.len() > FAULTS_SHOWN).then_some("... `ranktable validate` shows the rest\n"),
-            );
+            if !found.is_empty() {
+                text += &legend(&servers);
+            }
+            for Diagnostic { line, severity, rule, message, .. } in found.iter().take(FAULTS_SHOWN)
+            {
+                text += &format!("line {line}: {severity}[{rule}]: {message}\n");
+            }
+            if found.len() > FAULTS_SHOWN {
+                text += "... `ranktable validate` shows the rest\n";
+            }
             output::print(text + &summary(&input.label, &report, false, palette))?;
         }
     }

@@ -6,7 +6,7 @@ use crate::cli::output::{GREEN, Palette, RED, YELLOW};
 use crate::text::{brief, count, numbered};
 use crate::{Change, FieldChange, RankId};
 
-/// Of many changes of one kind, the first few tell the story.
+/// Up to this many changes of one kind are all shown. Of more, only `SHOWN_OF_MANY` are.
 const SHOWN_IN_FULL: usize = 8;
 const SHOWN_OF_MANY: usize = 3;
 
@@ -29,11 +29,8 @@ pub(in crate::cli) fn changes(changes: &[Change], palette: Palette) -> String {
         let shown = if kind.len() > SHOWN_IN_FULL { SHOWN_OF_MANY } else { kind.len() };
         text.extend(kind[..shown].iter().map(|change| format!("{mark} {}\n", describe(change))));
         if shown < kind.len() {
-            text += &format!(
-                "{mark} ... and {} more {}; --format json lists all\n",
-                kind.len() - shown,
-                plural(kind[0])
-            );
+            let rest = format!("{} more {}", kind.len() - shown, plural(kind[0]));
+            text += &format!("{mark} ... and {rest}; --format json lists all\n");
         }
     }
     text
@@ -52,18 +49,13 @@ fn plural(change: &Change) -> &'static str {
 }
 
 fn describe(change: &Change) -> String {
-    let verb = if matches!(change, Change::ServerAdded { .. } | Change::DeviceAdded { .. }) {
-        "added"
-    } else {
-        "removed"
-    };
+    let is_added = matches!(change, Change::ServerAdded { .. } | Change::DeviceAdded { .. });
+    let verb = if is_added { "added" } else { "removed" };
     match change {
         Change::ServerAdded { server_id, device_ids, ranks }
         | Change::ServerRemoved { server_id, device_ids, ranks } => {
-            let (devices, ranks) = (
-                numbered("device", device_ids.iter().copied()),
-                numbered("rank", ranks.iter().copied()),
-            );
+            let devices = numbered("device", device_ids.iter().copied());
+            let ranks = numbered("rank", ranks.iter().copied());
             format!("server {} {verb}: {devices}, {ranks}", brief(server_id))
         }
         Change::DeviceAdded { server_id, device_id, rank }
@@ -98,7 +90,7 @@ fn describe_field(change: &FieldChange) -> String {
     let field = brief(&change.field);
     match (change.before.as_deref(), change.after.as_deref()) {
         (Some(before), Some(after)) => {
-            let (before, after) = from_first_difference(before, after);
+            let [before, after] = from_first_difference(before, after);
             format!("{owner}{field} changed from {before} to {after}")
         }
         (Some(before), None) => format!("{owner}{field} {} removed", brief(before)),
@@ -107,16 +99,14 @@ fn describe_field(change: &FieldChange) -> String {
 }
 
 /// A long value, such as a 2.0 rank's levels, is shown from the member in which it first differs.
-fn from_first_difference(before: &str, after: &str) -> (String, String) {
+fn from_first_difference(before: &str, after: &str) -> [String; 2] {
     let common = before.bytes().zip(after.bytes()).take_while(|(a, b)| a == b).count();
-    let start = before.as_bytes()[..common]
-        .iter()
-        .rposition(|byte| b",{".contains(byte))
-        .filter(|_| before.starts_with(['[', '{']));
-    let part = |text: &str| match start {
-        Some(start) => brief(text[start + 1..].split([',', '}']).next().unwrap_or_default()),
-        None if text.is_empty() => "\"\"".to_owned(),
-        None => brief(text),
-    };
-    (part(before), part(after))
+    let start = before.as_bytes()[..common].iter().rposition(|byte| b",{".contains(byte));
+    if before.starts_with(['[', '{'])
+        && let Some(start) = start
+    {
+        let members = [before, after].map(|text| text[start + 1..].split([',', '}']).next());
+        return members.map(|member| brief(member.unwrap_or_default()));
+    }
+    [before, after].map(|text| if text.is_empty() { "\"\"".to_owned() } else { brief(text) })
 }

@@ -13,7 +13,7 @@ use crate::{Chip, Diagnostic, Dialect, Report, Severity};
 
 const URI_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-/// What became of one file.
+/// The result of validating one file.
 pub(in crate::cli) struct FileResult {
     pub path: PathBuf,
     /// The error says why the file could not be read, or not written.
@@ -23,13 +23,18 @@ pub(in crate::cli) struct FileResult {
 }
 
 impl FileResult {
+    fn uri(&self) -> String {
+        let scheme = if self.path.is_absolute() { "file://" } else { "" };
+        format!("{scheme}{}", percent_encode(self.path.as_os_str().as_bytes(), URI_PATH))
+    }
+
     fn diagnostics(&self) -> &[Diagnostic] {
         self.report.as_ref().map_or(&[], Report::diagnostics)
     }
 }
 
 #[derive(Serialize)]
-struct File<'v> {
+struct JsonFile<'v> {
     path: String,
     valid: bool,
     dialect: Option<&'static str>,
@@ -38,7 +43,7 @@ struct File<'v> {
     chips: Vec<Chip>,
     errors: usize,
     warnings: usize,
-    /// Diagnostics past a rule's first 1,000.
+    /// The number of diagnostics that were dropped, after each rule's first 1,000.
     omitted: usize,
     diagnostics: &'v [Diagnostic],
     notes: &'v [String],
@@ -48,13 +53,13 @@ struct File<'v> {
     error: Option<&'v String>,
 }
 
-pub(in crate::cli) fn json(verdicts: &[FileResult]) -> impl Serialize {
-    let files = verdicts.iter().map(|verdict| {
-        let report = verdict.report.as_ref().ok();
+pub(in crate::cli) fn json(checked: &[FileResult]) -> impl Serialize {
+    let files = checked.iter().map(|result| {
+        let report = result.report.as_ref().ok();
         let [errors, warnings] = [Severity::Error, Severity::Warning]
             .map(|kind| report.map_or(0, |report| report.count(kind)));
-        File {
-            path: verdict.path.to_string_lossy().into_owned(),
+        JsonFile {
+            path: result.path.to_string_lossy().into_owned(),
             valid: report.is_some_and(Report::is_valid),
             dialect: report.and_then(Report::dialect).map(Dialect::name),
             servers: report.and_then(Report::servers),
@@ -62,29 +67,26 @@ pub(in crate::cli) fn json(verdicts: &[FileResult]) -> impl Serialize {
             chips: report.map(Report::chips).unwrap_or_default(),
             errors,
             warnings,
-            omitted: errors + warnings - verdict.diagnostics().len(),
-            diagnostics: verdict.diagnostics(),
+            omitted: errors + warnings - result.diagnostics().len(),
+            diagnostics: result.diagnostics(),
             notes: report.map_or(&[], Report::notes),
-            fixed: verdict.fixed.as_ref(),
-            error: verdict.report.as_ref().err(),
+            fixed: result.fixed.as_ref(),
+            error: result.report.as_ref().err(),
         }
     });
     BTreeMap::from([("files", files.collect::<Vec<_>>())])
 }
 
-/// To a reader `{0}` is a placeholder, and `[a](b)` a link.
+/// A SARIF message. The text is escaped, since SARIF reads `{0}` as a placeholder and `[a](b)` as a
+/// link.
 fn sarif_text(text: &str) -> Value {
     json!({"text": text.replace('{', "{{").replace('}', "}}").replace("](", "] (")})
 }
 
-pub(in crate::cli) fn sarif(verdicts: &[FileResult]) -> Value {
-    let uri = |verdict: &FileResult| {
-        let scheme = if verdict.path.is_absolute() { "file://" } else { "" };
-        format!("{scheme}{}", percent_encode(verdict.path.as_os_str().as_bytes(), URI_PATH))
-    };
-    let found = verdicts.iter().flat_map(|verdict| {
-        verdict.diagnostics().iter().map(move |diagnostic| (verdict, diagnostic))
-    });
+pub(in crate::cli) fn sarif(checked: &[FileResult]) -> Value {
+    let found = checked
+        .iter()
+        .flat_map(|result| result.diagnostics().iter().map(move |diagnostic| (result, diagnostic)));
     let names: BTreeSet<&str> = found.clone().map(|(_, diagnostic)| diagnostic.rule).collect();
     let rules = names.into_iter().filter_map(Rule::named).map(|rule| {
         json!({
@@ -95,16 +97,16 @@ pub(in crate::cli) fn sarif(verdicts: &[FileResult]) -> Value {
             "defaultConfiguration": {"level": rule.severity},
         })
     });
-    let results = found.map(|(verdict, diagnostic)| {
+    let results = found.map(|(result, diagnostic)| {
         let region = json!({"startLine": diagnostic.line, "startColumn": diagnostic.column});
         json!({
             "ruleId": diagnostic.rule,
             "level": diagnostic.severity,
             "message": sarif_text(&format!("{}\nhelp: {}", diagnostic.message, diagnostic.help)),
-            "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri(verdict)}, "region": region}}],
+            "locations": [{"physicalLocation": {"artifactLocation": {"uri": result.uri()}, "region": region}}],
         })
     });
-    let failures = verdicts.iter().filter_map(|verdict| verdict.report.as_ref().err());
+    let failures = checked.iter().filter_map(|result| result.report.as_ref().err());
     let failures: Vec<Value> =
         failures.map(|error| json!({"level": "error", "message": sarif_text(error)})).collect();
     json!({
@@ -119,18 +121,19 @@ pub(in crate::cli) fn sarif(verdicts: &[FileResult]) -> Value {
     })
 }
 
-/// Text from a table must not be able to end the command, or begin another.
-pub(in crate::cli) fn github(verdict: &FileResult) -> String {
+/// GitHub's workflow commands for one file. Text is escaped, so that a table cannot end a command
+/// or begin another.
+pub(in crate::cli) fn github(result: &FileResult) -> String {
     let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
-    let file = data(&verdict.path.to_string_lossy()).replace(':', "%3A").replace(',', "%2C");
-    let line = |Diagnostic { rule, severity, message, help, line, column, .. }: &Diagnostic| {
-        format!(
-            "::{severity} file={file},line={line},col={column},title={rule}::{}\n",
-            data(&format!("{message}\nhelp: {help}"))
-        )
-    };
-    match &verdict.report {
-        Ok(report) => report.diagnostics().iter().map(line).collect(),
-        Err(error) => format!("::error file={file}::{}\n", data(error)),
+    let file = data(&result.path.to_string_lossy()).replace(':', "%3A").replace(',', "%2C");
+    if let Err(error) = &result.report {
+        return format!("::error file={file}::{}\n", data(error));
     }
+    let mut text = String::new();
+    for Diagnostic { rule, severity, message, help, line, column, .. } in result.diagnostics() {
+        let body = data(&format!("{message}\nhelp: {help}"));
+        text +=
+            &format!("::{severity} file={file},line={line},col={column},title={rule}::{body}\n");
+    }
+    text
 }

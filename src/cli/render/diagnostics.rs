@@ -10,8 +10,8 @@ use crate::input::TableInput;
 use crate::text::{count, list};
 use crate::{Diagnostic, Report, Severity};
 
-/// Each rule is shown this often, and all together at least once each and then up to
-/// `SHOWN_IN_ALL`.
+/// Each rule is shown at least once. It is shown up to this many times, while fewer than
+/// `SHOWN_IN_ALL` diagnostics have been shown.
 const SHOWN_PER_RULE: usize = 5;
 const SHOWN_IN_ALL: usize = 12;
 
@@ -53,14 +53,11 @@ fn snippet(input: &TableInput, diagnostic: &Diagnostic, palette: Palette) -> Str
         kind.span(range.clone()).label(*label)
     });
     // A fault of the file as a whole has no line to show.
-    let group = match span.range().is_empty() && (line, column) == (1, 1) {
-        true => title.element(Origin::path(&input.label).line(line).char_column(column)),
-        false => title.element(
-            Snippet::source(&excerpt.text)
-                .path(&input.label)
-                .line_start(excerpt.first_line)
-                .annotations(annotations),
-        ),
+    let group = if span.range().is_empty() && line == 1 && column == 1 {
+        title.element(Origin::path(&input.label).line(line).char_column(column))
+    } else {
+        let source = Snippet::source(&excerpt.text).path(&input.label);
+        title.element(source.line_start(excerpt.first_line).annotations(annotations))
     };
     let renderer = if palette.is_coloured { Renderer::styled() } else { Renderer::plain() };
     let rendered =
@@ -71,20 +68,13 @@ fn snippet(input: &TableInput, diagnostic: &Diagnostic, palette: Palette) -> Str
     rendered.lines().flat_map(|line| [line.trim_end(), "\n"]).chain(["\n"]).collect()
 }
 
-/// `version 1.0 table, 2 servers, 16 ranks`.
+/// A table's kind and size, such as `version 1.0 table, 2 servers, 16 ranks`.
 pub(in crate::cli) fn description(report: &Report) -> String {
-    let sizes = report
-        .servers()
-        .zip(report.ranks())
-        .map(|(servers, ranks)| [count(servers, "server"), count(ranks, "rank")]);
-    list(
-        report
-            .dialect()
-            .map(|dialect| dialect.to_string())
-            .into_iter()
-            .chain(sizes.into_iter().flatten()),
-        3,
-    )
+    let mut parts = Vec::from_iter(report.dialect().map(|dialect| dialect.to_string()));
+    if let Some((servers, ranks)) = report.servers().zip(report.ranks()) {
+        parts.extend([count(servers, "server"), count(ranks, "rank")]);
+    }
+    parts.join(", ")
 }
 
 /// The verdict on one file.
@@ -94,34 +84,41 @@ pub(in crate::cli) fn summary(
     is_strict: bool,
     palette: Palette,
 ) -> String {
-    let counts =
-        [Severity::Error, Severity::Warning].map(|severity| (report.count(severity), severity));
-    let counts = list(
-        counts
-            .iter()
-            .filter(|(amount, _)| *amount > 0)
-            .map(|(amount, kind)| count(*amount, &kind.to_string())),
-        2,
-    );
-    let verdict = match () {
-        _ if report.is_past_limit() => palette.paint(RED, "not judged"),
-        _ if !report.is_valid() => format!("{}, {counts}", palette.paint(RED, "invalid")),
-        _ if counts.is_empty() => palette.paint(GREEN, "valid"),
-        _ if is_strict => format!("{}, {counts}", palette.paint(RED, "fails --strict")),
-        _ => format!("{}, {}", palette.paint(GREEN, "valid"), palette.paint(YELLOW, counts)),
-    };
-    let readers = match (report.is_valid(), report.dialect()) {
-        (false, _) | (_, None) => String::new(),
-        (_, Some(dialect)) if !dialect.is_read_by_hccl() => {
-            "; for that reader only, not for HCCL".to_owned()
+    let mut counts = Vec::new();
+    for severity in [Severity::Error, Severity::Warning] {
+        if let amount @ 1.. = report.count(severity) {
+            counts.push(count(amount, &severity.to_string()));
         }
-        _ if report.chips().is_empty() => {
-            "; HCCL's defaults refuse it, for a rule that was allowed".to_owned()
-        }
-        _ => format!("; HCCL takes it on {}", list(report.chips(), usize::MAX)),
+    }
+    let counts = counts.join(", ");
+    let verdict = if report.is_past_limit() {
+        palette.paint(RED, "not judged")
+    } else if !report.is_valid() {
+        format!("{}, {counts}", palette.paint(RED, "invalid"))
+    } else if counts.is_empty() {
+        palette.paint(GREEN, "valid")
+    } else if is_strict {
+        format!("{}, {counts}", palette.paint(RED, "fails --strict"))
+    } else {
+        format!("{}, {}", palette.paint(GREEN, "valid"), palette.paint(YELLOW, counts))
     };
-    match description(report) {
-        description if description.is_empty() => format!("{label}: {verdict}\n"),
-        description => format!("{label}: {verdict} ({description}{readers})\n"),
+    let description = description(report);
+    if description.is_empty() {
+        return format!("{label}: {verdict}\n");
+    }
+    format!("{label}: {verdict} ({description}{})\n", readers(report))
+}
+
+/// Who takes a valid table, as a clause to follow its description.
+fn readers(report: &Report) -> String {
+    let Some(dialect) = report.dialect() else { return String::new() };
+    if !report.is_valid() {
+        String::new()
+    } else if !dialect.is_read_by_hccl() {
+        "; for that reader only, not for HCCL".to_owned()
+    } else if report.chips().is_empty() {
+        "; HCCL's defaults refuse it, for a rule that was allowed".to_owned()
+    } else {
+        format!("; HCCL takes it on {}", list(report.chips(), usize::MAX))
     }
 }

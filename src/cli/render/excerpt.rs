@@ -14,7 +14,7 @@ pub(super) struct Excerpt<'d> {
     /// Lines between the marked ones are left empty, for the renderer to fold.
     pub text: String,
     pub first_line: usize,
-    /// Ranges of `text`. The diagnostic's own has no label.
+    /// The marked ranges of `text`. The diagnostic's own range has no label.
     pub marks: Vec<(Range<usize>, Option<&'d str>)>,
     /// The column of the diagnostic's own mark, within `text`.
     pub column: usize,
@@ -24,10 +24,10 @@ impl<'d> Excerpt<'d> {
     pub fn of(source: &str, diagnostic: &'d Diagnostic) -> Self {
         let own = window_around(source, diagnostic.span.start as usize);
         // A second part of one long line would make the excerpt too wide to read.
-        let is_shown = |at: usize| {
+        let related = diagnostic.related.iter().filter(|(span, _)| {
+            let at = span.start as usize;
             own.contains(&at) || source[at.min(own.start)..at.max(own.end)].contains('\n')
-        };
-        let related = diagnostic.related.iter().filter(|(span, _)| is_shown(span.start as usize));
+        });
         let related = related.map(|(span, label)| (*span, Some(label.as_str())));
         let mut marks: Vec<(Span, Option<&str>)> =
             related.chain([(diagnostic.span, None)]).collect();
@@ -75,11 +75,12 @@ impl<'d> Excerpt<'d> {
             self.text += if gap.starts_with(is_break) && lines > 0 { " " } else { CUT };
         }
         // The renderer folds two lines or more, but shows a single one.
-        match gap.split('\n').nth(1).filter(|_| lines == 2) {
-            Some(between) => {
-                self.text += &format!("\n{}\n", visible(&between[window_around(between, 0)]))
-            }
-            None => self.text += &"\n".repeat(lines),
+        if lines == 2
+            && let Some(between) = gap.split('\n').nth(1)
+        {
+            self.text += &format!("\n{}\n", visible(&between[window_around(between, 0)]));
+        } else {
+            self.text += &"\n".repeat(lines);
         }
         if lines > 0 && gap.ends_with(|c| !is_break(c)) {
             self.text += CUT;
@@ -96,26 +97,13 @@ fn window_around(source: &str, at: usize) -> Range<usize> {
     let before =
         source[..at].char_indices().rev().take_while(|(_, c)| !is_break(*c)).take(2 * MARGIN);
     let starts: Vec<usize> = before.map(|(offset, _)| offset).collect();
-    let start = starts
-        .get(MARGIN - 1)
-        .filter(|_| starts.len() == 2 * MARGIN)
-        .or(starts.last())
-        .copied()
-        .unwrap_or(at);
-    let after = source[at..]
-        .chars()
-        .take_while(|c| !is_break(*c))
-        .take(2 * MARGIN - starts.len().min(MARGIN));
+    let start = if starts.len() == 2 * MARGIN { starts.get(MARGIN - 1) } else { starts.last() };
+    let start = start.copied().unwrap_or(at);
+    let room = 2 * MARGIN - starts.len().min(MARGIN);
+    let after = source[at..].chars().take_while(|c| !is_break(*c)).take(room);
     start..at + after.map(char::len_utf8).sum::<usize>()
 }
 
 fn visible(text: &str) -> String {
-    let characters = text.trim_start_matches('\u{feff}').chars();
-    characters
-        .map(
-            |character| {
-                if is_unprintable(character) && character != '\t' { '·' } else { character }
-            },
-        )
-        .collect()
+    text.trim_start_matches('\u{feff}').replace(|c| is_unprintable(c) && c != '\t', "·")
 }

@@ -18,6 +18,11 @@ fn wrapped(text: &str) -> String {
     lines.join("\n")
 }
 
+/// `text` with `prefix` before each line.
+fn prefixed(prefix: &str, text: &str) -> String {
+    text.lines().map(|line| format!("{prefix}{line}\n")).collect()
+}
+
 fn with_flags(example: &Excerpts) -> String {
     if example.flags.is_empty() { String::new() } else { format!(" (with `{}`)", example.flags) }
 }
@@ -30,24 +35,16 @@ impl Explanation {
     pub(in crate::cli) fn text(&self, palette: Palette) -> String {
         let Self { name, summary, why, cure, example, line, .. } = self;
         let kind = self.label();
-        let mut text = format!(
-            "{} ({kind})\n{}\n\n{}\n\n",
-            palette.paint(BOLD, name),
-            wrapped(summary),
-            wrapped(why)
-        );
+        let name = palette.paint(BOLD, name);
+        let mut text = format!("{name} ({kind})\n{}\n\n{}\n\n", wrapped(summary), wrapped(why));
         if let Some(example) = example {
-            let indented =
-                |lines: &str| lines.lines().map(|line| format!("    {line}\n")).collect::<String>();
-            text += &format!(
-                "{}{}:\n{}",
-                palette.paint(RED, "Bad"),
-                with_flags(example),
-                indented(&example.bad)
-            );
-            text += &format!("{}:\n{}\n", palette.paint(GREEN, "Good"), indented(&example.good));
+            let [bad, good] = [&example.bad, &example.good].map(|lines| prefixed("    ", lines));
+            text += &format!("{}{}:\n{bad}", palette.paint(RED, "Bad"), with_flags(example));
+            text += &format!("{}:\n{good}\n", palette.paint(GREEN, "Good"));
         }
-        text.extend(line.map(|line| format!("As in:\n    {line}\n\n")));
+        if let Some(line) = line {
+            text += &format!("As in:\n    {line}\n\n");
+        }
         text + &wrapped(&format!("Cure: {cure}.")) + "\n"
     }
 
@@ -57,33 +54,25 @@ impl Explanation {
         let mut text =
             format!("\n### {name}\n\n{}\n", wrapped(&format!("**{summary}** ({kind}) {why}")));
         if let Some(example) = example {
-            let marked = |mark: char, lines: &str| {
-                lines
-                    .lines()
-                    .map(|line| format!("{mark} {line}").trim_end().to_owned() + "\n")
-                    .collect::<String>()
-            };
-            text += &format!(
-                "\nBad and good{}:\n\n```diff\n{}{}```\n",
-                with_flags(example),
-                marked('-', &example.bad),
-                marked('+', &example.good)
-            );
+            let diff = prefixed("- ", &example.bad) + &prefixed("+ ", &example.good);
+            let diff: String = diff.lines().flat_map(|line| [line.trim_end(), "\n"]).collect();
+            text += &format!("\nBad and good{}:\n\n```diff\n{diff}```\n", with_flags(example));
         }
-        text.extend(line.map(|line| format!("\n```text\n{line}\n```\n")));
+        if let Some(line) = line {
+            text += &format!("\n```text\n{line}\n```\n");
+        }
         format!("{text}\n{}\n", wrapped(&format!("Cure: {cure}.")))
     }
 }
 
 pub(in crate::cli) fn index(catalogue: &[(&str, Vec<Explanation>)], palette: Palette) -> String {
-    let section = |(heading, entries): &(&str, Vec<Explanation>)| {
-        let rows: Vec<_> = entries
-            .iter()
-            .map(|entry| vec![format!("{:24}", entry.name), entry.summary.clone()])
-            .collect();
-        format!("{}\n{}", palette.paint(BOLD, heading), columns(&rows, "  "))
-    };
-    catalogue.iter().map(section).collect::<Vec<_>>().join("\n")
+    let row = |entry: &Explanation| vec![format!("{:24}", entry.name), entry.summary.clone()];
+    let mut sections = Vec::new();
+    for (heading, entries) in catalogue {
+        let rows: Vec<_> = entries.iter().map(row).collect();
+        sections.push(format!("{}\n{}", palette.paint(BOLD, heading), columns(&rows, "  ")));
+    }
+    sections.join("\n")
 }
 
 pub(in crate::cli) fn markdown(catalogue: &[(&str, Vec<Explanation>)]) -> String {

@@ -7,7 +7,7 @@ use crate::machines::checkup::{Checkup, ServerFinding};
 use crate::text::{brief, printable};
 use crate::{PhysicalDeviceId, RankTable};
 
-/// Of many servers, each shows only what is not well.
+/// The findings by server. With many servers, the checks that passed are left out.
 pub(in crate::cli) fn text(results: &Checkup, palette: Palette) -> String {
     let sections: Vec<&[ServerFinding]> =
         results.findings.chunk_by(|a, b| a.server_index == b.server_index).collect();
@@ -27,7 +27,7 @@ pub(in crate::cli) fn text(results: &Checkup, palette: Palette) -> String {
     if let Some((table, blame)) = &results.pings {
         text += &format!("{}\n{}", palette.paint(BOLD, "pings"), pings(table, blame, palette));
     }
-    text + &tally(results.findings.iter().map(|entry| &entry.finding))
+    text + &totals(results.findings.iter().map(|entry| &entry.finding))
 }
 
 fn pings(table: &RankTable, blame: &PingBlame, palette: Palette) -> String {
@@ -64,19 +64,16 @@ fn line(finding: &Finding, palette: Palette) -> String {
         CheckStatus::Unknown => palette.paint(YELLOW, "not run"),
         CheckStatus::Waived => palette.paint(DIM, "waived "),
     };
-    let help = finding
-        .help
-        .as_ref()
-        .filter(|_| finding.status != CheckStatus::Waived)
-        .map_or(String::new(), |help| format!("; {help}"));
-    format!(
-        "  {verdict}  {:14}  {}\n",
-        printable(&finding.check),
-        printable(&(finding.subject_and_message() + &help))
-    )
+    let mut message = finding.subject_and_message();
+    if finding.status != CheckStatus::Waived
+        && let Some(help) = &finding.help
+    {
+        message += &format!("; {help}");
+    }
+    format!("  {verdict}  {:14}  {}\n", printable(&finding.check), printable(&message))
 }
 
-fn tally<'f>(findings: impl Iterator<Item = &'f Finding> + Clone) -> String {
+fn totals<'f>(findings: impl Iterator<Item = &'f Finding> + Clone) -> String {
     let kinds = [
         (CheckStatus::Passed, "passed"),
         (CheckStatus::Failed, "failed"),
@@ -84,12 +81,11 @@ fn tally<'f>(findings: impl Iterator<Item = &'f Finding> + Clone) -> String {
         (CheckStatus::Unknown, "could not run"),
         (CheckStatus::Waived, "waived"),
     ];
-    let counts = kinds.map(|(verdict, word)| {
-        (findings.clone().filter(|finding| finding.status == verdict).count(), word)
-    });
-    let counts = counts
-        .iter()
-        .filter(|(amount, _)| *amount > 0)
-        .map(|(amount, word)| format!("{amount} {word}"));
-    format!("checks: {}\n", crate::text::list(counts, 5))
+    let mut counts = Vec::new();
+    for (status, word) in kinds {
+        if let amount @ 1.. = findings.clone().filter(|finding| finding.status == status).count() {
+            counts.push(format!("{amount} {word}"));
+        }
+    }
+    format!("checks: {}\n", counts.join(", "))
 }

@@ -21,24 +21,51 @@ pub(super) mod stacks;
 
 use std::path::Path;
 
+use unicode_width::UnicodeWidthStr;
+
 use crate::text::shown;
 
-/// A path from the current folder, if it lies below it.
+/// The path relative to the current folder, if it lies below that folder.
 fn nearby(path: &Path) -> String {
     let cwd = std::env::current_dir().unwrap_or_default();
     shown(path.strip_prefix(cwd).ok().filter(|path| !path.as_os_str().is_empty()).unwrap_or(path))
 }
 
+/// `text` with spaces added, to fill `width` columns of a terminal. `format!` pads by characters,
+/// but a Chinese character takes two columns.
+fn padded(text: &str, width: usize) -> String {
+    text.to_owned() + &" ".repeat(width.saturating_sub(text.width()))
+}
+
 /// Rows with their cells padded to line up.
 pub(super) fn columns(rows: &[Vec<String>], indent: &str) -> String {
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)
-    };
-    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: Vec<String> =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        format!("{indent}{}\n", cells.join("  ").trim_end())
-    };
-    rows.iter().map(line).collect()
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for row in rows {
+        for (cell, width) in row.iter().zip(&mut widths) {
+            *width = cell.width().max(*width);
+        }
+    }
+    let mut text = String::new();
+    for row in rows {
+        let cells: Vec<_> =
+            row.iter().zip(&widths).map(|(cell, width)| padded(cell, *width)).collect();
+        text += &format!("{indent}{}\n", cells.join("  ").trim_end());
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::grid::{GridRow, Mark, grid};
+    use crate::cli::output::Palette;
+
+    #[test]
+    fn wide_characters_line_up_in_columns_and_grids() {
+        let names = ["计算节点", "node"].map(str::to_owned);
+        let rows = names.clone().map(|name| vec![name, "0".to_owned()]);
+        assert_eq!(super::columns(&rows, ""), "计算节点  0\nnode      0\n");
+        let rows = names.map(|name| GridRow { name, marks: vec![(0, Mark::Sound)] });
+        let text = grid(&rows, &[], Palette { is_coloured: false });
+        assert_eq!(text, "    device  0\n  计算节点  ■\n  node      ■\n\n");
+    }
 }

@@ -1,22 +1,22 @@
 //! A cluster as a picture: boxes for a few servers, a line each for dozens, and runs of like
 //! servers for more.
 
-use super::columns;
+use unicode_width::UnicodeWidthStr;
+
+use super::{columns, padded};
 use crate::Severity;
 use crate::check::{DeviceSketch, ServerSketch};
 use crate::cli::output::{BOLD, Palette, RED, YELLOW};
-use crate::text::{brief, count, numbered};
+use crate::text::{brief, count, numbered, ranges};
 
-const IN_BOXES: usize = 4;
-const IN_LINES: usize = 64;
-/// Of more runs than fit, these many at each end are shown, and as many of those with faults.
+const MAX_IN_BOXES: usize = 4;
+const MAX_IN_LINES: usize = 64;
+/// If not all runs fit, this many are shown at each end, and this many of the runs with faults.
 const AT_EACH_END: usize = 12;
 
 pub(in crate::cli) fn legend(servers: &[ServerSketch]) -> String {
-    format!(
-        "{}✗ an error  ! a warning\n",
-        if servers.len() <= IN_BOXES { "" } else { "■ a device  " }
-    )
+    let device = if servers.len() <= MAX_IN_BOXES { "" } else { "■ a device  " };
+    format!("{device}✗ an error  ! a warning\n")
 }
 
 fn mark(fault: Option<Severity>) -> &'static str {
@@ -27,69 +27,50 @@ fn mark(fault: Option<Severity>) -> &'static str {
     }
 }
 
-fn ranks(servers: &[ServerSketch]) -> String {
-    numbered(
-        "rank",
-        servers.iter().flat_map(|server| &server.devices).filter_map(|device| device.rank),
-    )
+fn ranks(servers: &[ServerSketch]) -> impl Iterator<Item = u32> {
+    servers.iter().flat_map(|server| &server.devices).filter_map(|device| device.rank)
 }
 
 pub(in crate::cli) fn picture(servers: &[ServerSketch], width: usize, palette: Palette) -> String {
-    let plain = if servers.len() <= IN_BOXES {
+    let plain = if servers.len() <= MAX_IN_BOXES {
         boxes(servers, width, palette)
     } else {
         lines(servers, width)
     };
-    // Painted last, so that escapes do not count towards the widths.
+    // The marks are painted last, so that colour codes do not count towards the widths.
     plain.replace('✗', &palette.paint(RED, '✗')).replace('!', &palette.paint(YELLOW, '!'))
 }
 
+/// The three lines of a device's box.
+fn box_lines(device: &DeviceSketch) -> [String; 3] {
+    let number = |value: Option<u32>| value.map_or("?".to_owned(), |value| value.to_string());
+    let name = format!("device {} {}", number(device.device_id), mark(device.fault));
+    let address = device.device_ip.as_deref().map(brief).unwrap_or_default();
+    [name.trim_end().to_owned(), format!("rank {}", number(device.rank)), address]
+}
+
 fn boxes(servers: &[ServerSketch], width: usize, palette: Palette) -> String {
-    let cell = |device: &DeviceSketch| {
-        let number = |value: Option<u32>| value.map_or("?".to_owned(), |value| value.to_string());
-        let name = format!("device {} {}", number(device.device_id), mark(device.fault))
-            .trim_end()
-            .to_owned();
-        [
-            name,
-            format!("rank {}", number(device.rank)),
-            device.device_ip.as_deref().map(brief).unwrap_or_default(),
-        ]
-    };
     let all = servers.iter().flat_map(|server| &server.devices);
-    let inner = all.clone().flat_map(cell).map(|text| text.chars().count()).max().unwrap_or(0);
+    let inner = all.clone().flat_map(box_lines).map(|text| text.width()).max().unwrap_or(0);
     let height = if all.clone().any(|device| device.device_ip.is_some()) { 3 } else { 2 };
     let across = 1 << (width.saturating_sub(3) / (inner + 3)).clamp(1, 8).ilog2();
     let mut text = String::new();
     for (index, server) in servers.iter().enumerate() {
-        let pod = server
-            .super_pod_id
-            .as_deref()
-            .map_or(String::new(), |pod| format!(", super pod {}", brief(pod)));
+        let pod = server.super_pod_id.as_deref();
+        let pod = pod.map_or(String::new(), |pod| format!(", super pod {}", brief(pod)));
         let title =
             palette.paint(BOLD, format_args!("server {index}: {}", brief(&server.server_id)));
-        text +=
-            format!("{title}{pod}, {} {}", ranks(std::slice::from_ref(server)), mark(server.fault))
-                .trim_end();
+        let ranks = numbered("rank", ranks(std::slice::from_ref(server)));
+        text += format!("{title}{pod}, {ranks} {}", mark(server.fault)).trim_end();
         text += "\n";
         for row in server.devices.chunks(across).take(16) {
-            let edge = |[left, middle, right]: [&str; 3]| {
-                format!("  {left}{}{right}\n", vec!["─".repeat(inner + 2); row.len()].join(middle))
-            };
-            let line = |line: usize| {
-                format!(
-                    "  │{}\n",
-                    row.iter()
-                        .map(|device| format!(" {:inner$} │", cell(device)[line]))
-                        .collect::<String>()
-                )
-            };
-            text.extend(
-                [edge(["┌", "┬", "┐"])]
-                    .into_iter()
-                    .chain((0..height).map(line))
-                    .chain([edge(["└", "┴", "┘"])]),
-            );
+            let edges = vec!["─".repeat(inner + 2); row.len()];
+            text += &format!("  ┌{}┐\n", edges.join("┬"));
+            for line in 0..height {
+                let cells = row.iter().map(|device| padded(&box_lines(device)[line], inner));
+                text += &format!("  │ {} │\n", cells.collect::<Vec<_>>().join(" │ "));
+            }
+            text += &format!("  └{}┘\n", edges.join("┴"));
         }
     }
     text
@@ -100,63 +81,65 @@ fn marks(server: &ServerSketch) -> impl Iterator<Item = Option<Severity>> {
 }
 
 fn are_alike(a: &ServerSketch, b: &ServerSketch) -> bool {
-    let ids = |server: &ServerSketch| {
-        server.devices.iter().map(|device| device.device_id).collect::<Vec<_>>()
-    };
-    a.super_pod_id == b.super_pod_id && ids(a) == ids(b) && marks(a).eq(marks(b))
+    let [ids_a, ids_b] = [a, b].map(|server| server.devices.iter().map(|device| device.device_id));
+    a.super_pod_id == b.super_pod_id && ids_a.eq(ids_b) && marks(a).eq(marks(b))
 }
 
 fn lines(servers: &[ServerSketch], width: usize) -> String {
     let runs: Vec<&[ServerSketch]> =
-        servers.chunk_by(|a, b| servers.len() > IN_LINES && are_alike(a, b)).collect();
+        servers.chunk_by(|a, b| servers.len() > MAX_IN_LINES && are_alike(a, b)).collect();
     let has_pods = servers.iter().any(|server| server.super_pod_id.is_some());
     let header = ["super pod", "server", "server_id", "", "devices", "ranks", "first address"]
         .map(str::to_owned);
     let mut rows = vec![header.to_vec()];
-    let (mut first, mut hidden, mut faulty) = (0, 0, 0);
+    let mut first = 0;
+    let mut hidden = 0;
+    let mut faulty = 0;
     for (position, run) in runs.iter().enumerate() {
         let has_fault = marks(&run[0]).any(|fault| fault.is_some());
         faulty += usize::from(has_fault);
         let is_at_an_end = position < AT_EACH_END || position + AT_EACH_END >= runs.len();
-        if runs.len() <= IN_LINES || is_at_an_end || (has_fault && faulty <= AT_EACH_END) {
+        if runs.len() <= MAX_IN_LINES || is_at_an_end || (has_fault && faulty <= AT_EACH_END) {
             let gap = std::mem::take(&mut hidden);
-            rows.extend(
-                (gap > 0).then(|| vec![String::new(), "...".to_owned(), count(gap, "more server")]),
-            );
+            if gap > 0 {
+                rows.push(vec![String::new(), "...".to_owned(), count(gap, "more server")]);
+            }
             let is_new_pod =
                 first == 0 || gap > 0 || servers[first - 1].super_pod_id != run[0].super_pod_id;
-            rows.push(row(run, first, is_new_pod));
+            let pod = if is_new_pod { run[0].super_pod_id.as_deref() } else { None };
+            rows.push(row(run, first, pod));
         } else {
             hidden += run.len();
         }
         first += run.len();
     }
     if !has_pods {
-        rows.iter_mut().for_each(|row| drop(row.remove(0)));
+        for row in &mut rows {
+            row.remove(0);
+        }
     }
-    // A wrapped row is no picture, so in a narrow terminal the columns that say least give way.
-    for spare in ["first address", "devices", "server_id"] {
-        let Some(column) = rows[0].iter().position(|title| title == spare) else { continue };
-        if columns(&rows, "").lines().any(|line| line.chars().count() > width) {
-            rows.iter_mut().for_each(|row| narrow(row, column, spare == "server_id"));
+    // A row must not wrap, so a narrow terminal loses the least useful columns.
+    for title in ["first address", "devices", "server_id"] {
+        if columns(&rows, "").lines().any(|line| line.width() > width) {
+            narrow(&mut rows, title);
         }
     }
     columns(&rows, "")
 }
 
-/// Drops a cell, or with `keeps_start` only the end of its range.
-fn narrow(row: &mut Vec<String>, column: usize, keeps_start: bool) {
-    match row.get_mut(column) {
-        Some(cell) if keeps_start => {
-            *cell =
-                cell.split_once(" to ").map_or(cell.clone(), |(start, _)| format!("{start} ..."))
+/// Drops the column with this title. Of `server_id`, only the end of each range is dropped.
+fn narrow(rows: &mut [Vec<String>], title: &str) {
+    let Some(column) = rows[0].iter().position(|cell| cell == title) else { return };
+    for row in rows.iter_mut().filter(|row| column < row.len()) {
+        if title != "server_id" {
+            row.remove(column);
+        } else if let Some((start, _)) = row[column].split_once(" to ") {
+            row[column] = format!("{start} ...");
         }
-        Some(_) => drop(row.remove(column)),
-        None => {}
     }
 }
 
-fn row(run: &[ServerSketch], first: usize, shows_pod: bool) -> Vec<String> {
+fn row(run: &[ServerSketch], first: usize, pod: Option<&str>) -> Vec<String> {
     let server = &run[0];
     let (indices, names) = match run {
         [_, .., last] => (
@@ -165,26 +148,18 @@ fn row(run: &[ServerSketch], first: usize, shows_pod: bool) -> Vec<String> {
         ),
         _ => (first.to_string(), brief(&server.server_id)),
     };
-    let squares = server
-        .devices
-        .iter()
-        .take(32)
-        .map(|device| if device.fault.is_some() { mark(device.fault) } else { "■" });
+    let devices = server.devices.iter().take(32);
+    let squares =
+        devices.map(|device| if device.fault.is_some() { mark(device.fault) } else { "■" });
+    let address = server.devices.iter().find_map(|device| device.device_ip.as_deref());
     let times = if run.len() > 1 { format!(" × {}", run.len()) } else { String::new() };
     vec![
-        server.super_pod_id.as_deref().filter(|_| shows_pod).map(brief).unwrap_or_default(),
+        pod.map(brief).unwrap_or_default(),
         format!("{indices} {}", mark(server.fault)),
         names,
         squares.collect::<String>() + &times,
-        crate::text::ranges(server.devices.iter().filter_map(|device| device.device_id)),
-        crate::text::ranges(
-            run.iter().flat_map(|server| &server.devices).filter_map(|device| device.rank),
-        ),
-        server
-            .devices
-            .iter()
-            .find_map(|device| device.device_ip.as_deref())
-            .map(brief)
-            .unwrap_or_default(),
+        ranges(server.devices.iter().filter_map(|device| device.device_id)),
+        ranges(ranks(run)),
+        address.map(brief).unwrap_or_default(),
     ]
 }
