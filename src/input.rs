@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::files::{is_stdio, reason};
 use crate::format::Document;
 use crate::plan::Environment;
-use crate::text::shown;
+use crate::text::{garbled_fault, quoted, shown};
 
 pub(crate) const DEFAULT_TABLE: &str = "rank_table.json";
 /// The names under which ModelArts and MindCluster write a table into a folder.
@@ -37,29 +37,8 @@ pub(crate) struct TableInput {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}", self.describe())]
-pub(crate) struct UnreadableTable {
-    label: String,
-    origin: Origin,
-    source: io::Error,
-}
-
-impl UnreadableTable {
-    fn describe(&self) -> String {
-        let label = &self.label;
-        let why = reason(&self.source);
-        match self.origin {
-            Origin::Default if self.source.kind() == io::ErrorKind::NotFound => format!(
-                "there is no ./{label}, and $RANK_TABLE_FILE is not set; name a table, or make one \
-                 with `ranktable gen`"
-            ),
-            Origin::Variable => format!(
-                "cannot read {label}, named by $RANK_TABLE_FILE: {why}; correct or unset it"
-            ),
-            _ => format!("cannot read {label}: {why}; check the path and its permissions"),
-        }
-    }
-}
+#[error("{0}")]
+pub(crate) struct UnreadableTable(String);
 
 impl Source {
     pub fn named(path: &Path) -> Self {
@@ -111,12 +90,48 @@ impl Source {
         (!self.is_absent_default()).then_some(note)
     }
 
+    /// Reads a table in order to use its values. A garbled value is refused, whatever checks the
+    /// user has turned off.
     pub fn read(&self) -> Result<TableInput, UnreadableTable> {
-        self.try_read().map_err(|source| UnreadableTable {
-            label: self.label(),
-            origin: self.origin,
-            source,
-        })
+        let mut input = self.read_as_is()?;
+        let document = &input.document;
+        if let Some(node) = document.first_garbled_text()
+            && let Some(fault) = garbled_fault(&node.text())
+        {
+            let (line, column) = document.locator().position(node.span().start as usize);
+            let value = quoted(&node.text());
+            return Err(UnreadableTable(format!(
+                "{}:{line}:{column}: {value} {fault}",
+                input.label
+            )));
+        }
+        if document.has_bad_bytes() && document.root().is_some() {
+            // The bad bytes are in a comment or behind the table. The ranks may get a copy of the
+            // text, and no file that we write may hold U+FFFD.
+            input.document =
+                Document::of_text(document.text().replace(char::REPLACEMENT_CHARACTER, "?"));
+        }
+        Ok(input)
+    }
+
+    /// Reads a table in order to judge it as HCCL would.
+    pub fn read_as_is(&self) -> Result<TableInput, UnreadableTable> {
+        self.try_read().map_err(|error| UnreadableTable(self.describe(&error)))
+    }
+
+    fn describe(&self, error: &io::Error) -> String {
+        let label = self.label();
+        let why = reason(error);
+        match self.origin {
+            Origin::Default if error.kind() == io::ErrorKind::NotFound => format!(
+                "there is no ./{label}, and $RANK_TABLE_FILE is not set; name a table, or make one \
+                 with `ranktable gen`"
+            ),
+            Origin::Variable => format!(
+                "cannot read {label}, named by $RANK_TABLE_FILE: {why}; correct or unset it"
+            ),
+            _ => format!("cannot read {label}: {why}; check the path and its permissions"),
+        }
     }
 
     pub fn try_read(&self) -> io::Result<TableInput> {

@@ -11,6 +11,10 @@ const QUOTE_LIMIT: usize = 64;
 const MAX_IDS: usize = 1 << 20;
 pub(crate) const MAX_HOST_NAME: usize = 253;
 
+/// The cure for a file with text that cannot be decoded.
+pub(crate) const SAVE_AS_UTF8: &str = "save the file as UTF-8 (in Excel, as \"CSV UTF-8\"; for a GBK \
+    file, use `iconv -f GBK -t UTF-8`), and retype any text that stays garbled";
+
 /// `1 server`, `2 servers`, `2 addresses`.
 pub(crate) fn count(amount: usize, noun: &str) -> String {
     match amount {
@@ -106,6 +110,21 @@ pub(crate) fn is_unprintable(character: char) -> bool {
             character,
             '\u{a0}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202f}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
         )
+}
+
+/// Whether a character shows that its file was not UTF-8. Decoding puts U+FFFD in place of bad
+/// bytes, and UTF-16 with no byte order mark is full of zero bytes.
+pub(crate) fn is_garbled(character: char) -> bool {
+    matches!(character, char::REPLACEMENT_CHARACTER | '\0')
+}
+
+/// The cause and the cure, if `text` has a garbled character. The words follow the name of the text.
+pub(crate) fn garbled_fault(text: &str) -> Option<String> {
+    let cause = match text.chars().find(|character| is_garbled(*character))? {
+        '\0' => "has a zero byte, as text in UTF-16 or UTF-32 does",
+        _ => "has text that could not be read as UTF-8",
+    };
+    Some(format!("{cause}; {SAVE_AS_UTF8}"))
 }
 
 /// `text` with its unprintable characters spelt out.

@@ -7,7 +7,7 @@ use super::findings::Findings;
 use super::rules::servers::{PADDED_ID, trim_ids};
 use super::rules::syntax::JSON_SYNTAX;
 use super::{Purpose, Report, ValidateOptions, inspect};
-use crate::format::{Document, Edit, Encoding};
+use crate::format::{Document, Edit};
 
 /// One mended fault can uncover another, such as a number in quotes that is also a wrong count.
 const MAX_ROUNDS: usize = 16;
@@ -23,7 +23,10 @@ pub struct Fixed {
 }
 
 /// Mends the faults that have one right answer, and keeps the layout and any unknown fields.
-/// It never guesses an address, a rank or an encoding, and a valid table keeps its meaning. Returns `None` if there is nothing that it can mend.
+/// It never guesses an address, a rank or an encoding, and a valid table keeps its meaning.
+///
+/// Returns `None` if there is nothing that it can mend, or if the result would hold U+FFFD, which
+/// stands for text that could not be decoded.
 ///
 /// ```
 /// use ranktable::{Document, ValidateOptions, fix};
@@ -36,27 +39,26 @@ pub struct Fixed {
 /// assert!(fixed.document.text().contains(r#"[{"device_id": "0", "rank_id": "0"}]"#));
 /// ```
 pub fn fix(document: &Document, options: &ValidateOptions) -> Option<Fixed> {
-    let encoding = document.encoding();
-    if document.root().is_none() || encoding == Encoding::Damaged {
-        return None;
-    }
+    document.root()?;
     let mut edits = BTreeMap::new();
-    let mut mended = (encoding != Encoding::Utf8).then(|| {
+    let mut mended = None;
+    if document.is_utf16() {
         edits.insert(JSON_SYNTAX.name, 1);
-        Document::parse(document.text())
-    });
+        mended = Some(Document::of_text(document.text().to_owned()));
+    }
     for _ in 0..MAX_ROUNDS {
         let current = mended.as_ref().unwrap_or(document);
         let found = edits_for(current, options)?;
         if found.is_empty() {
             break;
         }
-        mended = Some(Document::parse(apply(current.text(), found, &mut edits)));
+        mended = Some(Document::of_text(apply(current.text(), found, &mut edits)));
     }
-    // The same bytes are "Größe" and Chinese, so a guess is trusted only for what the edits removed.
-    let is_sound =
-        |new: &Document| new.root().is_some() && (!encoding.is_guess() || new.text().is_ascii());
-    mended.filter(is_sound).map(|document| Fixed { document, edits })
+    let document = mended?;
+    if document.root().is_none() || document.text().contains(char::REPLACEMENT_CHARACTER) {
+        return None;
+    }
+    Some(Fixed { document, edits })
 }
 
 /// `None` if the document cannot be read to its end.
@@ -64,8 +66,10 @@ fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'st
     let mut findings = Findings::default();
     findings.edits = Some(Vec::new());
     let reading = inspect(document, options, Purpose::AsItIs, &mut findings);
-    let mut edits =
-        findings.edits.take().filter(|_| findings.limit.is_none() && document.root().is_some())?;
+    if findings.limit.is_some() || document.root().is_none() {
+        return None;
+    }
+    let mut edits = findings.edits.take()?;
     let is_valid = Report::new(document, options, &reading, findings).is_valid();
     edits.retain(|(rule, _)| !(options.allows(rule) || (is_valid && is_about_keys(rule))));
     if edits.iter().any(|(rule, _)| *rule == PADDED_ID.name) {

@@ -1,14 +1,19 @@
 //! A file's text and its JSON tree.
 
 use std::fmt;
-use std::string::FromUtf8Error;
 
-use super::encoding::{Encoding, decode};
+use super::decode::{Decoding, decode};
 use super::locate::Locator;
 use super::node::{Node, Tree};
-use super::raw::Span;
+use super::raw::{Kind, Span};
 use super::reader::{self, Breakage, BreakageKind, InputLimit, Parsed};
 use super::slip::{Slip, SlipKind};
+use crate::text::is_garbled;
+
+/// The keys whose values name a server, a pod or a network. The other values that we use are
+/// numbers, addresses or fixed words, which have rules of their own.
+const NAME_KEYS: [&str; 6] =
+    ["server_id", "host_ip", "container_ip", "super_pod_id", "pod_name", "net_instance_id"];
 
 /// A rank table file as read: its text, its JSON tree, and whatever in it was not JSON.
 ///
@@ -23,7 +28,7 @@ use super::slip::{Slip, SlipKind};
 /// ```
 pub struct Document {
     tree: Tree,
-    encoding: Encoding,
+    decoding: Decoding,
     slips: Vec<Slip>,
     breakage: Option<Breakage>,
 }
@@ -32,32 +37,23 @@ impl Document {
     /// The size of the largest file that is read.
     pub const MAX_BYTES: usize = 256 << 20;
 
-    /// Reads a file's bytes, in UTF-8, UTF-16 or GBK.
+    /// Reads a file's bytes, in UTF-8, or in UTF-16 with a byte order mark.
     pub fn parse(bytes: impl Into<Vec<u8>>) -> Self {
         let bytes = bytes.into();
         if bytes.len() > Self::MAX_BYTES {
             return Self::too_large();
         }
-        let (text, encoding) = match String::from_utf8(bytes) {
-            // A wide encoding has a zero in its first bytes.
-            Ok(text) if !text.bytes().take(4).any(|byte| byte == 0) => (text, Encoding::Utf8),
-            Ok(text) => decode(text.into_bytes()),
-            Err(error) => decode_with_junk_behind(error),
-        };
-        Self::in_encoding(text, encoding)
+        let (text, decoding) = decode(bytes);
+        Self { decoding, ..Self::of_text(text) }
     }
 
-    fn in_encoding(text: String, encoding: Encoding) -> Self {
+    /// Reads text that needs no decoding.
+    pub(crate) fn of_text(text: String) -> Self {
         if text.len() > Self::MAX_BYTES {
             return Self::too_large();
         }
         let Parsed { nodes, slips, breakage } = reader::read(&text);
-        Self { tree: Tree { text, nodes }, encoding, slips, breakage }
-    }
-
-    /// Of text that we have written.
-    pub(crate) fn of_text(text: String) -> Self {
-        Self::in_encoding(text, Encoding::Utf8)
+        Self { tree: Tree { text, nodes }, decoding: Decoding::default(), slips, breakage }
     }
 
     /// Stands for a file past the size limit, which need not be read to be refused.
@@ -80,7 +76,7 @@ impl Document {
     ///
     /// In a 2.0 table every byte counts. In the others layout and key order do not.
     pub fn checksum(&self) -> Option<u32> {
-        let root = self.root().filter(|_| self.is_json_to_hccl())?;
+        let root = self.root_for_hccl()?;
         Some(if self.is_summed_by_bytes() {
             crc32fast::hash(self.tree.text.as_bytes())
         } else {
@@ -90,22 +86,26 @@ impl Document {
 
     /// Whether both have a checksum, and it is the same.
     pub(crate) fn has_checksum_of(&self, other: &Self) -> bool {
-        let has_one = |document: &Self| document.root().is_some() && document.is_json_to_hccl();
-        has_one(self)
-            && has_one(other)
+        self.root_for_hccl().is_some()
+            && other.root_for_hccl().is_some()
             && (self.tree.text == other.tree.text || self.checksum() == other.checksum())
     }
 
-    pub(crate) fn is_summed_by_bytes(&self) -> bool {
+    fn is_summed_by_bytes(&self) -> bool {
         self.root()
             .and_then(|root| root.get("version"))
             .is_some_and(|version| version.text() == "2.0")
     }
 
-    fn is_json_to_hccl(&self) -> bool {
+    /// The top-level value, if HCCL can parse the file.
+    fn root_for_hccl(&self) -> Option<Node<'_>> {
         let is_skipped =
             |slip: &Slip| matches!(slip.kind, SlipKind::ByteOrderMark | SlipKind::TrailingData);
-        self.encoding == Encoding::Utf8 && self.slips.iter().all(is_skipped)
+        if self.is_utf16() || self.first_bad_bytes().is_some() || !self.slips.iter().all(is_skipped)
+        {
+            return None;
+        }
+        self.root()
     }
 
     /// The top-level value, unless reading broke off.
@@ -116,9 +116,7 @@ impl Document {
     /// The first line on which `key` has this value, alone or in a list joined by commas.
     #[cfg(feature = "cli")]
     pub(crate) fn line_of(&self, key: &str, value: &str) -> Option<usize> {
-        let mut nodes =
-            (1..self.tree.nodes.len() as u32).map(|index| Node { tree: &self.tree, index });
-        let found = nodes.find(|node| {
+        let found = self.nodes().find(|node| {
             node.key().text() == key && node.text().split(',').any(|part| part == value)
         })?;
         Some(self.locator().position(found.span().start as usize).0)
@@ -128,8 +126,41 @@ impl Document {
         Locator::new(&self.tree)
     }
 
-    pub(crate) fn encoding(&self) -> Encoding {
-        self.encoding
+    /// Every key and value, in the file's order.
+    fn nodes(&self) -> impl Iterator<Item = Node<'_>> {
+        (1..self.tree.nodes.len() as u32).map(|index| Node { tree: &self.tree, index })
+    }
+
+    pub(crate) fn is_utf16(&self) -> bool {
+        self.decoding.is_utf16
+    }
+
+    /// Whether any bytes of the file could not be decoded.
+    pub(crate) fn has_bad_bytes(&self) -> bool {
+        self.decoding.has_errors
+    }
+
+    /// The first bytes that could not be decoded. Bytes behind the top-level value do not count,
+    /// since HCCL stops reading there.
+    pub(crate) fn first_bad_bytes(&self) -> Option<Span> {
+        if !self.has_bad_bytes() {
+            return None;
+        }
+        let end = self.root().map_or(self.text().len(), |root| root.span().end as usize);
+        let start = self.text()[..end].find(char::REPLACEMENT_CHARACTER)?;
+        Some(Span::new(start, start + char::REPLACEMENT_CHARACTER.len_utf8()))
+    }
+
+    /// The first name that holds U+FFFD or NUL. If bytes could not be decoded, any key or value
+    /// counts, since a copy of the table would lose its text.
+    pub(crate) fn first_garbled_text(&self) -> Option<Node<'_>> {
+        // U+FFFD begins with 0xEF, and an escape with a backslash. Most tables have neither.
+        memchr::memchr3(0xEF, b'\\', 0, self.text().as_bytes())?;
+        let is_name = |node: &Node| node.key().position_in(NAME_KEYS.iter()).is_some();
+        self.nodes()
+            .filter(|node| matches!(node.kind(), Kind::String | Kind::Bare))
+            .filter(|node| self.has_bad_bytes() || is_name(node))
+            .find(|node| node.text().contains(is_garbled))
     }
 
     pub(crate) fn slips(&self) -> &[Slip] {
@@ -138,16 +169,6 @@ impl Document {
 
     pub(crate) fn breakage(&self) -> Option<Breakage> {
         self.breakage
-    }
-}
-
-/// HCCL stops reading at the end of the top-level value, so bad bytes behind it say nothing of the
-/// encoding.
-fn decode_with_junk_behind(error: FromUtf8Error) -> (String, Encoding) {
-    let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-    match reader::read(&valid).breakage {
-        None => decode(String::from_utf8_lossy(error.as_bytes()).into_owned().into_bytes()),
-        Some(_) => decode(error.into_bytes()),
     }
 }
 

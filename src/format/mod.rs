@@ -1,9 +1,9 @@
 //! Bytes to a [`Document`], the model to bytes, the JSON Schemas and HCCL's checksum.
 
 mod canonical;
+mod decode;
 mod dialects;
 mod document;
-mod encoding;
 mod escapes;
 mod indent;
 mod locate;
@@ -13,9 +13,9 @@ mod reader;
 mod slip;
 
 pub(crate) use canonical::{canonical_json, canonical_members};
+pub(crate) use decode::decode;
 pub use dialects::schema;
 pub use document::Document;
-pub(crate) use encoding::{Encoding, decode};
 pub(crate) use locate::Locator;
 pub(crate) use node::Node;
 pub(crate) use raw::{Kind, Span};

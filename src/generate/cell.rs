@@ -42,7 +42,7 @@ pub(super) fn number_in(text: &str) -> Option<u32> {
 }
 
 /// `A` to `Z`, then `AA`.
-fn column_letters(position: usize) -> String {
+pub(super) fn column_letters(position: usize) -> String {
     let before = (position / 26).checked_sub(1).map(column_letters).unwrap_or_default();
     format!("{before}{}", char::from(b'A' + (position % 26) as u8))
 }

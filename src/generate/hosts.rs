@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::GenerateError;
 use crate::format::decode;
 use crate::table::MAX_RANKS;
-use crate::text::{MAX_HOST_NAME, ascii_twin, is_destination, parse_range, quoted};
+use crate::text::{MAX_HOST_NAME, ascii_twin, garbled_fault, is_destination, parse_range, quoted};
 
 /// One server of a planned cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +65,9 @@ pub fn parse_hostfile(bytes: Vec<u8>) -> Result<Vec<HostEntry>, GenerateError> {
 fn push_line(line: &str, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
     let line: String =
         line.chars().map(ascii_twin).take_while(|character| *character != '#').collect();
+    if let Some(fault) = garbled_fault(&line) {
+        return Err(format!("{} {fault}", quoted(line.trim())));
+    }
     let mut words = line.split_whitespace();
     let Some(first) = words.next() else { return Ok(()) };
     let (list, mut slots) = match first.split_once(':') {

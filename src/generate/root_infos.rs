@@ -6,7 +6,7 @@ use super::{GenerateError, NewTable, Target};
 use crate::check::{ValidateOptions, load};
 use crate::format::Document;
 use crate::host::{ROOT_INFO_FILE, Survey};
-use crate::text::numbered;
+use crate::text::{garbled_fault, numbered};
 
 /// What the file's maker writes for a server outside a super pod. All such servers would share
 /// them.
@@ -20,6 +20,12 @@ pub(super) fn from_root_infos(
     let mut ranks = Vec::new();
     for survey in surveys {
         for mut entry in entries_of(survey)? {
+            if let Some(fault) = entry.values().find_map(garbled_fault_in) {
+                return Err(GenerateError::Input(format!(
+                    "{ROOT_INFO_FILE} of server {}: the entry of device {} {fault}",
+                    survey.host_ip, entry["device_id"]
+                )));
+            }
             entry.insert("rank_id".to_owned(), ranks.len().into());
             mend_levels(&mut entry, &survey.host_ip.to_string());
             ranks.push(entry);
@@ -43,7 +49,16 @@ pub(super) fn from_root_infos(
     }
 }
 
-/// Whole, since a `local_id` and the order of addresses cannot be worked out again.
+fn garbled_fault_in(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => garbled_fault(text),
+        Value::Array(items) => items.iter().find_map(garbled_fault_in),
+        Value::Object(members) => members.values().find_map(garbled_fault_in),
+        _ => None,
+    }
+}
+
+/// The entries of a server's devices. Each is kept whole, since a `local_id` and the order of addresses cannot be worked out again.
 fn entries_of(survey: &Survey) -> Result<Vec<Map<String, Value>>, GenerateError> {
     let listed = survey.root_info.iter().flat_map(|file| &file.entries);
     let entry_of = |id: u32| listed.clone().find(|entry| entry["device_id"] == id).cloned();

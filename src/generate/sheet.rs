@@ -1,14 +1,13 @@
-//! CSV as spreadsheets save it: any common separator and encoding, a title above the header, empty
-//! rows.
+//! CSV as spreadsheets save it: any common separator, a title above the header, empty rows.
 
 use std::rc::Rc;
 
 use csv::StringRecord;
 
-use super::cell::{Cell, clean, is_formula_error, number_in};
+use super::cell::{Cell, clean, column_letters, is_formula_error, number_in};
 use crate::format::decode;
 use crate::table::MAX_RANKS;
-use crate::text::{ascii_twin, list, nearest, numbered, quoted};
+use crate::text::{ascii_twin, garbled_fault, is_garbled, list, nearest, numbered, quoted};
 
 const SEPARATORS: &[u8] = b",;\t|";
 const HEADER_WITHIN: usize = 100;
@@ -50,12 +49,19 @@ pub(super) struct Row {
     header: Rc<SheetHeader>,
 }
 
+/// A name without its case, spacing and punctuation. Garbled characters stay, since they may stand
+/// for words that make it the name of another column.
 fn squeezed(name: &str) -> String {
     name.chars()
         .map(ascii_twin)
-        .filter(|character| character.is_alphanumeric())
+        .filter(|character| character.is_alphanumeric() || is_garbled(*character))
         .flat_map(char::to_lowercase)
         .collect()
+}
+
+/// The place of `name` among a column's names, of which the first is the best.
+fn name_index(column: Column, name: &str) -> Option<usize> {
+    column.iter().position(|own| squeezed(own) == squeezed(name))
 }
 
 /// Each row, with the number that a spreadsheet shows beside it.
@@ -100,7 +106,7 @@ impl Sheet {
         if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xD0\xCF\x11\xE0") {
             return Err("this is a workbook; save the sheet as CSV".to_owned());
         }
-        let (text, encoding) = decode(bytes);
+        let (text, _) = decode(bytes);
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         if let Some(index) = text.lines().position(|line| line.len() > LONGEST_ROW) {
             return Err(format!(
@@ -109,14 +115,11 @@ impl Sheet {
             ));
         }
         let mut header = SheetHeader::find(&text, layout)?;
-        let unused = header.settle(layout.known)?;
+        header.drop_repeated_columns()?;
+        let unused = header.unused_columns(layout.known)?;
         let mut sheet = Self::under(&Rc::new(header), &text, layout.key)?;
-        if encoding.is_guess() {
-            sheet.notes.push(format!("the inventory is not UTF-8, and was read as {encoding}"));
-        }
         if !unused.is_empty() {
-            let names = list(unused.iter().map(|name| quoted(name)), 8);
-            sheet.notes.push(format!("columns that are not used: {names}"));
+            sheet.notes.push(format!("columns that are not used: {}", list(unused, 8)));
         }
         Ok(sheet)
     }
@@ -170,22 +173,31 @@ impl Sheet {
 }
 
 impl SheetHeader {
-    /// The first row that has the columns, with the first separator that gives one.
+    /// The first row that has the columns, with the first separator that gives such a row.
     fn find(text: &str, layout: &Layout) -> Result<Self, String> {
-        let with = |separator: &u8| {
-            records(text, *separator).take(HEADER_WITHIN).find_map(|(row, record)| {
-                let readings = [usize::MAX, 0].map(|width| cells_of(&record, *separator, width));
-                let readings = readings
-                    .into_iter()
-                    .map(|names| Self::new(row, *separator, &names, record.len(), layout.known));
-                let header = readings.max_by_key(|header| header.columns.len())?;
+        for &separator in SEPARATORS {
+            for (row, record) in records(text, separator).take(HEADER_WITHIN) {
+                let [whole, split] = [0, usize::MAX].map(|width| {
+                    let names = cells_of(&record, separator, width);
+                    Self::new(row, separator, &names, record.len(), layout.known)
+                });
+                let header = if split.columns.len() > whole.columns.len() { split } else { whole };
                 let has = |column: &Column| header.position_of(column).is_some();
-                (has(&layout.key) && layout.one_of.iter().any(has)).then_some(header)
-            })
-        };
-        SEPARATORS.iter().find_map(with).ok_or_else(|| {
-            "no header row was found; it needs the columns server_id and device_id, and may have device_ip, rank_id and the table's other fields".to_owned()
-        })
+                if has(&layout.key) && layout.one_of.iter().any(has) {
+                    return Ok(header);
+                }
+            }
+        }
+        let mut message = "no header row was found; it needs the columns server_id and device_id, \
+            and may have device_ip, rank_id and the table's other fields"
+            .to_owned();
+        let mut lines = (1..).zip(text.lines());
+        if let Some((number, fault)) =
+            lines.find_map(|(number, line)| Some((number, garbled_fault(line)?)))
+        {
+            message += &format!(". Line {number} {fault}");
+        }
+        Err(message)
     }
 
     fn new(row: u64, separator: u8, names: &[&str], cells: usize, known: &[Column]) -> Self {
@@ -204,45 +216,60 @@ impl SheetHeader {
         self.columns.iter().find(|(own, _)| *own == column).map(|(_, position)| *position)
     }
 
-    /// Leaves each column to the header with its best name, and returns the names of those that are
-    /// not used.
-    fn settle(&mut self, known: &[Column]) -> Result<Vec<String>, String> {
+    /// Where a column is there under several of its names, keeps the one with the best name.
+    fn drop_repeated_columns(&mut self) -> Result<(), String> {
         let Self { row, names, columns, .. } = self;
-        let fit = |(column, position): &(Column, usize)| {
-            (*column, column.iter().position(|own| squeezed(own) == squeezed(&names[*position])))
-        };
-        columns.sort_by_cached_key(fit);
+        columns.sort_by_cached_key(|(column, position)| {
+            (*column, name_index(column, &names[*position]))
+        });
         for rivals in columns.chunk_by(|a, b| a.0 == b.0) {
-            if let [best, next, ..] = rivals
-                && fit(best) == fit(next)
+            if let [(column, best), (_, next), ..] = rivals
+                && squeezed(&names[*best]) == squeezed(&names[*next])
             {
-                return Err(format!("row {row} has two {} columns; remove one", best.0[0]));
+                return Err(format!("row {row} has two {} columns; remove one", column[0]));
             }
         }
         columns.dedup_by_key(|(column, _)| *column);
+        Ok(())
+    }
 
-        let is_used = |position: usize| columns.iter().any(|(_, own)| *own == position);
-        let unused = names
-            .iter()
-            .enumerate()
-            .filter(|(position, name)| !is_used(*position) && !name.is_empty());
-        let unused: Vec<String> = unused.map(|(_, name)| name.clone()).collect();
-        let absent = known.iter().filter(|column| columns.iter().all(|(own, _)| own != *column));
-        // A misspelt column that was ignored would silently give another table.
-        for meant in absent.map(|column| column[0]) {
-            let spelling = squeezed(meant);
-            let is_slip = |name: &&String| {
-                let name = squeezed(name);
-                name.len() > 6 && nearest(&name, [spelling.as_str()]).is_some()
-            };
-            if let Some(name) = unused.iter().find(is_slip) {
-                return Err(format!(
-                    "row {row}: column {} looks like {meant}; rename it, to that or to something else",
-                    quoted(name)
-                ));
+    /// The columns that are not used, as a message names them.
+    fn unused_columns(&self, known: &[Column]) -> Result<Vec<String>, String> {
+        let absent: Vec<Column> =
+            known.iter().copied().filter(|column| self.position_of(column).is_none()).collect();
+        let mut unused = Vec::new();
+        for (position, name) in self.names.iter().enumerate() {
+            if name.is_empty() || self.columns.iter().any(|(_, own)| *own == position) {
+                continue;
+            }
+            self.check_not_misspelt(position, &absent)?;
+            if name.contains(is_garbled) {
+                unused.push(format!("column {}", column_letters(position)));
+            } else {
+                unused.push(quoted(name));
             }
         }
         Ok(unused)
+    }
+
+    /// Refuses a name that may mean one of the `absent` columns. To ignore such a column would
+    /// silently give another table.
+    fn check_not_misspelt(&self, position: usize, absent: &[Column]) -> Result<(), String> {
+        let row = self.row;
+        let name = &self.names[position];
+        let readable = squeezed(&name.replace(is_garbled, ""));
+        for column in absent {
+            let meant = column[0];
+            let is_near = readable.len() > 6 && nearest(&readable, [&*squeezed(meant)]).is_some();
+            if !is_near && column.iter().all(|own| squeezed(own) != readable) {
+                continue;
+            }
+            let fault = garbled_fault(name).unwrap_or_else(|| {
+                format!("looks like {meant}; rename it, to that or to something else")
+            });
+            return Err(format!("row {row}: column {} {fault}", quoted(name)));
+        }
+        Ok(())
     }
 }
 
@@ -257,11 +284,15 @@ impl Row {
             header.columns.iter().map(|(_, position)| cells.get(*position).copied().unwrap_or(""));
         let row =
             Self { number, cells: used.map(str::to_owned).collect(), header: Rc::clone(header) };
-        let mut used = header.columns.iter().filter_map(|(column, _)| row.cell(column));
-        match used.find(|cell| is_formula_error(cell.text)) {
-            Some(cell) => Err(cell.fault("is a formula's error; correct it, or remove the row")),
-            None => Ok(row),
+        for cell in header.columns.iter().filter_map(|(column, _)| row.cell(column)) {
+            if is_formula_error(cell.text) {
+                return Err(cell.fault("is a formula's error; correct it, or remove the row"));
+            }
+            if let Some(fault) = garbled_fault(cell.text) {
+                return Err(cell.fault(&fault));
+            }
         }
+        Ok(row)
     }
 
     pub fn cell(&self, column: Column) -> Option<Cell<'_>> {

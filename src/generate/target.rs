@@ -4,6 +4,7 @@ use super::{GenerateError, NewTable};
 use crate::check::{Reader, ValidateOptions, validate};
 use crate::format::Document;
 use crate::table::{Chip, Form, RankTable};
+use crate::text::{brief, garbled_fault};
 
 const MINDIE_MODE: u32 = 0o640;
 
@@ -41,17 +42,26 @@ impl Target {
         let options =
             ValidateOptions { chip: self.chip, reader: self.reader, ..ValidateOptions::default() };
         let document = Document::of_text(table.to_json());
+        check_not_garbled(document.text())?;
         let report = validate(&document, &options);
-        match report.first_error() {
-            Some(error) => Err(GenerateError::Refused(Box::new(error.clone()))),
-            None => Ok(NewTable {
-                table,
-                document,
-                report,
-                notes: Vec::new(),
-                warnings: Vec::new(),
-                mode: self.reader.map(|_| MINDIE_MODE),
-            }),
+        if let Some(error) = report.first_error() {
+            return Err(GenerateError::Refused(Box::new(error.clone())));
+        }
+        let mode = self.reader.map(|_| MINDIE_MODE);
+        Ok(NewTable { table, document, report, notes: Vec::new(), warnings: Vec::new(), mode })
+    }
+}
+
+/// Refuses a new table that holds U+FFFD, even in a field that is only carried along.
+fn check_not_garbled(json: &str) -> Result<(), GenerateError> {
+    if memchr::memmem::find(json.as_bytes(), "\u{fffd}".as_bytes()).is_none() {
+        return Ok(());
+    }
+    for line in json.lines() {
+        if let Some(fault) = garbled_fault(line) {
+            let entry = brief(line.trim_matches([' ', ',']));
+            return Err(GenerateError::Input(format!("{entry} {fault}")));
         }
     }
+    Ok(())
 }

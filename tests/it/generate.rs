@@ -71,6 +71,35 @@ fn a_hostfile_gives_the_same_table_however_it_was_saved() {
 }
 
 #[test]
+fn a_host_in_another_encoding_is_refused_with_its_line_and_cause() {
+    let sandbox = Sandbox::new();
+    sandbox.write("hosts", encoding_rs::GBK.encode("n1\n节点\n").0);
+    sandbox.run("gen --hostfile hosts").exits(2).says("line 2").says("save the file as UTF-8");
+    sandbox.write("hosts", b"n\x001\x00\n\x00");
+    sandbox.run("gen --hostfile hosts").exits(2).says("line 1").says("UTF-16");
+}
+
+#[test]
+fn root_info_in_another_encoding_is_refused_only_if_an_entry_is_garbled() {
+    let sandbox = Sandbox::new().with_npus(0..1).set("MODEL", "Ascend950DT");
+    let file = r#"{"version": "2.0", "remark": "机架", "rank_count": 1, "rank_list": [
+        {"device_id": 0, "local_id": 0, "level_list": [
+            {"net_layer": 0, "net_instance_id": "RACK", "net_type": "MESH", "rank_addr_list": []}]}]}"#;
+    let generate = |text: &str| {
+        sandbox.write("../host/etc/hccl_rootinfo.json", encoding_rs::GBK.encode(text).0);
+        sandbox.run("gen --host-ip 10.0.0.1 -o -")
+    };
+    assert_eq!(
+        generate(file).ok().json()["rank_list"][0]["level_list"][0]["net_instance_id"],
+        "RACK"
+    );
+    generate(&file.replace("RACK", "机架"))
+        .exits(2)
+        .says("device 0")
+        .says("save the file as UTF-8");
+}
+
+#[test]
 fn a_bad_request_gets_a_clear_error_and_no_file() {
     let sandbox = Sandbox::new();
     sandbox.write("hosts", "10.0.0.1\n10.0.0.2 gpus=8\n");

@@ -1,5 +1,6 @@
 //! `gen --inventory`, with one sheet saved in many ways.
 
+use encoding_rs::{BIG5, GBK, WINDOWS_1252};
 use proptest::prelude::*;
 
 use crate::generate::listing;
@@ -39,13 +40,35 @@ fn every_way_of_saving_gives_the_same_table() {
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
         .collect();
-    for sheet in texts
-        .into_iter()
-        .map(String::into_bytes)
-        .chain([utf16, encoding_rs::GBK.encode(SHEET).0.into_owned()])
-    {
+    for sheet in texts.into_iter().map(String::into_bytes).chain([utf16]) {
         let expected = ["节点一 4 10.1.0.5 0", "节点一 5 10.1.0.6 2", "节点二 0 10.1.1.1 1"];
         assert_eq!(listing(&generate(sheet).ok().says("not used: \"备注\"").json()), expected);
+    }
+}
+
+#[test]
+fn a_title_or_remarks_in_another_encoding_give_the_same_table() {
+    let rows = SHEET.replace("节点一", "n1").replace("节点二", "n2");
+    let sheet = format!("十二月的集群,,\n{}", rows.replace("备注", "其他device_ip"));
+    for encoding in [GBK, BIG5] {
+        let ran = generate(encoding.encode(&sheet).0).ok().says("not used: column D");
+        assert_eq!(listing(&ran.json()), ["n1 4 10.1.0.5 0", "n1 5 10.1.0.6 2", "n2 0 10.1.1.1 1"]);
+    }
+}
+
+#[test]
+fn a_value_in_another_encoding_is_refused_with_its_place_and_cause() {
+    let unmarked: Vec<u8> = SHEET.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let sheets = [
+        (GBK.encode(SHEET).0, "row 2, column A"),
+        (WINDOWS_1252.encode("server,device\nn1,0\nGröße,1\n").0, "row 3, column A"),
+        (GBK.encode("server，device\nn1，0\n").0, "Line 1 has text"),
+        (WINDOWS_1252.encode("server,device,rank\u{a0}\nn1,0,0\n").0, "row 1: column"),
+        (b"server,device\nn\x001,0\n".into(), "zero byte"),
+        (unmarked.into(), "UTF-16"),
+    ];
+    for (sheet, cause) in sheets {
+        generate(sheet).exits(2).says(cause).says("save the file as UTF-8");
     }
 }
 

@@ -169,6 +169,7 @@ fn survives(bytes: Vec<u8>) -> Result<(), TestCaseError> {
     );
     if let Some(fixed) = fix(&document, &options) {
         prop_assert!(fix(&fixed.document, &options).is_none(), "{}", fixed.document.text());
+        prop_assert!(!fixed.document.text().contains(char::REPLACEMENT_CHARACTER));
         keeps_its_meaning(&document, &fixed.document, &options)?;
     }
     let Loaded { report, table, .. } = load(&document, &options);

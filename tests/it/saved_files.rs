@@ -1,5 +1,7 @@
 //! One table, saved in each of the ways in which people save it.
 
+use encoding_rs::{BIG5, GBK, WINDOWS_1252};
+use ranktable::Document;
 use serde_json::Value;
 
 use crate::support::Sandbox;
@@ -61,13 +63,6 @@ fn variants(text: &str) -> Vec<(Vec<u8>, Option<&'static str>)> {
     let encoded = [
         (utf16(&marked, u16::to_le_bytes), Some("UTF-16")),
         (utf16(&marked, u16::to_be_bytes), Some("UTF-16")),
-        (utf16(text, u16::to_le_bytes), Some("UTF-16")),
-        (
-            marked.chars().flat_map(|character| u32::from(character).to_le_bytes()).collect(),
-            Some("UTF-32"),
-        ),
-        (encoding_rs::GBK.encode(text).0.into_owned(), Some("GBK")),
-        (encoding_rs::GBK.encode(&curly(text).replace(',', "，")).0.into_owned(), Some("GBK")),
     ];
     texts.into_iter().map(|(text, cause)| (text.into_bytes(), cause)).chain(encoded).collect()
 }
@@ -86,11 +81,7 @@ fn each_gives_the_clean_result_or_names_its_cause_and_is_mended() {
             }
             None => assert_eq!(sandbox.run("env --format json").ok().out, plan),
         }
-        if cause == Some("GBK") {
-            sandbox
-                .shell("iconv -f GBK -t UTF-8 rank_table.json >new && mv new rank_table.json")
-                .ok();
-        }
+
         sandbox.run("validate --fix --strict").ok();
         let fixed = sandbox.read("rank_table.json");
         assert_eq!(
@@ -113,29 +104,76 @@ fn a_real_fault_shows_through_each() {
 }
 
 #[test]
-fn a_guess_at_the_encoding_never_rewrites_a_value() {
+fn a_table_in_another_encoding_is_refused_with_its_cause_and_never_rewritten() {
     let sandbox = Sandbox::new();
-    let ascii = CLEAN.replace("节点一", "node").replace("视觉组", "vision");
-    let western = |text: &str| encoding_rs::WINDOWS_1252.encode(text).0.into_owned();
-    sandbox.write("rank_table.json", western(&curly(&ascii)));
-    sandbox.run("validate --fix").ok();
-    assert_eq!(sandbox.read("rank_table.json"), ascii);
-    let accented = western(&ascii.replace("vision", "équipe"));
-    sandbox.write("rank_table.json", &accented);
-    sandbox.run("validate --fix").exits(1).says("save it as UTF-8");
-    assert_eq!(std::fs::read(sandbox.path("rank_table.json")).unwrap(), accented);
+    let latin = CLEAN.replace("节点一", "Größe").replace("视觉组", "x");
+    let remark = CLEAN.replace("节点一", "node");
+    let utf32 = |text: &str| text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
+    let files: [(Vec<u8>, &str); 8] = [
+        (GBK.encode(CLEAN).0.into(), ":6:"),
+        (GBK.encode(&remark).0.into(), ":6:"),
+        (GBK.encode(&curly(CLEAN)).0.into(), "not UTF-8"),
+        (BIG5.encode(&latin.replace("Größe", "節點")).0.into(), ":6:"),
+        (WINDOWS_1252.encode(&latin).0.into(), ":6:"),
+        (CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect(), "UTF-16"),
+        (CLEAN.encode_utf16().flat_map(u16::to_be_bytes).collect(), "UTF-16"),
+        (utf32(&format!("\u{feff}{CLEAN}")), "UTF-32"),
+    ];
+    for (bytes, cause) in files {
+        sandbox.write("rank_table.json", &bytes);
+        sandbox.run("validate --fix").exits(1).says(cause).says("save the file as UTF-8");
+        assert_eq!(std::fs::read(sandbox.path("rank_table.json")).unwrap(), bytes);
+        for command in
+            ["env", "convert --drop node:4 -o new.json", "merge rank_table.json -o new.json"]
+        {
+            sandbox.run(command).exits(2).says("save the file as UTF-8");
+        }
+        assert!(!sandbox.path("new.json").exists());
+        sandbox.run("launch --no-check -- true").exits(125).says("save the file as UTF-8");
+        assert_eq!(sandbox.shell("ranktable validate --fix - <rank_table.json").exits(2).out, "");
+    }
 }
 
 #[test]
-fn bytes_that_could_be_latin_or_chinese_are_left_alone_and_a_filter_says_so() {
+fn fix_removes_comments_in_any_encoding() {
     let sandbox = Sandbox::new();
-    let latin = CLEAN.replace("节点一", "Größe").replace("视觉组", "x");
-    for bytes in [encoding_rs::WINDOWS_1252.encode(&latin).0, encoding_rs::GBK.encode(CLEAN).0] {
-        sandbox.write("rank_table.json", &bytes);
-        sandbox.run("validate --fix").exits(1).says("iconv -f GBK");
-        assert_eq!(std::fs::read(sandbox.path("rank_table.json")).unwrap(), *bytes);
-        sandbox.shell("ranktable validate --fix - <rank_table.json").exits(2).says("not printed");
+    let ascii = CLEAN.replace("节点一", "node").replace("视觉组", "vision");
+    let commented = ascii.replace("\"1.0\",", "\"1.0\", // 版本") + "# 完\n";
+    sandbox.write("rank_table.json", GBK.encode(&commented).0);
+    sandbox.run("validate --fix --strict").ok();
+    assert_eq!(sandbox.read("rank_table.json"), ascii);
+}
+
+#[test]
+fn bad_bytes_behind_the_table_are_valid_and_never_written_as_replacement_characters() {
+    let sandbox = Sandbox::new();
+    let bytes = [CLEAN.replace("\"1\",", "\"01\",").as_bytes(), b"old \xFF"].concat();
+    sandbox.write("rank_table.json", &bytes);
+    sandbox.run("validate --fix").ok().says("trailing-data");
+    assert_eq!(std::fs::read(sandbox.path("rank_table.json")).unwrap(), bytes);
+    let script = r#"ranktable launch --table - -- sh -c 'cp "$RANK_TABLE_FILE" copy$RANK_ID' <rank_table.json"#;
+    sandbox.shell(script).ok();
+    let copy = sandbox.read("copy0");
+    assert!(copy.contains("节点一") && copy.ends_with("}\nold ?"), "{copy}");
+}
+
+#[test]
+fn a_name_that_was_garbled_earlier_is_valid_to_hccl_but_is_not_used() {
+    let sandbox = Sandbox::new();
+    for name in ["n\u{fffd}", "n\\ufffd", "n\\u0000"] {
+        sandbox.write("rank_table.json", CLEAN.replace("节点一", name));
+        sandbox.run("validate").ok().says("a replacement character or a zero byte");
+        sandbox.run("env").exits(2).says("rank_table.json:6:19").says("retype");
     }
+    sandbox.write("rank_table.json", CLEAN.replace("视觉组", "\u{fffd}"));
+    sandbox.run("env").ok();
+    sandbox.run("convert").exits(2).says("\"owner\"").says("retype");
+}
+
+#[test]
+fn the_checksum_of_a_2_0_table_covers_its_byte_order_mark() {
+    let marked = "\u{feff}{\"version\": \"2.0\"}";
+    assert_eq!(Document::parse(marked).checksum(), Some(crc32fast::hash(marked.as_bytes())));
 }
 
 #[test]

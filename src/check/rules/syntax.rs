@@ -5,11 +5,9 @@ use crate::check::fields::INPUT_LIMIT;
 use crate::check::findings::{Findings, Words, words};
 use crate::check::rule::Rule;
 use crate::check::severity::Severity::Error;
-use crate::format::{
-    Breakage, BreakageKind, Document, Edit, Encoding, InputLimit, Slip, SlipKind, Span,
-};
+use crate::format::{Breakage, BreakageKind, Document, Edit, InputLimit, Slip, SlipKind, Span};
 use crate::table::Chips;
-use crate::text::{ascii_twin, brief, printable};
+use crate::text::{SAVE_AS_UTF8, ascii_twin, brief, printable, quoted};
 
 pub(in crate::check) const RULES: &[&Rule] = &[&JSON_SYNTAX, &TRAILING_DATA, &INPUT_LIMIT];
 
@@ -51,6 +49,14 @@ pub(in crate::check) fn check(document: &Document, findings: &mut Findings) {
         return findings.past_limit(&INPUT_LIMIT, span, message.to_owned());
     }
     if let Some(breakage) = breakage {
+        // Reading broke off because of the zero bytes, so any other finding would be noise.
+        if let Some(at) = document.text()[..breakage.span.end as usize].find('\0') {
+            let message =
+                "the file has a zero byte: it is not text, or is saved as UTF-16 or UTF-32";
+            return findings
+                .at(&JSON_SYNTAX, Span::new(at, at + 1))
+                .say(|| words(message).help(SAVE_AS_UTF8));
+        }
         findings
             .at(&JSON_SYNTAX, breakage.span)
             .say(|| describe_breakage(breakage, document.text()));
@@ -70,33 +76,24 @@ pub(in crate::check) fn check(document: &Document, findings: &mut Findings) {
 }
 
 fn check_encoding(document: &Document, findings: &mut Findings) {
-    let (text, encoding) = (document.text(), document.encoding());
-    let (message, is_sure, first) = match encoding {
-        Encoding::Utf8 => return,
-        Encoding::Utf16 | Encoding::Utf32 => {
-            (format!("the file is saved as {encoding}"), true, None)
-        }
-        Encoding::Gbk | Encoding::Windows1252 => (
-            format!("the file is not UTF-8; it looks like {encoding}"),
-            false,
-            text.char_indices().find(|(_, character)| !character.is_ascii()),
-        ),
-        Encoding::Damaged => (
-            "the file has bytes that are not UTF-8".to_owned(),
-            false,
-            text.char_indices().find(|(_, character)| *character == char::REPLACEMENT_CHARACTER),
-        ),
-    };
-    let span = first.map_or(Span::new(0, 0), |(offset, character)| {
-        Span::new(offset, offset + character.len_utf8())
-    });
-    // `fix` re-encodes the whole file. The empty edit only marks the finding as one that it mends.
-    let edit = (is_sure && document.root().is_some()).then(|| Edit::insert(0, ""));
-    let mut help = "save it as UTF-8, the only encoding that HCCL reads".to_owned();
-    if matches!(encoding, Encoding::Gbk | Encoding::Windows1252) {
-        help += &format!("; if this line reads right, `iconv -f {encoding} -t UTF-8` does that");
+    if let Some(span) = document.first_bad_bytes() {
+        let message = "the file has bytes that are not UTF-8, the only encoding that HCCL reads";
+        findings.at(&JSON_SYNTAX, span).say(|| words(message).help(SAVE_AS_UTF8));
+    } else if document.is_utf16() {
+        // `fix` saves the whole file as UTF-8. The empty edit only marks the finding as fixable.
+        let edit = document.root().map(|_| Edit::insert(0, ""));
+        let help = "save it as UTF-8, the only encoding that HCCL reads";
+        findings
+            .at(&JSON_SYNTAX, Span::new(0, 0))
+            .fix(edit)
+            .say(|| words("the file is saved as UTF-16").help(help));
+    } else if let Some(node) = document.first_garbled_text() {
+        // The text was garbled before this file was saved, so the file is valid to HCCL.
+        let message =
+            format!("{} has a replacement character or a zero byte", quoted(&node.text()));
+        let help = "retype it; HCCL takes it, but ranktable's other commands refuse it";
+        findings.at(&JSON_SYNTAX, node).tolerated().say(|| words(message).help(help));
     }
-    findings.at(&JSON_SYNTAX, span).fix(edit).say(|| words(message).help(help));
 }
 
 fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {

@@ -13,9 +13,9 @@ use crate::cli::render::ci::{self, FileResult};
 use crate::cli::render::diagnostics::{snippets, summary};
 use crate::cli::{CliError, Status, flags, render};
 use crate::files::is_stdio;
-use crate::format::{Encoding, decode};
+use crate::format::decode;
 use crate::input::{Source, TableInput};
-use crate::text::{count, list, shown};
+use crate::text::{SAVE_AS_UTF8, count, garbled_fault, list, shown};
 use crate::{Chip, Fixed, Reader, Report, Severity, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
@@ -127,22 +127,30 @@ fn judge(
     is_filter: bool,
     edits: &mut Option<BTreeMap<&'static str, usize>>,
 ) -> Result<Report, CliError> {
-    let mut input = source.read()?;
+    let mut input = source.read_as_is()?;
     source.announce();
     let options =
         ValidateOptions { path: input.resolved.clone(), mode: input.mode, ..options.clone() };
     if args.fix {
         let fixed = crate::fix(&input.document, &options);
         *edits = Some(fixed.as_ref().map(|fixed| fixed.edits.clone()).unwrap_or_default());
+        let is_garbled = input.document.text().contains(char::REPLACEMENT_CHARACTER);
         match fixed {
             Some(fixed) => input = mend(source, input, fixed, args)?,
-            None if is_filter && input.document.encoding() == Encoding::Utf8 => {
-                output::print(input.document.text())?
-            }
-            None if is_filter => {
+            None if is_filter && (is_garbled || input.document.is_utf16()) => {
                 let report = crate::validate(&input.document, &options);
-                return Err(input.refuse(&report, "; it was not printed, since it is not UTF-8"));
+                output::say_raw(&snippets(&input, &report, &[Severity::Error], Palette::stderr()));
+                let label = &input.label;
+                return Err(format!(
+                    "{label} was not printed, since some of its text is not UTF-8; {SAVE_AS_UTF8}"
+                )
+                .into());
             }
+            None if is_filter => output::print(input.document.text())?,
+            None if is_garbled => output::note(format_args!(
+                "{} is left as it is, since some of its text could not be read as UTF-8",
+                input.label
+            )),
             None => {}
         }
     }
@@ -187,12 +195,8 @@ fn mend(
         fixed.edits.iter().map(|(rule, amount)| format!("{} for {rule}", count(*amount, "edit"))),
         usize::MAX,
     );
-    match input.document.encoding() {
-        Encoding::Utf8 => {}
-        guess @ (Encoding::Gbk | Encoding::Windows1252) => {
-            edits += &format!("; read as {guess}, which is a guess, and saved as UTF-8")
-        }
-        encoding => edits += &format!("; converted from {encoding} to UTF-8"),
+    if input.document.is_utf16() {
+        edits += "; converted from UTF-16 to UTF-8";
     }
     if args.dry_run {
         match args.format {
@@ -223,9 +227,13 @@ fn mend(
 
 fn read_schema(path: &Path) -> Result<SiteSchema, CliError> {
     let (text, _) = decode(read_file(path, "the schema")?);
-    let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| format!("it is not JSON: {error}; correct it"));
-    Ok(parsed
-        .and_then(|schema| SiteSchema::new(&schema))
-        .map_err(|fault| format!("cannot use the schema {}: {fault}", shown(path)))?)
+    let unusable = |fault: String| format!("cannot use the schema {}: {fault}", shown(path));
+    for (number, line) in (1..).zip(text.lines()) {
+        if let Some(fault) = garbled_fault(line) {
+            return Err(unusable(format!("line {number} {fault}")).into());
+        }
+    }
+    let schema = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| unusable(format!("it is not JSON: {error}; correct it")))?;
+    Ok(SiteSchema::new(&schema).map_err(unusable)?)
 }

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
-use crate::format::{Document, Encoding, canonical_json};
+use crate::format::{Document, canonical_json};
 
 /// Pieces that sit on the borders of the grammar.
 const PIECES: &[&str] = &[
@@ -53,7 +53,7 @@ fn is_same(ours: &Value, theirs: &Value) -> bool {
 
 fn assert_agrees(bytes: &[u8]) {
     let document = Document::parse(bytes);
-    let is_clean = document.encoding() == Encoding::Utf8 && document.slips().is_empty();
+    let is_clean = !document.has_bad_bytes() && document.slips().is_empty();
     let ours = document.root().filter(|_| is_clean).map(canonical_json);
     let shown = String::from_utf8_lossy(bytes);
     match (ours, serde_json::from_slice::<Value>(bytes)) {
