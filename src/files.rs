@@ -14,18 +14,19 @@ use tempfile::NamedTempFile;
 use crate::text::shown;
 
 /// Linux's own limits.
-const MOST_LINKS: usize = 40;
-const LONGEST_ATTRIBUTE: usize = 64 << 10;
+const MAX_LINKS: usize = 40;
+const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
 /// Replaces `path` in one step, even if it is a symlink. With no `mode`, the umask decides.
 pub(crate) fn replace(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result<()> {
     stage(path, content, mode)?.persist(path).map(drop).map_err(|error| error.error)
 }
 
-/// Saves a user's file durably, through any symlink. One that exists stays the same file to those
-/// who use it: it is replaced in one step where a new one can be like it, and else written in place.
+/// Saves a user's file durably, through any symlink. A file that exists keeps its owner, mode,
+/// attributes and hard links. It is replaced in one step if a new file can have all of these, and is
+/// otherwise written in place.
 pub(crate) fn save(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result<()> {
-    let target = behind_links(path)?;
+    let target = follow_links(path)?;
     let old = fs::metadata(&target).ok();
     let staged = stage(&target, content, mode.or(old.as_ref().map(|old| old.mode() & 0o7777)))?;
     staged.as_file().sync_data()?;
@@ -33,7 +34,7 @@ pub(crate) fn save(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result
         return overwrite(&target, content, mode, staged);
     }
     match staged.persist(&target) {
-        // The file is a mount.
+        // The file is a mount point, which cannot be replaced.
         Err(refused) if refused.error.kind() == io::ErrorKind::ResourceBusy => {
             overwrite(&target, content, mode, refused.file)
         }
@@ -41,32 +42,39 @@ pub(crate) fn save(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result
     }
 }
 
-/// Unlike `canonicalize`, it follows a link to a file that does not exist yet.
-fn behind_links(path: &Path) -> io::Result<PathBuf> {
-    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
-    let last = std::iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS).last();
-    last.filter(|last| !last.is_symlink()).ok_or_else(|| Errno::LOOP.into())
+/// The path behind any symlinks. Unlike with `canonicalize`, the file need not exist yet.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = path.read_link() else { return Ok(path) };
+        path.pop();
+        path.push(target);
+    }
+    Err(Errno::LOOP.into())
 }
 
-/// Returns whether the new file can stand for the old.
+/// Gives the new file the owner of the old file. Returns whether the new file can replace it.
 fn make_alike(new: &NamedTempFile, path: &Path, old: &fs::Metadata) -> bool {
     old.nlink() == 1
         && attributes(new.path()) == attributes(path)
         && fchown(new.as_file(), Some(old.uid()), Some(old.gid())).is_ok()
 }
 
-/// The extended ones, among which are ACLs.
+/// A file's extended attributes, which include its ACLs.
 fn attributes(path: &Path) -> BTreeMap<Vec<u8>, Vec<u8>> {
-    let mut names = Vec::with_capacity(LONGEST_ATTRIBUTE);
+    let mut names = Vec::with_capacity(MAX_ATTRIBUTE_BYTES);
     let _ = listxattr(path, spare_capacity(&mut names));
-    let with_value = |name: &[u8]| {
-        let mut value = Vec::with_capacity(LONGEST_ATTRIBUTE);
-        getxattr(path, name, spare_capacity(&mut value)).ok().map(|_| (name.to_vec(), value))
-    };
-    names.split(|byte| *byte == 0).filter_map(with_value).collect()
+    let mut attributes = BTreeMap::new();
+    for name in names.split(|byte| *byte == 0) {
+        let mut value = Vec::with_capacity(MAX_ATTRIBUTE_BYTES);
+        if getxattr(path, name, spare_capacity(&mut value)).is_ok() {
+            attributes.insert(name.to_vec(), value);
+        }
+    }
+    attributes
 }
 
-/// `copy` has the content already, and stays if the file may be half written.
+/// Writes a file in place. `copy` has the content already, and is kept if the write fails.
 fn overwrite(
     path: &Path,
     content: &[u8],
@@ -74,8 +82,8 @@ fn overwrite(
     copy: NamedTempFile,
 ) -> io::Result<()> {
     let mut file = fs::File::options().write(true).open(path)?;
-    let held = file.metadata()?.mode() & 0o7777;
-    if let Some(mode) = mode.filter(|mode| *mode != held) {
+    let old_mode = file.metadata()?.mode() & 0o7777;
+    if let Some(mode) = mode.filter(|mode| *mode != old_mode) {
         file.set_permissions(Permissions::from_mode(mode))?;
     }
     let written = file.write_all(content).and_then(|()| file.set_len(content.len() as u64));
@@ -86,6 +94,7 @@ fn overwrite(
     })
 }
 
+/// Writes the content to a temporary file in the folder of `path`.
 fn stage(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result<NamedTempFile> {
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));

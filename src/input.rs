@@ -28,10 +28,10 @@ pub(crate) struct Source {
 
 #[derive(Debug)]
 pub(crate) struct TableInput {
-    /// For messages.
+    /// The file's name in messages.
     pub label: String,
     pub document: Document,
-    /// With symlinks resolved, if it is a regular file.
+    /// The path with symlinks resolved, if the table is a regular file.
     pub resolved: Option<PathBuf>,
     pub mode: Option<u32>,
 }
@@ -53,7 +53,7 @@ impl Source {
         }
     }
 
-    /// Looked up anew each time, since a platform may not have written the file yet.
+    /// The table's file. It is looked up each time, since a platform may not have written it yet.
     fn file(&self) -> PathBuf {
         let mut inside = NAMES_IN_FOLDER.iter().map(|name| self.path.join(name));
         inside.find(|path| path.exists()).unwrap_or_else(|| self.path.clone())
@@ -68,7 +68,7 @@ impl Source {
         if is_stdio(&self.path) { "<stdin>".to_owned() } else { shown(self.file()) }
     }
 
-    /// Why this file, if the user did not name it.
+    /// Why this file is read, if the user did not name it.
     pub fn reason(&self) -> Option<String> {
         match self.origin {
             Origin::Named => None,
@@ -155,7 +155,7 @@ impl Source {
     }
 }
 
-/// Stops one byte past the limit on a file's size, so that an endless stream is refused too.
+/// Reads a file, and stops one byte past the size limit, so that an endless stream is refused too.
 pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let limit = Document::MAX_BYTES as u64 + 1;
     let mut bytes = Vec::new();

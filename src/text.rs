@@ -7,6 +7,8 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 const QUOTE_LIMIT: usize = 64;
 const MAX_IDS: usize = 1 << 20;
 pub(crate) const MAX_HOST_NAME: usize = 253;
@@ -17,11 +19,11 @@ pub(crate) const SAVE_AS_UTF8: &str = "save the file as UTF-8 (in Excel, as \"CS
 
 /// `1 server`, `2 servers`, `2 addresses`.
 pub(crate) fn count(amount: usize, noun: &str) -> String {
-    match amount {
-        1 => format!("1 {noun}"),
-        _ if noun.ends_with('s') => format!("{amount} {noun}es"),
-        _ => format!("{amount} {noun}s"),
+    if amount == 1 {
+        return format!("1 {noun}");
     }
+    let plural = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{amount} {noun}{plural}")
 }
 
 /// `0-3, 8, 10-11`, sorted, and cut short after a dozen runs.
@@ -49,13 +51,22 @@ pub(crate) fn ascii_twin(character: char) -> char {
     }
 }
 
+/// `text` with each character replaced by its [`ascii_twin`].
+pub(crate) fn ascii_twins(text: &str) -> String {
+    text.chars().map(ascii_twin).collect()
+}
+
 /// `4` or `08-11`: the first and the last number, and the width to pad to.
 pub(crate) fn parse_range(range: &str) -> Option<(u32, u32, usize)> {
     let (first, last) = range.split_once('-').unwrap_or((range, range));
-    let number =
-        |text: &str| text.parse().ok().filter(|_| text.len() <= 10 && !text.starts_with('+'));
-    Some((number(first.trim())?, number(last.trim())?, first.len()))
-        .filter(|(first, last, _)| first <= last)
+    let width = first.len();
+    let first = parse_id(first.trim())?;
+    let last = parse_id(last.trim())?;
+    (first <= last).then_some((first, last, width))
+}
+
+fn parse_id(text: &str) -> Option<u32> {
+    if text.len() > 10 || text.starts_with('+') { None } else { text.parse().ok() }
 }
 
 /// The number at the start of `text`, as C's `strtol` family finds it.
@@ -69,7 +80,7 @@ pub(crate) fn leading_integer(text: &str) -> Option<i64> {
 /// Reads `0,1,4-7`, in the order given.
 pub(crate) fn parse_ranges(list: &str) -> Result<Vec<u32>, String> {
     let mut ids = Vec::new();
-    for range in list.chars().map(ascii_twin).collect::<String>().split(',') {
+    for range in ascii_twins(list).split(',') {
         let (first, last, _) = parse_range(range).ok_or_else(|| {
             format!("{} is not an id or a range; write 0,1,4-7, say", quoted(range))
         })?;
@@ -78,8 +89,7 @@ pub(crate) fn parse_ranges(list: &str) -> Result<Vec<u32>, String> {
         }
         ids.extend(first..=last);
     }
-    let mut seen = std::collections::HashSet::new();
-    match ids.iter().find(|id| !seen.insert(**id)) {
+    match ids.iter().duplicates().next() {
         Some(id) => Err(format!("{id} is given twice")),
         None => Ok(ids),
     }
@@ -95,8 +105,7 @@ pub(crate) fn numbered(noun: &str, ids: impl IntoIterator<Item = impl Into<u32>>
 /// The first `limit` items joined by commas, then how many are left out.
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>, limit: usize) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(limit).map(|item| item.to_string()).collect();
-    let mut text = shown.join(", ");
+    let mut text = items.by_ref().take(limit).join(", ");
     if let rest @ 1.. = items.count() {
         let _ = write!(text, " and {rest} more");
     }
@@ -127,6 +136,12 @@ pub(crate) fn garbled_fault(text: &str) -> Option<String> {
     Some(format!("{cause}; {SAVE_AS_UTF8}"))
 }
 
+/// As [`garbled_fault`], for a whole file. The words begin with the number of the line.
+pub(crate) fn garbled_line(text: &str) -> Option<String> {
+    let (index, line) = text.lines().find_position(|line| line.contains(is_garbled))?;
+    Some(format!("line {} {}", index + 1, garbled_fault(line)?))
+}
+
 /// `text` with its unprintable characters spelt out.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unprintable) {
@@ -143,6 +158,7 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(safe)
 }
 
+/// A path made printable.
 pub(crate) fn shown(path: impl AsRef<Path>) -> String {
     printable(&path.as_ref().to_string_lossy()).into_owned()
 }
@@ -171,24 +187,28 @@ pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", brief(text))
 }
 
-/// Whether text could be a host's name, and so can be neither an option nor shell code. A faulty
-/// address is none.
+/// Whether text could be a host's name, and so can be neither an option nor shell code. A
+/// mistyped address is not a name.
 pub(crate) fn is_host_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
         && !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
 }
 
+/// Splits `user@host` into the user, if there is one, and the host.
+pub(crate) fn split_login(login: &str) -> (Option<&str>, &str) {
+    login.rsplit_once('@').map_or((None, login), |(user, host)| (Some(user), host))
+}
+
 /// Whether text is an address or a host name, perhaps after `user@`, and so is safe to hand to ssh
 /// or mpirun.
 pub(crate) fn is_destination(text: &str) -> bool {
-    let (user, host) =
-        text.rsplit_once('@').map_or((None, text), |(user, host)| (Some(user), host));
+    let (user, host) = split_login(text);
     user.is_none_or(is_host_name)
         && (host.parse::<IpAddr>().is_ok() || (is_host_name(host) && host.len() <= MAX_HOST_NAME))
 }
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(
     word: &str,
     candidates: impl IntoIterator<Item = &'a str>,

@@ -61,7 +61,7 @@ pub fn fix(document: &Document, options: &ValidateOptions) -> Option<Fixed> {
     Some(Fixed { document, edits })
 }
 
-/// `None` if the document cannot be read to its end.
+/// The edits that the rules offer, or `None` if the document cannot be read to its end.
 fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'static str, Edit)>> {
     let mut findings = Findings::default();
     findings.edits = Some(Vec::new());
@@ -79,7 +79,7 @@ fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'st
     Some(edits)
 }
 
-/// Edits that overlap an earlier one wait for the next round.
+/// Applies the edits and counts them. An edit that overlaps an earlier edit waits for the next round.
 fn apply(
     text: &str,
     mut edits: Vec<(&'static str, Edit)>,

@@ -39,7 +39,7 @@ impl TableArg {
 }
 
 impl Source {
-    /// Says why this file, if the user did not name it.
+    /// Says why this file is read, if the user did not name it.
     pub(super) fn announce(&self) {
         if let Some(reason) = self.reason() {
             output::note(reason);
@@ -62,7 +62,7 @@ pub(super) fn read_file(path: &Path, what: &str) -> Result<Vec<u8>, CliError> {
 }
 
 impl TableInput {
-    /// The table, with faults or without. If there is none to be made out, it shows why.
+    /// The table, with faults or without. If the file yields no table, the error shows why.
     pub(super) fn load(&self, options: &ValidateOptions) -> Result<(RankTable, Report), CliError> {
         self.unpack(crate::load(&self.document, options))
     }
@@ -72,27 +72,21 @@ impl TableInput {
         &self,
         Loaded { report, table, .. }: Loaded,
     ) -> Result<(RankTable, Report), CliError> {
-        match table {
-            Some(table) => {
-                report
-                    .notes()
-                    .iter()
-                    .for_each(|note| output::note(format_args!("{}: {note}", self.label)));
-                Ok((table, report))
-            }
-            None => Err(self.has_no_job(&report)),
+        let table = table.ok_or_else(|| self.has_no_job(&report))?;
+        for note in report.notes() {
+            output::note(format_args!("{}: {note}", self.label));
         }
+        Ok((table, report))
     }
 
     /// Why the file yields no table.
     pub(super) fn has_no_job(&self, report: &Report) -> CliError {
-        match report.dialect().filter(|_| report.is_valid()) {
-            Some(dialect) => format!(
+        match report.dialect() { Some(dialect) if report.is_valid() => format!(
                 "{} is a {dialect}, not one whole job; take one out with `ranktable convert --part`",
                 self.label
             )
             .into(),
-            None => self.refuse(report, ""),
+            _ => self.refuse(report, ""),
         }
     }
 
@@ -100,7 +94,7 @@ impl TableInput {
     pub(super) fn refuse(&self, report: &Report, remedy: &str) -> CliError {
         let errors =
             render::diagnostics::snippets(self, report, &[Severity::Error], Palette::stderr());
-        // One fault that kept the file from being read says it all.
+        // A single fault that kept the file from being read needs no summary.
         if report.dialect().is_none() && report.count(Severity::Error) == 1 {
             output::say(errors.trim_end());
             return CliError { message: String::new(), status: None };

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{CliError, flags, output};
+use crate::check::is_table_path;
 use crate::files::is_stdio;
 use crate::input::TableInput;
 use crate::text::{brief, count, list, shown};
-use crate::{Chip, Dialect, Form, NewTable, Reader, Target};
+use crate::{Chip, Dialect, Form, NewTable, RankTable, Reader, Target};
 
 const WARNINGS_SHOWN: usize = 5;
 
@@ -29,30 +30,33 @@ impl ProductArgs {
         Target { chip: self.chip, form, reader: self.reader }
     }
 
-    /// Then tells what its user should know, but for the `known` rule.
+    /// Saves a new table, and prints its notes and warnings. Warnings of the `known` rule are left out.
     pub fn save(&self, new: &NewTable, path: &Path, known: Option<&str>) -> Result<(), CliError> {
         let table = &new.table;
         output::save(path, new.document.text().as_bytes(), self.force, new.mode)?;
         if !is_stdio(path) {
-            let (servers, ranks) =
-                (count(table.servers().len(), "server"), count(table.rank_count(), "rank"));
+            let form = table.form();
             output::say(format_args!(
-                "wrote {}: version {}, {servers}, {ranks}",
+                "wrote {}: version {form}, {}",
                 shown(path),
-                table.form()
+                table_size(table)
             ));
-            let is_file = path
-                .canonicalize()
-                .ok()
-                .filter(|path| path.is_file() && table.form() != Form::V2_0);
-            if is_file.is_some_and(|path| !crate::check::is_table_path(&path)) {
+            if form != Form::V2_0
+                && let Ok(path) = path.canonicalize()
+                && path.is_file()
+                && !is_table_path(&path)
+            {
                 output::warning(
                     "HCCL opens only a path that ends in .json and holds it nowhere else [file-path]; rename it",
                 );
             }
         }
-        new.notes.iter().for_each(output::note);
-        new.warnings.iter().for_each(output::warning);
+        for note in &new.notes {
+            output::note(note);
+        }
+        for warning in &new.warnings {
+            output::warning(warning);
+        }
         let mut found = new.report.diagnostics().iter().filter(|found| Some(found.rule) != known);
         for found in found.by_ref().take(WARNINGS_SHOWN) {
             output::warning(format_args!("{} [{}]; {}", found.message, found.rule, found.help));
@@ -64,15 +68,20 @@ impl ProductArgs {
     }
 }
 
+/// `2 servers, 16 ranks`.
+pub(super) fn table_size(table: &RankTable) -> String {
+    format!("{}, {}", count(table.servers().len(), "server"), count(table.rank_count(), "rank"))
+}
+
 /// Names the keys of `source` that are `lost`.
 pub(super) fn warn_of_losses(
     source: &TableInput,
     dialect: Option<Dialect>,
     mut lost: BTreeSet<String>,
 ) {
-    lost.extend(
-        (dialect == Some(Dialect::VllmPd)).then(|| "the prefill and decode roles".to_owned()),
-    );
+    if dialect == Some(Dialect::VllmPd) {
+        lost.insert("the prefill and decode roles".to_owned());
+    }
     if !lost.is_empty() {
         output::warning(format_args!(
             "not carried over from {}: {}",

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::Change;
-use crate::format::{Document, Kind, Node, canonical_json, canonical_members};
+use crate::format::{Document, Kind, Node, canonical_json, canonical_members, pointer_step};
 use crate::text::brief;
 
-/// A difference of this kind tends to repeat on every device, and a few of them tell the story.
+/// Such differences often repeat on every device, so a few examples are enough.
 const MAX_CHANGES: usize = 5;
 
 pub(super) fn explain(before: &Document, after: &Document) -> Vec<Change> {
@@ -26,7 +26,8 @@ pub(super) fn explain(before: &Document, after: &Document) -> Vec<Change> {
 }
 
 fn compare(before: Node<'_>, after: Node<'_>, pointer: &str, changes: &mut Vec<Change>) {
-    let (old, new) = (canonical_json(before), canonical_json(after));
+    let old = canonical_json(before);
+    let new = canonical_json(after);
     if old == new || changes.len() >= MAX_CHANGES {
         return;
     }
@@ -54,9 +55,11 @@ fn compare_objects(before: Node<'_>, after: Node<'_>, pointer: &str, changes: &m
         }
     }
     for (key, values) in members {
-        let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
+        if changes.len() >= MAX_CHANGES {
+            return;
+        }
+        let pointer = format!("{pointer}/{}", pointer_step(&key));
         match values {
-            _ if changes.len() >= MAX_CHANGES => return,
             [Some(before), Some(after)] => compare(before, after, &pointer, changes),
             [before, _] => {
                 let side = if before.is_some() { "first" } else { "second" };

@@ -32,10 +32,10 @@ pub enum Change {
     /// Only the first table has this server.
     #[non_exhaustive]
     ServerRemoved { server_id: String, device_ids: Vec<PhysicalDeviceId>, ranks: Vec<RankId> },
-    /// A server that both have gained a device.
+    /// A server that is in both tables has gained a device.
     #[non_exhaustive]
     DeviceAdded { server_id: String, device_id: PhysicalDeviceId, rank: RankId },
-    /// A server that both have lost a device.
+    /// A server that is in both tables has lost a device.
     #[non_exhaustive]
     DeviceRemoved { server_id: String, device_id: PhysicalDeviceId, rank: RankId },
     /// The devices that had `count` ranks from `from` up now have those from `to` up.

@@ -1,6 +1,7 @@
 //! Changes of servers, devices, ranks and addresses.
 
 use foldhash::{HashMap, HashSet};
+use itertools::{EitherOrBoth, Itertools};
 
 use super::{Change, FieldChange};
 use crate::table::{Device, Fields, PhysicalDeviceId, RankTable, Server, parse_address};
@@ -30,21 +31,25 @@ pub(super) fn compare(before: &RankTable, after: &RankTable) -> Vec<Change> {
         unmatched.entry(server.id.trim()).or_default().push(index);
     }
     let mut is_matched = vec![false; after.servers.len()];
-    let listing = |server: &Server| {
-        (server.id.clone(), server.device_ids().collect(), server.ranks().collect())
-    };
+
     for old in &before.servers {
         if let Some(index) = unmatched.get_mut(old.id.trim()).and_then(Vec::pop) {
             is_matched[index] = true;
             comparison.server(old, &after.servers[index]);
         } else {
-            let (server_id, device_ids, ranks) = listing(old);
-            comparison.members.push(Change::ServerRemoved { server_id, device_ids, ranks });
+            comparison.members.push(Change::ServerRemoved {
+                server_id: old.id.clone(),
+                device_ids: old.device_ids().collect(),
+                ranks: old.ranks().collect(),
+            });
         }
     }
     for (new, _) in after.servers.iter().zip(is_matched).filter(|(_, is_matched)| !is_matched) {
-        let (server_id, device_ids, ranks) = listing(new);
-        comparison.members.push(Change::ServerAdded { server_id, device_ids, ranks });
+        comparison.members.push(Change::ServerAdded {
+            server_id: new.id.clone(),
+            device_ids: new.device_ids().collect(),
+            ranks: new.ranks().collect(),
+        });
     }
     let Comparison { members, moves, values } = comparison;
     members.into_iter().chain(runs(moves)).chain(values).collect()
@@ -56,30 +61,20 @@ impl<'t> Comparison<'t> {
         self.address(owner, "host_ip", old.host_ip(), new.host_ip());
         self.address(owner, "container_ip", old.container_ip(), new.container_ip());
         self.setting(owner, "super_pod_id", old.super_pod_id(), new.super_pod_id());
-        let sorted = |server: &'t Server| {
-            let mut devices: Vec<&Device> = server.devices.iter().collect();
-            devices.sort_by_key(|device| device.id);
-            devices
-        };
-        let mut later = sorted(new).into_iter().peekable();
-        let added = |device: &Device| Change::DeviceAdded {
-            server_id: new.id.clone(),
-            device_id: device.id,
-            rank: device.rank,
-        };
-        for device in sorted(old) {
-            self.members.extend(
-                std::iter::from_fn(|| later.next_if(|next| next.id < device.id)).map(added),
-            );
-            match later.next_if(|next| next.id == device.id) {
-                Some(twin) => self.device(old, device, twin),
-                None => {
-                    let (server_id, device_id, rank) = (old.id.clone(), device.id, device.rank);
+        let by_id = |server: &'t Server| server.devices.iter().sorted_by_key(|device| device.id);
+        for pair in by_id(old).merge_join_by(by_id(new), |a, b| a.id.cmp(&b.id)) {
+            match pair {
+                EitherOrBoth::Both(before, after) => self.device(old, before, after),
+                EitherOrBoth::Left(&Device { id: device_id, rank, .. }) => {
+                    let server_id = old.id.clone();
                     self.members.push(Change::DeviceRemoved { server_id, device_id, rank });
+                }
+                EitherOrBoth::Right(&Device { id: device_id, rank, .. }) => {
+                    let server_id = new.id.clone();
+                    self.members.push(Change::DeviceAdded { server_id, device_id, rank });
                 }
             }
         }
-        self.members.extend(later.map(added));
     }
 
     fn device(&mut self, server: &'t Server, old: &'t Device, new: &'t Device) {
@@ -108,9 +103,10 @@ impl<'t> Comparison<'t> {
                     .filter(|field| field.is_read)
                     .map(|field| field.json.trim_matches('"'))
             });
-            match key.ends_with("_ip") {
-                true => self.address(owner, key, before, after),
-                false => self.setting(owner, key, before, after),
+            if key.ends_with("_ip") {
+                self.address(owner, key, before, after);
+            } else {
+                self.setting(owner, key, before, after);
             }
         }
     }
@@ -150,8 +146,8 @@ fn field_change(
     }
 }
 
-/// Neighbouring ranks that moved together are one change, so that a server put in front of a
-/// thousand is too.
+/// Neighbouring ranks that moved together are one change, so that one server put in front of a
+/// thousand others does not give a thousand changes.
 fn runs(mut moves: Vec<Move>) -> Vec<Change> {
     moves.sort_by_key(|step| step.old.rank);
     let follows = |a: &Device, b: &Device| a.rank.0.checked_add(1) == Some(b.rank.0);

@@ -3,12 +3,6 @@
 /// The character of the escape that `text` begins with, after its backslash, and the escape's
 /// length.
 pub(super) fn escape(text: &str) -> Option<(char, usize)> {
-    let unit = |at: usize| {
-        let digits = text
-            .get(at..at + 4)
-            .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
-        u16::from_str_radix(digits, 16).ok()
-    };
     let character = match text.as_bytes().first()? {
         byte @ (b'"' | b'\\' | b'/') => char::from(*byte),
         b'b' => '\u{8}',
@@ -17,16 +11,21 @@ pub(super) fn escape(text: &str) -> Option<(char, usize)> {
         b'r' => '\r',
         b't' => '\t',
         b'u' => {
-            let first = unit(1)?;
+            let first = code_unit(text.get(1..5)?)?;
             if let Some(character) = char::from_u32(first.into()) {
                 return Some((character, 5));
             }
-            let second = unit(7).filter(|_| text.get(5..7) == Some("\\u"))?;
+            let second = code_unit(text.get(5..11)?.strip_prefix("\\u")?)?;
             return Some((char::decode_utf16([first, second]).next()?.ok()?, 11));
         }
         _ => return None,
     };
     Some((character, 1))
+}
+
+fn code_unit(digits: &str) -> Option<u16> {
+    // `from_str_radix` would take a sign, and JSON does not.
+    if digits.starts_with('+') { None } else { u16::from_str_radix(digits, 16).ok() }
 }
 
 /// The value of a string that the reader took, given with its quotes.

@@ -21,14 +21,15 @@ pub(super) fn indented(value: &impl Serialize, likely_size: usize) -> String {
 #[derive(Default)]
 struct Indent {
     spaces: usize,
-    /// Of the innermost list or object.
+    /// Whether the innermost list or object has an entry.
     has_entries: bool,
 }
 
 impl Indent {
     #[inline]
     fn open<W: ?Sized + Write>(&mut self, writer: &mut W, bracket: &[u8; 1]) -> io::Result<()> {
-        (self.spaces, self.has_entries) = (self.spaces + 4, false);
+        self.spaces += 4;
+        self.has_entries = false;
         writer.write_all(bracket)
     }
 
@@ -45,7 +46,10 @@ impl Indent {
     fn new_line<W: ?Sized + Write>(&self, writer: &mut W, has_comma: bool) -> io::Result<()> {
         let end = BREAK.len().min(2 + self.spaces);
         writer.write_all(&BREAK[usize::from(!has_comma)..end])?;
-        (end..2 + self.spaces).try_for_each(|_| writer.write_all(b" "))
+        for _ in end..2 + self.spaces {
+            writer.write_all(b" ")?;
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,11 @@
 use super::node::{Node, Tree};
 use super::raw::Kind;
 
+/// A key as a JSON pointer spells it.
+pub(crate) fn pointer_step(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
 /// Locates offsets in one pass, however many there are, as long as they are asked for in rising
 /// order.
 pub(crate) struct Locator<'d> {
@@ -10,9 +15,15 @@ pub(crate) struct Locator<'d> {
     offset: usize,
     line: usize,
     column: usize,
-    /// For each depth of the last path: the container, its child reached so far, and that child's
-    /// position.
-    cursors: Vec<(Node<'d>, Node<'d>, usize)>,
+    /// One cursor for each depth of the last pointer.
+    cursors: Vec<Cursor<'d>>,
+}
+
+/// How far the search has come among the children of a list or an object.
+struct Cursor<'d> {
+    parent: Node<'d>,
+    child: Node<'d>,
+    position: usize,
 }
 
 impl<'d> Locator<'d> {
@@ -43,11 +54,10 @@ impl<'d> Locator<'d> {
                 break;
             };
             pointer.push('/');
-            match parent.kind() {
-                Kind::Object => {
-                    pointer.push_str(&child.key().text().replace('~', "~0").replace('/', "~1"))
-                }
-                _ => pointer.push_str(&position.to_string()),
+            if parent.kind() == Kind::Object {
+                pointer += &pointer_step(&child.key().text());
+            } else {
+                pointer += &position.to_string();
             }
             parent = child;
         }
@@ -61,12 +71,12 @@ impl<'d> Locator<'d> {
         offset: u32,
     ) -> Option<(Node<'d>, usize)> {
         let is_object = parent.kind() == Kind::Object;
-        if self.cursors.get(depth).is_none_or(|(known, ..)| known.index != parent.index) {
+        if self.cursors.get(depth).is_none_or(|cursor| cursor.parent.index != parent.index) {
             let first = parent.members().map(|(_, value)| value).chain(parent.items()).next()?;
             self.cursors.truncate(depth);
-            self.cursors.push((parent, first, 0));
+            self.cursors.push(Cursor { parent, child: first, position: 0 });
         }
-        let (_, child, position) = &mut self.cursors[depth];
+        let Cursor { child, position, .. } = &mut self.cursors[depth];
         while child.span().end <= offset {
             let next = child.sibling_in(parent)?;
             *child = if is_object { next.sibling_in(parent)? } else { next };

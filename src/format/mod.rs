@@ -16,7 +16,7 @@ pub(crate) use canonical::{canonical_json, canonical_members};
 pub(crate) use decode::decode;
 pub use dialects::schema;
 pub use document::Document;
-pub(crate) use locate::Locator;
+pub(crate) use locate::{Locator, pointer_step};
 pub(crate) use node::Node;
 pub(crate) use raw::{Kind, Span};
 pub(crate) use reader::{Breakage, BreakageKind, InputLimit};

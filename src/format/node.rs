@@ -17,7 +17,7 @@ impl Tree {
     }
 }
 
-/// A value or a key of a document. It is packed, since a cluster holds four for each device.
+/// A value or a key of a document. The struct is packed, since a cluster holds four for each device.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed(4))]
 pub(crate) struct Node<'d> {
@@ -36,7 +36,7 @@ impl<'d> Node<'d> {
         self.raw().kind()
     }
 
-    /// Its closing bracket, or itself if it has none.
+    /// The node of the closing bracket, or this node if it is no list or object.
     #[inline]
     fn last(self) -> Self {
         Self { index: self.index + self.raw().inner_nodes(), ..self }
@@ -78,7 +78,7 @@ impl<'d> Node<'d> {
         self.tree.text.as_bytes().get(raw.start as usize + 1..raw.end() as usize - 1)
     }
 
-    /// The position of its `text` among these.
+    /// The position of this node's `text` among `texts`.
     #[inline(always)]
     pub fn position_in(self, mut texts: impl Iterator<Item = impl AsRef<str>>) -> Option<usize> {
         match self.plain() {
@@ -117,7 +117,7 @@ impl<'d> Node<'d> {
         std::iter::from_fn(move || Some((children.next()?, children.next()?)))
     }
 
-    /// The value of `key`. Of several the last wins, as in HCCL.
+    /// The value of `key`. If the key is repeated, the last value counts, as in HCCL.
     pub fn get(self, key: &str) -> Option<Node<'d>> {
         self.members()
             .filter(|(name, _)| name.position_in([key].iter()).is_some())
@@ -130,7 +130,7 @@ impl<'d> Node<'d> {
         self.get(key)?.items().next()
     }
 
-    /// The value that a JSON pointer names, from this one.
+    /// The value that a JSON pointer names, starting from this node.
     #[cfg(feature = "cli")]
     pub fn at_pointer(self, pointer: &str) -> Option<Node<'d>> {
         pointer.split('/').skip(1).try_fold(self, |node, step| match node.kind() {
@@ -150,7 +150,7 @@ impl<'d> Node<'d> {
     }
 }
 
-/// Keys are short, and a call of `memcmp` would cost more than comparing both ends.
+/// Compares two keys. Keys are short, so comparing both ends costs less than a call of `memcmp`.
 #[inline(always)]
 fn are_equal(one: &[u8], other: &[u8]) -> bool {
     fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {

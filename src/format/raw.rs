@@ -10,7 +10,7 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    /// Offsets fit, because the reader refuses text of more than 256 MiB.
+    /// The offsets fit in 32 bits, because the reader refuses text of more than 256 MiB.
     pub fn new(start: usize, end: usize) -> Self {
         Self { start: start as u32, end: end as u32 }
     }
@@ -46,8 +46,8 @@ impl Kind {
     }
 }
 
-/// In eight bytes. A list or an object is followed by all that is in it, and then by a node for its
-/// closing bracket.
+/// A key or a value, in eight bytes. A list or an object is followed by all that is in it, and then
+/// by a node for its closing bracket.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct RawNode {
     pub start: u32,
@@ -75,7 +75,7 @@ impl RawNode {
         Self { start: span.start, shape: (span.end - span.start) << 3 | tag }
     }
 
-    /// `nodes` counts those after it, up to its closing bracket's.
+    /// A list or an object. `nodes` counts the nodes after it, its closing bracket included.
     #[inline]
     pub fn container(start: u32, kind: Kind, nodes: usize) -> Self {
         Self { start, shape: (nodes as u32) << 3 | kind as u32 }
@@ -91,14 +91,14 @@ impl RawNode {
         self.shape & 7 == Self::PLAIN
     }
 
-    /// How many of the following nodes are a part of it.
+    /// How many of the following nodes belong to this list or object.
     #[inline]
     pub fn inner_nodes(self) -> u32 {
         let is_container = [Kind::Array as u32, Kind::Object as u32].contains(&(self.shape & 7));
         if is_container { self.shape >> 3 } else { 0 }
     }
 
-    /// Of a node that has no inner ones.
+    /// The offset of the end. It is only valid for a node with no inner nodes.
     #[inline]
     pub fn end(self) -> u32 {
         self.start + (self.shape >> 3)

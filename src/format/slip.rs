@@ -3,7 +3,7 @@
 use super::escapes::unescape;
 use super::raw::Span;
 use crate::table::parse_address;
-use crate::text::ascii_twin;
+use crate::text::ascii_twins;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum SlipKind {
@@ -62,16 +62,14 @@ impl Slip {
             SlipKind::Comment => Edit::replace(with_padding(self.span, text), ""),
             SlipKind::MissingComma => Edit::insert(self.span.start, ","),
             SlipKind::Quotes | SlipKind::RawControl => Edit::string(self.span, &unescape(source)),
-            SlipKind::WidePunctuation => {
-                Edit::replace(self.span, source.chars().map(ascii_twin).collect::<String>())
-            }
+            SlipKind::WidePunctuation => Edit::replace(self.span, ascii_twins(source)),
             SlipKind::OddSpace => {
                 Edit::replace(self.span, " ".repeat(source.matches(char::is_whitespace).count()))
             }
             SlipKind::BareKey => Edit::string(self.span, source),
             // Quotes around any other word would turn a placeholder into a value.
-            SlipKind::BareValue if is_evident_value(source) => Edit::string(self.span, source),
-            SlipKind::TrailingData if is_only_remarks(source) => {
+            SlipKind::BareValue if is_real_value(source) => Edit::string(self.span, source),
+            SlipKind::TrailingData if is_only_comments(source) => {
                 Edit::replace(with_padding(self.span, text), "")
             }
             SlipKind::BareValue | SlipKind::Ellipsis | SlipKind::TrailingData => return None,
@@ -80,7 +78,7 @@ impl Slip {
     }
 }
 
-fn is_evident_value(word: &str) -> bool {
+fn is_real_value(word: &str) -> bool {
     word == "completed"
         || word.bytes().all(|byte| byte.is_ascii_digit())
         || parse_address(word).is_some()
@@ -88,7 +86,7 @@ fn is_evident_value(word: &str) -> bool {
 
 /// Whether text after the table is just comments and leftover punctuation, so that nothing is lost
 /// with it.
-fn is_only_remarks(mut text: &str) -> bool {
+fn is_only_comments(mut text: &str) -> bool {
     loop {
         text = text.trim_start_matches(|c: char| {
             c.is_whitespace() || ",;，；\0\u{1a}\u{200b}\u{feff}".contains(c)

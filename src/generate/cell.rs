@@ -1,7 +1,9 @@
 //! One cell of a sheet: its text, as a number or an address, and its place for a message.
 
+use itertools::Itertools;
+
 use crate::table::parse_address;
-use crate::text::{ascii_twin, brief, is_unprintable, quoted};
+use crate::text::{ascii_twin, ascii_twins, brief, is_unprintable, quoted};
 
 #[derive(Clone, Copy)]
 pub(super) struct Cell<'r> {
@@ -11,7 +13,7 @@ pub(super) struct Cell<'r> {
     pub name: &'r str,
 }
 
-/// Spreadsheets write `'007` and `="007"` to keep text as it is.
+/// A cell without blanks and quotes. Spreadsheets write `'007` and `="007"` to keep text as it is.
 pub(super) fn clean(cell: &str) -> &str {
     let is_blank = |character: char| character.is_whitespace() || is_unprintable(character);
     let cell = cell.trim_matches(is_blank);
@@ -19,17 +21,17 @@ pub(super) fn clean(cell: &str) -> &str {
     cell.trim_matches(['"', '\'', '“', '”']).trim_matches(is_blank)
 }
 
-/// What a formula that has failed leaves: `#N/A`, `#REF!`, `#NAME?`, `#DIV/0!`.
+/// Whether a cell is the error of a formula: `#N/A`, `#REF!`, `#NAME?`, `#DIV/0!`.
 pub(super) fn is_formula_error(cell: &str) -> bool {
     let Some(name) = cell.strip_prefix('#') else { return false };
     name == "N/A"
         || (name.ends_with(['!', '?']) && !name.contains(|c: char| c.is_lowercase() || c == ' '))
 }
 
-/// Also as a number format shows it: `3.0`, `3,00`, `4,194,304`. `1.000` could be either, and is
-/// refused.
+/// A whole number, also as a number format shows it: `3.0`, `3,00`, `4,194,304`. `1.000` could be 1
+/// or 1000, and is refused.
 pub(super) fn number_in(text: &str) -> Option<u32> {
-    let text: String = text.chars().map(ascii_twin).collect();
+    let text = ascii_twins(text);
     let groups: Vec<&str> = text.split([',', '.', ' ', '\u{a0}', '\u{202f}', '\'']).collect();
     match groups[..] {
         [whole] | [whole, "0" | "00"] => whole.parse().ok(),
@@ -62,29 +64,30 @@ impl<'r> Cell<'r> {
         }
     }
 
-    pub fn number(self) -> Option<u32> {
-        number_in(self.text)
-    }
-
     pub fn number_up_to(self, highest: u32) -> Result<u32, String> {
         self.required("write a number")?;
-        self.number().filter(|number| *number <= highest).ok_or_else(|| {
+        number_in(self.text).filter(|number| *number <= highest).ok_or_else(|| {
             self.fault(&format!("is not a whole number from 0 to {highest}; correct it"))
         })
     }
 
-    pub fn addresses(self, may_be_list: bool) -> Result<String, String> {
-        let text: String = self.text.chars().map(ascii_twin).collect();
-        let parts: Vec<&str> =
-            text.split(|character| may_be_list && character == ',').map(str::trim).collect();
-        match parts
-            .iter()
-            .all(|part| parse_address(part).is_some_and(|address| !address.is_unspecified()))
-        {
-            true => Ok(parts.join(",")),
-            false => {
-                Err(self.fault("is not an IP address; correct it, and format the column as text"))
-            }
+    pub fn address(self) -> Result<String, String> {
+        self.checked_address(self.text)
+    }
+
+    /// One address, or several joined by commas.
+    pub fn addresses(self) -> Result<String, String> {
+        let parts = self.text.split(|character| ascii_twin(character) == ',');
+        parts.map(|part| self.checked_address(part)).process_results(|mut parts| parts.join(","))
+    }
+
+    fn checked_address(self, text: &str) -> Result<String, String> {
+        let text = ascii_twins(text.trim());
+        if parse_address(&text).is_none_or(|address| address.is_unspecified()) {
+            return Err(
+                self.fault("is not an IP address; correct it, and format the column as text")
+            );
         }
+        Ok(text)
     }
 }

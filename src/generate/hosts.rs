@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::GenerateError;
 use crate::format::decode;
 use crate::table::MAX_RANKS;
-use crate::text::{MAX_HOST_NAME, ascii_twin, garbled_fault, is_destination, parse_range, quoted};
+use crate::text::{
+    MAX_HOST_NAME, ascii_twins, garbled_fault, is_destination, parse_range, quoted, split_login,
+};
 
 /// One server of a planned cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,9 +65,9 @@ pub fn parse_hostfile(bytes: Vec<u8>) -> Result<Vec<HostEntry>, GenerateError> {
 }
 
 fn push_line(line: &str, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
-    let line: String =
-        line.chars().map(ascii_twin).take_while(|character| *character != '#').collect();
-    if let Some(fault) = garbled_fault(&line) {
+    let line = ascii_twins(line);
+    let line = line.split('#').next().unwrap_or_default();
+    if let Some(fault) = garbled_fault(line) {
         return Err(format!("{} {fault}", quoted(line.trim())));
     }
     let mut words = line.split_whitespace();
@@ -86,23 +88,16 @@ fn push_line(line: &str, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
             }
         }
     }
-    let parse = |text: &str| {
-        let amount = text.parse().ok().filter(|amount| (1..=MAX_RANKS).contains(amount));
-        amount.ok_or_else(|| {
-            format!("{} is not a number of devices; write slots=8, say", quoted(text))
-        })
-    };
-    push_hosts(list, slots.map(parse).transpose()?, hosts)
+    push_hosts(list, slots.map(parse_slots).transpose()?, hosts)
+}
+
+fn parse_slots(text: &str) -> Result<usize, String> {
+    let amount = text.parse().ok().filter(|amount| (1..=MAX_RANKS).contains(amount));
+    amount.ok_or_else(|| format!("{} is not a number of devices; write slots=8, say", quoted(text)))
 }
 
 fn push_hosts(list: &str, slots: Option<usize>, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
-    let list: String = list.chars().map(ascii_twin).collect();
-    let mut is_in_brackets = false;
-    let is_separator = |character: char| {
-        is_in_brackets = character == '[' || (is_in_brackets && character != ']');
-        !is_in_brackets && (matches!(character, ',' | ';') || character.is_whitespace())
-    };
-    for pattern in list.split(is_separator).filter(|pattern| !pattern.is_empty()) {
+    for pattern in split_patterns(&ascii_twins(list)) {
         for name in expand(pattern, MAX_RANKS - hosts.len())? {
             if !is_destination(&name) {
                 return Err(format!("{} is neither an IP address nor a host name", quoted(&name)));
@@ -113,19 +108,28 @@ fn push_hosts(list: &str, slots: Option<usize>, hosts: &mut Vec<HostEntry>) -> R
     Ok(())
 }
 
+/// Splits a list at each separator that is outside brackets.
+fn split_patterns(list: &str) -> impl Iterator<Item = &str> {
+    let mut is_in_brackets = false;
+    let patterns = list.split(move |character: char| {
+        is_in_brackets = character == '[' || (is_in_brackets && character != ']');
+        !is_in_brackets && (matches!(character, ',' | ';') || character.is_whitespace())
+    });
+    patterns.filter(|pattern| !pattern.is_empty())
+}
+
+/// The hosts that a pattern stands for. More than `room` hosts are refused.
 fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     let malformed =
         || format!("{} is not a host or a range of hosts such as node[01-16]", quoted(pattern));
     let too_many = || format!("{} makes more hosts than the limit of {MAX_RANKS}", quoted(pattern));
-    let (login, host) = pattern.split_at(pattern.rfind('@').map_or(0, |at| at + 1));
+    let (_, host) = split_login(pattern);
+    let login = &pattern[..pattern.len() - host.len()];
     if let Some((first, end)) = split_address_range(host) {
-        let mut octets = first.octets();
-        let last = end.parse().ok().or_else(|| {
-            octets[3] = end.parse().ok()?;
-            Some(Ipv4Addr::from(octets))
-        });
-        let bits =
-            first.to_bits()..=last.filter(|last| *last >= first).ok_or_else(malformed)?.to_bits();
+        let [a, b, c, _] = first.octets();
+        let last = end.parse().or_else(|_| end.parse().map(|d| Ipv4Addr::new(a, b, c, d)));
+        let last = last.ok().filter(|last| *last >= first).ok_or_else(malformed)?;
+        let bits = first.to_bits()..=last.to_bits();
         if (bits.end() - bits.start()) as usize >= room {
             return Err(too_many());
         }
@@ -158,20 +162,21 @@ fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
-/// `10.0.0.1-10.0.0.4` or `10.0.0.1-4`, which no host is named.
+/// Splits `10.0.0.1-10.0.0.4` or `10.0.0.1-4`. No host has such a name.
 fn split_address_range(host: &str) -> Option<(Ipv4Addr, &str)> {
     let (first, end) = host.split_once(['-', '~', '–', '—'])?;
     let is_numeric = end.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-    first.parse().ok().filter(|_| is_numeric).map(|first| (first, end))
+    is_numeric.then_some((first.parse().ok()?, end))
 }
 
 impl HostEntry {
-    /// If it is named like `node1-node4`, the range that may be meant.
+    /// The range that the user may mean, if the host is named like `node1-node4`.
     #[cfg(feature = "cli")]
     pub(crate) fn likely_range(&self) -> Option<String> {
         let host = self.host();
         host.match_indices('-').find_map(|(at, _)| {
-            let (first, last) = (&host[..at], &host[at + 1..]);
+            let first = &host[..at];
+            let last = &host[at + 1..];
             let stem = first.trim_end_matches(|c: char| c.is_ascii_digit());
             let range = format!("{}-{}", &first[stem.len()..], last.strip_prefix(stem)?);
             parse_range(&range).map(|_| format!("{stem}[{range}]"))
@@ -180,13 +185,13 @@ impl HostEntry {
 
     /// The name without the `user@` that ssh may need.
     pub(crate) fn host(&self) -> &str {
-        self.name.rsplit('@').next().unwrap_or_default()
+        split_login(&self.name).1
     }
 }
 
-/// The same for every spelling of one machine's name or address.
+/// A text that is the same for every spelling of one machine's name or address.
 pub(super) fn identity(host: &str) -> String {
-    let plain: String = host.chars().map(ascii_twin).collect();
+    let plain = ascii_twins(host);
     plain.parse::<IpAddr>().map_or_else(|_| plain.to_lowercase(), |address| address.to_string())
 }
 

@@ -3,16 +3,16 @@
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::cell::Cell;
+use super::cell::{Cell, number_in};
 use super::hosts::identity;
 use super::sheet::{Column, Layout, Row, Sheet};
 use super::{GenerateError, NewTable, Target};
 use crate::table::{
     Device, Fields, Form, PhysicalDeviceId, RankId, RankTable, Server, parse_address,
 };
-use crate::text::{ascii_twin, quoted};
+use crate::text::{ascii_twins, quoted};
 
-/// The first name of each is the table's own.
+// The first name of each column is the table's own key.
 const SERVER_ID: Column =
     &["server_id", "server", "server_name", "host", "host_name", "node", "server_ip"];
 const HOST_IP: Column = &["host_ip"];
@@ -58,20 +58,17 @@ pub fn from_inventory(bytes: Vec<u8>, target: Target) -> Result<NewTable, Genera
         sheet.rows.iter().any(|row| row.filled(POD_ID).is_some() || row.filled(SDID).is_some());
     let form =
         if has_pods && target.form.is_none() { Form::V1_2 } else { target.resolved_form()? };
-    match form {
-        Form::V2_0 => {
-            return Err(GenerateError::no_topology("a 2.0 table cannot be made from an inventory"));
-        }
-        Form::V1_0 if has_pods => {
-            return Err(GenerateError::Request(
-                "version 1.0 has no super pods; ask for 1.2".to_owned(),
-            ));
-        }
-        _ => {}
+    if form == Form::V2_0 {
+        return Err(GenerateError::no_topology("a 2.0 table cannot be made from an inventory"));
+    }
+    if form == Form::V1_0 && has_pods {
+        return Err(GenerateError::Request(
+            "version 1.0 has no super pods; ask for 1.2".to_owned(),
+        ));
     }
     let names = sheet.rows.iter().filter_map(server_cell).filter(|cell| !cell.text.is_empty());
     let mut builder = TableBuilder {
-        total: sheet.rows.len(),
+        row_count: sheet.rows.len(),
         has_several_servers: !names.map(|cell| identity(cell.text)).all_equal(),
         warnings: sheet.warnings,
         ..TableBuilder::default()
@@ -90,7 +87,7 @@ fn server_cell(row: &Row) -> Option<Cell<'_>> {
 
 #[derive(Default)]
 struct TableBuilder {
-    total: usize,
+    row_count: usize,
     has_several_servers: bool,
     servers: Vec<Server>,
     warnings: Vec<String>,
@@ -105,24 +102,20 @@ impl TableBuilder {
         let name = server_cell(row).ok_or("there is no server_id column")?;
         let written = name
             .required("write the server on each of its rows; merged cells are saved only once")?;
-        let plain: String = written.chars().map(ascii_twin).collect();
+        let plain = ascii_twins(written);
         let id = if parse_address(&plain).is_some() { plain } else { written.to_owned() };
         if id.len() > 64 {
             return Err(name.fault("is longer than 64 bytes; use the host's address"));
         }
         let (index, first_row) =
             *self.known.entry(identity(&id)).or_insert((self.servers.len(), row.number));
-        match self.servers.get(index) {
-            None => self.servers.push(Server { id, ..Server::default() }),
-            Some(known)
-                if known.id != id
-                    && self.seen.insert(("spelling", id.clone()), row.number).is_none() =>
-            {
-                self.warnings.push(
-                    name.fault(&format!("is taken for {} of row {first_row}", quoted(&known.id))),
-                );
+        if let Some(known) = self.servers.get(index) {
+            if known.id != id && self.seen.insert(("spelling", id), row.number).is_none() {
+                let fault = format!("is taken for {} of row {first_row}", quoted(&known.id));
+                self.warnings.push(name.fault(&fault));
             }
-            Some(_) => {}
+        } else {
+            self.servers.push(Server { id, ..Server::default() });
         }
         let device = self.device(position, row, index)?;
         let server = &mut self.servers[index];
@@ -133,9 +126,9 @@ impl TableBuilder {
         ] {
             let Some(cell) = row.filled(column) else { continue };
             let value = if column == POD_ID {
-                cell.number().map_or(cell.text.to_owned(), |id| id.to_string())
+                number_in(cell.text).map_or(cell.text.to_owned(), |id| id.to_string())
             } else {
-                cell.addresses(false)?
+                cell.address()?
             };
             if *slot.get_or_insert(value.clone()) != value {
                 return Err(cell.fault(&format!(
@@ -150,30 +143,28 @@ impl TableBuilder {
     fn device(&mut self, position: u32, row: &Row, server: usize) -> Result<Device, String> {
         let id_cell = row.cell(DEVICE_ID).ok_or("there is no device_id column")?;
         let id = id_cell.number_up_to(31)?;
-        self.claim(id_cell, "device_id", format!("{server} {id}"))?;
+        self.check_unique(id_cell, "device_id", format!("{server} {id}"))?;
         let mut device = Device::new(RankId(position), PhysicalDeviceId(id), None);
         if let Some(cell) = row.cell(RANK_ID) {
-            device.rank = RankId(cell.number_up_to(self.total as u32 - 1)?);
-            self.claim(cell, "rank_id", device.rank.to_string())?;
+            device.rank = RankId(cell.number_up_to(self.row_count as u32 - 1)?);
+            self.check_unique(cell, "rank_id", device.rank.to_string())?;
         }
         if let Some(cell) = row.filled(DEVICE_IP) {
-            device.ip = Some(cell.addresses(true)?.into());
+            device.ip = Some(cell.addresses()?.into());
             for address in device.addresses() {
-                self.claim(cell, "device_ip", address.to_string())?;
+                self.check_unique(cell, "device_ip", address.to_string())?;
             }
-        } else if let Some(cell) =
-            row.cell(DEVICE_IP).filter(|_| self.has_several_servers && row.cell(POD_ID).is_none())
+        } else if self.has_several_servers
+            && row.cell(POD_ID).is_none()
+            && let Some(cell) = row.cell(DEVICE_IP)
         {
             cell.required("with several servers, each device needs its address")?;
         }
         device.super_device_id =
             row.filled(SDID).map(|cell| cell.number_up_to(u32::MAX - 1)).transpose()?;
         if let Some(cell) = row.filled(BACKUP_IP) {
-            device.fields.push(
-                BACKUP_IP[0],
-                serde_json::Value::from(cell.addresses(true)?).to_string(),
-                true,
-            );
+            let json = serde_json::Value::from(cell.addresses()?).to_string();
+            device.fields.push(BACKUP_IP[0], json, true);
         }
         for (column, cell) in PORTS.iter().filter_map(|column| Some((column, row.filled(column)?)))
         {
@@ -182,7 +173,12 @@ impl TableBuilder {
         Ok(device)
     }
 
-    fn claim(&mut self, cell: Cell, kind: &'static str, value: String) -> Result<(), String> {
+    fn check_unique(
+        &mut self,
+        cell: Cell,
+        kind: &'static str,
+        value: String,
+    ) -> Result<(), String> {
         match self.seen.insert((kind, value), cell.row) {
             Some(first) => {
                 Err(cell.fault(&format!("is also on row {first}; give each device its own {kind}")))

@@ -1,5 +1,5 @@
-//! New tables. Each source of facts has a file; all end in [`Target::finish`], which holds the
-//! result to `check`.
+//! New tables. Each source of facts has a file; all end in [`Target::finish`], which
+//! validates the result.
 
 mod cell;
 mod hosts;
@@ -36,20 +36,20 @@ use crate::table::{MAX_RANKS, RankTable};
 pub struct NewTable {
     /// The table.
     pub table: RankTable,
-    /// Its file. The [`text`](Document::text) is what to save.
+    /// The table's file. The [`text`](Document::text) is what to save.
     pub document: Document,
-    /// What `validate` says of it. There are only warnings.
+    /// What `validate` says of the table. There are only warnings.
     pub report: Report,
-    /// How it was made.
+    /// How the table was made.
     pub notes: Vec<String>,
-    /// What its source has that it lacks, or has in another way.
+    /// What the source has that the table lacks, or has in another way.
     pub warnings: Vec<String>,
-    /// Of its file, where its reader demands one.
+    /// The file's mode, if the table's reader demands one.
     pub(crate) mode: Option<u32>,
 }
 
 impl NewTable {
-    /// Writes it as `gen` does: in one step, and so that a file which exists stays the same file.
+    /// Writes the table as `gen` does: in one step, and so that a file which exists stays the same file.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         files::save(path, self.document.text().as_bytes(), self.mode)
     }

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use foldhash::HashSet;
+use serde_json::{Value, json};
 
 use super::hosts::check_distinct;
 use super::{GenerateError, HostEntry, NewTable, Subnet, Target};
@@ -10,12 +11,12 @@ use crate::table::{
     Device, Fields, Form, MAX_RANKS, PhysicalDeviceId, RankId, RankTable, Server, address_text,
 };
 
-const USUAL_DEVICES: usize = 8;
+const DEFAULT_DEVICES: usize = 8;
 /// Far more than any server has, and few enough to plan a process for each.
-const MOST_DEVICES: usize = 4096;
-const USUAL_POD: usize = 48;
+const MAX_DEVICES: usize = 4096;
+const DEFAULT_POD_SIZE: usize = 48;
 /// An SDID has ten bits for the server.
-const LARGEST_POD: usize = 1023;
+const MAX_POD_SIZE: usize = 1023;
 
 /// A cluster to make a table for. Whatever is left out is filled with example values.
 #[derive(Debug, Clone, Default)]
@@ -29,7 +30,7 @@ pub struct ClusterSpec {
     pub devices: Option<usize>,
     /// The devices of each server, in rank order. By default 0 and up.
     pub device_ids: Vec<PhysicalDeviceId>,
-    /// Dealt to a server's devices in turn. By default 198.18.0.0/15, which no real network has.
+    /// The subnets, which a server's devices take in turn. By default 198.18.0.0/15, which no real network has.
     pub device_subnets: Vec<Subnet>,
     /// In version 1.2, how many super pods the servers are divided among. By default one for every
     /// 48 servers.
@@ -106,20 +107,21 @@ pub(crate) fn from_plan(spec: &ClusterSpec) -> Result<NewTable, GenerateError> {
             "only version 1.2 has super pods; pass --chip A3 or --table-version 1.2",
         ));
     }
-    deal_addresses(&mut servers, &spec.device_subnets)?;
+    assign_addresses(&mut servers, &spec.device_subnets)?;
     match form {
         Form::V1_2 => form_super_pods(&mut servers, spec.super_pods)?,
-        Form::V2_0 => servers
-            .iter_mut()
-            .enumerate()
-            .for_each(|(index, server)| make_example_rack(index, server)),
+        Form::V2_0 => {
+            for (index, server) in servers.iter_mut().enumerate() {
+                make_example_rack(index, server);
+            }
+        }
         _ => {}
     }
     let new = spec.target.finish(RankTable { form, servers, fields: Fields::default() })?;
     Ok(NewTable { notes: notes_on(spec, form).into_iter().map(str::to_owned).collect(), ..new })
 }
 
-/// They say what is only an example.
+/// The notes that say which values are only examples.
 fn notes_on(spec: &ClusterSpec, form: Form) -> Vec<&'static str> {
     if form == Form::V2_0 {
         return vec![
@@ -148,43 +150,45 @@ fn notes_on(spec: &ClusterSpec, form: Form) -> Vec<&'static str> {
 
 /// The servers and their ranks, with no device addresses yet.
 pub(crate) fn lay_out(spec: &ClusterSpec) -> Result<Vec<Server>, GenerateError> {
-    let (server_count, device_count) = (spec.server_count()?, spec.device_count()?);
-    let size_of = |host: Option<&HostEntry>| {
-        device_count.or(host.and_then(|host| host.slots)).unwrap_or(USUAL_DEVICES)
-    };
-    let ranks = match spec.hosts.is_empty() {
-        true => server_count as u128 * size_of(None) as u128,
-        false => spec.hosts.iter().map(|host| size_of(Some(host)) as u128).sum(),
+    let server_count = spec.server_count()?;
+    let device_count = spec.device_count()?;
+    let size_of =
+        |host: Option<&HostEntry>| device_count.or_else(|| host?.slots).unwrap_or(DEFAULT_DEVICES);
+    let ranks = if spec.hosts.is_empty() {
+        server_count as u128 * size_of(None) as u128
+    } else {
+        spec.hosts.iter().map(|host| size_of(Some(host)) as u128).sum()
     };
     if ranks > MAX_RANKS as u128 {
         return Err(GenerateError::TooManyRanks(ranks));
     }
     let largest = spec.hosts.iter().map(|host| size_of(Some(host))).max().unwrap_or(size_of(None));
-    if largest > MOST_DEVICES {
+    if largest > MAX_DEVICES {
         return Err(request(format!(
-            "{largest} devices on a server are past the limit of {MOST_DEVICES}; pass the number that one server has"
+            "{largest} devices on a server are past the limit of {MAX_DEVICES}; pass the number that one server has"
         )));
     }
     check_distinct(&spec.hosts)?;
     let mut ranks = (0..).map(RankId);
-    let server = |index: usize| {
+    let mut servers = Vec::with_capacity(server_count);
+    for index in 0..server_count {
         let host = spec.hosts.get(index);
         let loopback = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index as u32);
         let ids = (0..size_of(host))
             .map(|at| spec.device_ids.get(at).copied().unwrap_or(PhysicalDeviceId(at as u32)));
-        Server {
+        servers.push(Server {
             id: host.map_or_else(
                 || address_text(loopback.into()).into(),
                 |host| host.host().to_owned(),
             ),
             devices: ids.zip(&mut ranks).map(|(id, rank)| Device::new(rank, id, None)).collect(),
             ..Server::default()
-        }
-    };
-    Ok((0..server_count).map(server).collect())
+        });
+    }
+    Ok(servers)
 }
 
-fn deal_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), GenerateError> {
+fn assign_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), GenerateError> {
     let example = [Subnet::example()];
     let subnets = if subnets.is_empty() { &example } else { subnets };
     for (index, subnet) in subnets.iter().enumerate() {
@@ -204,18 +208,18 @@ fn deal_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), Gene
         let mut devices = servers
             .iter_mut()
             .flat_map(|server| server.devices.iter_mut().skip(turn).step_by(subnets.len()));
-        let mut dealt = 0;
+        let mut assigned = 0;
         while let Some(device) = devices.next() {
             let Some(address) = free.next() else {
-                let needed = dealt + 1 + devices.count();
+                let needed = assigned + 1 + devices.count();
                 return Err(GenerateError::SubnetTooSmall {
                     subnet: subnet.to_string(),
-                    available: dealt,
+                    available: assigned,
                     needed,
                 });
             };
             device.ip = Some(address_text(address));
-            dealt += 1;
+            assigned += 1;
         }
     }
     Ok(())
@@ -223,17 +227,17 @@ fn deal_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), Gene
 
 fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), GenerateError> {
     let size = match pods {
-        None => USUAL_POD,
+        None => DEFAULT_POD_SIZE,
         Some(pods)
             if pods > 0
                 && servers.len().is_multiple_of(pods)
-                && servers.len() / pods <= LARGEST_POD =>
+                && servers.len() / pods <= MAX_POD_SIZE =>
         {
             servers.len() / pods
         }
         Some(_) => {
             return Err(request(format!(
-                "--super-pods must divide the {} servers into pods of at most {LARGEST_POD}",
+                "--super-pods must divide the {} servers into pods of at most {MAX_POD_SIZE}",
                 servers.len()
             )));
         }
@@ -241,7 +245,7 @@ fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), Ge
     for (index, server) in servers.iter_mut().enumerate() {
         server.super_pod_id = Some((index / size).to_string());
         for device in &mut server.devices {
-            // As the driver makes it: the server in its pod, the card, the chip on the card, and
+            // The SDID as the driver makes it: the server in its pod, the card, the chip on the card, and
             // the physical id.
             let id = device.id.0 % 32;
             device.super_device_id =
@@ -251,18 +255,20 @@ fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), Ge
     Ok(())
 }
 
+fn example_level(layer: u32, instance: &str, net_type: &str, address: Option<&str>) -> Value {
+    let entry = json!({"addr_type": "IPV4", "addr": address, "ports": [format!("0/{layer}")]});
+    json!({"net_layer": layer, "net_instance_id": instance, "net_type": net_type, "rank_addr_list": [entry]})
+}
+
 /// Each server is a rack of its own, and all racks share one network. The ports are made up.
 fn make_example_rack(index: usize, server: &mut Server) {
     server.id = format!("server-{index}");
     for device in &mut server.devices {
-        let address = device.ip.take().map(String::from);
-        let level = |layer: u32, instance: &str, net_type: &str| {
-            let entry = serde_json::json!({"addr_type": "IPV4", "addr": address, "ports": [format!("0/{layer}")]});
-            serde_json::json!({"net_layer": layer, "net_instance_id": instance, "net_type": net_type, "rank_addr_list": [entry]})
-        };
-        let levels = serde_json::json!([
-            level(0, &format!("example-rack-{index}"), "TOPO_FILE_DESC"),
-            level(1, "example-cluster", "CLOS")
+        let ip = device.ip.take();
+        let address = ip.as_deref();
+        let levels = json!([
+            example_level(0, &format!("example-rack-{index}"), "TOPO_FILE_DESC", address),
+            example_level(1, "example-cluster", "CLOS", address)
         ]);
         device.fields.push("level_list", levels.to_string(), true);
         device.fields.push("local_id", device.id.to_string(), true);

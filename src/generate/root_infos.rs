@@ -8,8 +8,8 @@ use crate::format::Document;
 use crate::host::{ROOT_INFO_FILE, Survey};
 use crate::text::{garbled_fault, numbered};
 
-/// What the file's maker writes for a server outside a super pod. All such servers would share
-/// them.
+/// The ids that the file has for a server outside a super pod. All such servers would share these
+/// ids.
 const NO_POD_SERVER: &str = "sp-1_";
 const NO_POD: &str = "superpod_-1";
 
@@ -74,7 +74,7 @@ fn entries_of(survey: &Survey) -> Result<Vec<Map<String, Value>>, GenerateError>
     Ok(ids.filter_map(entry_of).collect())
 }
 
-/// As HCCL's own maker and MindCluster write them.
+/// Rewrites an entry's levels as HCCL's own tool and MindCluster write them.
 fn mend_levels(entry: &mut Map<String, Value>, server: &str) {
     let Some(Value::Array(levels)) = entry.get_mut("level_list") else { return };
     levels.retain(|level| level["net_instance_id"] != NO_POD);

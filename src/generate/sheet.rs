@@ -7,11 +7,14 @@ use csv::StringRecord;
 use super::cell::{Cell, clean, column_letters, is_formula_error, number_in};
 use crate::format::decode;
 use crate::table::MAX_RANKS;
-use crate::text::{ascii_twin, garbled_fault, is_garbled, list, nearest, numbered, quoted};
+use crate::text::{
+    ascii_twin, garbled_fault, garbled_line, is_garbled, list, nearest, numbered, quoted,
+};
 
 const SEPARATORS: &[u8] = b",;\t|";
+/// The header must be among this many rows.
 const HEADER_WITHIN: usize = 100;
-const LONGEST_ROW: usize = 1 << 20;
+const MAX_ROW_BYTES: usize = 1 << 20;
 
 /// The names that a column may have, in any case and spacing.
 pub(super) type Column = &'static [&'static str];
@@ -19,16 +22,16 @@ pub(super) type Column = &'static [&'static str];
 /// The columns of a kind of sheet.
 pub(super) struct Layout {
     pub known: &'static [Column],
-    /// Each row of data has a number in it.
+    /// The column in which each row of data has a number.
     pub key: Column,
-    /// The header has one of these too.
+    /// The header must also have one of these columns.
     pub one_of: &'static [Column],
 }
 
 pub(super) struct Sheet {
     pub rows: Vec<Row>,
     pub notes: Vec<String>,
-    /// They name the rows that are left out.
+    /// Warnings that name the rows which are left out.
     pub warnings: Vec<String>,
 }
 
@@ -36,7 +39,7 @@ struct SheetHeader {
     row: u64,
     separator: u8,
     names: Vec<String>,
-    /// With the columns at the end that have no name.
+    /// The number of columns, including those at the end that have no name.
     width: usize,
     /// The columns that are used, each with its position.
     columns: Vec<(Column, usize)>,
@@ -44,14 +47,14 @@ struct SheetHeader {
 
 pub(super) struct Row {
     pub number: u64,
-    /// One for each column that is used.
+    /// One cell for each column that is used.
     cells: Vec<String>,
     header: Rc<SheetHeader>,
 }
 
 /// A name without its case, spacing and punctuation. Garbled characters stay, since they may stand
 /// for words that make it the name of another column.
-fn squeezed(name: &str) -> String {
+fn normalized(name: &str) -> String {
     name.chars()
         .map(ascii_twin)
         .filter(|character| character.is_alphanumeric() || is_garbled(*character))
@@ -61,7 +64,7 @@ fn squeezed(name: &str) -> String {
 
 /// The place of `name` among a column's names, of which the first is the best.
 fn name_index(column: Column, name: &str) -> Option<usize> {
-    column.iter().position(|own| squeezed(own) == squeezed(name))
+    column.iter().position(|own| normalized(own) == normalized(name))
 }
 
 /// Each row, with the number that a spreadsheet shows beside it.
@@ -86,8 +89,8 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, StringRecord
     numbered.filter(|(_, record)| !clean(record.as_slice()).is_empty())
 }
 
-/// Without the empty ones at the end. A full-width separator is text, unless the row would have
-/// fewer cells than `width`.
+/// A row's cells, without the empty cells at the end. A full-width separator is text, unless the row
+/// would have fewer cells than `width`.
 fn cells_of(record: &StringRecord, separator: u8, width: usize) -> Vec<&str> {
     let mut lacking = width.saturating_sub(record.len());
     let is_wide_separator = |c: char| matches!((c, separator), ('，', b',') | ('；', b';'));
@@ -108,7 +111,7 @@ impl Sheet {
         }
         let (text, _) = decode(bytes);
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        if let Some(index) = text.lines().position(|line| line.len() > LONGEST_ROW) {
+        if let Some(index) = text.lines().position(|line| line.len() > MAX_ROW_BYTES) {
             return Err(format!(
                 "line {} is past the limit of 1 MiB; remove the spare columns",
                 index + 1
@@ -117,50 +120,52 @@ impl Sheet {
         let mut header = SheetHeader::find(&text, layout)?;
         header.drop_repeated_columns()?;
         let unused = header.unused_columns(layout.known)?;
-        let mut sheet = Self::under(&Rc::new(header), &text, layout.key)?;
+        let mut sheet = Self::read_rows(&Rc::new(header), &text, layout.key)?;
         if !unused.is_empty() {
             sheet.notes.push(format!("columns that are not used: {}", list(unused, 8)));
         }
         Ok(sheet)
     }
 
-    fn under(header: &Rc<SheetHeader>, text: &str, key: Column) -> Result<Self, String> {
+    fn read_rows(header: &Rc<SheetHeader>, text: &str, key: Column) -> Result<Self, String> {
         let key_position = header.position_of(key).unwrap_or(0);
         let looks_like_data =
             |cells: &[&str]| cells.get(key_position).is_some_and(|cell| number_in(cell).is_some());
-        let (mut rows, mut above, mut comments) = (Vec::new(), Vec::new(), Vec::new());
+        let separator = char::from(header.separator);
+        let mut rows = Vec::new();
+        let mut above = Vec::new();
+        let mut comments = Vec::new();
         for (number, record) in records(text, header.separator) {
-            let cells = cells_of(&record, header.separator, header.names.len());
-            let mut later_lines = record.iter().flat_map(|cell| cell.lines().skip(1));
-            let separator = char::from(header.separator);
-            if later_lines
-                .any(|line| looks_like_data(&line.split(separator).map(clean).collect::<Vec<_>>()))
-            {
-                return Err(format!(
-                    "row {number} has a quote that is not closed, so the rows below it are one cell; close or remove it"
-                ));
+            for line in record.iter().flat_map(|cell| cell.lines().skip(1)) {
+                if looks_like_data(&line.split(separator).map(clean).collect::<Vec<_>>()) {
+                    return Err(format!(
+                        "row {number} has a quote that is not closed, so the rows below it are one cell; close or remove it"
+                    ));
+                }
             }
-            match cells.first() {
-                _ if number < header.row => {
-                    above.extend(looks_like_data(&cells).then_some(number as u32))
-                }
-                _ if number == header.row || cells == header.names => {}
-                None => {}
-                Some(first) if first.starts_with('#') && !is_formula_error(first) => {
-                    comments.push(number as u32)
-                }
-                Some(_) if rows.len() == MAX_RANKS => {
-                    return Err(format!("there are more rows than the limit of {MAX_RANKS} ranks"));
-                }
-                Some(_) => rows.push(Row::new(number, &cells, header)?),
+            let cells = cells_of(&record, header.separator, header.names.len());
+            if number < header.row && looks_like_data(&cells) {
+                above.push(number as u32);
+            }
+            if number <= header.row || cells.is_empty() || cells == header.names {
+                continue;
+            }
+            if cells[0].starts_with('#') && !is_formula_error(cells[0]) {
+                comments.push(number as u32);
+            } else if rows.len() == MAX_RANKS {
+                return Err(format!("there are more rows than the limit of {MAX_RANKS} ranks"));
+            } else {
+                rows.push(Row::new(number, &cells, header)?);
             }
         }
-        let left_out =
-            [(above, "above the header"), (comments, "as a comment, for the # at the start")];
-        let left_out = left_out.into_iter().filter(|(rows, _)| !rows.is_empty());
-        let warnings: Vec<String> = left_out
-            .map(|(rows, why)| format!("left out {why}: {}", numbered("row", rows)))
-            .collect();
+        let mut warnings = Vec::new();
+        for (numbers, why) in
+            [(above, "above the header"), (comments, "as a comment, for the # at the start")]
+        {
+            if !numbers.is_empty() {
+                warnings.push(format!("left out {why}: {}", numbered("row", numbers)));
+            }
+        }
         if rows.is_empty() {
             let lack = format!(
                 "there is no row under the header on row {}; add one for each device",
@@ -188,25 +193,18 @@ impl SheetHeader {
                 }
             }
         }
-        let mut message = "no header row was found; it needs the columns server_id and device_id, \
-            and may have device_ip, rank_id and the table's other fields"
-            .to_owned();
-        let mut lines = (1..).zip(text.lines());
-        if let Some((number, fault)) =
-            lines.find_map(|(number, line)| Some((number, garbled_fault(line)?)))
-        {
-            message += &format!(". Line {number} {fault}");
-        }
-        Err(message)
+        let message = "no header row was found; it needs the columns server_id and device_id, and \
+                       may have device_ip, rank_id and the table's other fields";
+        Err(garbled_line(text).map_or(message.to_owned(), |fault| format!("{message}; {fault}")))
     }
 
     fn new(row: u64, separator: u8, names: &[&str], cells: usize, known: &[Column]) -> Self {
         let spellings =
-            known.iter().flat_map(|column| column.iter().map(|name| (squeezed(name), *column)));
+            known.iter().flat_map(|column| column.iter().map(|name| (normalized(name), *column)));
         let spellings: foldhash::HashMap<String, Column> = spellings.collect();
         let named = names.iter().enumerate();
-        let columns =
-            named.filter_map(|(position, name)| Some((*spellings.get(&squeezed(name))?, position)));
+        let columns = named
+            .filter_map(|(position, name)| Some((*spellings.get(&normalized(name))?, position)));
         let width = names.len().max(cells);
         let names = names.iter().map(|name| (*name).to_owned()).collect();
         Self { row, separator, columns: columns.collect(), names, width }
@@ -224,7 +222,7 @@ impl SheetHeader {
         });
         for rivals in columns.chunk_by(|a, b| a.0 == b.0) {
             if let [(column, best), (_, next), ..] = rivals
-                && squeezed(&names[*best]) == squeezed(&names[*next])
+                && normalized(&names[*best]) == normalized(&names[*next])
             {
                 return Err(format!("row {row} has two {} columns; remove one", column[0]));
             }
@@ -257,11 +255,11 @@ impl SheetHeader {
     fn check_not_misspelt(&self, position: usize, absent: &[Column]) -> Result<(), String> {
         let row = self.row;
         let name = &self.names[position];
-        let readable = squeezed(&name.replace(is_garbled, ""));
+        let readable = normalized(&name.replace(is_garbled, ""));
         for column in absent {
             let meant = column[0];
-            let is_near = readable.len() > 6 && nearest(&readable, [&*squeezed(meant)]).is_some();
-            if !is_near && column.iter().all(|own| squeezed(own) != readable) {
+            let is_near = readable.len() > 6 && nearest(&readable, [&*normalized(meant)]).is_some();
+            if !is_near && column.iter().all(|own| normalized(own) != readable) {
                 continue;
             }
             let fault = garbled_fault(name).unwrap_or_else(|| {

@@ -10,8 +10,8 @@ use ipnetwork::IpNetwork;
 use super::GenerateError;
 use crate::text::quoted;
 
-/// An IPv4 or IPv6 subnet in CIDR form. With host bits, as in `10.1.0.100/24`, dealing starts at
-/// that address.
+/// An IPv4 or IPv6 subnet in CIDR form. With host bits, as in `10.1.0.100/24`, the devices' addresses
+/// start at that address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Subnet(IpNetwork);
 
@@ -20,16 +20,14 @@ impl FromStr for Subnet {
 
     fn from_str(text: &str) -> Result<Self, GenerateError> {
         // ipnetwork would take a bare address as a subnet of one, and `10.1/16` as `10.1.0.0/16`.
-        let is_whole = text
-            .trim()
-            .split_once('/')
-            .is_some_and(|(address, _)| address.parse::<IpAddr>().is_ok());
-        text.trim().parse().ok().filter(|_| is_whole).map(Self).ok_or_else(|| {
-            GenerateError::Input(format!(
+        let address = text.trim().split_once('/').map_or("", |(address, _)| address);
+        match (address.parse::<IpAddr>(), text.trim().parse()) {
+            (Ok(_), Ok(network)) => Ok(Self(network)),
+            _ => Err(GenerateError::Input(format!(
                 "{} is not a subnet; write it as 192.168.100.0/24 or fd00::/64",
                 quoted(text)
-            ))
-        })
+            ))),
+        }
     }
 }
 
@@ -52,9 +50,10 @@ impl Subnet {
         Self(IpNetwork::new(Ipv4Addr::new(198, 18, 0, 0).into(), 15).expect("15 is a valid prefix"))
     }
 
-    /// Without the network's own address and, in IPv4, the broadcast address.
+    /// The addresses for devices: not the network's own, nor in IPv4 the broadcast address.
     fn usable(self) -> RangeInclusive<u128> {
-        let (network, last) = (bits(self.0.network()), bits(self.0.broadcast()));
+        let network = bits(self.0.network());
+        let last = bits(self.0.broadcast());
         let is_tiny = last - network < 2;
         let first = bits(self.0.ip()).max(network + u128::from(!is_tiny));
         first..=last - u128::from(self.0.is_ipv4() && !is_tiny)

@@ -1,9 +1,11 @@
 //! A table from what real servers say of themselves.
 
+use itertools::Itertools;
+
 use super::root_infos::from_root_infos;
 use super::{GenerateError, NewTable, Target};
 use crate::check::Reader;
-use crate::host::Survey;
+use crate::host::{DeviceFacts, Survey};
 use crate::table::{Chip, Device, Fields, Form, RankId, RankTable, Server};
 use crate::text::numbered;
 
@@ -15,8 +17,8 @@ pub(crate) fn from_surveys(
 ) -> Result<NewTable, GenerateError> {
     let mut chips = surveys.iter().filter_map(|survey| Some((survey.chip?, survey.host_ip)));
     let first = chips.next();
-    if let Some(((chip, host), (other, elsewhere))) =
-        first.zip(chips.find(|(chip, _)| Some(*chip) != first.map(|(chip, _)| chip)))
+    if let Some((chip, host)) = first
+        && let Some((other, elsewhere)) = chips.find(|(other, _)| *other != chip)
     {
         return Err(GenerateError::Request(format!(
             "{host} has a {chip} and {elsewhere} a {other}; use servers of one chip"
@@ -60,16 +62,18 @@ pub(crate) fn from_surveys(
         if needs_addresses {
             return Err(GenerateError::Input(format!("{lack}, and this table needs one; {cure}")));
         }
-        let (fate, reason) = if servers.len() > 1 {
-            ("empty", "inside one super pod")
+        let outcome = if servers.len() > 1 {
+            "left empty; HCCL needs none inside one super pod"
         } else {
-            ("out", "on one server")
+            "left out; HCCL needs none on one server"
         };
-        notes.push(format!("{lack}, so device_ip is left {fate}; HCCL needs none {reason}"));
+        notes.push(format!("{lack}, so device_ip is {outcome}"));
     }
     // With a host_ip and no device_ip on rank 0, HCCL would send the traffic through the hosts.
     if servers.iter().flat_map(|server| &server.devices).any(|device| device.ip.is_none()) {
-        servers.iter_mut().for_each(|server| server.host_ip = None);
+        for server in &mut servers {
+            server.host_ip = None;
+        }
     }
     if servers.len() > 1 {
         // Releases before CANN 8.5 want the key.
@@ -88,7 +92,7 @@ pub(crate) fn from_surveys(
     Ok(NewTable { notes, ..target.finish(table)? })
 }
 
-/// What the named servers have, right or wrong, for `doctor` to go by.
+/// A table of what the named servers have, for `doctor`. The table is not validated.
 pub(crate) fn as_found(surveys: &[(&str, &Survey)]) -> RankTable {
     let form = if are_in_pods(surveys.iter().map(|(_, survey)| *survey)) {
         Form::V1_2
@@ -116,7 +120,8 @@ fn missing_addresses(survey: &Survey) -> Option<(String, String)> {
         .map(|device| device.id)
         .collect();
     let first = *bare.first()?;
-    let (name, devices) = (survey.host_ip, numbered("device", bare));
+    let name = survey.host_ip;
+    let devices = numbered("device", bare);
     Some(match &survey.no_source {
         Some(why) => (
             format!("on server {name} the address of {devices} is not known, since {why}"),
@@ -133,13 +138,9 @@ fn missing_addresses(survey: &Survey) -> Option<(String, String)> {
 }
 
 fn server(survey: &Survey, form: Form, ranks: &mut impl Iterator<Item = RankId>) -> Server {
-    let pod = |facts: &crate::host::DeviceFacts| facts.pod.filter(|_| form == Form::V1_2);
+    let pod = |facts: &DeviceFacts| if form == Form::V1_2 { facts.pod } else { None };
     let devices = survey.devices.iter().zip(ranks).map(|(facts, rank)| {
-        let ip = facts
-            .addresses
-            .iter()
-            .map(ToString::to_string)
-            .reduce(|all, next| format!("{all},{next}"));
+        let ip = (!facts.addresses.is_empty()).then(|| facts.addresses.iter().join(","));
         Device {
             super_device_id: pod(facts).map(|place| place.sdid),
             ..Device::new(rank, facts.id, ip)

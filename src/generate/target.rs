@@ -1,10 +1,10 @@
-//! Who a new table is for, and the promise that it will take it.
+//! The chip and the reader that a new table is for, and the check that they will take the table.
 
 use super::{GenerateError, NewTable};
 use crate::check::{Reader, ValidateOptions, validate};
 use crate::format::Document;
 use crate::table::{Chip, Form, RankTable};
-use crate::text::{brief, garbled_fault};
+use crate::text::{brief, garbled_fault, is_garbled};
 
 const MINDIE_MODE: u32 = 0o640;
 
@@ -12,9 +12,9 @@ const MINDIE_MODE: u32 = 0o640;
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Target {
-    /// With `None`, the table suits at least one chip.
+    /// The chip. With `None`, the table suits at least one chip.
     pub chip: Option<Chip>,
-    /// 1.0, 1.2 or 2.0. With `None` it follows from the chip: 1.2 on 910_93, 2.0 on 950, and else
+    /// 1.0, 1.2 or 2.0. With `None` the version follows from the chip: 1.2 on 910_93, 2.0 on 950, and else
     /// 1.0.
     pub form: Option<Form>,
     /// A reader whose demands the table meets too.
@@ -57,11 +57,7 @@ fn check_not_garbled(json: &str) -> Result<(), GenerateError> {
     if memchr::memmem::find(json.as_bytes(), "\u{fffd}".as_bytes()).is_none() {
         return Ok(());
     }
-    for line in json.lines() {
-        if let Some(fault) = garbled_fault(line) {
-            let entry = brief(line.trim_matches([' ', ',']));
-            return Err(GenerateError::Input(format!("{entry} {fault}")));
-        }
-    }
-    Ok(())
+    let line = json.lines().find(|line| line.contains(is_garbled)).unwrap_or_default();
+    let entry = brief(line.trim_matches([' ', ',']));
+    Err(GenerateError::Input(format!("{entry} {}", garbled_fault(line).unwrap_or_default())))
 }

@@ -60,7 +60,7 @@ impl fmt::Display for Chip {
     }
 }
 
-/// A name that is no [`Chip`]'s.
+/// A name that does not name a [`Chip`].
 #[derive(Debug, thiserror::Error)]
 #[error("{} is not a chip; the chips are 910, 910B (A2), 910_93 (A3), 310P and 950", text::quoted(.0))]
 pub struct UnknownChip(String);

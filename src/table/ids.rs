@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 macro_rules! id {
@@ -40,16 +41,7 @@ id! {
 
 /// One instance of a role. Ranks count within it.
 #[derive(
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    serde::Serialize,
-    serde::Deserialize,
-    schemars::JsonSchema,
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 #[non_exhaustive]
 pub struct RoleInstance {
@@ -60,15 +52,15 @@ pub struct RoleInstance {
 }
 
 impl RoleInstance {
-    /// Whether `NAME` or `NAME.N` means it.
+    /// Whether `NAME` or `NAME.N` means this instance.
     pub(crate) fn is_named(&self, name: &str) -> bool {
         self.role == name || self.to_string() == name
     }
 }
 
 /// `ROLE.INSTANCE`
-impl std::fmt::Display for RoleInstance {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for RoleInstance {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}.{}", self.role, self.instance)
     }
 }

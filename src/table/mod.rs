@@ -105,13 +105,14 @@ impl Server {
         &self.devices
     }
 
-    /// What ssh or mpirun reaches it by: its `host_ip`, else its `server_id`.
+    /// The name by which ssh or mpirun reaches the server: its `host_ip`, else its `server_id`.
     pub(crate) fn destination(&self) -> Result<&str, String> {
         let host = self.host_ip().unwrap_or(&self.id).trim();
         if is_destination(host) {
             return Ok(host);
         }
-        let (id, host) = (brief(&self.id), quoted(host));
+        let id = brief(&self.id);
+        let host = quoted(host);
         Err(format!(
             "server {id} cannot be reached by {host}, which is no address or host name; set its host_ip"
         ))
@@ -174,10 +175,11 @@ impl Device {
     }
 }
 
-/// As `to_string`, which for IPv4 takes several times as long.
+/// An address as text. For IPv4, `to_string` takes several times as long.
 pub(crate) fn address_text(address: IpAddr) -> CompactString {
     let IpAddr::V4(v4) = address else { return address.to_string().into() };
-    let (mut text, mut length) = ([b'.'; 16], 0);
+    let mut text = [b'.'; 16];
+    let mut length = 0;
     for octet in v4.octets() {
         for digit in itoa::Buffer::new().format(octet).bytes() {
             text[length] = digit;

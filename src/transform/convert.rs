@@ -30,14 +30,15 @@ const STRUCTURAL: &[&str] = &[
     "version",
 ];
 
-/// Makes a table suit a target. With no form asked for, it keeps its version, or gets 1.0 if its
+/// Makes a table suit a target. With no form asked for, the table keeps its version, or gets 1.0 if its
 /// form is only read. [`cut`](crate::cut) has an example.
 pub fn convert(table: RankTable, target: Target) -> Result<NewTable, TransformError> {
     let asked = target.form.map(|_| target.resolved_form()).transpose()?;
     Ok(target.finish(in_form(table, asked)?)?)
 }
 
-/// It is read back, since 1.2 gives a meaning to keys that 1.0 only carries.
+/// The table in another form. The result is written and read again, since 1.2 gives a meaning to
+/// keys that 1.0 only carries.
 pub(crate) fn in_form(
     mut table: RankTable,
     asked: Option<Form>,
@@ -59,15 +60,19 @@ pub(crate) fn in_form(
 fn change_form(table: &mut RankTable, form: Form) {
     // What 1.1 reads, such as a rank's port, means nothing in the others.
     let forget = |fields: &mut Fields| fields.retain(|field| !field.is_read);
-    let (is_from_1_1, has_pods) =
-        (table.form == Form::V1_1, form == Form::V1_2 && table.form != Form::V1_1);
+    let is_from_1_1 = table.form == Form::V1_1;
+    let has_pods = form == Form::V1_2 && !is_from_1_1;
     if is_from_1_1 {
         forget(&mut table.fields);
     }
     for server in &mut table.servers {
-        server.super_pod_id = server.super_pod_id.take().filter(|_| has_pods);
+        if !has_pods {
+            server.super_pod_id = None;
+        }
         for device in &mut server.devices {
-            device.super_device_id = device.super_device_id.filter(|_| has_pods);
+            if !has_pods {
+                device.super_device_id = None;
+            }
             if is_from_1_1 {
                 forget(&mut device.fields);
             }
@@ -76,7 +81,7 @@ fn change_form(table: &mut RankTable, form: Form) {
     table.form = form;
 }
 
-/// Who reads a hostfile. Each refuses the other's.
+/// The MPI that reads a hostfile. Each MPI refuses the other's format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mpi {
@@ -90,24 +95,20 @@ pub enum Mpi {
 pub fn hostfile(table: &RankTable, mpi: Mpi) -> Result<String, TransformError> {
     let mut servers: Vec<_> = table.servers.iter().collect();
     servers.sort_by_key(|server| server.ranks().min());
-    let joint = match mpi {
+    let separator = match mpi {
         Mpi::OpenMpi => " slots=",
         Mpi::Mpich => ":",
     };
-    servers
-        .iter()
-        .map(|server| {
-            let no_host = |reason| TransformError::NoHost { server_id: server.id.clone(), reason };
-            Ok(format!(
-                "{}{joint}{}\n",
-                server.destination().map_err(no_host)?,
-                server.devices.len()
-            ))
-        })
-        .collect()
+    let mut text = String::new();
+    for server in servers {
+        let no_host = |reason| TransformError::NoHost { server_id: server.id.clone(), reason };
+        let host = server.destination().map_err(no_host)?;
+        text += &format!("{host}{separator}{}\n", server.devices.len());
+    }
+    Ok(text)
 }
 
-/// The keys that it has anywhere.
+/// The keys that a document has, at any depth.
 fn keys_of(document: &Document) -> BTreeSet<String> {
     fn gather(node: Node<'_>, keys: &mut BTreeSet<String>) {
         for (key, value) in node.members() {
@@ -116,10 +117,14 @@ fn keys_of(document: &Document) -> BTreeSet<String> {
             }
             gather(value, keys);
         }
-        node.items().for_each(|item| gather(item, keys));
+        for item in node.items() {
+            gather(item, keys);
+        }
     }
     let mut keys = BTreeSet::new();
-    document.root().inspect(|root| gather(*root, &mut keys));
+    if let Some(root) = document.root() {
+        gather(root, &mut keys);
+    }
     keys
 }
 

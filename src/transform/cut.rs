@@ -9,34 +9,34 @@ use crate::text::parse_ranges;
 /// `HOST`, or `HOST:4-7`, resolved against a table.
 struct Selector {
     servers: Vec<usize>,
-    /// `None` for all.
+    /// `None` selects all devices.
     devices: Option<Vec<u32>>,
 }
 
 fn servers_named(table: &RankTable, host: &str) -> Vec<usize> {
     let address = parse_address(host.trim_matches(['[', ']']));
-    let having = |test: &dyn Fn(&Server) -> bool| {
-        (0..table.servers.len()).filter(|index| test(&table.servers[*index])).collect::<Vec<_>>()
-    };
-    let by_id = having(&|server| server.id == host);
-    if by_id.is_empty() {
-        having(&|server| server.addresses().any(|own| Some(own) == address))
-    } else {
-        by_id
+    let by_id: Vec<usize> = table.servers.iter().positions(|server| server.id == host).collect();
+    if !by_id.is_empty() {
+        return by_id;
     }
+    table
+        .servers
+        .iter()
+        .positions(|server| server.addresses().any(|own| Some(own) == address))
+        .collect()
 }
 
 impl Selector {
-    /// Several may be joined by commas. An id can hold colons, as an IPv6 address does, so the
-    /// whole text is tried first.
+    /// Reads selectors joined by commas. An id can hold colons, as an IPv6 address does, so the whole
+    /// text is tried first.
     fn parse(text: &str, table: &RankTable) -> Result<Vec<Self>, TransformError> {
         let whole = servers_named(table, text);
         if !whole.is_empty() {
             return Ok(vec![Self { servers: whole, devices: None }]);
         }
         if let Some((host, ids)) = text.rsplit_once(':')
-            && let (servers @ [_, ..], Ok(ids)) =
-                (&servers_named(table, host)[..], parse_ranges(ids))
+            && let servers @ [_, ..] = &servers_named(table, host)[..]
+            && let Ok(ids) = parse_ranges(ids)
         {
             let listed = || servers.iter().flat_map(|index| table.servers[*index].device_ids());
             return match ids.iter().find(|id| listed().all(|own| own.0 != **id)) {
@@ -48,22 +48,19 @@ impl Selector {
                 None => Ok(vec![Self { servers: servers.to_vec(), devices: Some(ids) }]),
             };
         }
-        // A comma followed by a mere number or range goes on with a list of devices.
-        let is_border = |(at, _): &(usize, &str)| {
-            parse_ranges(text[at + 1..].split(',').next().unwrap_or_default()).is_err()
-        };
-        match text.match_indices(',').find(is_border) {
-            Some((at, _)) => {
-                Ok([Self::parse(&text[..at], table)?, Self::parse(&text[at + 1..], table)?]
-                    .into_iter()
-                    .flatten()
-                    .collect())
-            }
-            None => {
-                let known = table.servers.iter().map(|server| server.id.clone()).collect();
-                Err(TransformError::NoServer { name: text.to_owned(), known })
+        for (at, _) in text.match_indices(',') {
+            let rest = &text[at + 1..];
+            // A comma before a number or a range only continues a list of devices.
+            if parse_ranges(rest.split(',').next().unwrap_or_default()).is_err() {
+                return Self::parse_all(&[&text[..at], rest], table);
             }
         }
+        let known = table.servers.iter().map(|server| server.id.clone()).collect();
+        Err(TransformError::NoServer { name: text.to_owned(), known })
+    }
+
+    fn parse_all(texts: &[&str], table: &RankTable) -> Result<Vec<Self>, TransformError> {
+        texts.iter().map(|text| Self::parse(text, table)).flatten_ok().collect()
     }
 
     fn covers(&self, server: usize, device: &Device) -> bool {
@@ -89,28 +86,20 @@ pub fn cut(
     keep: &[&str],
     drop: &[&str],
 ) -> Result<RankTable, TransformError> {
-    let selectors = |texts: &[&str]| {
-        texts
-            .iter()
-            .map(|text| Selector::parse(text, &table))
-            .flatten_ok()
-            .collect::<Result<Vec<_>, _>>()
-    };
-    let (keep, drop) = (&selectors(keep)?, &selectors(drop)?);
+    let keep = Selector::parse_all(keep, &table)?;
+    let drop = Selector::parse_all(drop, &table)?;
     for (index, server) in table.servers.iter_mut().enumerate() {
-        let covers = |selectors: &[Selector], device: &Device| {
-            selectors.iter().any(|selector| selector.covers(index, device))
-        };
-        server
-            .devices
-            .retain(|device| (keep.is_empty() || covers(keep, device)) && !covers(drop, device));
+        server.devices.retain(|device| {
+            let covers = |selector: &Selector| selector.covers(index, device);
+            (keep.is_empty() || keep.iter().any(covers)) && !drop.iter().any(covers)
+        });
     }
     table.servers.retain(|server| !server.devices.is_empty());
     renumber(&mut table.servers, 0);
     if table.servers.is_empty() { Err(TransformError::NothingLeft) } else { Ok(table) }
 }
 
-/// These servers alone, and of each perhaps only some devices.
+/// A table of only these servers and, if `devices` is given, only these devices of each.
 pub(crate) fn cut_to(table: &RankTable, servers: &[usize], devices: Option<&[u32]>) -> RankTable {
     let mut servers: Vec<Server> =
         servers.iter().map(|index| table.servers[*index].clone()).collect();

@@ -12,25 +12,25 @@ pub enum TransformError {
     #[error("{key} {} is in both table {} and table {}; give each server's table once, or correct one of them", quoted(.value), .tables[0], .tables[1])]
     #[non_exhaustive]
     Clash {
-        /// Its key.
+        /// The value's key.
         key: &'static str,
         /// The value.
         value: String,
-        /// The positions of the two.
+        /// The positions of the two tables.
         tables: [usize; 2],
     },
     /// Only some of the tables are of version 2.0.
     #[error("table {} is version 2.0 and table {} is not, so no chip could read both; merge tables of one chip", .tables[0], .tables[1])]
     #[non_exhaustive]
     MixedVersions {
-        /// The position of one that is, and of one that is not.
+        /// The positions of a 2.0 table and of another table.
         tables: [usize; 2],
     },
     /// A selection names no server of the table.
     #[error("{} names no server; write HOST or HOST:4-7 with one of: {}", quoted(.name), list(.known.iter().map(|id| brief(id)), 8))]
     #[non_exhaustive]
     NoServer {
-        /// As it was given.
+        /// The selection, as it was given.
         name: String,
         /// The ids of the table's servers.
         known: Vec<String>,
@@ -39,11 +39,11 @@ pub enum TransformError {
     #[error("server {} has no device {device_id}; it has {}", brief(.server), numbered("device", .known.iter().copied()))]
     #[non_exhaustive]
     NoDevice {
-        /// As it was given.
+        /// The server, as it was given.
         server: String,
         /// The device.
         device_id: PhysicalDeviceId,
-        /// Those that it has.
+        /// The devices that the server has.
         known: Vec<PhysicalDeviceId>,
     },
     /// The result would be empty.
@@ -53,18 +53,18 @@ pub enum TransformError {
     #[error("{}", no_part(.name.as_deref(), .known))]
     #[non_exhaustive]
     NoPart {
-        /// As it was given.
+        /// The name, as it was given.
         name: Option<String>,
-        /// The names of its parts.
+        /// The names of the file's parts.
         known: Vec<String>,
     },
     /// A server has neither an address nor a host name.
     #[error("{reason}")]
     #[non_exhaustive]
     NoHost {
-        /// Its id.
+        /// The server's id.
         server_id: String,
-        /// What it has, and what to do.
+        /// What the server has, and what to do.
         reason: String,
     },
     /// The result would not suit its target.
@@ -73,8 +73,10 @@ pub enum TransformError {
 }
 
 fn no_part(name: Option<&str>, known: &[String]) -> String {
+    if known.is_empty() {
+        return "no part of it has devices".to_owned();
+    }
     let lack = match name {
-        _ if known.is_empty() => return "no part of it has devices".to_owned(),
         Some(name) => format!("it has no part {}", quoted(name)),
         None => "it describes several jobs, and HCCL takes one".to_owned(),
     };

@@ -2,46 +2,54 @@
 
 use std::collections::HashMap;
 
-use super::{TransformError, convert, in_form, renumber};
+use serde_json::Value;
+
+use super::{TransformError, convert, in_form, items, renumber};
 use crate::generate::{NewTable, Target};
-use crate::table::{Device, Fields, Form, RankTable};
+use crate::table::{Fields, Form, RankTable, Server};
 use crate::text::{brief, list};
 
-/// Each unique value of a device: its key, the scope in which it is unique, and its text.
-fn claims(device: &Device, pod: &str) -> Vec<(&'static str, String, String)> {
-    let mut claims = Vec::new();
-    claims.extend(
-        device
-            .ip()
-            .unwrap_or_default()
-            .split_terminator(',')
-            .map(|address| ("device_ip", String::new(), address.to_owned())),
-    );
-    claims.extend(
-        device.super_device_id.map(|id| ("super_device_id", pod.to_owned(), id.to_string())),
-    );
-    let levels: serde_json::Value = device
-        .fields
-        .get("level_list")
-        .and_then(|field| serde_json::from_str(&field.json).ok())
-        .unwrap_or_default();
-    claims.extend(
-        device
-            .fields
-            .get("local_id")
-            .map(|id| ("local_id", levels[0]["net_instance_id"].to_string(), id.json.clone())),
-    );
-    let entries = levels
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|level| level["rank_addr_list"].as_array())
-        .flatten();
-    let addresses = entries
-        .filter_map(|entry| entry["addr"].as_str())
-        .filter(|address| address.contains(|c| !matches!(c, '0' | '.' | ':')));
-    claims.extend(addresses.map(|address| ("addr", String::new(), address.to_owned())));
-    claims
+/// A value that a table may have only once.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct UniqueValue {
+    key: &'static str,
+    /// The super pod or the network in which the value is unique, or empty for the whole table.
+    scope: String,
+    value: String,
+}
+
+impl UniqueValue {
+    fn new(key: &'static str, scope: &str, value: &str) -> Self {
+        Self { key, scope: scope.to_owned(), value: value.to_owned() }
+    }
+}
+
+fn unique_values(server: &Server, form: Form) -> Vec<UniqueValue> {
+    let mut values = Vec::new();
+    let mut add = |key, scope: &str, value: &str| values.push(UniqueValue::new(key, scope, value));
+    if form != Form::V2_0 {
+        add("server_id", "", &server.id);
+    }
+    for device in &server.devices {
+        for address in device.ip().unwrap_or_default().split_terminator(',') {
+            add("device_ip", "", address);
+        }
+        if let Some(id) = device.super_device_id {
+            add("super_device_id", server.super_pod_id().unwrap_or_default(), &id.to_string());
+        }
+        let levels = device.fields.get("level_list").map(|field| serde_json::from_str(&field.json));
+        let levels: Value = levels.and_then(Result::ok).unwrap_or_default();
+        if let Some(id) = device.fields.get("local_id") {
+            add("local_id", &levels[0]["net_instance_id"].to_string(), &id.json);
+        }
+        for entry in items(&levels).flat_map(|level| items(&level["rank_addr_list"])) {
+            let address = entry["addr"].as_str().unwrap_or_default();
+            if address.contains(|c| !matches!(c, '0' | '.' | ':')) {
+                add("addr", "", address);
+            }
+        }
+    }
+    values
 }
 
 /// Joins tables, whose ranks follow each other in the order given. Where they differ in a key at the
@@ -75,35 +83,24 @@ pub fn merge(tables: Vec<RankTable>, target: Target) -> Result<NewTable, Transfo
     Ok(new)
 }
 
-/// Also returns the keys at the top level on which they disagree.
+/// Returns the joined table, and the top-level keys on which the tables disagree.
 fn join(tables: Vec<RankTable>, form: Form) -> Result<(RankTable, Vec<String>), TransformError> {
     let mut whole = RankTable { form, servers: Vec::new(), fields: Fields::default() };
-    let (mut owners, mut disputed) = (HashMap::new(), Vec::new());
+    let mut first_tables = HashMap::new();
+    let mut disputed = Vec::new();
     let mut ranks = 0;
     for (position, mut table) in tables.into_iter().enumerate() {
-        for server in &table.servers {
-            let name =
-                (form != Form::V2_0).then(|| ("server_id", String::new(), server.id.clone()));
-            let of_devices = server
-                .devices
-                .iter()
-                .flat_map(|device| claims(device, server.super_pod_id().unwrap_or_default()));
-            for claim in name.into_iter().chain(of_devices) {
-                let first = *owners.entry(claim.clone()).or_insert(position);
-                if first != position {
-                    return Err(TransformError::Clash {
-                        key: claim.0,
-                        value: claim.2,
-                        tables: [first, position],
-                    });
-                }
+        for unique in table.servers.iter().flat_map(|server| unique_values(server, form)) {
+            let first = *first_tables.entry(unique.clone()).or_insert(position);
+            if first != position {
+                let UniqueValue { key, value, .. } = unique;
+                return Err(TransformError::Clash { key, value, tables: [first, position] });
             }
         }
         for field in table.fields.iter() {
             match whole.fields.get(&field.key) {
-                Some(kept) => disputed.extend(
-                    (kept != field && !disputed.contains(&field.key)).then(|| field.key.clone()),
-                ),
+                Some(kept) if kept == field || disputed.contains(&field.key) => {}
+                Some(_) => disputed.push(field.key.clone()),
                 None => whole.fields.push(&field.key, field.json.clone(), field.is_read),
             }
         }

@@ -1,5 +1,5 @@
-//! New tables from old ones: joined, cut down, or in another form. None of it drops a field without
-//! naming it.
+//! New tables from old ones: joined, cut down, or in another form. A field that is dropped is
+//! always named.
 
 mod convert;
 mod cut;
@@ -18,6 +18,11 @@ pub use parts::extract;
 pub(crate) use replace::replace_server;
 
 use crate::table::{RankId, Server};
+
+/// The items of a JSON list. Any other value has none.
+fn items(list: &serde_json::Value) -> impl Iterator<Item = &serde_json::Value> {
+    list.as_array().into_iter().flatten()
+}
 
 /// Numbers the servers' devices from `first` with no gap, in the order of the ranks that they have.
 fn renumber(servers: &mut [Server], first: usize) {

@@ -1,11 +1,13 @@
 //! A table in which another machine has one server's ranks.
 
+use itertools::Itertools;
+
 use crate::host::{DeviceFacts, Survey};
 use crate::table::{RankTable, parse_address};
 use crate::text::count;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Unfit {
+pub(crate) enum UnfitSpare {
     #[error("it has {}, and the server had {needed}", count(*.found, "device"))]
     TooFewDevices { found: usize, needed: usize },
     #[error("its device {device} has no address")]
@@ -14,13 +16,14 @@ pub(crate) enum Unfit {
     NoPod,
 }
 
-/// `name` is the spare's. A machine with no NPU takes over the devices as they are.
+/// The table with the spare `name` in place of the server at `index`. A spare with no NPU takes over
+/// the devices as they are.
 pub(crate) fn replace_server(
     table: &RankTable,
     index: usize,
     name: &str,
     survey: &Survey,
-) -> Result<RankTable, Unfit> {
+) -> Result<RankTable, UnfitSpare> {
     let mut table = table.clone();
     let server = &mut table.servers[index];
     let address = survey.host_ip.to_string();
@@ -42,27 +45,28 @@ pub(crate) fn replace_server(
         .map(|device| survey.devices.iter().find(|facts| facts.id == device.id));
     let chosen: Vec<&DeviceFacts> =
         same_ids.collect::<Option<_>>().unwrap_or_else(|| survey.devices.iter().collect());
-    let (found, needed) = (chosen.len(), server.devices.len());
+    let found = chosen.len();
+    let needed = server.devices.len();
     if found < needed {
-        return Err(Unfit::TooFewDevices { found, needed });
+        return Err(UnfitSpare::TooFewDevices { found, needed });
     }
     for (device, facts) in server.devices.iter_mut().zip(&chosen) {
         device.id = facts.id;
-        // They were the old machine's.
+        // The backup address and port belonged to the old machine.
         device.fields.retain(|field| !field.key.starts_with("backup_device"));
         if device.ip.as_ref().is_some_and(|ip| !ip.is_empty()) {
-            let addresses: Vec<String> = facts.addresses.iter().map(ToString::to_string).collect();
-            if addresses.is_empty() {
-                return Err(Unfit::NoAddress { device: facts.id.0 });
+            if facts.addresses.is_empty() {
+                return Err(UnfitSpare::NoAddress { device: facts.id.0 });
             }
-            device.ip = Some(addresses.join(",").into());
+            device.ip = Some(facts.addresses.iter().join(",").into());
         }
         if device.super_device_id.is_some() {
-            device.super_device_id = Some(facts.pod.ok_or(Unfit::NoPod)?.sdid);
+            device.super_device_id = Some(facts.pod.ok_or(UnfitSpare::NoPod)?.sdid);
         }
     }
     if server.super_pod_id.is_some() {
-        server.super_pod_id = Some(chosen[0].pod.ok_or(Unfit::NoPod)?.super_pod_id.to_string());
+        server.super_pod_id =
+            Some(chosen[0].pod.ok_or(UnfitSpare::NoPod)?.super_pod_id.to_string());
     }
     Ok(table)
 }

@@ -83,7 +83,7 @@ fn a_host_in_another_encoding_is_refused_with_its_line_and_cause() {
 fn root_info_in_another_encoding_is_refused_only_if_an_entry_is_garbled() {
     let sandbox = Sandbox::new().with_npus(0..1).set("MODEL", "Ascend950DT");
     let file = r#"{"version": "2.0", "remark": "机架", "rank_count": 1, "rank_list": [
-        {"device_id": 0, "local_id": 0, "level_list": [
+        {"device_id": 8, "local_id": 0, "level_list": [
             {"net_layer": 0, "net_instance_id": "RACK", "net_type": "MESH", "rank_addr_list": []}]}]}"#;
     let generate = |text: &str| {
         sandbox.write("../host/etc/hccl_rootinfo.json", encoding_rs::GBK.encode(text).0);
@@ -95,7 +95,7 @@ fn root_info_in_another_encoding_is_refused_only_if_an_entry_is_garbled() {
     );
     generate(&file.replace("RACK", "机架"))
         .exits(2)
-        .says("device 0")
+        .says("device 8")
         .says("save the file as UTF-8");
 }
 

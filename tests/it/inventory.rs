@@ -62,7 +62,7 @@ fn a_value_in_another_encoding_is_refused_with_its_place_and_cause() {
     let sheets = [
         (GBK.encode(SHEET).0, "row 2, column A"),
         (WINDOWS_1252.encode("server,device\nn1,0\nGröße,1\n").0, "row 3, column A"),
-        (GBK.encode("server，device\nn1，0\n").0, "Line 1 has text"),
+        (GBK.encode("server，device\nn1，0\n").0, "line 1 has text"),
         (WINDOWS_1252.encode("server,device,rank\u{a0}\nn1,0,0\n").0, "row 1: column"),
         (b"server,device\nn\x001,0\n".into(), "zero byte"),
         (unmarked.into(), "UTF-16"),

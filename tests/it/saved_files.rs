@@ -171,6 +171,17 @@ fn a_name_that_was_garbled_earlier_is_valid_to_hccl_but_is_not_used() {
 }
 
 #[test]
+fn a_schema_in_another_encoding_is_refused_with_its_line() {
+    let sandbox = Sandbox::with_example();
+    sandbox.write("site.json", GBK.encode("{\n\"required\": [\"机架\"]}").0);
+    sandbox
+        .run("validate --schema site.json")
+        .exits(2)
+        .says("line 2")
+        .says("save the file as UTF-8");
+}
+
+#[test]
 fn the_checksum_of_a_2_0_table_covers_its_byte_order_mark() {
     let marked = "\u{feff}{\"version\": \"2.0\"}";
     assert_eq!(Document::parse(marked).checksum(), Some(crc32fast::hash(marked.as_bytes())));

@@ -66,7 +66,7 @@ pub(in crate::check) fn check(document: &Document, findings: &mut Findings) {
     }
     check_encoding(document, findings);
     for slip in document.slips() {
-        // Before a breakage, these are as likely its first symptoms as slips of their own.
+        // Before a breakage, these kinds may be only its first symptoms.
         let is_doubtful =
             matches!(slip.kind, SlipKind::MissingComma | SlipKind::BareKey | SlipKind::BareValue);
         if !(is_doubtful && breakage.is_some()) {
@@ -98,7 +98,8 @@ fn check_encoding(document: &Document, findings: &mut Findings) {
 
 fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {
     let source = &document.text()[slip.span.range()];
-    let edit = slip.edit(document.text()).filter(|_| document.root().is_some());
+    // `fix` changes nothing in a file that cannot be read to its end.
+    let edit = if document.root().is_some() { slip.edit(document.text()) } else { None };
     let draft = match slip.kind {
         // HCCL skips the mark, but the Python scripts that read the same table do not.
         SlipKind::ByteOrderMark => findings.at(&JSON_SYNTAX, slip.span).limit_of(Chips::NONE),
@@ -118,56 +119,44 @@ fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {
 
 fn describe_slip(kind: SlipKind, source: &str) -> Words {
     let first = source.chars().next().unwrap_or(' ');
-    let (message, help): (String, String) = match kind {
+    match kind {
         SlipKind::ByteOrderMark => {
-            ("the file begins with a byte order mark".into(), "remove it".into())
+            words("the file begins with a byte order mark").help("remove it")
         }
-        SlipKind::Comment => ("JSON has no comments".into(), "remove the comment".into()),
+        SlipKind::Comment => words("JSON has no comments").help("remove the comment"),
         SlipKind::StrayComma => {
-            ("a trailing comma has no entry after it".into(), "remove the comma".into())
+            words("a trailing comma has no entry after it").help("remove the comma")
         }
         SlipKind::MissingComma => {
-            ("a comma is missing between two entries".into(), "add a comma here".into())
+            words("a comma is missing between two entries").help("add a comma here")
         }
         SlipKind::Quotes => {
             let style = if first == '\'' { "single" } else { "curly or full-width" };
-            (format!("a string is between {style} quotes"), "use straight double quotes".into())
+            words(format!("a string is between {style} quotes")).help("use straight double quotes")
         }
-        SlipKind::RawControl => (
-            "a string holds a tab or another control character".into(),
-            "remove it, or write it as an escape".into(),
-        ),
-        SlipKind::WidePunctuation => (
-            format!("`{first}` is full-width punctuation"),
-            format!("write the ASCII `{}`", ascii_twin(first)),
-        ),
+        SlipKind::RawControl => words("a string holds a tab or another control character")
+            .help("remove it, or write it as an escape"),
+        SlipKind::WidePunctuation => words(format!("`{first}` is full-width punctuation"))
+            .help(format!("write the ASCII `{}`", ascii_twin(first))),
         SlipKind::OddSpace => {
             let name = match first {
                 '\u{a0}' | '\u{202f}' => "a no-break space",
                 '\u{3000}' => "a full-width space",
                 _ => "an invisible character",
             };
-            (
-                format!("{name} (U+{:04X}) is not white space in JSON", first as u32),
-                "use a plain space".into(),
-            )
+            words(format!("{name} (U+{:04X}) is not white space in JSON", first as u32))
+                .help("use a plain space")
         }
-        SlipKind::BareKey => {
-            (format!("the key {} has no quotes", brief(source)), "put it in double quotes".into())
+        SlipKind::BareKey => words(format!("the key {} has no quotes", brief(source)))
+            .help("put it in double quotes"),
+        SlipKind::BareValue => {
+            words(format!("{} is not a JSON value: it has no quotes", brief(source)))
+                .help("write the real value, in double quotes")
         }
-        SlipKind::BareValue => (
-            format!("{} is not a JSON value: it has no quotes", brief(source)),
-            "write the real value, in double quotes".into(),
-        ),
-        SlipKind::Ellipsis => (
-            format!("`{}` stands in place of entries", brief(source)),
-            "write out the entries that it stands for".into(),
-        ),
-        SlipKind::TrailingData => {
-            ("there is text after the end of the table".into(), TRAILING_DATA.cure.to_owned())
-        }
-    };
-    words(message).help(help)
+        SlipKind::Ellipsis => words(format!("`{}` stands in place of entries", brief(source)))
+            .help("write out the entries that it stands for"),
+        SlipKind::TrailingData => words("there is text after the end of the table"),
+    }
 }
 
 fn describe_breakage(breakage: Breakage, text: &str) -> Words {

@@ -80,8 +80,9 @@ pub(super) fn run(mut args: Args, context: &Context) -> Status {
     }
     let lost = lost_keys(&[&input.document], &Document::of_text(table.to_json())).remove(0);
     let table = cut_as_asked(table, &args)?;
-    args.product.reader =
-        args.product.reader.or((args.to == Some(To::Mindie)).then_some(Reader::MindIe));
+    if args.to == Some(To::Mindie) {
+        args.product.reader.get_or_insert(Reader::MindIe);
+    }
     let new = convert(table, args.product.target(None))?;
     warn_of_losses(&input, dialect, lost);
     args.product.save(&new, &args.output, Some("example-address"))?;
@@ -98,28 +99,19 @@ fn load(input: &TableInput, args: &Args) -> Result<(RankTable, Option<Dialect>),
     let options = ValidateOptions::default();
     let loaded = crate::load(&input.document, &options);
     let dialect = loaded.report.dialect();
-    // A faulty server may be the very one that is being cut away. The result is checked in any
-    // case.
+    // The faulty server may be the one that is cut away. The result is checked in any case.
     if !loaded.report.is_valid() && args.keep.is_empty() && args.drop.is_empty() {
         return Err(input.refuse(&loaded.report, "; mend it first"));
     }
-    let table = match dialect {
-        Some(Dialect::Global | Dialect::CrossCluster) => {
-            let document = extract(&input.document, args.part.as_deref())
-                .map_err(|fault| format!("{}: {fault}", input.label))?;
-            TableInput {
-                label: format!("the part of {}", input.label),
-                document,
-                resolved: None,
-                mode: None,
-            }
-            .load(&options)?
-            .0
-        }
-        _ if args.part.is_some() => {
-            return Err(format!("{} describes one job; leave --part out", input.label).into());
-        }
-        _ => input.unpack(loaded)?.0,
+    let (table, _) = if matches!(dialect, Some(Dialect::Global | Dialect::CrossCluster)) {
+        let document = extract(&input.document, args.part.as_deref())
+            .map_err(|fault| format!("{}: {fault}", input.label))?;
+        let label = format!("the part of {}", input.label);
+        TableInput { label, document, resolved: None, mode: None }.load(&options)?
+    } else if args.part.is_some() {
+        return Err(format!("{} describes one job; leave --part out", input.label).into());
+    } else {
+        input.unpack(loaded)?
     };
     Ok((table, dialect))
 }

@@ -1,16 +1,18 @@
 //! `ranktable diff`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::ValueHint;
 
 use crate::cli::flags::Format;
 use crate::cli::output::{self, Palette};
+use crate::cli::product::table_size;
 use crate::cli::{CliError, Status, render};
 use crate::files::is_stdio;
+use crate::host::in_parallel;
 use crate::input::{Source, TableInput, UnreadableTable};
 use crate::text::count;
-use crate::{Diff, Severity, ValidateOptions};
+use crate::{Diff, Loaded, Severity, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
 Example:
@@ -39,32 +41,35 @@ pub(super) fn run(args: &Args) -> Status {
         return Err("only one table can come from standard input; name a file for the other".into());
     }
     let options = ValidateOptions::default();
-    let load = |path: &Path| {
+    let results = in_parallel(&[&args.before, &args.after], |path| {
         let input = Source::named(path).read()?;
         let loaded = crate::load(&input.document, &options);
         Ok::<_, UnreadableTable>((input, loaded))
-    };
-    let (first, second) = side_by_side(|| load(&args.before), || load(&args.after));
-    let ((first, before), (second, after)) = (first?, second?);
-    let is_alike = || first.document.has_checksum_of(&second.document);
-    if [&before, &after].iter().all(|own| own.table.is_none() && own.report.is_valid())
-        && is_alike()
+    });
+    let mut tables = results.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let (first, before) = tables.remove(0);
+    let (second, after) = tables.remove(0);
+    let has_several_jobs = |loaded: &Loaded| loaded.table.is_none() && loaded.report.is_valid();
+    if has_several_jobs(&before)
+        && has_several_jobs(&after)
+        && first.document.has_checksum_of(&second.document)
     {
         return print_sameness(&first, &second, args.format).map(|()| 0);
     }
-    let ((before, first_report), (after, second_report)) =
-        (first.unpack(before)?, second.unpack(after)?);
+    let (before, first_report) = first.unpack(before)?;
+    let (after, second_report) = second.unpack(after)?;
     let mut diff = crate::diff((&first.document, &before), (&second.document, &after));
     if args.topology_only && diff.same_topology {
         diff.changes.clear();
     }
     let mut are_valid = true;
     for (input, report) in [(&first, first_report), (&second, second_report)] {
-        // As a table to convert, the pod-groups form is held to more than HCCL asks of it.
+        // `load` asks more of the pod-groups form than HCCL does, so its errors are checked again.
         let report =
             if report.is_valid() { report } else { crate::validate(&input.document, &options) };
         if let Some(error) = report.first_error() {
-            let (label, errors) = (&input.label, count(report.count(Severity::Error), "error"));
+            let label = &input.label;
+            let errors = count(report.count(Severity::Error), "error");
             output::warning(format_args!(
                 "{label} has {errors}, the first on line {}: {} [{}]",
                 error.line, error.message, error.rule
@@ -75,14 +80,7 @@ pub(super) fn run(args: &Args) -> Status {
     match args.format {
         Format::Json => output::print_json(&diff)?,
         Format::Text => {
-            let sizes = [&before, &after].map(|table| {
-                format!(
-                    "{}, {}",
-                    count(table.servers().len(), "server"),
-                    count(table.rank_count(), "rank")
-                )
-            });
-            let verdict = verdict(&diff, args.topology_only, sizes);
+            let verdict = verdict(&diff, args, &table_size(&before), &table_size(&after));
             output::print(format!(
                 "{}{} and {} {verdict}\n",
                 render::changes::changes(&diff.changes, Palette::stdout()),
@@ -94,7 +92,7 @@ pub(super) fn run(args: &Args) -> Status {
     Ok(u8::from(!diff.changes.is_empty() || !are_valid))
 }
 
-/// Of two files that each describe several jobs, only that can be told.
+/// Says that two files are the same. No more can be said of files that describe several jobs.
 fn print_sameness(first: &TableInput, second: &TableInput, format: Format) -> Result<(), CliError> {
     match format {
         Format::Json => output::print_json(&Diff {
@@ -108,21 +106,12 @@ fn print_sameness(first: &TableInput, second: &TableInput, format: Format) -> Re
     }
 }
 
-/// One after the other, if there is no thread to be had.
-fn side_by_side<T: Send>(first: impl Fn() -> T + Sync, second: impl FnOnce() -> T) -> (T, T) {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, &first);
-        let second = second();
-        (thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(&first), second)
-    })
-}
-
-fn verdict(diff: &Diff, is_topology_only: bool, [before, after]: [String; 2]) -> String {
+fn verdict(diff: &Diff, args: &Args, before: &str, after: &str) -> String {
     match (diff.same_topology, diff.same_checksum) {
         (false, _) if before == after => format!("differ (both have {before})"),
         (false, _) => format!("differ ({before} against {after})"),
         (true, true) => format!("have the same topology and checksum ({before})"),
-        (true, false) if is_topology_only => format!("have the same topology ({before})"),
+        (true, false) if args.topology_only => format!("have the same topology ({before})"),
         (true, false) => "have the same topology but not the same checksum, so ranks that read \
                           them would refuse to connect; copy one over the other"
             .to_owned(),

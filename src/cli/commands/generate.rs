@@ -86,7 +86,8 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    let (hosts, target) = (args.hosts.entries()?, args.product.target(args.table_version));
+    let hosts = args.hosts.entries()?;
+    let target = args.product.target(args.table_version);
     let device_ids: Vec<_> =
         args.device_ids.iter().flat_map(|ids| &ids.0).copied().map(PhysicalDeviceId).collect();
     let is_planned = args.servers.or(args.devices).or(args.super_pods).is_some()
@@ -105,7 +106,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             target,
         })?,
         None => discover(&DiscoverOptions {
-            hosts: if args.ssh.ssh && hosts.is_empty() { allocation(context)? } else { hosts },
+            hosts: if args.ssh.ssh && hosts.is_empty() { slurm_hosts(context)? } else { hosts },
             ssh: args.ssh.settings()?,
             machine: context.process_env.machine.clone(),
             host_ip: args.host_ip,
@@ -115,13 +116,13 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             target,
         })?,
     };
-    // A note says so if they are examples of ours.
+    // A note already says that the addresses are examples, so the warning is left out.
     let is_example = is_planned && !args.ssh.ssh && args.device_subnet.is_empty();
     args.product.save(&new, &args.output, is_example.then_some("example-address"))?;
     Ok(0)
 }
 
-fn allocation(context: &Context) -> Result<Vec<HostEntry>, CliError> {
+fn slurm_hosts(context: &Context) -> Result<Vec<HostEntry>, CliError> {
     let list = context.variable("SLURM_JOB_NODELIST");
     let list = list.ok_or("--ssh needs --hosts or --hostfile, or a Slurm allocation")?;
     let hosts = expand_hosts(&list.to_string_lossy())?;
@@ -133,9 +134,11 @@ fn allocation(context: &Context) -> Result<Vec<HostEntry>, CliError> {
 }
 
 fn discover(options: &DiscoverOptions) -> Result<NewTable, DiscoverError> {
-    options.discover(&mut show_progress()).inspect_err(|error| {
-        if let DiscoverError::Unanswered { failures, .. } = error {
-            failures.iter().for_each(output::error);
+    let result = options.discover(&mut show_progress());
+    if let Err(DiscoverError::Unanswered { failures, .. }) = &result {
+        for failure in failures {
+            output::error(failure);
         }
-    })
+    }
+    result
 }

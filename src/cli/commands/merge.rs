@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::ValueHint;
 use itertools::izip;
 
+use crate::cli::Status;
 use crate::cli::product::{ProductArgs, warn_of_losses};
-use crate::cli::{CliError, Status};
 use crate::input::{Source, TableInput};
 use crate::text::quoted;
 use crate::{Document, TransformError, ValidateOptions, lost_keys, merge};
@@ -32,12 +32,16 @@ pub(in crate::cli) struct Args {
 pub(super) fn run(args: &Args) -> Status {
     let inputs: Vec<TableInput> =
         args.files.iter().map(|file| Source::named(file).read()).collect::<Result<_, _>>()?;
-    let load = |input: &TableInput| match input.load(&ValidateOptions::default())? {
-        (table, report) if report.is_valid() => Ok((table, report.dialect())),
-        (_, report) => Err(input.refuse(&report, "; mend it first")),
-    };
-    let (tables, dialects): (Vec<_>, Vec<_>) =
-        inputs.iter().map(load).collect::<Result<_, CliError>>()?;
+    let mut tables = Vec::new();
+    let mut dialects = Vec::new();
+    for input in &inputs {
+        let (table, report) = input.load(&ValidateOptions::default())?;
+        if !report.is_valid() {
+            return Err(input.refuse(&report, "; mend it first"));
+        }
+        tables.push(table);
+        dialects.push(report.dialect());
+    }
     let new =
         merge(tables, args.product.target(None)).map_err(|error| describe(&error, &inputs))?;
     let sources: Vec<&Document> = inputs.iter().map(|input| &input.document).collect();
@@ -48,7 +52,7 @@ pub(super) fn run(args: &Args) -> Status {
     Ok(0)
 }
 
-/// With the files' names in place of their positions.
+/// The error's message, with the files' names in place of their positions.
 fn describe(error: &TransformError, inputs: &[TableInput]) -> String {
     match error {
         TransformError::Clash { key, value, tables } => {

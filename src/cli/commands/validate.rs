@@ -15,7 +15,7 @@ use crate::cli::{CliError, Status, flags, render};
 use crate::files::is_stdio;
 use crate::format::decode;
 use crate::input::{Source, TableInput};
-use crate::text::{SAVE_AS_UTF8, count, garbled_fault, list, shown};
+use crate::text::{SAVE_AS_UTF8, count, garbled_line, list, shown};
 use crate::{Chip, Fixed, Reader, Report, Severity, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
@@ -70,15 +70,22 @@ pub(in crate::cli) struct Args {
     format: Format,
 }
 
+impl Args {
+    /// Whether `--fix` prints this table, so that the report must go to standard error.
+    fn prints_table(&self, source: &Source) -> bool {
+        self.fix && !self.dry_run && is_stdio(&source.path)
+    }
+}
+
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut sources: Vec<Source> =
         args.table.iter().chain(&args.files).map(|file| Source::named(file)).collect();
     if sources.is_empty() {
         sources.push(Source::choose(None, &context.process_env.environment));
     }
-    let is_filter =
-        args.fix && !args.dry_run && sources.iter().any(|source| is_stdio(&source.path));
-    if is_filter && (sources.len() > 1 || args.format != Format::Text) {
+    if sources.iter().any(|source| args.prints_table(source))
+        && (sources.len() > 1 || args.format != Format::Text)
+    {
         return Err(
             "--fix prints a table from standard input, so it takes no other file and no --format"
                 .into(),
@@ -94,10 +101,10 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     };
     let mut verdicts = Vec::new();
     for source in &sources {
-        let mut verdict =
-            FileResult { path: source.path.clone(), report: Err(String::new()), fixed: None };
-        verdict.report = judge(source, args, &options, is_filter, &mut verdict.fixed)
-            .map_err(|refusal| refusal.message);
+        let mut fixed = None;
+        let report =
+            validate_file(source, args, &options, &mut fixed).map_err(|error| error.message);
+        let verdict = FileResult { path: source.path.clone(), report, fixed };
         if let Err(error) = &verdict.report {
             output::error(error);
         }
@@ -111,24 +118,28 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         Format::Sarif => output::print_json(&ci::sarif(&verdicts))?,
         Format::Text | Format::Github => {}
     }
-    let status = |verdict: &FileResult| match &verdict.report {
+    Ok(verdicts.iter().map(|verdict| exit_status(verdict, args)).max().unwrap_or(0))
+}
+
+fn exit_status(verdict: &FileResult, args: &Args) -> u8 {
+    match &verdict.report {
         Ok(report) if !report.is_past_limit() => {
             u8::from(!report.is_valid() || (args.strict && report.count(Severity::Warning) > 0))
         }
         _ => 2,
-    };
-    Ok(verdicts.iter().map(status).max().unwrap_or(0))
+    }
 }
 
-fn judge(
+fn validate_file(
     source: &Source,
     args: &Args,
     options: &ValidateOptions,
-    is_filter: bool,
+
     edits: &mut Option<BTreeMap<&'static str, usize>>,
 ) -> Result<Report, CliError> {
     let mut input = source.read_as_is()?;
     source.announce();
+    let is_filter = args.prints_table(source);
     let options =
         ValidateOptions { path: input.resolved.clone(), mode: input.mode, ..options.clone() };
     if args.fix {
@@ -167,10 +178,9 @@ fn judge(
             text.extend(report.notes().iter().map(|note| format!("note: {note}\n")));
             let fixable =
                 report.diagnostics().iter().filter(|diagnostic| diagnostic.fixable).count();
-            text.extend(
-                (fixable > 0 && !args.fix)
-                    .then(|| format!("`ranktable validate --fix` mends {fixable} of these\n")),
-            );
+            if fixable > 0 && !args.fix {
+                text += &format!("`ranktable validate --fix` mends {fixable} of these\n");
+            }
             if is_filter {
                 output::say_raw(&(text + &verdict))
             } else {
@@ -199,25 +209,18 @@ fn mend(
         edits += "; converted from UTF-16 to UTF-8";
     }
     if args.dry_run {
-        match args.format {
-            Format::Text => output::print(render::patch::patch(
-                &input.label,
-                input.document.text(),
-                text,
-                Palette::stdout(),
-            ))?,
-            _ => output::say_raw(&render::patch::patch(
-                &input.label,
-                input.document.text(),
-                text,
-                Palette::stderr(),
-            )),
+        let patch =
+            |palette| render::patch::patch(&input.label, input.document.text(), text, palette);
+        if args.format == Format::Text {
+            output::print(patch(Palette::stdout()))?;
+        } else {
+            output::say_raw(&patch(Palette::stderr()));
         }
         output::say(format_args!("would mend {}: {edits}", input.label));
         return Ok(input);
     }
-    let is_printed = is_stdio(&source.path).then_some(source.path.as_path());
-    let target = input.resolved.as_deref().or(is_printed).ok_or_else(|| {
+    let stdout = is_stdio(&source.path).then_some(source.path.as_path());
+    let target = input.resolved.as_deref().or(stdout).ok_or_else(|| {
         format!("cannot mend {}, which is not a regular file; save it as one", input.label)
     })?;
     output::save(target, text.as_bytes(), true, None)?;
@@ -228,10 +231,8 @@ fn mend(
 fn read_schema(path: &Path) -> Result<SiteSchema, CliError> {
     let (text, _) = decode(read_file(path, "the schema")?);
     let unusable = |fault: String| format!("cannot use the schema {}: {fault}", shown(path));
-    for (number, line) in (1..).zip(text.lines()) {
-        if let Some(fault) = garbled_fault(line) {
-            return Err(unusable(format!("line {number} {fault}")).into());
-        }
+    if let Some(fault) = garbled_line(&text) {
+        return Err(unusable(fault).into());
     }
     let schema = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| unusable(format!("it is not JSON: {error}; correct it")))?;

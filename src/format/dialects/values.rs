@@ -34,12 +34,14 @@ pub(super) enum TableStatus {
     Completed,
 }
 
-/// An address, perhaps with `%interface`. It keeps out placeholders and leaves the fine points to `validate`.
+/// An address, perhaps with `%interface`. The pattern keeps out placeholders, and
+/// leaves the details to `validate`.
 pub(super) const ADDRESS: &str = "^[0-9A-Fa-f.:]+(%.+)?$";
 /// Any number of addresses, joined by commas.
 pub(super) const ADDRESSES: &str = "^([0-9A-Fa-f.:]+(%[^,]+)?(,|$))*$";
 
-/// The fields that a table carries along, written as they came. `Known` is the schema of those that HCCL reads.
+/// The fields that a table carries along, written as they came. `Known` is the schema of the
+/// fields that HCCL reads.
 pub(super) struct Remainder<'t, Known = NoneKnown>(&'t Fields, PhantomData<Known>);
 
 #[derive(JsonSchema)]

@@ -6,13 +6,13 @@ mod strings;
 mod tests;
 mod tokens;
 
-use tokens::Token;
+use tokens::{Token, Word};
 
 use super::raw::{Kind, RawNode, Span};
 use super::slip::{Slip, SlipKind};
 
 const MAX_VALUES: usize = 1 << 24;
-/// Of text, in an indented table.
+/// The bytes of text for each node in an indented table.
 const USUAL_NODE_BYTES: usize = 19;
 const MAX_DEPTH: usize = 64;
 /// Bounds the memory that a file of nothing but slips can take. `--fix` takes the rest in its next
@@ -49,7 +49,7 @@ pub(crate) struct Breakage {
 }
 
 pub(super) struct Parsed {
-    /// Empty after a breakage.
+    /// The list is empty after a breakage.
     pub nodes: Vec<RawNode>,
     pub slips: Vec<Slip>,
     pub breakage: Option<Breakage>,
@@ -123,8 +123,7 @@ impl JsonReader<'_> {
             Token::OpenObject => self.container(Kind::Object, depth + 1),
             Token::OpenArray => self.container(Kind::Array, depth + 1),
             Token::Word | Token::Ellipsis => self.word(),
-            _ if depth == 0 => Err(self.broken_here(BreakageKind::NotJson)),
-            _ => Err(self.expected("a value")),
+            _ => Err(self.no_value(depth)),
         }
     }
 
@@ -133,7 +132,7 @@ impl JsonReader<'_> {
             return Err(self.broken_here(BreakageKind::Limit(InputLimit::Depth)));
         }
         let index = self.nodes.len();
-        let opener = self.take_mark();
+        let opener = self.take_punctuation();
         self.push(kind, opener, false);
         self.entries(kind, depth).map_err(|breakage| Breakage {
             opener: breakage.opener.or(Some(opener)),
@@ -156,14 +155,14 @@ impl JsonReader<'_> {
                 if let Last::Comma(span) = last {
                     self.slip(SlipKind::StrayComma, span);
                 }
-                let bracket = self.take_mark();
+                let bracket = self.take_punctuation();
                 self.push(Kind::Null, bracket, false);
                 return Ok(());
             }
             last = match (token, last) {
-                (Token::Comma, Last::Entry { .. }) => Last::Comma(self.take_mark()),
+                (Token::Comma, Last::Entry { .. }) => Last::Comma(self.take_punctuation()),
                 (Token::Comma, _) => {
-                    let span = self.take_mark();
+                    let span = self.take_punctuation();
                     if !matches!(last, Last::Ellipsis) {
                         self.slip(SlipKind::StrayComma, span);
                     }
@@ -200,7 +199,7 @@ impl JsonReader<'_> {
         match token {
             Token::Quote => self.string()?,
             Token::Word => {
-                let span = self.take_word(true);
+                let span = self.take_word(Word::Key);
                 self.slip(SlipKind::BareKey, span);
                 self.push(Kind::Bare, span, false);
             }
@@ -208,19 +207,20 @@ impl JsonReader<'_> {
         }
         if self.text.as_bytes()[self.at..].starts_with(b": \"") && self.values < MAX_VALUES {
             // Nearly every member goes on like this.
-            (self.at, self.values) = (self.at + 2, self.values + 1);
+            self.at += 2;
+            self.values += 1;
             return self.string();
         }
         if self.peek()? != Token::Colon {
             return Err(self.expected("`:` after the key"));
         }
-        self.take_mark();
+        self.take_punctuation();
         let token = self.peek()?;
         self.value(token, depth)
     }
 
     fn word(&mut self) -> Step {
-        let span = self.take_word(false);
+        let span = self.take_word(Word::Value);
         let kind = match &self.text[span.range()] {
             "null" => Kind::Null,
             "true" | "false" => Kind::Bool,
@@ -261,6 +261,11 @@ impl JsonReader<'_> {
         } else {
             self.truncated()
         }
+    }
+
+    #[cold]
+    fn no_value(&self, depth: usize) -> Breakage {
+        if depth == 0 { self.broken_here(BreakageKind::NotJson) } else { self.expected("a value") }
     }
 
     #[cold]

@@ -25,14 +25,14 @@ fn may_follow_string(rest: &str) -> bool {
     })
 }
 
-/// Up to the first quote, backslash, control character or byte outside ASCII. It tests eight bytes
-/// at once, and gives up within the last few of the text.
+/// The length up to the first quote, backslash, control character or byte outside ASCII. Eight bytes
+/// are tested at once, so the last few bytes of the text give `None`.
 #[inline(always)]
 fn plain_length(bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     for (index, chunk) in bytes.as_chunks::<8>().0.iter().enumerate() {
         let word = u64::from_le_bytes(*chunk);
-        // Each sets the high bit of the first byte that it is about.
+        // Each test sets the high bit of the first byte that matches.
         let equal = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
         let below_space = word.wrapping_sub(ONES * 0x20);
         let stops = (equal(b'"') | equal(b'\\') | below_space | word) & (ONES * 0x80);
@@ -63,7 +63,8 @@ impl JsonReader<'_> {
         let start = self.at;
         let opener = self.character().unwrap_or('"');
         let is_closer = if is_single_quote(opener) { is_single_quote } else { is_double_quote };
-        let (mut has_escape, mut has_control) = (false, false);
+        let mut has_escape = false;
+        let mut has_control = false;
         // A curly quote after a straight one is text, unless the string makes no sense otherwise.
         let mut curly_end = None;
         self.at += opener.len_utf8();
@@ -85,14 +86,16 @@ impl JsonReader<'_> {
                     continue;
                 }
                 Some('"') if opener == '"' => {
-                    break curly_end
-                        .filter(|_| !may_follow_string(&self.text[after..]))
-                        .unwrap_or(after);
+                    if may_follow_string(&self.text[after..]) {
+                        break after;
+                    }
+                    break curly_end.unwrap_or(after);
                 }
                 Some(quote) if is_closer(quote) && opener != '"' => break after,
                 Some(quote) if is_closer(quote) => {
-                    curly_end = curly_end
-                        .or_else(|| may_follow_string(&self.text[after..]).then_some(after));
+                    if curly_end.is_none() && may_follow_string(&self.text[after..]) {
+                        curly_end = Some(after);
+                    }
                 }
                 Some(other) => has_control |= other < ' ',
             }

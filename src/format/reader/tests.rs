@@ -15,10 +15,11 @@ const PIECES: &[&str] = &[
     "é", "节", "😀", "x", "\"a\"", "\"a\":",
 ];
 
+fn text() -> impl Strategy<Value = String> {
+    prop::collection::vec(prop::sample::select(PIECES), 0..4).prop_map(|pieces| pieces.concat())
+}
+
 fn value() -> impl Strategy<Value = Value> {
-    let text = || {
-        prop::collection::vec(prop::sample::select(PIECES), 0..4).prop_map(|pieces| pieces.concat())
-    };
     let leaf = prop_oneof![
         Just(Value::Null),
         any::<bool>().prop_map(Value::from),
@@ -54,7 +55,7 @@ fn is_same(ours: &Value, theirs: &Value) -> bool {
 fn assert_agrees(bytes: &[u8]) {
     let document = Document::parse(bytes);
     let is_clean = !document.has_bad_bytes() && document.slips().is_empty();
-    let ours = document.root().filter(|_| is_clean).map(canonical_json);
+    let ours = if is_clean { document.root().map(canonical_json) } else { None };
     let shown = String::from_utf8_lossy(bytes);
     match (ours, serde_json::from_slice::<Value>(bytes)) {
         (Some(ours), Ok(theirs)) => {

@@ -19,8 +19,14 @@ pub(super) enum Token {
     End,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Word {
+    Key,
+    Value,
+}
+
 #[inline]
-fn mark(character: char) -> Option<Token> {
+fn punctuation(character: char) -> Option<Token> {
     Some(match character {
         '{' => Token::OpenObject,
         '}' => Token::CloseObject,
@@ -40,6 +46,16 @@ fn is_space(character: char) -> bool {
 
 fn starts_comment(text: &str) -> bool {
     matches!(text.as_bytes(), [b'#', ..] | [b'/', b'/' | b'*', ..])
+}
+
+/// Whether a word ends at `first`, the first character of `rest`.
+fn ends_word(word: Word, first: char, rest: &str) -> bool {
+    match punctuation(ascii_twin(first)) {
+        // A value may be an IPv6 address, which has colons.
+        Some(Token::Colon) => word == Word::Key,
+        Some(_) => true,
+        None => is_space(first) || is_quote(first) || starts_comment(rest),
+    }
 }
 
 /// Whether `word` is a number by JSON's grammar.
@@ -64,7 +80,7 @@ impl JsonReader<'_> {
     #[inline(always)]
     pub(super) fn peek(&mut self) -> Step<Token> {
         self.skip_blanks();
-        match self.text.as_bytes().get(self.at).and_then(|byte| mark(char::from(*byte))) {
+        match self.text.as_bytes().get(self.at).and_then(|byte| punctuation(char::from(*byte))) {
             Some(token) => Ok(token),
             None => self.peek_past_slips(),
         }
@@ -75,7 +91,7 @@ impl JsonReader<'_> {
         let bytes = self.text.as_bytes();
         while let Some(b' ' | b'\n' | b'\r' | b'\t') = bytes.get(self.at) {
             self.at += 1;
-            // Indentation is most of a table, so it is skipped by the word.
+            // Indentation is most of a table, so it is skipped eight bytes at a time.
             while let Some(chunk) = bytes[self.at..].first_chunk::<8>() {
                 let spaces = (u64::from_le_bytes(*chunk) ^ u64::from_le_bytes([b' '; 8]))
                     .trailing_zeros()
@@ -106,7 +122,7 @@ impl JsonReader<'_> {
             } else if rest.starts_with("..") || rest.starts_with(['…', '⋯']) {
                 return Ok(Token::Ellipsis);
             } else {
-                return Ok(mark(ascii_twin(character)).unwrap_or(Token::Word));
+                return Ok(punctuation(ascii_twin(character)).unwrap_or(Token::Word));
             }
         }
     }
@@ -126,7 +142,7 @@ impl JsonReader<'_> {
 
     /// Takes the bracket, comma or colon that `peek` found.
     #[inline(always)]
-    pub(super) fn take_mark(&mut self) -> Span {
+    pub(super) fn take_punctuation(&mut self) -> Span {
         let start = self.at;
         if self.text.as_bytes()[start].is_ascii() {
             self.at += 1;
@@ -142,19 +158,12 @@ impl JsonReader<'_> {
         self.slip(SlipKind::Ellipsis, span);
     }
 
-    /// Takes a number, a literal or a bare word. Only a key ends at a colon, since an IPv6 address
-    /// has some.
-    pub(super) fn take_word(&mut self, is_key: bool) -> Span {
+    /// Takes a number, a literal or a bare word.
+    pub(super) fn take_word(&mut self, word: Word) -> Span {
         let rest = &self.text[self.at..];
-        let ends_word = |offset: usize, character: char| match mark(ascii_twin(character)) {
-            Some(Token::Colon) => is_key,
-            Some(_) => true,
-            None => is_space(character) || is_quote(character) || starts_comment(&rest[offset..]),
-        };
-        let end = rest
-            .char_indices()
-            .skip(1)
-            .find(|(offset, c)| !c.is_ascii_digit() && ends_word(*offset, *c));
+        let mut later = rest.char_indices().skip(1);
+        let end =
+            later.find(|(offset, c)| !c.is_ascii_digit() && ends_word(word, *c, &rest[*offset..]));
         self.advance(end.map_or(rest.len(), |(offset, _)| offset))
     }
 
