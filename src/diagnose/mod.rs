@@ -1,36 +1,38 @@
-//! Logs and events give the culprit. Nothing here touches the machine.
+//! Finds the culprit of a failure in logs and events. Nothing here does I/O.
 //!
-//! [`scan`] turns each log into clues, [`cast`] joins them into processes, and the steps of
-//! [`own_faults`] and [`witnesses`] are tried in turn.
+//! [`scan`] turns each log into clues, and [`processes`] groups the clues by process. Then the steps
+//! of [`own_faults`] and [`peer_faults`] are tried in order, until one gives a [`Verdict`].
 
-mod cast;
 mod kinds;
+mod last_attempt;
 mod own_faults;
-mod record;
-mod ruling;
+mod peer_faults;
+mod processes;
+mod rank_map;
 mod scan;
-mod seats;
 mod signatures;
 mod stacks;
 #[cfg(test)]
 mod tests;
-mod witnesses;
+mod verdict;
 
-pub(crate) use cast::plog_pid;
+use std::collections::BTreeSet;
+
 pub(crate) use kinds::KINDS;
+pub(crate) use processes::plog_pid;
 pub use scan::LogScanner;
 #[cfg(feature = "cli")]
 pub(crate) use scan::is_exit_noise;
 pub(crate) use signatures::Signature;
 pub(crate) use stacks::{group_stacks, is_waiting};
 
-use self::cast::Processes;
-use self::record::Account;
-use self::ruling::Verdict;
-use self::seats::Seats;
+use self::last_attempt::LastAttempt;
+use self::processes::{LoggedProcess, Processes};
+use self::rank_map::RankMap;
+use self::verdict::Verdict;
 use crate::event::{Diagnosis, FaultKind, JobCause, JobEvent, LogScan, Specificity};
 use crate::table::RankTable;
-use crate::text::{count, span};
+use crate::text::{count, list, span};
 
 /// All that is known of a job. Any part may be missing.
 #[derive(Debug, Clone, Default)]
@@ -38,140 +40,134 @@ use crate::text::{count, span};
 pub struct Evidence {
     /// Ranks' output, launchers' output and CANN's logs, of any servers.
     pub logs: Vec<LogScan>,
-    /// It tells the ranks of processes that do not say theirs, and those that left no log.
+    /// The job's table. It gives the ranks that the logs do not name, and the ranks with no log.
     pub table: Option<RankTable>,
-    /// If ranktable launched the job. The last attempt among them is judged.
+    /// The job's events, if ranktable launched it. Only the last attempt is diagnosed.
     pub events: Vec<JobEvent>,
 }
 
-type Inference = for<'a> fn(&Processes<'a>) -> Option<Verdict<'a>>;
+type Step = for<'a> fn(&Processes<'a>) -> Option<Verdict<'a>>;
 
-const OWN_FAULTS: [Inference; 3] =
-    [own_faults::disagreement, own_faults::own_cause, own_faults::killed_first];
-const WITNESSES: [Inference; 8] = [
-    witnesses::held_up,
-    witnesses::never_started,
-    witnesses::odd_tls_switch,
-    witnesses::heartbeat,
-    witnesses::broken_link,
-    witnesses::end_of_waits,
-    witnesses::went_quiet,
-    witnesses::odd_collective,
+const OWN_FAULT_STEPS: [Step; 3] =
+    [own_faults::disagreement, own_faults::earliest_error, own_faults::killed_first];
+const PEER_FAULT_STEPS: [Step; 8] = [
+    peer_faults::stack_suspects,
+    peer_faults::never_started,
+    peer_faults::odd_tls_switch,
+    peer_faults::heartbeat,
+    peer_faults::broken_link,
+    peer_faults::end_of_waits,
+    peer_faults::went_quiet,
+    peer_faults::odd_collective,
 ];
 
 /// Names the culprit, or says that the evidence does not. [`LogScanner`] has an example.
 pub fn diagnose(evidence: &Evidence) -> Diagnosis {
-    let account = Account::of(&evidence.events);
-    // What a server found at the time stands in for logs that are gone.
-    let is_read = |server: &usize| {
-        evidence.logs.iter().any(|log| log.owner.is_none_or(|(own, _)| own == *server))
-    };
-    let kept =
-        account.scans.iter().filter(|(server, _)| !is_read(server)).flat_map(|(_, logs)| logs);
-    let mut logs: Vec<&LogScan> =
-        account.members.iter().chain(&evidence.logs).chain(kept).collect();
-    logs.retain(|log| log.owner.is_none_or(|owner| !account.bystanders.contains(&owner)));
+    let attempt = LastAttempt::from_events(&evidence.events);
+    let mut logs: Vec<&LogScan> = attempt.event_scans.iter().chain(&evidence.logs).collect();
+    // If a server's logs are gone, use the scans that the server made when the attempt ended.
+    for (server, scans) in &attempt.saved_scans {
+        if !evidence.logs.iter().any(|log| log.owner.is_none_or(|(own, _)| own == *server)) {
+            logs.extend(scans);
+        }
+    }
+    logs.retain(|log| log.owner.is_none_or(|owner| !attempt.unrelated.contains(&owner)));
 
-    let mut notes = account.notes.clone();
-    let mut seats = evidence.table.as_ref().map(Seats::of_table).unwrap_or_default();
-    if evidence.table.is_some() && !seats.fit(&logs) {
+    let mut notes = attempt.notes.clone();
+    let mut rank_map = evidence.table.as_ref().map(RankMap::from_table).unwrap_or_default();
+    if evidence.table.is_some() && !rank_map.fits(&logs) {
         notes.push("the table is not that of the job in these logs, so it was not used".to_owned());
-        seats = Seats::default();
+        rank_map = RankMap::default();
     }
-    let cast = Processes::assemble(&logs, &seats);
-    if cast.superseded > 0 {
-        notes.push(format!(
-            "{} of earlier attempts or jobs left out",
-            count(cast.superseded, "process")
-        ));
+    let processes = Processes::from_logs(&logs, &rank_map);
+    if processes.superseded > 0 {
+        let left_out = count(processes.superseded, "process");
+        notes.push(format!("{left_out} of earlier attempts or jobs left out"));
     }
-    let mut ruling =
-        by_cause(&cast, account.cause.as_ref()).unwrap_or_else(|| by_logs(&cast, &logs));
-    ruling.notes.extend(notes);
-    ruling.word(&cast)
+    let mut verdict =
+        by_cause(&processes, attempt.cause.as_ref()).unwrap_or_else(|| by_logs(&processes, &logs));
+    verdict.notes.extend(notes);
+    verdict.into_diagnosis(&processes)
 }
 
-/// Where the events leave nothing to be found out.
-fn by_cause<'a>(cast: &Processes<'a>, cause: Option<&JobCause>) -> Option<Verdict<'a>> {
-    let bare = |kind| Verdict::new(kind, Vec::new());
+/// The verdict, if the cause in the job's events is enough to give one.
+fn by_cause<'a>(processes: &Processes<'a>, cause: Option<&JobCause>) -> Option<Verdict<'a>> {
     match cause? {
-        JobCause::Succeeded => Some(bare(FaultKind::None).because("the job succeeded")),
-        JobCause::NotStarted(refusal) => Some(Verdict {
-            help: Some("correct what the launcher refused"),
-            ..bare(FaultKind::NeverStarted).because(&refusal.message)
-        }),
-        JobCause::Hung { silent_for, .. } => {
-            let reason = format!("the job made no progress for {}", span(*silent_for));
-            let ruling = witnesses::held_up(cast)
-                .unwrap_or_else(|| bare(FaultKind::Hang).because("no rank stands out"));
-            Some(Verdict {
-                reason: format!("{reason}; {}", ruling.reason),
-                help: Some(witnesses::STACKS_HELP),
-                ..ruling
-            })
+        JobCause::Succeeded => Some(Verdict::bare(FaultKind::None).because("the job succeeded")),
+        JobCause::NotStarted(refusal) => {
+            let verdict = Verdict::bare(FaultKind::NeverStarted).because(&refusal.message);
+            Some(verdict.with_help("correct what the launcher refused"))
         }
-        cause @ JobCause::ServerLost { server, .. } => Some(Verdict {
-            accomplices: cast.those(|actor| actor.owner().is_some_and(|(own, _)| own == *server)),
-            help: Some(
+        JobCause::Hung { silent_for, .. } => {
+            let verdict = peer_faults::stack_suspects(processes)
+                .unwrap_or_else(|| Verdict::bare(FaultKind::Hang).because(stacks::NO_SUSPECT));
+            let reason =
+                format!("the job made no progress for {}; {}", span(*silent_for), verdict.reason);
+            Some(verdict.because(reason).with_help(peer_faults::STACKS_HELP))
+        }
+        cause @ JobCause::ServerLost { server, .. } => {
+            let mut verdict = Verdict::bare(FaultKind::Killed).because(cause.to_string());
+            verdict.other_culprits =
+                processes.select(|process| process.owner().is_some_and(|(own, _)| own == *server));
+            Some(verdict.with_help(
                 "see whether that server is up and can be reached; its system log tells what happened",
-            ),
-            ..bare(FaultKind::Killed).because(cause.to_string())
-        }),
+            ))
+        }
         _ => None,
     }
 }
 
-fn by_logs<'a>(cast: &Processes<'a>, logs: &[&LogScan]) -> Verdict<'a> {
-    let rule = |steps: &[Inference]| steps.iter().find_map(|step| step(cast));
-    if let Some(ruling) = rule(&OWN_FAULTS) {
-        return ruling;
+fn by_logs<'a>(processes: &Processes<'a>, logs: &[&LogScan]) -> Verdict<'a> {
+    let try_steps = |steps: &[Step]| steps.iter().find_map(|step| step(processes));
+    if let Some(verdict) = try_steps(&OWN_FAULT_STEPS) {
+        return verdict;
     }
-    let failed = cast.those(|actor| actor.plea.is_some() || actor.first_failure().is_some());
-    if !failed.is_empty() || witnesses::ends_stuck(cast) || witnesses::held_up(cast).is_some() {
-        return rule(&WITNESSES).unwrap_or_else(|| undecided(cast, &failed));
+    let failed = processes.select(LoggedProcess::has_failed);
+    if !failed.is_empty()
+        || peer_faults::ends_stuck(processes)
+        || peer_faults::stack_suspects(processes).is_some()
+    {
+        return try_steps(&PEER_FAULT_STEPS).unwrap_or_else(|| undecided(processes, &failed));
     }
-    let signs = logs.iter().flat_map(|log| &log.clues).filter_map(|clue| clue.sign());
-    let has_orphans = signs.into_iter().any(|sign| sign.voice == Specificity::Aftermath);
-    if has_orphans && !logs.iter().any(|log| log.shows_work) {
-        return Verdict::new(FaultKind::Undecided, Vec::new())
+    let mut signs = logs.iter().flat_map(|log| &log.clues).filter_map(|clue| clue.sign());
+    let has_exit_noise = signs.any(|sign| sign.specificity == Specificity::ExitNoise);
+    if has_exit_noise && !logs.iter().any(|log| log.shows_work) {
+        return Verdict::bare(FaultKind::Undecided)
             .because("helpers tell that their rank has ended, and nothing tells why");
     }
-    Verdict::new(FaultKind::None, Vec::new()).because("no log shows a failure")
+    Verdict::bare(FaultKind::None).because("no log shows a failure")
 }
 
-fn undecided<'a>(cast: &Processes<'a>, failed: &[usize]) -> Verdict<'a> {
-    let name = |index: usize| cast.actors[index].participant().to_string();
-    let unexplained = failed.iter().find(|index| cast.actors[**index].plea.is_none());
-    let mut ruling = Verdict::new(FaultKind::Undecided, Vec::new());
-    if let Some((index, (exit, _))) =
-        unexplained.and_then(|index| Some((*index, cast.actors[*index].first_failure()?)))
+/// Says what was seen, when the job failed and no step found a culprit.
+fn undecided<'a>(processes: &Processes<'a>, failed: &[usize]) -> Verdict<'a> {
+    let name = |index: usize| processes[index].participant().to_string();
+    let mut verdict = Verdict::bare(FaultKind::Undecided);
+    if let Some(&index) = failed.iter().find(|index| processes[**index].error.is_none())
+        && let Some((exit, _)) = processes[index].first_failure()
     {
-        ruling.reason = format!("{} {exit} first, and its log shows no known cause", name(index));
-        ruling.help = Some("read the end of that log");
+        verdict.reason = format!("{} {exit} first, and its log shows no known cause", name(index));
+        verdict.help = Some("read the end of that log");
     } else {
-        ruling.reason = format!(
-            "{} failed for want of another, and nothing singles one out",
-            count(failed.len(), "process")
-        );
+        let failed = count(failed.len(), "process");
+        verdict.reason =
+            format!("{failed} failed for want of another, and nothing singles one out");
     }
-    let waits = cast::waits(cast);
-    let ends = waits.values().map(|charge| charge.of).filter(|end| !waits.contains_key(end));
-    let ends: std::collections::BTreeSet<usize> = ends.collect();
+    let waits = processes.waits();
+    let awaited = waits.values().map(|report| report.peer);
+    let ends: BTreeSet<usize> = awaited.filter(|peer| !waits.contains_key(peer)).collect();
     if !ends.is_empty() {
-        let ends = crate::text::list(ends.into_iter().map(name), 4);
-        ruling.notes.push(format!("the waits lead to {ends}, where the logs leave off"));
+        let ends = list(ends.into_iter().map(name), 4);
+        verdict.notes.push(format!("the waits lead to {ends}, where the logs leave off"));
     }
-    if let Some((index, seconds)) = witnesses::quietest(cast) {
-        let quiet = span(std::time::Duration::from_secs_f64(seconds));
-        ruling
-            .notes
-            .push(format!("{} wrote nothing in the last {quiet}, unlike the others", name(index)));
+    if let Some((index, quiet)) = peer_faults::quietest(processes) {
+        let name = name(index);
+        let quiet = span(quiet);
+        verdict.notes.push(format!("{name} wrote nothing in the last {quiet}, unlike the others"));
     }
-    let seen = cast.those(|actor| actor.has_log() && actor.rank.is_some()).len();
-    if seen < cast.size {
-        ruling
-            .notes
-            .push(format!("only {seen} of the job's {} ranks have a log among these", cast.size));
+    let seen = processes.ranks_with_logs().len();
+    let size = processes.job_size;
+    if seen < size {
+        verdict.notes.push(format!("only {seen} of the job's {size} ranks have a log among these"));
     }
-    ruling
+    verdict
 }

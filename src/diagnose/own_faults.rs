@@ -1,154 +1,149 @@
-//! The steps that find a process with a fault of its own.
+//! The steps that find a culprit by its own error or exit.
 
-use foldhash::HashMap;
+use std::hash::Hash;
+
 use itertools::Itertools;
 
-use super::cast::{LoggedProcess, Processes};
-use super::ruling::Verdict;
-use crate::event::{Exit, Fact, FaultKind, PeerFault, Specificity};
+use super::processes::{LoggedProcess, Processes};
+use super::verdict::Verdict;
+use crate::event::{Exit, Fact, FaultKind, PeerFault, Specificity, signal_name};
 use crate::text::count;
 
-/// Both ends of a disagreement print it, so the minority is blamed.
-pub(super) fn disagreement<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
-    if let Some(ruling) =
-        Verdict::by_accusations(FaultKind::TlsMismatch, cast.charged(PeerFault::OddTls))
-    {
+/// Blames the minority when ranks disagree, since both sides print the same error.
+pub(super) fn disagreement<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
+    let odd_tls = processes.reports_of(PeerFault::OddTls);
+    if let Some(verdict) = Verdict::from_reports(FaultKind::TlsMismatch, odd_tls) {
         return Some(
-            ruling.because("HCCL lists the devices of each side, and this is the smaller"),
+            verdict.because("HCCL lists the devices of each side, and this is the smaller"),
         );
     }
-    [FaultKind::TableMismatch, FaultKind::ParameterMismatch].into_iter().find_map(|kind| {
-        let reporters = cast.those(|actor| actor.kind() == Some(kind));
-        let values = reporters.iter().filter_map(|index| {
-            let pick =
-                |fact: &'a Fact| if let Fact::OwnValue(value) = fact { Some(value) } else { None };
-            Some((cast.actors[*index].fact(pick)?, *index))
-        });
-        let sides = values.into_group_map();
-        let fewest = sides.values().map(Vec::len).min()?;
-        let most = sides.values().map(Vec::len).max()?;
-        let reason = match sides.len() {
-            1 => "only one side of the disagreement has left a log".to_owned(),
-            _ if fewest == most => "the sides are equal in number, so both are named".to_owned(),
-            _ => format!("its value differs from that of {}", count(most, "other rank")),
-        };
-        let culprits = sides.into_values().filter(|side| side.len() == fewest).flatten();
-        Some(Verdict::by_pleas(cast, kind, culprits.collect()).because(reason))
-    })
+    mismatch(processes, FaultKind::TableMismatch)
+        .or_else(|| mismatch(processes, FaultKind::ParameterMismatch))
 }
 
-/// Of those with a cause, the earliest. The later ones may be its consequences.
-pub(super) fn own_cause<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
-    let firsts = cast.those(|actor| actor.first_failure().is_some());
-    // What a process raises as it is stopped, or as a killed peer's connection breaks, is no cause.
-    let is_consequence = |actor: &LoggedProcess| {
-        actor.kind() == Some(FaultKind::PythonException)
-            && firsts.iter().map(|first| &cast.actors[*first]).any(|first| {
-                let is_near = first.server == actor.server || first.is_in_job_of_ours();
-                is_near
-                    && (fatal_signal(first).is_some()
-                        || (first.plea.is_none() && actor.was_stopped()))
-            })
-    };
-    let mut suspects = cast.those(|actor| {
-        let has_cause = actor.plea.is_some_and(|plea| {
-            !plea.sign.kind.is_victim() && plea.sign.voice != Specificity::OfLink
-        });
-        has_cause && !is_consequence(actor)
-    });
-    // A launcher or an engine repeats the error of a rank.
-    if suspects.iter().any(|index| cast.actors[*index].rank.is_some()) {
-        let kinds: Vec<_> = suspects
-            .iter()
-            .map(|index| &cast.actors[*index])
-            .filter(|actor| actor.rank.is_some())
-            .filter_map(LoggedProcess::kind)
-            .unique()
-            .collect();
-        suspects.retain(|index| {
-            let actor = &cast.actors[*index];
-            actor.rank.is_some()
-                || actor.kind().is_some_and(|kind| {
-                    kind != FaultKind::PythonException && !kinds.contains(&kind)
-                })
-        });
-    }
-    let has_one_clock = cast.have_one_clock(&suspects);
-    sort_by_time(cast, &mut suspects, has_one_clock);
-    let first = *suspects.first()?;
-    let kind = cast.actors[first].kind()?;
-    let alike: Vec<usize> =
-        suspects.iter().copied().filter(|index| cast.actors[*index].kind() == Some(kind)).collect();
-
-    let ranks = cast.those(|actor| actor.rank.is_some()).len().max(cast.size);
-    if alike.len() > 1 && alike.len() >= ranks && cast.actors[first].rank.is_some() {
-        let ruling = Verdict::by_pleas(cast, kind, alike).because("every rank has the same fault");
-        return Some(Verdict { is_of_job: true, ..ruling });
-    }
-    let is_ordered = has_one_clock || cast.actors[first].is_in_job_of_ours();
-    let culprits: Vec<usize> = if is_ordered {
-        vec![first]
+fn mismatch<'a>(processes: &Processes<'a>, kind: FaultKind) -> Option<Verdict<'a>> {
+    let value = |fact: &'a Fact| if let Fact::OwnValue(value) = fact { Some(value) } else { None };
+    let reporters = processes.select(|process| process.kind() == Some(kind)).into_iter();
+    let values = reporters.filter_map(|index| Some((processes[index].fact(value)?, index)));
+    let sides = values.into_group_map();
+    let (fewest, most) = sides.values().map(Vec::len).minmax().into_option()?;
+    let reason = if sides.len() == 1 {
+        "only one side of the disagreement has left a log".to_owned()
+    } else if fewest == most {
+        "the sides are equal in number, so both are named".to_owned()
     } else {
-        alike.into_iter().unique_by(|index| &cast.actors[*index].server).collect()
+        format!("its value differs from that of {}", count(most, "other rank"))
     };
-    let later = suspects.len() - culprits.len();
-    let reason = match later {
+    let culprits = sides.into_values().filter(|side| side.len() == fewest).flatten();
+    Some(Verdict::from_errors(processes, kind, culprits.collect()).because(reason))
+}
+
+/// Blames the process whose own error came first. The later errors may be its consequences.
+pub(super) fn earliest_error<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
+    let mut suspects = with_own_errors(processes);
+    let has_one_clock = processes.have_one_clock(&suspects);
+    sort_by_time(processes, &mut suspects);
+    let first = &processes[*suspects.first()?];
+    let kind = first.kind()?;
+    let mut alike = suspects.clone();
+    alike.retain(|index| processes[*index].kind() == Some(kind));
+
+    let ranks = processes.rank_count().max(processes.job_size);
+    if alike.len() > 1 && alike.len() >= ranks && first.rank.is_some() {
+        let verdict = Verdict { is_job_wide: true, ..Verdict::from_errors(processes, kind, alike) };
+        return Some(verdict.because("every rank has the same fault"));
+    }
+    let is_ordered = has_one_clock || first.is_launched_by_us();
+    let culprits = if is_ordered {
+        vec![suspects[0]]
+    } else {
+        alike.into_iter().unique_by(|index| &processes[*index].server).collect()
+    };
+    let reason = match suspects.len() - culprits.len() {
         0 => "no other process has an error of its own".to_owned(),
-        _ => format!(
+        later => format!(
             "its error is the earliest; those of {} may be consequences",
             count(later, "other")
         ),
     };
-    let mut ruling = Verdict::by_pleas(cast, kind, culprits).because(reason);
+    let mut verdict = Verdict::from_errors(processes, kind, culprits).because(reason);
     if !is_ordered {
-        ruling.notes.push(
+        verdict.notes.push(
             "the servers' clocks could not be aligned, so times were compared only within a server; \
              CANN's run/plog would align them"
                 .to_owned(),
         );
     }
-    Some(ruling)
+    Some(verdict)
 }
 
-fn sort_by_time(cast: &Processes, suspects: &mut [usize], has_one_clock: bool) {
-    let time = |index: usize| Some(cast.aligned(index, cast.actors[index].plea?.at?));
+/// The processes whose errors may be the cause.
+fn with_own_errors(processes: &Processes) -> Vec<usize> {
+    let first_failures = processes.select(|process| process.first_failure().is_some());
+    let mut suspects = processes.select(|process| {
+        let Some(error) = process.error else { return false };
+        !error.sign.kind.is_victim()
+            && error.sign.specificity != Specificity::LinkOrPeer
+            && !first_failures.iter().any(|first| is_consequence(process, &processes[*first]))
+    });
+    // A launcher or an engine repeats the error of a rank.
+    let ranks = suspects.iter().map(|index| &processes[*index]).filter(|own| own.rank.is_some());
+    let rank_kinds = ranks.filter_map(LoggedProcess::kind).unique().collect_vec();
+    if !rank_kinds.is_empty() {
+        let is_new = |kind| kind != FaultKind::PythonException && !rank_kinds.contains(&kind);
+        suspects.retain(|&own| {
+            processes[own].rank.is_some() || processes[own].kind().is_some_and(is_new)
+        });
+    }
+    suspects
+}
+
+/// Whether `process` raised its exception only because `first` had failed. That happens when a
+/// process is stopped, or when its connection to a killed peer breaks.
+fn is_consequence(process: &LoggedProcess, first: &LoggedProcess) -> bool {
+    let has_same_launcher = first.server == process.server || first.is_launched_by_us();
+    process.kind() == Some(FaultKind::PythonException)
+        && has_same_launcher
+        && (fatal_signal(first).is_some() || (first.error.is_none() && process.was_stopped()))
+}
+
+fn sort_by_time(processes: &Processes, suspects: &mut [usize]) {
+    let time = |index: usize| Some(processes.aligned(index, processes[index].error?.at?));
+    let has_one_clock = processes.have_one_clock(suspects);
     let are_timed = suspects.iter().all(|index| time(*index).is_some());
-    let is_ours = suspects.iter().any(|index| cast.actors[*index].is_in_job_of_ours());
+    let is_ours = suspects.iter().any(|index| processes[*index].is_launched_by_us());
     suspects.sort_by_cached_key(|index| {
-        let actor = &cast.actors[*index];
-        let is_exception = actor.kind() == Some(FaultKind::PythonException);
-        // torch_npu's stamps are whole seconds.
-        let seconds = time(*index).map(|micros| micros.div_euclid(1_000_000));
-        let line = actor.plea.and_then(|plea| plea.cited.clue.line);
-        let seconds = seconds.filter(|_| are_timed && (has_one_clock || !is_ours));
-        (
-            is_exception && !(are_timed && has_one_clock),
-            seconds,
-            actor.first_failure().is_none(),
-            time(*index).filter(|_| are_timed),
-            line,
-        )
+        let process = &processes[*index];
+        let is_exception = process.kind() == Some(FaultKind::PythonException);
+        let goes_last = is_exception && !(are_timed && has_one_clock);
+        let micros = if are_timed { time(*index) } else { None };
+        // torch_npu's times are whole seconds, so the order of the exits decides within a second.
+        let seconds = micros.map(|micros| micros.div_euclid(1_000_000));
+        let seconds = if has_one_clock || !is_ours { seconds } else { None };
+        let line = process.error.and_then(|error| error.source.clue.line);
+        (goes_last, seconds, process.first_failure().is_none(), micros, line)
     });
 }
 
-/// The signal that ended a launcher's first failure, if it is one that no launcher begins with.
-fn fatal_signal(actor: &LoggedProcess) -> Option<i32> {
-    let signal = match actor.first_failure()?.0 {
+/// The signal that killed a launcher's first failure, if the process wrote no error. A signal with
+/// which launchers begin a stop, such as SIGTERM, does not count.
+fn fatal_signal(process: &LoggedProcess) -> Option<i32> {
+    let signal = match process.first_failure()?.0 {
         Exit::Signal(signal) => signal,
-        // As a shell wrapper passes it on.
+        // A shell wrapper passes signal N on as the code 128 + N.
         Exit::Code(code) => i32::from(code) - 128,
     };
     let fatal = [libc::SIGKILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
-    (fatal.contains(&signal) && actor.is_silent()).then_some(signal)
+    (fatal.contains(&signal) && process.is_silent()).then_some(signal)
 }
 
-pub(super) fn killed_first<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
-    let culprits = cast.those(|actor| fatal_signal(actor).is_some());
-    let signal = fatal_signal(&cast.actors[*culprits.first()?])?;
-    let proof =
-        culprits.iter().filter_map(|index| Some((*index, cast.actors[*index].first_failure()?.1)));
-    let name = crate::event::signal_name(signal);
-    let ruling = Verdict::new(FaultKind::Killed, proof.collect())
+/// Blames the processes that a fatal signal ended before any other process failed.
+pub(super) fn killed_first<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
+    let culprits = processes.select(|process| fatal_signal(process).is_some());
+    let signal = fatal_signal(&processes[*culprits.first()?])?;
+    let with_exit = |index: usize| Some((index, processes[index].first_failure()?.1));
+    let name = signal_name(signal);
+    let verdict = Verdict::new(FaultKind::Killed, culprits.into_iter().filter_map(with_exit))
         .because(format!("it was its launcher's first failure, by {name}, and wrote no error"));
     let help = match signal {
         libc::SIGKILL => None,
@@ -158,17 +153,14 @@ pub(super) fn killed_first<'a>(cast: &Processes<'a>) -> Option<Verdict<'a>> {
         ),
         _ => Some("it crashed in native code; run it with PYTHONFAULTHANDLER=1 to see where"),
     };
-    Some(Verdict { help, ..ruling })
+    Some(Verdict { help, ..verdict })
 }
 
-/// Those on the smaller side, or on both if they are equal. With one side there are none.
-pub(super) fn minority<T: Eq + std::hash::Hash>(
-    members: impl Iterator<Item = (T, usize)>,
-) -> Vec<usize> {
-    let mut sides = HashMap::<T, Vec<usize>>::default();
-    for (value, member) in members {
-        sides.entry(value).or_default().push(member);
+/// The members with the rarest value, or values, in rising order. It is empty if all members agree.
+pub(super) fn minority<T: Eq + Hash>(members: impl Iterator<Item = (T, usize)>) -> Vec<usize> {
+    let sides = members.into_group_map();
+    if sides.len() < 2 {
+        return Vec::new();
     }
-    let fewest = sides.values().map(Vec::len).min().filter(|_| sides.len() > 1);
-    sides.into_values().filter(|side| Some(side.len()) == fewest).flatten().sorted().collect()
+    sides.into_values().min_set_by_key(Vec::len).into_iter().flatten().sorted().collect()
 }

@@ -1,4 +1,4 @@
-//! From each rank's stack to the ranks that hold the others up.
+//! Groups ranks by their stacks, and finds the ranks that the others wait for.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::own_faults::minority;
 use crate::event::{Sample, StackGroup, Stacks};
 
-const NOBODY: &str = "no rank stands out";
-/// A rank whose innermost frame is in one of these waits for others.
+pub(super) const NO_SUSPECT: &str = "no rank stands out";
+/// A rank whose innermost frame is under one of these paths is waiting for other ranks.
 const WAITING_FILES: [&str; 5] = [
     "torch/distributed/",
     "torch/autograd/",
@@ -22,6 +22,7 @@ const WAITING_FUNCTIONS: [&str; 5] =
 const WAITING_CALLS: [&str; 6] =
     [".item(", ".cpu(", ".tolist(", ".asnumpy(", "synchronize(", ".wait("];
 
+/// Whether the stack shows a rank that waits for other ranks.
 pub(crate) fn is_waiting(sample: &Sample) -> bool {
     let Some(innermost) = sample.frames.first() else { return false };
     let is_in_wait = WAITING_FILES.iter().any(|part| innermost.file.contains(part))
@@ -34,66 +35,59 @@ pub(crate) fn is_waiting(sample: &Sample) -> bool {
         || (may_be_device && WAITING_CALLS.iter().any(|call| sample.source.contains(call)))
 }
 
-/// Stacks cannot tell whether a job hangs: a rank that saves a checkpoint looks like a culprit.
+/// Groups the ranks that are in the same place, and marks the suspects. Stacks cannot tell whether a
+/// job hangs: a rank that saves a checkpoint looks like a culprit.
 pub(crate) fn group_stacks(samples: &[Sample]) -> Stacks {
-    // A rank waits only for those of its own instance.
+    // A rank waits only for the ranks of its own instance.
     let instances =
         (0..samples.len()).into_group_map_by(|position| &samples[*position].who.instance);
-    let (mut suspects, mut reason) = (Vec::new(), NOBODY);
+    let mut suspects = Vec::new();
+    let mut reason = NO_SUSPECT;
     for (_, members) in instances.into_iter().sorted() {
-        let (own, why) = suspects_among(
-            &members.iter().map(|position| samples[*position].clone()).collect_vec(),
-        );
-        reason = if suspects.is_empty() { why } else { reason };
-        suspects.extend(own.into_iter().map(|index| members[index]));
+        let own_samples = members.iter().map(|position| &samples[*position]).collect_vec();
+        let (own_suspects, own_reason) = suspects_among(&own_samples);
+        if suspects.is_empty() {
+            reason = own_reason;
+        }
+        suspects.extend(own_suspects.into_iter().map(|index| members[index]));
     }
-    let place = |position: &usize| {
-        let sample = &samples[*position];
-        // The line of a rank that spins keeps changing.
-        let functions = sample.frames.iter().map(|frame| (&frame.function, &frame.file));
-        let state = (sample.is_frozen || sample.frames.is_empty()).then_some(&sample.state);
-        (
-            !suspects.contains(position),
-            &sample.who.instance,
-            functions.collect_vec(),
-            state,
-            &sample.unread,
-        )
-    };
     let mut places = BTreeMap::<_, Vec<&Sample>>::new();
-    for position in (0..samples.len()).sorted_by_key(|position| samples[*position].who.rank) {
-        places.entry(place(&position)).or_default().push(&samples[position]);
+    for (position, sample) in samples.iter().enumerate().sorted_by_key(|(_, own)| own.who.rank) {
+        // Line numbers are left out, since the line of a rank that spins keeps changing.
+        let functions = sample.frames.iter().map(|own| (&own.function, &own.file)).collect_vec();
+        let state = (sample.is_frozen || sample.frames.is_empty()).then_some(&sample.state);
+        let place = (&sample.who.instance, functions, state, &sample.unread);
+        places.entry((suspects.contains(&position), place)).or_default().push(sample);
     }
-    let groups = places.into_iter().map(|((is_sound, ..), members)| StackGroup {
+    let groups = places.into_iter().map(|((is_suspect, _), members)| StackGroup {
         ranks: members.iter().filter_map(|sample| sample.who.rank).collect(),
         instance: members[0].who.instance.clone(),
         frames: members[0].frames.clone(),
-        is_suspect: !is_sound,
+        is_suspect,
         is_waiting: is_waiting(members[0]),
         state: members[0].state.clone(),
         unread: members[0].unread.clone(),
-        members: members.iter().filter(|_| !is_sound).map(|sample| sample.who.clone()).collect(),
+        members: if is_suspect {
+            members.iter().map(|sample| sample.who.clone()).collect()
+        } else {
+            Vec::new()
+        },
     });
     let groups = groups.sorted_by_key(|group| {
         (!group.is_suspect, group.ranks.len(), group.ranks.first().copied())
     });
-    let ranks = suspects.iter().filter_map(|position| samples[*position].who.rank);
+    let suspects = suspects.iter().map(|position| &samples[*position].who);
     Stacks {
-        suspects: ranks.sorted().collect(),
-        processes: suspects
-            .iter()
-            .filter_map(|position| samples[*position].who.process())
-            .collect(),
+        suspects: suspects.clone().filter_map(|suspect| suspect.rank).sorted().collect(),
+        processes: suspects.filter_map(|suspect| suspect.process()).collect(),
         reason: reason.to_owned(),
         groups: groups.collect(),
     }
 }
 
-/// Their positions, and why. The first rule that singles some out wins.
-fn suspects_among(samples: &[Sample]) -> (Vec<usize>, &'static str) {
-    let those =
-        |is_meant: &dyn Fn(&Sample) -> bool| samples.iter().positions(is_meant).collect_vec();
-    let frozen = those(&|sample| sample.is_frozen);
+/// The positions of the suspects, and the reason. The first rule that finds a suspect wins.
+fn suspects_among(samples: &[&Sample]) -> (Vec<usize>, &'static str) {
+    let frozen = samples.iter().positions(|sample| sample.is_frozen).collect_vec();
     if !frozen.is_empty() {
         return (frozen, "it is stopped, or stuck in the kernel");
     }
@@ -101,9 +95,10 @@ fn suspects_among(samples: &[Sample]) -> (Vec<usize>, &'static str) {
     if !behind.is_empty() {
         return (behind, "torch_npu's status files show it behind the others");
     }
-    let apart = those(&|sample| !sample.frames.is_empty() && !is_waiting(sample));
-    if !apart.is_empty() && samples.iter().any(is_waiting) {
-        return (apart, "the others wait for their peers, and it does not");
+    let is_working = |sample: &&Sample| !sample.frames.is_empty() && !is_waiting(sample);
+    let working = samples.iter().positions(is_working).collect_vec();
+    if !working.is_empty() && samples.iter().any(|sample| is_waiting(sample)) {
+        return (working, "the others wait for their peers, and it does not");
     }
     let innermost = samples
         .iter()
@@ -113,22 +108,18 @@ fn suspects_among(samples: &[Sample]) -> (Vec<usize>, &'static str) {
     if !odd.is_empty() && 2 * odd.len() < samples.len() {
         return (odd, "it is in another function than most, which is only a hint");
     }
-    (Vec::new(), NOBODY)
+    (Vec::new(), NO_SUSPECT)
 }
 
-/// Those with the lowest number in some communicator, and ahead in none: they wait for nobody.
-fn behind(samples: &[Sample]) -> Vec<usize> {
-    let numbers = samples
-        .iter()
-        .flat_map(|sample| &sample.collectives)
-        .map(|(group, number)| (group, *number));
-    let spans = numbers.into_grouping_map().minmax();
-    let span =
-        |group: &String| spans.get(group).and_then(|span| span.into_option()).unwrap_or_default();
-    let is_behind = |sample: &Sample| {
-        let mut own = sample.collectives.iter().map(|(group, number)| (span(group), *number));
-        own.clone().any(|((_, most), number)| number < most)
-            && own.all(|((least, _), number)| number == least)
-    };
-    samples.iter().positions(is_behind).collect()
+/// The ranks that are behind in some communicator, and ahead in none. Such a rank waits for nobody.
+fn behind(samples: &[&Sample]) -> Vec<usize> {
+    let collectives = samples.iter().flat_map(|sample| &sample.collectives);
+    let numbers = collectives.map(|(group, number)| (group, *number));
+    let lowest = numbers.clone().into_grouping_map().min();
+    let highest = numbers.into_grouping_map().max();
+    let behind = samples.iter().positions(|sample| {
+        sample.collectives.iter().any(|(group, number)| *number < highest[group])
+            && sample.collectives.iter().all(|(group, number)| *number == lowest[group])
+    });
+    behind.collect()
 }

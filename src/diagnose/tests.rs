@@ -12,13 +12,13 @@ fn scan(path: &str, text: &str) -> LogScan {
     scanner.finish()
 }
 
-fn judge(logs: &[(&str, &str)]) -> Diagnosis {
+fn diagnose_logs(logs: &[(&str, &str)]) -> Diagnosis {
     let logs = logs.iter().map(|(path, text)| scan(path, text)).collect();
     diagnose(&Evidence { logs, ..Evidence::default() })
 }
 
 fn verdict(logs: &[(&str, &str)]) -> String {
-    let Diagnosis { kind, ranks, .. } = judge(logs);
+    let Diagnosis { kind, ranks, .. } = diagnose_logs(logs);
     format!("{kind} {:?}", ranks.iter().map(|rank| rank.0).collect::<Vec<_>>())
 }
 
@@ -30,7 +30,7 @@ fn each_signature_is_known_by_its_example_and_gives_its_kind() {
         let found = Signature::find(signature.example).map(|(found, _)| found.name);
         assert_eq!(found, signature.kind.map(|_| signature.name));
         let Some(kind) = signature.kind else { continue };
-        let diagnosis = judge(&[("a.log", signature.example)]);
+        let diagnosis = diagnose_logs(&[("a.log", signature.example)]);
         let finding = &diagnosis.findings[0];
         assert_eq!(finding.kind, kind, "{}", signature.name);
         assert_eq!(finding.blame == Guilt::Victim, kind.is_victim(), "{}", signature.name);
@@ -74,7 +74,7 @@ fn an_exception_is_found_behind_any_prefix_and_before_any_noise() {
     ] {
         let lines = RAISED.lines().map(|line| format!("50%|##  |\r{prefix}{line}\r\n"));
         let text = lines.collect::<String>() + "wandb: loss 0.3\nwandb: epoch 2\nwandb: step 9\n";
-        let diagnosis = judge(&[("worker_3.log", &text)]);
+        let diagnosis = diagnose_logs(&[("worker_3.log", &text)]);
         let finding = &diagnosis.findings[0];
         assert_eq!((&*finding.text, finding.line), ("KeyError: 'x'", Some(4)), "{prefix}");
         assert_eq!(finding.frame.as_ref().unwrap().to_string(), "main (t.py:9)");
@@ -88,7 +88,7 @@ fn the_last_of_a_chain_of_exceptions_is_shown() {
         "{RAISED}\nDuring handling of the above exception, another:\n\n{}",
         RAISED.replace("KeyError", "OSError")
     );
-    assert_eq!(judge(&[("a.log", &text)]).findings[0].text, "OSError: 'x'");
+    assert_eq!(diagnose_logs(&[("a.log", &text)]).findings[0].text, "OSError: 'x'");
 }
 
 #[test]
@@ -101,14 +101,10 @@ fn a_fault_that_all_share_is_the_jobs() {
 
 #[test]
 fn a_silent_rank_is_blamed_only_if_it_alone_is() {
-    let (waited, closed) = ("EI0002: timed out", "RuntimeError: Connection closed by peer");
-    let of = |texts: [&str; 3]| {
-        verdict(&[
-            ("worker_0.log", texts[0]),
-            ("worker_1.log", texts[1]),
-            ("worker_2.log", texts[2]),
-        ])
-    };
+    let waited = "EI0002: timed out";
+    let closed = "RuntimeError: Connection closed by peer";
+    let paths = ["worker_0.log", "worker_1.log", "worker_2.log"];
+    let of = |texts: [&str; 3]| verdict(&paths.into_iter().zip(texts).collect::<Vec<_>>());
     assert_eq!(of([waited, "step 1", waited]), "hang [1]");
     assert_eq!(of([closed, closed, "step 1"]), "killed [2]");
     assert_eq!(of([waited, "step 1", "step 1"]), "undecided []");
@@ -131,7 +127,7 @@ fn launchers_and_shells_tell_of_a_kill() {
         "run.sh: line 4:  7 Killed                  python train.py",
         "error: rank 1 was killed by SIGKILL after 22s (first failure on this server)",
     ] {
-        assert_eq!(judge(&[("a.log", text)]).kind, FaultKind::Killed, "{text}");
+        assert_eq!(diagnose_logs(&[("a.log", text)]).kind, FaultKind::Killed, "{text}");
     }
 }
 
@@ -148,8 +144,10 @@ proptest! {
         scraps.extend(["[rank1]: ", "(PID:4, Device:0, RankID:1) 2026-13-45-99:00:00", "[ERROR] HCCL(4,p):2026-01-01-00:00:00.1 remote rank:[0]", "Root Cause (first\n  exitcode  : -255 (pid: 4)"]);
         let text: String = picks.iter().map(|(index, length, glue)| index.get(&scraps).chars().take(*length).collect::<String>() + glue).collect();
         let mut scanner = LogScanner::new("worker_1.log");
-        text.as_bytes().chunks(piece).for_each(|bytes| scanner.write_all(bytes).unwrap());
+        for bytes in text.as_bytes().chunks(piece) {
+            scanner.write_all(bytes).unwrap();
+        }
         prop_assert_eq!(scanner.finish().clues, scan("worker_1.log", &text).clues);
-        judge(&[("worker_1.log", &text), ("run/plog/plog-4_20260101000000000.log", &text)]);
+        diagnose_logs(&[("worker_1.log", &text), ("run/plog/plog-4_20260101000000000.log", &text)]);
     }
 }

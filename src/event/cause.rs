@@ -44,11 +44,11 @@ pub enum JobCause {
     /// A server fell silent, lost its connection or lost its launcher.
     #[non_exhaustive]
     ServerLost {
-        /// Its position in the table.
+        /// The server's position in the table.
         server: usize,
-        /// What ssh reaches it by.
+        /// The name by which ssh reaches the server.
         host: String,
-        /// Which of those it was.
+        /// How the server was lost.
         detail: String,
     },
     /// As one server sees it: the machine that launched the job no longer answers.
@@ -56,7 +56,7 @@ pub enum JobCause {
     /// The job reached its time limit.
     #[non_exhaustive]
     TimedOut {
-        /// In seconds.
+        /// The time limit, in seconds.
         #[serde(with = "time::seconds")]
         #[schemars(with = "f64")]
         limit: Duration,
@@ -64,27 +64,27 @@ pub enum JobCause {
     /// The job made no progress for as long as `--hang-timeout` allows.
     #[non_exhaustive]
     Hung {
-        /// In seconds.
+        /// How long the job made no progress, in seconds.
         #[serde(with = "time::seconds")]
         #[schemars(with = "f64")]
         silent_for: Duration,
-        /// In words: the ranks that held it up, and where. The `stalled` event has them as data.
+        /// The suspect ranks and their places, in words. The `stalled` event has them as data.
         suspects: Vec<String>,
     },
     /// The launcher got a signal.
     #[non_exhaustive]
     Signal {
-        /// Its number.
+        /// The signal's number.
         signal: i32,
     },
-    /// `ranktable stop` or the library asked for it.
+    /// `ranktable stop` or the library asked the job to stop.
     Stopped,
     /// One of the launcher's two processes died, so the other killed the job.
     #[non_exhaustive]
     LauncherDied {
-        /// Its exit code, or 128 + N for signal N.
+        /// The exit code of the process that died, or 128 + N for signal N.
         exit_status: u8,
-        /// The signal that killed it, if one did.
+        /// The signal that killed the process, if any.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         signal: Option<i32>,
     },
@@ -94,43 +94,43 @@ pub enum JobCause {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RankFailure {
-    /// Its server's position in the table.
+    /// The position of the process's server in the table.
     pub server: usize,
-    /// Its server's id.
+    /// The id of that server.
     pub server_id: String,
-    /// Its position among that server's processes.
+    /// The position of the process among that server's processes.
     pub process: usize,
-    /// Its name, rank, devices and log.
+    /// The name, rank, devices and log of the process.
     #[serde(flatten)]
     pub member: Member,
     /// The program and its arguments.
     pub command: Vec<String>,
-    /// Its pid, or that of the child that it left running.
+    /// The pid of the process, or of the child that it left running.
     pub pid: u32,
-    /// Its exit code, or 128 + N for signal N.
+    /// The exit code, or 128 + N for signal N.
     pub exit_status: u8,
-    /// The signal that killed it, if one did.
+    /// The signal that killed the process, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signal: Option<i32>,
-    /// The seconds from the attempt's start.
+    /// The seconds from the attempt's start to the failure.
     #[serde(with = "time::seconds")]
     #[schemars(with = "f64")]
     pub after: Duration,
 }
 
-/// A spare in a server's place. It has the same ranks.
+/// A spare that has taken a server's place, with the same ranks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Replacement {
-    /// What ssh reached the server by.
+    /// The name by which ssh reached the server.
     pub host: String,
-    /// What ssh reaches the spare by.
+    /// The name by which ssh reaches the spare.
     pub spare: String,
     /// What was wrong with the server.
     pub reason: String,
     /// The new table, on the machine that launched the job, if it could be written.
     pub table: Option<String>,
-    /// Whether the server may still run its ranks. Then `evicted` tells when it no longer does.
+    /// Whether the server may still run its ranks. If so, `evicted` follows when they have ended.
     pub may_run: bool,
 }
 
@@ -141,10 +141,10 @@ pub struct Replacement {
 pub struct Refusal {
     /// What is wrong, and what to do.
     pub message: String,
-    /// What to do, by itself. The message ends with it.
+    /// Only what to do. The message ends with the same text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cure: Option<String>,
-    /// 125, or 126 or 127 as in a shell.
+    /// The exit status: 125, or 126 or 127 as in a shell.
     pub exit_status: u8,
     /// The check or rule that failed, by the name that `--allow` takes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -190,7 +190,7 @@ impl JobCause {
         Self::LauncherDied { exit_status: exit.status(), signal: exit.signal() }
     }
 
-    /// Whether it is worth a diagnosis.
+    /// Whether some process is to blame, so that a diagnosis is useful.
     pub(crate) fn has_culprit(&self) -> bool {
         matches!(self, Self::Failed(_) | Self::Hung { .. })
     }
@@ -211,7 +211,7 @@ impl JobCause {
     }
 }
 
-/// In the few words that a job record keeps.
+/// Writes the cause in the few words that a job record keeps.
 impl fmt::Display for JobCause {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -231,10 +231,10 @@ impl fmt::Display for JobCause {
             }
             Self::Hung { silent_for, suspects } => {
                 write!(formatter, "the job hung, with no progress for {}", span(*silent_for))?;
-                match &suspects[..] {
-                    [] => Ok(()),
-                    _ => write!(formatter, ": {}", list(suspects, 3)),
+                if !suspects.is_empty() {
+                    write!(formatter, ": {}", list(suspects, 3))?;
                 }
+                Ok(())
             }
             Self::Signal { signal } => {
                 write!(formatter, "the launcher got {}", signal_name(*signal))

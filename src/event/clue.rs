@@ -1,4 +1,5 @@
-//! What one log holds that bears on a failure. It is all of a log that leaves its server.
+//! What one log says about a failure. Only these clues leave the log's server. Event files store
+//! them, so their names in JSON must not change.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +7,7 @@ use super::diagnosis::{FaultKind, Frame};
 use super::process::Exit;
 use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
-/// Microseconds by the local time of the machine that wrote it, whose zone is not known.
+/// A time in a log, in microseconds. It is the writer's local time, whose zone is not known.
 pub(crate) type Stamp = i64;
 
 /// What a [`LogScanner`](crate::LogScanner) has found in one log. Its size has a bound, whatever
@@ -14,12 +15,12 @@ pub(crate) type Stamp = i64;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogScan {
     pub(crate) path: String,
-    /// If the log lies on another machine.
+    /// The machine that has the log, unless that is this machine.
     pub(crate) host: Option<String>,
-    /// In a job of ours: the positions of the server, and of its process that wrote the log.
+    /// If ranktable launched the job: the positions of the server, and of the writer on it.
     pub(crate) owner: Option<(usize, usize)>,
     pub(crate) clues: Vec<Clue>,
-    /// The time of the last line, in a log of CANN's.
+    /// The time of the last line, in a CANN log.
     pub(crate) last_stamp: Option<Stamp>,
     /// Whether work went on after a sign, or had before the first.
     pub(crate) shows_work: bool,
@@ -31,7 +32,7 @@ pub(crate) struct Clue {
     pub subject: Subject,
     pub at: Option<Stamp>,
     pub fact: Fact,
-    /// Empty for a fact that is never evidence.
+    /// An excerpt of the line. It is empty for a fact that is never shown as evidence.
     pub text: String,
 }
 
@@ -50,7 +51,7 @@ pub(crate) enum Fact {
     HostName(String),
     Instance(RoleInstance),
     Device(PhysicalDeviceId),
-    /// As the process numbers it.
+    /// The device, as the process itself numbers it.
     UserDevice(u32),
     DeviceAddress(String),
     Member {
@@ -58,16 +59,18 @@ pub(crate) enum Fact {
         rank: u32,
         size: u32,
     },
-    /// Set-up has ended, which it does at about one instant on all members.
+    /// A communicator's set-up has ended. That happens at about the same instant on all members.
     SetUp,
     Tls(bool),
 
     Sign(Sign),
     /// The first error in CANN's log, whatever it says.
     FirstError,
-    Accuses {
+    #[serde(rename = "Accuses")]
+    PeerReport {
         peer: Peer,
-        charge: PeerFault,
+        #[serde(rename = "charge")]
+        fault: PeerFault,
     },
     /// The communicator in which the process failed.
     FailedIn(String),
@@ -78,76 +81,81 @@ pub(crate) enum Fact {
         began: Option<Stamp>,
         arguments: String,
     },
-    /// Its own side of a disagreement.
+    /// The process's own value, where ranks disagree.
     OwnValue(String),
 
-    /// By itself, and before any other that its launcher watches.
+    /// The process failed by itself, before any other process that its launcher watches.
     FailedFirst(Exit),
-    /// By its launcher, because another had failed.
+    /// The launcher stopped the process, because another process had failed.
     Stopped,
-    /// By its stack, a suspect in a silence that did not end.
-    HeldUp {
+    /// The job hung, and the stack of the process makes it a suspect.
+    #[serde(rename = "HeldUp")]
+    HangSuspect {
         reason: String,
         frame: Option<Frame>,
     },
-    /// The seconds from its last output to the end of the attempt.
+    /// The seconds from the process's last output to the end of the attempt.
     Quiet(f64),
 }
 
-/// A line that matches a signature.
+/// A line that matches a signature, or that ends a traceback.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sign {
     pub kind: FaultKind,
-    pub voice: Specificity,
-    /// The signature's.
+    #[serde(rename = "voice")]
+    pub specificity: Specificity,
+    /// The signature's name. It is empty for a plain exception.
     pub name: String,
-    /// Whether work went on after it.
-    pub is_outlived: bool,
+    /// Whether the program went on after the line, with work or with a chained exception.
+    #[serde(rename = "is_outlived")]
+    pub is_superseded: bool,
     pub frame: Option<Frame>,
 }
 
 /// How much a sign says. An earlier variant says more.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Specificity {
-    /// It names the fault.
+    /// The line names the fault.
     Precise,
-    /// It heads a report, which may go on to name another fault.
+    /// The line starts a report, which may go on to name another fault.
     Headline,
-    /// The fault may be that the other end has died.
-    OfLink,
-    /// Healthy jobs print it too.
-    Aftermath,
+    /// A link failed, or the process at its other end has died.
+    #[serde(rename = "OfLink")]
+    LinkOrPeer,
+    /// Healthy jobs also print the line as they end.
+    #[serde(rename = "Aftermath")]
+    ExitNoise,
 }
 
 /// How a line names another process.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Peer {
-    /// Its rank within the communicator of the failure.
+    /// The peer's rank within the communicator of the failure.
     InGroup(u32),
     Rank(RankId),
     Place {
         server: String,
         device: PhysicalDeviceId,
     },
-    /// Its device's.
+    /// The address of the peer's device.
     Address(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum PeerFault {
-    /// A wait for it timed out.
+    /// A wait for the peer timed out.
     Awaited,
-    /// No link to it could be made.
+    /// No link to the peer could be made.
     Unreachable,
-    /// It never joined the communicator.
+    /// The peer never joined the communicator.
     Absent,
-    /// A transfer to it ended in an error.
+    /// A transfer to the peer ended in an error.
     TransferFailed,
-    /// Its heartbeat has stopped.
+    /// The peer's heartbeat has stopped.
     Lost,
-    /// It lives, and begins no collective.
+    /// The peer is alive, but begins no collective.
     Stuck,
-    /// Its TLS switch is the minority's.
+    /// The peer's TLS switch differs from the majority's.
     OddTls,
 }
 
@@ -162,7 +170,20 @@ impl Clue {
 }
 
 impl LogScan {
+    /// The path, after `HOST:` if the log is on another machine.
     pub(crate) fn label(&self) -> String {
         self.host.as_ref().map_or(self.path.clone(), |host| format!("{host}:{}", self.path))
     }
+}
+
+#[test]
+fn stored_clues_keep_their_names() {
+    let stored = serde_json::json!([
+        {"Accuses": {"peer": {"InGroup": 1}, "charge": "Lost"}},
+        {"HeldUp": {"reason": "", "frame": null}},
+        {"Sign": {"kind": "hang", "voice": "OfLink", "name": "", "is_outlived": true, "frame": null}},
+        {"Sign": {"kind": "hang", "voice": "Aftermath", "name": "", "is_outlived": true, "frame": null}},
+    ]);
+    let facts: Vec<Fact> = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!(serde_json::json!(facts), stored);
 }

@@ -11,12 +11,12 @@ use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Diagnosis {
-    /// A cause, or `none` or `undecided`.
+    /// The kind of the cause, or `none` or `undecided`.
     pub kind: FaultKind,
     /// The culprits' ranks in the whole job, as far as they are known.
     #[schemars(with = "Vec<u32>")]
     pub ranks: Vec<RankId>,
-    /// In a job with roles, the culprits as `ROLE.INSTANCE.RANK`. Their ranks count within that.
+    /// In a job with roles, the culprits as `ROLE.INSTANCE.RANK`. Ranks count within an instance.
     pub processes: Vec<String>,
     /// The ids or host names of the culprits' servers, as far as they are known.
     pub servers: Vec<String>,
@@ -24,18 +24,18 @@ pub struct Diagnosis {
     pub help: String,
     /// Why these are the culprits, or what was seen.
     pub reason: String,
-    /// None if every rank has the same fault.
+    /// The processes at fault. The list is empty if every rank has the same fault.
     pub culprits: Vec<Participant>,
     /// How many other processes failed, or were stopped.
     pub victims: usize,
-    /// Each waited for the next, and the last is a culprit.
+    /// A chain of processes. Each waited for the next, and the last is a culprit.
     pub waits: Vec<Participant>,
-    /// What limits the verdict, or may bear on it.
+    /// Facts that limit the verdict, or that may matter to it.
     pub notes: Vec<String>,
     /// The evidence for the cause, and then a line for each victim. An event has only the first
     /// few.
     pub findings: Vec<LogFinding>,
-    /// For a picture.
+    /// Every known rank and its part in the failure, for the grid of devices.
     #[serde(skip)]
     pub(crate) everyone: Vec<(Participant, Option<Guilt>)>,
 }
@@ -44,18 +44,18 @@ pub struct Diagnosis {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Participant {
-    /// Its rank in the whole job.
+    /// The rank of the process in the whole job.
     #[schemars(with = "Option<u32>")]
     pub rank: Option<RankId>,
-    /// Its role and instance, in a job that has roles.
+    /// The role and instance of the process, in a job that has roles.
     #[serde(flatten)]
     pub instance: Option<RoleInstance>,
-    /// Its server's id or host name.
+    /// The id or host name of the process's server.
     pub server: Option<String>,
-    /// Its device.
+    /// The device of the process.
     #[schemars(with = "Option<u32>")]
     pub device: Option<PhysicalDeviceId>,
-    /// Its pid on that server.
+    /// The pid of the process on its server.
     pub pid: Option<u32>,
 }
 
@@ -65,17 +65,17 @@ pub struct Participant {
 pub struct LogFinding {
     /// What the line shows.
     pub kind: FaultKind,
-    /// Whether that is the failure's cause.
+    /// Whether the line shows the failure's cause.
     pub blame: Guilt,
     /// The rank that the line is about.
     #[schemars(with = "Option<u32>")]
     pub rank: Option<RankId>,
-    /// Its role and instance, in a job that has roles.
+    /// The rank's role and instance, in a job that has roles.
     #[serde(flatten)]
     pub instance: Option<RoleInstance>,
     /// The log, after `HOST:` if it is on another machine.
     pub path: String,
-    /// Counted from 1. There is none for an event, or where only the end of a long log was read.
+    /// The line's number, from 1. There is none for an event, or if only a log's end was read.
     pub line: Option<u64>,
     /// The line without its prefixes, cut to length.
     pub text: String,
@@ -90,9 +90,9 @@ pub struct LogFinding {
 pub struct Frame {
     /// The function's name.
     pub function: String,
-    /// Its file.
+    /// The function's file.
     pub file: String,
-    /// Counted from 1.
+    /// The line's number, counted from 1.
     pub line: u32,
 }
 
@@ -100,13 +100,13 @@ pub struct Frame {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Guilt {
-    /// It is at fault.
+    /// The process is at fault.
     Cause,
-    /// It failed because something else did.
+    /// The process failed because something else failed.
     Victim,
 }
 
-/// The kinds of fault. `ranktable explain` tells of each.
+/// The kinds of fault. `ranktable explain` describes each kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -138,7 +138,7 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
-    /// Whether it only shows that another process has failed.
+    /// Whether this kind only shows that another process has failed.
     pub(crate) fn is_victim(self) -> bool {
         self.is_time_out() || self == Self::PeerLost
     }
@@ -148,7 +148,7 @@ impl FaultKind {
     }
 }
 
-/// As in JSON.
+/// Writes the name that the kind has in JSON.
 impl fmt::Display for FaultKind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(formatter)
@@ -156,13 +156,13 @@ impl fmt::Display for FaultKind {
 }
 
 impl Participant {
-    /// `ROLE.INSTANCE.RANK`
+    /// The name `ROLE.INSTANCE.RANK`, in a job that has roles.
     pub(crate) fn process(&self) -> Option<String> {
         Some(format!("{}.{}", self.instance.as_ref()?, self.rank?))
     }
 }
 
-/// `rank 3`, or what else is known.
+/// Writes `rank 3`, or what else is known about the process.
 impl fmt::Display for Participant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(name) = self.process() {
@@ -174,7 +174,10 @@ impl fmt::Display for Participant {
             (None, None, Some(pid)) => write!(formatter, "process {pid}")?,
             (None, None, None) => formatter.write_str("a process")?,
         }
-        self.server.iter().try_for_each(|server| write!(formatter, " of {server}"))
+        if let Some(server) = &self.server {
+            write!(formatter, " of {server}")?;
+        }
+        Ok(())
     }
 }
 

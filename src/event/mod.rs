@@ -39,7 +39,7 @@ use crate::table::{RankId, RoleInstance};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct JobEvent {
-    /// When, by the clock of the machine that launched the job.
+    /// When the event happened, by the clock of the machine that launched the job.
     #[serde(with = "time::rfc3339")]
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub at: SystemTime,
@@ -55,7 +55,7 @@ pub struct JobEvent {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<u32>")]
     pub rank: Option<RankId>,
-    /// Its role and instance, in a job that has roles.
+    /// The rank's role and instance, in a job that has roles.
     #[serde(flatten)]
     pub instance: Option<RoleInstance>,
 }
@@ -65,14 +65,14 @@ pub struct JobEvent {
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EventKind {
-    /// The job has been launched. Only notes and warnings come before it.
+    /// The job has been launched. Only notes and warnings come before this event.
     #[non_exhaustive]
     Launched {
-        /// Its id.
+        /// The job's id.
         job_id: String,
-        /// Names this launch alone, wherever a job's id is taken.
+        /// An id of this launch alone. Commands accept it in place of a job's id.
         run: String,
-        /// Whether it outlives the command that has launched it.
+        /// Whether the job outlives the command that launched it.
         is_detached: bool,
     },
     /// A server has passed its checks and holds its devices.
@@ -84,68 +84,68 @@ pub enum EventKind {
     /// A process has started.
     #[non_exhaustive]
     Started {
-        /// Its position among the server's processes.
+        /// The position of the process among the server's processes.
         process: usize,
-        /// Its pid on that server.
+        /// The pid of the process on that server.
         pid: u32,
-        /// Where its output goes.
+        /// Where the output of the process goes.
         #[serde(flatten)]
         log: LogFile,
     },
     /// A process waits to start, until its role's `wait-for` succeeds.
     #[non_exhaustive]
     Awaiting {
-        /// Its position among the server's processes.
+        /// The position of the process among the server's processes.
         process: usize,
-        /// What it waits for.
+        /// The command that must succeed first.
         command: Vec<String>,
-        /// Where its output will go.
+        /// Where the output of the process will go.
         #[serde(flatten)]
         log: LogFile,
     },
-    /// All processes of a server have started, or wait to.
+    /// All processes of a server have started, or are waiting to start.
     Running,
     /// A process has ended.
     #[non_exhaustive]
     Exited {
-        /// Its position among the server's processes.
+        /// The position of the process among the server's processes.
         process: usize,
-        /// Its pid on that server.
+        /// The pid of the process on that server.
         pid: u32,
-        /// Its exit code, or 128 + N for signal N.
+        /// The exit code, or 128 + N for signal N.
         exit_status: u8,
-        /// The signal that killed it, if one did.
+        /// The signal that killed the process, if any.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         signal: Option<i32>,
     },
     /// A server's ranks have succeeded, but other processes of the job still run there.
     #[non_exhaustive]
     Waiting {
-        /// Those processes.
+        /// The processes that still run.
         strays: Vec<Stray>,
     },
-    /// The job has made no progress for long, on any server.
+    /// No server of the job has made progress for a long time.
     #[non_exhaustive]
     Stalled {
-        /// In seconds.
+        /// How long the job has made no progress, in seconds.
         #[serde(with = "time::seconds")]
         #[schemars(with = "f64")]
         silent_for: Duration,
-        /// Whether that ends the attempt.
+        /// Whether the stall ends the attempt.
         is_fatal: bool,
-        /// Where its ranks are.
+        /// The stacks of the job's ranks.
         stacks: Box<Stacks>,
     },
     /// An instance has failed, and is started again while the others run on.
     #[non_exhaustive]
     InstanceRestarting {
-        /// Why it failed.
+        /// Why the instance failed.
         cause: JobCause,
-        /// Counted from 1, within this attempt.
+        /// The number of this restart, counted from 1 within this attempt.
         restart: u32,
-        /// Its role's limit.
+        /// The most restarts that the instance's role allows.
         max_restarts: u32,
-        /// The least time before it starts, in seconds.
+        /// The least time before the instance starts again, in seconds.
         #[serde(with = "time::seconds")]
         #[schemars(with = "f64")]
         pause: Duration,
@@ -155,7 +155,7 @@ pub enum EventKind {
     /// The attempt is over, and its processes are being stopped.
     #[non_exhaustive]
     Stopping {
-        /// The first cause to be heard of. An earlier one may still come to light.
+        /// The first cause that was reported. An earlier cause may still be found.
         cause: JobCause,
     },
     /// Nothing of the attempt is left on a server.
@@ -163,13 +163,13 @@ pub enum EventKind {
     /// Who is to blame for the failure of an attempt. A restart or the job's end follows.
     #[non_exhaustive]
     Diagnosed {
-        /// As `ranktable diagnose` gives it, from the ends of the logs.
+        /// The result of `ranktable diagnose` on the ends of the logs.
         diagnosis: Box<Diagnosis>,
     },
     /// The connection to a server is down, and is being made again.
     #[non_exhaustive]
     Disconnected {
-        /// Why it is down.
+        /// Why the connection is down.
         detail: String,
     },
     /// A server that was disconnected or lost answers again.
@@ -177,15 +177,15 @@ pub enum EventKind {
     /// A server is given up for this attempt.
     #[non_exhaustive]
     Lost {
-        /// Why.
+        /// Why the server is given up.
         detail: String,
     },
-    /// An attempt has failed. The event has the number of the next.
+    /// An attempt has failed. The event has the number of the next attempt.
     #[non_exhaustive]
     Restarting {
-        /// Why it failed.
+        /// Why the attempt failed.
         cause: JobCause,
-        /// The least time before the next one, in seconds.
+        /// The least time before the next attempt, in seconds.
         #[serde(with = "time::seconds")]
         #[schemars(with = "f64")]
         pause: Duration,
@@ -195,36 +195,36 @@ pub enum EventKind {
     /// Nothing of the job is left on a machine that was replaced.
     #[non_exhaustive]
     Evicted {
-        /// What ssh reaches it by.
+        /// The name by which ssh reaches the machine.
         host: String,
     },
-    /// The job is over. It is the last event.
+    /// The job is over. This is the last event.
     Finished(JobOutcome),
     /// Something that the user may want to know.
     #[non_exhaustive]
     Note {
-        /// In words.
+        /// The text of the note.
         message: String,
     },
     /// Something is likely wrong, and the job goes on.
     #[non_exhaustive]
     Warning {
-        /// In words.
+        /// The text of the warning.
         message: String,
-        /// The check of the machine that has found it, by the name that `--allow` takes.
+        /// The check that found the problem, by the name that `--allow` takes.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         check: Option<String>,
     },
     /// The job's record cannot be written.
     #[non_exhaustive]
     Unrecorded {
-        /// Where, and why not.
+        /// The record's path, and why it cannot be written.
         message: String,
     },
-    /// What a server tells its coordinator, and keeps in its own record. No user gets it.
+    /// What a server tells its coordinator, and keeps in its own record. Users never see it.
     #[doc(hidden)]
     #[schemars(skip)]
-    // Event files of version 1 may have it under any of these names.
+    // Event files of version 1 may have a report under any of these names.
     #[serde(alias = "watched", alias = "sampled", alias = "fallen", alias = "halted")]
     #[serde(alias = "scanned")]
     Report(ServerReport),
@@ -249,7 +249,7 @@ impl JobEvent {
         Self { at, kind, attempt, server: Some(server), rank: None, instance: None }
     }
 
-    /// A line of an event file.
+    /// The event as a line of an event file.
     pub(crate) fn to_line(&self) -> Vec<u8> {
         let mut line = serde_json::to_vec(self).unwrap_or_default();
         line.push(b'\n');

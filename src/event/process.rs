@@ -20,11 +20,11 @@ use crate::text::printable;
 pub struct Roster {
     /// The server's id in the table.
     pub server_id: String,
-    /// The command of its last rank.
+    /// The command of the server's last rank.
     pub command: Vec<String>,
-    /// In rank order, after any helper such as MindSpore's scheduler.
+    /// The processes in rank order, after any helper such as MindSpore's scheduler.
     pub processes: Vec<Member>,
-    /// The folders in which CANN keeps their logs.
+    /// The folders in which CANN keeps the logs of these processes.
     #[serde(default)]
     pub cann_logs: Vec<String>,
 }
@@ -33,28 +33,28 @@ pub struct Roster {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Member {
-    /// For people: `rank 9`, `scheduler`.
+    /// The name in messages, such as `rank 9` or `scheduler`.
     pub name: String,
-    /// A helper has none.
+    /// The rank of the process. A helper has no rank.
     #[schemars(with = "Option<u32>")]
     pub rank: Option<RankId>,
-    /// Its role and instance, in a job that has roles.
+    /// The role and instance of the process, in a job that has roles.
     #[serde(flatten)]
     pub instance: Option<RoleInstance>,
-    /// Whether it is to run until the job ends, so that any exit is a failure.
+    /// Whether the process must run until the job ends, so that any exit is a failure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_service: bool,
-    /// How often its instance may be restarted alone.
+    /// How often the instance of the process may be restarted alone.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub max_restarts: u32,
-    /// Its devices, as the table numbers them.
+    /// The devices of the process, as the table numbers them.
     #[schemars(with = "Vec<u32>")]
     pub physical_device_ids: Vec<PhysicalDeviceId>,
-    /// The path of its log, on its server.
+    /// The path of the process's log, on its server.
     pub log: String,
 }
 
-/// A log, and what tells it from a later one of the same name.
+/// A log file, with the facts that tell it from a later file of the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LogFile {
     /// The log's path, on its server. A later attempt or run renames the file.
@@ -62,9 +62,9 @@ pub struct LogFile {
     /// The bytes of that path, if they are not UTF-8.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     log_bytes: Option<Vec<u8>>,
-    /// The log's inode, by which it is found once it has been renamed.
+    /// The log's inode, which finds the log after it has been renamed.
     inode: u64,
-    /// When the log was made, in microseconds since 1970, since an inode is soon used again.
+    /// When the log was made, in microseconds since 1970. An inode alone is soon used again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     born: Option<u64>,
 }
@@ -76,18 +76,19 @@ impl LogFile {
             log: path.to_string_lossy().into_owned(),
             log_bytes: (!is_text).then(|| path.as_os_str().as_bytes().to_vec()),
             inode: metadata.ino(),
-            born: birth(metadata),
+            born: created_micros(metadata),
         }
     }
 
-    /// The path under which it was written, on its server.
+    /// The path under which the log was written, on its server.
     pub fn path(&self) -> &Path {
         let bytes = self.log_bytes.as_deref().unwrap_or(self.log.as_bytes());
         Path::new(OsStr::from_bytes(bytes))
     }
 
+    /// Whether `metadata` belongs to this log, under whatever name the file has now.
     pub(crate) fn is(&self, metadata: &Metadata) -> bool {
-        self.inode == metadata.ino() && self.born == birth(metadata)
+        self.inode == metadata.ino() && self.born == created_micros(metadata)
     }
 }
 
@@ -95,7 +96,7 @@ fn is_zero(number: &u32) -> bool {
     *number == 0
 }
 
-fn birth(metadata: &Metadata) -> Option<u64> {
+fn created_micros(metadata: &Metadata) -> Option<u64> {
     let age = metadata.created().ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
     Some(age.as_micros() as u64)
 }
@@ -104,17 +105,17 @@ fn birth(metadata: &Metadata) -> Option<u64> {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AttemptEnd {
-    /// The seconds from its start to its end.
+    /// The seconds from the attempt's start to its end.
     #[serde(with = "super::time::seconds")]
     #[schemars(with = "f64")]
     pub elapsed: Duration,
     /// The positions of the processes that ended when they were asked to.
     pub stopped: Vec<usize>,
-    /// The positions of those that took SIGKILL.
+    /// The positions of the processes that needed SIGKILL.
     pub killed: Vec<usize>,
-    /// What successful ranks left running, and which was then stopped.
+    /// The processes that successful ranks left running, and that were then stopped.
     pub leftovers: Vec<Stray>,
-    /// What SIGKILL could not end, as happens to a process that is stuck in a driver.
+    /// The processes that SIGKILL could not end, such as a process that is stuck in a driver.
     pub unkillable: Vec<Stray>,
     /// The end of the log of the first process to fail here.
     pub last_lines: Vec<String>,
@@ -135,9 +136,9 @@ pub struct AttemptEnd {
 /// How a process ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
-    /// It exited with this code.
+    /// The process exited with this code.
     Code(u8),
-    /// This signal killed it.
+    /// This signal killed the process.
     Signal(i32),
 }
 
@@ -145,19 +146,19 @@ pub enum Exit {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Stray {
-    /// Its pid.
+    /// The pid of the process.
     pub pid: u32,
-    /// The name of its program.
+    /// The name of the program that the process runs.
     pub name: String,
 }
 
 impl Exit {
-    /// From the two keys by which events tell of an exit.
+    /// Builds an exit from the two keys that events have for it.
     pub(crate) fn of(exit_status: u8, signal: Option<i32>) -> Self {
         signal.map_or(Self::Code(exit_status), Self::Signal)
     }
 
-    /// As a shell reports it.
+    /// The exit status, as a shell reports it.
     pub fn status(self) -> u8 {
         match self {
             Self::Code(code) => code,

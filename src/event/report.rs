@@ -12,13 +12,13 @@ use super::{LogScan, RankFailure, Sample};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum ServerReport {
-    /// The ranks have been quiet for so long. With `None`, they make progress again.
+    /// How long the ranks have been quiet. `None` means that they make progress again.
     Progress { quiet_for: Option<Duration>, has_begun: bool },
-    /// Where the ranks are.
+    /// The stacks of the server's ranks.
     Stacks { samples: Vec<Sample> },
     /// A process has failed, in an instance that restarts alone.
     InstanceFailed { failure: Box<RankFailure> },
-    /// Nothing of such an instance is left on the server.
+    /// No process of an instance that restarts alone is left on the server.
     InstanceStopped { restarts: u32 },
     /// What was found in the logs of an attempt that failed.
     LogsScanned { logs: Vec<LogScan> },

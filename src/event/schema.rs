@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::JobEvent;
 
-/// It also takes the kinds that it does not know, as every reader should.
+/// The schema of an event. It also accepts unknown kinds, as every reader should.
 pub(crate) fn schema() -> Schema {
     let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<JobEvent>();
     if let Some(kinds) = schema.get_mut("oneOf").and_then(Value::as_array_mut) {

@@ -1,4 +1,4 @@
-//! Where a job's processes stand.
+//! The stacks of a job's processes.
 
 use std::fmt;
 
@@ -13,14 +13,14 @@ use crate::text::numbered;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Stacks {
-    /// If the job hangs, these hold it up. A healthy job may have some too.
+    /// The ranks that the others wait for, if the job hangs. A healthy job may have suspects too.
     #[schemars(with = "Vec<u32>")]
     pub suspects: Vec<RankId>,
-    /// In a job with roles, the same as `ROLE.INSTANCE.RANK`.
+    /// In a job with roles, the suspects as `ROLE.INSTANCE.RANK`.
     pub processes: Vec<String>,
-    /// Why those, or why none.
+    /// Why these ranks are suspects, or why no rank is.
     pub reason: String,
-    /// Those of the suspects come first.
+    /// The groups of ranks. The suspects' groups come first.
     pub groups: Vec<StackGroup>,
 }
 
@@ -28,17 +28,17 @@ pub struct Stacks {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StackGroup {
-    /// In rising order.
+    /// The ranks, in rising order.
     #[schemars(with = "Vec<u32>")]
     pub ranks: Vec<RankId>,
-    /// Their role and instance, in a job that has roles.
+    /// The role and instance of the ranks, in a job that has roles.
     #[serde(flatten)]
     pub instance: Option<RoleInstance>,
-    /// The main thread's, the innermost first. The lines are those of the first rank.
+    /// The main thread's frames, the innermost first. The line numbers are the first rank's.
     pub frames: Vec<Frame>,
-    /// Whether its ranks are suspects.
+    /// Whether the ranks are suspects.
     pub is_suspect: bool,
-    /// Whether that is a place where a rank waits for others.
+    /// Whether the ranks are at a place where a rank waits for other ranks.
     pub is_waiting: bool,
     /// What the kernel says of the first rank, such as `stopped`.
     pub state: String,
@@ -50,20 +50,20 @@ pub struct StackGroup {
     pub members: Vec<Participant>,
 }
 
-/// One process, as its supervisor finds it.
+/// The state and the stack of one process, as its supervisor reads them.
 #[doc(hidden)]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
-    /// Its pid is that of the process which was read, perhaps below a wrapper.
+    /// The process. The pid is that of the process which was read, perhaps below a wrapper.
     pub(crate) who: Participant,
     pub(crate) frames: Vec<Frame>,
     pub(crate) unread: Option<String>,
     pub(crate) state: String,
-    /// Stopped by a signal, or asleep in the kernel and not to be woken.
+    /// Whether the process is stopped by a signal, or in uninterruptible sleep.
     pub(crate) is_frozen: bool,
     /// The text of the innermost line.
     pub(crate) source: String,
-    /// Whether it has used CPU or disk of late.
+    /// Whether the process has recently used CPU or disk.
     pub(crate) is_busy: bool,
     /// From torch_npu's status file: each communicator, and the number of its last collective.
     pub(crate) collectives: Vec<(String, u64)>,
@@ -75,13 +75,13 @@ impl StackGroup {
         self.instance.as_ref().map_or(ranks.clone(), |instance| format!("{instance} {ranks}"))
     }
 
-    /// The innermost line of the user's own code, else the innermost of all.
+    /// The innermost frame of the user's own code, or else the innermost of all frames.
     pub fn own_frame(&self) -> Option<&Frame> {
         self.frames.iter().find(|frame| !frame.is_library()).or(self.frames.first())
     }
 }
 
-/// `rank 2 in load (data.py:7)`
+/// Writes, for example, `rank 2 in load (data.py:7)`.
 impl fmt::Display for StackGroup {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.name())?;

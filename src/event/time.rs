@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-/// Zero if `later` is not.
+/// The time from `earlier` to `later`, or zero if they are in the wrong order.
 pub(crate) fn between(earlier: SystemTime, later: SystemTime) -> Duration {
     later.duration_since(earlier).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! `doctor`: this machine or every server, with the user's table or with one made of what they say.
+//! Runs the checks of `doctor` on this machine or on every server, and collects the findings.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -25,7 +25,7 @@ use crate::remote::{
 use crate::spec::ProcessEnv;
 use crate::table::{RankId, RankTable};
 
-/// What is to be examined, besides the table and the servers.
+/// The settings of one run of `doctor`, besides the table and the servers.
 pub(crate) struct Doctor {
     pub check_options: CheckOptions,
     pub should_ping: bool,
@@ -43,9 +43,9 @@ pub(crate) struct ValidatedTable<'a> {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct ServerFinding {
-    /// There is none for a finding about the job as a whole.
+    /// The server's position. A finding about the job as a whole has none.
     pub server_index: Option<usize>,
-    /// Its id or host name.
+    /// The server's id or host name.
     pub server_id: Option<String>,
     /// What was found.
     #[serde(flatten)]
@@ -55,30 +55,36 @@ pub struct ServerFinding {
 /// What [`doctor`](crate::doctor()) found.
 #[derive(Debug, Default)]
 pub struct Checkup {
-    /// Server by server, and then those about the job as a whole.
+    /// The findings, server by server, and then the findings about the job as a whole.
     pub findings: Vec<ServerFinding>,
-    /// If devices of several servers were pinged: their table, and what came of it.
+    /// If devices of several servers were pinged: their table, and the results.
     pub(crate) pings: Option<(RankTable, PingBlame)>,
 }
 
 impl Doctor {
-    /// This machine as the table's server `index`.
-    pub fn of_entry(
+    /// Checks this machine as the table's server `index`.
+    pub fn check_as_server(
         &self,
-        judged: &ValidatedTable,
+        validated: &ValidatedTable,
         index: usize,
         process_env: &ProcessEnv,
     ) -> Checkup {
-        let mut results = Checkup::default();
-        let examination =
-            process_env.examine(judged.table, index, &self.check_options, self.should_ping, None);
-        results.add_all(index, judged.table.servers()[index].id(), examination.findings);
-        results.add_general(validity(judged));
-        self.finish(results)
+        let mut checkup = Checkup::default();
+        let results = process_env.examine(
+            validated.table,
+            index,
+            &self.check_options,
+            self.should_ping,
+            None,
+        );
+        checkup.add_all(index, validated.table.servers()[index].id(), results.findings);
+        checkup.add_general(validity(validated));
+        self.finish(checkup)
     }
 
-    pub fn of_bare_machine(&self, process_env: &ProcessEnv) -> Checkup {
-        let mut results = Checkup::default();
+    /// Checks this machine, with a table that is made from its own devices.
+    pub fn check_this_machine(&self, process_env: &ProcessEnv) -> Checkup {
+        let mut checkup = Checkup::default();
         let name = host_name();
         let survey = process_env.machine.sketch(None);
         let findings = if survey.devices.is_empty() {
@@ -87,55 +93,54 @@ impl Doctor {
             let table = as_found(&[(&name, &survey)]);
             process_env.examine(&table, 0, &self.check_options, self.should_ping, None).findings
         };
-        results.add_all(0, &name, findings);
-        self.finish(results)
+        checkup.add_all(0, &name, findings);
+        self.finish(checkup)
     }
 
-    /// `hosts` are the logins of the table's servers, if they are not its addresses.
-    pub fn of_table(
+    /// Checks every server of the table. If `hosts` is empty, ssh uses the table's addresses.
+    pub fn check_table_servers(
         &self,
-        judged: &ValidatedTable,
+        validated: &ValidatedTable,
         ssh: &Ssh,
         hosts: &[HostEntry],
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<Checkup, NoHosts> {
-        let logins = logins_of(judged.table, hosts)?;
+        let logins = logins_of(validated.table, hosts)?;
         let cluster = CheckedServers {
-            table: judged.table,
-            text: judged.input.document.text(),
-            path: judged.input.resolved.clone(),
+            table: validated.table,
+            text: validated.input.document.text(),
+            path: validated.input.resolved.clone(),
             ssh,
             logins,
         };
         let positions: Vec<usize> = (0..cluster.logins.len()).collect();
-        let mut results =
-            self.examine_all(&cluster, &positions, Some(&judged.input.document), on_progress);
-        let first_general = results.findings.iter().position(|entry| entry.server_index.is_none());
+        let mut checkup =
+            self.check_all(&cluster, &positions, Some(&validated.input.document), on_progress);
+        let first_general = checkup.findings.iter().position(|entry| entry.server_index.is_none());
         let validity =
-            ServerFinding { server_index: None, server_id: None, finding: validity(judged) };
-        results.findings.insert(first_general.unwrap_or(results.findings.len()), validity);
-        Ok(self.finish(results))
+            ServerFinding { server_index: None, server_id: None, finding: validity(validated) };
+        checkup.findings.insert(first_general.unwrap_or(checkup.findings.len()), validity);
+        Ok(self.finish(checkup))
     }
 
-    pub fn of_bare_hosts(
+    /// Checks the hosts, with a table that is made from their own devices.
+    pub fn check_hosts(
         &self,
         ssh: &Ssh,
         hosts: &[HostEntry],
         on_progress: &mut dyn FnMut(Progress),
     ) -> Checkup {
-        let logins: Vec<String> = hosts.iter().map(|host| host.name.clone()).collect();
         let questions = hosts
             .iter()
             .map(|host| (host.name.as_str(), SketchHost { host: host.host().to_owned() }));
         let mut left_out = Checkup::default();
         let mut found: Vec<(usize, Survey)> = Vec::new();
         for (index, answer) in ask_all(ssh, questions, on_progress).into_iter().enumerate() {
+            let host = hosts[index].host();
             match answer {
                 Ok(survey) if !survey.devices.is_empty() => found.push((index, survey)),
-                Ok(_) => left_out.add_all(index, hosts[index].host(), vec![no_npu()]),
-                Err(error) => {
-                    left_out.add_all(index, hosts[index].host(), unreached(&error).findings)
-                }
+                Ok(_) => left_out.add_all(index, host, vec![no_npu()]),
+                Err(error) => left_out.add_all(index, host, unreached(&error).findings),
             }
         }
         if found.is_empty() {
@@ -146,18 +151,19 @@ impl Doctor {
         let table = as_found(&named);
         let text = table.to_json();
         let positions: Vec<usize> = found.iter().map(|(index, _)| *index).collect();
-        let logins = positions.iter().map(|index| logins[*index].clone()).collect();
+        let logins = positions.iter().map(|index| hosts[*index].name.clone()).collect();
         let cluster = CheckedServers { table: &table, text: &text, path: None, ssh, logins };
-        let mut results = self.examine_all(&cluster, &positions, None, on_progress);
-        results.findings.extend(left_out.findings);
+        let mut checkup = self.check_all(&cluster, &positions, None, on_progress);
+        checkup.findings.extend(left_out.findings);
         if let Some(clash) = address_clash(&text) {
-            results.add_general(clash);
+            checkup.add_general(clash);
         }
-        self.finish(results)
+        self.finish(checkup)
     }
 
-    /// `positions` are the indices by which the user knows the table's servers.
-    fn examine_all(
+    /// Checks each server, and then compares the servers. `positions` are the indices by which the
+    /// user knows the table's servers.
+    fn check_all(
         &self,
         cluster: &CheckedServers,
         positions: &[usize],
@@ -167,58 +173,53 @@ impl Doctor {
         let table = cluster.table;
         let questions = cluster.ask_each(|index| self.check_request(cluster, index));
         let answers = ask_all(cluster.ssh, questions, on_progress);
-        let mut examinations: Vec<CheckResults> = answers
+        let mut all_results: Vec<CheckResults> = answers
             .into_iter()
             .map(|answer| answer.unwrap_or_else(|error| unreached(&error)))
             .collect();
-        // Only now, or a server would find HCCL's port taken by its own listener.
+        // Listen only after the checks, or a server would find HCCL's port held by its own listener.
         let should_dial = self.should_ping && table.servers().len() > 1;
         let addresses =
-            if should_dial { self.dial_all(cluster, &mut examinations) } else { Vec::new() };
+            if should_dial { self.dial_all(cluster, &mut all_results) } else { Vec::new() };
 
-        let blame = blame_devices(table, &examinations);
-        let mut across = blame.findings.clone();
-        // A job with a table may have no meeting point.
+        let blame = blame_devices(table, &all_results);
+        let mut cross_server = blame.findings.clone();
+        // A job with a table may use no master port at all.
         let is_guess = !self.check_options.is_made && self.master_port.is_none();
-        across.extend(blame_hosts(table, &examinations, is_guess.then(|| self.meeting_port())));
-        let deaf =
-            addresses.iter().enumerate().filter(|(_, own)| own.as_ref().is_some_and(Vec::is_empty));
-        across.extend(deaf.map(|(index, _)| {
-            (
-                Some(index),
-                HOSTS_CONNECT
-                    .warning(
-                        "not tested: its address in the job is not on one of its own interfaces",
-                    )
-                    .with_help("set HCCL_IF_IP there"),
-            )
-        }));
-        across
-            .extend(compare_pods(table, &examinations).into_iter().map(|finding| (None, finding)));
-        across.extend(
-            compare_traits(&cluster.logins, &examinations, own_copy)
-                .into_iter()
-                .map(|finding| (None, finding)),
-        );
-
-        let mut results = Checkup::default();
-        for (index, mut examination) in examinations.into_iter().enumerate() {
-            // Most are a victim's, and the blame stands for them all.
-            examination.findings.retain(|finding| {
-                finding.check != PING.name || finding.status != CheckStatus::Failed
-            });
-            results.add_all(positions[index], table.servers()[index].id(), examination.findings);
-        }
-        for (server, finding) in across {
-            match server {
-                Some(index) => {
-                    results.add_all(positions[index], table.servers()[index].id(), vec![finding])
-                }
-                None => results.add_general(finding),
+        cross_server.extend(blame_hosts(
+            table,
+            &all_results,
+            is_guess.then(|| self.meeting_port()),
+        ));
+        for (index, own) in addresses.iter().enumerate() {
+            if own.as_ref().is_some_and(Vec::is_empty) {
+                cross_server.push((Some(index), cannot_listen()));
             }
         }
-        results.pings = (!blame.tested.is_empty()).then(|| (table.clone(), blame));
-        results
+        let mut differences = compare_pods(table, &all_results);
+        differences.extend(compare_traits(&cluster.logins, &all_results, own_copy));
+        cross_server.extend(differences.into_iter().map(|finding| (None, finding)));
+
+        let mut checkup = Checkup::default();
+        for (index, mut results) in all_results.into_iter().enumerate() {
+            // Most failed pings come from healthy devices. The findings in `blame` replace them all.
+            results.findings.retain(|finding| {
+                finding.check != PING.name || finding.status != CheckStatus::Failed
+            });
+            checkup.add_all(positions[index], table.servers()[index].id(), results.findings);
+        }
+        for (server, finding) in cross_server {
+            match server {
+                Some(index) => {
+                    checkup.add_all(positions[index], table.servers()[index].id(), vec![finding])
+                }
+                None => checkup.add_general(finding),
+            }
+        }
+        if !blame.tested.is_empty() {
+            checkup.pings = Some((table.clone(), blame));
+        }
+        checkup
     }
 
     fn check_request(&self, cluster: &CheckedServers, index: usize) -> CheckRequest {
@@ -236,38 +237,40 @@ impl Doctor {
         self.master_port.unwrap_or(Profile::Torch.usual_port())
     }
 
-    /// Returns where each server listened. One that does not answer has no list.
+    /// Lets the servers connect to each other. Returns the addresses on which each server listened,
+    /// or `None` for a server that does not answer.
     fn dial_all(
         &self,
         cluster: &CheckedServers,
-        examinations: &mut [CheckResults],
+        all_results: &mut [CheckResults],
     ) -> Vec<Option<Vec<SocketAddr>>> {
         let questions = cluster.ask_each(|index| Listen {
             check_request: self.check_request(cluster, index),
             meeting_port: (index == cluster.leader()).then(|| self.meeting_port()),
         });
-        // The servers listen for as long as this lives.
+        // The servers listen until `listening` is dropped.
         let mut listening = Inquiry::new(cluster.ssh, questions);
         let addresses: Vec<_> = listening.answers(&mut drop).into_iter().map(Result::ok).collect();
         let questions =
             cluster.ask_each(|index| DialPeers(peers_of(index, &addresses, cluster.leader())));
         let answers = ask_all(cluster.ssh, questions, &mut drop);
-        for (examination, dials) in examinations.iter_mut().zip(answers) {
-            examination.dials = dials.unwrap_or_default();
+        for (results, dials) in all_results.iter_mut().zip(answers) {
+            results.dials = dials.unwrap_or_default();
         }
         addresses
     }
 
-    fn finish(&self, mut results: Checkup) -> Checkup {
-        for ServerFinding { finding, .. } in &mut results.findings {
+    /// Applies `--allow`, and sorts the findings by server.
+    fn finish(&self, mut checkup: Checkup) -> Checkup {
+        for ServerFinding { finding, .. } in &mut checkup.findings {
             if finding.status != CheckStatus::Passed
                 && self.check_options.allow.contains(&finding.check)
             {
                 finding.status = CheckStatus::Waived;
             }
         }
-        results.findings.sort_by_key(|entry| entry.server_index.unwrap_or(usize::MAX));
-        results
+        checkup.findings.sort_by_key(|entry| entry.server_index.unwrap_or(usize::MAX));
+        checkup
     }
 }
 
@@ -286,6 +289,7 @@ impl CheckedServers<'_> {
         self.logins.iter().map(String::as_str).zip((0..).map(question))
     }
 
+    /// The server of rank 0, where the ranks meet.
     fn leader(&self) -> usize {
         self.table.server_of(RankId(0)).unwrap_or(0)
     }
@@ -297,10 +301,16 @@ impl Checkup {
         self.exit_status() == 0
     }
 
-    /// 1 if a check failed, else 2 if one could not run.
+    /// The exit status: 1 if a check failed, else 2 if a check could not run, else 0.
     pub(crate) fn exit_status(&self) -> u8 {
-        let has = |verdict| self.findings.iter().any(|entry| entry.finding.status == verdict);
-        if has(CheckStatus::Failed) { 1 } else { 2 * u8::from(has(CheckStatus::Unknown)) }
+        let has = |status| self.findings.iter().any(|entry| entry.finding.status == status);
+        if has(CheckStatus::Failed) {
+            1
+        } else if has(CheckStatus::Unknown) {
+            2
+        } else {
+            0
+        }
     }
 
     fn add_all(&mut self, index: usize, id: &str, findings: Vec<Finding>) {
@@ -316,7 +326,7 @@ impl Checkup {
     }
 }
 
-/// Where the ranks meet, and the next server, which stands for all others.
+/// The addresses that server `index` connects to: the leader's, and the next server's as a sample.
 fn peers_of(
     index: usize,
     addresses: &[Option<Vec<SocketAddr>>],
@@ -325,10 +335,13 @@ fn peers_of(
     let mut servers = vec![leader, (index + 1) % addresses.len().max(1)];
     servers.dedup();
     servers.retain(|server| *server != index);
-    let of = |server: usize| {
-        addresses.get(server).into_iter().flatten().flatten().map(move |address| (server, *address))
-    };
-    servers.into_iter().flat_map(of).collect()
+    let mut peers = Vec::new();
+    for server in servers {
+        if let Some(Some(own)) = addresses.get(server) {
+            peers.extend(own.iter().map(|address| (server, *address)));
+        }
+    }
+    peers
 }
 
 fn validity(ValidatedTable { input, report, .. }: &ValidatedTable) -> Finding {
@@ -345,35 +358,39 @@ fn no_npu() -> Finding {
         .with_help("pass the devices to the container, or name other machines with --hosts")
 }
 
+fn cannot_listen() -> Finding {
+    HOSTS_CONNECT
+        .warning("not tested: its address in the job is not on one of its own interfaces")
+        .with_help("set HCCL_IF_IP there")
+}
+
 fn unreached(error: &LinkError) -> CheckResults {
     CheckResults::of(vec![REACHABLE.unknown(error)])
 }
 
-/// Two devices with one address, which no server can see by itself.
+/// Finds two devices with the same address, which no server can see by itself.
 fn address_clash(table: &str) -> Option<Finding> {
     let report = validate(&Document::parse(table), &ValidateOptions::default());
     let clash = report.diagnostics().iter().find(|found| {
         found.severity == Severity::Error
             && Rule::family("Addresses").any(|rule| rule.name == found.rule)
     })?;
-    Some(
-        DEVICE_ADDRESS
-            .failed(format!("{} [{}]", clash.message, clash.rule))
-            .with_help("give each device an address of its own"),
-    )
+    let finding = DEVICE_ADDRESS.failed(format!("{} [{}]", clash.message, clash.rule));
+    Some(finding.with_help("give each device an address of its own"))
 }
 
+/// Compares what must be the same on all servers. `own_copy` is the table's file on this machine.
 fn compare_traits(
     logins: &[String],
-    examinations: &[CheckResults],
+    all_results: &[CheckResults],
     own_copy: Option<&Document>,
 ) -> Vec<Finding> {
     let mut named: Vec<(&str, &CheckResults)> =
-        logins.iter().map(String::as_str).zip(examinations).collect();
+        logins.iter().map(String::as_str).zip(all_results).collect();
     let mut own = CheckResults::default();
     if let Some(checksum) = own_copy.map(checksum_of) {
         let mut copies =
-            examinations.iter().filter_map(|examination| examination.traits.get(SAME_TABLE.name));
+            all_results.iter().filter_map(|results| results.traits.get(SAME_TABLE.name));
         if copies.any(|copy| *copy != checksum) {
             own.traits.insert(SAME_TABLE.name.to_owned(), checksum);
         }

@@ -1,4 +1,4 @@
-//! A table of real machines: this one, or others through ssh.
+//! Makes the table of real machines: this machine, or others through ssh.
 
 use std::net::IpAddr;
 
@@ -12,9 +12,9 @@ use crate::text::count;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct DiscoverOptions {
-    /// With none, it is this machine.
+    /// The hosts to read. If the list is empty, this machine is read.
     pub hosts: Vec<HostEntry>,
-    /// How they are reached.
+    /// How the hosts are reached.
     pub ssh: Ssh,
     /// Where this machine's devices and tools are.
     pub machine: Machine,
@@ -24,7 +24,7 @@ pub struct DiscoverOptions {
     pub interface: Option<String>,
     /// This container's address, for MindIE.
     pub container_ip: Option<IpAddr>,
-    /// Of each server. By default all that it has.
+    /// The devices to use on each server. By default all devices are used.
     pub device_ids: Vec<PhysicalDeviceId>,
     /// Who the table is for.
     pub target: Target,
@@ -45,7 +45,7 @@ pub enum DiscoverError {
     #[error("{} of {} could not be read, so no table was written", .failures.len(), count(*.asked, "host"))]
     #[non_exhaustive]
     Unanswered {
-        /// Each of them.
+        /// The error of each such host.
         failures: Vec<HostError>,
         /// The number of all hosts.
         asked: usize,
@@ -54,14 +54,14 @@ pub enum DiscoverError {
     #[error("the hostfile gives {host} slots={slots}, but it has {}", count(*.present, "device"))]
     #[non_exhaustive]
     TooFewDevices {
-        /// Its name.
+        /// The host's name.
         host: String,
-        /// What its entry says.
+        /// The number of devices in the host's entry.
         slots: usize,
-        /// What it has.
+        /// The number of devices that the host has.
         present: usize,
     },
-    /// What they have makes no valid table.
+    /// The machines' devices make no valid table.
     #[error(transparent)]
     Refused(#[from] GenerateError),
 }
@@ -83,57 +83,55 @@ impl DiscoverOptions {
         &self,
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<NewTable, DiscoverError> {
-        let wish = SurveyOptions {
-            host_ip: self.host_ip.filter(|_| self.hosts.is_empty()),
+        let options = SurveyOptions {
+            host_ip: if self.hosts.is_empty() { self.host_ip } else { None },
             interface: self.interface.clone(),
             chip: self.target.chip,
             device_ids: self.device_ids.clone(),
         };
-        let surveys = match self.hosts.is_empty() {
-            true => vec![
-                self.machine
-                    .survey(&wish)
-                    .map_err(|reason| DiscoverError::Unreadable { reason })?,
-            ],
-            false => self.survey_hosts(&wish, on_progress)?,
+        let surveys = if self.hosts.is_empty() {
+            let survey = self.machine.survey(&options);
+            vec![survey.map_err(|reason| DiscoverError::Unreadable { reason })?]
+        } else {
+            self.survey_hosts(&options, on_progress)?
         };
-        Ok(from_surveys(
-            &surveys,
-            self.container_ip.map(|address| address.to_string()),
-            self.target,
-        )?)
+        let container_ip = self.container_ip.map(|address| address.to_string());
+        Ok(from_surveys(&surveys, container_ip, self.target)?)
     }
 
     fn survey_hosts(
         &self,
-        wish: &SurveyOptions,
+        options: &SurveyOptions,
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<Vec<Survey>, DiscoverError> {
         check_distinct(&self.hosts)?;
-        let names: Vec<String> = self.hosts.iter().map(|host| host.name.clone()).collect();
         let questions = self.hosts.iter().map(|host| {
-            (host.name.as_str(), SurveyHost { options: wish.clone(), host: host.host().to_owned() })
+            (
+                host.name.as_str(),
+                SurveyHost { options: options.clone(), host: host.host().to_owned() },
+            )
         });
         let answers = ask_all(&self.ssh, questions, on_progress);
-        let (mut surveys, mut failures) = (Vec::new(), Vec::new());
-        for (host, answer) in names.into_iter().zip(answers) {
+        let mut surveys = Vec::new();
+        let mut failures = Vec::new();
+        for (host, answer) in self.hosts.iter().zip(answers) {
             match answer {
                 Ok(survey) => surveys.push(survey),
-                Err(source) => failures.push(HostError { host, source }),
+                Err(source) => failures.push(HostError { host: host.name.clone(), source }),
             }
         }
         if !failures.is_empty() {
             return Err(DiscoverError::Unanswered { failures, asked: self.hosts.len() });
         }
+        if !self.device_ids.is_empty() {
+            return Ok(surveys);
+        }
         for (host, survey) in self.hosts.iter().zip(&mut surveys) {
             let present = survey.devices.len();
-            let slots = host.slots.filter(|_| self.device_ids.is_empty()).unwrap_or(present);
+            let slots = host.slots.unwrap_or(present);
             if slots > present {
-                return Err(DiscoverError::TooFewDevices {
-                    host: host.name.clone(),
-                    slots,
-                    present,
-                });
+                let host = host.name.clone();
+                return Err(DiscoverError::TooFewDevices { host, slots, present });
             }
             survey.devices.truncate(slots);
         }

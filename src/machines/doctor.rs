@@ -1,4 +1,4 @@
-//! [`doctor`]: which machines are examined, and against which table.
+//! Chooses the machines that [`doctor`] checks, and the table to check them against.
 
 use std::io;
 use std::net::IpAddr;
@@ -18,17 +18,17 @@ use crate::spec::ProcessEnv;
 use crate::table::Chip;
 use crate::text::shown;
 
-/// What [`doctor`] examines. By default it is this machine, with no table.
+/// What [`doctor`] checks. The default is this machine, with no table.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct DoctorOptions {
-    /// The table that the machines are held to.
+    /// The table to check the machines against.
     pub table: Option<PathBuf>,
-    /// Every server of the table, and not this machine.
+    /// Check every server of the table, and not this machine.
     pub all_servers: bool,
-    /// These, and not this machine. Beside a table they are its servers' logins, in order.
+    /// Check these hosts, and not this machine. With a table, they are its logins, in order.
     pub hosts: Vec<HostEntry>,
-    /// How they are reached.
+    /// How the hosts are reached.
     pub ssh: Ssh,
     /// Where this machine's devices and tools are.
     pub machine: Machine,
@@ -38,7 +38,7 @@ pub struct DoctorOptions {
     pub server_id: Option<String>,
     /// This machine's address.
     pub host_ip: Option<IpAddr>,
-    /// The chip that the table is held to.
+    /// The chip to check the table against.
     pub chip: Option<Chip>,
     /// Also test the paths between the servers.
     pub ping: bool,
@@ -48,7 +48,7 @@ pub struct DoctorOptions {
     pub allow: Vec<String>,
 }
 
-/// Why nothing was examined. What is wrong with a machine is a finding, and not an error.
+/// Why nothing was checked. What is wrong with a machine is a finding, and not an error.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum DoctorError {
@@ -58,25 +58,25 @@ pub enum DoctorError {
     Unreadable {
         /// The file.
         path: PathBuf,
-        /// Why not.
+        /// Why the file cannot be read.
         source: io::Error,
     },
-    /// The file describes no one job.
+    /// The servers and ranks of the table cannot be read from the file.
     #[error("the table's servers and ranks cannot be made out; see `ranktable validate`")]
     #[non_exhaustive]
     NoTable {
-        /// Its faults.
+        /// What is wrong with the file.
         report: Box<Report>,
     },
-    /// Its servers cannot be reached.
+    /// The table's servers cannot be reached.
     #[error(transparent)]
     Hosts(#[from] NoHosts),
-    /// It is not known which of its servers this machine is.
+    /// It is not known which of the table's servers this machine is.
     #[error(transparent)]
     Server(#[from] PlanError),
 }
 
-/// Checks machines for what would make a job fail. It changes nothing on them.
+/// Checks machines for faults that would make a job fail. Nothing on the machines is changed.
 ///
 /// ```no_run
 /// let checkup = ranktable::doctor(&ranktable::DoctorOptions::default())?;
@@ -95,8 +95,8 @@ pub fn doctor(options: &DoctorOptions) -> Result<Checkup, DoctorError> {
         .map_err(|source| DoctorError::Unreadable { path, source })?;
     let Loaded { report, table } = load(&input.document, &options.for_validating(&input));
     let Some(table) = &table else { return Err(DoctorError::NoTable { report: Box::new(report) }) };
-    let judged = ValidatedTable { input: &input, table, report: &report };
-    options.examine(Some(&judged), &process_env, &mut drop, &mut drop)
+    let validated = ValidatedTable { input: &input, table, report: &report };
+    options.examine(Some(&validated), &process_env, &mut drop, &mut drop)
 }
 
 impl DoctorOptions {
@@ -112,14 +112,14 @@ impl DoctorOptions {
 
     pub(crate) fn examine(
         &self,
-        judged: Option<&ValidatedTable>,
+        validated: Option<&ValidatedTable>,
         process_env: &ProcessEnv,
         on_progress: &mut dyn FnMut(Progress),
         remark: &mut dyn FnMut(Remark),
     ) -> Result<Checkup, DoctorError> {
         let doctor = Doctor {
             check_options: CheckOptions {
-                is_made: judged.is_none(),
+                is_made: validated.is_none(),
                 chip: self.chip,
                 allow: self.allow.clone(),
             },
@@ -127,13 +127,13 @@ impl DoctorOptions {
             master_port: self.master_port,
         };
         let has_hosts = !self.hosts.is_empty();
-        Ok(match judged {
-            None if has_hosts => doctor.of_bare_hosts(&self.ssh, &self.hosts, on_progress),
-            None => doctor.of_bare_machine(process_env),
-            Some(judged) if has_hosts || self.all_servers => {
-                doctor.of_table(judged, &self.ssh, &self.hosts, on_progress)?
+        Ok(match validated {
+            None if has_hosts => doctor.check_hosts(&self.ssh, &self.hosts, on_progress),
+            None => doctor.check_this_machine(process_env),
+            Some(validated) if has_hosts || self.all_servers => {
+                doctor.check_table_servers(validated, &self.ssh, &self.hosts, on_progress)?
             }
-            Some(judged) => {
+            Some(validated) => {
                 let choice = ServerChoice {
                     index: self.server_index,
                     id: self.server_id.as_deref(),
@@ -141,8 +141,8 @@ impl DoctorOptions {
                 };
                 let host = process_env.machine.host();
                 let index =
-                    choice.resolve(judged.table, &host, &process_env.environment, remark)?;
-                doctor.of_entry(judged, index, process_env)
+                    choice.resolve(validated.table, &host, &process_env.environment, remark)?;
+                doctor.check_as_server(validated, index, process_env)
             }
         })
     }

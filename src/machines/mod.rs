@@ -1,4 +1,4 @@
-//! Asks machines about themselves, here or through ssh. It runs no job.
+//! Asks machines about themselves, here or through ssh. Nothing here runs a job.
 
 pub(crate) mod checkup;
 mod discovery;

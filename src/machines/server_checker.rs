@@ -1,7 +1,7 @@
-//! The slow work behind `--spares`: examining servers, vetting spares, and stopping replaced
-//! servers. Each call waits for ssh and the driver's tools.
+//! The slow work behind `--spares`: checking servers and spares, and stopping replaced servers.
+//! Each call waits for ssh and the driver's tools.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::check::{ValidateOptions, validate};
@@ -17,14 +17,15 @@ use crate::table::RankTable;
 use crate::transform::replace_server;
 
 /// A device's memory is freed a moment after its process has died.
-const SECOND_LOOK: Duration = Duration::from_secs(3);
+const RECHECK_DELAY: Duration = Duration::from_secs(3);
 
-/// How the servers are examined, and what they were like at the start.
+/// Checks the servers of a running job, and the spares that may replace them.
 pub(crate) struct ServerChecker {
     ssh: Ssh,
     check_options: CheckOptions,
     is_checking: bool,
     job_id: String,
+    /// Each host's results from the start of the job.
     baseline: BTreeMap<String, CheckResults>,
 }
 
@@ -36,7 +37,7 @@ pub(crate) struct Candidate {
 }
 
 impl ServerChecker {
-    /// It examines all servers now, if the job has spares.
+    /// Checks all servers at once for the baseline, if the job has spares.
     pub fn new(spec: &JobSpec, table: &SharedTable, hosts: &BTreeMap<usize, String>) -> Self {
         let mut checker = Self {
             ssh: Ssh::from(spec),
@@ -50,11 +51,11 @@ impl ServerChecker {
                 .iter()
                 .map(|(index, host)| (host.as_str(), checker.request(*index, &table.text)));
             let answers = ask_all(&checker.ssh, questions, &mut drop);
-            let answered = hosts
-                .values()
-                .zip(answers)
-                .filter_map(|(host, answer)| Some((host.clone(), answer.ok()?)));
-            checker.baseline = answered.collect();
+            for (host, answer) in hosts.values().zip(answers) {
+                if let Ok(results) = answer {
+                    checker.baseline.insert(host.clone(), results);
+                }
+            }
         }
         checker
     }
@@ -74,25 +75,19 @@ impl ServerChecker {
         ask(&self.ssh, host, question).map_err(|error| error.to_string())
     }
 
-    fn with<'e>(
+    /// The findings with this status, except those that `--allow` waives.
+    fn unwaived<'f>(
         &self,
-        verdict: CheckStatus,
-        findings: &'e [Finding],
-    ) -> impl Iterator<Item = &'e Finding> {
-        findings.iter().filter(move |finding| {
-            finding.status == verdict && !self.check_options.allow.contains(&finding.check)
-        })
+        status: CheckStatus,
+        findings: &'f [Finding],
+    ) -> impl Iterator<Item = &'f Finding> {
+        let allowed = &self.check_options.allow;
+        findings.iter().filter(move |own| own.status == status && !allowed.contains(&own.check))
     }
 
-    fn unsound(examination: &CheckResults) -> BTreeSet<&str> {
-        let findings = examination
-            .findings
-            .iter()
-            .filter(|finding| matches!(finding.status, CheckStatus::Failed | CheckStatus::Unknown));
-        findings.map(|finding| finding.check.as_str()).collect()
-    }
-
-    /// `before` is for a former spare. A server that does not answer is a matter of contact.
+    /// Returns a fault that the server did not have at the start, if two checks in a row find one.
+    /// `before` is the baseline of a former spare. A server that does not answer has no fault here:
+    /// the coordinator decides whether it is lost.
     pub(crate) fn examine(
         &self,
         index: usize,
@@ -100,76 +95,83 @@ impl ServerChecker {
         table: &str,
         before: Option<&CheckResults>,
     ) -> Option<String> {
-        let excused = Self::unsound(before.or(self.baseline.get(host))?);
-        let look = || {
-            let now = self.ask(host, self.request(index, table)).ok()?;
-            let mut failed = self.with(CheckStatus::Failed, &now.findings);
-            failed.find(|finding| !excused.contains(finding.check.as_str())).map(Finding::in_a_line)
-        };
-        look()?;
-        std::thread::sleep(SECOND_LOOK);
-        look()
+        let before = before.or(self.baseline.get(host))?;
+        self.new_fault(index, host, table, before)?;
+        std::thread::sleep(RECHECK_DELAY);
+        self.new_fault(index, host, table, before)
     }
 
+    fn new_fault(
+        &self,
+        index: usize,
+        host: &str,
+        table: &str,
+        before: &CheckResults,
+    ) -> Option<String> {
+        let now = self.ask(host, self.request(index, table)).ok()?;
+        let mut failed = self.unwaived(CheckStatus::Failed, &now.findings);
+        failed.find(|finding| !is_unmet(before, &finding.check)).map(Finding::in_a_line)
+    }
+
+    /// Checks whether the spare can take the place of server `index`. The error says why not.
     pub(crate) fn vet(&self, index: usize, spare: &str, table: &str) -> Result<Candidate, String> {
         let entry = HostEntry { name: spare.to_owned(), slots: None };
         let mut survey = self.ask(spare, SketchHost { host: entry.host().to_owned() })?;
         let old = load_shared(table).map_err(|error| error.to_string())?;
         if self.check_options.is_made {
-            // Nothing reads such a table's addresses.
+            // Nothing reads the addresses of a generated table.
             let has_addresses =
                 old.servers()[index].devices().iter().any(|device| device.ip().is_some());
             survey.devices.retain(|device| !has_addresses || !device.addresses.is_empty());
         }
         let new = replace_server(&old, index, entry.host(), &survey)
             .map_err(|error| error.to_string())?;
+        if !self.is_checking {
+            let examination = CheckResults::default();
+            return Ok(Candidate { table: new, examination, warnings: Vec::new() });
+        }
         let text = new.to_json();
+        if !self.check_options.is_made {
+            self.validate(&text)?;
+        }
+        let found = self.ask(spare, self.request(index, &text))?;
+        let mut compared: Vec<(&str, &CheckResults)> =
+            self.baseline.iter().take(1).map(|(host, own)| (host.as_str(), own)).collect();
+        compared.push((spare, &found));
+        let differences = compare(&compared);
+        for findings in [&found.findings, &differences] {
+            for finding in self.unwaived(CheckStatus::Failed, findings) {
+                // The job does not need a check that none of its servers passed.
+                if self.baseline.values().any(|own| !is_unmet(own, &finding.check)) {
+                    return Err(finding.in_a_line());
+                }
+            }
+        }
+        let unknown = self.unwaived(CheckStatus::Unknown, &found.findings).map(Finding::in_a_line);
+        let warnings =
+            unknown.map(|line| format!("the spare {spare} could not be checked: {line}")).collect();
+        Ok(Candidate { table: new, examination: found, warnings })
+    }
+
+    fn validate(&self, table: &str) -> Result<(), String> {
         let options = ValidateOptions {
             chip: self.check_options.chip,
             allow: self.check_options.allow.clone(),
             ..ValidateOptions::default()
         };
-        let report = validate(&Document::parse(&*text), &options);
-        if let Some(error) =
-            report.first_error().filter(|_| self.is_checking && !self.check_options.is_made)
-        {
-            return Err(format!(
-                "HCCL would refuse the table with it: {} [{}]",
-                error.message, error.rule
-            ));
-        }
-        if !self.is_checking {
-            return Ok(Candidate {
-                table: new,
-                examination: CheckResults::default(),
-                warnings: Vec::new(),
-            });
-        }
-        let found = self.ask(spare, self.request(index, &text))?;
-        // What no server passed, the job does without.
-        let is_needed = |finding: &&Finding| {
-            self.baseline.values().any(|own| !Self::unsound(own).contains(finding.check.as_str()))
-        };
-        let mut compared: Vec<(&str, &CheckResults)> =
-            self.baseline.iter().take(1).map(|(host, own)| (host.as_str(), own)).collect();
-        compared.push((spare, &found));
-        let differences = compare(&compared);
-        let failed = self
-            .with(CheckStatus::Failed, &found.findings)
-            .chain(self.with(CheckStatus::Failed, &differences));
-        if let Some(finding) = failed.into_iter().find(is_needed) {
-            return Err(finding.in_a_line());
-        }
-        let unknown = self.with(CheckStatus::Unknown, &found.findings);
-        let warnings = unknown
-            .map(|finding| {
-                format!("the spare {spare} could not be checked: {}", finding.in_a_line())
-            })
-            .collect();
-        Ok(Candidate { table: new, examination: found, warnings })
+        let report = validate(&Document::parse(table), &options);
+        let Some(error) = report.first_error() else { return Ok(()) };
+        Err(format!("HCCL would refuse the table with it: {} [{}]", error.message, error.rule))
     }
 
+    /// Stops the job's processes on a replaced server. Returns the error, if that fails.
     pub(crate) fn evict(&self, host: &str, slot: &ServerSlot) -> Option<String> {
         self.ask(host, Evict(slot.clone())).err()
     }
+}
+
+/// Whether the check failed, or could not run.
+fn is_unmet(results: &CheckResults, check: &str) -> bool {
+    let mut findings = results.findings.iter().filter(|finding| finding.check == check);
+    findings.any(|finding| matches!(finding.status, CheckStatus::Failed | CheckStatus::Unknown))
 }

@@ -1,4 +1,4 @@
-//! A diagnosis on one screen.
+//! Renders a diagnosis so that it fits on one screen.
 
 use std::collections::BTreeMap;
 
@@ -19,22 +19,26 @@ pub(in crate::cli) fn report(diagnosis: &Diagnosis, palette: Palette) -> String 
         FaultKind::None => format!("{}: {}\n", palette.paint(GREEN, kind), printable(reason)),
         FaultKind::Undecided => format!("{}: {}\n", palette.paint(YELLOW, kind), printable(reason)),
         _ => {
-            let headline =
-                format!("{}: {}\n", palette.paint(RED, kind), palette.paint(BOLD, deed(diagnosis)));
-            headline + &place(&diagnosis.culprits) + &row("why", reason)
+            let headline = format!(
+                "{}: {}\n",
+                palette.paint(RED, kind),
+                palette.paint(BOLD, summary(diagnosis))
+            );
+            headline + &locations(&diagnosis.culprits) + &row("why", reason)
         }
     };
-    text += &evidence(diagnosis, |_| true);
+    text += &evidence(shown_findings(diagnosis));
     text += &victims(diagnosis);
     text.extend(diagnosis.notes.iter().map(|note| row("note", note)));
     if *kind != FaultKind::None {
         text += &row(if *kind == FaultKind::Undecided { "next" } else { "cure" }, help);
-        text += &picture(diagnosis, palette);
+        text += &device_grid(diagnosis, palette);
     }
     text
 }
 
-/// What follows `launch`'s account of the first failure. `is_shown` says which lines that has.
+/// The text that follows `launch`'s report of the first failure. `is_shown` says which lines that
+/// report already has.
 pub(super) fn sequel(
     diagnosis: &Diagnosis,
     is_shown: impl Fn(&LogFinding) -> bool,
@@ -44,81 +48,84 @@ pub(super) fn sequel(
     if diagnosis.kind == FaultKind::None {
         return notes;
     }
+    let new = shown_findings(diagnosis).filter(|finding| !is_shown(finding));
     if diagnosis.kind == FaultKind::Undecided {
-        let adds = |finding: &LogFinding| {
-            (finding.path.contains("/plog") || finding.kind.is_time_out()) && !is_shown(finding)
-        };
-        return evidence(diagnosis, adds) + &notes;
+        let useful = new.filter(|own| own.path.contains("/plog") || own.kind.is_time_out());
+        return evidence(useful) + &notes;
     }
     let mut text =
-        format!("{} {} [{}]\n", palette.paint(RED, "cause:"), deed(diagnosis), diagnosis.kind);
+        format!("{} {} [{}]\n", palette.paint(RED, "cause:"), summary(diagnosis), diagnosis.kind);
     if !diagnosis.findings.first().is_some_and(&is_shown) {
-        text += &(place(&diagnosis.culprits) + &row("why", &diagnosis.reason));
+        text += &(locations(&diagnosis.culprits) + &row("why", &diagnosis.reason));
     }
-    text + &evidence(diagnosis, |finding| !is_shown(finding))
-        + &notes
-        + &row("cure", &diagnosis.help)
+    text + &evidence(new) + &notes + &row("cure", &diagnosis.help)
 }
 
 fn row(label: &str, text: &str) -> String {
     format!("  {:8} {}\n", format!("{label}:"), printable(text))
 }
 
-/// `rank 3 ran out of device memory`
-fn deed(Diagnosis { kind, ranks, culprits, .. }: &Diagnosis) -> String {
-    let who = match &culprits[..] {
-        [] if *kind == FaultKind::NeverStarted => return "the job did not start".to_owned(),
-        [] if *kind == FaultKind::Hang => "the job".to_owned(),
-        [] => "every rank".to_owned(),
-        _ if ranks.len() == culprits.len() && culprits[0].instance.is_none() => {
-            numbered("rank", ranks.iter().copied())
+/// Says who did what, such as `rank 3 ran out of device memory`.
+fn summary(Diagnosis { kind, ranks, culprits, .. }: &Diagnosis) -> String {
+    let who = if culprits.is_empty() {
+        match kind {
+            FaultKind::NeverStarted => return "the job did not start".to_owned(),
+            FaultKind::Hang => "the job".to_owned(),
+            _ => "every rank".to_owned(),
         }
-        _ => printable(&list(culprits, 3)).into_owned(),
-    };
-    let deed = kind.description().deed;
-    let deed = if culprits.len() > 1 {
-        deed.replacen("was ", "were ", 1).replacen("has ", "have ", 1)
+    } else if ranks.len() == culprits.len() && culprits[0].instance.is_none() {
+        numbered("rank", ranks.iter().copied())
     } else {
-        deed.to_owned()
+        printable(&list(culprits, 3)).into_owned()
     };
-    format!("{who} {deed}")
+    let mut what = kind.description().deed.to_owned();
+    if culprits.len() > 1 {
+        what = what.replacen("was ", "were ", 1).replacen("has ", "have ", 1);
+    }
+    format!("{who} {what}")
 }
 
-fn place(culprits: &[Participant]) -> String {
+/// One row for each server that has culprits.
+fn locations(culprits: &[Participant]) -> String {
     let by_server = culprits.iter().into_group_map_by(|culprit| culprit.server.as_deref());
-    let places =
-        by_server.into_iter().sorted_by_key(|(server, _)| *server).map(|(server, there)| {
-            let devices: Vec<_> = there.iter().filter_map(|culprit| culprit.device).collect();
-            let parts = [
-                server.map(|server| format!("server {}", brief(server))),
-                (!devices.is_empty()).then(|| numbered("device", devices)),
-                there[0].pid.filter(|_| there.len() == 1).map(|pid| format!("pid {pid}")),
-            ];
-            parts.into_iter().flatten().join(", ")
-        });
-    places
-        .filter(|place| !place.is_empty())
-        .take(SERVERS_SHOWN)
-        .map(|place| row("where", &place))
-        .collect()
+    let mut rows = Vec::new();
+    for (server, there) in by_server.into_iter().sorted_by_key(|(server, _)| *server) {
+        let mut parts = Vec::from_iter(server.map(|server| format!("server {}", brief(server))));
+        let devices: Vec<_> = there.iter().filter_map(|culprit| culprit.device).collect();
+        if !devices.is_empty() {
+            parts.push(numbered("device", devices));
+        }
+        if let [Participant { pid: Some(pid), .. }] = there[..] {
+            parts.push(format!("pid {pid}"));
+        }
+        if !parts.is_empty() {
+            rows.push(row("where", &parts.join(", ")));
+        }
+    }
+    rows.into_iter().take(SERVERS_SHOWN).collect()
 }
 
-/// That of the cause, or with none what was seen.
-fn evidence(diagnosis: &Diagnosis, is_wanted: impl Fn(&LogFinding) -> bool) -> String {
-    let is_open = diagnosis.kind == FaultKind::Undecided;
-    let findings =
-        diagnosis.findings.iter().filter(|finding| is_open || finding.blame == Guilt::Cause);
-    // Victims of one kind all say the same.
-    let findings = findings
-        .enumerate()
-        .unique_by(|(position, finding)| (finding.kind, (!is_open).then_some(*position)));
-    let findings = findings.map(|(_, finding)| finding);
+/// The first lines that show the cause. If the cause is not known, the first lines of any kind.
+fn shown_findings(diagnosis: &Diagnosis) -> impl Iterator<Item = &LogFinding> {
+    let all = diagnosis.findings.iter();
+    let findings = if diagnosis.kind == FaultKind::Undecided {
+        // Victims of one kind all say the same.
+        all.unique_by(|finding| finding.kind).collect_vec()
+    } else {
+        all.filter(|finding| finding.blame == Guilt::Cause).collect_vec()
+    };
+    findings.into_iter().take(LINES_SHOWN)
+}
+
+fn evidence<'a>(findings: impl Iterator<Item = &'a LogFinding>) -> String {
     let mut text = String::new();
-    for finding in findings.take(LINES_SHOWN).filter(|finding| is_wanted(finding)) {
+    for finding in findings {
         let line = finding.line.map_or(String::new(), |line| format!(":{line}"));
         text += &row("log", &format!("{}{line}", nearby(finding.path.as_ref())));
         text += &format!("    | {}\n", printable(&finding.text.replace('\t', " ")));
-        text.extend(finding.frame.iter().map(|frame| row("in", &super::stacks::place(frame))));
+        if let Some(frame) = &finding.frame {
+            text += &row("in", &super::stacks::place(frame));
+        }
     }
     text
 }
@@ -128,11 +135,11 @@ fn victims(diagnosis: &Diagnosis) -> String {
         return String::new();
     }
     let has_ranks = diagnosis.findings.iter().any(|finding| finding.rank.is_some());
-    let theirs = diagnosis
+    let findings = diagnosis
         .findings
         .iter()
         .filter(|finding| finding.blame == Guilt::Victim && (finding.rank.is_some() || !has_ranks));
-    let counts = theirs.counts_by(|finding| finding.kind).into_iter();
+    let counts = findings.counts_by(|finding| finding.kind).into_iter();
     let counts =
         counts.sorted_by_key(|(kind, amount)| (std::cmp::Reverse(*amount), kind.to_string()));
     let kinds = list(counts.map(|(kind, amount)| format!("{amount} {kind}")), 4);
@@ -143,7 +150,7 @@ fn victims(diagnosis: &Diagnosis) -> String {
     text
 }
 
-fn picture(diagnosis: &Diagnosis, palette: Palette) -> String {
+fn device_grid(diagnosis: &Diagnosis, palette: Palette) -> String {
     let mut rows = BTreeMap::<&str, (Option<u32>, Vec<(u32, Mark)>)>::new();
     for (participant, guilt) in &diagnosis.everyone {
         let (Some(server), Some(device)) = (&participant.server, participant.device) else {

@@ -1,4 +1,4 @@
-//! How many servers have answered, or how many logs have been read.
+//! Shows how many servers have answered, or how many logs have been read.
 
 use std::time::{Duration, Instant};
 
@@ -8,14 +8,14 @@ use crate::text::count;
 const LINE_INTERVAL: Duration = Duration::from_secs(3);
 const REDRAW_INTERVAL: Duration = Duration::from_millis(50);
 
-/// One line that rewrites itself on a terminal, and a line now and then in a job's log. Its methods
+/// A progress line. It is redrawn on a terminal, and printed now and then elsewhere. The methods
 /// return what to write to standard error.
 pub(in crate::cli) struct Meter {
     noun: &'static str,
     verb: &'static str,
     is_terminal: bool,
     last_line: Instant,
-    /// Of the line that the terminal shows.
+    /// The width of the line that the terminal shows now.
     width: usize,
 }
 

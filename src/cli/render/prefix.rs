@@ -1,4 +1,4 @@
-//! Ranks' output, with the name of each before its lines.
+//! Puts a rank's name before each line of its output.
 
 use crate::cli::output::{DIM, Palette};
 use crate::event::Member;
@@ -6,7 +6,7 @@ use crate::event::Member;
 /// What stands before each line of a running job's output.
 pub(in crate::cli) enum Prefix {
     Name,
-    /// In the words of torchrun. It may be empty.
+    /// A template with torchrun's placeholders, such as `${rank}`. The template may be empty.
     Template(String),
 }
 
@@ -23,7 +23,8 @@ pub(in crate::cli) fn prefix(name: &str, palette: Palette) -> String {
     palette.paint(DIM, format_args!("[{name}]")) + " "
 }
 
-/// A progress bar returns to the start of its line, so it gets the prefix again there.
+/// Puts `prefix` before each line. A progress bar returns to the start of its line with a CR, so
+/// the prefix is repeated there.
 pub(in crate::cli) fn prefixed(prefix: &str, lines: &[u8]) -> Vec<u8> {
     if prefix.is_empty() {
         return lines.to_vec();
@@ -31,12 +32,14 @@ pub(in crate::cli) fn prefixed(prefix: &str, lines: &[u8]) -> Vec<u8> {
     let mut text = Vec::with_capacity(lines.len() * 2);
     let mut start = 0;
     for end in memchr::memchr2_iter(b'\n', b'\r', lines) {
-        let is_crlf = lines[end..].starts_with(b"\r\n");
-        if !is_crlf && (end > start || lines[end] == b'\n') {
+        if lines[end..].starts_with(b"\r\n") {
+            continue;
+        }
+        if end > start || lines[end] == b'\n' {
             text.extend_from_slice(prefix.as_bytes());
             text.extend_from_slice(&lines[start..=end]);
         }
-        start = if is_crlf { start } else { end + 1 };
+        start = end + 1;
     }
     text
 }

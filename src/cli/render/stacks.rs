@@ -1,4 +1,4 @@
-//! Ranks by where they are.
+//! Renders the stacks of a job's ranks, with the ranks that are in one place as a group.
 
 use super::nearby;
 use crate::cli::output::{BOLD, DIM, Palette, RED};
@@ -21,16 +21,13 @@ pub(in crate::cli) fn text(stacks: &Stacks, palette: Palette) -> String {
     text + &format!("{label}: {}\n", stacks.reason)
 }
 
-/// For a warning or a report.
+/// The suspects in one line, for a warning or a report.
 pub(super) fn summary(stacks: &Stacks) -> String {
-    let shown = if stacks.suspects.is_empty() {
-        stacks.groups.len()
+    if stacks.suspects.is_empty() {
+        format!("no rank stands out: {}", list(&stacks.groups, 3))
     } else {
-        stacks.suspect_groups().count()
-    };
-    let groups = list(stacks.groups.iter().take(shown), 3);
-    let label = if stacks.suspects.is_empty() { "no rank stands out" } else { "suspect" };
-    format!("{label}: {groups}")
+        format!("suspect: {}", list(stacks.suspect_groups(), 3))
+    }
 }
 
 pub(super) fn place(frame: &Frame) -> String {
@@ -39,16 +36,16 @@ pub(super) fn place(frame: &Frame) -> String {
 
 fn block(group: &StackGroup, palette: Palette) -> String {
     let ranks = group.name();
-    let mut text = match group {
-        StackGroup { is_suspect: true, .. } => {
-            format!("{} {}", palette.paint(RED, "suspect"), palette.paint(BOLD, ranks))
-        }
-        StackGroup { is_waiting: true, .. } => format!("{ranks}, waiting"),
-        _ => ranks,
+    let mut text = if group.is_suspect {
+        format!("{} {}", palette.paint(RED, "suspect"), palette.paint(BOLD, ranks))
+    } else if group.is_waiting {
+        format!("{ranks}, waiting")
+    } else {
+        ranks
     };
-    text.extend(
-        group.own_frame().map(|frame| format!(" in {}", palette.paint(BOLD, place(frame)))),
-    );
+    if let Some(frame) = group.own_frame() {
+        text += &format!(" in {}", palette.paint(BOLD, place(frame)));
+    }
     text += "\n";
     if let [member] = &group.members[..] {
         let server = member.server.as_deref().map(brief).unwrap_or_default();
@@ -58,15 +55,13 @@ fn block(group: &StackGroup, palette: Palette) -> String {
     if group.is_suspect || group.frames.is_empty() {
         text += &format!("    {}\n", printable(&group.state));
     }
-    text.extend(group.unread.iter().map(|why| format!("    no line: {}\n", printable(why))));
+    if let Some(why) = &group.unread {
+        text += &format!("    no line: {}\n", printable(why));
+    }
     let is_own_innermost = group.own_frame() == group.frames.first();
     let depth = if group.is_suspect { SUSPECT_FRAMES } else { usize::from(!is_own_innermost) };
-    text.extend(
-        group
-            .frames
-            .iter()
-            .take(depth)
-            .map(|frame| format!("    {}\n", palette.paint(DIM, place(frame)))),
-    );
+    for frame in group.frames.iter().take(depth) {
+        text += &format!("    {}\n", palette.paint(DIM, place(frame)));
+    }
     text
 }

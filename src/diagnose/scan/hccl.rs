@@ -1,13 +1,14 @@
-//! What HCCL's lines say of who a process is, and of whom it waits for.
+//! Reads HCCL's lines, which say who a process is and which peer it waits for.
 
 use super::line::{after, field, number_after, stamp_in};
 use crate::event::{Fact, Peer, PeerFault};
 use crate::table::{PhysicalDeviceId, RankId};
 
+/// Adds a line's facts to the list. A reader returns `None` at the first part that the line lacks.
 type FactReader = fn(&str, &mut Vec<Fact>) -> Option<()>;
 
-/// Each reads the lines that have its words. These come even at the level of information.
-pub(super) const ROUTINE: &[(&str, FactReader)] = &[
+/// The readers of info lines. Each reader gets the lines that have its words.
+pub(super) const INFO_READERS: &[(&str, FactReader)] = &[
     ("hcclCommInitInfo", identity),
     ("SetupAgent", identity),
     ("Entry-HcclCommInit", identity),
@@ -17,7 +18,7 @@ pub(super) const ROUTINE: &[(&str, FactReader)] = &[
     ("] status[", heartbeat),
 ];
 
-pub(super) const ERRORS: &[(&str, FactReader)] = &[
+pub(super) const ERROR_READERS: &[(&str, FactReader)] = &[
     ("Init failed, return", identity),
     ("hcom init failed, rankNum", identity),
     ("Cluster Exception Location", heartbeat_report),
@@ -32,8 +33,8 @@ pub(super) const ERRORS: &[(&str, FactReader)] = &[
     ("| no connect |", link_row),
     ("remoteUserrank[", failed_link),
     ("dstRank (server", detected_link),
-    ("Failed to connect agent", absentees),
-    ("List of unconnected ranks", absentees),
+    ("Failed to connect agent", unconnected_ranks),
+    ("List of unconnected ranks", unconnected_ranks),
     ("cqe err", transfer),
     ("Peer information", transfer),
     ("check fail", own_value),
@@ -42,10 +43,10 @@ pub(super) const ERRORS: &[(&str, FactReader)] = &[
     ("is timed out. It may exit", lost_node),
 ];
 
-/// With where the words of each stand.
+/// The facts in a line, each with the position of the words that gave it.
 pub(super) fn facts(text: &str) -> Vec<(Fact, usize)> {
     let mut found = Vec::new();
-    for (words, read) in ROUTINE.iter().chain(ERRORS) {
+    for (words, read) in INFO_READERS.iter().chain(ERROR_READERS) {
         if let Some(position) = text.find(words) {
             let mut facts = Vec::new();
             read(text, &mut facts);
@@ -59,32 +60,32 @@ fn first_number(text: &str, keys: &[&str]) -> Option<u32> {
     keys.iter().find_map(|key| number_after(text, key))
 }
 
-/// Without the `%eth0` that HCCL adds.
+/// A server's name or an address, without the `%eth0` that HCCL adds.
 fn server(text: &str) -> String {
     text.split('%').next().unwrap_or(text).trim().to_owned()
 }
 
-/// `10.0.0.1/3`
+/// Parses `10.0.0.1/3`.
 fn place(text: &str) -> Option<Peer> {
     let (name, device) = text.rsplit_once('/')?;
     Some(Peer::Place { server: server(name), device: PhysicalDeviceId(device.parse().ok()?) })
 }
 
-/// `10.0.0.1, device ID 3`
-fn spelt_place(text: &str) -> Option<Peer> {
+/// Parses `10.0.0.1, device ID 3`.
+fn worded_place(text: &str) -> Option<Peer> {
     let (name, rest) = text.split_once(',')?;
     let device = PhysicalDeviceId(number_after(rest, "device ID")?);
     Some(Peer::Place { server: server(name), device })
 }
 
-/// `serverId[10.0.0.1], deviceId[3]`
+/// Parses `serverId[10.0.0.1], deviceId[3]`.
 fn keyed_place(text: &str, key: &str) -> Option<Peer> {
     let device = PhysicalDeviceId(field(text, "deviceId[")?.parse().ok()?);
     Some(Peer::Place { server: server(field(text, key)?), device })
 }
 
-fn accuse(facts: &mut Vec<Fact>, peer: Peer, charge: PeerFault) -> Option<()> {
-    facts.push(Fact::Accuses { peer, charge });
+fn report(facts: &mut Vec<Fact>, peer: Peer, fault: PeerFault) -> Option<()> {
+    facts.push(Fact::PeerReport { peer, fault });
     Some(())
 }
 
@@ -111,46 +112,47 @@ fn tls_switch(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     Some(())
 }
 
-/// An event about a failed transfer names its reporter, so it is no accusation.
+/// Reads a heartbeat event. An event about a failed transfer names its reporter, so it is skipped.
 fn heartbeat(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     let (before, status) = text.split_once("] status[")?;
-    let charge = match status.split_once(']')?.0 {
+    let fault = match status.split_once(']')?.0 {
         "LOST" => PeerFault::Lost,
         "STUCK" => PeerFault::Stuck,
         _ => return None,
     };
-    accuse(facts, place(before.rsplit_once('[')?.1)?, charge)
+    report(facts, place(before.rsplit_once('[')?.1)?, fault)
 }
 
 fn heartbeat_report(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
-    let charges =
+    let faults =
         [("Heartbeat Lost Occurred", PeerFault::Lost), ("Stuck Occurred", PeerFault::Stuck)];
-    let (_, charge) = charges.into_iter().find(|(words, _)| text.contains(words))?;
+    let (_, fault) = faults.into_iter().find(|(words, _)| text.contains(words))?;
     let located = field(text, "Location[IP/ID]").and_then(place);
-    accuse(facts, located.or_else(|| keyed_place(text, "serverId["))?, charge)
+    report(facts, located.or_else(|| keyed_place(text, "serverId["))?, fault)
 }
 
 fn wait(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
-    // There, "remote rank 4224" is a value.
+    // In a report of a mismatch, "remote rank 4224" is a value and not a rank.
     if text.contains("inconsistent") {
         return None;
     }
     let rank = first_number(text, &["Waiting peer rank", "remote rank", "Remote rank"])?;
-    accuse(facts, Peer::InGroup(rank), PeerFault::Awaited)
+    report(facts, Peer::InGroup(rank), PeerFault::Awaited)
 }
 
 fn failed_group(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     let group = field(text, "group:")?.to_owned();
-    let (rank, size) = (number_after(text, "rankId[")?, number_after(text, "rankSize[")?);
+    let rank = number_after(text, "rankId[")?;
+    let size = number_after(text, "rankSize[")?;
     facts.extend([Fact::FailedIn(group.clone()), Fact::Member { group, rank, size }]);
     Some(())
 }
 
 fn tag(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
-    let is_of_failure = ["Task run failed", "Notify register", "Transport init error"];
-    let tag =
-        field(text, "tag[").filter(|_| is_of_failure.iter().any(|words| text.contains(words)));
-    facts.push(Fact::Tag(tag?.to_owned()));
+    let failures = ["Task run failed", "Notify register", "Transport init error"];
+    if failures.iter().any(|words| text.contains(words)) {
+        facts.push(Fact::Tag(field(text, "tag[")?.to_owned()));
+    }
     Some(())
 }
 
@@ -161,13 +163,14 @@ fn collective(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     Some(())
 }
 
-/// `| 192.0.2.199(0) | 16666 | ...`. Inside a server the address is one that no table has.
+/// Reads `| 192.0.2.199(0) | 16666 | ...`. The address is not used: for a link inside a server, no
+/// table has it.
 fn link_row(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     let switches = [("DISABLE", false), ("ENABLE", true)];
     let switch = switches.into_iter().find(|(word, _)| text.contains(word));
     facts.extend(switch.map(|(_, is_on)| Fact::Tls(is_on)));
     let rank = number_after(text.split_once('|')?.1, "(")?;
-    accuse(facts, Peer::InGroup(rank), PeerFault::Unreachable)
+    report(facts, Peer::InGroup(rank), PeerFault::Unreachable)
 }
 
 fn failed_link(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
@@ -176,23 +179,23 @@ fn failed_link(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     }
     let placed = field(text, "remoteIpAddr[").and_then(place);
     let peer = placed.or_else(|| number_after(text, "remoteUserrank[").map(Peer::InGroup))?;
-    accuse(facts, peer, PeerFault::Unreachable)
+    report(facts, peer, PeerFault::Unreachable)
 }
 
-/// Any rank may print it about two others.
+/// Reads a failed link, if it starts at this rank. Any rank may print the line about two others.
 fn detected_link(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
-    let source = spelt_place(after(text, "srcRank (server")?)?;
-    if spelt_place(after(text, "This node (server")?)? != source {
+    let source = worded_place(after(text, "srcRank (server")?)?;
+    if worded_place(after(text, "This node (server")?)? != source {
         return None;
     }
-    accuse(facts, spelt_place(after(text, "dstRank (server")?)?, PeerFault::Unreachable)
+    report(facts, worded_place(after(text, "dstRank (server")?)?, PeerFault::Unreachable)
 }
 
-fn absentees(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
+fn unconnected_ranks(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     let list = after(text, "connect agent").or_else(|| after(text, "unconnected ranks"))?;
     let (list, _) = list.trim_start_matches(['"', '[']).split_once(']')?;
     for rank in list.split(',').filter_map(|rank| rank.trim().parse().ok()) {
-        accuse(facts, Peer::InGroup(rank), PeerFault::Absent);
+        report(facts, Peer::InGroup(rank), PeerFault::Absent);
     }
     Some(())
 }
@@ -202,11 +205,11 @@ fn transfer(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
         let address = || field(remote, "deviceIp[").map(server).map(Peer::Address);
         keyed_place(remote, "server[").or_else(address)?
     } else if let Some(remote) = after(text, "Peer information: server") {
-        spelt_place(remote)?
+        worded_place(remote)?
     } else {
         Peer::Address(server(field(text, " ip:")?))
     };
-    accuse(facts, peer, PeerFault::TransferFailed)
+    report(facts, peer, PeerFault::TransferFailed)
 }
 
 fn own_value(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
@@ -216,26 +219,27 @@ fn own_value(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
     Some(())
 }
 
-/// `enabled tls:[A/0]; rankList for disabled tls:[A/1,2];[B/0,1,2];`
+/// Reads `enabled tls:[A/0]; rankList for disabled tls:[A/1,2];[B/0,1,2];`.
 fn tls_lists(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
-    let list = |key: &str| -> Vec<Peer> {
-        let rest = after(text, key).unwrap_or_default();
-        let entries = rest.split("rankList").next().unwrap_or_default().split(['[', ']']);
-        let entries = entries.filter_map(|entry| entry.split_once('/'));
-        let places = entries.flat_map(|(name, devices)| {
-            devices.split(',').filter_map(move |device| place(&format!("{name}/{device}")))
-        });
-        places.collect()
-    };
-    let lists = [list("for enabled tls"), list("for disabled tls")];
+    let lists = [tls_list(text, "for enabled tls"), tls_list(text, "for disabled tls")];
     let fewest = lists.iter().map(Vec::len).min()?;
     for peer in lists.into_iter().filter(|list| list.len() == fewest).flatten() {
-        accuse(facts, peer, PeerFault::OddTls);
+        report(facts, peer, PeerFault::OddTls);
     }
     Some(())
 }
 
-/// From MindSpore's scheduler.
+fn tls_list(text: &str, key: &str) -> Vec<Peer> {
+    let rest = after(text, key).unwrap_or_default();
+    let entries = rest.split("rankList").next().unwrap_or_default().split(['[', ']']);
+    let mut places = Vec::new();
+    for (name, devices) in entries.filter_map(|entry| entry.split_once('/')) {
+        places.extend(devices.split(',').filter_map(|device| place(&format!("{name}/{device}"))));
+    }
+    places
+}
+
+/// Reads the line in which MindSpore's scheduler reports a lost worker.
 fn lost_node(text: &str, facts: &mut Vec<Fact>) -> Option<()> {
-    accuse(facts, Peer::Rank(RankId(number_after(text, "The node")?)), PeerFault::Lost)
+    report(facts, Peer::Rank(RankId(number_after(text, "The node")?)), PeerFault::Lost)
 }

@@ -1,4 +1,4 @@
-//! What torchrun, msrun and shells say of the processes that they started.
+//! What torchrun, msrun and shells say about the processes that they started.
 
 use super::line::{after, leading_number, number_after, stamp_in};
 use crate::event::{Exit, Fact, Stamp, Subject, signal_name};
@@ -14,23 +14,23 @@ pub(super) const WORDS: &[&str] = &[
     " Segmentation fault  ",
     " Bus error  ",
 ];
-/// A shell's `line 4: 1234 Killed    python train.py`.
+/// The words in a shell's report, such as `line 4: 1234 Killed    python train.py`.
 const SHELL_WORDS: [(&str, i32); 3] = [
     (" Killed  ", libc::SIGKILL),
     (" Segmentation fault  ", libc::SIGSEGV),
     (" Bus error  ", libc::SIGBUS),
 ];
 
-/// Facts about another process than the writer.
-pub(super) struct Hearsay {
+/// What a launcher's line says about one of the processes that it started.
+pub(super) struct LauncherReport {
     pub subject: Subject,
     pub at: Option<Stamp>,
     pub facts: Vec<Fact>,
 }
 
-/// Where one stream is in torchrun's closing summary.
+/// The state of one stream while it prints torchrun's closing summary.
 #[derive(Default)]
-pub(super) struct Summary {
+pub(super) struct TorchrunSummary {
     section: Option<Section>,
     rank: Option<RankId>,
     host: Option<String>,
@@ -43,12 +43,12 @@ enum Section {
     RootCause,
 }
 
-impl Summary {
+impl TorchrunSummary {
     pub fn is_open(&self) -> bool {
         self.section.is_some()
     }
 
-    pub fn read(&mut self, text: &str) -> Option<Hearsay> {
+    pub fn read(&mut self, text: &str) -> Option<LauncherReport> {
         let text = text.trim();
         if text.ends_with("Failures:") {
             self.section = Some(Section::Failures);
@@ -74,26 +74,27 @@ impl Summary {
             (Section::Failures, Exit::Signal(_)) => facts.push(Fact::Stopped),
             (Section::Failures, Exit::Code(_)) => facts.push(Fact::Present),
         }
-        Some(Hearsay { subject, at: self.at, facts })
+        Some(LauncherReport { subject, at: self.at, facts })
     }
 }
 
-/// `launch`'s own report, in output that was saved.
-fn our_report(text: &str) -> Option<Hearsay> {
+/// Reads the report of `ranktable launch` itself, in output that was saved.
+fn our_report(text: &str) -> Option<LauncherReport> {
     let (report, _) = text.split_once("(first failure ")?;
     let rank = number_after(report, "error: rank").map(RankId)?;
     let named = |signal: &i32| report.contains(&format!("by {} ", signal_name(*signal)));
     let code = || Some(Exit::Code(number_after(report, "with code")?.try_into().ok()?));
     let exit = (1..32).find(named).map(Exit::Signal).or_else(code)?;
     let subject = Subject { rank: Some(rank), pid: None };
-    Some(Hearsay { subject, at: None, facts: vec![Fact::FailedFirst(exit)] })
+    Some(LauncherReport { subject, at: None, facts: vec![Fact::FailedFirst(exit)] })
 }
 
-pub(super) fn hearsay(text: &str) -> Option<Hearsay> {
-    our_report(text).or_else(|| of_pid(text))
+pub(super) fn report_in(text: &str) -> Option<LauncherReport> {
+    our_report(text).or_else(|| report_by_pid(text))
 }
 
-fn of_pid(text: &str) -> Option<Hearsay> {
+/// Reads a line that names a process by its pid.
+fn report_by_pid(text: &str) -> Option<LauncherReport> {
     let (pid, fact) = if let Some(exit) = exit_after(text, "failed (exitcode") {
         (number_after(text, "(pid:")?, Fact::FailedFirst(exit))
     } else if let Some(exit) = exit_after(text, "exit with exception. Error code") {
@@ -109,10 +110,10 @@ fn of_pid(text: &str) -> Option<Hearsay> {
         (before.rsplit(' ').next()?.parse().ok()?, Fact::FailedFirst(Exit::Signal(signal)))
     };
     let subject = Subject { rank: None, pid: Some(pid) };
-    Some(Hearsay { subject, at: stamp_in(text), facts: vec![fact] })
+    Some(LauncherReport { subject, at: stamp_in(text), facts: vec![fact] })
 }
 
-/// Python's way: a signal is a negative code.
+/// Reads the exit code after `key`. Python gives a signal as a negative code.
 fn exit_after(text: &str, key: &str) -> Option<Exit> {
     let code = after(text, key)?;
     let (number, _) = leading_number(code.trim_start_matches('-'))?;

@@ -1,4 +1,4 @@
-//! One line, taken apart: who wrote it, when, and what it says.
+//! Parses one line: who wrote it, when, and what it says.
 
 use std::borrow::Cow;
 use std::time::SystemTime;
@@ -10,20 +10,20 @@ use crate::table::RankId;
 const STAMP_WITHIN: usize = 200;
 const LONGEST_PREFIX: usize = 120;
 const TEXT_CHARACTERS: usize = 320;
-/// What follows these is the same in every report, and names every conceivable cause.
+/// The text after these words is the same in every report, and names every possible cause.
 const ADVICE: [&str; 3] = ["Possible Cause:", "Solution:", "Possible Reason:"];
 
 /// What a launcher or an engine puts before each line of one process.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Writer {
+pub(super) struct Prefix {
     pub rank: Option<RankId>,
     pub pid: Option<u32>,
-    /// One that tells processes apart, and is neither of those.
+    /// A number that tells processes apart, but is neither a rank nor a pid.
     pub label: Option<u32>,
 }
 
 /// `[ERROR] HCCL(PID,python3):STAMP`, as CANN and MindSpore begin a line.
-pub(super) struct Head<'a> {
+pub(super) struct Header<'a> {
     pub level: &'a str,
     pub pid: u32,
     pub is_mindspore: bool,
@@ -32,10 +32,10 @@ pub(super) struct Head<'a> {
 }
 
 pub(super) struct Line<'a> {
-    pub prefix: Writer,
-    /// Without the prefix, and without stock advice.
+    pub prefix: Prefix,
+    /// The line without its prefix, and without CANN's standard advice.
     pub body: &'a str,
-    pub head: Option<Head<'a>>,
+    pub header: Option<Header<'a>>,
 }
 
 impl<'a> Line<'a> {
@@ -43,10 +43,10 @@ impl<'a> Line<'a> {
         let (prefix, body) = split_prefix(text);
         let advice = ADVICE.iter().filter_map(|words| body.find(words)).min();
         let body = &body[..advice.unwrap_or(body.len())];
-        Self { prefix, body, head: head(body) }
+        Self { prefix, body, header: header(body) }
     }
 
-    /// The writer, if the line is a part of an error's report that names it.
+    /// The writer, if the line is a part of an error's report and names its process.
     pub fn reporter(&self) -> Option<Subject> {
         let pid = number_after(self.body, "(PID:").or_else(|| number_after(self.body, "[PID: "))?;
         Some(Subject { rank: number_after(self.body, "RankID:").map(RankId), pid: Some(pid) })
@@ -56,34 +56,28 @@ impl<'a> Line<'a> {
         stamp_in(self.body)
     }
 
-    /// A program that only warns goes on.
+    /// Whether the line is only a warning, after which the program goes on.
     pub fn is_warning(&self) -> bool {
-        let start = &self.body[..self.body.floor_boundary(2 * LONGEST_PREFIX)];
-        let is_of_python = start.contains("Warning: ") && !start.contains("NPU warning");
-        is_of_python || start.contains("WARNING") || start.trim_start().starts_with("warn")
+        let start = &self.body[..floor_boundary(self.body, 2 * LONGEST_PREFIX)];
+        let is_python_warning = start.contains("Warning: ") && !start.contains("NPU warning");
+        is_python_warning || start.contains("WARNING") || start.trim_start().starts_with("warn")
     }
 
-    /// For evidence. It holds the words at `focus`.
+    /// The part of the line that is shown as evidence. It includes the words at `focus`.
     pub fn excerpt(&self, focus: usize) -> String {
-        let start = self.head.as_ref().map_or(0, |head| head.end);
+        let start = self.header.as_ref().map_or(0, |header| header.end);
         let is_far = focus > start + TEXT_CHARACTERS / 2;
-        let start = if is_far { self.body.floor_boundary(focus - 40) } else { start };
+        let start = if is_far { floor_boundary(self.body, focus - 40) } else { start };
         let text = self.body[start..].trim();
-        let end = text.floor_boundary(TEXT_CHARACTERS);
+        let end = floor_boundary(text, TEXT_CHARACTERS);
         let dots = |is_cut| if is_cut { "..." } else { "" };
         format!("{}{}{}", dots(is_far), &text[..end], dots(end < text.len()))
     }
 }
 
-/// `str::floor_char_boundary`, which the oldest supported Rust lacks.
-trait FloorBoundary {
-    fn floor_boundary(&self, index: usize) -> usize;
-}
-
-impl FloorBoundary for str {
-    fn floor_boundary(&self, index: usize) -> usize {
-        (0..=index.min(self.len())).rfind(|index| self.is_char_boundary(*index)).unwrap_or(0)
-    }
+/// Does what `str::floor_char_boundary` does, which the oldest supported Rust lacks.
+fn floor_boundary(text: &str, index: usize) -> usize {
+    (0..=index.min(text.len())).rfind(|index| text.is_char_boundary(*index)).unwrap_or(0)
 }
 
 pub(super) fn without_colours(text: &str) -> Cow<'_, str> {
@@ -94,9 +88,9 @@ pub(super) fn without_colours(text: &str) -> Cow<'_, str> {
     std::iter::once(plain).chain(after_codes).collect::<String>().into()
 }
 
-/// Prefixes stack, and the innermost is the writer's.
-fn split_prefix(mut text: &str) -> (Writer, &str) {
-    let mut prefix = Writer::default();
+/// Splits off all prefixes. A line may have several, and the innermost names the writer.
+fn split_prefix(mut text: &str) -> (Prefix, &str) {
+    let mut prefix = Prefix::default();
     loop {
         if let Some((rank, rest)) = torch_rank(text).or_else(|| our_rank(text)) {
             prefix.rank = Some(RankId(rank));
@@ -115,26 +109,29 @@ fn split_prefix(mut text: &str) -> (Writer, &str) {
     }
 }
 
-/// `[rank3]:`, also after a host's name or the remains of a progress bar.
+/// Parses `[rank3]:`, also after a host's name or the remains of a progress bar.
 fn torch_rank(text: &str) -> Option<(u32, &str)> {
     let (_, rest) = text.split_once("[rank")?;
     let (rank, rest) = leading_number(rest)?;
     Some((rank, rest.strip_prefix("]:")?))
 }
 
-/// `[rank 3]`
+/// Parses our own `[rank 3]`.
 fn our_rank(text: &str) -> Option<(u32, &str)> {
     let (rank, rest) = leading_number(text.strip_prefix("[rank ")?)?;
     Some((rank, rest.strip_prefix(']')?))
 }
 
-/// `(Worker_TP3 pid=9)`
+/// Parses `(Worker_TP3 pid=9)`.
 fn engine_pid(text: &str) -> Option<(u32, &str)> {
     let (inside, rest) = text.strip_prefix('(')?.split_once(')')?;
-    Some((number_after(inside, "pid=")?, rest)).filter(|_| inside.len() < LONGEST_PREFIX)
+    if inside.len() >= LONGEST_PREFIX {
+        return None;
+    }
+    Some((number_after(inside, "pid=")?, rest))
 }
 
-/// torchrun's `[default3]:`, and srun's `3:`.
+/// Parses torchrun's `[default3]:`, and srun's `3:`.
 fn local_label(text: &str) -> Option<(u32, &str)> {
     if let Some(rest) = text.strip_prefix("[default") {
         let (label, rest) = leading_number(rest)?;
@@ -144,7 +141,7 @@ fn local_label(text: &str) -> Option<(u32, &str)> {
     Some((label, rest.strip_prefix(": ")?))
 }
 
-pub(super) fn head(text: &str) -> Option<Head<'_>> {
+pub(super) fn header(text: &str) -> Option<Header<'_>> {
     let (level, rest) = text.strip_prefix('[')?.split_once(']')?;
     let (module, rest) = rest.trim_start().split_once('(')?;
     let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
@@ -155,7 +152,7 @@ pub(super) fn head(text: &str) -> Option<Head<'_>> {
     let (names, rest) = rest.split_once("):")?;
     let message = rest.split_once(' ').map_or(rest, |(_stamp, message)| message);
     let is_mindspore = names.matches(',').count() > 1;
-    Some(Head { level, pid, is_mindspore, end: text.len() - message.len() })
+    Some(Header { level, pid, is_mindspore, end: text.len() - message.len() })
 }
 
 pub(super) fn leading_number(text: &str) -> Option<(u32, &str)> {
@@ -171,7 +168,7 @@ pub(super) fn after<'t>(text: &'t str, key: &str) -> Option<&'t str> {
 
 pub(super) fn number_after(text: &str, key: &str) -> Option<u32> {
     let (number, _) = leading_number(after(text, key)?)?;
-    // HCCL's word for "none".
+    // HCCL prints `u32::MAX` for "none".
     Some(number).filter(|number| *number != u32::MAX)
 }
 
@@ -192,19 +189,17 @@ pub(super) fn stamp_in(text: &str) -> Option<Stamp> {
     stamp_of(&digits.map(|(_, byte)| byte).filter(u8::is_ascii_digit).collect::<Vec<u8>>())
 }
 
-/// From the digits of `YYYYMMDDhhmmss` and of a fraction.
+/// The time in the digits of `YYYYMMDDhhmmss` and of a fraction.
 pub(in crate::diagnose) fn stamp_of(digits: &[u8]) -> Option<Stamp> {
     let (whole, fraction) = std::str::from_utf8(digits).ok()?.split_at_checked(14)?;
     let part = |from: usize, to: usize| whole.get(from..to).unwrap_or_default();
-    let (date, time) = (
-        [part(0, 4), part(4, 6), part(6, 8)].join("-"),
-        [part(8, 10), part(10, 12), part(12, 14)].join(":"),
-    );
+    let date = [part(0, 4), part(4, 6), part(6, 8)].join("-");
+    let time = [part(8, 10), part(10, 12), part(12, 14)].join(":");
     let time = humantime::parse_rfc3339_weak(&format!("{date} {time}.{fraction:0<6.6}")).ok()?;
     Some(time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_micros() as Stamp)
 }
 
-/// What CANN, Python and trackers print as a process ends, whatever ended it.
+/// Whether CANN, Python or a tracker prints this line as a process ends, whatever ended it.
 pub(crate) fn is_exit_noise(line: &str) -> bool {
     let noise = [
         "main process disappeared",

@@ -1,9 +1,9 @@
-//! From the bytes of a log to its clues.
+//! Turns the bytes of a log into clues.
 
+mod clue_set;
 mod hccl;
 mod launchers;
 mod line;
-mod notebook;
 mod reader;
 mod traceback;
 
@@ -22,23 +22,23 @@ use crate::event::LogScan;
 /// A longer line is read in pieces.
 const LONGEST_LINE: usize = 64 << 10;
 
-/// Nearly all lines hold none of these words, and are not looked at again.
-static NOTABLE: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let facts = hccl::ROUTINE.iter().chain(hccl::ERRORS).map(|(words, _)| *words);
+/// Finds the words that may give a clue. Nearly all lines have none, and are not parsed.
+static CLUE_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let facts = hccl::INFO_READERS.iter().chain(hccl::ERROR_READERS).map(|(words, _)| *words);
     let others = launchers::WORDS.iter().chain(traceback::WORDS).copied();
-    let signs = Signature::all().flat_map(Signature::patterns);
+    let signs = Signature::searched().flat_map(Signature::patterns);
     searcher(facts.chain(others).chain(signs), AhoCorasickKind::DFA)
 });
 
-/// For CANN's lines of information, which are the bulk. So few words are found much faster.
-static ROUTINE: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let words = hccl::ROUTINE.iter().map(|(words, _)| *words);
+/// Searches CANN's info lines, which are most of a log. A search for few words is much faster.
+static INFO_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let words = hccl::INFO_READERS.iter().map(|(words, _)| *words);
     // Only this kind of match is searched for with SIMD.
     let built = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(words);
     built.expect("a few short patterns are within its limits")
 });
 
-/// Takes the bytes of one log, in pieces of any size. It reads no file and keeps few of the bytes.
+/// Scans one log, whose bytes come in pieces of any size. It reads no file, and keeps few bytes.
 ///
 /// ```
 /// use std::io::Write;
@@ -62,18 +62,18 @@ pub struct LogScanner {
 }
 
 impl LogScanner {
-    /// The path may tell the rank, the pid, and which logs are of one server.
+    /// Starts a scan. The path may give the rank, the pid, and the server of the log.
     pub fn new(path: impl Into<String>) -> Self {
         Self { reader: ClueReader::new(path.into()), partial: Vec::new(), line_number: Some(1) }
     }
 
-    /// What the log holds.
+    /// Ends the scan, and returns what was found.
     pub fn finish(mut self) -> LogScan {
         self.end_partial();
         self.reader.finish()
     }
 
-    /// The next bytes are from further on.
+    /// Notes that a part of the log is skipped before the next bytes.
     pub(crate) fn skip(&mut self) {
         self.partial.clear();
         self.line_number = None;
@@ -86,10 +86,12 @@ impl LogScanner {
         for end in memchr::memchr2_iter(b'\n', b'\r', bytes) {
             let line = &bytes[start..end];
             if self.partial.is_empty() && line.len() <= LONGEST_LINE {
-                self.take(line);
-                last_line = if line.is_empty() { last_line } else { line };
+                self.scan_line(line);
+                if !line.is_empty() {
+                    last_line = line;
+                }
             } else {
-                self.hold(line);
+                self.buffer(line);
                 self.end_partial();
             }
             if bytes[end] == b'\n' {
@@ -98,13 +100,13 @@ impl LogScanner {
             start = end + 1;
         }
         self.reader.note_time(last_line);
-        self.hold(&bytes[start..]);
+        self.buffer(&bytes[start..]);
     }
 
-    fn hold(&mut self, bytes: &[u8]) {
+    fn buffer(&mut self, bytes: &[u8]) {
         for piece in bytes.chunks(LONGEST_LINE) {
             if self.partial.len() >= LONGEST_LINE {
-                // The overlap keeps a signature whole that the cut would go through.
+                // The pieces overlap, so that a signature at the cut is still found.
                 let overlap = self.partial[self.partial.len() - 256..].to_vec();
                 self.end_partial();
                 self.partial.extend(overlap);
@@ -115,29 +117,31 @@ impl LogScanner {
 
     fn end_partial(&mut self) {
         let mut line = std::mem::take(&mut self.partial);
-        self.take(&line);
+        self.scan_line(&line);
         line.clear();
         self.partial = line;
     }
 
-    fn take(&mut self, line: &[u8]) {
-        let is_wanted = match line {
-            [] => false,
-            _ if is_routine(line) => ROUTINE.is_match(line),
-            // It may have a prefix or a head, and so tell of a process.
-            [b'[' | b'(' | b'\x1b', ..] => true,
-            _ => self.reader.is_watchful() || NOTABLE.is_match(line),
+    fn scan_line(&mut self, line: &[u8]) {
+        let Some(first) = line.first() else { return };
+        let is_wanted = if is_info_line(line) {
+            INFO_WORDS.is_match(line)
+        } else {
+            // A line that starts so may have a prefix or a header, which names a process.
+            matches!(first, b'[' | b'(' | b'\x1b')
+                || self.reader.wants_every_line()
+                || CLUE_WORDS.is_match(line)
         };
         if is_wanted {
             let text = String::from_utf8_lossy(line);
             let text = line::without_colours(&text);
-            self.reader.read(&text, self.line_number, NOTABLE.is_match(&*text));
+            self.reader.read(&text, self.line_number, CLUE_WORDS.is_match(&*text));
         }
     }
 }
 
-/// `[INFO] HCCL(`
-fn is_routine(line: &[u8]) -> bool {
+/// Whether the line starts like `[INFO] HCCL(`, with a level below that of a warning.
+fn is_info_line(line: &[u8]) -> bool {
     let levels: [&[u8]; 4] = [b"[INFO] ", b"[DEBUG] ", b"[EVENT] ", b"[TRACE] "];
     let Some(rest) = levels.iter().find_map(|level| line.strip_prefix(*level)) else {
         return false;
@@ -145,7 +149,7 @@ fn is_routine(line: &[u8]) -> bool {
     rest.iter().find(|byte| !byte.is_ascii_uppercase() && **byte != b'_') == Some(&b'(')
 }
 
-/// It never fails.
+/// A write never fails.
 impl io::Write for LogScanner {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.feed(bytes);

@@ -1,6 +1,6 @@
-//! The signatures of faults that are a process's own.
+//! The signatures of faults that begin in the process that prints them.
 
-use super::{PLAIN, Signature};
+use super::{DEFAULTS, Signature};
 use crate::event::FaultKind::{
     AicoreError, BadEnvironment, DeviceBusy, DeviceLost, DeviceUnavailable, Killed, LinkError,
     OutOfMemory, ParameterMismatch, PortInUse, PythonException, RankTable, TableMismatch,
@@ -14,7 +14,7 @@ pub(super) const CAUSES: &[Signature] = &[
         kind: Some(OutOfMemory),
         meaning: "Device memory cannot be allocated.",
         example: "EL0004: Failed to allocate memory.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0011",
@@ -22,21 +22,21 @@ pub(super) const CAUSES: &[Signature] = &[
         meaning: "There is no device memory left for a link.",
         cure: Some("leave HCCL more device memory, or lower HCCL_BUFFSIZE"),
         example: "EI0011: Memory resources are exhausted.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "207001",
         kind: Some(OutOfMemory),
         meaning: "The runtime cannot allocate memory.",
         example: "rtMalloc:ErrCode=207001",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "207018",
         kind: Some(OutOfMemory),
         meaning: "The memory of the device is used up.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 207018",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "npu-out-of-memory",
@@ -50,14 +50,14 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "The framework cannot allocate device memory.",
         example: "RuntimeError: NPU out of memory. Tried to allocate 2.00 GiB",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EL0001",
         kind: Some(DeviceLost),
         meaning: "The device is absent or abnormal.",
         example: "EL0001: Device not found or invalid.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "device-heartbeat",
@@ -65,29 +65,29 @@ pub(super) const CAUSES: &[Signature] = &[
         phrases: &["] lost heartbeat", "reason=lost heartbeat", "reason=[lost heartbeat"],
         meaning: "The device no longer answers the driver.",
         example: "Device[1] lost heartbeat.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507010",
         kind: Some(DeviceLost),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         meaning: "The device's task scheduler has lost its heartbeat.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507010",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507053",
         kind: Some(DeviceLost),
         meaning: "The device's memory has an error that cannot be corrected.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507053",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507054",
         kind: Some(DeviceLost),
         meaning: "The device's memory has an error of several bits.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507054",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "kernel-fault",
@@ -106,88 +106,88 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "A kernel has faulted on an AI Core or a vector core.",
         example: "there is an fftsplus aicore error exception, core id is 3",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507015",
         kind: Some(AicoreError),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         meaning: "A kernel has faulted on an AI Core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507015",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507035",
         kind: Some(AicoreError),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         meaning: "A kernel has faulted on a vector core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507035",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507014",
         kind: Some(AicoreError),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         phrases: &["[aicore timeout]"],
         meaning: "A kernel has timed out on an AI Core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507014",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507034",
         kind: Some(AicoreError),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         phrases: &["[vector core timeout]"],
         meaning: "A kernel has timed out on a vector core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507034",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507018",
         kind: Some(AicoreError),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         phrases: &["[aicpu exception]"],
         meaning: "A kernel has faulted on the AI CPU.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507018",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507013",
         kind: Some(AicoreError),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         phrases: &["[sdma copy error]"],
         meaning: "A copy by DMA has failed.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507013",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EJ0001",
         kind: Some(DeviceBusy),
         meaning: "The device's communication process cannot start.",
         example: "EJ0001: Failed to initialize the HCCP process.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EL0005",
         kind: Some(DeviceBusy),
         meaning: "The device's resources are busy.",
         example: "EL0005: The resources are busy.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EL0002",
         kind: Some(DeviceUnavailable),
         meaning: "The device id is invalid.",
         example: "EL0002: The device ID is invalid.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "E39007",
         kind: Some(DeviceUnavailable),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         meaning: "The device's service process cannot start.",
         example: "E39007: Failed to start the process on the device.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "device-not-visible",
@@ -199,23 +199,23 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "The id is not among the devices that the process sees.",
         example: "EE1001: Set visible device failed, invalid device=6",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "107001",
         kind: Some(DeviceUnavailable),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         meaning: "The runtime has no device of that id.",
         example: "call rtSetDevice failed, ret[107001]",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507033",
         kind: Some(DeviceUnavailable),
-        voice: Specificity::Headline,
+        specificity: Specificity::Headline,
         meaning: "The device cannot be started.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507033",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0019",
@@ -227,7 +227,7 @@ pub(super) const CAUSES: &[Signature] = &[
                     names the holder",
         ),
         example: "EI0019: Failed to enable listening for the host network adapter socket.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0020",
@@ -239,7 +239,7 @@ pub(super) const CAUSES: &[Signature] = &[
                     HCCL_NPU_SOCKET_PORT_RANGE=auto",
         ),
         example: "EI0020: Failed to enable listening for the NPU network adapter socket.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EJ0003",
@@ -247,7 +247,7 @@ pub(super) const CAUSES: &[Signature] = &[
         meaning: "A port cannot be bound.",
         why: Some("Another job holds port 60000 on the host or 16666 on the device."),
         example: "EJ0003: Failed to bind the IP port.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "hccl-listen",
@@ -256,7 +256,7 @@ pub(super) const CAUSES: &[Signature] = &[
         with: &["fail"],
         meaning: "HCCL cannot listen on its port.",
         example: "listen on ip[192.0.2.1] and specific port[16666] fail.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "address-in-use",
@@ -266,7 +266,7 @@ pub(super) const CAUSES: &[Signature] = &[
         meaning: "The meeting point or a server cannot listen on its port.",
         example: "RuntimeError: The server socket has failed to bind (errno: 98 - Address \
                   already in use).",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "table-checksum",
@@ -274,7 +274,7 @@ pub(super) const CAUSES: &[Signature] = &[
         phrases: &["ranktable check fail", "parameter [ranktable", "parameter ranktable"],
         meaning: "The checksum of a rank's table differs from its peer's.",
         example: "CRC check ranktable check fail. local[1], remote[2]",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0004",
@@ -285,7 +285,7 @@ pub(super) const CAUSES: &[Signature] = &[
                    any bad content.",
         ),
         example: "EI0004: The ranktable is invalid",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0014",
@@ -297,7 +297,7 @@ pub(super) const CAUSES: &[Signature] = &[
                    its rank's.",
         ),
         example: "EI0014: Value 9 for ranktable variable rank_id is invalid.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0017",
@@ -308,7 +308,7 @@ pub(super) const CAUSES: &[Signature] = &[
                    \"version\" is missing.",
         ),
         example: "EI0017: The ranktable has no server_list.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0010",
@@ -317,7 +317,7 @@ pub(super) const CAUSES: &[Signature] = &[
         why: Some("On a 910B server of 16, the devices in use differ between its two modules."),
         cure: Some("see `ranktable explain module-symmetry-910b`"),
         example: "EI0010: P2P communication failed.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EJ0004",
@@ -326,7 +326,7 @@ pub(super) const CAUSES: &[Signature] = &[
         why: Some("It is a placeholder, or stale, or this machine took another server's entry."),
         cure: Some("run `ranktable doctor`, and make the table anew with `ranktable gen`"),
         example: "EJ0004: The IP address is invalid.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0008",
@@ -339,14 +339,14 @@ pub(super) const CAUSES: &[Signature] = &[
         meaning: "Software versions differ between ranks.",
         why: Some("One server has another CANN."),
         example: "EI0008: The CANN versions are inconsistent",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EE1015",
         kind: Some(VersionMismatch),
         meaning: "The driver is too old for this CANN.",
         example: "EE1015: The driver version does not support this.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "undefined-symbol",
@@ -354,7 +354,7 @@ pub(super) const CAUSES: &[Signature] = &[
         phrases: &["undefined symbol"],
         meaning: "A library was built for another version of one that it needs.",
         example: "ImportError: libatb.so: undefined symbol: _ZN3Mki2DlC1",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "tls-lists",
@@ -362,7 +362,7 @@ pub(super) const CAUSES: &[Signature] = &[
         phrases: &["config \"tls\"", "rankList for enabled tls"],
         meaning: "HCCL has found that the devices' TLS switches differ.",
         example: "EI0016: Value Enable for config \"tls\" is invalid.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0005",
@@ -374,7 +374,7 @@ pub(super) const CAUSES: &[Signature] = &[
         ),
         example: "EI0005: The arguments are inconsistent between ranks: parameter [count], \
                   local [8], remote [4]",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "call-check",
@@ -383,7 +383,7 @@ pub(super) const CAUSES: &[Signature] = &[
         with: &["check fail"],
         meaning: "A rank's collective call differs from its peer's.",
         example: "CMD information count check fail. local[8], remote[4]",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0016",
@@ -395,7 +395,7 @@ pub(super) const CAUSES: &[Signature] = &[
                     0`; `ranktable doctor --ssh` compares that",
         ),
         example: "EI0016: Value 1 for config \"deterministic\" is invalid.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0001",
@@ -410,7 +410,7 @@ pub(super) const CAUSES: &[Signature] = &[
                     common ones",
         ),
         example: "EI0001: Environment variable [HCCL_CONNECT_TIMEOUT] is invalid.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "library-not-found",
@@ -442,7 +442,7 @@ pub(super) const CAUSES: &[Signature] = &[
                     container, mount the driver",
         ),
         example: "ImportError: libhccl.so: cannot open shared object file",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EJ0002",
@@ -452,7 +452,7 @@ pub(super) const CAUSES: &[Signature] = &[
         why: Some("Its cable is out, or the port of the switch is off."),
         cure: Some("see the link with `hccn_tool -i N -link -g`; `ranktable doctor` checks all"),
         example: "EJ0002: The network port is down.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0009",
@@ -461,34 +461,34 @@ pub(super) const CAUSES: &[Signature] = &[
         why: Some("Its network port is down or has no address."),
         cure: Some("run `ranktable doctor` on that server"),
         example: "EI0009: Device 1 transport init error.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0013",
         kind: Some(LinkError),
-        voice: Specificity::OfLink,
+        specificity: Specificity::LinkOrPeer,
         meaning: "A RoCE transfer ended in an error.",
         why: Some("A link is flapping, or the peer has exited."),
         example: "EI0013: An error CQE occurred during operator execution.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0018",
         kind: Some(LinkError),
-        voice: Specificity::OfLink,
+        specificity: Specificity::LinkOrPeer,
         meaning: "A UB transfer ended in an error.",
         why: Some("A link is flapping, or the peer has exited."),
         example: "EI0018: An error CQE occurred during operator execution.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "cqe-error",
         kind: Some(LinkError),
-        voice: Specificity::OfLink,
+        specificity: Specificity::LinkOrPeer,
         phrases: &["cqe err status[", "cqe error status[", "error cqe status:"],
         meaning: "The network card reports a transfer that failed.",
         example: "cqe err status[12], ip:[192.0.2.7]",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "killed-by-signal",
@@ -504,7 +504,7 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "A launcher, a shell or a scheduler reports a SIGKILL.",
         example: "exits with return code = -9",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "disk-full",
@@ -514,6 +514,6 @@ pub(super) const CAUSES: &[Signature] = &[
         why: Some("Logs, checkpoints or /dev/shm have filled it."),
         cure: Some("free some space; `df -h` shows which disk it is"),
         example: "OSError: [Errno 28] No space left on device",
-        ..PLAIN
+        ..DEFAULTS
     },
 ];

@@ -1,4 +1,4 @@
-//! The lines by which a fault is known. Each has its pattern, meaning and cure in one place.
+//! The log lines by which a fault is known. A signature has its patterns, meaning and cure.
 
 mod causes;
 mod others;
@@ -12,28 +12,28 @@ use crate::event::{FaultKind, Specificity};
 pub(crate) struct Signature {
     /// A name in capitals or digits is one of CANN's codes, and is itself a pattern.
     pub name: &'static str,
-    /// With none, the line tells nothing by itself, and only `explain` knows it.
+    /// `None` if the line says nothing by itself. Then only `explain` uses the signature.
     pub kind: Option<FaultKind>,
-    pub voice: Specificity,
-    /// A line matches if it has the code or one of these,
+    pub specificity: Specificity,
+    /// A matching line has the code, or one of these phrases.
     pub phrases: &'static [&'static str],
-    /// and one of these, if there are any,
+    /// A matching line also has one of these words, unless the list is empty.
     pub with: &'static [&'static str],
-    /// and none of these.
+    /// A matching line has none of these words.
     pub unless: &'static [&'static str],
     pub meaning: &'static str,
-    /// Where they say more than those of its kind.
+    /// `why` and `cure` are set only where they say more than the texts of the kind.
     why: Option<&'static str>,
     cure: Option<&'static str>,
-    /// A test holds it to this signature.
+    /// A line that matches. A test checks that this signature is found in it.
     pub example: &'static str,
 }
 
-/// What a signature leaves unsaid.
-const PLAIN: Signature = Signature {
+/// The values of the fields that a signature does not set.
+const DEFAULTS: Signature = Signature {
     name: "",
     kind: None,
-    voice: Specificity::Precise,
+    specificity: Specificity::Precise,
     phrases: &[],
     with: &[],
     unless: &[],
@@ -43,25 +43,25 @@ const PLAIN: Signature = Signature {
     example: "",
 };
 
-/// A pid or a count may have the digits of a code, so a number counts only after one of these.
+/// A pid or a count may have the digits of a code, so a number counts only after these words.
 const BEFORE_NUMBERS: [&str; 6] = ["code is", "code", "result", "ret", "failed", "error"];
 
 struct Index {
     searcher: AhoCorasick,
-    /// For each of the searcher's patterns, its signature's position.
-    owners: Vec<(usize, &'static Signature)>,
+    /// For each of the searcher's patterns, its signature and that signature's position.
+    signatures: Vec<(usize, &'static Signature)>,
 }
 
 static INDEX: LazyLock<Index> = LazyLock::new(|| {
     let mut patterns = Vec::new();
-    let mut owners = Vec::new();
-    for (position, signature) in Signature::all().enumerate() {
+    let mut signatures = Vec::new();
+    for (position, signature) in Signature::searched().enumerate() {
         for pattern in signature.patterns() {
             patterns.push(pattern);
-            owners.push((position, signature));
+            signatures.push((position, signature));
         }
     }
-    Index { searcher: searcher(patterns, AhoCorasickKind::ContiguousNFA), owners }
+    Index { searcher: searcher(patterns, AhoCorasickKind::ContiguousNFA), signatures }
 });
 
 pub(super) fn searcher<'a>(
@@ -73,19 +73,24 @@ pub(super) fn searcher<'a>(
 }
 
 impl Signature {
-    /// Of two that match a line, the earlier wins.
+    /// All signatures. If two match a line, the earlier wins.
     pub fn all() -> impl Iterator<Item = &'static Self> {
         causes::CAUSES.iter().chain(others::VICTIMS).chain(others::VAGUE)
+    }
+
+    /// The signatures that logs are searched for.
+    pub(super) fn searched() -> impl Iterator<Item = &'static Self> {
+        Self::all().filter(|signature| signature.kind.is_some())
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
         Self::all().find(|signature| signature.name == name)
     }
 
-    /// The best that matches, and where.
+    /// The best signature that matches the line, and where the match starts.
     pub(super) fn find(line: &str) -> Option<(&'static Self, usize)> {
         let hits = INDEX.searcher.find_overlapping_iter(line).filter_map(|hit| {
-            let (position, signature) = INDEX.owners[hit.pattern()];
+            let (position, signature) = INDEX.signatures[hit.pattern()];
             let is_code = line[hit.range()] == *signature.name;
             let stands_alone = !is_code || is_code_at(line, hit.start(), hit.end());
             (stands_alone && signature.fits(line)).then_some((position, signature, hit.start()))
@@ -96,7 +101,7 @@ impl Signature {
 
     pub(super) fn patterns(&'static self) -> impl Iterator<Item = &'static str> {
         let code = self.is_code().then_some(self.name);
-        code.into_iter().chain(self.phrases.iter().copied()).filter(|_| self.kind.is_some())
+        code.into_iter().chain(self.phrases.iter().copied())
     }
 
     pub fn is_code(&self) -> bool {
@@ -117,13 +122,14 @@ impl Signature {
     }
 }
 
+/// Whether `line[start..end]` is an error code, and not a part of a longer word or another number.
 fn is_code_at(line: &str, start: usize, end: usize) -> bool {
-    let (before, code, after) = (&line[..start], &line[start..end], &line[end..]);
-    if after.starts_with(|next: char| next.is_ascii_alphanumeric()) {
+    let before = &line[..start];
+    if line[end..].starts_with(|next: char| next.is_ascii_alphanumeric()) {
         return false;
     }
-    if !code.starts_with(|first: char| first.is_ascii_digit()) {
-        // MindSpore's "Ascend Error Message:" may stand right before it.
+    if !line[start..end].starts_with(|first: char| first.is_ascii_digit()) {
+        // MindSpore's "Ascend Error Message:" may stand right before the code.
         return !before.ends_with(|last: char| last.is_ascii_alphanumeric());
     }
     let before = before.trim_end_matches([' ', ':', '=', '[', '(']).as_bytes();

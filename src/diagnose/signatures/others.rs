@@ -1,6 +1,6 @@
-//! The signatures of victims, and the codes that say nothing.
+//! The signatures of victims, and the codes that do not name a fault.
 
-use super::{PLAIN, Signature};
+use super::{DEFAULTS, Signature};
 use crate::event::FaultKind::{ConnectTimeout, PeerLost, WaitTimeout};
 use crate::event::Specificity;
 
@@ -18,7 +18,7 @@ pub(super) const VICTIMS: &[Signature] = &[
                     log",
         ),
         example: "EI0006: Getting socket times out.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0015",
@@ -30,7 +30,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         ),
         cure: Some("name the interface, as with `-e HCCL_SOCKET_IFNAME=@HOST_IFNAME@`"),
         example: "EI0015: Failed to collect cluster information of the communicator",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "link-timeout",
@@ -45,7 +45,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         ],
         meaning: "HCCL could not make a link in time.",
         example: "wait socket establish timeout, role[1] rank[1] timeout[120 s]",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "meeting-timeout",
@@ -71,7 +71,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         ),
         example: "DistStoreError: Timed out after 1801 seconds waiting for clients. 1/8 clients \
                   joined.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0002",
@@ -79,7 +79,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         phrases: &["Notify register", "Notify wait execute failed"],
         meaning: "A wait inside a collective timed out.",
         example: "EI0002: The wait execution of the Notify register times out.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507048",
@@ -87,7 +87,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         phrases: &["fftsplus task timeout", "[fftsplus timeout]"],
         meaning: "A task of HCCL's has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507048",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507046",
@@ -95,14 +95,14 @@ pub(super) const VICTIMS: &[Signature] = &[
         phrases: &["[stream sync timeout]"],
         meaning: "A wait for a stream has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507046",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "107020",
         kind: Some(WaitTimeout),
         meaning: "A task has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 107020",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "task-timeout",
@@ -111,7 +111,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         with: &["Notify Wait", "[Timeout]"],
         meaning: "HCCL tells of the task that timed out.",
         example: "Task run failed, base information is taskType[Notify Wait]",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "watchdog-timeout",
@@ -123,21 +123,21 @@ pub(super) const VICTIMS: &[Signature] = &[
         ],
         meaning: "The framework's own limit on a collective has passed.",
         example: "Watchdog caught collective operation timeout",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "EI0012",
         kind: Some(PeerLost),
         meaning: "A copy to another device failed.",
         example: "EI0012: SDMA memory copy task exception occurred. Remote rank: [3].",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "507057",
         kind: Some(PeerLost),
         meaning: "The runtime suspects a fault on another device.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507057",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "connection-closed",
@@ -149,7 +149,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         ],
         meaning: "The other end has closed its connection.",
         example: "RuntimeError: Connection closed by peer [192.0.2.3]:8628",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "connection-reset",
@@ -159,7 +159,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         meaning: "A connection of the framework's to another rank has broken.",
         example: "RuntimeError: [gloo/transport/tcp/pair.cc:545] Read error: Connection reset \
                   by peer",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "stopped",
@@ -173,7 +173,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         ],
         meaning: "A launcher stops the process.",
         example: "Sending process 926997 closing signal SIGTERM",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "worker-failed",
@@ -189,7 +189,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         meaning: "An engine reports that one of its workers has failed.",
         example: "Exception: WorkerProc initialization failed due to an exception in a \
                   background process.",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "node-timeout",
@@ -197,107 +197,91 @@ pub(super) const VICTIMS: &[Signature] = &[
         phrases: &["is timed out. It may exit", "The state of the cluster is error"],
         meaning: "MindSpore's cluster has lost a worker.",
         example: "The state of the cluster is error, total nodes num: 8",
-        ..PLAIN
+        ..DEFAULTS
     },
     Signature {
         name: "orphan",
         kind: Some(PeerLost),
-        voice: Specificity::Aftermath,
+        specificity: Specificity::ExitNoise,
         phrases: &["main process disappeared"],
         meaning: "A helper has outlived its rank. Healthy jobs print this too.",
         example: "[ERROR] TBE Subprocess[task_distribute] raise error[], main process \
                   disappeared!",
-        ..PLAIN
+        ..DEFAULTS
     },
 ];
+
+const VAGUE_DEFAULTS: Signature = Signature {
+    why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
+    cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+    ..DEFAULTS
+};
 
 pub(super) const VAGUE: &[Signature] = &[
     Signature {
         name: "EZ9999",
         meaning: "An operator reports an inner error.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "EZ9999: Inner Error!",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "EE9999",
         meaning: "The runtime reports an inner error.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "EE9999: Inner Error!",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "EH9999",
         meaning: "ACL reports an inner error.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "EH9999: Inner Error!",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "EI9999",
         meaning: "HCCL reports an inner error.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "EI9999: Inner Error!",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "EE1001",
         meaning: "The runtime refuses an argument.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "EE1001: The argument is invalid.",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "EL0003",
         meaning: "The driver refuses an argument.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "EL0003: The argument is invalid.",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "507011",
         meaning: "A model's execution has failed.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "NPU function error: aclrtSynchronizeStream, error code is 507011",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "ERR00100",
         meaning: "A call of ACL by torch_npu has failed.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "ERR00100 PTA call acl api failed",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "ERR01100",
         meaning: "A call of ACL by an operator has failed.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "ERR01100 OPS call acl api failed.",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "ERR02200",
         meaning: "A call of HCCL by torch_npu has failed.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "ERR02200 DIST call hccl api failed.",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
     Signature {
         name: "ERR99999",
         meaning: "torch_npu has seen an uncaught exception.",
-        why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-        cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
         example: "ERR99999 UNKNOWN application exception",
-        ..PLAIN
+        ..VAGUE_DEFAULTS
     },
 ];
