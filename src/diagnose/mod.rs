@@ -1,7 +1,7 @@
 //! Finds the culprit of a failure in logs and events. Nothing here does I/O.
 //!
-//! [`scan`] turns each log into clues, and [`processes`] groups the clues by process. Then the steps
-//! of [`own_faults`] and [`peer_faults`] are tried in order, until one gives a [`Verdict`].
+//! [`scan`] turns each log into clues, and [`processes`] groups the clues by process. Then the
+//! steps of [`own_faults`] and [`peer_faults`] are tried in order, until one gives a [`Verdict`].
 
 mod kinds;
 mod last_attempt;

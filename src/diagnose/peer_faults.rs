@@ -275,9 +275,8 @@ fn late_calls<'a>(processes: &Processes, calls: &[TimedOutCall<'a>]) -> Option<V
 }
 
 fn odd_calls<'a>(calls: &[TimedOutCall<'a>]) -> Option<Verdict<'a>> {
-    let is_uneven = calls
-        .iter()
-        .filter_map(|call| call.operator)
+    let mut operators = calls.iter().filter_map(|call| call.operator);
+    let is_uneven = operators
         .any(|name| UNEVEN_OPERATORS.iter().any(|word| name.contains(word)) || name.ends_with('V'));
     let odd = minority(calls.iter().map(|call| (call.operator, call.arguments)).zip(0..));
     if is_uneven || odd.is_empty() || odd.len() == calls.len() {

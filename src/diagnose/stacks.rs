@@ -35,8 +35,8 @@ pub(crate) fn is_waiting(sample: &Sample) -> bool {
         || (may_be_device && WAITING_CALLS.iter().any(|call| sample.source.contains(call)))
 }
 
-/// Groups the ranks that are in the same place, and marks the suspects. Stacks cannot tell whether a
-/// job hangs: a rank that saves a checkpoint looks like a culprit.
+/// Groups the ranks that are in the same place, and marks the suspects. Stacks cannot tell whether
+/// a job hangs: a rank that saves a checkpoint looks like a culprit.
 pub(crate) fn group_stacks(samples: &[Sample]) -> Stacks {
     // A rank waits only for the ranks of its own instance.
     let instances =

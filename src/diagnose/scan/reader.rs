@@ -44,7 +44,7 @@ struct Stream {
     exception: Option<usize>,
 }
 
-/// What is needed to decide later whose a sign is, and whether work went on after it.
+/// A sign whose process, and whether work went on after it, are decided by later lines.
 struct PendingSign {
     stream: usize,
     read_at: u64,
@@ -71,7 +71,7 @@ pub(super) struct ClueReader {
     is_in_report: bool,
 }
 
-/// Where a line stands, and which process its clues belong to.
+/// Where a line is in the log, and which process its clues belong to.
 #[derive(Clone, Copy)]
 struct Attribution {
     stream: usize,

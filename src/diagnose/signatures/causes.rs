@@ -1,6 +1,6 @@
 //! The signatures of faults that begin in the process that prints them.
 
-use super::{DEFAULTS, Signature};
+use super::Signature;
 use crate::event::FaultKind::{
     AicoreError, BadEnvironment, DeviceBusy, DeviceLost, DeviceUnavailable, Killed, LinkError,
     OutOfMemory, ParameterMismatch, PortInUse, PythonException, RankTable, TableMismatch,
@@ -11,36 +11,31 @@ use crate::event::Specificity;
 pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "EL0004",
-        kind: Some(OutOfMemory),
         meaning: "Device memory cannot be allocated.",
         example: "EL0004: Failed to allocate memory.",
-        ..DEFAULTS
+        ..Signature::of(OutOfMemory)
     },
     Signature {
         name: "EI0011",
-        kind: Some(OutOfMemory),
         meaning: "There is no device memory left for a link.",
         cure: Some("leave HCCL more device memory, or lower HCCL_BUFFSIZE"),
         example: "EI0011: Memory resources are exhausted.",
-        ..DEFAULTS
+        ..Signature::of(OutOfMemory)
     },
     Signature {
         name: "207001",
-        kind: Some(OutOfMemory),
         meaning: "The runtime cannot allocate memory.",
         example: "rtMalloc:ErrCode=207001",
-        ..DEFAULTS
+        ..Signature::of(OutOfMemory)
     },
     Signature {
         name: "207018",
-        kind: Some(OutOfMemory),
         meaning: "The memory of the device is used up.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 207018",
-        ..DEFAULTS
+        ..Signature::of(OutOfMemory)
     },
     Signature {
         name: "npu-out-of-memory",
-        kind: Some(OutOfMemory),
         phrases: &[
             "NPU out of memory",
             "Malloc device memory failed",
@@ -50,48 +45,42 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "The framework cannot allocate device memory.",
         example: "RuntimeError: NPU out of memory. Tried to allocate 2.00 GiB",
-        ..DEFAULTS
+        ..Signature::of(OutOfMemory)
     },
     Signature {
         name: "EL0001",
-        kind: Some(DeviceLost),
         meaning: "The device is absent or abnormal.",
         example: "EL0001: Device not found or invalid.",
-        ..DEFAULTS
+        ..Signature::of(DeviceLost)
     },
     Signature {
         name: "device-heartbeat",
-        kind: Some(DeviceLost),
         phrases: &["] lost heartbeat", "reason=lost heartbeat", "reason=[lost heartbeat"],
         meaning: "The device no longer answers the driver.",
         example: "Device[1] lost heartbeat.",
-        ..DEFAULTS
+        ..Signature::of(DeviceLost)
     },
     Signature {
         name: "507010",
-        kind: Some(DeviceLost),
         specificity: Specificity::Headline,
         meaning: "The device's task scheduler has lost its heartbeat.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507010",
-        ..DEFAULTS
+        ..Signature::of(DeviceLost)
     },
     Signature {
         name: "507053",
-        kind: Some(DeviceLost),
         meaning: "The device's memory has an error that cannot be corrected.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507053",
-        ..DEFAULTS
+        ..Signature::of(DeviceLost)
     },
     Signature {
         name: "507054",
-        kind: Some(DeviceLost),
         meaning: "The device's memory has an error of several bits.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507054",
-        ..DEFAULTS
+        ..Signature::of(DeviceLost)
     },
     Signature {
         name: "kernel-fault",
-        kind: Some(AicoreError),
         phrases: &[
             "aicore error",
             "aivec error",
@@ -106,92 +95,81 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "A kernel has faulted on an AI Core or a vector core.",
         example: "there is an fftsplus aicore error exception, core id is 3",
-        ..DEFAULTS
+        ..Signature::of(AicoreError)
     },
     Signature {
         name: "507015",
-        kind: Some(AicoreError),
         specificity: Specificity::Headline,
         meaning: "A kernel has faulted on an AI Core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507015",
-        ..DEFAULTS
+        ..Signature::of(AicoreError)
     },
     Signature {
         name: "507035",
-        kind: Some(AicoreError),
         specificity: Specificity::Headline,
         meaning: "A kernel has faulted on a vector core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507035",
-        ..DEFAULTS
+        ..Signature::of(AicoreError)
     },
     Signature {
         name: "507014",
-        kind: Some(AicoreError),
         specificity: Specificity::Headline,
         phrases: &["[aicore timeout]"],
         meaning: "A kernel has timed out on an AI Core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507014",
-        ..DEFAULTS
+        ..Signature::of(AicoreError)
     },
     Signature {
         name: "507034",
-        kind: Some(AicoreError),
         specificity: Specificity::Headline,
         phrases: &["[vector core timeout]"],
         meaning: "A kernel has timed out on a vector core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507034",
-        ..DEFAULTS
+        ..Signature::of(AicoreError)
     },
     Signature {
         name: "507018",
-        kind: Some(AicoreError),
         specificity: Specificity::Headline,
         phrases: &["[aicpu exception]"],
         meaning: "A kernel has faulted on the AI CPU.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507018",
-        ..DEFAULTS
+        ..Signature::of(AicoreError)
     },
     Signature {
         name: "507013",
-        kind: Some(AicoreError),
         specificity: Specificity::Headline,
         phrases: &["[sdma copy error]"],
         meaning: "A copy by DMA has failed.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507013",
-        ..DEFAULTS
+        ..Signature::of(AicoreError)
     },
     Signature {
         name: "EJ0001",
-        kind: Some(DeviceBusy),
         meaning: "The device's communication process cannot start.",
         example: "EJ0001: Failed to initialize the HCCP process.",
-        ..DEFAULTS
+        ..Signature::of(DeviceBusy)
     },
     Signature {
         name: "EL0005",
-        kind: Some(DeviceBusy),
         meaning: "The device's resources are busy.",
         example: "EL0005: The resources are busy.",
-        ..DEFAULTS
+        ..Signature::of(DeviceBusy)
     },
     Signature {
         name: "EL0002",
-        kind: Some(DeviceUnavailable),
         meaning: "The device id is invalid.",
         example: "EL0002: The device ID is invalid.",
-        ..DEFAULTS
+        ..Signature::of(DeviceUnavailable)
     },
     Signature {
         name: "E39007",
-        kind: Some(DeviceUnavailable),
         specificity: Specificity::Headline,
         meaning: "The device's service process cannot start.",
         example: "E39007: Failed to start the process on the device.",
-        ..DEFAULTS
+        ..Signature::of(DeviceUnavailable)
     },
     Signature {
         name: "device-not-visible",
-        kind: Some(DeviceUnavailable),
         phrases: &[
             "Set visible device failed",
             "[device id error]",
@@ -199,27 +177,24 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "The id is not among the devices that the process sees.",
         example: "EE1001: Set visible device failed, invalid device=6",
-        ..DEFAULTS
+        ..Signature::of(DeviceUnavailable)
     },
     Signature {
         name: "107001",
-        kind: Some(DeviceUnavailable),
         specificity: Specificity::Headline,
         meaning: "The runtime has no device of that id.",
         example: "call rtSetDevice failed, ret[107001]",
-        ..DEFAULTS
+        ..Signature::of(DeviceUnavailable)
     },
     Signature {
         name: "507033",
-        kind: Some(DeviceUnavailable),
         specificity: Specificity::Headline,
         meaning: "The device cannot be started.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507033",
-        ..DEFAULTS
+        ..Signature::of(DeviceUnavailable)
     },
     Signature {
         name: "EI0019",
-        kind: Some(PortInUse),
         meaning: "A port on the host is in use.",
         why: Some("Another job holds one of HCCL's host ports, by default 60000 to 60031."),
         cure: Some(
@@ -227,11 +202,10 @@ pub(super) const CAUSES: &[Signature] = &[
                     names the holder",
         ),
         example: "EI0019: Failed to enable listening for the host network adapter socket.",
-        ..DEFAULTS
+        ..Signature::of(PortInUse)
     },
     Signature {
         name: "EI0020",
-        kind: Some(PortInUse),
         meaning: "A port on the device is in use.",
         why: Some("Two processes are on one device, and both want its port, by default 16666."),
         cure: Some(
@@ -239,57 +213,51 @@ pub(super) const CAUSES: &[Signature] = &[
                     HCCL_NPU_SOCKET_PORT_RANGE=auto",
         ),
         example: "EI0020: Failed to enable listening for the NPU network adapter socket.",
-        ..DEFAULTS
+        ..Signature::of(PortInUse)
     },
     Signature {
         name: "EJ0003",
-        kind: Some(PortInUse),
         meaning: "A port cannot be bound.",
         why: Some("Another job holds port 60000 on the host or 16666 on the device."),
         example: "EJ0003: Failed to bind the IP port.",
-        ..DEFAULTS
+        ..Signature::of(PortInUse)
     },
     Signature {
         name: "hccl-listen",
-        kind: Some(PortInUse),
         phrases: &["and specific port[", "nic listen start failed"],
         with: &["fail"],
         meaning: "HCCL cannot listen on its port.",
         example: "listen on ip[192.0.2.1] and specific port[16666] fail.",
-        ..DEFAULTS
+        ..Signature::of(PortInUse)
     },
     Signature {
         name: "address-in-use",
-        kind: Some(PortInUse),
         phrases: &["Address already in use", "address already in use", "EADDRINUSE"],
         unless: &["[W"],
         meaning: "The meeting point or a server cannot listen on its port.",
         example: "RuntimeError: The server socket has failed to bind (errno: 98 - Address \
                   already in use).",
-        ..DEFAULTS
+        ..Signature::of(PortInUse)
     },
     Signature {
         name: "table-checksum",
-        kind: Some(TableMismatch),
         phrases: &["ranktable check fail", "parameter [ranktable", "parameter ranktable"],
         meaning: "The checksum of a rank's table differs from its peer's.",
         example: "CRC check ranktable check fail. local[1], remote[2]",
-        ..DEFAULTS
+        ..Signature::of(TableMismatch)
     },
     Signature {
         name: "EI0004",
-        kind: Some(RankTable),
         meaning: "The rank table cannot be parsed.",
         why: Some(
             "Its path, its permissions or its JSON syntax. Older CANN gives this code for \
                    any bad content.",
         ),
         example: "EI0004: The ranktable is invalid",
-        ..DEFAULTS
+        ..Signature::of(RankTable)
     },
     Signature {
         name: "EI0014",
-        kind: Some(RankTable),
         phrases: &["in the ranktable is inconsistent with"],
         meaning: "A value in the rank table is invalid.",
         why: Some(
@@ -297,40 +265,36 @@ pub(super) const CAUSES: &[Signature] = &[
                    its rank's.",
         ),
         example: "EI0014: Value 9 for ranktable variable rank_id is invalid.",
-        ..DEFAULTS
+        ..Signature::of(RankTable)
     },
     Signature {
         name: "EI0017",
-        kind: Some(RankTable),
         meaning: "A key is missing from the rank table.",
         why: Some(
             "It is absent or misspelt. A complaint about group_count means that \
                    \"version\" is missing.",
         ),
         example: "EI0017: The ranktable has no server_list.",
-        ..DEFAULTS
+        ..Signature::of(RankTable)
     },
     Signature {
         name: "EI0010",
-        kind: Some(RankTable),
         meaning: "Peer-to-peer access failed.",
         why: Some("On a 910B server of 16, the devices in use differ between its two modules."),
         cure: Some("see `ranktable explain module-symmetry-910b`"),
         example: "EI0010: P2P communication failed.",
-        ..DEFAULTS
+        ..Signature::of(RankTable)
     },
     Signature {
         name: "EJ0004",
-        kind: Some(RankTable),
         meaning: "The table's device_ip is not the device's.",
         why: Some("It is a placeholder, or stale, or this machine took another server's entry."),
         cure: Some("run `ranktable doctor`, and make the table anew with `ranktable gen`"),
         example: "EJ0004: The IP address is invalid.",
-        ..DEFAULTS
+        ..Signature::of(RankTable)
     },
     Signature {
         name: "EI0008",
-        kind: Some(VersionMismatch),
         phrases: &[
             "Inconsistent CANN Versions",
             "Inconsistent HCCL Versions",
@@ -339,34 +303,30 @@ pub(super) const CAUSES: &[Signature] = &[
         meaning: "Software versions differ between ranks.",
         why: Some("One server has another CANN."),
         example: "EI0008: The CANN versions are inconsistent",
-        ..DEFAULTS
+        ..Signature::of(VersionMismatch)
     },
     Signature {
         name: "EE1015",
-        kind: Some(VersionMismatch),
         meaning: "The driver is too old for this CANN.",
         example: "EE1015: The driver version does not support this.",
-        ..DEFAULTS
+        ..Signature::of(VersionMismatch)
     },
     Signature {
         name: "undefined-symbol",
-        kind: Some(VersionMismatch),
         phrases: &["undefined symbol"],
         meaning: "A library was built for another version of one that it needs.",
         example: "ImportError: libatb.so: undefined symbol: _ZN3Mki2DlC1",
-        ..DEFAULTS
+        ..Signature::of(VersionMismatch)
     },
     Signature {
         name: "tls-lists",
-        kind: Some(TlsMismatch),
         phrases: &["config \"tls\"", "rankList for enabled tls"],
         meaning: "HCCL has found that the devices' TLS switches differ.",
         example: "EI0016: Value Enable for config \"tls\" is invalid.",
-        ..DEFAULTS
+        ..Signature::of(TlsMismatch)
     },
     Signature {
         name: "EI0005",
-        kind: Some(ParameterMismatch),
         meaning: "Ranks disagree on a parameter.",
         why: Some(
             "Their tables have different checksums, or they make different collective \
@@ -374,20 +334,18 @@ pub(super) const CAUSES: &[Signature] = &[
         ),
         example: "EI0005: The arguments are inconsistent between ranks: parameter [count], \
                   local [8], remote [4]",
-        ..DEFAULTS
+        ..Signature::of(ParameterMismatch)
     },
     Signature {
         name: "call-check",
-        kind: Some(ParameterMismatch),
         phrases: &["CMD information "],
         with: &["check fail"],
         meaning: "A rank's collective call differs from its peer's.",
         example: "CMD information count check fail. local[8], remote[4]",
-        ..DEFAULTS
+        ..Signature::of(ParameterMismatch)
     },
     Signature {
         name: "EI0016",
-        kind: Some(ParameterMismatch),
         meaning: "A setting differs between ranks.",
         why: Some("Usually the devices' TLS switch."),
         cure: Some(
@@ -395,11 +353,10 @@ pub(super) const CAUSES: &[Signature] = &[
                     0`; `ranktable doctor --ssh` compares that",
         ),
         example: "EI0016: Value 1 for config \"deterministic\" is invalid.",
-        ..DEFAULTS
+        ..Signature::of(ParameterMismatch)
     },
     Signature {
         name: "EI0001",
-        kind: Some(BadEnvironment),
         meaning: "An environment variable has an invalid value.",
         why: Some(
             "An HCCL_* setting is out of range: HCCL_CONNECT_TIMEOUT, say, takes 120 to \
@@ -410,11 +367,10 @@ pub(super) const CAUSES: &[Signature] = &[
                     common ones",
         ),
         example: "EI0001: Environment variable [HCCL_CONNECT_TIMEOUT] is invalid.",
-        ..DEFAULTS
+        ..Signature::of(BadEnvironment)
     },
     Signature {
         name: "library-not-found",
-        kind: Some(BadEnvironment),
         phrases: &["cannot open shared object file"],
         with: &[
             "libhccl",
@@ -442,57 +398,51 @@ pub(super) const CAUSES: &[Signature] = &[
                     container, mount the driver",
         ),
         example: "ImportError: libhccl.so: cannot open shared object file",
-        ..DEFAULTS
+        ..Signature::of(BadEnvironment)
     },
     Signature {
         name: "EJ0002",
-        kind: Some(LinkError),
         phrases: &["The network port is down"],
         meaning: "A device's network port is down.",
         why: Some("Its cable is out, or the port of the switch is off."),
         cure: Some("see the link with `hccn_tool -i N -link -g`; `ranktable doctor` checks all"),
         example: "EJ0002: The network port is down.",
-        ..DEFAULTS
+        ..Signature::of(LinkError)
     },
     Signature {
         name: "EI0009",
-        kind: Some(LinkError),
         meaning: "A device's transport cannot start.",
         why: Some("Its network port is down or has no address."),
         cure: Some("run `ranktable doctor` on that server"),
         example: "EI0009: Device 1 transport init error.",
-        ..DEFAULTS
+        ..Signature::of(LinkError)
     },
     Signature {
         name: "EI0013",
-        kind: Some(LinkError),
         specificity: Specificity::LinkOrPeer,
         meaning: "A RoCE transfer ended in an error.",
         why: Some("A link is flapping, or the peer has exited."),
         example: "EI0013: An error CQE occurred during operator execution.",
-        ..DEFAULTS
+        ..Signature::of(LinkError)
     },
     Signature {
         name: "EI0018",
-        kind: Some(LinkError),
         specificity: Specificity::LinkOrPeer,
         meaning: "A UB transfer ended in an error.",
         why: Some("A link is flapping, or the peer has exited."),
         example: "EI0018: An error CQE occurred during operator execution.",
-        ..DEFAULTS
+        ..Signature::of(LinkError)
     },
     Signature {
         name: "cqe-error",
-        kind: Some(LinkError),
         specificity: Specificity::LinkOrPeer,
         phrases: &["cqe err status[", "cqe error status[", "error cqe status:"],
         meaning: "The network card reports a transfer that failed.",
         example: "cqe err status[12], ip:[192.0.2.7]",
-        ..DEFAULTS
+        ..Signature::of(LinkError)
     },
     Signature {
         name: "killed-by-signal",
-        kind: Some(Killed),
         phrases: &[
             "exits with return code = -9",
             "died with <Signals.SIGKILL",
@@ -504,16 +454,15 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "A launcher, a shell or a scheduler reports a SIGKILL.",
         example: "exits with return code = -9",
-        ..DEFAULTS
+        ..Signature::of(Killed)
     },
     Signature {
         name: "disk-full",
-        kind: Some(PythonException),
         phrases: &["[Errno 28] No space left", "[Errno 122] Disk quota"],
         meaning: "A disk is full.",
         why: Some("Logs, checkpoints or /dev/shm have filled it."),
         cure: Some("free some space; `df -h` shows which disk it is"),
         example: "OSError: [Errno 28] No space left on device",
-        ..DEFAULTS
+        ..Signature::of(PythonException)
     },
 ];

@@ -73,6 +73,10 @@ pub(super) fn searcher<'a>(
 }
 
 impl Signature {
+    const fn of(kind: FaultKind) -> Self {
+        Self { kind: Some(kind), ..DEFAULTS }
+    }
+
     /// All signatures. If two match a line, the earlier wins.
     pub fn all() -> impl Iterator<Item = &'static Self> {
         causes::CAUSES.iter().chain(others::VICTIMS).chain(others::VAGUE)

@@ -7,7 +7,6 @@ use crate::event::Specificity;
 pub(super) const VICTIMS: &[Signature] = &[
     Signature {
         name: "EI0006",
-        kind: Some(ConnectTimeout),
         meaning: "Getting a socket timed out.",
         why: Some(
             "A wrong device_ip, a link that is down, TLS switches that differ, or a rank \
@@ -18,11 +17,10 @@ pub(super) const VICTIMS: &[Signature] = &[
                     log",
         ),
         example: "EI0006: Getting socket times out.",
-        ..DEFAULTS
+        ..Signature::of(ConnectTimeout)
     },
     Signature {
         name: "EI0015",
-        kind: Some(ConnectTimeout),
         meaning: "Cluster detection failed.",
         why: Some(
             "With no table in use, a rank cannot reach the root rank, often through the \
@@ -30,11 +28,10 @@ pub(super) const VICTIMS: &[Signature] = &[
         ),
         cure: Some("name the interface, as with `-e HCCL_SOCKET_IFNAME=@HOST_IFNAME@`"),
         example: "EI0015: Failed to collect cluster information of the communicator",
-        ..DEFAULTS
+        ..Signature::of(ConnectTimeout)
     },
     Signature {
         name: "link-timeout",
-        kind: Some(ConnectTimeout),
         phrases: &[
             "wait socket establish timeout",
             "LINK_ERROR_INFO",
@@ -45,11 +42,10 @@ pub(super) const VICTIMS: &[Signature] = &[
         ],
         meaning: "HCCL could not make a link in time.",
         example: "wait socket establish timeout, role[1] rank[1] timeout[120 s]",
-        ..DEFAULTS
+        ..Signature::of(ConnectTimeout)
     },
     Signature {
         name: "meeting-timeout",
-        kind: Some(ConnectTimeout),
         phrases: &[
             "waiting for clients",
             "client socket has timed out",
@@ -71,51 +67,45 @@ pub(super) const VICTIMS: &[Signature] = &[
         ),
         example: "DistStoreError: Timed out after 1801 seconds waiting for clients. 1/8 clients \
                   joined.",
-        ..DEFAULTS
+        ..Signature::of(ConnectTimeout)
     },
     Signature {
         name: "EI0002",
-        kind: Some(WaitTimeout),
         phrases: &["Notify register", "Notify wait execute failed"],
         meaning: "A wait inside a collective timed out.",
         example: "EI0002: The wait execution of the Notify register times out.",
-        ..DEFAULTS
+        ..Signature::of(WaitTimeout)
     },
     Signature {
         name: "507048",
-        kind: Some(WaitTimeout),
         phrases: &["fftsplus task timeout", "[fftsplus timeout]"],
         meaning: "A task of HCCL's has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507048",
-        ..DEFAULTS
+        ..Signature::of(WaitTimeout)
     },
     Signature {
         name: "507046",
-        kind: Some(WaitTimeout),
         phrases: &["[stream sync timeout]"],
         meaning: "A wait for a stream has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507046",
-        ..DEFAULTS
+        ..Signature::of(WaitTimeout)
     },
     Signature {
         name: "107020",
-        kind: Some(WaitTimeout),
         meaning: "A task has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 107020",
-        ..DEFAULTS
+        ..Signature::of(WaitTimeout)
     },
     Signature {
         name: "task-timeout",
-        kind: Some(WaitTimeout),
         phrases: &["Task run failed"],
         with: &["Notify Wait", "[Timeout]"],
         meaning: "HCCL tells of the task that timed out.",
         example: "Task run failed, base information is taskType[Notify Wait]",
-        ..DEFAULTS
+        ..Signature::of(WaitTimeout)
     },
     Signature {
         name: "watchdog-timeout",
-        kind: Some(WaitTimeout),
         phrases: &[
             "Watchdog caught collective",
             "ms for recv operation to complete",
@@ -123,25 +113,22 @@ pub(super) const VICTIMS: &[Signature] = &[
         ],
         meaning: "The framework's own limit on a collective has passed.",
         example: "Watchdog caught collective operation timeout",
-        ..DEFAULTS
+        ..Signature::of(WaitTimeout)
     },
     Signature {
         name: "EI0012",
-        kind: Some(PeerLost),
         meaning: "A copy to another device failed.",
         example: "EI0012: SDMA memory copy task exception occurred. Remote rank: [3].",
-        ..DEFAULTS
+        ..Signature::of(PeerLost)
     },
     Signature {
         name: "507057",
-        kind: Some(PeerLost),
         meaning: "The runtime suspects a fault on another device.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507057",
-        ..DEFAULTS
+        ..Signature::of(PeerLost)
     },
     Signature {
         name: "connection-closed",
-        kind: Some(PeerLost),
         phrases: &[
             "Connection closed by peer",
             "failed to recv, got 0 bytes",
@@ -149,21 +136,19 @@ pub(super) const VICTIMS: &[Signature] = &[
         ],
         meaning: "The other end has closed its connection.",
         example: "RuntimeError: Connection closed by peer [192.0.2.3]:8628",
-        ..DEFAULTS
+        ..Signature::of(PeerLost)
     },
     Signature {
         name: "connection-reset",
-        kind: Some(PeerLost),
         phrases: &["Connection reset by peer", "Broken pipe"],
         with: &["gloo", "c10d", "DistNetworkError", "TCPStore", "store->get"],
         meaning: "A connection of the framework's to another rank has broken.",
         example: "RuntimeError: [gloo/transport/tcp/pair.cc:545] Read error: Connection reset \
                   by peer",
-        ..DEFAULTS
+        ..Signature::of(PeerLost)
     },
     Signature {
         name: "stopped",
-        kind: Some(PeerLost),
         phrases: &[
             "closing signal SIG",
             "Signal 15 (SIGTERM)",
@@ -173,11 +158,10 @@ pub(super) const VICTIMS: &[Signature] = &[
         ],
         meaning: "A launcher stops the process.",
         example: "Sending process 926997 closing signal SIGTERM",
-        ..DEFAULTS
+        ..Signature::of(PeerLost)
     },
     Signature {
         name: "worker-failed",
-        kind: Some(PeerLost),
         phrases: &[
             "WorkerProc initialization failed",
             "Engine core initialization failed",
@@ -189,25 +173,23 @@ pub(super) const VICTIMS: &[Signature] = &[
         meaning: "An engine reports that one of its workers has failed.",
         example: "Exception: WorkerProc initialization failed due to an exception in a \
                   background process.",
-        ..DEFAULTS
+        ..Signature::of(PeerLost)
     },
     Signature {
         name: "node-timeout",
-        kind: Some(PeerLost),
         phrases: &["is timed out. It may exit", "The state of the cluster is error"],
         meaning: "MindSpore's cluster has lost a worker.",
         example: "The state of the cluster is error, total nodes num: 8",
-        ..DEFAULTS
+        ..Signature::of(PeerLost)
     },
     Signature {
         name: "orphan",
-        kind: Some(PeerLost),
         specificity: Specificity::ExitNoise,
         phrases: &["main process disappeared"],
         meaning: "A helper has outlived its rank. Healthy jobs print this too.",
         example: "[ERROR] TBE Subprocess[task_distribute] raise error[], main process \
                   disappeared!",
-        ..DEFAULTS
+        ..Signature::of(PeerLost)
     },
 ];
 
