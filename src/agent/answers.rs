@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::reply_writer::ReplyWriter;
 use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
 use crate::doctor::{CheckResults, Dial, checksum_of};
-use crate::event::JobCause;
+use crate::event::{JobCause, Refusal};
 use crate::history::{await_as_server, list_as_server, read_logs, samples_as_server};
 use crate::input::Source;
 use crate::job::prepare::PrepareError;
@@ -21,7 +21,7 @@ use crate::remote::{
 use crate::spec::ProcessEnv;
 use crate::sys::{Channel, Lines, socket};
 
-/// In case the network is cut, so that the line is never seen to close.
+/// The longest that `listen` waits. If the network is cut, the connection is never seen to close.
 const LONGEST_LISTENING: Duration = Duration::from_secs(600);
 
 pub(super) fn answer(
@@ -32,63 +32,69 @@ pub(super) fn answer(
 ) {
     let store = process_env.store();
     let machine = &process_env.machine;
-    let mut asker = Asker { requests, replies, unconfirmed: 0, last_word: Instant::now() };
+    let mut client = Client { requests, replies, unconfirmed: 0, last_pulse: Instant::now() };
     let reply = match question {
         AnyQuestion::SurveyHost(question) => {
             reply_to(*question, |SurveyHost { mut options, host }| {
                 if options.interface.is_none() {
-                    options.host_ip = dialled(&host, process_env);
+                    options.host_ip = dialled_address(&host, process_env);
                 }
                 Ok(machine.survey(&options)?)
             })
         }
         AnyQuestion::SketchHost(question) => reply_to(*question, |SketchHost { host }| {
-            Ok(machine.sketch(dialled(&host, process_env)))
+            Ok(machine.sketch(dialled_address(&host, process_env)))
         }),
         AnyQuestion::ChooseDevices(question) => {
             reply_to(*question, |ChooseDevices { spec, host }| {
-                Ok(ServerDevices::take(&spec, dialled(&host, process_env), process_env)?)
+                Ok(ServerDevices::take(&spec, dialled_address(&host, process_env), process_env)?)
             })
         }
         AnyQuestion::CheckRequest(question) => {
             reply_to(*question, |request| Ok(check(&request, process_env)?))
         }
-        AnyQuestion::Listen(question) => return listen(*question, &mut asker, process_env),
+        AnyQuestion::Listen(question) => return listen(*question, &mut client, process_env),
         AnyQuestion::DialPeers(question) => {
             reply_to(*question, |DialPeers(peers)| Ok(Dial::try_all(&peers)))
         }
         AnyQuestion::ListRuns(question) => reply_to(*question, |_| Ok(list_as_server(&store))),
         AnyQuestion::AwaitRun(question) => reply_to(*question, |question| {
-            Ok(await_as_server(&store, &question, &mut || asker.pulse())?)
+            Ok(await_as_server(&store, &question, &mut || client.pulse())?)
         }),
         AnyQuestion::LogQuery(question) => reply_to(*question, |query| {
-            Ok(read_logs(&store, &query, &mut |piece| asker.send(piece))?)
+            Ok(read_logs(&store, &query, &mut |piece| client.send(piece))?)
         }),
         AnyQuestion::ScanTarget(question) => reply_to(*question, |target| {
-            Ok(ScannedLogs::of_scope(&target, &store, &mut |_| _ = asker.pulse()))
+            Ok(ScannedLogs::of_scope(&target, &store, &mut |_| _ = client.pulse()))
         }),
         AnyQuestion::ReadStacks(question) => reply_to(*question, |ReadStacks { run, server }| {
             Ok(samples_as_server(&store, &run, server)?)
         }),
         AnyQuestion::Evict(question) => reply_to(*question, |Evict(slot)| {
-            evict(&slot, &mut asker);
+            evict(&slot, &mut client);
             Ok(())
         }),
     };
     replies.say(&reply);
 }
 
-/// Holds `work` to the type of answer that the question has.
+/// Runs `work`, which must give the type of answer that the question has.
 fn reply_to<Q: Question>(
     question: Q,
     work: impl FnOnce(Q) -> Result<Q::Answer, Box<dyn Error>>,
 ) -> Reply {
     let json = work(question).and_then(|answer| Ok(serde_json::to_value(answer)?));
-    json.map_or_else(Reply::refusal, Reply::Answer)
+    match json {
+        Ok(json) => Reply::Answer(json),
+        Err(error) => match error.downcast_ref::<PrepareError>() {
+            Some(error) => Reply::Refused(Refusal::from(error)),
+            None => Reply::refusal(error),
+        },
+    }
 }
 
-/// Answers with the addresses, and listens on them until the asker closes the connection.
-fn listen(question: Listen, asker: &mut Asker, process_env: &ProcessEnv) {
+/// Answers with the addresses, and listens on them until the client closes the connection.
+fn listen(question: Listen, client: &mut Client, process_env: &ProcessEnv) {
     let mut listeners = None;
     let reply = reply_to(question, |Listen { check_request: request, meeting_port }| {
         let table = load_shared(&request.table)?;
@@ -96,37 +102,37 @@ fn listen(question: Listen, asker: &mut Asker, process_env: &ProcessEnv) {
         let target = process_env.check_target(&table, request.index, &host, &request.check_options);
         Ok(listeners.insert(target.listen(meeting_port)).addresses())
     });
-    asker.replies.say(&reply);
-    asker.requests.wait::<Request>(Some(LONGEST_LISTENING));
+    client.replies.say(&reply);
+    client.requests.wait::<Request>(Some(LONGEST_LISTENING));
 }
 
 /// Tells the supervisor on a replaced server to end, and waits until it has.
-fn evict(slot: &ServerSlot, asker: &mut Asker) {
+fn evict(slot: &ServerSlot, client: &mut Client) {
     while let Some(socket) = socket::connect(&slot.socket_name()) {
         let mut supervisor = Channel::new(socket);
         supervisor.send(&Request::Order(Order::Finish(JobCause::CoordinatorLost)));
         supervisor.lines.wait::<Reply>(Some(PULSE));
-        if asker.pulse().is_break() {
+        if client.pulse().is_break() {
             return;
         }
     }
 }
 
-/// Whoever waits for a long answer. Each call breaks if it has gone.
-struct Asker<'a> {
+/// The command that waits for a long answer. `pulse` and `send` break once it has gone.
+struct Client<'a> {
     requests: Lines,
     replies: &'a ReplyWriter,
     unconfirmed: usize,
-    last_word: Instant,
+    last_pulse: Instant,
 }
 
-impl Asker<'_> {
+impl Client<'_> {
     fn pulse(&mut self) -> ControlFlow<()> {
         while let Some(request) = self.requests.receive() {
-            self.take(request.ok());
+            self.note_request(request.ok());
         }
-        if self.last_word.elapsed() >= PULSE {
-            self.last_word = Instant::now();
+        if self.last_pulse.elapsed() >= PULSE {
+            self.last_pulse = Instant::now();
             self.replies.say(&Reply::Pulse);
         }
         if self.requests.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -136,7 +142,7 @@ impl Asker<'_> {
         let Some(piece) = piece else { return self.pulse() };
         while self.unconfirmed >= WINDOW {
             let request = self.requests.wait(Some(PULSE));
-            self.take(request.and_then(Result::ok));
+            self.note_request(request.and_then(Result::ok));
             self.pulse()?;
         }
         self.unconfirmed += 1;
@@ -144,15 +150,15 @@ impl Asker<'_> {
         ControlFlow::Continue(())
     }
 
-    fn take(&mut self, request: Option<Request>) {
+    fn note_request(&mut self, request: Option<Request>) {
         if matches!(request, Some(Request::More)) {
             self.unconfirmed = self.unconfirmed.saturating_sub(1);
         }
     }
 }
 
-/// A server's address is the one by which it was reached.
-fn dialled(host: &str, process_env: &ProcessEnv) -> Option<IpAddr> {
+/// This server's address, which is the address by which it was reached.
+fn dialled_address(host: &str, process_env: &ProcessEnv) -> Option<IpAddr> {
     let ends = process_env.variable("SSH_CONNECTION").and_then(|ends| ends.to_str());
     let own_end = ends.and_then(|ends| ends.split(' ').nth(2)?.parse::<IpAddr>().ok());
     host.parse().ok().or(own_end.filter(|address| !address.is_loopback()))
@@ -163,21 +169,21 @@ fn check(
     process_env: &ProcessEnv,
 ) -> Result<CheckResults, PrepareError> {
     let CheckRequest { table, index, path, check_options, should_ping, own_job } = check_request;
-    let mut examination = process_env.examine(
+    let mut results = process_env.examine(
         &load_shared(table)?,
         *index,
         check_options,
         *should_ping,
         own_job.as_deref(),
     );
-    // What must be alike on all servers, and that only an agent can tell.
-    examination.traits.insert(SAME_RANKTABLE.name.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
-    let path = process_env
-        .variable("RANK_TABLE_FILE")
-        .or(path.as_ref())
-        .filter(|_| !check_options.is_made);
-    if let Some(Ok(copy)) = path.map(|path| Source::named(path.as_ref()).read()) {
-        examination.traits.insert(SAME_TABLE.name.to_owned(), checksum_of(&copy.document));
+    // These must be alike on all servers, and only an agent can tell them.
+    results.traits.insert(SAME_RANKTABLE.name.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+    let path = process_env.variable("RANK_TABLE_FILE").or(path.as_ref());
+    if !check_options.is_made
+        && let Some(path) = path
+        && let Ok(copy) = Source::named(path.as_ref()).read()
+    {
+        results.traits.insert(SAME_TABLE.name.to_owned(), checksum_of(&copy.document));
     }
-    Ok(examination)
+    Ok(results)
 }

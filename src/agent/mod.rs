@@ -1,6 +1,6 @@
 //! What the hidden `ranktable agent` does. Its first request says what it is to be.
 //!
-//! | Request | It | Started by |
+//! | Request | The agent | Started by |
 //! |---|---|---|
 //! | A question | answers, and ends | ssh |
 //! | `Join` | relays between a coordinator and this server's supervisor | ssh |
@@ -18,6 +18,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
 use self::reply_writer::ReplyWriter;
+use crate::event::Refusal;
 use crate::host::Machine;
 use crate::launch::StartError;
 use crate::remote::{Build, Reply, Request};
@@ -26,9 +27,9 @@ use crate::sys::{Lines, clock};
 
 /// Does what `ranktable agent` does, over standard input and output, and returns when that is done.
 ///
-/// A program that calls this first in `main`, when its argument is `agent`, can be a job's
-/// [`binary`](crate::JobSpec::binary) or its remote command, so that ranktable need not be installed.
-/// The process must have one thread.
+/// A program that calls this first in `main`, when its first argument is `agent`, can be a job's
+/// [`binary`](crate::JobSpec::binary) or its remote command, so that ranktable need not be
+/// installed. The process must have one thread. `examples/own_agent.rs` is such a program.
 #[expect(clippy::disallowed_methods, reason = "it is the link, which no person reads")]
 pub fn serve_as_agent(machine: Machine) -> io::Result<()> {
     let input = io::stdin().as_fd().try_clone_to_owned()?;
@@ -43,7 +44,6 @@ fn serve(input: OwnedFd, output: impl Write + Send + 'static, process_env: &Proc
     let served: io::Result<()> = loop {
         match requests.wait(None) {
             None => return,
-
             Some(Ok(Request::Ping(asked))) => {
                 replies.say(&Reply::Pong { asked, at: clock::now(), quiet_for: None })
             }
@@ -63,6 +63,6 @@ fn serve(input: OwnedFd, output: impl Write + Send + 'static, process_env: &Proc
         }
     };
     if let Err(error) = served {
-        replies.say(&Reply::refusal(StartError::from(error)));
+        replies.say(&Reply::Refused(Refusal::from(&StartError::from(error))));
     }
 }

@@ -1,5 +1,5 @@
-//! Joins a coordinator to this server's supervisor, and adds the ranks' output. It lives only as
-//! long as its connection, and the supervisor does not depend on it.
+//! The relay joins a coordinator to this server's supervisor, and adds the ranks' output. The relay
+//! lives only as long as its connection, and the supervisor does not depend on it.
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
@@ -7,7 +7,9 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, Sender};
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use log::debug;
 
 use super::reply_writer::ReplyWriter;
 use crate::event::EventKind;
@@ -15,7 +17,7 @@ use crate::launch::{Follower, Mailbox, Update};
 use crate::remote::{AGENT, Join, Preparation, Reply, Request, ServerSlot, WINDOW};
 use crate::spec::ProcessEnv;
 use crate::store::Part;
-use crate::sys::{Channel, Lines, Signals, clock, socket, wait_for};
+use crate::sys::{Channel, Lines, Signals, clock, is_readable, socket, wait_for};
 
 struct Relay<'a> {
     join: Join,
@@ -23,24 +25,27 @@ struct Relay<'a> {
     replies: &'a ReplyWriter,
     process_env: &'a ProcessEnv,
     supervisor_link: SupervisorLink,
-    /// The follower's. `None` once the coordinator has asked for the rest of the output.
+    /// The log follower's mailbox. `None` once the coordinator has asked for the rest of the
+    /// output.
     mailbox: Option<Mailbox>,
-    /// Its end of file says that the follower has sent all.
+    /// A pipe that reaches its end when the follower has sent all output.
     output_end: PipeReader,
-    /// Each lets the follower send one piece of output.
+    /// Each permit lets the follower send one piece of output.
     permits: Sender<()>,
-    /// The last that we started. It is ours to reap.
+    /// The last front that we started, which we must reap.
     front: Option<Child>,
-    heard: Instant,
+    last_heard: Instant,
 }
 
-/// What this server has of the job.
+/// The relay's connection to this server's part of the job.
+#[derive(Default)]
 enum SupervisorLink {
+    #[default]
     None,
-    /// A front that makes its plan, and reads nothing meanwhile.
+    /// The front is making its plan, and reads nothing meanwhile.
     Preparing(Channel),
     Supervising(Channel),
-    /// It has said its last word, and is about to close the line.
+    /// The supervisor has sent `finished`, and is about to close the connection.
     Finished(Channel),
 }
 
@@ -61,11 +66,11 @@ pub(super) fn run(
         output_end: follower.done,
         permits,
         front: None,
-        heard: Instant::now(),
+        last_heard: Instant::now(),
     };
     if relay.find_supervisor() {
         while relay.take_requests()? && relay.take_replies() {
-            if wait_for(&[Some(relay.output_end.as_fd())], Some(Duration::ZERO)) {
+            if is_readable(Some(relay.output_end.as_fd())) {
                 replies.say(&Reply::Done);
                 break;
             }
@@ -95,7 +100,8 @@ fn follow(join: &Join, replies: ReplyWriter) -> io::Result<(Sender<()>, Follower
 }
 
 impl Relay<'_> {
-    /// Returns whether there is a point in going on.
+    /// Joins a running supervisor, or else replays the recorded events. Returns false after a
+    /// refusal.
     fn find_supervisor(&mut self) -> bool {
         if let Some(socket) = socket::connect(&self.join.slot.socket_name()) {
             let mut channel = Channel::new(socket);
@@ -105,9 +111,9 @@ impl Relay<'_> {
         }
         let ServerSlot { run: id, server, predecessors } = &self.join.slot;
         let mut runs = self.process_env.store().runs();
-        // Two hosts may be one machine, which then has the records of the one that was replaced.
-        let is_newcomer = *predecessors > 0 && self.join.after.is_none();
-        runs.retain(|run| run.id() == *id && run.record.server_index == *server && !is_newcomer);
+        // Two hosts may be one machine, which then has the records of the replaced host.
+        let is_new_spare = *predecessors > 0 && self.join.after.is_none();
+        runs.retain(|run| run.id() == *id && run.record.server_index == *server && !is_new_spare);
         if let Some(last) = runs.iter().rfind(|run| *run.part() == Part::Server) {
             if last.is_running() {
                 self.replies.say(&Reply::refusal(
@@ -127,7 +133,7 @@ impl Relay<'_> {
     /// Returns whether the coordinator is still there.
     fn take_requests(&mut self) -> io::Result<bool> {
         while let Some(request) = self.requests.receive() {
-            self.heard = Instant::now();
+            self.last_heard = Instant::now();
             match (request, &mut self.supervisor_link) {
                 (Ok(Request::More), _) => drop(self.permits.send(())),
                 (Ok(Request::Leave), _) => self.mailbox = None,
@@ -141,15 +147,15 @@ impl Relay<'_> {
                 (Ok(Request::Ping(asked)), _) => {
                     self.replies.say(&Reply::Pong { asked, at: clock::now(), quiet_for: None });
                 }
-                // It has crossed the supervisor's last word.
+                // The order was sent before the coordinator heard of the supervisor's end.
                 (Ok(Request::Order(_)), _) => {}
                 (Ok(_) | Err(_), _) => self.replies.say(&Reply::unexpected_request()),
             }
         }
-        Ok(!self.requests.is_closed() && self.heard.elapsed() <= self.join.lost_after)
+        Ok(!self.requests.is_closed() && self.last_heard.elapsed() <= self.join.lost_after)
     }
 
-    /// Returns false if the supervisor has gone without its last word, or has dropped us.
+    /// Returns false if the supervisor has gone without sending `finished`, or has dropped us.
     fn take_replies(&mut self) -> bool {
         while let Some(reply) =
             self.supervisor_link.channel().and_then(|channel| channel.lines.receive())
@@ -158,8 +164,7 @@ impl Relay<'_> {
                 Ok(Reply::Hello(_)) => {}
                 Ok(Reply::Event(event)) => {
                     self.supervisor_link =
-                        std::mem::replace(&mut self.supervisor_link, SupervisorLink::None)
-                            .after(&event.kind);
+                        std::mem::take(&mut self.supervisor_link).after(&event.kind);
                     self.replies.say(&Reply::Event(event.clone()));
                     if let Some(mailbox) = &self.mailbox {
                         mailbox.send(Update::Event(event));
@@ -172,31 +177,29 @@ impl Relay<'_> {
         if !self.supervisor_link.channel().is_some_and(|channel| channel.lines.is_closed()) {
             return true;
         }
-        let has_finished = matches!(
-            std::mem::replace(&mut self.supervisor_link, SupervisorLink::None),
-            SupervisorLink::Finished(_)
-        );
-        self.replies.say(&if has_finished {
-            Reply::Vacant
-        } else {
-            Reply::refusal("its supervisor was killed")
-        });
-        has_finished
+        if let SupervisorLink::Finished(_) = std::mem::take(&mut self.supervisor_link) {
+            self.replies.say(&Reply::Vacant);
+            return true;
+        }
+        self.replies.say(&Reply::refusal("its supervisor was killed"));
+        false
     }
 
     fn sleep(&mut self) {
         let unsent = self.supervisor_link.channel().and_then(Channel::flush);
-        let patience = self.join.lost_after.saturating_sub(self.heard.elapsed());
+        let silence_left = self.join.lost_after.saturating_sub(self.last_heard.elapsed());
         let replies = self.supervisor_link.channel().and_then(|channel| channel.lines.source());
         let sources = [self.requests.source(), replies, Some(self.output_end.as_fd())];
-        wait_for(&sources, Some(unsent.map_or(patience, |unsent| unsent.min(patience))));
+        wait_for(&sources, Some(unsent.map_or(silence_left, |unsent| unsent.min(silence_left))));
     }
 
-    /// A new process, since it must have one thread and outlive us. It dies with us while it
-    /// prepares.
+    /// Starts the front as a new process, since it must have one thread and outlive the relay.
+    /// While the front prepares, it dies with the relay.
     fn start_front(&mut self, preparation: Box<Preparation>) -> io::Result<()> {
-        if let Some(front) = &mut self.front {
-            let _ = front.try_wait();
+        if let Some(front) = &mut self.front
+            && let Ok(Some(status)) = front.try_wait()
+        {
+            debug!("reaped pid {}: {status}", front.id());
         }
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(std::env::current_exe()?);
@@ -204,8 +207,9 @@ impl Relay<'_> {
         command.arg(AGENT).arg("--host-root").arg(&self.process_env.machine.root);
         command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         // SAFETY: the function makes only async-signal-safe calls and allocates nothing.
-        self.front =
-            Some(unsafe { command.pre_exec(Signals::leave_terminal_but_die_with_parent) }.spawn()?);
+        unsafe { command.pre_exec(Signals::leave_terminal_but_die_with_parent) };
+        let front = self.front.insert(command.spawn()?);
+        debug!("spawned the server's front as pid {}", front.id());
         let mut channel = Channel::new(ours);
         channel.send(&Request::Supervise(preparation));
         self.supervisor_link = SupervisorLink::Preparing(channel);

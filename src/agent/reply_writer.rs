@@ -14,7 +14,7 @@ impl ReplyWriter {
         Self(Arc::new(Mutex::new(output)))
     }
 
-    /// A listener that is gone is noticed by the end of the input.
+    /// Errors are ignored, since the end of the input shows that the reader is gone.
     pub fn say(&self, reply: &Reply) {
         let line = encode(reply);
         let mut output = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,5 +1,5 @@
-//! The supervisor's loop on a server of a cluster job. It takes orders from whichever connection
-//! came last. It never restarts anything: left alone, it only ends.
+//! The supervisor's loop on a server of a cluster job. The loop takes orders from the latest
+//! connection. Without a coordinator it never restarts anything, and only ends.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
@@ -17,8 +17,8 @@ use crate::sys::{Channel, clock, socket, wait_for};
 
 /// How long the devices are held, with nothing running, for a coordinator that may come back to
 /// restart.
-const HOLD: Duration = Duration::from_secs(5);
-const LAST_WORD_TIMEOUT: Duration = Duration::from_secs(2);
+const HOLD_DEVICES: Duration = Duration::from_secs(5);
+const LAST_EVENTS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct ServerLoop<'a> {
     spec: &'a JobSpec,
@@ -30,20 +30,20 @@ pub(super) struct ServerLoop<'a> {
     journal: &'a mut Journal,
     contact: Contact,
     /// The events since the last start was ordered. The coordinator had all earlier ones by then.
-    recent: Vec<JobEvent>,
+    recent_events: Vec<JobEvent>,
     /// What the last order to start said.
-    check_options: Option<AttemptTerms>,
+    start_order: Option<StartOrder>,
 }
 
 enum Contact {
-    /// A new connection, which is yet to say what it has missed.
+    /// A new connection, which has not yet said which events it has missed.
     Joining {
         link: Channel,
-        heard: Instant,
+        last_heard: Instant,
     },
     Joined {
         link: Channel,
-        heard: Instant,
+        last_heard: Instant,
     },
     Alone {
         since: Instant,
@@ -51,7 +51,7 @@ enum Contact {
 }
 
 #[derive(Clone, Copy)]
-struct AttemptTerms {
+struct StartOrder {
     attempt: u32,
     is_last: bool,
     time_limit: Option<Instant>,
@@ -66,7 +66,7 @@ impl<'a> ServerLoop<'a> {
         link: Channel,
         journal: &'a mut Journal,
     ) -> Self {
-        let contact = Contact::Joined { link, heard: Instant::now() };
+        let contact = Contact::Joined { link, last_heard: Instant::now() };
         Self {
             spec,
             supervisor,
@@ -76,8 +76,8 @@ impl<'a> ServerLoop<'a> {
             listener,
             journal,
             contact,
-            recent: Vec::new(),
-            check_options: None,
+            recent_events: Vec::new(),
+            start_order: None,
         }
     }
 
@@ -86,22 +86,22 @@ impl<'a> ServerLoop<'a> {
         loop {
             self.take_interruptions();
             self.take_requests();
-            self.watch_contact();
+            self.check_contact();
             let mut pause = self.supervisor.advance();
             if let Contact::Alone { since } = self.contact {
-                let own_pause = self.fend_for_itself(since);
+                let own_pause = self.advance_alone(since);
                 pause = self.supervisor.advance().min(own_pause);
             }
             self.publish();
             if self.supervisor.is_finished() {
                 break;
             }
-            let of_desk = self.stack_socket.serve(&self.supervisor);
-            self.sleep(pause.min(of_desk));
+            let stacks_pause = self.stack_socket.serve(&self.supervisor);
+            self.sleep(pause.min(stacks_pause));
         }
         self.journal.close();
         if let Some(link) = self.contact.link() {
-            link.deliver(LAST_WORD_TIMEOUT);
+            link.deliver(LAST_EVENTS_TIMEOUT);
         }
     }
 
@@ -138,7 +138,8 @@ impl<'a> ServerLoop<'a> {
 
     fn take_requests(&mut self) {
         if let Some(socket) = socket::accept(self.listener) {
-            self.contact = Contact::Joining { link: Channel::new(socket), heard: Instant::now() };
+            self.contact =
+                Contact::Joining { link: Channel::new(socket), last_heard: Instant::now() };
         }
         while let Some(request) = self.contact.receive() {
             match request {
@@ -156,11 +157,11 @@ impl<'a> ServerLoop<'a> {
 
     fn obey(&mut self, order: Order) {
         if let Order::Start { attempt, is_last, time_left } = order
-            && self.check_options.is_none_or(|check_options| check_options.attempt < attempt)
+            && self.start_order.is_none_or(|start_order| start_order.attempt < attempt)
         {
             let time_limit = time_left.map(|time_left| Instant::now() + time_left);
-            self.check_options = Some(AttemptTerms { attempt, is_last, time_limit });
-            self.recent.clear();
+            self.start_order = Some(StartOrder { attempt, is_last, time_limit });
+            self.recent_events.clear();
         }
         self.supervisor.obey(order);
     }
@@ -168,19 +169,20 @@ impl<'a> ServerLoop<'a> {
     fn replay(&mut self, after: Option<SystemTime>) {
         let alone = Contact::Alone { since: Instant::now() };
         self.contact = match std::mem::replace(&mut self.contact, alone) {
-            Contact::Joining { link, heard } => Contact::Joined { link, heard },
+            Contact::Joining { link, last_heard } => Contact::Joined { link, last_heard },
             unchanged => unchanged,
         };
-        let missed = self.recent.iter().filter(|event| Some(event.at) > after);
+        let missed = self.recent_events.iter().filter(|event| Some(event.at) > after);
         self.contact.send(missed.cloned().map(Reply::Event).chain([Reply::Joined]));
     }
 
-    fn watch_contact(&mut self) {
-        let (Contact::Joining { link, heard } | Contact::Joined { link, heard }) = &self.contact
+    fn check_contact(&mut self) {
+        let (Contact::Joining { link, last_heard } | Contact::Joined { link, last_heard }) =
+            &self.contact
         else {
             return;
         };
-        if link.lines.is_closed() || heard.elapsed() >= self.spec.silence_limit() {
+        if link.lines.is_closed() || last_heard.elapsed() >= self.spec.silence_limit() {
             self.contact = Contact::Alone { since: Instant::now() };
             // A detached job's ranks never die for want of their coordinator.
             if self.supervisor.is_busy() && !self.spec.detach {
@@ -189,12 +191,12 @@ impl<'a> ServerLoop<'a> {
         }
     }
 
-    /// Keeps the job's time limit, and ends when nothing runs. Returns how long that may wait.
-    fn fend_for_itself(&mut self, alone_since: Instant) -> Duration {
+    /// Without a coordinator, keeps the job's time limit and finishes when nothing runs. Returns
+    /// how long until the next call.
+    fn advance_alone(&mut self, alone_since: Instant) -> Duration {
         if !self.supervisor.is_busy() {
-            let may_restart =
-                self.check_options.is_some_and(|check_options| !check_options.is_last);
-            let rest = HOLD.saturating_sub(alone_since.elapsed());
+            let may_restart = self.start_order.is_some_and(|start_order| !start_order.is_last);
+            let rest = HOLD_DEVICES.saturating_sub(alone_since.elapsed());
             if may_restart && !rest.is_zero() {
                 return rest;
             }
@@ -202,15 +204,14 @@ impl<'a> ServerLoop<'a> {
             self.supervisor.obey(Order::Finish(cause.unwrap_or(JobCause::CoordinatorLost)));
             return Duration::MAX;
         }
-        let (Some(check_options), Some(limit)) = (&mut self.check_options, self.spec.timeout)
-        else {
+        let (Some(start_order), Some(limit)) = (&mut self.start_order, self.spec.timeout) else {
             return Duration::MAX;
         };
-        if check_options.time_limit.take_if(|at| *at <= Instant::now()).is_some() {
+        if start_order.time_limit.take_if(|at| *at <= Instant::now()).is_some() {
             self.end(JobCause::TimedOut { limit }, SIGTERM);
             return Duration::ZERO;
         }
-        check_options
+        start_order
             .time_limit
             .map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()))
     }
@@ -219,13 +220,14 @@ impl<'a> ServerLoop<'a> {
         let mut events = self.log_scanner.take_events(&mut self.supervisor);
         if let Err(fault) = self.journal.write(&events) {
             self.supervisor.report(EventKind::Unrecorded { message: fault.to_string() });
-            // Before the news of the start, at which whoever detached the job leaves.
+            // The warning goes before the news of the start, at which a command that detached the
+            // job ends.
             events.splice(..0, self.supervisor.take_events());
         }
         if matches!(self.contact, Contact::Joined { .. }) {
             self.contact.send(events.iter().cloned().map(Reply::Event));
         }
-        self.recent.extend(events);
+        self.recent_events.extend(events);
     }
 
     fn sleep(&mut self, pause: Duration) {
@@ -236,12 +238,14 @@ impl<'a> ServerLoop<'a> {
             self.journal.stop_requests(),
             self.stack_socket.source(),
         ]);
-        let mut patience = None;
-        if let Contact::Joining { link, heard } | Contact::Joined { link, heard } = &self.contact {
+        let mut silence_left = None;
+        if let Contact::Joining { link, last_heard } | Contact::Joined { link, last_heard } =
+            &self.contact
+        {
             sources.push(link.lines.source());
-            patience = Some(self.spec.silence_limit().saturating_sub(heard.elapsed()));
+            silence_left = Some(self.spec.silence_limit().saturating_sub(last_heard.elapsed()));
         }
-        let pauses = [Some(pause), unsent, patience, self.journal.pause()];
+        let pauses = [Some(pause), unsent, silence_left, self.journal.pause()];
         wait_for(&sources, pauses.into_iter().flatten().min());
     }
 }
@@ -255,11 +259,11 @@ impl Contact {
     }
 
     fn receive(&mut self) -> Option<serde_json::Result<Request>> {
-        let (Self::Joining { link, heard } | Self::Joined { link, heard }) = self else {
+        let (Self::Joining { link, last_heard } | Self::Joined { link, last_heard }) = self else {
             return None;
         };
         let request = link.lines.receive()?;
-        *heard = Instant::now();
+        *last_heard = Instant::now();
         Some(request)
     }
 

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | On one server | The front, and its supervisor, in which the driver runs |
 //! | On a cluster | The driver, and on each server an agent, a front and a supervisor |
-//! | Detached | The same, but the first of them is a fork in a session of its own |
+//! | Detached | As above, but the first process is a fork in a session of its own |
 
 mod coordinator;
 pub(crate) mod prepare;

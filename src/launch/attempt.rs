@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions};
 
+use super::descendant_pids::DescendantPids;
 use super::error::StartError;
-use super::lineage::Lineage;
-use super::offspring::Offspring;
+use super::grace_signal::GraceSignal;
+use super::group_owners::GroupOwners;
 use super::process_set::ProcessSet;
 use super::progress::ProgressConfig;
 use super::stacks::Sampler;
-use super::warning::GraceSignal;
 use super::watch::Watch;
 use super::{logs, roster};
 use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure, ServerReport};
@@ -32,7 +32,7 @@ const HUNG_GRACE: Duration = Duration::from_secs(1);
 /// How processes are watched, and brought to an end.
 #[derive(Debug, Clone)]
 pub(crate) struct SupervisorConfig {
-    /// The time between the warning and SIGKILL.
+    /// The time between the signal that asks a process to end and SIGKILL.
     pub grace: Duration,
     /// Wait for what successful ranks leave running, and fail if that fails.
     pub wait_children: bool,
@@ -47,7 +47,7 @@ enum AttemptPhase {
         notice: Option<Instant>,
     },
     Stopping {
-        warning: GraceSignal,
+        grace_signal: GraceSignal,
         rescan: Instant,
         deadline: Instant,
     },
@@ -58,14 +58,15 @@ enum AttemptPhase {
 
 pub(super) struct Attempt<'a> {
     plan: &'a Plan,
-    supervisor_config: &'a SupervisorConfig,
+    config: &'a SupervisorConfig,
     number: u32,
     began: Instant,
     process_set: ProcessSet<'a>,
-    /// Of an instance with restarts of its own.
-    last_fall: Option<Box<RankFailure>>,
-    offspring: Offspring,
-    lineage: Lineage,
+    /// The latest failure in an instance that restarts alone. It becomes the attempt's cause if
+    /// that instance cannot be killed.
+    instance_failure: Option<Box<RankFailure>>,
+    group_owners: GroupOwners,
+    descendant_pids: DescendantPids,
     watch: Watch,
     phase: AttemptPhase,
     cause: Option<JobCause>,
@@ -74,49 +75,49 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn start(plan: &'a Plan, supervisor_config: &'a SupervisorConfig, number: u32) -> Self {
+    pub fn start(plan: &'a Plan, config: &'a SupervisorConfig, number: u32) -> Self {
         let mut attempt = Self {
             plan,
-            supervisor_config,
+            config,
             number,
             began: Instant::now(),
             process_set: ProcessSet::new(plan, number),
-            last_fall: None,
-            offspring: Offspring::default(),
-            lineage: Lineage::default(),
-            watch: Watch::new(supervisor_config.progress_config.clone()),
+            instance_failure: None,
+            group_owners: GroupOwners::default(),
+            descendant_pids: DescendantPids::default(),
+            watch: Watch::new(config.progress_config.clone()),
             phase: AttemptPhase::Running,
             cause: None,
             end: AttemptEnd::default(),
             events: Vec::new(),
         };
         let started = attempt.process_set.start();
-        if attempt.settle(started).is_some() {
+        if attempt.check_start(started).is_some() {
             attempt.report(EventKind::Running, None);
         }
         attempt
     }
 
-    /// Acts on whatever has happened. Returns `None` when it is over, and else the longest that the
-    /// caller may sleep.
+    /// Acts on whatever has happened. Returns the longest that the caller may sleep, or `None` when
+    /// the attempt is over.
     pub fn advance(&mut self) -> Option<Duration> {
         let has_children = self.reap();
-        let is_expectant = self.cause.is_none() && self.process_set.is_expectant();
-        if !has_children && !is_expectant {
+        let has_pending_starts = self.cause.is_none() && self.process_set.has_pending_starts();
+        if !has_children && !has_pending_starts {
             return None;
         }
         let now = Instant::now();
         let members = self.running_pids();
-        let has_ranks = self.running().any(|index| self.plan.processes[index].rank.is_some());
+        let has_ranks = self.running_ranks().next().is_some();
         let pause = match &mut self.phase {
-            // Without the others no rank can go on, so this needs no order.
+            // No rank can go on without the failed rank, so the stop waits for no order.
             AttemptPhase::Running | AttemptPhase::Lingering { .. } if self.cause.is_some() => {
-                self.warn(Signal::TERM, self.supervisor_config.grace);
+                self.begin_stopping(Signal::TERM, self.config.grace);
                 Duration::ZERO
             }
-            AttemptPhase::Running if has_ranks || is_expectant => self.tend(),
+            AttemptPhase::Running if has_ranks || has_pending_starts => self.advance_running(),
             AttemptPhase::Running => {
-                let deadline = now + self.supervisor_config.grace;
+                let deadline = now + self.config.grace;
                 self.phase = AttemptPhase::Lingering { deadline, notice: Some(now + QUIET_WAIT) };
                 Duration::ZERO
             }
@@ -125,9 +126,9 @@ impl<'a> Attempt<'a> {
                 self.begin_killing();
                 Duration::ZERO
             }
-            AttemptPhase::Stopping { warning, rescan, deadline } => {
+            AttemptPhase::Stopping { grace_signal, rescan, deadline } => {
                 if now >= *rescan {
-                    warning.repeat(&members);
+                    grace_signal.repeat(&members);
                     *rescan = now + RESCAN;
                 }
                 *rescan.min(deadline) - now
@@ -154,40 +155,37 @@ impl<'a> Attempt<'a> {
         if matches!(self.cause, None | Some(JobCause::Succeeded)) {
             self.cause = Some(cause);
         }
-        match self.phase {
-            AttemptPhase::Killing { .. } => {}
-            _ if signal == Signal::KILL => self.begin_killing(),
-            AttemptPhase::Running | AttemptPhase::Lingering { .. } => {
-                self.warn(signal, self.supervisor_config.grace.min(longest))
-            }
-            AttemptPhase::Stopping { .. } => {}
+        if signal == Signal::KILL && !matches!(self.phase, AttemptPhase::Killing { .. }) {
+            self.begin_killing();
+        } else if matches!(self.phase, AttemptPhase::Running | AttemptPhase::Lingering { .. }) {
+            self.begin_stopping(signal, self.config.grace.min(longest));
         }
     }
 
-    /// It is answered by `sampled`, while ranks run.
+    /// Starts reading the ranks' stacks. A `Stacks` report follows, if ranks still run then.
     pub fn dump(&mut self) {
-        self.watch.begin_dump(self.plan, &self.process_set.subjects());
+        self.watch.begin_dump(self.plan, &self.process_set.watched());
     }
 
     pub fn halt(&mut self, instance: &RoleInstance, restarts: u32) {
-        self.process_set.halt(instance, Some(restarts), self.supervisor_config.grace);
+        self.process_set.halt(instance, Some(restarts), self.config.grace);
     }
 
     pub fn resume(&mut self, instance: &RoleInstance, restarts: u32) {
         if self.cause.is_none() {
             let resumed = self.process_set.resume(instance, restarts);
-            self.settle(resumed);
+            self.check_start(resumed);
         }
     }
 
     pub fn sample(&self) -> Sampler {
-        self.watch.sample(self.plan, &self.process_set.subjects())
+        self.watch.sample(self.plan, &self.process_set.watched())
     }
 
-    /// Only to the ranks themselves: their helpers, such as data loaders, would die of it.
+    /// Signals only the ranks themselves. Their helpers, such as data loaders, would die of it.
     pub fn pass_on(&self, signal: Signal) {
-        for index in self.running().filter(|index| self.plan.processes[*index].rank.is_some()) {
-            let _ = self.process_set.pid(index).map(|pid| kill_process(pid, signal));
+        for pid in self.running_ranks().filter_map(|index| self.process_set.pid(index)) {
+            children::signal_process(pid, signal);
         }
     }
 
@@ -201,7 +199,7 @@ impl<'a> Attempt<'a> {
             (end.last_lines, end.error_codes) = logs::tail(log);
         }
         end.stopped.retain(|index| !end.killed.contains(index));
-        end.descendants = self.lineage.take();
+        end.descendants = self.descendant_pids.take();
         end.is_disk_full = self.process_set.logs().any(logs::is_disk_full);
         end.elapsed = self.began.elapsed();
         self.report(EventKind::Ended(end), None);
@@ -227,6 +225,10 @@ impl<'a> Attempt<'a> {
         self.process_set.running()
     }
 
+    fn running_ranks(&self) -> impl Iterator<Item = usize> {
+        self.running().filter(|index| self.plan.processes[*index].rank.is_some())
+    }
+
     fn running_pids(&self) -> Vec<Pid> {
         self.running().filter_map(|index| self.process_set.pid(index)).collect()
     }
@@ -240,82 +242,85 @@ impl<'a> Attempt<'a> {
                 Err(_) => return false,
             };
             let is_member = self.running_pids().contains(&pid);
-            let leaver = if is_member { None } else { self.leaver_of(pid) };
-            let Ok(Some((_, status))) = waitpid(Some(pid), WaitOptions::NOHANG) else {
-                return true;
-            };
-            let exit = children::exit_of(status);
+            let owner = if is_member { None } else { self.owner_of_leftover(pid) };
+            let Ok(Some(exit)) = children::reap(pid, WaitOptions::NOHANG) else { return true };
             let noted = self.process_set.note_exit(pid, exit, self.cause.is_none());
-            let member = self.settle(noted).flatten();
+            let member = self.check_start(noted).flatten();
             let is_service = member.is_some_and(|index| self.plan.processes[index].is_service);
-            if let Some(index) = member.or(leaver).filter(|_| exit != Exit::Code(0) || is_service) {
-                self.blame(index, pid, exit);
+            let has_failed = exit != Exit::Code(0) || is_service;
+            if has_failed && let Some(index) = member.or(owner) {
+                self.note_failure(index, pid, exit);
             }
-            if self.supervisor_config.wait_children
+            if self.config.wait_children
                 && self.cause.is_none()
                 && let Some(index) = member
             {
-                self.offspring.survey(self.plan, index);
+                self.group_owners.note_new_groups(self.plan, index);
             }
         }
     }
 
     /// The rank that left this unreaped child running, if its failure is to count.
-    fn leaver_of(&self, child: Pid) -> Option<usize> {
-        if !self.supervisor_config.wait_children || self.process_set.is_expectant() {
+    fn owner_of_leftover(&self, child: Pid) -> Option<usize> {
+        if !self.config.wait_children || self.process_set.has_pending_starts() {
             return None;
         }
-        match children::group_of(child).and_then(|group| self.offspring.owner_of(group)) {
+        match children::group_of(child).and_then(|group| self.group_owners.owner_of(group)) {
             Some(owner) => self.process_set.pid(owner).is_none().then_some(owner),
-            // It was born after the last look. With every rank gone, it is some rank's leftover.
+            // The group is newer than the last scan. With every rank gone, it is some rank's
+            // leftover.
             None => self.running().next().is_none().then(|| self.plan.processes.len() - 1),
         }
     }
 
-    /// An instance with restarts of its own takes nothing else down with it.
-    fn blame(&mut self, index: usize, pid: Pid, exit: Exit) {
+    /// Fails the attempt, or only the process's instance if that restarts alone.
+    fn note_failure(&mut self, index: usize, pid: Pid, exit: Exit) {
         let failure = self.failure(index, pid, exit);
         match &self.plan.processes[index] {
             Process { instance: Some(instance), max_restarts: 1.., .. } if self.cause.is_none() => {
-                self.report(
-                    EventKind::Report(ServerReport::InstanceFailed { failure: failure.clone() }),
-                    Some(index),
-                );
-                self.process_set.halt(instance, None, self.supervisor_config.grace);
-                self.last_fall = Some(failure);
+                let report = ServerReport::InstanceFailed { failure: failure.clone() };
+                self.report(EventKind::Report(report), Some(index));
+                self.process_set.halt(instance, None, self.config.grace);
+                self.instance_failure = Some(failure);
             }
             _ => self.fail(JobCause::Failed(failure)),
         }
     }
 
-    /// Passes on what the crew has done, and fails if a process could not be started.
-    fn settle<T>(&mut self, outcome: Result<T, StartError>) -> Option<T> {
+    /// Reports the events of the process set, and fails the attempt if a process could not start.
+    fn check_start<T>(&mut self, outcome: Result<T, StartError>) -> Option<T> {
         for (kind, index) in std::mem::take(&mut self.process_set.events) {
             if let (EventKind::Started { .. }, Some(pid)) = (&kind, self.process_set.pid(index)) {
-                self.offspring.note_member(pid, index);
+                self.group_owners.note_member(pid, index);
             }
             self.report(kind, Some(index));
         }
-        outcome.map_err(|error| self.fail(JobCause::NotStarted((&error).into()))).ok()
+        if let Err(error) = &outcome {
+            self.fail(JobCause::NotStarted(error.into()));
+        }
+        outcome.ok()
     }
 
-    /// While ranks run, or are yet to. Returns how long it may sleep.
-    fn tend(&mut self) -> Duration {
-        if self.process_set.advance_halts().is_some()
-            && let Some(failure) = self.last_fall.take()
+    /// Does what is due while ranks run or wait to start. Returns how long the caller may sleep.
+    fn advance_running(&mut self) -> Duration {
+        if self.process_set.advance_halts().is_break()
+            && let Some(failure) = self.instance_failure.take()
         {
             self.fail(JobCause::Failed(failure));
         }
         let due = self.process_set.advance();
-        let Some(due) = self.settle(due).filter(|_| self.cause.is_none()) else {
+        let Some(due) = self.check_start(due) else { return Duration::ZERO };
+        if self.cause.is_some() {
             return Duration::ZERO;
-        };
-        let subjects = self.process_set.subjects();
-        let next_look =
-            self.lineage.advance(self.began, subjects.iter().map(|subject| subject.pid));
-        let (events, pause) = self.watch.advance(self.plan, &subjects);
-        events.into_iter().for_each(|kind| self.report(kind, None));
-        pause.min(next_look).min(due)
+        }
+        let watched = self.process_set.watched();
+        let pids = watched.iter().map(|process| process.pid);
+        let next_scan = self.descendant_pids.advance(self.began, pids);
+        let (events, pause) = self.watch.advance(self.plan, &watched);
+        for kind in events {
+            self.report(kind, None);
+        }
+        pause.min(next_scan).min(due)
     }
 
     fn failure(&self, index: usize, pid: Pid, exit: Exit) -> Box<RankFailure> {
@@ -352,26 +357,27 @@ impl<'a> Attempt<'a> {
                 .running()
                 .filter_map(|index| self.plan.processes[index].listens_on)
                 .any(has_clients);
-            if !is_serving && (strays.is_empty() || !self.supervisor_config.wait_children) {
+            if !is_serving && (strays.is_empty() || !self.config.wait_children) {
                 self.end.leftovers = strays.iter().map(Descendant::stray).collect();
                 self.cause = Some(JobCause::Succeeded);
-                self.warn(Signal::TERM, self.supervisor_config.grace.min(LEFTOVER_GRACE));
+                self.begin_stopping(Signal::TERM, self.config.grace.min(LEFTOVER_GRACE));
                 return Duration::ZERO;
             }
-            deadline = now + self.supervisor_config.grace.max(QUIET_WAIT);
+            deadline = now + self.config.grace.max(QUIET_WAIT);
         }
         self.phase = AttemptPhase::Lingering { deadline, notice };
         notice.map_or(deadline, |notice| notice.min(deadline)).saturating_duration_since(now)
     }
 
-    fn warn(&mut self, signal: Signal, grace: Duration) {
+    fn begin_stopping(&mut self, signal: Signal, grace: Duration) {
         self.end.stopped = self.running().collect();
-        let warning = GraceSignal::give(signal, &self.running_pids());
-        // After the signal, which must not wait for a disk, and before any rank has woken to it.
+        let grace_signal = GraceSignal::send(signal, &self.running_pids());
+        // The logs are read after the signal, which must not wait for a disk, and before any rank
+        // has woken to it.
         self.end.quiet_ms = self.process_set.logs().map(logs::quiet_ms).collect();
         let now = Instant::now();
         self.phase =
-            AttemptPhase::Stopping { warning, rescan: now + RESCAN, deadline: now + grace };
+            AttemptPhase::Stopping { grace_signal, rescan: now + RESCAN, deadline: now + grace };
     }
 
     fn begin_killing(&mut self) {

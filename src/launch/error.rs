@@ -9,32 +9,35 @@ use crate::store::DevicesInUse;
 use crate::text::{brief, shown};
 
 #[derive(Debug, thiserror::Error)]
+#[error("{}", Refusal::from(self))]
 pub(crate) enum StartError {
-    #[error("the plan has no command")]
     NoCommand,
-    #[error("command not found: {}", not_found(.program, .clue))]
-    NotFound { program: String, clue: LookupHint },
-    #[error(
-        "cannot run {0}: it is not executable; run `chmod +x` on it, or name its interpreter: -- {1} {0}",
-        brief(.program),
-        interpreter(.program)
-    )]
-    NotExecutable { program: String },
-    #[error("cannot start {process} as {}: {}{}", brief(.program), reason(.source), spawn_cure(.source))]
-    Spawn { process: String, program: String, source: io::Error },
-    #[error("cannot {} {}: {}; {}", .task.verb(), shown(.path), reason(.source), .task.cure())]
-    File { task: FileTask, path: PathBuf, source: io::Error },
-    #[error(
-        "the log {} is the launcher's own stream, which the ranks do not share; leave --log-name \
-         out, since their output is shown anyway",
-        shown(.path)
-    )]
-    LogIsStream { path: PathBuf },
+    NotFound {
+        program: String,
+        hint: LookupHint,
+    },
+    NotExecutable {
+        program: String,
+    },
+    Spawn {
+        process: String,
+        program: String,
+        source: io::Error,
+    },
+    File {
+        task: FileTask,
+        path: PathBuf,
+        source: io::Error,
+    },
+    LogIsStream {
+        path: PathBuf,
+    },
     #[error(transparent)]
     DevicesInUse(#[from] DevicesInUse),
-    #[error("cannot set up the supervisor: {}; check `ulimit -a`", reason(.0))]
     System(#[from] io::Error),
 }
+
+const CHECK_LIMITS: &str = "check `ulimit -a`";
 
 /// What may be the reason that a program is not found.
 #[derive(Debug)]
@@ -82,7 +85,7 @@ impl FileTask {
 }
 
 impl StartError {
-    /// What a shell would give: 127, 126, or 125 for a refusal of the launcher's own.
+    /// The status that a shell would give, 127 or 126, or 125 for the launcher's own refusal.
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::NotFound { .. } => 127,
@@ -96,12 +99,37 @@ impl StartError {
 
 impl From<&StartError> for Refusal {
     fn from(error: &StartError) -> Self {
-        let mut refusal = Self { exit_status: error.exit_status(), ..Self::new(error) };
-        if let StartError::DevicesInUse(in_use) = error {
-            refusal.check = Some("device-free".to_owned());
-            refusal.physical_device_ids = in_use.devices.clone();
-        }
-        refusal
+        let refusal = match error {
+            StartError::NoCommand => Self::new("the plan has no command"),
+            StartError::NotFound { program, hint } => not_found(program, hint),
+            StartError::NotExecutable { program } => {
+                let name = brief(program);
+                Self::new(format!("cannot run {name}: it is not executable")).with_cure(format!(
+                    "run `chmod +x` on it, or name its interpreter: -- {} {name}",
+                    interpreter(program)
+                ))
+            }
+            StartError::Spawn { process, program, source } => not_spawned(process, program, source),
+            StartError::File { task, path, source } => {
+                Self::new(format!("cannot {} {}: {}", task.verb(), shown(path), reason(source)))
+                    .with_cure(task.cure())
+            }
+            StartError::LogIsStream { path } => Self::new(format!(
+                "the log {} is the launcher's own stream, which the ranks do not share",
+                shown(path)
+            ))
+            .with_cure("leave --log-name out, since their output is shown anyway"),
+            StartError::DevicesInUse(in_use) => Self {
+                check: Some("device-free".to_owned()),
+                physical_device_ids: in_use.devices.clone(),
+                ..Self::new(in_use)
+            },
+            StartError::System(source) => {
+                Self::new(format!("cannot set up the supervisor: {}", reason(source)))
+                    .with_cure(CHECK_LIMITS)
+            }
+        };
+        Self { exit_status: error.exit_status(), ..refusal }
     }
 }
 
@@ -109,13 +137,17 @@ fn is_exhaustion(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE))
 }
 
-fn spawn_cure(error: &io::Error) -> &'static str {
+fn not_spawned(process: &str, program: &str, error: &io::Error) -> Refusal {
+    let problem = format!("cannot start {process} as {}: {}", brief(program), reason(error));
+    let refusal = Refusal::new(problem);
     if error.kind() == io::ErrorKind::NotFound {
-        "; if it is a script, check its #! line, and that it was not saved with CRLF line ends"
+        refusal.with_cure(
+            "if it is a script, check its #! line, and that it was not saved with CRLF line ends",
+        )
     } else if is_exhaustion(error) {
-        "; check `ulimit -a`"
+        refusal.with_cure(CHECK_LIMITS)
     } else {
-        ""
+        refusal
     }
 }
 
@@ -123,25 +155,21 @@ fn interpreter(program: &str) -> &'static str {
     if program.ends_with(".py") { "python3" } else { "bash" }
 }
 
-fn not_found(program: &str, clue: &LookupHint) -> String {
+fn not_found(program: &str, hint: &LookupHint) -> Refusal {
     let name = brief(program);
-    match clue {
-        LookupHint::NotBelow(folder) => format!(
-            "{name} is not in {}; check the path, which counts from any --chdir",
-            brief(&folder.to_string_lossy())
-        ),
-        LookupHint::WrongPath => format!("{name}; check the path"),
-        LookupHint::HereButNotOnPath => format!(
-            "{name} is here but not on the PATH; name its interpreter: -- {} {name}",
-            interpreter(program)
-        ),
-        LookupHint::HasSpaces => {
-            format!(
-                "{name}; no shell is involved, so leave out the quotes or use: -- bash -c '...'"
-            )
+    let problem = |detail: &str| Refusal::new(format!("command not found: {name}{detail}"));
+    match hint {
+        LookupHint::NotBelow(folder) => {
+            problem(&format!(" is not in {}", brief(&folder.to_string_lossy())))
+                .with_cure("check the path, which counts from any --chdir")
         }
+        LookupHint::WrongPath => problem("").with_cure("check the path"),
+        LookupHint::HereButNotOnPath => problem(" is here but not on the PATH")
+            .with_cure(format!("name its interpreter: -- {} {name}", interpreter(program))),
+        LookupHint::HasSpaces => problem("")
+            .with_cure("no shell is involved, so leave out the quotes or use: -- bash -c '...'"),
         LookupHint::None => {
-            format!("{name}; check its spelling, or --source the script that sets the PATH")
+            problem("").with_cure("check its spelling, or --source the script that sets the PATH")
         }
     }
 }

@@ -1,12 +1,11 @@
 //! A thread that follows the logs and calls the observer, which may block for as long as it likes.
 //! The logs are the queue: a slow observer falls behind in them, and holds nothing else up.
 
-use std::io::{self, PipeReader, Read, Write};
+use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
 use rustix::fs::inotify;
@@ -15,17 +14,17 @@ use super::front::Interruption;
 use super::log_reader::LogReader;
 use crate::event::{EventKind, JobCause, JobEvent, LogFile};
 use crate::store::LogFinder;
-use crate::sys::{Signals, wait_for};
+use crate::sys::{Signals, WakingReceiver, WakingSender, is_readable, wait_for, waking_channel};
 use crate::table::RankId;
 
 /// Closing an inotify instance takes the kernel milliseconds, so a job that is over sooner than
 /// this gets none.
 const WATCH_DELAY: Duration = Duration::from_millis(100);
 const EARLY_POLL: Duration = Duration::from_millis(20);
-/// For where inotify is not to be had.
+/// How often the logs are read where inotify is not available.
 const SLOW_POLL: Duration = Duration::from_millis(250);
-/// How long after the end of the job a reader is waited for that takes nothing, or that holds up
-/// the report of a failure.
+/// How long we wait, after the job's end, for a reader that takes nothing or that holds up the
+/// report of a failure.
 const STALL_TIMEOUT: Duration = Duration::from_secs(8);
 /// After a signal the user wants the prompt back, more than the rest of the output.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -42,46 +41,31 @@ pub(crate) struct Output {
     pub server: usize,
     pub process: usize,
     pub text: Vec<u8>,
-    /// For lines from another machine. Dropping it tells that machine that more may come.
+    /// Set for lines from another machine. Dropping the receipt lets that machine send more.
     pub _receipt: Option<Box<dyn Send>>,
 }
 
 pub(crate) struct Follower {
     pub mailbox: Mailbox,
     delivered: Arc<AtomicU64>,
-    /// Its end of file says that the thread is done.
+    /// A pipe that reaches its end when the thread is done.
     pub done: PipeReader,
 }
 
-/// The thread delivers what is left, and ends, when the last of these is gone.
-#[derive(Clone)]
-pub(crate) struct Mailbox {
-    updates: Sender<Update>,
-    /// A byte wakes the thread, and so does the end of file.
-    bell: Arc<UnixStream>,
-}
-
-impl Mailbox {
-    pub fn send(&self, update: Update) {
-        let _ = self.updates.send(update);
-        let _ = (&*self.bell).write(&[0]);
-    }
-}
+/// Sends updates to the thread, which delivers what is left and ends when the last mailbox is gone.
+pub(crate) type Mailbox = WakingSender<Update>;
 
 impl Follower {
-    /// It follows the logs of the processes that `is_shown` picks by position and rank, as events
-    /// tell of their start.
+    /// Starts the thread. It follows the log of each process that `is_shown` picks by position and
+    /// rank, once an event tells of that process's start.
     pub fn start(
         is_shown: impl Fn(usize, Option<RankId>) -> bool + Send + 'static,
         observer: impl FnMut(Update) + Send + 'static,
     ) -> io::Result<Self> {
-        let (bell, ringer) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        ringer.set_nonblocking(true)?;
-        let (done, doing) = io::pipe()?;
-        let (updates, received) = mpsc::channel();
+        let (mailbox, updates) = waking_channel()?;
+        let (done, done_writer) = io::pipe()?;
         let delivered = Arc::new(AtomicU64::new(0));
-        let thread = Thread {
+        let thread = FollowerThread {
             is_shown: Box::new(is_shown),
             observer: Box::new(observer),
             delivered: Arc::clone(&delivered),
@@ -90,24 +74,25 @@ impl Follower {
             watch: LogWatch::Never,
         };
         std::thread::Builder::new().spawn(move || {
-            thread.run(&received, &ringer);
-            drop(doing);
+            thread.run(&updates);
+            drop(done_writer);
         })?;
-        Ok(Self { mailbox: Mailbox { updates, bell: Arc::new(bell) }, delivered, done })
+        Ok(Self { mailbox, delivered, done })
     }
 
-    /// Waits for the rest of the output of a job that has ended so. Returns whether all was taken.
+    /// Waits for the rest of the output of a job that ended with `cause`. Returns whether the
+    /// observer took all of it.
     pub fn drain(self, signals: &Signals, cause: &JobCause) -> bool {
         drop(self.mailbox);
         let is_interrupted = matches!(cause, JobCause::Signal { .. });
-        let patience = if is_interrupted { SIGNAL_TIMEOUT } else { STALL_TIMEOUT };
-        let mut deadline = Instant::now() + patience;
+        let timeout = if is_interrupted { SIGNAL_TIMEOUT } else { STALL_TIMEOUT };
+        let mut deadline = Instant::now() + timeout;
         let mut delivered_before = self.delivered.load(Ordering::Relaxed);
 
         while let Some(rest) = deadline.checked_duration_since(Instant::now()) {
             let done = Some(self.done.as_fd());
             wait_for(&[Some(signals.as_fd()), done], Some(rest.min(SIGNAL_TIMEOUT)));
-            if wait_for(&[done], Some(Duration::ZERO)) {
+            if is_readable(done) {
                 return true;
             }
             let interruption = signals.next().and_then(Interruption::of_signal);
@@ -115,7 +100,7 @@ impl Follower {
                 return false;
             }
 
-            // A slow reader gets more time, unless a report is waiting. A stalled one does not.
+            // A reader that is slow but not stalled gets more time, unless a report is waiting.
             let delivered = self.delivered.load(Ordering::Relaxed);
             if delivered > delivered_before && *cause == JobCause::Succeeded {
                 deadline = Instant::now() + STALL_TIMEOUT;
@@ -139,41 +124,41 @@ struct FollowedLog<Source> {
     source: Source,
 }
 
-struct Thread {
+struct FollowerThread {
     is_shown: Box<dyn Fn(usize, Option<RankId>) -> bool + Send>,
     observer: Box<dyn FnMut(Update) + Send>,
     delivered: Arc<AtomicU64>,
-    /// Not read before the start has been told.
+    /// Logs that are not read until the observer has had the `Running` event.
     announced: Vec<FollowedLog<LogFile>>,
     logs: Vec<FollowedLog<LogReader>>,
     watch: LogWatch,
 }
 
-impl Thread {
-    fn run(mut self, updates: &Receiver<Update>, mut ringer: &UnixStream) {
+impl FollowerThread {
+    fn run(mut self, updates: &WakingReceiver<Update>) {
         loop {
-            match updates.try_recv() {
-                Ok(Update::Event(event)) => self.take(event),
+            match updates.messages.try_recv() {
+                Ok(Update::Event(event)) => self.take_event(event),
                 Ok(output) => self.deliver(output),
                 Err(TryRecvError::Disconnected) => return self.drain(),
                 Err(TryRecvError::Empty) => {
                     let pause = self.rearm();
-                    if !self.pump() {
-                        self.sleep(ringer, pause);
-                        let _ = ringer.read(&mut [0; 1024]);
+                    if !self.read_logs() {
+                        self.sleep(updates, pause);
+                        updates.clear_wakeups();
                     }
                 }
             }
         }
     }
 
-    fn sleep(&self, ringer: &UnixStream, pause: Option<Duration>) {
-        let held = self.logs.iter().filter_map(|log| log.source.patience());
+    fn sleep(&self, updates: &WakingReceiver<Update>, pause: Option<Duration>) {
+        let held = self.logs.iter().filter_map(|log| log.source.open_line_timeout());
         let watcher = match &self.watch {
             LogWatch::Inotify(watcher) => Some(watcher.as_fd()),
             _ => None,
         };
-        wait_for(&[Some(ringer.as_fd()), watcher], held.chain(pause).min());
+        wait_for(&[Some(updates.as_fd()), watcher], held.chain(pause).min());
     }
 
     fn deliver(&mut self, update: Update) {
@@ -181,10 +166,10 @@ impl Thread {
         self.delivered.fetch_add(1, Ordering::Relaxed);
     }
 
-    fn take(&mut self, event: JobEvent) {
+    fn take_event(&mut self, event: JobEvent) {
         let is_running = event.kind == EventKind::Running;
         match (&event.kind, event.server) {
-            // One that has waited, or is restarted alone, has its log already.
+            // A process that has waited, or is restarted alone, is followed already.
             (
                 EventKind::Started { process, log, .. } | EventKind::Awaiting { process, log, .. },
                 Some(server),
@@ -213,13 +198,13 @@ impl Thread {
     /// What led up to an event should be seen before it, but a flood must not hold the event back.
     fn catch_up(&mut self) {
         for _ in 0..16 {
-            if !self.pump() {
+            if !self.read_logs() {
                 return;
             }
         }
     }
 
-    /// If we have fallen behind, later attempts have renamed them by now.
+    /// Opens the announced logs. If we have fallen behind, later attempts have renamed them.
     fn open_logs(&mut self) {
         let mut finder = LogFinder::default();
         for FollowedLog { server, process, source } in self.announced.drain(..) {
@@ -246,9 +231,9 @@ impl Thread {
         }
     }
 
-    /// Reads once from each log, so that none can starve the others. Returns whether there was
-    /// anything.
-    fn pump(&mut self) -> bool {
+    /// Reads once from each log, so that no log can starve the others. Returns whether anything was
+    /// read.
+    fn read_logs(&mut self) -> bool {
         let mut has_read = false;
         for index in 0..self.logs.len() {
             has_read |= self.logs[index].source.read();
@@ -259,7 +244,7 @@ impl Thread {
 
     fn drain(&mut self) {
         self.open_logs();
-        while self.pump() {}
+        while self.read_logs() {}
         for index in 0..self.logs.len() {
             self.pass_on(index, LogReader::take_rest);
         }

@@ -1,10 +1,10 @@
-//! The supervisor's parent and twin. It never blocks on output, so that signals always get through.
+//! The front: the supervisor's parent. It never blocks on output, so signals always get through.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use rustix::process::{Pid, WaitOptions, wait, waitpid};
+use rustix::process::{Pid, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::event::{EventKind, Exit, JobEvent, Stray};
@@ -15,14 +15,14 @@ pub(crate) struct Front<'s> {
     channel: Channel,
     signals: &'s Signals,
     /// A shell that ran `exec ranktable` leaves us its own children, which are not ours to end.
-    strangers: Vec<Pid>,
+    inherited_children: Vec<Pid>,
 }
 
 /// The supervisor's end of the line to its front.
 pub(crate) struct FrontLine<'s> {
     pub channel: Channel,
     signals: &'s Signals,
-    has_told_of_death: bool,
+    has_reported_death: bool,
     findings: Option<Vec<EventKind>>,
 }
 
@@ -32,7 +32,7 @@ enum FromFront {
     Findings(Vec<EventKind>),
 }
 
-/// By which another thread of the front reaches the supervisor.
+/// Lets another thread of the front send warnings to the supervisor.
 pub(crate) struct FindingsSender(Channel);
 
 impl FindingsSender {
@@ -49,7 +49,7 @@ pub(crate) enum Interruption {
     End(i32),
     /// SIGUSR1 or SIGUSR2.
     PassOn(i32),
-    /// By `ranktable stop`, or the library's caller.
+    /// `ranktable stop`, or the library's caller, asks the job to end.
     StopAsked,
     FrontDied,
 }
@@ -72,19 +72,20 @@ impl<'s> Front<'s> {
         stderr: Stderr,
         supervise: impl FnOnce(FrontLine<'s>),
     ) -> io::Result<Self> {
-        let strangers = children::list().iter().map(|child| child.pid).collect();
+        let inherited_children = children::list().iter().map(|child| child.pid).collect();
         children::adopt_orphans();
         let (supervisor, channel) = fork_session(stderr, |channel| {
             children::adopt_orphans();
-            supervise(FrontLine { channel, signals, has_told_of_death: false, findings: None });
+            supervise(FrontLine { channel, signals, has_reported_death: false, findings: None });
         })?;
-        Ok(Self { supervisor, channel, signals, strangers })
+        Ok(Self { supervisor, channel, signals, inherited_children })
     }
 
     /// Passes signals down and events up, until the supervisor is gone.
     pub fn relay(&mut self, mut on_event: impl FnMut(JobEvent)) -> Exit {
         loop {
-            // Looked at first, so that all that it sent is in the socket by the time that we read.
+            // Reaping comes first, so that all that a dead supervisor sent is in the socket when we
+            // read.
             let exit = self.reap();
             while let Some(Ok(event)) = self.channel.lines.receive() {
                 on_event(event);
@@ -107,24 +108,23 @@ impl<'s> Front<'s> {
         self.channel.try_clone().map(FindingsSender)
     }
 
-    /// Kills what a supervisor that died has left. Returns what would not die.
+    /// Kills the processes that a dead supervisor has left. Returns any that would not die.
     pub fn clean_up(&self) -> Vec<Stray> {
         children::kill_all(|pid| {
-            !self.strangers.contains(&pid) && !children::is_in_our_session(pid)
+            !self.inherited_children.contains(&pid) && !children::is_in_our_session(pid)
         })
     }
 
     fn reap(&self) -> Option<Exit> {
         if std::process::id() == 1 {
             // As a container's first process we inherit everyone's orphans, and must reap them.
-            let mut reaped = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok().flatten());
-            let (_, status) = reaped.find(|(pid, _)| *pid == self.supervisor)?;
-            return Some(children::exit_of(status));
+            while let Ok(Some(pid)) = children::first_ended()
+                && pid != self.supervisor
+            {
+                let _ = children::reap(pid, WaitOptions::NOHANG);
+            }
         }
-        match waitpid(Some(self.supervisor), WaitOptions::NOHANG) {
-            Ok(status) => status.map(|(_, status)| children::exit_of(status)),
-            Err(_) => Some(Exit::Code(0)),
-        }
+        children::reap(self.supervisor, WaitOptions::NOHANG).unwrap_or(Some(Exit::Code(0)))
     }
 }
 
@@ -135,7 +135,7 @@ impl Drop for Front<'_> {
 }
 
 impl FrontLine<'_> {
-    /// What has come since the last call, to this process or by way of the front.
+    /// The interruptions since the last call, sent to this process or passed on by the front.
     pub fn interruptions(&mut self) -> Vec<Interruption> {
         let mut signals: Vec<_> = std::iter::from_fn(|| self.signals.next()).collect();
         while let Some(Ok(message)) = self.channel.lines.receive() {
@@ -146,19 +146,19 @@ impl FrontLine<'_> {
         }
         let mut interruptions: Vec<_> =
             signals.into_iter().filter_map(Interruption::of_signal).collect();
-        if self.channel.lines.is_closed() && !self.has_told_of_death {
-            self.has_told_of_death = true;
+        if self.channel.lines.is_closed() && !self.has_reported_death {
+            self.has_reported_death = true;
             interruptions.push(Interruption::FrontDied);
         }
         interruptions
     }
 
-    /// Those that `interruptions` has come upon.
+    /// The warnings that `interruptions` has read from the front, if they have come.
     pub fn take_findings(&mut self) -> Option<Vec<EventKind>> {
         self.findings.take()
     }
 
-    /// A child's end is among the signals.
+    /// The descriptors to wait on. A child's end arrives as a signal.
     pub fn sources(&self) -> Vec<Option<BorrowedFd<'_>>> {
         vec![Some(self.signals.as_fd()), self.channel.lines.source()]
     }

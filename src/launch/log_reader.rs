@@ -21,7 +21,7 @@ pub(crate) struct LogReader {
 }
 
 impl LogReader {
-    /// A log that is no plain file, such as `/dev/null`, cannot be read back.
+    /// Fails for a log that is no plain file, such as `/dev/null`, since that cannot be read back.
     pub fn open(path: &Path) -> io::Result<Self> {
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a plain file"));
@@ -82,9 +82,10 @@ impl LogReader {
         length > 0
     }
 
-    /// The whole lines that have been read. One that is very long, or long open, is cut.
+    /// The whole lines that have been read. A line that is very long, or open for long, is cut.
     pub fn take_lines(&mut self) -> Option<Vec<u8>> {
-        let is_overdue = self.open_line.len() >= CHUNK || self.patience() == Some(Duration::ZERO);
+        let is_overdue =
+            self.open_line.len() >= CHUNK || self.open_line_timeout() == Some(Duration::ZERO);
         let text = match memchr::memrchr(b'\n', &self.open_line) {
             Some(end) => Some(self.open_line.drain(..=end).collect()),
             None if is_overdue => self.cut(whole_characters(&self.open_line)),
@@ -98,7 +99,7 @@ impl LogReader {
         text
     }
 
-    /// The last line, which has no end of its own.
+    /// The last line, if it has no line end.
     pub fn take_rest(&mut self) -> Option<Vec<u8>> {
         self.cut(self.open_line.len())
     }
@@ -109,7 +110,7 @@ impl LogReader {
     }
 
     /// How long the open line is still held back, if there is one.
-    pub(super) fn patience(&self) -> Option<Duration> {
+    pub(super) fn open_line_timeout(&self) -> Option<Duration> {
         self.open_since.map(|since| LINE_TIMEOUT.saturating_sub(since.elapsed()))
     }
 

@@ -34,7 +34,7 @@ pub(super) fn open(path: &Path) -> Result<(File, LogFile), StartError> {
     Ok((file, LogFile::new(path, &metadata)))
 }
 
-/// An earlier file of that name gets the time of its last write appended to its name.
+/// Opens a new file. An earlier file is kept, with the time of its last write added to its name.
 pub(crate) fn open_anew(path: &Path, task: FileTask) -> Result<File, StartError> {
     if let Some(folder) = path.parent() {
         create_folder(folder)?;
@@ -46,7 +46,7 @@ fn try_open(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.read(true).append(true);
     match fs::metadata(path) {
-        // Such as /dev/null, which must never be renamed.
+        // A device or a stream, such as /dev/null, must never be renamed.
         Ok(existing) if !existing.is_file() || is_own_stream(path) => {
             let file = options.custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(path)?;
             rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
@@ -66,15 +66,19 @@ fn free_name(path: &Path, earlier: &Metadata) -> PathBuf {
     let stamp = humantime::format_rfc3339_millis(written.unwrap_or_else(SystemTime::now))
         .to_string()
         .replace(['-', ':'], "");
-    let name = |copy: u32| {
-        let mut name = path.as_os_str().to_owned();
-        name.push(if copy == 0 { format!(".{stamp}") } else { format!(".{stamp}.{copy}") });
-        PathBuf::from(name)
-    };
-    (0..).map(name).find(|name| fs::symlink_metadata(name).is_err()).unwrap_or_default()
+    let mut name = path.as_os_str().to_owned();
+    name.push(format!(".{stamp}"));
+    let mut candidate = name.clone();
+    let mut copy = 0;
+    while fs::symlink_metadata(&candidate).is_ok() {
+        copy += 1;
+        candidate.clone_from(&name);
+        candidate.push(format!(".{copy}"));
+    }
+    candidate.into()
 }
 
-/// There is none for a log that is empty.
+/// The milliseconds since the log was last written, or `None` if it is empty.
 pub(super) fn quiet_ms(log: &File) -> Option<u64> {
     let written = log.metadata().ok().filter(|metadata| metadata.len() > 0)?.modified().ok()?;
     Some(written.elapsed().unwrap_or_default().as_millis() as u64)
@@ -96,12 +100,17 @@ pub(super) fn tail(log: &File) -> (Vec<String>, Vec<String>) {
     lines.reverse();
     let mut codes = Vec::new();
     for word in text.split(|character: char| !character.is_ascii_alphanumeric()) {
-        let is_code = matches!(word.as_bytes(), [b'E', b'A'..=b'Z', digits @ ..] if digits.len() == 4 && digits.iter().all(u8::is_ascii_digit));
-        if is_code && codes.len() < 16 && !codes.iter().any(|code| code == word) {
+        if is_error_code(word) && codes.len() < 16 && !codes.iter().any(|code| code == word) {
             codes.push(word.to_owned());
         }
     }
     (lines, codes)
+}
+
+/// Whether a word has the form of CANN's error codes, such as `EI0006`.
+fn is_error_code(word: &str) -> bool {
+    let [b'E', b'A'..=b'Z', digits @ ..] = word.as_bytes() else { return false };
+    digits.len() == 4 && digits.iter().all(u8::is_ascii_digit)
 }
 
 /// What a terminal would have left of the line: the last state of a progress bar, without colours.
@@ -125,22 +134,27 @@ mod tests {
 
     use super::*;
 
+    /// Opens one server's log in each of many new folders. Returns the errors.
+    fn open_logs(disk: &Path, server: usize, together: &Barrier) -> Vec<String> {
+        let mut failures = Vec::new();
+        for job in 0..500 {
+            together.wait();
+            if let Err(error) = open(&disk.join(format!("{job}/logs/{server}.log"))) {
+                failures.push(error.to_string());
+            }
+        }
+        failures
+    }
+
     #[test]
     fn servers_that_share_a_disk_make_one_folder_at_once() {
-        let disk = tempfile::tempdir().unwrap();
-        let servers = 8;
-        let together = Barrier::new(servers);
-        let serve = |server: usize| {
-            let logs = (0..500).map(|job| disk.path().join(format!("{job}/logs/{server}.log")));
-            let failures = logs.filter_map(|log| {
-                together.wait();
-                open(&log).err().map(|error| error.to_string())
-            });
-            failures.collect::<Vec<_>>()
-        };
+        let folder = tempfile::tempdir().unwrap();
+        let disk = folder.path();
+        let together = &Barrier::new(8);
         let failures: Vec<String> = std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                (0..servers).map(|server| scope.spawn(move || serve(server))).collect();
+            let threads: Vec<_> = (0..8)
+                .map(|server| scope.spawn(move || open_logs(disk, server, together)))
+                .collect();
             threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
         });
         assert_eq!(failures, [""; 0]);

@@ -1,18 +1,20 @@
 //! Runs a [`Plan`](crate::Plan) on this machine when told to, and leaves no process behind.
 //!
 //! There are two processes, both subreapers. The [`Front`] follows the logs and passes signals down
-//! a socket. Its child, in a session of its own, has the [`Supervisor`]: it owns the ranks and
-//! never writes to the terminal. If either dies, even by SIGKILL, the other kills every descendant.
+//! a socket. Its child, in a session of its own, has the [`Supervisor`], which owns the ranks and
+//! never writes to the terminal. If either process dies, even by SIGKILL, the other kills every
+//! descendant.
 
 mod attempt;
+mod descendant_pids;
 mod error;
 mod follow;
 mod front;
+mod grace_signal;
+mod group_owners;
 mod halt;
-mod lineage;
 mod log_reader;
 mod logs;
-mod offspring;
 mod prepare;
 mod process_set;
 mod progress;
@@ -20,7 +22,6 @@ mod roster;
 mod spawn;
 mod stacks;
 mod supervisor;
-mod warning;
 mod watch;
 
 pub(crate) use attempt::SupervisorConfig;

@@ -1,4 +1,4 @@
-//! What must be so before the first process starts.
+//! The checks and files that come before the first process starts.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -36,8 +36,8 @@ pub(crate) fn check_programs(
     Ok(())
 }
 
-/// The file that a shell would run, else one of that name which it could not. The path has a slash,
-/// and counts from the process's folder.
+/// The file that a shell would run, else a file of that name that is not executable. The path has a
+/// slash, and counts from the process's folder.
 pub(super) fn locate(process: &Process, search_path: Option<&OsStr>) -> Option<PathBuf> {
     let program = Path::new(process.argv.first()?);
     if has_slash(program) {
@@ -64,7 +64,7 @@ fn check_program(
     search_path: Option<&OsStr>,
 ) -> Result<(), StartError> {
     let has_slash = has_slash(program);
-    // A path through a folder that is yet to be made cannot be followed. Starting it will tell.
+    // A path through a folder that is yet to be made cannot be followed, so the start must tell.
     if program.starts_with("..") && has_slash && !process.cwd.exists() {
         return Ok(());
     }
@@ -76,7 +76,7 @@ fn check_program(
     if found.is_some() {
         return Err(StartError::NotExecutable { program: name });
     }
-    let clue = if has_slash && program.is_relative() {
+    let hint = if has_slash && program.is_relative() {
         LookupHint::NotBelow(process.cwd.clone())
     } else if has_slash {
         LookupHint::WrongPath
@@ -87,10 +87,11 @@ fn check_program(
     } else {
         LookupHint::None
     };
-    Err(StartError::NotFound { program: name, clue })
+    Err(StartError::NotFound { program: name, hint })
 }
 
-/// The supervisor's own streams lead nowhere, so output sent to them would be lost.
+/// Refuses a log such as `/dev/stdout`. The supervisor's own streams lead nowhere, so the output
+/// would be lost.
 pub(crate) fn check_logs(plan: &Plan) -> Result<(), StartError> {
     match plan.processes.iter().find(|process| is_own_stream(&process.log)) {
         Some(process) => Err(StartError::LogIsStream { path: process.log.clone() }),
@@ -98,10 +99,10 @@ pub(crate) fn check_logs(plan: &Plan) -> Result<(), StartError> {
     }
 }
 
-/// Whether the folders for logs and the plan's own could be made and written to. It makes none.
+/// Checks that the plan's folders and those of the logs can be written to, without making them.
 pub(crate) fn check_folders(plan: &Plan) -> Result<(), StartError> {
-    let of_logs = plan.processes.iter().filter_map(|process| process.log.parent());
-    for folder in plan.folders.iter().map(PathBuf::as_path).chain(of_logs) {
+    let log_folders = plan.processes.iter().filter_map(|process| process.log.parent());
+    for folder in plan.folders.iter().map(PathBuf::as_path).chain(log_folders) {
         let nearest = folder.ancestors().find(|path| path.exists());
         rustix::fs::access(nearest.unwrap_or(folder).join("."), Access::WRITE_OK)
             .map_err(|error| FileTask::UseFolder.failed(folder, error))?;
@@ -111,8 +112,8 @@ pub(crate) fn check_folders(plan: &Plan) -> Result<(), StartError> {
 
 /// Makes the plan's folders and files.
 pub(crate) fn write_files(plan: &Plan) -> Result<(), StartError> {
-    let of_files = plan.files.iter().filter_map(|file| file.path.parent());
-    for folder in plan.folders.iter().map(PathBuf::as_path).chain(of_files) {
+    let file_folders = plan.files.iter().filter_map(|file| file.path.parent());
+    for folder in plan.folders.iter().map(PathBuf::as_path).chain(file_folders) {
         create_folder(folder)?;
     }
     for file in &plan.files {

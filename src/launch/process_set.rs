@@ -1,14 +1,15 @@
-//! The processes of one attempt: those that wait to start, those that run, and instances that are
-//! halted for a restart of their own.
+//! The processes of one attempt, waiting or running, and the instances that are halted to be
+//! restarted alone.
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
 use super::error::StartError;
-use super::halt::{Halt, Headway};
+use super::halt::{Halt, HaltStatus};
 use super::watch::Watched;
 use super::{logs, spawn};
 use crate::event::{EventKind, Exit, LogFile, ServerReport};
@@ -21,7 +22,7 @@ const RESCAN: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq)]
 enum SlotState {
-    /// Its `wait_for` is next tried then.
+    /// The process's `wait_for` command is next tried at this time.
     Waiting(Instant),
     Probing(Pid),
     /// The pid is also the id of its group.
@@ -31,14 +32,15 @@ enum SlotState {
 
 struct ProcessSlot {
     log: File,
-    name: LogFile,
+    log_file: LogFile,
     state: SlotState,
-    /// Of its last run or probe.
+    /// The process group of the last run or probe.
     group: Option<Pid>,
 }
 
+/// An instance that restarts alone.
 #[derive(Default)]
-struct Unit {
+struct InstanceState {
     restarts: u32,
     halt: Option<Halt>,
     is_down: bool,
@@ -47,214 +49,219 @@ struct Unit {
 pub(super) struct ProcessSet<'a> {
     plan: &'a Plan,
     attempt: u32,
-    hands: Vec<ProcessSlot>,
-    units: BTreeMap<&'a RoleInstance, Unit>,
-    /// Each with the position of the process that it is about.
+    slots: Vec<ProcessSlot>,
+    instances: BTreeMap<&'a RoleInstance, InstanceState>,
+    /// Events to report, each with the position of the process that it is about.
     pub events: Vec<(EventKind, usize)>,
 }
 
 impl<'a> ProcessSet<'a> {
     pub fn new(plan: &'a Plan, attempt: u32) -> Self {
         let alone = plan.processes.iter().filter(|process| process.max_restarts > 0);
-        let units = alone.filter_map(|process| Some((process.instance.as_ref()?, Unit::default())));
-        Self { plan, attempt, hands: Vec::new(), units: units.collect(), events: Vec::new() }
+        let instances = alone
+            .filter_map(|process| Some((process.instance.as_ref()?, InstanceState::default())));
+        Self {
+            plan,
+            attempt,
+            slots: Vec::new(),
+            instances: instances.collect(),
+            events: Vec::new(),
+        }
     }
 
     pub fn start(&mut self) -> Result<(), StartError> {
         for process in &self.plan.processes {
-            let (log, name) = logs::open(&process.log)?;
-            self.hands.push(ProcessSlot { log, name, state: SlotState::Ended, group: None });
+            let (log, log_file) = logs::open(&process.log)?;
+            self.slots.push(ProcessSlot { log, log_file, state: SlotState::Ended, group: None });
         }
-        (0..self.hands.len()).try_for_each(|index| self.begin(index))
+        for index in 0..self.slots.len() {
+            self.start_or_wait(index)?;
+        }
+        Ok(())
     }
 
-    /// Starts what is due. Returns how long until it should be called again.
+    /// Starts the probes that are due. Returns how long until the next call.
     pub fn advance(&mut self) -> Result<Duration, StartError> {
         let mut pause = Duration::MAX;
-        for index in 0..self.hands.len() {
-            let SlotState::Waiting(due) = self.hands[index].state else { continue };
+        for index in 0..self.slots.len() {
+            let SlotState::Waiting(due) = self.slots[index].state else { continue };
             if due > Instant::now() {
-                pause = pause.min(due - Instant::now().min(due));
+                pause = pause.min(due.saturating_duration_since(Instant::now()));
                 continue;
             }
             let process = &self.plan.processes[index];
             let probe = Process { argv: process.wait_for.clone(), ..process.clone() };
             let pid = spawn::spawn(&probe, &[], &File::options().write(true).open("/dev/null")?)?;
-            (self.hands[index].state, self.hands[index].group) =
-                (SlotState::Probing(pid), Some(pid));
+            self.slots[index].state = SlotState::Probing(pid);
+            self.slots[index].group = Some(pid);
         }
-        Ok(if self.units.values().any(|unit| unit.halt.is_some()) {
-            pause.min(RESCAN)
-        } else {
-            pause
-        })
+        if self.instances.values().any(|state| state.halt.is_some()) {
+            pause = pause.min(RESCAN);
+        }
+        Ok(pause)
     }
 
-    /// Returns the position of the process that has ended, unless that was asked of it.
+    /// Notes that a child has ended. Returns its position if it is a process of the plan, unless
+    /// its instance is being halted.
     pub fn note_exit(
         &mut self,
         pid: Pid,
         exit: Exit,
         may_start: bool,
     ) -> Result<Option<usize>, StartError> {
-        let is_it = |hand: &ProcessSlot| matches!(hand.state, SlotState::Running(own) | SlotState::Probing(own) if own == pid);
-        let Some(index) = self.hands.iter().position(is_it) else { return Ok(None) };
-        let was = std::mem::replace(&mut self.hands[index].state, SlotState::Ended);
-        let is_down = self.unit_of(index).is_some_and(|unit| unit.is_down);
-        match was {
-            SlotState::Probing(_) if is_down || !may_start => {}
-            SlotState::Probing(_) if exit == Exit::Code(0) => self.spawn(index)?,
-            SlotState::Probing(_) => {
-                self.hands[index].state = SlotState::Waiting(Instant::now() + PROBE_INTERVAL)
-            }
-            _ => {
-                let (exit_status, signal) = (exit.status(), exit.signal());
-                self.events.push((
-                    EventKind::Exited { process: index, pid: number(pid), exit_status, signal },
-                    index,
-                ));
-                return Ok((!is_down).then_some(index));
+        let states = [SlotState::Running(pid), SlotState::Probing(pid)];
+        let Some(index) = self.slots.iter().position(|slot| states.contains(&slot.state)) else {
+            return Ok(None);
+        };
+        let before = std::mem::replace(&mut self.slots[index].state, SlotState::Ended);
+        let is_down = self.instance_state(index).is_some_and(|state| state.is_down);
+        if before == SlotState::Running(pid) {
+            let exited = EventKind::Exited {
+                process: index,
+                pid: number(pid),
+                exit_status: exit.status(),
+                signal: exit.signal(),
+            };
+            self.events.push((exited, index));
+            return Ok((!is_down).then_some(index));
+        }
+        if may_start && !is_down {
+            if exit == Exit::Code(0) {
+                self.spawn(index)?;
+            } else {
+                self.slots[index].state = SlotState::Waiting(Instant::now() + PROBE_INTERVAL);
             }
         }
         Ok(None)
     }
 
-    /// It is answered by `halted`. `restarts` tells one order from the next.
+    /// Begins to end an instance. An `InstanceStopped` report follows. `restarts` tells a repeated
+    /// order from a new order.
     pub fn halt(&mut self, instance: &RoleInstance, restarts: Option<u32>, grace: Duration) {
         let members = self.members(instance);
-        let is_meant = |unit: &&mut Unit| {
-            !unit.is_down && restarts.is_none_or(|restarts| restarts == unit.restarts)
-        };
-        let Some(unit) = self.units.get_mut(instance).filter(is_meant) else { return };
-        let groups = members.iter().filter_map(|index| self.hands[*index].group);
-        (unit.halt, unit.is_down) = (Some(Halt::new(groups.collect(), grace)), true);
+        let Some(state) = self.instances.get_mut(instance) else { return };
+        if state.is_down || restarts.is_some_and(|restarts| restarts != state.restarts) {
+            return;
+        }
+        let groups = members.iter().filter_map(|index| self.slots[*index].group);
+        state.halt = Some(Halt::new(groups.collect(), grace));
+        state.is_down = true;
         for index in members {
-            if matches!(self.hands[index].state, SlotState::Waiting(_)) {
-                self.hands[index].state = SlotState::Ended;
+            if matches!(self.slots[index].state, SlotState::Waiting(_)) {
+                self.slots[index].state = SlotState::Ended;
             }
         }
     }
 
-    /// Returns the position of a process whose instance cannot be ended.
-    pub fn advance_halts(&mut self) -> Option<usize> {
-        let halting: Vec<_> = self
-            .units
-            .iter()
-            .filter(|(_, unit)| unit.halt.is_some())
-            .map(|(instance, _)| *instance)
-            .collect();
-        for instance in halting {
-            let members = self.members(instance);
-            let own: Vec<_> = members
-                .iter()
-                .map(|index| (&self.plan.processes[*index], &self.hands[*index].log))
-                .collect();
-            let others: Vec<_> = self
-                .plan
-                .processes
-                .iter()
-                .filter(|process| process.instance.as_ref() != Some(instance))
-                .collect();
-            let unit = self.units.get_mut(instance)?;
+    /// Carries on with each halt. Breaks if an instance cannot be killed.
+    pub fn advance_halts(&mut self) -> ControlFlow<()> {
+        let processes = &self.plan.processes;
+        for (instance, state) in &mut self.instances {
+            let Some(halt) = &mut state.halt else { continue };
+            let (members, others): (Vec<usize>, Vec<usize>) = (0..self.slots.len())
+                .partition(|index| processes[*index].instance.as_ref() == Some(instance));
+            let own: Vec<_> =
+                members.iter().map(|index| (&processes[*index], &self.slots[*index].log)).collect();
+            let others: Vec<_> = others.iter().map(|index| &processes[*index]).collect();
             let are_reaped =
-                members.iter().all(|index| self.hands[*index].state == SlotState::Ended);
-            match unit.halt.as_mut()?.advance(&own, &others) {
-                Headway::Done if are_reaped => {
-                    unit.halt = None;
-                    self.events.push((
-                        EventKind::Report(ServerReport::InstanceStopped {
-                            restarts: unit.restarts,
-                        }),
-                        members[0],
-                    ));
+                members.iter().all(|index| self.slots[*index].state == SlotState::Ended);
+            match halt.advance(&own, &others) {
+                HaltStatus::Done if are_reaped => {
+                    state.halt = None;
+                    let report = ServerReport::InstanceStopped { restarts: state.restarts };
+                    self.events.push((EventKind::Report(report), members[0]));
                 }
-                Headway::Stuck => return members.first().copied(),
-                Headway::Done | Headway::Pending => {}
+                HaltStatus::Stuck => return ControlFlow::Break(()),
+                HaltStatus::Done | HaltStatus::Pending => {}
             }
         }
-        None
+        ControlFlow::Continue(())
     }
 
     pub fn resume(&mut self, instance: &RoleInstance, restarts: u32) -> Result<(), StartError> {
-        let is_ready =
-            |unit: &&mut Unit| unit.is_down && unit.halt.is_none() && unit.restarts + 1 == restarts;
-        let Some(unit) = self.units.get_mut(instance).filter(is_ready) else { return Ok(()) };
-        *unit = Unit { restarts, ..Unit::default() };
-        self.members(instance).into_iter().try_for_each(|index| self.begin(index))
+        let Some(state) = self.instances.get_mut(instance) else { return Ok(()) };
+        if !state.is_down || state.halt.is_some() || state.restarts + 1 != restarts {
+            return Ok(());
+        }
+        *state = InstanceState { restarts, ..InstanceState::default() };
+        for index in self.members(instance) {
+            self.start_or_wait(index)?;
+        }
+        Ok(())
     }
 
-    /// Whether it has work though no process may run: one is yet to start, or may start again.
-    pub fn is_expectant(&self) -> bool {
-        !self.units.is_empty()
+    /// Whether a process is yet to start, or may start again.
+    pub fn has_pending_starts(&self) -> bool {
+        !self.instances.is_empty()
             || self
-                .hands
+                .slots
                 .iter()
-                .any(|hand| matches!(hand.state, SlotState::Waiting(_) | SlotState::Probing(_)))
+                .any(|slot| matches!(slot.state, SlotState::Waiting(_) | SlotState::Probing(_)))
     }
 
     pub fn pid(&self, index: usize) -> Option<Pid> {
-        if let SlotState::Running(pid) = self.hands.get(index)?.state { Some(pid) } else { None }
+        if let SlotState::Running(pid) = self.slots.get(index)?.state { Some(pid) } else { None }
     }
 
     pub fn running(&self) -> impl Iterator<Item = usize> {
-        (0..self.hands.len()).filter(|index| self.pid(*index).is_some())
+        (0..self.slots.len()).filter(|index| self.pid(*index).is_some())
     }
 
     pub fn logs(&self) -> impl Iterator<Item = &File> {
-        self.hands.iter().map(|hand| &hand.log)
+        self.slots.iter().map(|slot| &slot.log)
     }
 
-    pub fn subjects(&self) -> Vec<Watched<'_>> {
-        let hands = self.plan.processes.iter().zip(&self.hands).enumerate();
-        hands
-            .map(|(index, (process, hand))| Watched {
+    pub fn watched(&self) -> Vec<Watched<'_>> {
+        let slots = self.plan.processes.iter().zip(&self.slots).enumerate();
+        slots
+            .map(|(index, (process, slot))| Watched {
                 process,
-                log: &hand.log,
+                log: &slot.log,
                 pid: self.pid(index).map(number),
             })
             .collect()
     }
 
     fn members(&self, instance: &RoleInstance) -> Vec<usize> {
-        (0..self.hands.len())
+        (0..self.slots.len())
             .filter(|index| self.plan.processes[*index].instance.as_ref() == Some(instance))
             .collect()
     }
 
-    fn unit_of(&self, index: usize) -> Option<&Unit> {
-        self.units.get(self.plan.processes[index].instance.as_ref()?)
+    fn instance_state(&self, index: usize) -> Option<&InstanceState> {
+        self.instances.get(self.plan.processes[index].instance.as_ref()?)
     }
 
-    fn begin(&mut self, index: usize) -> Result<(), StartError> {
-        let (process, hand) = (&self.plan.processes[index], &mut self.hands[index]);
+    fn start_or_wait(&mut self, index: usize) -> Result<(), StartError> {
+        let process = &self.plan.processes[index];
+        let slot = &mut self.slots[index];
         if process.wait_for.is_empty() {
             return self.spawn(index);
         }
-        hand.state = SlotState::Waiting(Instant::now());
+        slot.state = SlotState::Waiting(Instant::now());
         let command =
             process.wait_for.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        self.events
-            .push((EventKind::Awaiting { process: index, command, log: hand.name.clone() }, index));
+        let awaiting = EventKind::Awaiting { process: index, command, log: slot.log_file.clone() };
+        self.events.push((awaiting, index));
         Ok(())
     }
 
     fn spawn(&mut self, index: usize) -> Result<(), StartError> {
         let process = &self.plan.processes[index];
         // The plan has the values of the first start.
-        let restarts = self.attempt + self.unit_of(index).map_or(0, |unit| unit.restarts);
+        let restarts = self.attempt + self.instance_state(index).map_or(0, |state| state.restarts);
         let names = self
             .plan
             .restart_variables
             .iter()
             .filter(|name| restarts > 0 && process.env.contains_key(**name));
         let counters: Vec<_> = names.map(|name| (*name, restarts.to_string())).collect();
-        let hand = &mut self.hands[index];
-        let pid = spawn::spawn(process, &counters, &hand.log)?;
-        (hand.state, hand.group) = (SlotState::Running(pid), Some(pid));
-        self.events.push((
-            EventKind::Started { process: index, pid: number(pid), log: hand.name.clone() },
-            index,
-        ));
+        let slot = &mut self.slots[index];
+        let pid = spawn::spawn(process, &counters, &slot.log)?;
+        slot.state = SlotState::Running(pid);
+        slot.group = Some(pid);
+        let log = slot.log_file.clone();
+        self.events.push((EventKind::Started { process: index, pid: number(pid), log }, index));
         Ok(())
     }
 }

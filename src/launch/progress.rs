@@ -10,10 +10,10 @@ use serde::Deserialize;
 use super::spawn::variable;
 use crate::plan::Process;
 
-/// More than this is not all chatter.
-const MOST_CHATTER: u64 = 16 << 10;
+/// New output that is longer than this counts as progress, and is not read.
+const MOST_RETRY_BYTES: u64 = 16 << 10;
 /// What a rank prints again and again while a peer is missing.
-const CHATTER: [&str; 6] = [
+const RETRY_MESSAGES: [&str; 6] = [
     "Topology build timed out",
     "Failed to connect to the meta server",
     "Failed to register and try to reconnect",
@@ -28,7 +28,7 @@ pub(crate) struct ProgressConfig {
     /// The silence after which the coordinator is told.
     pub notice: Duration,
     pub interval: Duration,
-    /// If there is one, output does not count.
+    /// The file whose changes are progress. If it is set, output does not count.
     pub file: Option<PathBuf>,
 }
 
@@ -36,16 +36,22 @@ pub(crate) struct ProgressConfig {
 pub(super) type Collectives = Vec<(String, u64)>;
 
 pub(super) struct ProgressWatch {
-    progress_config: ProgressConfig,
+    config: ProgressConfig,
     began: SystemTime,
-    next_look: Instant,
-    last_sign: Instant,
+    next_check: Instant,
+    last_progress: Instant,
     has_begun: bool,
-    is_told: bool,
-    /// Of each watched log.
-    lengths: Vec<u64>,
-    file_state: Option<(u64, u64, i64, i64)>,
+    has_reported_silence: bool,
+    log_lengths: Vec<u64>,
+    file_state: Option<FileState>,
     collectives: Vec<Collectives>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct FileState {
+    inode: u64,
+    length: u64,
+    modified: Option<SystemTime>,
 }
 
 /// What the coordinator is to be told.
@@ -56,80 +62,86 @@ pub(super) struct Activity {
 }
 
 impl ProgressWatch {
-    pub fn new(progress_config: ProgressConfig) -> Self {
+    pub fn new(config: ProgressConfig) -> Self {
         let now = Instant::now();
         Self {
             began: SystemTime::now(),
-            next_look: now + progress_config.interval,
-            last_sign: now,
+            next_check: now + config.interval,
+            last_progress: now,
             has_begun: false,
-            is_told: false,
-            lengths: Vec::new(),
-            file_state: file_state(&progress_config),
+            has_reported_silence: false,
+            log_lengths: Vec::new(),
+            file_state: file_state(&config),
             collectives: Vec::new(),
-            progress_config,
+            config,
         }
     }
 
     pub fn pause(&self) -> Duration {
-        self.next_look.saturating_duration_since(Instant::now())
+        self.next_check.saturating_duration_since(Instant::now())
     }
 
-    /// `watched` are the same at every call.
-    pub fn look(&mut self, watched: &[(&Process, &File)]) -> Option<Activity> {
+    /// Checks for progress, and returns any change. `watched` must be the same at every call.
+    pub fn check(&mut self, watched: &[(&Process, &File)]) -> Option<Activity> {
         let now = Instant::now();
-        self.next_look = now + self.progress_config.interval;
-        let has_moved = match self.progress_config.file {
-            Some(_) => self.has_file_changed(),
-            None => self.have_logs_grown(watched),
+        self.next_check = now + self.config.interval;
+        let has_moved = if self.config.file.is_some() {
+            self.has_file_changed()
+        } else {
+            self.have_logs_grown(watched)
         };
         if has_moved || self.have_collectives_advanced(watched) {
-            self.last_sign = now;
+            self.last_progress = now;
             self.has_begun = true;
         }
-        let silence = now - self.last_sign;
-        let is_quiet = silence >= self.progress_config.notice;
-        let is_news = std::mem::replace(&mut self.is_told, is_quiet) != is_quiet;
-        is_news.then_some(Activity {
+        let silence = now - self.last_progress;
+        let is_quiet = silence >= self.config.notice;
+        let has_changed = std::mem::replace(&mut self.has_reported_silence, is_quiet) != is_quiet;
+        has_changed.then_some(Activity {
             quiet_for: is_quiet.then_some(silence),
             has_begun: self.has_begun,
         })
     }
 
     fn has_file_changed(&mut self) -> bool {
-        let state = file_state(&self.progress_config);
+        let state = file_state(&self.config);
         std::mem::replace(&mut self.file_state, state) != state
     }
 
     fn have_logs_grown(&mut self, watched: &[(&Process, &File)]) -> bool {
-        self.lengths.resize(watched.len(), 0);
+        self.log_lengths.resize(watched.len(), 0);
         let mut has_grown = false;
-        for ((_, log), known) in watched.iter().zip(&mut self.lengths) {
+        for ((_, log), known) in watched.iter().zip(&mut self.log_lengths) {
             let length = log.metadata().map_or(*known, |metadata| metadata.len());
-            has_grown = has_grown || (length != *known && !is_chatter(log, *known, length));
+            has_grown = has_grown || (length != *known && !has_only_retries(log, *known, length));
             *known = length;
         }
         has_grown
     }
 
     fn have_collectives_advanced(&mut self, watched: &[(&Process, &File)]) -> bool {
-        let now: Vec<_> = watched.iter().map(|(process, _)| self.collectives_of(process)).collect();
-        // A file that is being rewritten reads as empty.
-        self.collectives.resize(now.len(), Vec::new());
+        self.collectives.resize(watched.len(), Vec::new());
         let mut has_advanced = false;
-        for (known, now) in self.collectives.iter_mut().zip(now).filter(|(_, now)| !now.is_empty())
-        {
-            has_advanced |= *known != now;
-            *known = now;
+        for (position, (process, _)) in watched.iter().enumerate() {
+            let latest = self.collectives_of(process);
+            // A file that is being rewritten reads as empty.
+            if !latest.is_empty() && latest != self.collectives[position] {
+                self.collectives[position] = latest;
+                has_advanced = true;
+            }
         }
         has_advanced
     }
 
-    /// From torch_npu's status file, which it rewrites every two seconds whatever happens.
+    /// Reads torch_npu's status file. Only the content counts, since torch_npu rewrites the file
+    /// every two seconds whatever happens.
     pub fn collectives_of(&self, process: &Process) -> Collectives {
         let is_on =
             variable(process, "TORCH_HCCL_STATUS_SAVE_ENABLE").is_some_and(|value| value == "1");
-        let Some(rank) = process.rank.filter(|_| is_on) else { return Vec::new() };
+        if !is_on {
+            return Vec::new();
+        }
+        let Some(rank) = process.rank else { return Vec::new() };
         let folder = variable(process, "TORCH_HCCL_STATUS_SAVE_PATH").unwrap_or("/tmp".into());
         let start = format!("torch_hccl_status-{rank}_");
         let entries = fs::read_dir(process.cwd.join(folder)).into_iter().flatten().flatten();
@@ -160,17 +172,17 @@ struct Operation {
     seq: serde_json::Value,
 }
 
-fn file_state(progress_config: &ProgressConfig) -> Option<(u64, u64, i64, i64)> {
-    let file = fs::metadata(progress_config.file.as_ref()?).ok()?;
-    Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+fn file_state(config: &ProgressConfig) -> Option<FileState> {
+    let file = fs::metadata(config.file.as_ref()?).ok()?;
+    Some(FileState { inode: file.ino(), length: file.len(), modified: file.modified().ok() })
 }
 
-fn is_chatter(log: &File, from: u64, to: u64) -> bool {
-    let Some(length) = to.checked_sub(from).filter(|length| *length <= MOST_CHATTER) else {
+fn has_only_retries(log: &File, from: u64, to: u64) -> bool {
+    let Some(length) = to.checked_sub(from).filter(|length| *length <= MOST_RETRY_BYTES) else {
         return false;
     };
     let mut bytes = vec![0; length as usize];
     let is_read = log.read_exact_at(&mut bytes, from).is_ok();
     let text = String::from_utf8_lossy(&bytes);
-    is_read && text.lines().all(|line| CHATTER.iter().any(|words| line.contains(words)))
+    is_read && text.lines().all(|line| RETRY_MESSAGES.iter().any(|words| line.contains(words)))
 }

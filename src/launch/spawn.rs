@@ -1,7 +1,8 @@
-//! Turns a planned process into a real one.
+//! Starts a planned process.
 //!
 //! `Command` would fork, since a rank needs set-up calls, and forking is a third of a launch's
-//! time. Here the child borrows our memory until its `exec`, as that of `posix_spawn` does.
+//! time. Here the child borrows our memory until its `exec`, as in `posix_spawn`, and so must not
+//! allocate or log.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -11,37 +12,37 @@ use std::os::unix::ffi::OsStrExt;
 use std::{io, ptr};
 
 use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, getppid, set_parent_process_death_signal, setrlimit, waitpid,
+    Pid, Signal, WaitOptions, getpid, getppid, set_parent_process_death_signal, setrlimit,
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::error::StartError;
 use super::prepare::locate;
 use crate::plan::Process;
-use crate::sys::Signals;
+use crate::sys::{Signals, children};
 
 /// `execvpe` copies the arguments' pointers to the stack, for a script with no `#!` line.
 const STACK_BYTES: usize = 64 << 10;
 
-/// A process in the form that the kernel takes, so that becoming it allocates nothing.
-struct Image<'p> {
+/// A process in the form that the kernel takes, so that its `exec` allocates nothing.
+struct ExecImage<'p> {
     process: &'p Process,
     program: CString,
-    argv: Strings,
-    env: Strings,
+    argv: CStringArray,
+    env: CStringArray,
     cwd: CString,
     cpus: Option<CpuSet>,
 }
 
-struct Strings {
+struct CStringArray {
     _owned: Vec<CString>,
-    /// The last is null.
+    /// A pointer to each string, and then a null pointer.
     pointers: Vec<*const c_char>,
 }
 
 /// What the child is to do, and what stopped it.
 struct ChildTask<'a> {
-    image: Image<'a>,
+    image: ExecImage<'a>,
     input: File,
     log: &'a File,
     supervisor: Pid,
@@ -54,25 +55,25 @@ pub(super) fn spawn(
     extra: &[(&str, String)],
     log: &File,
 ) -> Result<Pid, StartError> {
-    try_spawn(process, extra, log).map_err(|error| refusal(process, error))
+    try_spawn(process, extra, log).map_err(|error| spawn_error(process, error))
 }
 
-/// As the process will have it. An empty one counts as unset.
+/// A variable's value as the process will have it. An empty value counts as unset.
 pub(super) fn variable(process: &Process, name: &str) -> Option<OsString> {
     let is_inherited = !process.unset.iter().any(|unset| unset == name);
     let inherited = || std::env::var_os(name).filter(|_| is_inherited);
     process.env.get(name).cloned().or_else(inherited).filter(|value| !value.is_empty())
 }
 
-/// Becomes the process. It returns only if that fails.
+/// Replaces this process with `process`. Returns only if that fails.
 pub(crate) fn exec(process: &Process) -> StartError {
-    let Err(error) = Image::of(process, &[]).and_then(|image| image.enter());
-    refusal(process, error)
+    let Err(error) = ExecImage::of(process, &[]).and_then(|image| image.exec());
+    spawn_error(process, error)
 }
 
 fn try_spawn(process: &Process, extra: &[(&str, String)], log: &File) -> io::Result<Pid> {
     let mut task = ChildTask {
-        image: Image::of(process, extra)?,
+        image: ExecImage::of(process, extra)?,
         input: File::open("/dev/null")?,
         log,
         supervisor: getpid(),
@@ -81,20 +82,21 @@ fn try_spawn(process: &Process, extra: &[(&str, String)], log: &File) -> io::Res
     let length = STACK_BYTES / size_of::<u128>() + process.argv.len();
     let mut stack = Vec::<u128>::with_capacity(length);
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: this thread sleeps until the child has left our memory, so the errand and the stack
-    // are the child's alone meanwhile. The child makes only system calls.
+    // SAFETY: this thread sleeps until the child has left our memory, so the task and the stack are
+    // the child's alone meanwhile. The child makes only system calls.
     let pid = unsafe {
         let top = stack.as_mut_ptr().add(length);
         libc::clone(run_task, top.cast(), flags, (&raw mut task).cast())
     };
     let child = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
+    log::debug!("spawned {:?} for {} as pid {child}", task.image.program, process.name);
     let Some(error) = task.error else { return Ok(child) };
-    let _ = waitpid(Some(child), WaitOptions::empty());
+    let _ = children::reap(child, WaitOptions::empty());
     Err(error)
 }
 
 extern "C" fn run_task(task: *mut c_void) -> c_int {
-    // SAFETY: `try_spawn` passes its errand, and does not run while we do.
+    // SAFETY: `try_spawn` passes its task, and does not run while we do.
     let task = unsafe { &mut *task.cast::<ChildTask>() };
     let Err(error) = task.become_rank();
     task.error = Some(error);
@@ -103,7 +105,7 @@ extern "C" fn run_task(task: *mut c_void) -> c_int {
 
 impl ChildTask<'_> {
     fn become_rank(&self) -> io::Result<Infallible> {
-        // The last line of defence, for when the front and the supervisor are killed at once.
+        // The rank must die even if the front and the supervisor are killed at once.
         let _ = set_parent_process_death_signal(Some(Signal::KILL));
         if getppid() != Some(self.supervisor) {
             return Err(io::ErrorKind::BrokenPipe.into());
@@ -113,11 +115,11 @@ impl ChildTask<'_> {
         rustix::stdio::dup2_stdout(self.log)?;
         rustix::stdio::dup2_stderr(self.log)?;
         Signals::reset_in_child();
-        self.image.enter()
+        self.image.exec()
     }
 }
 
-impl<'p> Image<'p> {
+impl<'p> ExecImage<'p> {
     fn of(process: &'p Process, extra: &[(&str, String)]) -> io::Result<Self> {
         let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
         env.insert("PWD".into(), process.cwd.clone().into());
@@ -133,14 +135,14 @@ impl<'p> Image<'p> {
         Ok(Self {
             process,
             program: CString::new(program.as_os_str().as_bytes())?,
-            argv: Strings::of(process.argv.iter().map(|word| word.as_bytes().to_vec()))?,
-            env: Strings::of(assignments)?,
+            argv: CStringArray::of(process.argv.iter().map(|word| word.as_bytes().to_vec()))?,
+            env: CStringArray::of(assignments)?,
             cwd: CString::new(process.cwd.as_os_str().as_bytes())?,
             cpus: process.cpus.as_deref().map(cpu_set),
         })
     }
 
-    fn enter(&self) -> io::Result<Infallible> {
+    fn exec(&self) -> io::Result<Infallible> {
         rustix::process::chdir(&self.cwd)?;
         if let Some(cpus) = &self.cpus {
             sched_setaffinity(None, cpus)?;
@@ -150,7 +152,7 @@ impl<'p> Image<'p> {
         }
         // SAFETY: all pointers are to strings and lists that end in a null.
         unsafe {
-            // Rust ignores it, and programs expect otherwise.
+            // Rust ignores SIGPIPE, and programs expect otherwise.
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
             let (argv, env) = (self.argv.pointers.as_ptr(), self.env.pointers.as_ptr());
             libc::execvpe(self.program.as_ptr(), argv, env);
@@ -159,7 +161,7 @@ impl<'p> Image<'p> {
     }
 }
 
-impl Strings {
+impl CStringArray {
     fn of(texts: impl Iterator<Item = Vec<u8>>) -> io::Result<Self> {
         let owned: Vec<CString> = texts.map(CString::new).collect::<Result<_, _>>()?;
         let pointers = owned.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
@@ -175,7 +177,7 @@ fn cpu_set(cpus: &[u32]) -> CpuSet {
     set
 }
 
-fn refusal(process: &Process, source: io::Error) -> StartError {
+fn spawn_error(process: &Process, source: io::Error) -> StartError {
     let program = process.argv.first().cloned().unwrap_or_default();
     let program = program.to_string_lossy().into_owned();
     StartError::Spawn { process: process.name.clone(), program, source }

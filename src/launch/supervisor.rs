@@ -1,4 +1,5 @@
-//! Owns a server's ranks and locks through all attempts. It obeys orders and reports events.
+//! The supervisor owns a server's ranks and locks through all attempts. It obeys orders and reports
+//! events.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,38 +15,39 @@ use crate::store::Locks;
 use crate::sys::clock;
 use crate::table::RoleInstance;
 
-/// An order that comes twice is carried out once, so that one in doubt can be sent again.
+/// What the coordinator tells a supervisor. An order that comes twice is carried out once, so an
+/// order that may have been lost can be sent again.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Order {
     /// Plan, check and lock, and answer `prepared` or `refused`.
     Prepare,
-    /// The last two serve a server that loses its coordinator.
+    /// Start an attempt. A server that loses its coordinator goes by `is_last` and `time_left`.
     Start { attempt: u32, is_last: bool, time_left: Option<Duration> },
-    /// It is answered by `ended`. If the attempt has not started, it never will.
+    /// Stop an attempt, and answer `ended`. If the attempt has not started, it never will.
     Stop { attempt: u32, signal: i32, cause: JobCause },
     /// A signal for the ranks that ends nothing.
     PassOn(i32),
-    /// End one instance, which has been restarted so often, and answer `halted`.
+    /// End one instance, which has had `restarts` restarts, and report `InstanceStopped`.
     Halt { attempt: u32, instance: RoleInstance, restarts: u32 },
-    /// Start it again.
+    /// Start a halted instance again.
     Resume { attempt: u32, instance: RoleInstance, restarts: u32 },
-    /// Read the stacks, save them, and answer `sampled`.
+    /// Read the stacks, save them, and report `Stacks`.
     Dump,
     /// Let go of the devices, once nothing runs.
     Finish(JobCause),
 }
 
 enum SupervisorState<'a> {
-    /// With the cause of the last attempt's end, if there was one.
+    /// Nothing runs. This holds the cause of the last attempt's end, if there was an attempt.
     Idle(Option<JobCause>),
     Busy(Box<Attempt<'a>>),
     Finished,
 }
 
-/// Those that the front makes beside the job.
+/// The state of the checks that the front makes while the job runs.
 enum Checks {
     Pending,
-    /// The job is over, and waits for them until then.
+    /// The job is over, and waits for the checks until this time.
     Awaited(Instant),
     Done,
 }
@@ -54,27 +56,27 @@ const CHECKS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Supervisor<'a> {
     plan: &'a Plan,
-    supervisor_config: &'a SupervisorConfig,
+    config: &'a SupervisorConfig,
     locks: &'a Locks,
     state: SupervisorState<'a>,
     /// The last attempt that was started or called off.
     attempt: Option<u32>,
-    /// How the job ended, once that has been said.
-    verdict: Option<JobCause>,
+    /// Why the job ends, once `Order::Finish` has come.
+    final_cause: Option<JobCause>,
     began: Instant,
     checks: Checks,
     events: Vec<JobEvent>,
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(plan: &'a Plan, supervisor_config: &'a SupervisorConfig, locks: &'a Locks) -> Self {
+    pub fn new(plan: &'a Plan, config: &'a SupervisorConfig, locks: &'a Locks) -> Self {
         Self {
             plan,
-            supervisor_config,
+            config,
             locks,
             state: SupervisorState::Idle(None),
             attempt: None,
-            verdict: None,
+            final_cause: None,
             began: Instant::now(),
             checks: Checks::Done,
             events: Vec::new(),
@@ -96,15 +98,12 @@ impl<'a> Supervisor<'a> {
 
     pub fn obey(&mut self, order: Order) {
         match order {
-            Order::Prepare => self.introduce(),
+            Order::Prepare => self.report_prepared(),
             Order::Start { attempt, .. } if self.is_new(attempt) => {
                 self.attempt = Some(attempt);
                 self.report(EventKind::Starting);
-                self.state = SupervisorState::Busy(Box::new(Attempt::start(
-                    self.plan,
-                    self.supervisor_config,
-                    attempt,
-                )));
+                let started = Attempt::start(self.plan, self.config, attempt);
+                self.state = SupervisorState::Busy(Box::new(started));
             }
             Order::Start { .. } => {}
             Order::Stop { attempt, cause, .. } if self.is_new(attempt) => {
@@ -114,17 +113,21 @@ impl<'a> Supervisor<'a> {
             }
             Order::Stop { signal, cause, .. } => self.stop(cause, signal),
             Order::PassOn(signal) => {
-                if let (SupervisorState::Busy(attempt), Some(signal)) =
-                    (&self.state, Signal::from_named_raw(signal))
+                if let SupervisorState::Busy(attempt) = &self.state
+                    && let Some(signal) = Signal::from_named_raw(signal)
                 {
                     attempt.pass_on(signal);
                 }
             }
             Order::Halt { attempt, instance, restarts } => {
-                self.busy_with(attempt).into_iter().for_each(|own| own.halt(&instance, restarts));
+                if let Some(running) = self.running_attempt(attempt) {
+                    running.halt(&instance, restarts);
+                }
             }
             Order::Resume { attempt, instance, restarts } => {
-                self.busy_with(attempt).into_iter().for_each(|own| own.resume(&instance, restarts));
+                if let Some(running) = self.running_attempt(attempt) {
+                    running.resume(&instance, restarts);
+                }
             }
             Order::Dump => {
                 if let SupervisorState::Busy(attempt) = &mut self.state {
@@ -133,7 +136,7 @@ impl<'a> Supervisor<'a> {
             }
             Order::Finish(cause) => {
                 self.stop(cause.clone(), libc::SIGTERM);
-                self.verdict.get_or_insert(cause);
+                self.final_cause.get_or_insert(cause);
             }
         }
     }
@@ -158,8 +161,8 @@ impl<'a> Supervisor<'a> {
         if let Some(rest) = self.wait_for_findings() {
             return rest;
         }
-        if let Some(cause) =
-            self.verdict.take_if(|_| matches!(self.state, SupervisorState::Idle(_)))
+        if matches!(self.state, SupervisorState::Idle(_))
+            && let Some(cause) = self.final_cause.take()
         {
             // The front shares the locks, and may be suspended.
             self.locks.release();
@@ -170,13 +173,13 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn report(&mut self, kind: EventKind) {
-        self.collect();
+        self.collect_events();
         let attempt = self.attempt.unwrap_or(0);
         self.events.push(JobEvent::of_server(clock::now(), attempt, self.plan.server_index, kind));
     }
 
     pub fn take_events(&mut self) -> Vec<JobEvent> {
-        self.collect();
+        self.collect_events();
         std::mem::take(&mut self.events)
     }
 
@@ -203,15 +206,16 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// By this machine's clock.
+    /// When a process last wrote to its log, by this machine's clock.
     pub fn last_output(&self) -> Option<SystemTime> {
         let logs = self.plan.processes.iter().filter_map(|process| process.log.metadata().ok());
         logs.filter(|log| log.len() > 0).filter_map(|log| log.modified().ok()).max()
     }
 
-    /// Whoever has asked for the end gets it at once.
+    /// How much longer the job's end waits for the checks. A job that was told to end does not
+    /// wait.
     fn wait_for_findings(&mut self) -> Option<Duration> {
-        if !matches!(self.verdict, Some(JobCause::Succeeded | JobCause::Failed(_))) {
+        if !matches!(self.final_cause, Some(JobCause::Succeeded | JobCause::Failed(_))) {
             return None;
         }
         if matches!(self.checks, Checks::Pending) {
@@ -221,13 +225,13 @@ impl<'a> Supervisor<'a> {
         deadline.checked_duration_since(Instant::now())
     }
 
-    fn collect(&mut self) {
+    fn collect_events(&mut self) {
         if let SupervisorState::Busy(attempt) = &mut self.state {
             self.events.append(&mut attempt.events);
         }
     }
 
-    fn busy_with(&mut self, attempt: u32) -> Option<&mut Attempt<'a>> {
+    fn running_attempt(&mut self, attempt: u32) -> Option<&mut Attempt<'a>> {
         match &mut self.state {
             SupervisorState::Busy(own) if self.attempt == Some(attempt) => Some(own),
             _ => None,
@@ -235,11 +239,11 @@ impl<'a> Supervisor<'a> {
     }
 
     fn is_new(&self, attempt: u32) -> bool {
-        let is_free = matches!(self.state, SupervisorState::Idle(_)) && self.verdict.is_none();
+        let is_free = matches!(self.state, SupervisorState::Idle(_)) && self.final_cause.is_none();
         is_free && self.attempt < Some(attempt)
     }
 
-    fn introduce(&mut self) {
+    fn report_prepared(&mut self) {
         if let Some(fault) = &self.locks.fault {
             self.report(EventKind::warning(fault));
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-/// The least and the most that it can be, in microseconds.
+/// The lower and the upper bound of the offset, in microseconds.
 #[derive(Default)]
 pub(crate) struct ClockOffset(Option<(i64, i64)>);
 
@@ -18,7 +18,8 @@ impl ClockOffset {
         });
     }
 
-    /// Clocks that may agree are taken to: NTP is more exact than a heartbeat on a slow link.
+    /// Converts a server's time to ours. If the bounds allow an offset of zero, the time stays as
+    /// it is, since NTP is more exact than a heartbeat on a slow link.
     pub fn to_ours(&self, theirs: SystemTime) -> SystemTime {
         let Some((low, high)) = self.0.filter(|(low, high)| *low > 0 || *high < 0) else {
             return theirs;

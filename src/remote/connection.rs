@@ -5,24 +5,25 @@ use std::os::fd::BorrowedFd;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use log::debug;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
 
 use super::error::LinkError;
 use super::session::{Reply, Request};
 use super::ssh::Ssh;
 use crate::host::Capture;
-use crate::sys::Channel;
+use crate::sys::{Channel, children};
 use crate::text::printable;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
-/// From the end of its output to ssh's exit, whose status tells what went wrong.
+/// How long we wait for ssh to exit after the end of its output. Its status tells what went wrong.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const EXIT_POLL: Duration = Duration::from_millis(5);
 
 pub(crate) enum ConnectionEvent {
     Greeted,
     Reply(Reply),
-    /// It could not be made, or has ended. Nothing follows.
+    /// The connection could not be made, or has ended. No event follows.
     Closed(LinkError),
 }
 
@@ -31,20 +32,21 @@ pub(super) struct Connection {
     remote: String,
     child: Child,
     channel: Channel,
-    /// Standard error, ssh's and the server's, since the last reply.
-    remarks: Capture,
+    /// What ssh and the server have written to standard error since the last reply.
+    stderr: Capture,
     began: Instant,
     is_greeted: bool,
-    /// When its output ended.
+    /// When ssh's output ended.
     closed_at: Option<Instant>,
 }
 
 impl Connection {
     pub fn open(ssh: &Ssh, host: &str, silence: Duration) -> io::Result<Self> {
-        let remarks = Capture::new()?;
+        let stderr = Capture::new()?;
         let mut command = ssh.to_agent(host, silence);
         let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(remarks.sink()?).spawn()?;
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.sink()?).spawn()?;
+        debug!("spawned {:?} to {host} as pid {}", ssh.program(), child.id());
         let pipes = child.stdout.take().zip(child.stdin.take());
         let (from, to) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Self {
@@ -52,7 +54,7 @@ impl Connection {
             remote: ssh.remote.clone(),
             channel: Channel::of_pipes(from, to)?,
             child,
-            remarks,
+            stderr,
             began: Instant::now(),
             is_greeted: false,
             closed_at: None,
@@ -83,9 +85,11 @@ impl Connection {
 
     pub fn poll(&mut self) -> Option<ConnectionEvent> {
         match self.channel.lines.receive() {
-            Some(Ok(reply)) => Some(self.take(reply)),
+            Some(Ok(reply)) => Some(self.take_reply(reply)),
             Some(Err(_)) => Some(ConnectionEvent::Closed(LinkError::StrangeReply)),
-            None if self.channel.lines.is_closed() => self.ending().map(ConnectionEvent::Closed),
+            None if self.channel.lines.is_closed() => {
+                self.closing_error().map(ConnectionEvent::Closed)
+            }
             None if !self.is_greeted && self.began.elapsed() >= GREETING_TIMEOUT => {
                 Some(ConnectionEvent::Closed(LinkError::NoGreeting {
                     host: self.host.clone(),
@@ -97,13 +101,13 @@ impl Connection {
         }
     }
 
-    fn take(&mut self, reply: Reply) -> ConnectionEvent {
+    fn take_reply(&mut self, reply: Reply) -> ConnectionEvent {
         // What a login or a set-up script has printed is not why the connection ends.
         if matches!(reply, Reply::Hello(_) | Reply::Pong { .. } | Reply::Event(_)) {
-            self.remarks.clear();
+            self.stderr.clear();
         }
         match reply {
-            Reply::Refused { message } => ConnectionEvent::Closed(LinkError::Refused { message }),
+            Reply::Refused(refusal) => ConnectionEvent::Closed(LinkError::Refused(refusal)),
             reply if self.is_greeted => ConnectionEvent::Reply(reply),
             Reply::Hello(build) => {
                 self.is_greeted = true;
@@ -113,33 +117,34 @@ impl Connection {
         }
     }
 
-    fn ending(&mut self) -> Option<LinkError> {
+    fn closing_error(&mut self) -> Option<LinkError> {
         let closed_at = *self.closed_at.get_or_insert_with(Instant::now);
-        // It stays unreaped, so that its group is still ours to kill.
+        // ssh stays unreaped, so that its group is still ours to kill.
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let exit = waitid(WaitId::Pid(Pid::from_child(&self.child)), options).ok().flatten();
         if exit.is_none() && closed_at.elapsed() < EXIT_TIMEOUT {
             return None;
         }
         let status = exit.and_then(|exit| exit.exit_status());
-        let remarks = self.remarks.bytes().unwrap_or_default();
-        let said = telling_line(&String::from_utf8_lossy(&remarks), status);
+        let stderr = self.stderr.bytes().unwrap_or_default();
+        let stderr_line = error_line(&String::from_utf8_lossy(&stderr), status);
         if self.is_greeted {
-            return Some(LinkError::Broken { said });
+            return Some(LinkError::Broken { stderr_line });
         }
         Some(LinkError::Login {
             host: self.host.clone(),
             remote: self.remote.clone(),
-            said,
+            stderr_line,
             status,
         })
     }
 }
 
-/// The last line that has a word, and for a shell's complaint one of the form `who: what`.
-fn telling_line(remarks: &str, status: Option<i32>) -> String {
+/// The last line that has a word. If a shell could not run the command, this is the last line of
+/// the form `who: what`.
+fn error_line(stderr: &str, status: Option<i32>) -> String {
     let mut lines =
-        remarks.lines().map(str::trim).filter(|line| line.contains(char::is_alphanumeric));
+        stderr.lines().map(str::trim).filter(|line| line.contains(char::is_alphanumeric));
     let complaint = match status {
         Some(126 | 127) => lines.clone().rfind(|line| line.contains(": ")),
         _ => None,
@@ -153,7 +158,8 @@ fn telling_line(remarks: &str, status: Option<i32>) -> String {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        children::signal_group(Pid::from_child(&self.child), Signal::KILL);
         let _ = self.child.wait();
+        debug!("reaped pid {}, the connection to {}", self.child.id(), self.host);
     }
 }

@@ -14,9 +14,9 @@ use crate::sys::readable;
 
 /// How many connections may be in their handshake at once. A jump host's sshd starts to refuse at
 /// ten.
-const OPENING: usize = 16;
-/// One that takes longer is to a server that is down, and must not keep the others waiting.
-const SLOW_OPENING: Duration = Duration::from_secs(3);
+const MOST_HANDSHAKES: usize = 16;
+/// A handshake that takes longer is with a server that is down, and must not keep others waiting.
+const SLOW_HANDSHAKE: Duration = Duration::from_secs(3);
 const TRIES: u32 = 4;
 const RETRY_STEP: Duration = Duration::from_millis(200);
 
@@ -24,16 +24,16 @@ pub(crate) struct Connections {
     ssh: Ssh,
     /// How long ssh is to put up with a silent server.
     silence: Duration,
-    queue: VecDeque<Call>,
-    open: BTreeMap<usize, (Call, Connection)>,
+    queue: VecDeque<Dial>,
+    open: BTreeMap<usize, (Dial, Connection)>,
 }
 
 #[derive(Clone)]
-struct Call {
+struct Dial {
     server: usize,
     host: String,
     tries: u32,
-    /// When it may be made, and then when it was.
+    /// When the connection may be opened, and afterwards when it was opened.
     at: Instant,
 }
 
@@ -42,10 +42,10 @@ impl Connections {
         Self { ssh, silence, queue: VecDeque::new(), open: BTreeMap::new() }
     }
 
-    /// In place of any connection that the server has.
+    /// Opens a connection, in place of any that the server has.
     pub fn connect(&mut self, server: usize, host: &str) {
         self.disconnect(server);
-        self.queue.push_back(Call { server, host: host.to_owned(), tries: 1, at: Instant::now() });
+        self.queue.push_back(Dial { server, host: host.to_owned(), tries: 1, at: Instant::now() });
     }
 
     pub fn disconnect(&mut self, server: usize) {
@@ -53,7 +53,7 @@ impl Connections {
         self.open.remove(&server);
     }
 
-    /// It is dropped if there is no connection.
+    /// The request is dropped if the server has no connection.
     pub fn send(&mut self, server: usize, request: &Request) {
         if let Some((_, connection)) = self.open.get_mut(&server) {
             connection.send(request);
@@ -75,43 +75,49 @@ impl Connections {
 
     /// How long until `poll` should be called even if nothing comes.
     pub fn pause(&mut self) -> Option<Duration> {
-        let of_queue = (!self.queue.is_empty()).then_some(RETRY_STEP);
+        let next_dial = (!self.queue.is_empty()).then_some(RETRY_STEP);
         self.open
             .values_mut()
             .filter_map(|(_, connection)| connection.pause())
-            .chain(of_queue)
+            .chain(next_dial)
             .min()
     }
 
     pub fn poll(&mut self) -> Vec<(usize, ConnectionEvent)> {
         let has_input = readable(&self.sources());
-        let mut all_news = Vec::new();
+        let mut events = Vec::new();
         for ((server, (_, connection)), has_input) in self.open.iter_mut().zip(has_input) {
             if !has_input && connection.is_greeted() && connection.source().is_some() {
                 continue;
             }
-            while let Some(news) = connection.poll() {
-                let is_last = matches!(news, ConnectionEvent::Closed(_));
-                all_news.push((*server, news));
+            while let Some(event) = connection.poll() {
+                let is_last = matches!(event, ConnectionEvent::Closed(_));
+                events.push((*server, event));
                 if is_last {
                     break;
                 }
             }
         }
-        all_news.retain(|(server, news)| match news {
-            ConnectionEvent::Closed(error) => !self.close_and_retry(*server, error),
-            _ => true,
-        });
-        self.dial(&mut all_news);
-        all_news
+        let mut reported = Vec::new();
+        for (server, event) in events {
+            if let ConnectionEvent::Closed(error) = &event
+                && self.close_and_retry(server, error)
+            {
+                continue;
+            }
+            reported.push((server, event));
+        }
+        self.open_due(&mut reported);
+        reported
     }
 
-    /// A busy sshd drops new connections before it greets them, and takes them a moment later.
+    /// Closes a connection, and returns whether it will be tried again. A busy sshd drops new
+    /// connections before it greets them, and takes them a moment later.
     fn close_and_retry(&mut self, server: usize, error: &LinkError) -> bool {
         let Some((mut dial, _)) = self.open.remove(&server) else { return false };
-        let LinkError::Login { said, .. } = error else { return false };
-        let was_dropped =
-            said.contains("Connection closed by") || said.contains("Connection reset by");
+        let LinkError::Login { stderr_line, .. } = error else { return false };
+        let was_dropped = stderr_line.contains("Connection closed by")
+            || stderr_line.contains("Connection reset by");
         if !was_dropped || dial.tries >= TRIES {
             return false;
         }
@@ -121,8 +127,8 @@ impl Connections {
         true
     }
 
-    fn dial(&mut self, news: &mut Vec<(usize, ConnectionEvent)>) {
-        while self.opening() < OPENING
+    fn open_due(&mut self, events: &mut Vec<(usize, ConnectionEvent)>) {
+        while self.handshakes() < MOST_HANDSHAKES
             && let Some(position) = self.queue.iter().position(|dial| dial.at <= Instant::now())
             && let Some(mut dial) = self.queue.remove(position)
         {
@@ -132,17 +138,15 @@ impl Connections {
                 Ok(connection) => drop(self.open.insert(dial.server, (dial, connection))),
                 Err(source) => {
                     let program = self.ssh.program().to_owned();
-                    news.push((
-                        dial.server,
-                        ConnectionEvent::Closed(LinkError::NoSsh { program, source }),
-                    ));
+                    let error = LinkError::NoSsh { program, source };
+                    events.push((dial.server, ConnectionEvent::Closed(error)));
                 }
             }
         }
     }
 
-    fn opening(&self) -> usize {
+    fn handshakes(&self) -> usize {
         let silent = self.open.values().filter(|(_, connection)| !connection.is_greeted());
-        silent.filter(|(dial, _)| dial.at.elapsed() < SLOW_OPENING).count()
+        silent.filter(|(dial, _)| dial.at.elapsed() < SLOW_HANDSHAKE).count()
     }
 }

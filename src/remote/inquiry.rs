@@ -7,7 +7,7 @@ use super::connection::ConnectionEvent;
 use super::connections::Connections;
 use super::error::LinkError;
 use super::logs::LogPiece;
-use super::questions::{Question, STEADY};
+use super::questions::{LONG_WAIT_TIMEOUT, Question};
 use super::session::{Reply, Request};
 use super::ssh::Ssh;
 use crate::sys::wait_for;
@@ -24,13 +24,14 @@ pub(crate) struct Progress {
 
 /// What comes from a server that has been asked.
 pub(crate) enum Response<A> {
-    /// Only a [`LogQuery`](super::LogQuery) gets these, before its answer.
+    /// A piece of a log. Only a [`LogQuery`](super::LogQuery) gets pieces, before its answer.
     Piece(LogPiece),
     /// Nothing more comes from this server.
     Answer(Result<A, LinkError>),
 }
 
-/// A connection stays open after its answer, until the agent ends or this is dropped.
+/// Questions that are under way. A connection stays open after its answer, until the agent ends or
+/// the inquiry is dropped.
 pub(crate) struct Inquiry<Q: Question> {
     connections: Connections,
     unanswered: BTreeMap<usize, OpenQuestion>,
@@ -40,14 +41,15 @@ pub(crate) struct Inquiry<Q: Question> {
 struct OpenQuestion {
     request: Request,
     timeout: Duration,
-    /// `None` until the agent has greeted, for which the connection has a deadline of its own.
+    /// When the agent last sent anything. `None` until it has greeted, for which the connection has
+    /// its own deadline.
     heard: Option<Instant>,
 }
 
 impl<Q: Question> Inquiry<Q> {
     /// Takes each host with its question. A response names its question by position.
     pub fn new<'h>(ssh: &Ssh, questions: impl IntoIterator<Item = (&'h str, Q)>) -> Self {
-        let mut connections = Connections::new(ssh.clone(), STEADY);
+        let mut connections = Connections::new(ssh.clone(), LONG_WAIT_TIMEOUT);
         let mut unanswered = BTreeMap::new();
         for (index, (host, question)) in questions.into_iter().enumerate() {
             connections.connect(index, host);
@@ -108,7 +110,7 @@ impl<Q: Question> Inquiry<Q> {
             .collect();
         for (index, timeout) in overdue {
             self.connections.disconnect(index);
-            self.settle(index, Err(LinkError::Silent { timeout }));
+            self.record_answer(index, Err(LinkError::Silent { timeout }));
         }
     }
 
@@ -127,10 +129,10 @@ impl<Q: Question> Inquiry<Q> {
             ConnectionEvent::Reply(_) => Err(LinkError::StrangeReply),
             ConnectionEvent::Closed(error) => Err(error),
         };
-        self.settle(index, answer);
+        self.record_answer(index, answer);
     }
 
-    fn settle(&mut self, index: usize, answer: Result<Q::Answer, LinkError>) {
+    fn record_answer(&mut self, index: usize, answer: Result<Q::Answer, LinkError>) {
         self.unanswered.remove(&index);
         self.received.push_back((index, Response::Answer(answer)));
     }

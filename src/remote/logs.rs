@@ -34,7 +34,7 @@ pub(crate) enum ScanTarget {
 pub(crate) struct LogQuery {
     pub run: String,
     pub server: usize,
-    /// `None` for all.
+    /// `None` for all attempts.
     pub attempt: Option<u32>,
     pub ranks: Option<Vec<RankId>>,
     /// `NAME` or `NAME.N`.
@@ -44,7 +44,7 @@ pub(crate) struct LogQuery {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum LogForm {
-    /// With `should_follow`, until the attempt has ended on that server.
+    /// Whole lines. With `should_follow`, they come until the attempt has ended on that server.
     Lines { tail: Option<usize>, should_follow: bool },
     /// Each file byte for byte, in one piece or more.
     Files,
@@ -57,7 +57,7 @@ pub(crate) struct LogSource {
     pub name: String,
     pub rank: Option<RankId>,
     pub instance: Option<RoleInstance>,
-    /// The log's path from the folder that holds all of its server's.
+    /// The log's path, from the folder that holds all logs of its server.
     pub file: String,
 }
 

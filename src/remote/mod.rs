@@ -1,4 +1,4 @@
-//! The way to the servers: lines of JSON through the system's OpenSSH.
+//! How servers are reached: lines of JSON through the system's OpenSSH.
 //!
 //! Each server runs `ranktable agent`, a fixed command line. All else travels on its standard
 //! streams, so no host name, path or argument ever passes through a shell.
@@ -10,7 +10,6 @@ mod error;
 mod inquiry;
 mod logs;
 mod questions;
-mod receipts;
 mod session;
 mod shared_table;
 mod ssh;
@@ -26,7 +25,6 @@ pub(crate) use questions::{
     AnyQuestion, AwaitRun, CheckRequest, ChooseDevices, DialPeers, Evict, ListRuns, Listen,
     Question, ReadStacks, ServerDevices, SketchHost, SurveyHost,
 };
-pub(crate) use receipts::Receipts;
 pub(crate) use session::{
     AGENT, Build, Join, PULSE, Preparation, Reply, Request, ServerSlot, WINDOW,
 };

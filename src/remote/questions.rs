@@ -17,11 +17,12 @@ use crate::store::Listing;
 use crate::table::PhysicalDeviceId;
 
 /// The silence that is allowed to an agent that answers at once, or sends pulses.
-const QUICK: Duration = Duration::from_secs(15);
-/// The same, where the answer takes as long as the job and the network may falter meanwhile.
-pub(super) const STEADY: Duration = Duration::from_secs(90);
-/// The same, for an agent that runs the driver's tools.
-const SLOW: Duration = Duration::from_secs(600);
+const QUICK_TIMEOUT: Duration = Duration::from_secs(15);
+/// The silence that is allowed where the answer takes as long as the job, and the network may fail
+/// for a while.
+pub(super) const LONG_WAIT_TIMEOUT: Duration = Duration::from_secs(90);
+/// The silence that is allowed to an agent that runs the driver's tools.
+const TOOL_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(crate) trait Question: Into<AnyQuestion> {
     type Answer: Serialize + DeserializeOwned;
@@ -33,7 +34,7 @@ pub(crate) trait Question: Into<AnyQuestion> {
 /// Makes [`AnyQuestion`], and ties each question to its answer and its time-out.
 macro_rules! questions {
     ($($name:ident -> $answer:ty, $timeout:expr;)*) => {
-        /// A question as it travels.
+        /// Any question, in the form in which it is sent.
         #[derive(Serialize, Deserialize)]
         pub(crate) enum AnyQuestion {
             $($name(Box<$name>),)*
@@ -57,18 +58,18 @@ macro_rules! questions {
 }
 
 questions! {
-    SurveyHost -> Survey, |_| SLOW;
-    SketchHost -> Survey, |_| SLOW;
-    CheckRequest -> CheckResults, |_| SLOW;
-    Listen -> Vec<SocketAddr>, |_| QUICK;
-    DialPeers -> Vec<Dial>, |_| QUICK;
-    ChooseDevices -> ServerDevices, |ask| SLOW.saturating_add(ask.spec.wait.unwrap_or_default());
-    ListRuns -> Vec<Listing>, |_| QUICK;
-    AwaitRun -> Vec<Listing>, |ask| if ask.should_stop { QUICK } else { STEADY };
-    LogQuery -> (), |_| QUICK;
-    ScanTarget -> ScannedLogs, |_| STEADY;
-    ReadStacks -> Vec<Sample>, |_| QUICK;
-    Evict -> (), |_| QUICK;
+    SurveyHost -> Survey, |_| TOOL_TIMEOUT;
+    SketchHost -> Survey, |_| TOOL_TIMEOUT;
+    CheckRequest -> CheckResults, |_| TOOL_TIMEOUT;
+    Listen -> Vec<SocketAddr>, |_| QUICK_TIMEOUT;
+    DialPeers -> Vec<Dial>, |_| QUICK_TIMEOUT;
+    ChooseDevices -> ServerDevices, |ask| TOOL_TIMEOUT.saturating_add(ask.spec.wait.unwrap_or_default());
+    ListRuns -> Vec<Listing>, |_| QUICK_TIMEOUT;
+    AwaitRun -> Vec<Listing>, |ask| if ask.should_stop { QUICK_TIMEOUT } else { LONG_WAIT_TIMEOUT };
+    LogQuery -> (), |_| QUICK_TIMEOUT;
+    ScanTarget -> ScannedLogs, |_| LONG_WAIT_TIMEOUT;
+    ReadStacks -> Vec<Sample>, |_| QUICK_TIMEOUT;
+    Evict -> (), |_| QUICK_TIMEOUT;
 }
 
 /// The devices and addresses of the server that was reached as `host`.
@@ -121,7 +122,8 @@ pub(crate) struct ServerDevices {
     pub host_ip: Option<IpAddr>,
     /// Empty if the server has no NPU.
     pub devices: Vec<PhysicalDeviceId>,
-    /// Made only where the ranks read the table, since the driver's tools are slow.
+    /// The survey, which is made only if the ranks read the table, since the driver's tools are
+    /// slow.
     pub survey: Option<Survey>,
 }
 

@@ -12,13 +12,14 @@ use super::error::LinkError;
 use super::logs::LogPiece;
 use super::questions::AnyQuestion;
 use super::shared_table::SharedTable;
-use crate::event::JobEvent;
+use crate::event::{JobEvent, Refusal};
 use crate::launch::Order;
 use crate::spec::{JobSpec, Shown};
 
 /// The hidden command that runs an agent.
 pub(crate) const AGENT: &str = "agent";
-/// How many pieces of a log may be on their way. An order's answer waits behind no more than these.
+/// How many pieces of a log may be on their way. An order's answer waits behind no more than that
+/// many.
 pub(crate) const WINDOW: usize = 8;
 /// How often an agent that is still working on an answer says so.
 pub(crate) const PULSE: Duration = Duration::from_secs(2);
@@ -52,16 +53,16 @@ pub(crate) enum Request {
 pub(crate) enum Reply {
     /// The first line of every agent.
     Hello(Build),
-    Refused {
-        message: String,
-    },
+    Refused(Refusal),
     /// The [`Question::Answer`](super::Question::Answer) of the question that was asked.
     Answer(serde_json::Value),
     Log(LogPiece),
     /// The answer is still to come.
     Pulse,
 
+    /// The connection has reached the server's supervisor.
     Joined,
+    /// The server has no supervisor for this run.
     Vacant,
     Event(JobEvent),
     Output {
@@ -81,7 +82,7 @@ pub(crate) enum Reply {
 
 impl Reply {
     pub fn refusal(message: impl ToString) -> Self {
-        Self::Refused { message: message.to_string() }
+        Self::Refused(Refusal::new(message))
     }
 
     pub fn unexpected_request() -> Self {

@@ -11,7 +11,7 @@ use crate::table::RankTable;
 pub(crate) struct SharedTable {
     pub text: String,
     pub is_named: bool,
-    /// Whether it gives only the job's shape.
+    /// Whether the table gives only the job's shape.
     pub is_shape: bool,
 }
 

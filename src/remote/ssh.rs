@@ -64,9 +64,11 @@ pub enum NoHosts {
 pub(crate) fn logins_of(table: &RankTable, given: &[HostEntry]) -> Result<Vec<String>, NoHosts> {
     if given.len() == table.servers.len() {
         return Ok(given.iter().map(|host| host.name.clone()).collect());
-    } else if !given.is_empty() {
+    }
+    if !given.is_empty() {
         return Err(NoHosts::OtherCount { given: given.len(), listed: table.servers.len() });
-    } else if table.form == Form::V2_0 {
+    }
+    if table.form == Form::V2_0 {
         return Err(NoHosts::Unnamed);
     }
     let hosts = table.servers.iter().map(|server| server.destination().map(str::to_owned));
@@ -80,12 +82,12 @@ impl From<&JobSpec> for Ssh {
 }
 
 impl Ssh {
-    /// As the job was launched.
-    pub(crate) fn of(cluster: &Logins) -> Self {
+    /// The settings with which a job was launched.
+    pub(crate) fn of(logins: &Logins) -> Self {
         Self {
-            command: cluster.ssh_command.clone(),
-            remote: cluster.remote_command.clone(),
-            cwd: Some(cluster.cwd.clone().into()),
+            command: logins.ssh_command.clone(),
+            remote: logins.remote_command.clone(),
+            cwd: Some(logins.cwd.clone().into()),
         }
     }
 
@@ -93,11 +95,12 @@ impl Ssh {
         self.command.first().map_or("ssh", String::as_str)
     }
 
-    /// ssh's own keep-alives give up only after `silence`, so that it is we who decide.
+    /// The command that starts an agent. ssh's own keep-alives give up only after `silence`, so
+    /// that we decide when a server is lost.
     pub(super) fn to_agent(&self, host: &str, silence: Duration) -> Command {
         let unanswered = silence.as_secs() / KEEP_ALIVE_SECONDS + 3;
         let mut command = Command::new(self.program());
-        // Ours come after the user's own, since for each option ssh takes the first value.
+        // Our options come after the user's, since for each option ssh takes the first value.
         command.args(self.command.iter().skip(1));
         command.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
         command.arg("-o").arg(format!("ServerAliveInterval={KEEP_ALIVE_SECONDS}"));

@@ -10,7 +10,7 @@ use rustix::net::SendFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::wait_for;
+use super::{is_readable, wait_for};
 
 /// Sets our lines apart from whatever a login script prints.
 const MARK: &[u8] = b"@ranktable ";
@@ -25,17 +25,17 @@ pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
     line
 }
 
-/// `None` for a line that is not ours.
+/// Returns `None` for a line without our mark.
 fn decode<T: DeserializeOwned>(line: &[u8]) -> Option<serde_json::Result<T>> {
     let start = memchr::memmem::find(line, MARK)? + MARK.len();
     Some(serde_json::from_slice(&line[start..]))
 }
 
-/// The reading end.
+/// The reading end of a channel.
 pub(crate) struct Lines {
     source: OwnedFd,
     received: Vec<u8>,
-    /// How much of that is known to hold no line end.
+    /// How many bytes of `received` are known to hold no line end.
     scanned: usize,
     is_closed: bool,
 }
@@ -45,7 +45,7 @@ impl Lines {
         Self { source: source.into(), received: Vec::new(), scanned: 0, is_closed: false }
     }
 
-    /// The next message, if one has arrived. It never waits.
+    /// The next message, if a whole message has arrived. This call never waits.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<serde_json::Result<T>> {
         loop {
             if let Some(message) = decode(&self.next_line()?) {
@@ -54,12 +54,12 @@ impl Lines {
         }
     }
 
-    /// The next message, or `None` once the stream has ended or `patience` is up.
+    /// The next message, or `None` once the stream has ended or `timeout` is up.
     pub fn wait<T: DeserializeOwned>(
         &mut self,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Option<serde_json::Result<T>> {
-        let deadline = patience.map(|patience| Instant::now() + patience);
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
         loop {
             if let Some(message) = self.receive() {
                 return Some(message);
@@ -76,7 +76,7 @@ impl Lines {
         self.is_closed
     }
 
-    /// What to wait on, unless nothing more can come.
+    /// The descriptor to wait on, unless nothing more can come.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         (!self.is_closed).then(|| self.source.as_fd())
     }
@@ -88,7 +88,7 @@ impl Lines {
                 return Some(self.received.drain(..=end).collect());
             }
             self.scanned = self.received.len();
-            if !wait_for(&[self.source()], Some(Duration::ZERO)) {
+            if !is_readable(self.source()) {
                 return None;
             }
             self.received.reserve(16 << 10);
@@ -101,10 +101,10 @@ impl Lines {
     }
 }
 
-/// Both ways. Sending never waits, so that a suspended peer stalls nothing.
+/// Both directions. Sending never waits, so that a suspended peer stalls nothing.
 pub(crate) struct Channel {
     pub lines: Lines,
-    /// Without one, it is a socket and `lines` has it.
+    /// The pipe to write to. `None` if `lines` reads a socket, which serves for writing too.
     pipe: Option<OwnedFd>,
     unsent: Vec<u8>,
     last_sent: Instant,
@@ -115,7 +115,7 @@ impl Channel {
         Self::around(Lines::new(socket))
     }
 
-    /// Of a socket that has been read from.
+    /// Makes a channel of a socket that has already been read from.
     pub fn around(lines: Lines) -> Self {
         Self { lines, pipe: None, unsent: Vec::new(), last_sent: Instant::now() }
     }
@@ -123,15 +123,10 @@ impl Channel {
     pub fn of_pipes(from: impl Into<OwnedFd>, to: impl Into<OwnedFd>) -> io::Result<Self> {
         let pipe = to.into();
         rustix::io::ioctl_fionbio(&pipe, true)?;
-        Ok(Self {
-            lines: Lines::new(from),
-            pipe: Some(pipe),
-            unsent: Vec::new(),
-            last_sent: Instant::now(),
-        })
+        Ok(Self { pipe: Some(pipe), ..Self::new(from) })
     }
 
-    /// Another end of the same socket.
+    /// A second handle on the same end of the socket.
     pub fn try_clone(&self) -> io::Result<Self> {
         self.lines.source.try_clone().map(Self::new)
     }
@@ -141,7 +136,7 @@ impl Channel {
         Ok((Self::new(one), Self::new(other)))
     }
 
-    /// A peer that is gone is noticed by reading.
+    /// Errors are ignored, since the reading end notices a peer that is gone.
     pub fn send(&mut self, message: &impl Serialize) {
         self.send_all([message]);
     }
@@ -153,7 +148,7 @@ impl Channel {
         self.flush();
     }
 
-    /// Sends what the socket takes. If some is left, it returns when to call this again.
+    /// Sends what the socket takes. If bytes are left, returns when to call this again.
     pub fn flush(&mut self) -> Option<Duration> {
         while !self.unsent.is_empty() {
             let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
@@ -175,11 +170,11 @@ impl Channel {
         None
     }
 
-    /// Waits until all is sent, the peer is gone or `patience` is up.
-    pub fn deliver(&mut self, patience: Duration) {
+    /// Waits until all is sent, the peer is gone or `timeout` is up.
+    pub fn deliver(&mut self, timeout: Duration) {
         let began = Instant::now();
         while let Some(pause) = self.flush()
-            && began.elapsed() < patience
+            && began.elapsed() < timeout
         {
             std::thread::sleep(pause);
         }

@@ -7,23 +7,24 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
+use log::debug;
 use procfs_core::FromRead;
 use procfs_core::process::{Stat, Status};
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid, kill_process,
-    kill_process_group, waitid, waitpid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, kill_process_group,
+    waitid, waitpid,
 };
 
 use super::clock::since_boot;
-use crate::event::{Exit, Stray};
+use crate::event::{Exit, Stray, signal_name};
 
-/// How long a process gets to die of SIGKILL before it is named and given up on. It is less than
+/// How long a process gets to die of SIGKILL before it is reported as unkillable. This is less than
 /// the time that a server has to answer after the grace period.
 pub(crate) const KILL_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub(crate) struct Descendant {
     pub pid: Pid,
-    /// Whether it is ours to reap.
+    /// Whether this process is our own child, which we must reap.
     pub is_child: bool,
     stat: Stat,
 }
@@ -42,7 +43,8 @@ impl Descendant {
         since_boot().saturating_sub(Duration::from_millis(born))
     }
 
-    /// As it was at its start: `NAME=VALUE`, each ended by a zero. It is empty once it has ended.
+    /// The variables at the process's start, as `NAME=VALUE` and a zero byte each. A process that
+    /// has ended has none.
     pub fn environment(&self) -> Vec<u8> {
         fs::read(format!("/proc/{}/environ", self.stat.pid)).unwrap_or_default()
     }
@@ -60,15 +62,16 @@ pub(crate) fn number(pid: Pid) -> u32 {
     pid.as_raw_nonzero().get() as u32
 }
 
-pub(crate) fn exit_of(status: WaitStatus) -> Exit {
-    match status.terminating_signal() {
-        Some(signal) => Exit::Signal(signal),
-        None => Exit::Code(status.exit_status().unwrap_or(1) as u8),
-    }
+/// Reaps a child, and returns how it ended. With `NOHANG`, a child that still runs gives `None`.
+pub(crate) fn reap(child: Pid, options: WaitOptions) -> io::Result<Option<Exit>> {
+    let Some((_, status)) = waitpid(Some(child), options)? else { return Ok(None) };
+    let exit = Exit::of(status.exit_status().unwrap_or(1) as u8, status.terminating_signal());
+    debug!("reaped pid {child}, which {exit}");
+    Ok(Some(exit))
 }
 
-/// Makes orphaned descendants our children. It fails under qemu-user, where the ranks' groups are
-/// still stopped.
+/// Makes orphaned descendants our children. The call fails under qemu-user, where the ranks' groups
+/// are still stopped.
 pub(crate) fn adopt_orphans() {
     let _ = rustix::process::set_child_subreaper(Some(getpid()));
 }
@@ -81,7 +84,7 @@ fn is_unreaped(id: WaitId<'_>) -> bool {
     waitid(id, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok()
 }
 
-/// A child that has ended, left unreaped. It is an error if there is no child at all.
+/// Finds a child that has ended, and leaves it unreaped. Fails if there is no child at all.
 pub(crate) fn first_ended() -> io::Result<Option<Pid>> {
     // SAFETY: zeros are a valid siginfo_t, and waitid leaves its pid 0 if no child has ended.
     // rustix hides that field.
@@ -95,7 +98,8 @@ pub(crate) fn first_ended() -> io::Result<Option<Pid>> {
     }
 }
 
-/// Parents before their children. It reads every `/proc/*/stat`: Linux 4.19 offers nothing better.
+/// Lists all descendants, parents before their children. This reads every `/proc/*/stat`, since
+/// Linux 4.19 offers nothing better.
 pub(crate) fn descendants() -> Vec<Descendant> {
     if !is_unreaped(WaitId::All) {
         return Vec::new();
@@ -146,8 +150,8 @@ fn namespace_pids(listed: i32) -> Vec<i32> {
     status.ok().and_then(|status| status.nspid).unwrap_or_default()
 }
 
-/// A descendant's group holds only descendants: groups do not span sessions, and the supervisor has
-/// its own.
+/// The descendant's process group, unless that is our own. The group holds only descendants, since
+/// groups do not span sessions and the supervisor has its own session.
 pub(crate) fn group_of(descendant: Pid) -> Option<Pid> {
     // SAFETY: getpgid has no preconditions.
     let group = unsafe { libc::getpgid(descendant.as_raw_pid()) };
@@ -157,8 +161,8 @@ pub(crate) fn group_of(descendant: Pid) -> Option<Pid> {
     if group > 0 && group != own { Pid::from_raw(group) } else { None }
 }
 
-/// A session that is led from outside our pid namespace reads 0, and no descendant can start one of
-/// those.
+/// A session that is led from outside our pid namespace reads 0. No descendant can start such a
+/// session, so comparing the ids is still right.
 pub(crate) fn is_in_our_session(child: Pid) -> bool {
     // SAFETY: getsid has no preconditions.
     unsafe { libc::getsid(child.as_raw_pid()) == libc::getsid(0) }
@@ -166,14 +170,22 @@ pub(crate) fn is_in_our_session(child: Pid) -> bool {
 
 /// Signals a descendant's whole group, or only itself if the group is ours.
 pub(crate) fn signal(descendant: Pid, signal: Signal) {
-    let _ = match group_of(descendant) {
-        Some(group) => kill_process_group(group, signal),
-        None => kill_process(descendant, signal),
-    };
+    let Some(group) = group_of(descendant) else { return signal_process(descendant, signal) };
+    signal_group(group, signal);
 }
 
-/// Kills and reaps every child that `is_ours` picks, and then theirs. Returns those that would not
-/// die.
+pub(crate) fn signal_group(group: Pid, signal: Signal) {
+    let _ = kill_process_group(group, signal);
+    debug!("sent {} to group {group}", signal_name(signal.as_raw()));
+}
+
+pub(crate) fn signal_process(pid: Pid, signal: Signal) {
+    let _ = kill_process(pid, signal);
+    debug!("sent {} to pid {pid}", signal_name(signal.as_raw()));
+}
+
+/// Kills and reaps every child that `is_ours` picks, and then their children. Returns the processes
+/// that would not die.
 pub(crate) fn kill_all(is_ours: impl Fn(Pid) -> bool) -> Vec<Stray> {
     let deadline = Instant::now() + KILL_TIMEOUT;
     let mut pause = Duration::from_millis(1);
@@ -189,7 +201,7 @@ pub(crate) fn kill_all(is_ours: impl Fn(Pid) -> bool) -> Vec<Stray> {
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(100));
         for child in children {
-            let _ = waitpid(Some(child.pid), WaitOptions::NOHANG);
+            let _ = reap(child.pid, WaitOptions::NOHANG);
         }
     }
 }

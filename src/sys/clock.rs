@@ -14,8 +14,8 @@ pub(super) fn since_boot() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
-/// The time of day in whole microseconds. It runs on while the machine sleeps, does not jump when
-/// the machine's clock is set, and never reads the same twice, so that a time can name an event.
+/// The time of day in whole microseconds. This clock runs on while the machine sleeps, and does not
+/// jump when the machine's clock is set. No two readings are equal, so a time can name an event.
 pub(crate) fn now() -> SystemTime {
     let micros = (*BOOTED + since_boot()).as_micros() as u64;
     LAST_MICROS.fetch_max(micros, Ordering::Relaxed);

@@ -1,20 +1,20 @@
-//! Children that are copies of this process. It must have one thread when it makes one.
+//! Children that are copies of this process, which must have only one thread when it forks.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
 
-use rustix::process::{Pid, WaitOptions, waitpid};
+use log::debug;
+use rustix::process::{Pid, WaitOptions};
 
-use super::{Channel, Signals, children, wait_for};
+use super::{Channel, Signals, children, is_readable, wait_for};
 
 /// Where a forked child's standard error leads.
 pub(crate) enum Stderr {
     Nowhere,
-    /// Where ours does, if tracing is on.
+    /// To our own standard error if tracing is on, and else nowhere.
     Trace,
     File(File),
 }
@@ -50,9 +50,10 @@ fn fork(work: impl FnOnce(Channel)) -> io::Result<(Pid, Channel)> {
         drop(to_child);
         let status =
             if catch_unwind(AssertUnwindSafe(|| work(to_parent))).is_ok() { 0 } else { 125 };
-        // SAFETY: _exit has no preconditions. It skips the parent's code and its exit handlers.
+        // SAFETY: _exit has no preconditions. The call skips the parent's code and exit handlers.
         unsafe { libc::_exit(status) }
     };
+    debug!("forked pid {child}");
     Ok((child, to_child))
 }
 
@@ -64,24 +65,26 @@ pub(crate) fn run_tethered(command: &mut Command) -> io::Result<u8> {
         parent.send(&outcome.map_err(|error| error.raw_os_error().unwrap_or(libc::EINTR)));
     })?;
     let outcome = channel.lines.wait::<Result<u8, i32>>(None).and_then(Result::ok);
-    let _ = waitpid(Some(watcher), WaitOptions::empty());
+    let _ = children::reap(watcher, WaitOptions::empty());
     outcome.unwrap_or(Err(libc::EINTR)).map_err(io::Error::from_raw_os_error)
 }
 
 fn watch(command: &mut Command, parent: &mut Channel) -> io::Result<ExitStatus> {
     children::adopt_orphans();
     let mut child = command.spawn()?;
+    debug!("spawned {:?} as pid {}", command.get_program(), child.id());
     let signals = Signals::watch()?;
     loop {
         let status = child.try_wait()?;
         // Ctrl-C reaches the command as it reaches the parent, and may spare the command's
         // children.
         let is_interrupted = signals.next().is_some_and(|signal| signal == libc::SIGINT);
-        if is_interrupted || wait_for(&[parent.lines.source()], Some(Duration::ZERO)) {
+        if is_interrupted || is_readable(parent.lines.source()) {
             children::kill_all(|_| true);
             return Err(io::ErrorKind::Interrupted.into());
         }
         if let Some(status) = status {
+            debug!("reaped pid {}: {status}", child.id());
             return Ok(status);
         }
         wait_for(&[Some(signals.as_fd()), parent.lines.source()], None);

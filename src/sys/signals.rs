@@ -12,10 +12,12 @@ use libc::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use crate::event::signal_name;
+
 const WATCHED: [c_int; 8] = [SIGCHLD, SIGHUP, SIGINT, SIGIO, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
-/// While this lives, the watched signals are blocked and queue up in it. A forked child reads its
-/// own from its copy, so that none is lost between the fork and the child's first `poll`.
+/// A queue of the watched signals, which are blocked while it lives. A forked child reads its own
+/// signals from its copy, so that none is lost between the fork and the child's first `poll`.
 pub(crate) struct Signals {
     queue: OwnedFd,
     old_mask: sigset_t,
@@ -43,8 +45,8 @@ fn is_ignored(signal: c_int) -> bool {
 }
 
 impl Signals {
-    /// A hang-up that `nohup` ignores stays ignored. SIGINT does not: a script's `&` ignores it
-    /// unasked.
+    /// Starts the queue. A hang-up that `nohup` ignores stays ignored. An ignored SIGINT is watched
+    /// all the same, since a script's `&` ignores it without the user asking.
     pub fn watch() -> io::Result<Self> {
         let watched =
             set_of(WATCHED.into_iter().filter(|signal| *signal != SIGHUP || !is_ignored(SIGHUP)));
@@ -67,20 +69,21 @@ impl Signals {
     pub fn next(&self) -> Option<c_int> {
         let mut info = [0; size_of::<signalfd_siginfo>()];
         rustix::io::read(&self.queue, &mut info).ok()?;
-        info[offset_of!(signalfd_siginfo, ssi_signo)..]
-            .first_chunk()
-            .map(|number| c_int::from_ne_bytes(*number))
+        let bytes = info[offset_of!(signalfd_siginfo, ssi_signo)..].first_chunk()?;
+        let signal = c_int::from_ne_bytes(*bytes);
+        log::debug!("received {}", signal_name(signal));
+        Some(signal)
     }
 
-    /// As `reset_in_child`, and in a session of its own: it cannot prompt, and Ctrl-C does not hit
-    /// it.
+    /// Calls `reset_in_child` and starts a new session, so that the child cannot prompt and gets no
+    /// Ctrl-C.
     pub fn leave_terminal() -> io::Result<()> {
         Self::reset_in_child();
         rustix::process::setsid()?;
         Ok(())
     }
 
-    /// As `leave_terminal`, and it is killed when the thread that starts it ends.
+    /// Calls `leave_terminal`, and has the child killed when the thread that started it ends.
     pub fn leave_terminal_but_die_with_parent() -> io::Result<()> {
         Self::leave_terminal()?;
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
@@ -114,8 +117,8 @@ impl Drop for Signals {
     }
 }
 
-/// A container's first process gets no signal for which it has no handler. This gives it the usual
-/// ending, for the time before `Signals::watch`.
+/// Makes the usual signals end this process until `Signals::watch` is called. A container's first
+/// process gets no signal for which it has no handler.
 #[cfg(feature = "cli")]
 pub(crate) fn end_at_signals_as_first_process() {
     extern "C" fn end(signal: c_int) {
@@ -142,7 +145,7 @@ pub(crate) fn stop_with_input(pipe: BorrowedFd<'_>) -> io::Result<()> {
         }
     }
     rustix::fs::fcntl_setfl(pipe, rustix::fs::OFlags::ASYNC)?;
-    if wait_for(&[Some(pipe)], Some(Duration::ZERO)) {
+    if is_readable(Some(pipe)) {
         return Err(io::ErrorKind::BrokenPipe.into());
     }
     Ok(())
@@ -154,6 +157,10 @@ pub(crate) fn wait_for(sources: &[Option<BorrowedFd<'_>>], timeout: Option<Durat
         sources.iter().flatten().map(|fd| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
     poll(&mut sources, timeout.as_ref()).is_ok_and(|ready| ready > 0)
+}
+
+pub(crate) fn is_readable(source: Option<BorrowedFd<'_>>) -> bool {
+    wait_for(&[source], Some(Duration::ZERO))
 }
 
 /// For each of `sources`, whether it can be read now.

@@ -1,7 +1,8 @@
 //! Where a new connection finds a server's supervisor: an abstract Unix socket.
 //!
-//! It needs no disk and dies with its holders. Only one process can bind it, so two attempts of a
-//! run never share a server. It has no permissions, so each end asks the kernel who the other is.
+//! Such a socket needs no disk and dies with its holders. Only one process can bind a name, so two
+//! attempts of a run never share a server. The socket has no permissions, so each end asks the
+//! kernel who the other is.
 
 use std::io;
 use std::os::linux::net::SocketAddrExt;

@@ -10,7 +10,7 @@ use super::hangs::HangState;
 use super::instances::Instances;
 use super::pauses::{QUICK_FAILURE, pause_after};
 use super::server::{ServerState, Work};
-use super::{Action, Blame, Coordinator, Phase, READY_TIMEOUT, Reach, Reason};
+use super::{Action, Coordinator, Phase, READY_TIMEOUT, Reach, StopReason, TimedCause};
 use crate::diagnose::diagnose;
 use crate::event::{EventKind, Exit, JobCause, JobEvent, JobOutcome, Refusal, between};
 use crate::launch::{Interruption, Order};
@@ -18,7 +18,7 @@ use crate::spec::ANSWER_TIMEOUT;
 use crate::text::span;
 
 /// `pkill` and `timeout` deliver one interrupt by two routes, which is not a second Ctrl-C.
-const ECHO: Duration = Duration::from_millis(50);
+const SAME_INTERRUPT: Duration = Duration::from_millis(50);
 /// After a second Ctrl-C the user wants the prompt back.
 const KILL_TIMEOUT: Duration = Duration::from_secs(3);
 /// A server that has just come back may refuse until its driver and its disks are there.
@@ -30,25 +30,23 @@ impl Coordinator {
         match self.phase {
             Phase::Preparing => self.review_preparing(),
             Phase::Running => self.review_running(),
-            Phase::Stopping { reason, patience, .. } => self.review_stopping(reason, patience),
+            Phase::Stopping { reason, timeout, .. } => self.review_stopping(reason, timeout),
             Phase::Pausing { until, .. } => self.review_pausing(until),
             Phase::Closing { .. } => self.review_closing(),
             Phase::Over => {}
         }
     }
 
-    /// It hears all servers out, so that one run shows every refusal.
+    /// Waits for every server's answer, so that one run shows every refusal.
     fn review_preparing(&mut self) {
         self.prepare_vacant_servers();
         let is_pending =
             |server: &ServerState| server.work != Work::Idle && server.refusal.is_none();
-        if self.attentive_for(self.since) > READY_TIMEOUT {
-            let message = format!(
-                "it was not ready after {}; try its --source scripts by hand",
-                span(READY_TIMEOUT)
-            );
-            for index in self.those(is_pending) {
-                self.refuse(index, Refusal::new(&message));
+        if self.listened_for(self.since) > READY_TIMEOUT {
+            let refusal = Refusal::new(format!("it was not ready after {}", span(READY_TIMEOUT)))
+                .with_cure("try its --source scripts by hand");
+            for index in self.servers_where(is_pending) {
+                self.refuse(index, refusal.clone());
             }
         }
         if self.servers.values().any(is_pending) {
@@ -61,47 +59,47 @@ impl Coordinator {
     }
 
     fn review_running(&mut self) {
-        if !self.servers.values().any(|server| server.work == Work::Busy) {
+        if !self.is_any_server_busy() {
             self.close(JobCause::Succeeded);
         } else if let Some(cause) = self.time_out() {
-            self.stop_for(Reason::TimedOut, Blame { cause, at: self.now }, SIGTERM);
+            self.stop_for(StopReason::TimedOut, TimedCause { cause, at: self.now }, SIGTERM);
         } else {
             self.review_instances();
-            self.review_silence();
+            self.review_hang();
         }
     }
 
-    fn review_stopping(&mut self, reason: Reason, patience: Duration) {
+    fn review_stopping(&mut self, reason: StopReason, timeout: Duration) {
         // A job that is to end does so even if we are cut off.
-        let is_ending = reason >= Reason::TimedOut || self.time_out().is_some();
+        let is_ending = reason >= StopReason::TimedOut || self.time_out().is_some();
         let waited =
-            if is_ending { between(self.since, self.now) } else { self.attentive_for(self.since) };
-        if waited >= patience && !matches!(self.policy.reach, Reach::Here) {
-            for index in self.those(|server| server.work == Work::Busy) {
+            if is_ending { between(self.since, self.now) } else { self.listened_for(self.since) };
+        if waited >= timeout && !matches!(self.policy.reach, Reach::Here) {
+            for index in self.busy_servers() {
                 self.lose(
                     index,
-                    format!("it did not answer within {} of the order to stop", span(patience)),
+                    format!("it did not answer within {} of the order to stop", span(timeout)),
                 );
             }
         }
-        if self.servers.values().any(|server| server.work == Work::Busy) {
+        if self.is_any_server_busy() {
             return;
         }
-        let Phase::Stopping { reason, blame, .. } = self.phase.clone() else { return };
-        if blame.cause.has_culprit() {
-            self.diagnose(&blame.cause);
+        let Phase::Stopping { reason, first_cause, .. } = self.phase.clone() else { return };
+        if first_cause.cause.has_culprit() {
+            self.diagnose(&first_cause.cause);
         } else {
-            self.note_blame(None);
+            self.spare_pool.forget_blame();
         }
-        if reason >= Reason::Hopeless || self.attempt >= self.policy.max_restarts {
-            if reason < Reason::Hopeless {
+        if reason >= StopReason::Unrecoverable || self.attempt >= self.policy.max_restarts {
+            if reason < StopReason::Unrecoverable {
                 self.explain_giving_up();
             }
-            self.close(blame.cause);
+            self.close(first_cause.cause);
         } else if let Some(cause) = self.time_out() {
             self.close(cause);
         } else {
-            self.pause(blame.cause);
+            self.pause(first_cause.cause);
         }
     }
 
@@ -117,7 +115,7 @@ impl Coordinator {
             }
             _ => None,
         });
-        self.note_blame(Some((&diagnosis, blamed.collect())));
+        self.spare_pool.note_blame(&diagnosis, blamed.collect());
         diagnosis.findings.truncate(FINDINGS_KEPT);
         diagnosis.everyone.clear();
         self.emit(None, EventKind::Diagnosed { diagnosis });
@@ -131,22 +129,24 @@ impl Coordinator {
             return;
         }
         self.prepare_vacant_servers();
-        let is_ready = |server: &ServerState| {
-            server.work == Work::Idle && !server.has_old_table && self.is_in_contact(server)
-        };
-        let Some((&index, late)) = self.servers.iter().find(|(_, server)| !is_ready(server)) else {
+        let Some((&index, late)) = self.servers.iter().find(|(_, server)| !self.is_ready(server))
+        else {
             if self.now >= until {
                 self.attempt += 1;
                 self.start();
             }
             return;
         };
-        if self.attentive_for(self.since) > READY_TIMEOUT {
+        if self.listened_for(self.since) > READY_TIMEOUT {
             let refusal = late.refusal.as_ref().map(ToString::to_string);
-            let why = late.absence.clone().or(refusal).unwrap_or(NO_ANSWER.to_owned());
+            let why = late.unreachable_reason.clone().or(refusal).unwrap_or(NO_ANSWER.to_owned());
             let detail = format!("it was not back after {}: {why}", span(READY_TIMEOUT));
             self.close(self.loss_of(index, detail));
         }
+    }
+
+    fn is_ready(&self, server: &ServerState) -> bool {
+        server.work == Work::Idle && !server.has_old_table && self.is_in_contact(server)
     }
 
     fn review_closing(&mut self) {
@@ -159,22 +159,27 @@ impl Coordinator {
     }
 
     fn prepare_vacant_servers(&mut self) {
-        let may_retry = self.first_start.is_some();
-        let is_due = |server: &ServerState| match server.work {
-            Work::Absent => true,
-            Work::Refused { at } => may_retry && self.now >= at + REFUSAL_PAUSE,
-            _ => false,
-        };
-        for index in self.those(|server| server.is_connected() && is_due(server)) {
+        for index in
+            self.servers_where(|server| server.is_connected() && self.should_prepare(server))
+        {
             self.server(index).work = Work::Preparing;
             self.server(index).has_old_table = false;
             self.send(index, Order::Prepare);
         }
     }
 
+    fn should_prepare(&self, server: &ServerState) -> bool {
+        match server.work {
+            Work::Absent => true,
+            Work::Refused { at } => self.first_start.is_some() && self.now >= at + REFUSAL_PAUSE,
+            _ => false,
+        }
+    }
+
     pub(super) fn refuse(&mut self, index: usize, refusal: Refusal) {
         self.server(index).work = Work::Refused { at: self.now };
-        if self.server(index).refusal.replace(refusal.clone()).as_ref() != Some(&refusal) {
+        let earlier = self.server(index).refusal.replace(refusal.clone());
+        if earlier.as_ref() != Some(&refusal) {
             self.emit(Some(index), EventKind::Refused(refusal));
         }
     }
@@ -199,34 +204,34 @@ impl Coordinator {
         self.hang_state = HangState::default();
         self.spare_pool.begin_attempt();
         self.emit(None, EventKind::Starting);
-        for index in self.those(|_| true) {
+        for index in self.all_servers() {
             self.server(index).work = Work::Busy;
             self.server(index).refusal = None;
             self.repeat_order(index);
         }
     }
 
-    /// Tells a server what the phase wants of it. It may have been told before.
+    /// Sends a server the order that the phase calls for. The server may have had that order
+    /// before.
     pub(super) fn repeat_order(&mut self, index: usize) {
         let attempt = self.attempt;
+        let work = &self.servers[&index].work;
+        let is_busy = *work == Work::Busy;
         let order = match &self.phase {
             Phase::Closing { cause } => Order::Finish(cause.clone()),
-            Phase::Pausing { cause, .. } if self.servers[&index].work == Work::Leaving => {
-                Order::Finish(cause.clone())
-            }
-            _ if self.servers[&index].work != Work::Busy => return,
-            Phase::Running => Order::Start {
+            Phase::Pausing { cause, .. } if *work == Work::Leaving => Order::Finish(cause.clone()),
+            Phase::Running if is_busy => Order::Start {
                 attempt,
                 is_last: attempt >= self.policy.max_restarts,
                 time_left: self.time_limit().map(|limit| between(self.now, limit)),
             },
-            Phase::Stopping { blame, signal, .. } => {
-                Order::Stop { attempt, signal: *signal, cause: blame.cause.clone() }
+            Phase::Stopping { first_cause, signal, .. } if is_busy => {
+                Order::Stop { attempt, signal: *signal, cause: first_cause.cause.clone() }
             }
-            Phase::Pausing { cause, .. } => {
+            Phase::Pausing { cause, .. } if is_busy => {
                 Order::Stop { attempt, signal: SIGTERM, cause: cause.clone() }
             }
-            Phase::Preparing | Phase::Over => return,
+            _ => return,
         };
         self.send(index, order);
         if matches!(self.phase, Phase::Running) {
@@ -235,21 +240,22 @@ impl Coordinator {
     }
 
     fn order_busy_servers(&mut self) {
-        for index in self.those(|server| server.work == Work::Busy) {
+        for index in self.busy_servers() {
             self.repeat_order(index);
         }
     }
 
     /// Takes a server's own reason for stopping.
-    pub(super) fn hear_cause(&mut self, index: usize, Blame { cause, at }: Blame) {
+    pub(super) fn note_cause(&mut self, index: usize, TimedCause { cause, at }: TimedCause) {
         let (reason, cause) = match cause {
             JobCause::Succeeded => return,
-            JobCause::Failed(_) => (Reason::RankFailed, cause),
-            JobCause::Hung { .. } => (Reason::Hung, cause),
-            JobCause::NotStarted(_) => (Reason::Hopeless, cause),
-            JobCause::TimedOut { .. } => (Reason::TimedOut, cause),
-            JobCause::Stopped => (Reason::Asked, cause),
-            // As when it is shut down. To the job, a server without its launcher is lost.
+            JobCause::Failed(_) => (StopReason::RankFailed, cause),
+            JobCause::Hung { .. } => (StopReason::Hung, cause),
+            JobCause::NotStarted(_) => (StopReason::Unrecoverable, cause),
+            JobCause::TimedOut { .. } => (StopReason::TimedOut, cause),
+            JobCause::Stopped => (StopReason::Asked, cause),
+            // These come when a server is shut down. To the job, a server without its launcher is
+            // lost.
             JobCause::Signal { .. }
             | JobCause::LauncherDied { .. }
             | JobCause::CoordinatorLost
@@ -257,16 +263,16 @@ impl Coordinator {
                 if self.server(index).work != Work::Busy {
                     return;
                 }
-                (Reason::ServerLost, self.loss_of(index, cause.to_string()))
+                (StopReason::ServerLost, self.loss_of(index, cause.to_string()))
             }
         };
-        self.stop_for(reason, Blame { cause, at }, SIGTERM);
+        self.stop_for(reason, TimedCause { cause, at }, SIGTERM);
     }
 
     pub(super) fn interrupt(&mut self, interruption: Interruption) {
         let (cause, signal) = match interruption {
             Interruption::PassOn(signal) => {
-                for index in self.those(|server| server.work == Work::Busy) {
+                for index in self.busy_servers() {
                     self.send(index, Order::PassOn(signal));
                 }
                 return;
@@ -277,48 +283,49 @@ impl Coordinator {
             Interruption::StopAsked => (JobCause::Stopped, SIGTERM),
             Interruption::FrontDied => (JobCause::launcher_died(Exit::Signal(SIGKILL)), SIGKILL),
         };
-        let is_impatient = signal == SIGINT && between(self.since, self.now) > ECHO;
+        let is_second_ctrl_c = signal == SIGINT && between(self.since, self.now) > SAME_INTERRUPT;
         match self.phase {
-            Phase::Stopping { .. } if is_impatient || signal == SIGKILL => self.kill(),
-            Phase::Closing { .. } if is_impatient => return self.finish(),
+            Phase::Stopping { .. } if is_second_ctrl_c || signal == SIGKILL => self.kill(),
+            Phase::Closing { .. } if is_second_ctrl_c => return self.finish(),
             _ => {}
         }
-        self.stop_for(Reason::Asked, Blame { cause, at: self.now }, signal);
+        self.stop_for(StopReason::Asked, TimedCause { cause, at: self.now }, signal);
     }
 
-    pub(super) fn stop_for(&mut self, reason: Reason, blame: Blame, signal: i32) {
+    pub(super) fn stop_for(&mut self, reason: StopReason, new: TimedCause, signal: i32) {
         match &mut self.phase {
             Phase::Running => {
-                self.emit(None, EventKind::Stopping { cause: blame.cause.clone() });
-                let patience = self.policy.grace + ANSWER_TIMEOUT;
-                self.enter(Phase::Stopping { reason, blame, signal, patience });
+                self.emit(None, EventKind::Stopping { cause: new.cause.clone() });
+                let timeout = self.policy.grace + ANSWER_TIMEOUT;
+                self.enter(Phase::Stopping { reason, first_cause: new, signal, timeout });
                 self.order_busy_servers();
             }
-            Phase::Stopping { reason: highest, blame: first, .. } => {
-                // A loss has no exact time. It can explain a failure, but not that someone asked.
+            Phase::Stopping { reason: highest, first_cause: first, .. } => {
+                // A loss has no exact time, so it may replace an earlier-known failure or loss as
+                // the cause, but never a request to stop.
                 let is_explained =
                     matches!(first.cause, JobCause::Failed(_) | JobCause::ServerLost { .. });
-                if blame.at < first.at
+                if new.at < first.at
                     && first.cause != JobCause::Succeeded
-                    && (reason != Reason::ServerLost || is_explained)
+                    && (reason != StopReason::ServerLost || is_explained)
                 {
-                    *first = blame;
+                    *first = new;
                 }
                 *highest = reason.max(*highest);
             }
-            Phase::Preparing | Phase::Pausing { .. } if reason >= Reason::TimedOut => {
-                self.close(blame.cause)
+            Phase::Preparing | Phase::Pausing { .. } if reason >= StopReason::TimedOut => {
+                self.close(new.cause)
             }
             Phase::Preparing | Phase::Pausing { .. } | Phase::Closing { .. } | Phase::Over => {}
         }
     }
 
     fn kill(&mut self) {
-        if let Phase::Stopping { signal, patience, .. } = &mut self.phase
+        if let Phase::Stopping { signal, timeout, .. } = &mut self.phase
             && *signal != SIGKILL
         {
             *signal = SIGKILL;
-            *patience = KILL_TIMEOUT;
+            *timeout = KILL_TIMEOUT;
             self.since = self.now;
             self.order_busy_servers();
         }
@@ -344,7 +351,7 @@ impl Coordinator {
 
     fn close(&mut self, cause: JobCause) {
         self.enter(Phase::Closing { cause });
-        for index in self.those(ServerState::has_supervisor) {
+        for index in self.servers_where(ServerState::has_supervisor) {
             self.repeat_order(index);
         }
     }
@@ -359,12 +366,14 @@ impl Coordinator {
         let Phase::Closing { cause } = std::mem::replace(&mut self.phase, Phase::Over) else {
             return;
         };
-        // The others have only the rest of their output to send.
-        for index in self.those(|server| server.work != Work::Absent || !server.is_connected()) {
-            self.hang_up(index);
+        // The remaining connections have only the rest of their output to send.
+        for index in
+            self.servers_where(|server| server.work != Work::Absent || !server.is_connected())
+        {
+            self.disconnect(index);
         }
         let elapsed = self.first_start.map_or(Duration::ZERO, |start| between(start, self.now));
-        let unreached = self.those(ServerState::may_run_ranks);
+        let unreached = self.servers_where(ServerState::may_run_ranks);
         let outcome = JobOutcome { unreached, ..JobOutcome::of(cause, elapsed) };
         self.emit(None, EventKind::Finished(outcome.clone()));
         self.actions.push(Action::Finish(outcome));

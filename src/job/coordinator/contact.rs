@@ -3,66 +3,63 @@
 use std::time::{Duration, SystemTime};
 
 use super::server::{Link, ServerState, Work};
-use super::{Action, Blame, Coordinator, Phase, Reason};
+use super::{Action, Coordinator, Phase, StopReason, TimedCause};
 use crate::event::{EventKind, JobCause, Refusal, between};
 use crate::text::span;
 
-/// Longer than ssh has to connect and the agent to greet. What is left is a supervisor that is
-/// frozen.
+/// How long a connection may take to reach a supervisor. ssh and the agent have shorter limits, so
+/// this catches only a frozen supervisor.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_REDIAL: Duration = Duration::from_secs(10);
 pub(super) const NO_ANSWER: &str = "it does not answer";
 
 impl Coordinator {
-    /// A tick comes at every beat, unless we do not run.
+    /// A tick comes at every beat, so a longer gap means that this process was suspended.
     pub(super) fn notice_own_suspension(&mut self) {
         let Some(beat) = self.policy.reach.beat() else { return };
-        if between(self.last_review.max(self.attentive_since), self.now) > 2 * beat {
-            self.attentive_since = self.now;
+        if between(self.last_review.max(self.listening_since), self.now) > 2 * beat {
+            self.listening_since = self.now;
         }
     }
 
     pub(super) fn is_in_contact(&self, server: &ServerState) -> bool {
         let Some(beat) = self.policy.reach.beat() else { return true };
-        server.is_connected() && between(server.heard, self.now) <= 3 * beat
+        server.is_connected() && between(server.last_heard, self.now) <= 3 * beat
     }
 
-    /// The time since `moment` in which we could have heard a server.
-    pub(super) fn attentive_for(&self, moment: SystemTime) -> Duration {
-        between(moment.max(self.attentive_since), self.now)
+    /// The time since `moment` in which we could have last_heard a server.
+    pub(super) fn listened_for(&self, moment: SystemTime) -> Duration {
+        between(moment.max(self.listening_since), self.now)
     }
 
-    pub(super) fn review_silences(&mut self) {
+    pub(super) fn review_lost_servers(&mut self) {
         let Some(lost_after) = self.policy.reach.lost_after() else { return };
         let is_under_way = self.first_start.is_some() && self.policy.reach.is_detached();
         if is_under_way && !self.servers.values().any(|server| self.is_in_contact(server)) {
-            // It is far likelier that we are cut off than that all of them are.
-            self.attentive_since = self.now;
+            // If no server answers, we are probably cut off ourselves.
+            self.listening_since = self.now;
         }
-        for index in self.those(|server| self.attentive_for(server.heard) > lost_after) {
+        for index in self.servers_where(|server| self.listened_for(server.last_heard) > lost_after)
+        {
             let detail = format!("it has not answered for {}", span(lost_after));
             let server = &self.servers[&index];
             if matches!(self.phase, Phase::Preparing) && server.is_connected() {
-                self.hang_up(index);
-                self.refuse(
-                    index,
-                    Refusal::new(format!(
-                        "{detail}; see that it is not stuck, as on a dead NFS mount"
-                    )),
-                );
+                self.disconnect(index);
+                let cure = "see that it is not stuck, as on a dead NFS mount";
+                self.refuse(index, Refusal::new(detail).with_cure(cure));
             } else if server.work == Work::Busy {
-                let why = server.absence.as_ref().filter(|why| *why != NO_ANSWER);
+                let why = server.unreachable_reason.as_ref().filter(|why| *why != NO_ANSWER);
                 self.lose(index, why.map_or(detail.clone(), |why| format!("{detail}: {why}")));
             }
         }
     }
 
     pub(super) fn review_links(&mut self) {
-        for index in self.those(|server| self.should_dial(server)) {
+        for index in self.servers_where(|server| self.should_dial(server)) {
             let failures = match self.server(index).link {
                 Link::Down { failures, .. } | Link::Dialling { failures, .. } => failures,
                 Link::Up { .. } => {
-                    self.miss(index, NO_ANSWER);
+                    self.report_unreachable(index, NO_ANSWER);
                     0
                 }
             };
@@ -81,21 +78,20 @@ impl Coordinator {
             Phase::Pausing { .. } => true,
             Phase::Closing { .. } | Phase::Over => false,
         };
-        let is_due = match (server.link, self.policy.reach.lost_after()) {
-            (_, None) => false,
-            (Link::Down { retry_at, .. }, _) => self.now >= retry_at,
-            (Link::Dialling { since, .. }, _) => between(since, self.now) > DIAL_TIMEOUT,
-            // TCP may take minutes to notice that a connection has died, or that the way is open
-            // again.
-            (Link::Up { since }, Some(lost_after)) => {
-                let is_stale = between(since.max(server.heard), self.now) > lost_after / 6;
+        let Some(lost_after) = self.policy.reach.lost_after() else { return false };
+        let is_due = match server.link {
+            Link::Down { retry_at, .. } => self.now >= retry_at,
+            Link::Dialling { since, .. } => between(since, self.now) > DIAL_TIMEOUT,
+            // TCP may take minutes to notice that a connection has died, or that it works again.
+            Link::Up { since } => {
+                let is_stale = between(since.max(server.last_heard), self.now) > lost_after / 6;
                 is_stale && !self.is_in_contact(server)
             }
         };
         is_needed && is_due
     }
 
-    pub(super) fn lose_link(&mut self, index: usize, detail: String) {
+    pub(super) fn lose_link(&mut self, index: usize, error: Refusal) {
         let failures = match self.server(index).link {
             Link::Down { failures, .. } | Link::Dialling { failures, .. } => failures + 1,
             Link::Up { since } => u32::from(between(since, self.now) < Duration::from_secs(1)),
@@ -107,15 +103,20 @@ impl Coordinator {
         let is_busy = self.server(index).work == Work::Busy;
         match self.phase {
             Phase::Preparing if self.servers[&index].refusal.is_some() => {}
-            Phase::Preparing => self.refuse(index, Refusal::new(detail)),
+            Phase::Preparing => self.refuse(index, error),
             Phase::Closing { .. } | Phase::Over => {}
-            _ if is_busy && !self.policy.reach.is_detached() => self.lose(index, detail),
-            _ => self.miss(index, &detail),
+            Phase::Running | Phase::Stopping { .. } | Phase::Pausing { .. } => {
+                if is_busy && !self.policy.reach.is_detached() {
+                    self.lose(index, error.message);
+                } else {
+                    self.report_unreachable(index, &error.message);
+                }
+            }
         }
     }
 
     pub(super) fn rejoin(&mut self, index: usize) {
-        self.meet(index);
+        self.note_connected(index);
         if self.server(index).work == Work::Lost {
             self.server(index).work = Work::Busy;
         }
@@ -123,36 +124,33 @@ impl Coordinator {
     }
 
     pub(super) fn find_vacant(&mut self, index: usize) {
-        let last_heard = self.server(index).heard;
-        self.meet(index);
+        let last_heard = self.server(index).last_heard;
+        self.note_connected(index);
         let work = std::mem::replace(&mut self.server(index).work, Work::Absent);
         if work == Work::Busy {
-            self.blame(
-                index,
-                "its launcher was killed, or the machine restarted".to_owned(),
-                last_heard,
-            );
+            let detail = "its launcher was killed, or the machine restarted";
+            self.stop_for_loss(index, detail.to_owned(), last_heard);
         }
     }
 
-    fn meet(&mut self, index: usize) {
-        self.server(index).heard = self.now;
+    fn note_connected(&mut self, index: usize) {
+        self.server(index).last_heard = self.now;
         if !self.servers[&index].is_connected() {
             self.server(index).link = Link::Up { since: self.now };
         }
-        if self.server(index).absence.take().is_some() {
+        if self.server(index).unreachable_reason.take().is_some() {
             self.emit(Some(index), EventKind::Reconnected);
         }
     }
 
-    /// Tells that a server is out of reach, once.
-    fn miss(&mut self, index: usize, detail: &str) {
-        if self.server(index).absence.replace(detail.to_owned()).is_none() {
+    /// Reports that a server is out of reach, unless that is known already.
+    fn report_unreachable(&mut self, index: usize, detail: &str) {
+        if self.server(index).unreachable_reason.replace(detail.to_owned()).is_none() {
             self.emit(Some(index), EventKind::Disconnected { detail: detail.to_owned() });
         }
     }
 
-    pub(super) fn hang_up(&mut self, index: usize) {
+    pub(super) fn disconnect(&mut self, index: usize) {
         if !matches!(self.server(index).link, Link::Down { .. }) {
             self.server(index).link = Link::Down { retry_at: self.now, failures: 0 };
             self.actions.push(Action::Disconnect(index));
@@ -162,21 +160,22 @@ impl Coordinator {
     /// Gives a server up for this attempt.
     pub(super) fn lose(&mut self, index: usize, detail: String) {
         if self.server(index).is_connected() {
-            self.hang_up(index);
+            self.disconnect(index);
         }
         let server = self.server(index);
         server.work = Work::Lost;
-        server.absence = Some(detail.clone());
-        // Its peers may have failed for want of it long before we could tell.
-        let last_heard = server.heard;
-        self.blame(index, detail, last_heard);
+        server.unreachable_reason = Some(detail.clone());
+        // The loss is dated by the last answer, since peers may have failed because of it long
+        // before we could tell.
+        let last_heard = server.last_heard;
+        self.stop_for_loss(index, detail, last_heard);
     }
 
-    fn blame(&mut self, index: usize, detail: String, at: SystemTime) {
+    fn stop_for_loss(&mut self, index: usize, detail: String, at: SystemTime) {
         self.emit(Some(index), EventKind::Lost { detail: detail.clone() });
-        self.condemn_lost(index, &detail);
+        self.mark_lost(index, &detail);
         let cause = self.loss_of(index, detail);
-        self.stop_for(Reason::ServerLost, Blame { cause, at }, libc::SIGTERM);
+        self.stop_for(StopReason::ServerLost, TimedCause { cause, at }, libc::SIGTERM);
     }
 
     pub(super) fn loss_of(&self, index: usize, detail: String) -> JobCause {

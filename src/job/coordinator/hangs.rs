@@ -4,25 +4,25 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use super::server::Work;
-use super::{Blame, Coordinator, Reason};
+use super::{Coordinator, StopReason, TimedCause};
 use crate::diagnose::{group_stacks, is_waiting};
 use crate::event::{EventKind, JobCause, Sample, between};
 use crate::launch::Order;
 use crate::spec::Limits;
 
-/// For ranks that still work, and before the first sign of progress.
+/// The hang limit is this many times as long while ranks work, and before the first progress.
 const SLOW_FACTOR: u32 = 3;
-/// A supervisor takes less, whatever its ranks do.
+/// How long a server may take to send stacks. A supervisor needs less, whatever its ranks do.
 const DUMP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What is known of one attempt's silence.
 #[derive(Default)]
 pub(super) struct HangState {
-    /// Since when each server that has said so is quiet.
-    quiet: BTreeMap<usize, SystemTime>,
+    /// The start of the silence, for each server that has reported one.
+    quiet_since: BTreeMap<usize, SystemTime>,
     has_begun: bool,
     /// The length of this silence when the stacks were last read.
-    examined_at: Duration,
+    silence_at_last_dump: Duration,
     dump: Option<Dump>,
     warning: StallWarning,
 }
@@ -37,12 +37,13 @@ enum StallWarning {
     #[default]
     NotGiven,
     Standing,
-    /// A job that prints once an hour gets no more.
+    /// The job resumed after a warning. It is not warned again in this attempt, since it may simply
+    /// print rarely.
     Lifted,
 }
 
 impl Coordinator {
-    pub(super) fn hear_of_progress(
+    pub(super) fn note_progress(
         &mut self,
         index: usize,
         quiet_since: Option<SystemTime>,
@@ -50,19 +51,19 @@ impl Coordinator {
     ) {
         self.hang_state.has_begun |= has_begun;
         if let Some(since) = quiet_since {
-            self.hang_state.quiet.insert(index, since);
+            self.hang_state.quiet_since.insert(index, since);
             return;
         }
-        self.hang_state.quiet.remove(&index);
+        self.hang_state.quiet_since.remove(&index);
         self.hang_state.dump = None;
-        self.hang_state.examined_at = Duration::ZERO;
+        self.hang_state.silence_at_last_dump = Duration::ZERO;
         if self.hang_state.warning == StallWarning::Standing {
             self.hang_state.warning = StallWarning::Lifted;
             self.emit(None, EventKind::Resumed);
         }
     }
 
-    pub(super) fn hear_samples(&mut self, index: usize, samples: Vec<Sample>) {
+    pub(super) fn note_samples(&mut self, index: usize, samples: Vec<Sample>) {
         if let Some(dump) = &mut self.hang_state.dump {
             dump.samples.insert(index, samples);
         }
@@ -71,57 +72,60 @@ impl Coordinator {
     pub(super) fn hang_deadline(&self) -> Option<SystemTime> {
         match &self.hang_state.dump {
             Some(dump) => Some(dump.deadline),
-            None => self.silent_since()?.checked_add(self.next_examination()?),
+            None => self.silent_since()?.checked_add(self.silence_at_next_dump()?),
         }
     }
 
-    pub(super) fn review_silence(&mut self) {
-        let busy = self.those(|server| server.work == Work::Busy);
+    pub(super) fn review_hang(&mut self) {
+        let busy = self.busy_servers();
         let is_due = self.hang_deadline().is_some_and(|deadline| deadline <= self.now);
         let Some(dump) = &self.hang_state.dump else {
             if is_due {
                 self.hang_state.dump =
                     Some(Dump { deadline: self.now + DUMP_TIMEOUT, samples: BTreeMap::new() });
-                busy.into_iter().for_each(|index| self.send(index, Order::Dump));
+                for index in busy {
+                    self.send(index, Order::Dump);
+                }
             }
             return;
         };
-        let is_whole = busy.iter().all(|index| dump.samples.contains_key(index));
-        if !is_whole && !is_due {
+        let have_all_answered = busy.iter().all(|index| dump.samples.contains_key(index));
+        if !have_all_answered && !is_due {
             return;
         }
-        let samples =
-            self.hang_state.dump.take().into_iter().flat_map(|dump| dump.samples.into_values());
-        // One that does not answer may be making progress, and is a matter of contact.
-        if let Some(since) = self.silent_since().filter(|_| is_whole) {
-            self.judge_silence(between(since, self.now), &samples.flatten().collect::<Vec<_>>());
+        let Some(dump) = self.hang_state.dump.take() else { return };
+        // A server that sent no stacks may still be working, so this is not yet a hang.
+        // `review_lost_servers` decides whether that server is lost.
+        if have_all_answered && let Some(since) = self.silent_since() {
+            let samples: Vec<Sample> = dump.samples.into_values().flatten().collect();
+            self.judge_silence(between(since, self.now), &samples);
         }
     }
 
-    /// Only while every server that runs ranks is heard, and quiet.
+    /// When the job fell silent. `None` unless every server that runs ranks answers and is quiet.
     fn silent_since(&self) -> Option<SystemTime> {
         let mut busy = self.servers.iter().filter(|(_, server)| server.work == Work::Busy);
         let is_quiet = busy.all(|(index, server)| {
-            self.hang_state.quiet.contains_key(index) && self.is_in_contact(server)
+            self.hang_state.quiet_since.contains_key(index) && self.is_in_contact(server)
         });
-        self.hang_state.quiet.values().copied().max().filter(|_| is_quiet)
+        if is_quiet { self.hang_state.quiet_since.values().copied().max() } else { None }
     }
 
     /// The length of silence at which the stacks are next read.
-    fn next_examination(&self) -> Option<Duration> {
+    fn silence_at_next_dump(&self) -> Option<Duration> {
         let Limits { warn_after, fail_after } = self.policy.silence?;
         let first = if self.hang_state.has_begun { 1 } else { SLOW_FACTOR };
         let limits = fail_after
             .into_iter()
             .flat_map(|limit| (first..=SLOW_FACTOR).map(move |times| limit * times));
         let warning = (self.hang_state.warning == StallWarning::NotGiven).then_some(warn_after);
-        limits.chain(warning).filter(|length| *length > self.hang_state.examined_at).min()
+        limits.chain(warning).filter(|length| *length > self.hang_state.silence_at_last_dump).min()
     }
 
     fn judge_silence(&mut self, silent_for: Duration, samples: &[Sample]) {
         let Some(Limits { warn_after, fail_after }) = self.policy.silence else { return };
-        self.hang_state.examined_at = silent_for;
-        // A rank that waits may poll.
+        self.hang_state.silence_at_last_dump = silent_for;
+        // A rank that waits for its peers may poll, and so looks busy.
         let is_working =
             samples.iter().any(|sample| sample.is_busy && !sample.is_frozen && !is_waiting(sample));
         let factor = if is_working || !self.hang_state.has_begun { SLOW_FACTOR } else { 1 };
@@ -136,8 +140,8 @@ impl Coordinator {
         self.hang_state.warning = StallWarning::Standing;
         self.emit(None, EventKind::Stalled { silent_for, is_fatal: is_hung, stacks });
         if is_hung {
-            let blame = Blame { cause: JobCause::Hung { silent_for, suspects }, at: self.now };
-            self.stop_for(Reason::Hung, blame, libc::SIGTERM);
+            let hang = TimedCause { cause: JobCause::Hung { silent_for, suspects }, at: self.now };
+            self.stop_for(StopReason::Hung, hang, libc::SIGTERM);
         }
     }
 }

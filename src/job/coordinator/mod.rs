@@ -1,6 +1,7 @@
 //! Decides every start, stop, restart and verdict of a job: on one server or many, attached or not.
 //!
-//! It has no clock, I/O or thread. Time comes in as an argument, and effects go out as values.
+//! The coordinator has no clock, I/O or thread. Time comes in as an argument, and effects go out as
+//! values.
 
 mod attempts;
 mod contact;
@@ -23,21 +24,21 @@ use self::server::{ServerState, Work};
 use self::spares::SparePool;
 pub(crate) use self::spares::SpareTask;
 use crate::diagnose::Evidence;
-use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, ServerReport};
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Refusal, ServerReport};
 use crate::launch::{Interruption, Order};
 use crate::spec::{JobSpec, Limits};
 
-/// How long an attempt waits for its servers: for a slow set-up script, or for one to come back.
+/// How long an attempt waits for its servers, which may have a slow set-up script or be rebooting.
 const READY_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Policy {
     pub max_restarts: u32,
     pub grace: Duration,
-    /// Counted from the first start.
+    /// The job's time limit, counted from the first start.
     pub timeout: Option<Duration>,
     pub reach: Reach,
-    /// With none, the job is not watched for hangs.
+    /// The limits on silence. Without them, the job is not watched for hangs.
     pub silence: Option<Limits>,
 }
 
@@ -54,7 +55,7 @@ pub(crate) enum Reach {
 
 #[derive(Debug, Clone)]
 pub(crate) enum Input {
-    /// From a server, with its time already by our clock.
+    /// An event from a server. Its time has been converted to our clock.
     Event(JobEvent),
     Heartbeat(usize),
     /// A new connection has reached the server's supervisor, after the events that we had missed.
@@ -64,9 +65,10 @@ pub(crate) enum Input {
     /// A connection has ended, or could not be made.
     Closed {
         server: usize,
-        detail: String,
+        error: Refusal,
     },
-    /// With its fault, or for a spare that is fit the path of the new table.
+    /// A task has ended, with its fault if it found one. For a fit spare, this has the new table's
+    /// path.
     Done(SpareTask, Result<Option<String>, String>),
     Interruption(Interruption),
     Tick,
@@ -76,11 +78,12 @@ pub(crate) enum Input {
 pub(crate) enum Action {
     /// Open a connection in place of any other. `Joined`, `Vacant` or `Closed` follows.
     Connect(usize),
-    /// Nothing more comes from this connection, not even `Closed`.
+    /// Close the connection. Nothing more comes from it, not even `Closed`.
     Disconnect(usize),
     Send(usize, Order),
     Run(SpareTask),
-    /// With the spare that has just been found fit. Its table is the job's from now on.
+    /// Replace a server with the spare that has just been found fit, and use the new table from now
+    /// on.
     Replace {
         server: usize,
         spare: String,
@@ -91,12 +94,12 @@ pub(crate) enum Action {
 
 /// Why an attempt is being stopped. A later variant outranks an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reason {
+enum StopReason {
     RankFailed,
     Hung,
     ServerLost,
     /// A restart would not help.
-    Hopeless,
+    Unrecoverable,
     /// The roles that end the job have succeeded.
     Done,
     TimedOut,
@@ -105,7 +108,7 @@ enum Reason {
 
 /// A cause, and when it came about.
 #[derive(Debug, Clone)]
-struct Blame {
+struct TimedCause {
     cause: JobCause,
     at: SystemTime,
 }
@@ -114,14 +117,14 @@ struct Blame {
 enum Phase {
     Preparing,
     Running,
-    /// Servers that have not ended after `patience` are lost.
+    /// Servers that have not ended after `timeout` are lost.
     Stopping {
-        reason: Reason,
-        blame: Blame,
+        reason: StopReason,
+        first_cause: TimedCause,
         signal: i32,
-        patience: Duration,
+        timeout: Duration,
     },
-    /// Between two attempts. `cause` ended the last.
+    /// The time between two attempts. `cause` ended the last attempt.
     Pausing {
         until: SystemTime,
         cause: JobCause,
@@ -135,7 +138,7 @@ enum Phase {
 
 pub(crate) struct Coordinator {
     policy: Policy,
-    /// By their position in the table.
+    /// The servers, by their position in the table.
     servers: BTreeMap<usize, ServerState>,
     phase: Phase,
     /// When the phase began.
@@ -147,7 +150,7 @@ pub(crate) struct Coordinator {
     /// How many attempts in a row have failed soon after their start.
     quick_failures: u32,
     /// Silence before this is no server's fault: we were suspended, or cut off ourselves.
-    attentive_since: SystemTime,
+    listening_since: SystemTime,
     last_review: SystemTime,
     /// The rosters, and the events of this attempt.
     evidence: Evidence,
@@ -198,7 +201,7 @@ impl Reach {
 }
 
 impl Coordinator {
-    /// The first `Tick` sets it going.
+    /// Nothing happens until the first `Tick`.
     pub fn new(
         now: SystemTime,
         policy: Policy,
@@ -217,7 +220,7 @@ impl Coordinator {
             first_start: None,
             last_start: now,
             quick_failures: 0,
-            attentive_since: now,
+            listening_since: now,
             last_review: now,
             evidence: Evidence::default(),
             hang_state: HangState::default(),
@@ -235,15 +238,15 @@ impl Coordinator {
         self.now = now;
         self.notice_own_suspension();
         match input {
-            // They are most of what comes, and decide nothing before the next tick.
+            // Heartbeats are most of the inputs, and decide nothing before the next tick.
             Input::Heartbeat(server) => {
-                self.server(server).heard = now;
+                self.server(server).last_heard = now;
                 return Vec::new();
             }
-            Input::Event(event) => self.take(event),
+            Input::Event(event) => self.take_event(event),
             Input::Joined(server) => self.rejoin(server),
             Input::Vacant(server) => self.find_vacant(server),
-            Input::Closed { server, detail } => self.lose_link(server, detail),
+            Input::Closed { server, error } => self.lose_link(server, error),
             Input::Interruption(interruption) => self.interrupt(interruption),
             Input::Done(task, outcome) => self.finish_task(task, outcome),
             Input::Tick => {}
@@ -273,7 +276,7 @@ impl Coordinator {
 
     fn review(&mut self) {
         self.last_review = self.now;
-        self.review_silences();
+        self.review_lost_servers();
         // One phase may end in the step in which it began.
         loop {
             let before = std::mem::discriminant(&self.phase);
@@ -283,28 +286,28 @@ impl Coordinator {
             }
         }
         self.review_links();
-        self.review_castoffs();
+        self.review_evictions();
     }
 
-    fn take(&mut self, mut event: JobEvent) {
+    fn take_event(&mut self, mut event: JobEvent) {
         let Some(index) = event.server.filter(|index| self.servers.contains_key(index)) else {
             return;
         };
-        self.server(index).heard = self.now;
+        self.server(index).last_heard = self.now;
         let is_current = event.attempt == self.attempt;
         match &event.kind {
-            // The job has its own of these three.
+            // The coordinator emits the job's own `Starting`, `Stopping` and `Finished`.
             EventKind::Starting | EventKind::Finished(_) => return,
             EventKind::Stopping { cause } => {
                 if is_current || *cause == JobCause::Stopped {
-                    self.hear_cause(index, Blame { cause: cause.clone(), at: event.at });
+                    self.note_cause(index, TimedCause { cause: cause.clone(), at: event.at });
                 }
                 return;
             }
             EventKind::Ended(end) if is_current => {
                 self.server(index).work = Work::Idle;
                 if !end.unkillable.is_empty() {
-                    self.condemn_wedged(index);
+                    self.mark_unkillable(index);
                 }
             }
             EventKind::Prepared(_) => {
@@ -312,11 +315,11 @@ impl Coordinator {
                 self.finish_if_closing(index);
                 event.attempt = self.attempt;
             }
-            EventKind::Report(report) => return self.hear_report(index, report, &event),
+            EventKind::Report(report) => return self.note_report(index, report, &event),
             &EventKind::Exited { process, exit_status: 0, .. } if is_current => {
                 let at = event.at;
                 self.publish(event);
-                return self.hear_success(index, process, at);
+                return self.note_success(index, process, at);
             }
             EventKind::Refused(refusal) => return self.refuse(index, refusal.clone()),
             EventKind::Note { .. } | EventKind::Warning { .. } => event.attempt = self.attempt,
@@ -325,19 +328,21 @@ impl Coordinator {
         self.publish(event);
     }
 
-    fn hear_report(&mut self, index: usize, report: &ServerReport, event: &JobEvent) {
+    fn note_report(&mut self, index: usize, report: &ServerReport, event: &JobEvent) {
         if event.attempt != self.attempt {
             return;
         }
         match report {
             ServerReport::Progress { quiet_for, has_begun } => {
                 let since = quiet_for.and_then(|length| event.at.checked_sub(length));
-                self.hear_of_progress(index, since, *has_begun);
+                self.note_progress(index, since, *has_begun);
             }
-            ServerReport::Stacks { samples } => self.hear_samples(index, samples.clone()),
-            ServerReport::InstanceFailed { failure } => self.hear_fall(failure.clone(), event.at),
+            ServerReport::Stacks { samples } => self.note_samples(index, samples.clone()),
+            ServerReport::InstanceFailed { failure } => {
+                self.note_instance_failure(failure.clone(), event.at)
+            }
             ServerReport::InstanceStopped { restarts } => {
-                self.hear_halted(index, event.instance.as_ref(), *restarts);
+                self.note_instance_stopped(index, event.instance.as_ref(), *restarts);
             }
             ServerReport::LogsScanned { .. } => self.evidence.events.push(event.clone()),
         }
@@ -347,9 +352,21 @@ impl Coordinator {
         self.servers.get_mut(&index).expect("the driver connects only to the job's servers")
     }
 
-    fn those(&self, is_meant: impl Fn(&ServerState) -> bool) -> Vec<usize> {
-        let meant = self.servers.iter().filter(|(_, server)| is_meant(server));
-        meant.map(|(index, _)| *index).collect()
+    fn servers_where(&self, matches: impl Fn(&ServerState) -> bool) -> Vec<usize> {
+        let matching = self.servers.iter().filter(|(_, server)| matches(server));
+        matching.map(|(index, _)| *index).collect()
+    }
+
+    fn all_servers(&self) -> Vec<usize> {
+        self.servers.keys().copied().collect()
+    }
+
+    fn busy_servers(&self) -> Vec<usize> {
+        self.servers_where(|server| server.work == Work::Busy)
+    }
+
+    fn is_any_server_busy(&self) -> bool {
+        self.servers.values().any(|server| server.work == Work::Busy)
     }
 
     fn enter(&mut self, phase: Phase) {
@@ -370,7 +387,7 @@ impl Coordinator {
     }
 
     fn publish(&mut self, event: JobEvent) {
-        // An instance may be restarted for weeks.
+        // These events are not kept, since an instance may be restarted for weeks.
         if !matches!(
             event.kind,
             EventKind::Exited { .. }

@@ -7,7 +7,7 @@ pub(super) const QUICK_FAILURE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// Before the restart that follows so many quick failures in a row.
+/// The pause before a restart that follows this many quick failures in a row.
 pub(super) fn pause_after(quick_failures: u32) -> Duration {
     match quick_failures {
         0 | 1 => Duration::ZERO,

@@ -111,7 +111,7 @@ impl Script {
     }
 
     fn close(&mut self, server: usize) -> &mut Self {
-        self.give(Input::Closed { server, detail: "reset".to_owned() })
+        self.give(Input::Closed { server, error: Refusal::new("reset") })
     }
 
     fn interrupt(&mut self, interruption: Interruption) -> &mut Self {

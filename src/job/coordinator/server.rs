@@ -6,7 +6,7 @@ use crate::event::Refusal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Link {
-    /// After this many tries that failed.
+    /// No connection, after `failures` failed tries in a row.
     Down {
         retry_at: SystemTime,
         failures: u32,
@@ -22,19 +22,19 @@ pub(super) enum Link {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Work {
-    /// It has no supervisor for this job.
+    /// The server has no supervisor for this job.
     Absent,
     Preparing,
     Refused {
         at: SystemTime,
     },
-    /// Its supervisor waits, and nothing runs.
+    /// The supervisor waits, and nothing runs.
     Idle,
     /// The attempt has been ordered, and has not been heard to end.
     Busy,
-    /// As `Busy`, but the attempt no longer waits for it.
+    /// Ranks may still run, but the attempt no longer waits for the server.
     Lost,
-    /// Its supervisor has been dismissed, for one with the new table.
+    /// The supervisor has been told to finish, so that a new supervisor can take the new table.
     Leaving,
 }
 
@@ -43,12 +43,12 @@ pub(super) struct ServerState {
     pub host: String,
     pub link: Link,
     pub work: Work,
-    pub heard: SystemTime,
-    /// Why it is out of reach, if an event has said that it is.
-    pub absence: Option<String>,
-    /// Its last one.
+    pub last_heard: SystemTime,
+    /// Why the server is out of reach, if an event has said so.
+    pub unreachable_reason: Option<String>,
+    /// The server's latest refusal.
     pub refusal: Option<Refusal>,
-    /// Whether a server has been replaced since it was last told to prepare.
+    /// Whether any server has been replaced since this server was last told to prepare.
     pub has_old_table: bool,
 }
 
@@ -58,8 +58,8 @@ impl ServerState {
             host: host.to_owned(),
             link: Link::Down { retry_at: now, failures: 0 },
             work: Work::Absent,
-            heard: now,
-            absence: None,
+            last_heard: now,
+            unreachable_reason: None,
             refusal: None,
             has_old_table: false,
         }

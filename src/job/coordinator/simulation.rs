@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::scripts::{failure_on, prepared, stuck_end};
 use super::{Action, Coordinator, Input, Limits, Policy, Reach, SpareTask};
-use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome, ServerReport};
+use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome, Refusal, ServerReport};
 use crate::launch::{Interruption, Order};
 
 /// Milliseconds since the launch.
@@ -26,12 +26,12 @@ const HANG_TIMEOUT: Time = 30 * SECOND;
 const NEVER: Time = 10_000 * SECOND;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Mishap {
+enum Fault {
     Crash,
     /// All ranks fall silent, and never end by themselves.
     Hang,
-    /// What crashes leaves a process that cannot be killed.
-    Wedge,
+    /// A crash that leaves a process that cannot be killed.
+    UnkillableCrash,
     /// The link carries nothing for so long, and then all that it held.
     Freeze(Time),
     Reset,
@@ -42,9 +42,9 @@ enum Mishap {
     Suspend(Time),
 }
 
-enum Happening {
-    Mishap(usize, Mishap),
-    /// On the server's connection with this number.
+enum Occurrence {
+    Fault(usize, Fault),
+    /// An input from a server, on its connection with this number.
     Up(usize, u32, Input),
     Down(usize, u32, Order),
     Dialled(usize, u32),
@@ -71,16 +71,17 @@ struct SimulatedServer {
     latency: Time,
     supervisor: Option<SimulatedSupervisor>,
     events: Vec<JobEvent>,
-    /// How many of them the coordinator has had.
+    /// How many of the events the coordinator has had.
     delivered: usize,
-    /// The coordinator's current one, and the one that the server is on.
+    /// The number of the coordinator's current connection. `joined` is the connection that the
+    /// server is on.
     connection: u32,
     joined: Option<u32>,
-    heard: Time,
+    last_heard: Time,
     alone_since: Time,
     frozen_until: Time,
     off_until: Time,
-    is_wedged: bool,
+    has_unkillable: bool,
 }
 
 struct World {
@@ -90,15 +91,15 @@ struct World {
     coordinator: Coordinator,
     suspended_until: Time,
     machines: Vec<SimulatedServer>,
-    agenda: BTreeMap<(Time, usize), Happening>,
+    queue: BTreeMap<(Time, usize), Occurrence>,
     scheduled: usize,
-    /// Of each attempt, the servers on which a rank crashed, in order.
+    /// For each attempt, the servers on which a rank crashed, in order.
     crashes: BTreeMap<u32, Vec<usize>>,
-    /// Of this attempt.
+    /// The servers that were lost in this attempt.
     lost: Vec<usize>,
     is_asked: bool,
     /// The servers that are known to hold a process that cannot be killed.
-    wedged: Vec<usize>,
+    unkillable: Vec<usize>,
     swaps: usize,
     has_hung: bool,
     paused_at: Time,
@@ -143,12 +144,12 @@ impl World {
             is_detached,
             coordinator: Coordinator::new(clock(0), policy, &hosts, &spares),
             suspended_until: 0,
-            agenda: BTreeMap::new(),
+            queue: BTreeMap::new(),
             scheduled: 0,
             crashes: BTreeMap::new(),
             lost: Vec::new(),
             is_asked: false,
-            wedged: Vec::new(),
+            unkillable: Vec::new(),
             swaps: 0,
             has_hung: false,
             paused_at: 0,
@@ -157,40 +158,40 @@ impl World {
         };
         for server in 0..servers {
             let phase = world.rng.u64(..BEAT);
-            world.plan(phase, Happening::Beat(server));
+            world.plan(phase, Occurrence::Beat(server));
         }
         world
     }
 
-    fn plan(&mut self, at: Time, happening: Happening) {
+    fn plan(&mut self, at: Time, occurrence: Occurrence) {
         self.scheduled += 1;
-        self.agenda.insert((at, self.scheduled), happening);
+        self.queue.insert((at, self.scheduled), occurrence);
     }
 
-    fn plan_mishap(&mut self, at: Time, mishap: Mishap) {
+    fn plan_fault(&mut self, at: Time, fault: Fault) {
         let server = self.rng.usize(..self.machines.len());
-        self.plan(at, Happening::Mishap(server, mishap));
+        self.plan(at, Occurrence::Fault(server, fault));
     }
 
-    /// Often several within a moment, which is where the races are.
-    fn plan_mishaps(&mut self) {
+    /// Plans faults, often several within a moment, since that is where the races are.
+    fn plan_faults(&mut self) {
         let mut at = self.rng.u64(..WORK);
         for _ in 0..self.rng.usize(..8) {
             let longest = [5 * SECOND, 60 * SECOND, 900 * SECOND][self.rng.usize(..3)];
             let length = self.rng.u64(..longest);
-            let mishap = match self.rng.u8(..20) {
-                0..7 => Mishap::Crash,
-                7 => Mishap::Hang,
-                8 => Mishap::Wedge,
-                9..12 => Mishap::Freeze(length),
-                12..14 => Mishap::Reset,
-                14..16 => Mishap::PowerOff(length),
-                16 => Mishap::StopOnServer,
-                17 => Mishap::Interrupt(Interruption::StopAsked),
-                18 => Mishap::Interrupt(Interruption::End(libc::SIGINT)),
-                _ => Mishap::Suspend(length),
+            let fault = match self.rng.u8(..20) {
+                0..7 => Fault::Crash,
+                7 => Fault::Hang,
+                8 => Fault::UnkillableCrash,
+                9..12 => Fault::Freeze(length),
+                12..14 => Fault::Reset,
+                14..16 => Fault::PowerOff(length),
+                16 => Fault::StopOnServer,
+                17 => Fault::Interrupt(Interruption::StopAsked),
+                18 => Fault::Interrupt(Interruption::End(libc::SIGINT)),
+                _ => Fault::Suspend(length),
             };
-            self.plan_mishap(at, mishap);
+            self.plan_fault(at, fault);
             let longest_gap = [50, 5 * SECOND, WORK][self.rng.usize(..3)];
             at += 1 + self.rng.u64(..longest_gap);
         }
@@ -203,14 +204,14 @@ impl World {
             let deadline = self.coordinator.deadline().expect("a cluster job has a next beat");
             let tick = deadline.duration_since(clock(0)).unwrap().as_millis() as Time;
             let tick = tick.max(self.suspended_until);
-            let next = self.agenda.first_entry().expect("the beats go on");
+            let next = self.queue.first_entry().expect("the beats go on");
             if tick < next.key().0 {
                 self.now = self.now.max(tick);
                 self.step(Input::Tick);
             } else {
                 self.now = next.key().0;
-                let happening = next.remove();
-                self.happen(happening);
+                let occurrence = next.remove();
+                self.happen(occurrence);
             }
         }
         self.outcome.clone().unwrap()
@@ -222,7 +223,7 @@ impl World {
             Input::Event(event) => match &event.kind {
                 EventKind::Stopping { cause: JobCause::Stopped } => self.is_asked = true,
                 EventKind::Ended(end) if !end.unkillable.is_empty() => {
-                    self.wedged.extend(event.server)
+                    self.unkillable.extend(event.server)
                 }
                 _ => {}
             },
@@ -237,24 +238,24 @@ impl World {
     fn act(&mut self, action: Action) {
         match action {
             Action::Connect(server) => {
-                self.hang_up(server);
+                self.disconnect(server);
                 let machine = &self.machines[server];
                 self.plan(
                     self.now + machine.latency,
-                    Happening::Dialled(server, machine.connection),
+                    Occurrence::Dialled(server, machine.connection),
                 );
             }
-            Action::Disconnect(server) => self.hang_up(server),
+            Action::Disconnect(server) => self.disconnect(server),
             Action::Send(server, order) => {
                 if matches!(order, Order::Start { .. }) {
                     assert!(!self.is_asked, "a start comes after a stop");
                 }
                 let connection = self.machines[server].connection;
-                self.plan(self.arrival(server), Happening::Down(server, connection, order));
+                self.plan(self.arrival(server), Occurrence::Down(server, connection, order));
             }
             Action::Run(task) => {
                 let at = self.now + self.rng.u64(..5 * SECOND);
-                self.plan(at, Happening::Done(task));
+                self.plan(at, Occurrence::Done(task));
             }
             Action::Replace { server, .. } => {
                 let SimulatedServer { latency, connection, .. } = self.machines[server];
@@ -263,7 +264,7 @@ impl World {
                     connection: connection + 1,
                     ..SimulatedServer::default()
                 };
-                self.wedged.retain(|wedged| *wedged != server);
+                self.unkillable.retain(|unkillable| *unkillable != server);
                 self.swaps += 1;
             }
             Action::Emit(event) => self.check(&event),
@@ -274,7 +275,7 @@ impl World {
     fn check(&mut self, event: &JobEvent) {
         match &event.kind {
             EventKind::Starting => {
-                assert!(self.wedged.is_empty(), "an attempt starts beside a stuck process");
+                assert!(self.unkillable.is_empty(), "an attempt starts beside a stuck process");
                 let mut supervisors =
                     self.machines.iter().filter_map(|machine| machine.supervisor.as_ref());
                 assert!(
@@ -300,7 +301,8 @@ impl World {
         }
     }
 
-    /// Of a lost server's crash we may never have heard.
+    /// Checks that the first crash is blamed. The crash of a lost server may never have been
+    /// reported.
     fn check_blame(&self, cause: &JobCause) {
         let crashes = self.crashes.get(&self.attempt).map_or(&[][..], Vec::as_slice);
         match cause {
@@ -324,9 +326,9 @@ impl World {
         self.now.max(machine.frozen_until) + machine.latency
     }
 
-    fn tell(&mut self, server: usize, input: Input) {
+    fn send_up(&mut self, server: usize, input: Input) {
         if let Some(connection) = self.machines[server].joined {
-            self.plan(self.arrival(server), Happening::Up(server, connection, input));
+            self.plan(self.arrival(server), Occurrence::Up(server, connection, input));
         }
     }
 
@@ -335,10 +337,10 @@ impl World {
         let attempt = machine.supervisor.as_ref().and_then(|supervisor| supervisor.attempt);
         let event = JobEvent::of_server(clock(self.now), attempt.unwrap_or(0), server, kind);
         machine.events.push(event.clone());
-        self.tell(server, Input::Event(event));
+        self.send_up(server, Input::Event(event));
     }
 
-    fn hang_up(&mut self, server: usize) {
+    fn disconnect(&mut self, server: usize) {
         self.machines[server].connection += 1;
         if self.machines[server].frozen_until <= self.now {
             self.leave_alone(server);
@@ -355,54 +357,56 @@ impl World {
     }
 
     fn break_link(&mut self, server: usize) {
-        self.tell(server, Input::Closed { server, detail: "reset".to_owned() });
+        self.send_up(server, Input::Closed { server, error: Refusal::new("reset") });
         self.leave_alone(server);
     }
 
-    fn happen(&mut self, happening: Happening) {
-        match happening {
-            Happening::Up(..) | Happening::Done(_) | Happening::Mishap(_, Mishap::Interrupt(_))
+    fn happen(&mut self, occurrence: Occurrence) {
+        match occurrence {
+            Occurrence::Up(..)
+            | Occurrence::Done(_)
+            | Occurrence::Fault(_, Fault::Interrupt(_))
                 if self.now < self.suspended_until =>
             {
-                self.plan(self.suspended_until, happening);
+                self.plan(self.suspended_until, occurrence);
             }
-            Happening::Up(server, connection, input)
+            Occurrence::Up(server, connection, input)
                 if connection == self.machines[server].connection =>
             {
                 self.machines[server].delivered += usize::from(matches!(input, Input::Event(_)));
                 self.step(input);
             }
-            Happening::Down(server, connection, order)
+            Occurrence::Down(server, connection, order)
                 if Some(connection) == self.machines[server].joined =>
             {
                 self.obey(server, order);
             }
-            Happening::Dialled(server, connection)
+            Occurrence::Dialled(server, connection)
                 if connection == self.machines[server].connection =>
             {
                 self.accept(server, connection);
             }
-            Happening::Up(..) | Happening::Down(..) | Happening::Dialled(..) => {}
-            Happening::Done(task) => {
+            Occurrence::Up(..) | Occurrence::Down(..) | Occurrence::Dialled(..) => {}
+            Occurrence::Done(task) => {
                 let outcome =
                     if self.rng.u8(..8) == 0 { Err("faulty".to_owned()) } else { Ok(None) };
                 self.step(Input::Done(task, outcome));
             }
-            Happening::Beat(server) => self.beat(server),
-            Happening::RanksEnd(server, attempt) => self.end_ranks(server, attempt),
-            Happening::Mishap(server, mishap) => self.befall(server, mishap),
+            Occurrence::Beat(server) => self.beat(server),
+            Occurrence::RanksEnd(server, attempt) => self.end_ranks(server, attempt),
+            Occurrence::Fault(server, fault) => self.inject(server, fault),
         }
     }
 
     fn accept(&mut self, server: usize, connection: u32) {
         let machine = &mut self.machines[server];
         if self.now < machine.frozen_until.max(machine.off_until) {
-            let closed = Input::Closed { server, detail: "no route".to_owned() };
+            let closed = Input::Closed { server, error: Refusal::new("no route") };
             return self
-                .plan(self.now + CONNECT_TIMEOUT, Happening::Up(server, connection, closed));
+                .plan(self.now + CONNECT_TIMEOUT, Occurrence::Up(server, connection, closed));
         }
         machine.joined = Some(connection);
-        machine.heard = self.now;
+        machine.last_heard = self.now;
         let answer = if machine.supervisor.is_some() {
             Input::Joined(server)
         } else {
@@ -410,19 +414,19 @@ impl World {
         };
         let missed = machine.events[machine.delivered..].to_vec();
         for input in missed.into_iter().map(Input::Event).chain([answer]) {
-            self.tell(server, input);
+            self.send_up(server, input);
         }
     }
 
     fn beat(&mut self, server: usize) {
-        self.plan(self.now + BEAT, Happening::Beat(server));
+        self.plan(self.now + BEAT, Occurrence::Beat(server));
         let machine = &mut self.machines[server];
         let is_pinged = machine.joined == Some(machine.connection)
             && self.now >= machine.frozen_until.max(self.suspended_until);
         if is_pinged {
-            machine.heard = self.now;
-            self.tell(server, Input::Heartbeat(server));
-        } else if machine.joined.is_some() && self.now - machine.heard > LOST_AFTER {
+            machine.last_heard = self.now;
+            self.send_up(server, Input::Heartbeat(server));
+        } else if machine.joined.is_some() && self.now - machine.last_heard > LOST_AFTER {
             self.break_link(server);
         }
         let machine = &mut self.machines[server];
@@ -460,7 +464,7 @@ impl World {
                     is_last,
                     ..SimulatedSupervisor::default()
                 };
-                self.plan(self.now + WORK, Happening::RanksEnd(server, attempt));
+                self.plan(self.now + WORK, Occurrence::RanksEnd(server, attempt));
             }
             Order::Stop { attempt, .. } if supervisor.attempt < Some(attempt) => {
                 supervisor.attempt = Some(attempt);
@@ -488,7 +492,7 @@ impl World {
             &mut self.machines[server].supervisor
         {
             *is_stopping = true;
-            let end = Happening::RanksEnd(server, *attempt);
+            let end = Occurrence::RanksEnd(server, *attempt);
             let at = self.now + self.rng.u64(..=GRACE);
             self.plan(at, end);
         }
@@ -503,7 +507,7 @@ impl World {
         }
         supervisor.is_busy = false;
         let is_dismissed = supervisor.is_dismissed;
-        let end = if machine.is_wedged { stuck_end() } else { AttemptEnd::default() };
+        let end = if machine.has_unkillable { stuck_end() } else { AttemptEnd::default() };
         self.report(server, EventKind::Ended(end));
         if is_dismissed {
             self.dismiss(server);
@@ -517,13 +521,13 @@ impl World {
             return self.stop_ranks(server);
         }
         self.machines[server].supervisor = None;
-        self.tell(server, Input::Vacant(server));
+        self.send_up(server, Input::Vacant(server));
     }
 
-    fn befall(&mut self, server: usize, mishap: Mishap) {
+    fn inject(&mut self, server: usize, fault: Fault) {
         let machine = &mut self.machines[server];
-        match mishap {
-            Mishap::Crash | Mishap::Wedge => {
+        match fault {
+            Fault::Crash | Fault::UnkillableCrash => {
                 if let Some(SimulatedSupervisor {
                     attempt: Some(attempt),
                     is_busy: true,
@@ -531,12 +535,12 @@ impl World {
                     ..
                 }) = machine.supervisor
                 {
-                    machine.is_wedged = mishap == Mishap::Wedge;
+                    machine.has_unkillable = fault == Fault::UnkillableCrash;
                     self.crashes.entry(attempt).or_default().push(server);
                     self.stop_for(server, failure_on(server));
                 }
             }
-            Mishap::Hang => {
+            Fault::Hang => {
                 for server in 0..self.machines.len() {
                     if let Some(supervisor) =
                         self.machines[server].supervisor.as_mut().filter(|own| own.is_busy)
@@ -553,25 +557,25 @@ impl World {
                     }
                 }
             }
-            Mishap::Freeze(length) => {
+            Fault::Freeze(length) => {
                 machine.frozen_until = machine.frozen_until.max(self.now + length)
             }
-            Mishap::Reset => self.break_link(server),
-            Mishap::PowerOff(length) => {
+            Fault::Reset => self.break_link(server),
+            Fault::PowerOff(length) => {
                 machine.supervisor = None;
-                machine.is_wedged = false;
+                machine.has_unkillable = false;
                 machine.off_until = self.now + length;
                 // The reset comes only when the machine is back.
                 machine.frozen_until = machine.frozen_until.max(machine.off_until);
                 self.break_link(server);
             }
-            Mishap::StopOnServer if machine.supervisor.is_some() => {
+            Fault::StopOnServer if machine.supervisor.is_some() => {
                 self.report(server, EventKind::Stopping { cause: JobCause::Stopped });
                 self.dismiss(server);
             }
-            Mishap::StopOnServer => {}
-            Mishap::Interrupt(interruption) => self.step(Input::Interruption(interruption)),
-            Mishap::Suspend(length) => {
+            Fault::StopOnServer => {}
+            Fault::Interrupt(interruption) => self.step(Input::Interruption(interruption)),
+            Fault::Suspend(length) => {
                 self.suspended_until = self.suspended_until.max(self.now + length)
             }
         }
@@ -598,7 +602,7 @@ fn whatever_happens_the_job_ends_starts_nothing_after_a_stop_and_blames_the_earl
         let max_restarts = (seed / 12 % 4) as u32;
         let mut world =
             World::new(seed, servers, seed / 6 % 2 == 0, max_restarts, seed as usize / 48 % 3);
-        world.plan_mishaps();
+        world.plan_faults();
         let outcome = world.run();
         assert!(world.attempt <= max_restarts);
         for (server, machine) in world.machines.iter().enumerate() {
@@ -620,10 +624,10 @@ fn a_detached_job_with_no_restart_lives_through_resets_short_cuts_and_any_suspen
         let _seed = Seed(seed);
         let mut world = World::new(seed, 2 + seed as usize % 7, true, 0, 0);
         let length = world.rng.u64(..900 * SECOND);
-        let mishaps = [Mishap::Reset, Mishap::Freeze(LOST_AFTER / 4), Mishap::Suspend(length)];
-        for (position, mishap) in (1..).zip(mishaps) {
+        let faults = [Fault::Reset, Fault::Freeze(LOST_AFTER / 4), Fault::Suspend(length)];
+        for (position, fault) in (1..).zip(faults) {
             let at = position * LOST_AFTER - world.rng.u64(..2 * SECOND);
-            world.plan_mishap(at, mishap);
+            world.plan_fault(at, fault);
         }
         assert_eq!(world.run().cause, JobCause::Succeeded);
     }
@@ -633,8 +637,8 @@ fn a_detached_job_with_no_restart_lives_through_resets_short_cuts_and_any_suspen
 fn a_job_with_restarts_to_spare_outlasts_a_crash_and_a_reboot_among_a_thousand_servers() {
     for is_detached in [false, true] {
         let mut world = World::new(1, 1000, is_detached, 2, 0);
-        world.plan_mishap(20 * SECOND, Mishap::Crash);
-        world.plan_mishap(50 * SECOND, Mishap::PowerOff(300 * SECOND));
+        world.plan_fault(20 * SECOND, Fault::Crash);
+        world.plan_fault(50 * SECOND, Fault::PowerOff(300 * SECOND));
         assert_eq!(world.run().cause, JobCause::Succeeded);
         assert_eq!(world.attempt, 2);
     }
@@ -645,8 +649,8 @@ fn a_job_outlasts_a_hang_and_a_server_that_never_comes_back() {
     for seed in 0..100 {
         let _seed = Seed(seed);
         let mut world = World::new(seed, 3, seed % 2 == 0, 2, 8);
-        world.plan_mishap(20 * SECOND, Mishap::Hang);
-        world.plan_mishap(100 * SECOND, Mishap::PowerOff(NEVER));
+        world.plan_fault(20 * SECOND, Fault::Hang);
+        world.plan_fault(100 * SECOND, Fault::PowerOff(NEVER));
         assert_eq!(world.run().cause, JobCause::Succeeded);
         assert!(world.swaps > 0 && world.attempt == 2);
     }

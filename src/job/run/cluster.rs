@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::driver::{EventSinks, JobSummary, Transport, drive};
 use super::event_file::EventFile;
 use super::swaps::{ClusterLayout, Swaps};
-use crate::event::{JobEvent, Recap, between};
+use crate::event::{JobEvent, Recap, Refusal, between};
 use crate::host::host_name;
 use crate::job::coordinator::{Coordinator, Input, Policy, SpareTask};
 use crate::job::prepare::ClusterPlan;
@@ -17,13 +17,12 @@ use crate::launch::{Follower, Interruption, Mailbox, Order, Output, StartError, 
 use crate::machines::server_checker::ServerChecker;
 use crate::plan::JobId;
 use crate::remote::{
-    ClockOffset, ConnectionEvent, Connections, Join, Preparation, Receipts, Reply, Request,
-    ServerSlot, Ssh,
+    ClockOffset, ConnectionEvent, Connections, Join, Preparation, Reply, Request, ServerSlot, Ssh,
 };
 use crate::store::{Journal, Logins, Part, Record, Store};
-use crate::sys::{Signals, clock, wait_for};
+use crate::sys::{Signals, WakingReceiver, WakingSender, clock, wait_for, waking_channel};
 
-/// The mark of the last output is moved in steps of at least this.
+/// The recorded time of the last output is moved in steps of at least this length.
 const OUTPUT_STEP: Duration = Duration::from_secs(1);
 
 pub(crate) struct ClusterJob {
@@ -40,12 +39,13 @@ impl ClusterJob {
         Self { layout: ClusterLayout { spec, table: shared, hosts }, job_id, checker, store }
     }
 
-    /// This process must have one thread. It takes the job's signals until the job is over.
+    /// Runs the job, and takes this process's signals until it is over. The process must have one
+    /// thread.
     pub(super) fn run(
         self,
         observer: impl FnMut(Update) + Send + 'static,
     ) -> Result<JobSummary, StartError> {
-        let cluster = Logins {
+        let logins = Logins {
             hosts: self.layout.hosts.clone(),
             ssh_command: self.layout.spec.ssh_command.clone(),
             remote_command: self.layout.spec.remote_command.clone(),
@@ -53,10 +53,10 @@ impl ClusterJob {
             is_detached: self.layout.spec.detach,
         };
         let policy = Policy::from(&self.layout.spec);
-        let connections = Connections::new(Ssh::of(&cluster), self.layout.spec.silence_limit());
+        let connections = Connections::new(Ssh::of(&logins), self.layout.spec.silence_limit());
         let record = Record::starting(self.job_id.as_str(), &host_name());
         let journal =
-            Journal::new(Some(self.store.clone()), record, policy.grace, Part::Whole(cluster));
+            Journal::new(Some(self.store.clone()), record, policy.grace, Part::Whole(logins));
         let event_files = EventFile::open_all(&self.layout.spec.event_files())?;
         let run = journal.run_id().to_owned();
         let mut sinks = EventSinks { journal, event_files, is_detached: self.layout.spec.detach };
@@ -71,12 +71,13 @@ impl ClusterJob {
         let swaps = Swaps::new(Arc::clone(&self.checker));
         let coordinator = Coordinator::new(clock::now(), policy, &self.layout.hosts, &spares);
         let links = Links::new(self.layout, run, connections, follower.mailbox.clone())?;
-        let mut transport = Remote { links, swaps, signals: &signals, recap: Recap::default() };
+        let mut transport =
+            SshTransport { links, swaps, signals: &signals, recap: Recap::default() };
         let outcome = drive(coordinator, &mut transport, &mut sinks);
 
-        let Remote { links, recap, .. } = transport;
-        let sender = std::thread::Builder::new().spawn(move || links.see_off());
-        let is_output_cut = !follower.drain(&signals, &outcome.cause) || sender.is_err();
+        let SshTransport { links, recap, .. } = transport;
+        let drainer = std::thread::Builder::new().spawn(move || links.drain_output());
+        let is_output_cut = !follower.drain(&signals, &outcome.cause) || drainer.is_err();
         Ok(JobSummary { outcome, recap, is_output_cut })
     }
 }
@@ -87,23 +88,37 @@ struct LinkState {
     /// How many machines have been this server before.
     predecessors: u32,
     offset: ClockOffset,
-    /// The time of the last event from it, by its own clock.
+    /// The time of the server's last event, by the server's clock.
     last_event: Option<SystemTime>,
     /// Whether this connection has answered `Join`. Until then only the agent is known to run, and
     /// the supervisor may be frozen.
-    is_met: bool,
+    has_joined: bool,
+}
+
+/// Goes with a piece of output. When it is dropped, its server may send another piece.
+struct Receipt {
+    server: usize,
+    sender: WakingSender<usize>,
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.sender.send(self.server);
+    }
 }
 
 struct Links {
     job: ClusterLayout,
     run: String,
     connections: Connections,
-    peers: BTreeMap<usize, LinkState>,
+    states: BTreeMap<usize, LinkState>,
     beat: Duration,
     next_beat: Instant,
     mailbox: Mailbox,
-    receipts: Receipts,
-    /// Held back until the events that came before it have been passed on.
+    receipt_sender: WakingSender<usize>,
+    /// The server of each piece of output that has been shown.
+    receipts: WakingReceiver<usize>,
+    /// Output that is held back until the events that came before it have been passed on.
     output: Vec<Output>,
     last_output: SystemTime,
     marked_output: SystemTime,
@@ -116,15 +131,17 @@ impl Links {
         connections: Connections,
         mailbox: Mailbox,
     ) -> io::Result<Self> {
+        let (receipt_sender, receipts) = waking_channel()?;
         Ok(Self {
             beat: Policy::from(&job.spec).reach.beat().unwrap_or_default(),
             job,
             run,
             connections,
-            peers: BTreeMap::new(),
+            states: BTreeMap::new(),
             next_beat: Instant::now(),
             mailbox,
-            receipts: Receipts::new()?,
+            receipt_sender,
+            receipts,
             output: Vec::new(),
             last_output: SystemTime::UNIX_EPOCH,
             marked_output: SystemTime::UNIX_EPOCH,
@@ -132,7 +149,8 @@ impl Links {
     }
 
     fn poll(&mut self) -> Vec<Input> {
-        for server in self.receipts.take() {
+        self.receipts.clear_wakeups();
+        for server in self.receipts.messages.try_iter() {
             self.connections.send(server, &Request::More);
         }
         if Instant::now() >= self.next_beat {
@@ -141,22 +159,22 @@ impl Links {
                 self.connections.send(server, &Request::Ping(clock::now()));
             }
         }
-        let news = self.connections.poll();
-        news.into_iter().filter_map(|(server, news)| self.take(server, news)).collect()
+        let events = self.connections.poll();
+        events.into_iter().filter_map(|(server, event)| self.take_event(server, event)).collect()
     }
 
-    fn take(&mut self, server: usize, news: ConnectionEvent) -> Option<Input> {
-        let peer = self.peers.entry(server).or_default();
-        peer.is_met |= matches!(news, ConnectionEvent::Reply(Reply::Joined | Reply::Vacant));
-        match news {
+    fn take_event(&mut self, server: usize, event: ConnectionEvent) -> Option<Input> {
+        let state = self.states.entry(server).or_default();
+        state.has_joined |= matches!(event, ConnectionEvent::Reply(Reply::Joined | Reply::Vacant));
+        match event {
             ConnectionEvent::Greeted => {
                 let join = Join {
                     slot: ServerSlot {
                         run: self.run.clone(),
                         server,
-                        predecessors: peer.predecessors,
+                        predecessors: state.predecessors,
                     },
-                    after: peer.last_event,
+                    after: state.last_event,
                     lost_after: self.job.spec.silence_limit(),
                     shown: self.job.spec.shown(),
                 };
@@ -167,25 +185,25 @@ impl Links {
                 None
             }
             ConnectionEvent::Closed(error) => {
-                Some(Input::Closed { server, detail: error.to_string() })
+                Some(Input::Closed { server, error: Refusal::from(&error) })
             }
             ConnectionEvent::Reply(Reply::Joined) => Some(Input::Joined(server)),
             ConnectionEvent::Reply(Reply::Vacant) => Some(Input::Vacant(server)),
             ConnectionEvent::Reply(Reply::Event(mut event)) => {
-                peer.last_event = Some(event.at);
-                event.at = peer.offset.to_ours(event.at);
+                state.last_event = Some(event.at);
+                event.at = state.offset.to_ours(event.at);
                 event.server = Some(server);
                 Some(Input::Event(event))
             }
             ConnectionEvent::Reply(Reply::Pong { asked, at, quiet_for }) => {
                 let now = clock::now();
-                peer.offset.note(asked, at, now);
+                state.offset.note(asked, at, now);
                 let written = quiet_for.and_then(|quiet_for| now.checked_sub(quiet_for));
                 self.last_output = written.map_or(self.last_output, |at| at.max(self.last_output));
-                peer.is_met.then_some(Input::Heartbeat(server))
+                state.has_joined.then_some(Input::Heartbeat(server))
             }
             ConnectionEvent::Reply(Reply::Output { process, text }) => {
-                let receipt = Box::new(self.receipts.issue(server));
+                let receipt = Box::new(Receipt { server, sender: self.receipt_sender.clone() });
                 self.output.push(Output { server, process, text, _receipt: Some(receipt) });
                 None
             }
@@ -198,7 +216,7 @@ impl Links {
     }
 
     fn slot(&self, server: usize) -> ServerSlot {
-        let predecessors = self.peers.get(&server).map_or(0, |peer| peer.predecessors);
+        let predecessors = self.states.get(&server).map_or(0, |state| state.predecessors);
         ServerSlot { run: self.run.clone(), server, predecessors }
     }
 
@@ -219,8 +237,8 @@ impl Links {
         self.connections.pause().into_iter().chain([beat]).min()
     }
 
-    /// Takes the rest of the output, for as long as this process lets it.
-    fn see_off(mut self) {
+    /// Receives the rest of the output, until all has come or this process ends.
+    fn drain_output(mut self) {
         for server in self.connections.greeted() {
             self.connections.send(server, &Request::Leave);
         }
@@ -233,16 +251,16 @@ impl Links {
     }
 }
 
-struct Remote<'s> {
+struct SshTransport<'s> {
     links: Links,
     swaps: Swaps,
     signals: &'s Signals,
     recap: Recap,
 }
 
-impl Transport for Remote<'_> {
+impl Transport for SshTransport<'_> {
     fn connect(&mut self, server: usize) {
-        self.links.peers.entry(server).or_default().is_met = false;
+        self.links.states.entry(server).or_default().has_joined = false;
         self.links.connections.connect(server, &self.links.job.hosts[&server]);
     }
 
@@ -271,10 +289,8 @@ impl Transport for Remote<'_> {
 
     fn replace(&mut self, server: usize, spare: String) {
         let slot = self.links.slot(server);
-        self.links.peers.insert(
-            server,
-            LinkState { predecessors: slot.predecessors + 1, ..LinkState::default() },
-        );
+        let state = LinkState { predecessors: slot.predecessors + 1, ..LinkState::default() };
+        self.links.states.insert(server, state);
         self.swaps.commit(slot, spare, &mut self.links.job);
     }
 

@@ -1,14 +1,14 @@
-//! A launch that outlives its caller. It is the same launch, in a fork with a session of its own.
+//! A launch that outlives its caller, by running in a fork with a session of its own.
 
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal};
 
 use super::driver::JobSummary;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap, Refusal};
 use crate::launch::{Interruption, StartError, Update};
-use crate::sys::{Channel, Signals, Stderr, clock, fork_session, wait_for};
+use crate::sys::{Channel, Signals, Stderr, children, clock, fork_session, wait_for};
 
 /// How far a launch has come when it returns.
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows it"))]
@@ -19,6 +19,12 @@ pub(crate) enum Launched {
         pid: u32,
         is_recorded: bool,
     },
+}
+
+impl Launched {
+    fn ended(outcome: JobOutcome, recap: Recap) -> Self {
+        Self::Ended(Box::new(JobSummary { outcome, recap, is_output_cut: false }))
+    }
 }
 
 pub(super) type Observer = Box<dyn FnMut(Update) + Send>;
@@ -33,7 +39,7 @@ pub(super) fn detach(
     let signals = Signals::watch()?;
     let mut recap = Recap::default();
     let mut is_recorded = true;
-    // If the user breaks the launch off, it is seen to its end.
+    // If the user interrupts the launch, we wait for the job's end.
     let mut is_interrupted = false;
     while !channel.lines.is_closed() {
         wait_for(&[channel.lines.source(), Some(signals.as_fd())], None);
@@ -45,11 +51,7 @@ pub(super) fn detach(
                 EventKind::Finished(outcome) => {
                     let outcome = outcome.clone();
                     observer(Update::Event(event));
-                    return Ok(Launched::Ended(Box::new(JobSummary {
-                        outcome,
-                        recap,
-                        is_output_cut: false,
-                    })));
+                    return Ok(Launched::ended(outcome, recap));
                 }
                 _ => {}
             }
@@ -59,35 +61,36 @@ pub(super) fn detach(
             }
         }
     }
-    let refusal = Refusal::new(
-        "the launcher died before the ranks had started; launch without --detach to see why",
-    );
+    let refusal = Refusal::new("the launcher died before the ranks had started")
+        .with_cure("launch without --detach to see why");
     let outcome = JobOutcome::of(JobCause::NotStarted(refusal), Duration::ZERO);
-    Ok(Launched::Ended(Box::new(JobSummary { outcome, recap, is_output_cut: false })))
+    Ok(Launched::ended(outcome, recap))
 }
 
-/// The launcher is our own unreaped child. Returns whether it has been told to end.
+/// Passes on the signals that end a job, and returns whether there was one. The launcher is our
+/// unreaped child, so its pid cannot have been reused.
 fn pass_on_signals(signals: &Signals, launcher: Pid) -> bool {
-    let mut is_told = false;
+    let mut has_signalled = false;
     while let Some(number) = signals.next() {
         if let Some(Interruption::End(_)) = Interruption::of_signal(number)
             && let Some(signal) = Signal::from_named_raw(number)
         {
-            is_told |= kill_process(launcher, signal).is_ok();
+            children::signal_process(launcher, signal);
+            has_signalled = true;
         }
     }
-    is_told
+    has_signalled
 }
 
 fn run_detached(mut caller: Channel, run: impl FnOnce(Observer) -> Result<JobSummary, StartError>) {
-    let Ok(mut teller) = caller.try_clone() else { return };
-    let observer = move |update| {
+    let Ok(mut event_channel) = caller.try_clone() else { return };
+    let ran = run(Box::new(move |update| {
         if let Update::Event(event) = update {
-            teller.send(&event);
-            teller.deliver(Duration::MAX);
+            event_channel.send(&event);
+            event_channel.deliver(Duration::MAX);
         }
-    };
-    if let Err(error) = run(Box::new(observer)) {
+    }));
+    if let Err(error) = ran {
         let outcome = JobOutcome::of(JobCause::NotStarted((&error).into()), Duration::ZERO);
         caller.send(&JobEvent::of_job(clock::now(), 0, EventKind::Finished(outcome)));
     }

@@ -18,10 +18,10 @@ pub(super) trait Transport {
     fn connect(&mut self, server: usize);
     fn disconnect(&mut self, server: usize);
     fn send(&mut self, server: usize, order: Order);
-    /// Only a job with spares has errands, and replaces servers.
+    /// Only a job with spares runs tasks and replaces servers.
     fn run_task(&mut self, _: SpareTask) {}
     fn replace(&mut self, _server: usize, _spare: String) {}
-    /// What has come. Interruptions are first, so that nothing starts after one.
+    /// The inputs that have come. Interruptions are first, so that nothing starts after one.
     fn poll(&mut self) -> Vec<Input>;
     fn publish(&mut self, events: Vec<JobEvent>);
     /// What `poll` reads from.
@@ -49,11 +49,11 @@ pub(crate) struct JobSummary {
     pub is_output_cut: bool,
 }
 
-struct Driver<'a, W> {
+struct Driver<'a, T> {
     coordinator: Coordinator,
-    transport: &'a mut W,
+    transport: &'a mut T,
     sinks: &'a mut EventSinks,
-    /// Emitted, and not yet kept or published.
+    /// Events that have been emitted, and not yet recorded or published.
     events: Vec<JobEvent>,
     outcome: Option<JobOutcome>,
 }
@@ -63,18 +63,18 @@ pub(super) fn drive(
     transport: &mut impl Transport,
     sinks: &mut EventSinks,
 ) -> JobOutcome {
-    let (job_id, run) = (sinks.journal.record().job_id.clone(), sinks.journal.run_id().to_owned());
-    let events = vec![JobEvent::of_job(
-        clock::now(),
-        0,
-        EventKind::Launched { job_id, run, is_detached: sinks.is_detached },
-    )];
+    let launched = EventKind::Launched {
+        job_id: sinks.journal.record().job_id.clone(),
+        run: sinks.journal.run_id().to_owned(),
+        is_detached: sinks.is_detached,
+    };
+    let events = vec![JobEvent::of_job(clock::now(), 0, launched)];
     let mut driver = Driver { coordinator, transport, sinks, events, outcome: None };
     driver.step(Input::Tick);
     loop {
         // Orders go out before anything is written, since a disk can be slow.
         while driver.outcome.is_none() && driver.take_inputs() {}
-        driver.keep_and_publish();
+        driver.record_and_publish();
         match driver.outcome {
             Some(outcome) => return outcome,
             None => driver.sleep(),
@@ -82,8 +82,8 @@ pub(super) fn drive(
     }
 }
 
-impl<W: Transport> Driver<'_, W> {
-    /// Returns whether there were any.
+impl<T: Transport> Driver<'_, T> {
+    /// Gives the coordinator the inputs that have come. Returns whether there were any.
     fn take_inputs(&mut self) -> bool {
         if self.sinks.journal.is_asked_to_stop() {
             self.step(Input::Interruption(Interruption::StopAsked));
@@ -119,7 +119,7 @@ impl<W: Transport> Driver<'_, W> {
         }
     }
 
-    fn keep_and_publish(&mut self) {
+    fn record_and_publish(&mut self) {
         let mut events = std::mem::take(&mut self.events);
         let faults = self.sinks.write(&events);
         if let Some(at) = self.transport.take_last_output() {
@@ -128,12 +128,10 @@ impl<W: Transport> Driver<'_, W> {
         if self.outcome.is_some() {
             self.sinks.close();
         }
-        // First, since whoever detached the job leaves at the news of its start.
+        // The faults go first, since a command that detached the job ends at the news of its start.
         let attempt = events.last().map_or(0, |event| event.attempt);
-        events.splice(
-            ..0,
-            faults.into_iter().map(|fault| JobEvent::of_job(clock::now(), attempt, fault)),
-        );
+        let faults = faults.into_iter().map(|fault| JobEvent::of_job(clock::now(), attempt, fault));
+        events.splice(..0, faults);
         self.transport.publish(events);
     }
 
@@ -160,10 +158,12 @@ impl EventSinks {
 
     fn close(&mut self) {
         self.journal.close();
-        self.event_files.iter_mut().for_each(EventFile::finish);
+        for file in &mut self.event_files {
+            file.finish();
+        }
     }
 
-    /// For the front, whose supervisor did not live to write the `finished` event.
+    /// Lets the front write the `finished` event, if the supervisor has died without writing it.
     pub fn finish_for_supervisor(&mut self, event: &JobEvent) {
         for file in &mut self.event_files {
             let _ = file.write(std::slice::from_ref(event));

@@ -13,11 +13,11 @@ use crate::launch::{FileTask, StartError, open_anew};
 use crate::text::shown;
 
 const RETRY: Duration = Duration::from_millis(100);
-const LAST_TIMEOUT: Duration = Duration::from_secs(2);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct EventFile {
     path: PathBuf,
-    /// `None` once it has failed.
+    /// `None` once a write has failed.
     file: Option<File>,
     unwritten: Vec<u8>,
 }
@@ -34,8 +34,8 @@ impl EventFile {
         paths.iter().map(|path| Self::open(path)).collect()
     }
 
-    /// An earlier one is kept as an earlier log is. An empty one may have a reader waiting, and
-    /// stays.
+    /// An earlier file is renamed, as an earlier log is. An empty file stays, since a reader may be
+    /// waiting on it.
     fn open(path: &Path) -> Result<Self, StartError> {
         let failed = |error: io::Error| FileTask::OpenEvents.failed(path, error);
         let file = if path.metadata().is_ok_and(|earlier| earlier.is_file() && earlier.len() == 0) {
@@ -73,7 +73,7 @@ impl EventFile {
     pub fn finish(&mut self) {
         let began = Instant::now();
         while let Some(pause) = self.pause()
-            && began.elapsed() < LAST_TIMEOUT
+            && began.elapsed() < FINISH_TIMEOUT
         {
             std::thread::sleep(pause);
             let _ = self.write(&[]);

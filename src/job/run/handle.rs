@@ -19,8 +19,8 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A running job. Any thread may use it, and several at once.
 ///
-/// It runs in a child process, so the caller is never forked and keeps its signals. The job is
-/// stopped, with its grace period, when this is dropped or the caller dies.
+/// The job runs in a child process, so the caller is never forked and keeps its signals. The job is
+/// stopped, with its grace period, when this value is dropped or the caller dies.
 ///
 /// ```no_run
 /// use ranktable::{EventKind, Job, JobSpec};
@@ -41,7 +41,7 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub struct Job {
     history: Arc<History>,
-    /// A byte in it, or its end, stops the job.
+    /// The child's standard input. A byte in this pipe, or its end, stops the job.
     lifeline: Mutex<Option<ChildStdin>>,
 }
 
@@ -100,16 +100,17 @@ impl Job {
         if build != Some(Build::own()) {
             let _ = child.kill();
             let _ = child.wait();
+            log::debug!("killed and reaped pid {}, which is not of this build", child.id());
             let version = build.map(|build| build.version);
             return Err(JobError::OtherProtocol { binary, version });
         }
-        // If the child is gone, the listener tells of that.
+        // If the child is gone, `read_events` reports that.
         let _ = lifeline.write_all(&encode(&Request::Run(Box::new(spec.clone()))));
 
         let history = Arc::new(History::default());
         let shared = Arc::clone(&history);
         std::thread::Builder::new()
-            .spawn(move || listen(child, replies, &shared))
+            .spawn(move || read_events(child, replies, &shared))
             .map_err(no_binary)?;
         let job = Self { history, lifeline: Mutex::new(Some(lifeline)) };
         if job.events().any(|event| event.kind == EventKind::Starting) {
@@ -125,7 +126,7 @@ impl Job {
     /// [`Jobs`](crate::Jobs) takes.
     pub fn detach(spec: &JobSpec) -> Result<String, JobError> {
         let job = Self::start(&JobSpec { detach: true, ..spec.clone() })?;
-        // What we have started ends once the ranks have.
+        // Our child ends once the ranks have started.
         let cause = job.wait().cause;
         let run = job.events().find_map(|event| match event.kind {
             EventKind::Launched { run, .. } => Some(run),
@@ -148,7 +149,7 @@ impl Job {
     /// Asks the job to end: SIGTERM now, and SIGKILL after the grace period. It does not wait.
     pub fn stop(&self) {
         let lifeline = self.lifeline.lock().unwrap_or_else(PoisonError::into_inner).take();
-        // Closing it is not enough if the caller has forked since.
+        // Closing the pipe is not enough if the caller has forked since.
         if let Some(mut lifeline) = lifeline {
             let _ = lifeline.write(b"\n");
         }
@@ -203,6 +204,7 @@ fn spawn(binary: &Path) -> io::Result<(Child, ChildStdin, Lines)> {
     command.arg(AGENT).stdin(Stdio::piped()).stdout(Stdio::piped());
     // SAFETY: the function makes only async-signal-safe calls and allocates nothing.
     let mut child = unsafe { command.pre_exec(Signals::leave_terminal) }.spawn()?;
+    log::debug!("spawned {binary:?} as pid {}", child.id());
     match (child.stdin.take(), child.stdout.take()) {
         (Some(stdin), Some(stdout)) => Ok((child, stdin, Lines::new(stdout))),
         _ => Err(io::ErrorKind::BrokenPipe.into()),
@@ -211,7 +213,7 @@ fn spawn(binary: &Path) -> io::Result<(Child, ChildStdin, Lines)> {
 
 /// The last event is held back until the child has been reaped, so that `wait` leaves nothing
 /// behind.
-fn listen(mut child: Child, mut replies: Lines, history: &History) {
+fn read_events(mut child: Child, mut replies: Lines, history: &History) {
     let mut finished = None;
     let mut attempt = 0;
     while let Some(reply) = replies.wait(None) {
@@ -223,8 +225,8 @@ fn listen(mut child: Child, mut replies: Lines, history: &History) {
                 attempt = event.attempt;
                 history.push(event);
             }
-            Ok(Reply::Refused { message }) => {
-                finished = Some(ending(attempt, JobCause::NotStarted(Refusal::new(message))));
+            Ok(Reply::Refused(refusal)) => {
+                finished = Some(finished_event(attempt, JobCause::NotStarted(refusal)));
             }
             Ok(_) | Err(_) => {}
         }
@@ -232,14 +234,13 @@ fn listen(mut child: Child, mut replies: Lines, history: &History) {
     let status = child.wait().ok();
     let signal = status.and_then(|status| status.signal());
     let code = status.and_then(|status| status.code()).unwrap_or(125);
-    let died = JobCause::launcher_died(Exit::of(code as u8, signal));
-    history.push(finished.unwrap_or_else(|| ending(attempt, died)));
+    let exit = Exit::of(code as u8, signal);
+    log::debug!("reaped pid {}, which {exit}", child.id());
+    let died = JobCause::launcher_died(exit);
+    history.push(finished.unwrap_or_else(|| finished_event(attempt, died)));
 }
 
-fn ending(attempt: u32, cause: JobCause) -> JobEvent {
-    JobEvent::of_job(
-        clock::now(),
-        attempt,
-        EventKind::Finished(JobOutcome::of(cause, Duration::ZERO)),
-    )
+fn finished_event(attempt: u32, cause: JobCause) -> JobEvent {
+    let outcome = JobOutcome::of(cause, Duration::ZERO);
+    JobEvent::of_job(clock::now(), attempt, EventKind::Finished(outcome))
 }

@@ -29,7 +29,7 @@ pub(crate) struct LocalJob {
     pub supervisor_config: SupervisorConfig,
     /// The positions of the processes whose output the observer gets.
     pub followed: Vec<usize>,
-    /// The supervisor inherits them, so that they last as long as either process does.
+    /// The supervisor inherits the locks, so that they last as long as either process does.
     pub locks: Locks,
     pub store: Store,
     pub event_files: Vec<PathBuf>,
@@ -73,7 +73,8 @@ impl LocalJob {
         Journal::new(Some(self.store.clone()), record, self.supervisor_config.grace, part)
     }
 
-    /// This process must have one thread. It takes the job's signals until the job is over.
+    /// Runs the job, and takes this process's signals until it is over. The process must have one
+    /// thread.
     pub(crate) fn run(
         mut self,
         observer: impl FnMut(Update) + Send + 'static,
@@ -103,7 +104,9 @@ impl LocalJob {
             }
             follower.mailbox.send(Update::Event(event));
         });
-        let outcome = outcome.unwrap_or_else(|| {
+        let outcome = if let Some(outcome) = outcome {
+            outcome
+        } else {
             recap.ends.entry(self.plan.server_index).or_default().unkillable = front.clean_up();
             let outcome = JobOutcome::of(JobCause::launcher_died(exit), began.elapsed());
             let event =
@@ -111,7 +114,7 @@ impl LocalJob {
             sinks.finish_for_supervisor(&event);
             follower.mailbox.send(Update::Event(event));
             outcome
-        });
+        };
         if let Some(checks) = checks {
             checks.end(&front);
         }
@@ -124,16 +127,13 @@ impl LocalJob {
     fn supervise(&self, front: FrontLine<'_>, sinks: &mut EventSinks) {
         let index = self.plan.server_index;
         let hosts = BTreeMap::from([(index, self.plan.server_id.clone())]);
-        let supervisor = self.supervisor();
-        let (log_scanner, stack_socket) =
-            (FailureLogScanner::default(), StackSocket::open(sinks.journal.record()));
         let mut transport = InProcess {
             index,
-            supervisor,
-            log_scanner,
-            stack_socket,
+            supervisor: self.supervisor(),
+            log_scanner: FailureLogScanner::default(),
+            stack_socket: StackSocket::open(sinks.journal.record()),
             front,
-            is_vacant: false,
+            must_report_vacant: false,
             pause: Duration::MAX,
         };
         drive(Coordinator::new(clock::now(), self.policy, &hosts, &[]), &mut transport, sinks);
@@ -148,14 +148,14 @@ struct InProcess<'a> {
     log_scanner: FailureLogScanner,
     stack_socket: StackSocket,
     front: FrontLine<'a>,
-    /// Whether the coordinator is yet to be told so.
-    is_vacant: bool,
+    /// Whether the coordinator has connected, and still waits for `Input::Vacant`.
+    must_report_vacant: bool,
     pause: Duration,
 }
 
 impl Transport for InProcess<'_> {
     fn connect(&mut self, _: usize) {
-        self.is_vacant = true;
+        self.must_report_vacant = true;
     }
 
     fn disconnect(&mut self, _: usize) {}
@@ -167,8 +167,8 @@ impl Transport for InProcess<'_> {
     fn poll(&mut self) -> Vec<Input> {
         let interruptions = self.front.interruptions();
         if !interruptions.is_empty() {
-            // Before any reaping: a signal to all of us may have killed a rank, which is no
-            // failure.
+            // Interruptions come before any reaping. A signal to all our processes may have killed
+            // a rank, which is no failure.
             return interruptions.into_iter().map(Input::Interruption).collect();
         }
         if let Some(warnings) = self.front.take_findings() {
@@ -177,7 +177,7 @@ impl Transport for InProcess<'_> {
         self.pause = self.supervisor.advance().min(self.stack_socket.serve(&self.supervisor));
         let events = self.log_scanner.take_events(&mut self.supervisor);
         let mut inputs: Vec<Input> = events.into_iter().map(Input::Event).collect();
-        if std::mem::take(&mut self.is_vacant) || self.supervisor.is_finished() {
+        if std::mem::take(&mut self.must_report_vacant) || self.supervisor.is_finished() {
             inputs.push(Input::Vacant(self.index));
         }
         inputs

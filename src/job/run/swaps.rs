@@ -1,4 +1,4 @@
-//! Runs the coordinator's errands, each on a thread, and gives the job the table with a spare.
+//! Runs the coordinator's tasks for spares, each on a thread, and puts a spare in the job's table.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -19,35 +19,42 @@ use crate::table::{RankId, parse_address};
 
 const POLL: Duration = Duration::from_millis(25);
 
-type ErrandResult = (SpareTask, Result<Option<Candidate>, String>);
+type TaskResult = (SpareTask, Result<Option<Candidate>, String>);
 
 /// What a swap changes.
 pub(crate) struct ClusterLayout {
-    /// As each server gets it.
+    /// The spec, as each server gets it.
     pub spec: JobSpec,
     pub table: SharedTable,
-    /// By the server's position in the table.
+    /// Each server's login, by its position in the table.
     pub hosts: BTreeMap<usize, String>,
 }
 
 pub(super) struct Swaps {
     checker: Arc<ServerChecker>,
-    sender: Sender<ErrandResult>,
-    reports: Receiver<ErrandResult>,
-    under_way: usize,
+    sender: Sender<TaskResult>,
+    results: Receiver<TaskResult>,
+    running_tasks: usize,
     /// The last spare to have been found fit.
     candidate: Option<Candidate>,
     /// What each former spare was like when it joined.
     baselines: HashMap<String, CheckResults>,
-    /// Of the machines that have been replaced.
+    /// The slots of the machines that have been replaced.
     old_slots: HashMap<String, ServerSlot>,
 }
 
 impl Swaps {
     pub fn new(checker: Arc<ServerChecker>) -> Self {
-        let (sender, reports) = mpsc::channel();
-        let (baselines, old_slots) = (HashMap::new(), HashMap::new());
-        Self { checker, sender, reports, under_way: 0, candidate: None, baselines, old_slots }
+        let (sender, results) = mpsc::channel();
+        Self {
+            checker,
+            sender,
+            results,
+            running_tasks: 0,
+            candidate: None,
+            baselines: HashMap::new(),
+            old_slots: HashMap::new(),
+        }
     }
 
     pub fn start(&mut self, task: SpareTask, slot: ServerSlot, job: &ClusterLayout) {
@@ -57,10 +64,12 @@ impl Swaps {
         };
         let slot = self.old_slots.get(&host).cloned().unwrap_or(slot);
         let before = self.baselines.get(&host).cloned();
-        let (checker, table) = (Arc::clone(&self.checker), job.table.text.clone());
+        let checker = Arc::clone(&self.checker);
+        let table = job.table.text.clone();
         let sender = self.sender.clone();
         let own_task = task.clone();
-        let work = move || {
+        self.running_tasks += 1;
+        let spawned = std::thread::Builder::new().spawn(move || {
             let outcome = match &own_task {
                 SpareTask::Examine(server) => {
                     checker.examine(*server, &host, &table, before.as_ref()).map_or(Ok(None), Err)
@@ -69,9 +78,8 @@ impl Swaps {
                 SpareTask::Evict { .. } => checker.evict(&host, &slot).map_or(Ok(None), Err),
             };
             let _ = sender.send((own_task, outcome));
-        };
-        self.under_way += 1;
-        if let Err(error) = std::thread::Builder::new().spawn(work) {
+        });
+        if let Err(error) = spawned {
             let outcome = if matches!(task, SpareTask::Examine(_)) {
                 Ok(None)
             } else {
@@ -82,48 +90,61 @@ impl Swaps {
     }
 
     pub fn pause(&self) -> Option<Duration> {
-        (self.under_way > 0).then_some(POLL)
+        (self.running_tasks > 0).then_some(POLL)
     }
 
     pub fn poll(&mut self, recap: &Recap) -> Vec<Input> {
         let mut inputs = Vec::new();
-        while let Ok((task, outcome)) = self.reports.try_recv() {
-            self.under_way -= 1;
-            let outcome = outcome.map(|candidate| {
-                let candidate = self.candidate.insert(candidate?);
-                let warnings = candidate.warnings.iter().map(EventKind::warning);
-                let events = warnings.map(|kind| {
-                    JobEvent::of_server(clock::now(), recap.attempt, task.server(), kind)
-                });
-                inputs.extend(events.map(Input::Event));
-                save(&candidate.table.to_json(), recap)
-            });
+        while let Ok((task, outcome)) = self.results.try_recv() {
+            self.running_tasks -= 1;
+            let outcome = match outcome {
+                Ok(Some(candidate)) => {
+                    for warning in &candidate.warnings {
+                        let kind = EventKind::warning(warning);
+                        let event =
+                            JobEvent::of_server(clock::now(), recap.attempt, task.server(), kind);
+                        inputs.push(Input::Event(event));
+                    }
+                    let path = save(&candidate.table.to_json(), recap);
+                    self.candidate = Some(candidate);
+                    Ok(path)
+                }
+                Ok(None) => Ok(None),
+                Err(fault) => Err(fault),
+            };
             inputs.push(Input::Done(task, outcome));
         }
         inputs
     }
 
-    /// `post` is that of the machine which is replaced.
+    /// Puts the spare that was last found fit in the place of the machine in `slot`.
     pub fn commit(&mut self, slot: ServerSlot, spare: String, job: &mut ClusterLayout) {
         let Some(Candidate { table, examination, .. }) = self.candidate.take() else { return };
         let server = slot.server;
         let old_host = job.hosts.insert(server, spare.clone()).unwrap_or_default();
-        let old_table = load_shared(&job.table.text).ok();
-        let is_on_it = |meeting: &mut String| {
-            let mut addresses = old_table.iter().flat_map(|old| old.servers()[server].addresses());
-            old_host.rsplit('@').next() == Some(meeting)
-                || addresses.any(|own| parse_address(meeting) == Some(own))
-        };
-        // With none, the ranks meet on the server of rank 0.
-        let has_rank_0 = table.server_of(RankId(0)) == Some(server);
-        job.spec.master_addr.take_if(|meeting| is_on_it(meeting) || has_rank_0);
+        // Without a master address, the ranks meet on the server of rank 0.
+        if let Some(address) = &job.spec.master_addr
+            && (table.server_of(RankId(0)) == Some(server)
+                || is_address_of(address, &old_host, server, &job.table))
+        {
+            job.spec.master_addr = None;
+        }
         job.table.text = table.to_json();
         self.baselines.insert(spare, examination);
         self.old_slots.insert(old_host, slot);
     }
 }
 
-/// With the logs. Each server writes its own copy for its ranks.
+/// Whether `address` names the server at this position of the table, whose login is `host`.
+fn is_address_of(address: &str, host: &str, server: usize, table: &SharedTable) -> bool {
+    let table = load_shared(&table.text).ok();
+    let mut addresses = table.iter().flat_map(|table| table.servers()[server].addresses());
+    host.rsplit('@').next() == Some(address)
+        || addresses.any(|own| parse_address(address) == Some(own))
+}
+
+/// Saves the new table with the logs, and returns its path. Each server writes its own copy for its
+/// ranks.
 fn save(table: &str, recap: &Recap) -> Option<String> {
     let logs: Vec<&Path> = recap.members().map(|member| Path::new(&member.log)).collect();
     let folder = common_folder(&logs);

@@ -17,7 +17,10 @@ pub(super) fn frames(pid: u32) -> Result<Vec<Frame>, String> {
     let config =
         Config { blocking, full_filenames: true, collect_thread_names: false, ..Config::default() };
     let read = || PythonSpy::new(pid as i32, &config)?.get_stack_traces();
-    let outcome = (1..TRIES).fold(read(), |outcome, _| outcome.or_else(|_| read()));
+    let mut outcome = read();
+    for _ in 1..TRIES {
+        outcome = outcome.or_else(|_| read());
+    }
     let threads = outcome.map_err(|error| {
         let why = error.root_cause().to_string();
         if ["Permission denied", "not permitted"].iter().any(|words| why.contains(words)) {
@@ -34,9 +37,11 @@ pub(super) fn frames(pid: u32) -> Result<Vec<Frame>, String> {
         file: frame.filename.clone(),
         line: frame.line.max(0) as u32,
     });
-    Some(frames.collect::<Vec<_>>())
-        .filter(|frames| !frames.is_empty())
-        .ok_or_else(|| "it runs no Python code just now".to_owned())
+    let frames: Vec<Frame> = frames.collect();
+    if frames.is_empty() {
+        return Err("it runs no Python code just now".to_owned());
+    }
+    Ok(frames)
 }
 
 #[cfg(not(feature = "stacks"))]

@@ -1,4 +1,4 @@
-//! Where `ranktable stacks` finds a supervisor, since only that may read the ranks.
+//! The socket on which `ranktable stacks` asks a supervisor, which alone may read the ranks.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixListener;
@@ -13,9 +13,9 @@ use crate::sys::{Channel, Lines, socket};
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct StackSocket {
-    /// Without one the job runs all the same.
+    /// `None` if the socket could not be bound. The job runs all the same.
     listener: Option<UnixListener>,
-    /// Whoever comes while one read is under way gets that.
+    /// The read that is under way, and every client that has come since it began.
     reading: Option<(Sampler, Vec<Channel>)>,
     answered: Vec<Channel>,
 }
@@ -34,7 +34,7 @@ fn name(record: &Record) -> String {
     format!("stacks/{}", record.name())
 }
 
-/// Of the ranks of a run on this machine.
+/// Asks for the stacks of a run on this machine.
 pub(crate) fn ask_for_stacks(record: &Record) -> Result<Vec<Sample>, NoStacks> {
     let pid = record.pid;
     let socket = socket::connect(&name(record)).ok_or(NoStacks::Unreachable { pid })?;
@@ -50,24 +50,32 @@ impl StackSocket {
         self.listener.as_ref().map(AsFd::as_fd)
     }
 
-    /// It never waits. Returns how long until it should be called again.
+    /// Accepts and answers clients without waiting. Returns how long until the next call.
     pub fn serve(&mut self, supervisor: &Supervisor) -> Duration {
         if let Some(socket) = self.listener.as_ref().and_then(socket::accept) {
-            let (_, askers) = self.reading.get_or_insert_with(|| (supervisor.sample(), Vec::new()));
-            askers.push(Channel::new(socket));
+            let (_, clients) =
+                self.reading.get_or_insert_with(|| (supervisor.sample(), Vec::new()));
+            clients.push(Channel::new(socket));
         }
         let mut pause = Duration::MAX;
-        match self.reading.as_mut().map(|(sampler, askers)| (sampler.poll(), askers)) {
-            Some((Ok(samples), askers)) => {
-                askers.iter_mut().for_each(|asker| asker.send(&samples));
-                self.answered.append(askers);
-                self.reading = None;
+        if let Some((sampler, clients)) = &mut self.reading {
+            match sampler.poll() {
+                Ok(samples) => {
+                    for client in clients.iter_mut() {
+                        client.send(&samples);
+                    }
+                    self.answered.append(clients);
+                    self.reading = None;
+                }
+                Err(rest) => pause = rest,
             }
-            Some((Err(rest), _)) => pause = rest,
-            None => {}
         }
-        self.answered
-            .retain_mut(|asker| asker.flush().inspect(|rest| pause = pause.min(*rest)).is_some());
+        for mut client in std::mem::take(&mut self.answered) {
+            if let Some(rest) = client.flush() {
+                pause = pause.min(rest);
+                self.answered.push(client);
+            }
+        }
         pause
     }
 }

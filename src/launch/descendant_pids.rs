@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-/// After the attempt's start. Each look wakes the supervisor, so there are few.
-const LOOKS: [Duration; 4] = [
+/// When to scan, counted from the attempt's start. Scans are few, since each wakes the supervisor.
+const SCAN_TIMES: [Duration; 4] = [
     Duration::from_secs(1),
     Duration::from_secs(15),
     Duration::from_secs(90),
@@ -13,28 +13,29 @@ const LOOKS: [Duration; 4] = [
 const MOST_PIDS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Lineage {
-    looks: usize,
-    /// By the process's position.
+pub(super) struct DescendantPids {
+    scans: usize,
+    /// The pids found so far, by the process's position in the plan.
     pids: Vec<BTreeSet<u32>>,
 }
 
-impl Lineage {
-    /// Looks, if that is due. Returns the time until the next look.
+impl DescendantPids {
+    /// Scans, if a scan is due. Returns the time until the next scan.
     pub fn advance(
         &mut self,
         began: Instant,
         processes: impl Iterator<Item = Option<u32>>,
     ) -> Duration {
-        let due = |looks: usize| LOOKS.get(looks).map(|look| look.saturating_sub(began.elapsed()));
-        if due(self.looks) == Some(Duration::ZERO) {
-            self.looks += 1;
+        let due =
+            |scans: usize| SCAN_TIMES.get(scans).map(|time| time.saturating_sub(began.elapsed()));
+        if due(self.scans) == Some(Duration::ZERO) {
+            self.scans += 1;
             for (position, pid) in processes.enumerate() {
                 self.pids.resize_with(self.pids.len().max(position + 1), BTreeSet::new);
-                self.pids[position].extend(pid.into_iter().flat_map(below));
+                self.pids[position].extend(pid.into_iter().flat_map(pids_below));
             }
         }
-        due(self.looks).unwrap_or(Duration::MAX)
+        due(self.scans).unwrap_or(Duration::MAX)
     }
 
     pub fn take(&mut self) -> Vec<Vec<u32>> {
@@ -42,16 +43,19 @@ impl Lineage {
     }
 }
 
-/// The nearest first. Unlike a walk of all of `/proc` it is cheap, and may miss some.
-fn below(root: u32) -> Vec<u32> {
-    let mut family = vec![root];
+/// The descendants of `root`, the nearest first. This is cheaper than a walk of all of `/proc`, but
+/// may miss some.
+fn pids_below(root: u32) -> Vec<u32> {
+    let mut tree = vec![root];
     let mut next = 0;
-    while let Some(pid) = family.get(next).filter(|_| family.len() < MOST_PIDS) {
+    while tree.len() < MOST_PIDS
+        && let Some(pid) = tree.get(next)
+    {
         let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
-        family.extend(
+        tree.extend(
             children.unwrap_or_default().split(' ').filter_map(|pid| pid.parse::<u32>().ok()),
         );
         next += 1;
     }
-    family.split_off(1)
+    tree.split_off(1)
 }

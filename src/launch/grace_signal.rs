@@ -1,17 +1,17 @@
-//! The signal that asks an attempt's processes to end. Each group gets it once, since a second one
-//! can cut a clean-up short.
+//! The signal that asks an attempt's processes to end. Each group gets it once, since a second
+//! signal can cut a clean-up short.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal};
 
 use crate::sys::children;
 use crate::sys::children::Descendant;
 
-/// A shell's new child can miss a signal: one that comes during the fork, or while the child still
-/// has the shell's trap. These bound how long before and after the signal such a child is born. A
-/// later one is part of a clean-up.
+/// A shell's new child can miss a signal that comes during the fork, or while the child still has
+/// the shell's trap. These bound how long before and after the signal such a child is born. A later
+/// child is part of a clean-up.
 const MISSED_BEFORE: Duration = Duration::from_secs(1);
 const MISSED_AFTER: Duration = Duration::from_millis(50);
 
@@ -23,24 +23,24 @@ pub(super) struct GraceSignal {
 }
 
 impl GraceSignal {
-    /// To every group that holds a descendant. `members` are the plan's own processes.
-    pub fn give(signal: Signal, members: &[Pid]) -> Self {
-        // Looked for first, so that a group which a clean-up starts is left to finish.
+    /// Signals every group that holds a descendant. `members` are the plan's own processes.
+    pub fn send(signal: Signal, members: &[Pid]) -> Self {
+        // The list is made first, so that a group which a clean-up starts is left to finish.
         let descendants = children::descendants();
-        let mut warning = Self { signal, since: Instant::now(), sent: HashSet::new() };
+        let mut grace_signal = Self { signal, since: Instant::now(), sent: HashSet::new() };
         for member in members {
-            warning.send_once(*member, signal);
+            grace_signal.send_once(*member, signal);
         }
         for descendant in descendants {
             let Some(group) = children::group_of(descendant.pid) else { continue };
-            if warning.sent.iter().all(|(warned, _)| *warned != group) {
-                warning.send_once(descendant.pid, warning.signal_for(&descendant));
+            if grace_signal.sent.iter().all(|(signalled, _)| *signalled != group) {
+                grace_signal.send_once(descendant.pid, grace_signal.signal_for(&descendant));
             }
         }
-        warning
+        grace_signal
     }
 
-    /// To the children that have been adopted since.
+    /// Signals the children that have been adopted since the first signal.
     pub fn repeat(&mut self, members: &[Pid]) {
         let mut adopted = children::list();
         adopted.retain(|child| !members.contains(&child.pid));
@@ -49,9 +49,9 @@ impl GraceSignal {
             self.send_once(child.pid, signal);
             let elapsed = self.since.elapsed();
             let ages = elapsed.saturating_sub(MISSED_AFTER)..elapsed + MISSED_BEFORE;
-            // With no handler it would be dead, had it got its group's signal.
+            // A child with no handler would be dead by now if it had got its group's signal.
             if !child.catches(signal) && ages.contains(&child.age()) {
-                let _ = kill_process(child.pid, signal);
+                children::signal_process(child.pid, signal);
             }
         }
     }
@@ -65,7 +65,7 @@ impl GraceSignal {
         let group = children::group_of(descendant).unwrap_or(descendant);
         if self.sent.insert((group, signal.as_raw())) {
             children::signal(descendant, signal);
-            // A suspended process would never act on it.
+            // A suspended process would never act on the signal.
             children::signal(descendant, Signal::CONT);
         }
     }

@@ -1,4 +1,4 @@
-//! A rank and all below it, and which of them tells where the rank is.
+//! A rank and its descendants, and which of these processes shows where the rank is.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -11,23 +11,23 @@ use procfs_core::process::{Io, Stat};
 use super::python;
 use crate::event::{Frame, Sample};
 
-/// A Python that is in one of these only waits for a child.
-const WRAPPERS: [&str; 3] =
+/// A Python whose innermost frame is in one of these files only waits for a child.
+const WRAPPER_FILES: [&str; 3] =
     ["/subprocess.py", "torch/distributed/elastic/", "multiprocessing/popen_fork.py"];
 const MOST_WORKERS: usize = 32;
 
-/// Parents before their children.
+/// The pids of a rank and its descendants, parents before their children.
 #[derive(Clone)]
-pub(in crate::launch) struct Family(pub Vec<u32>);
+pub(in crate::launch) struct ProcessTree(pub Vec<u32>);
 
-/// What a family has used since it began.
+/// The CPU time and the I/O of a process tree since it began.
 #[derive(Clone, Copy, Default)]
 pub(in crate::launch) struct Usage {
     pub cpu: Duration,
     pub bytes: u64,
 }
 
-impl Family {
+impl ProcessTree {
     pub fn usage(&self) -> Usage {
         let stats = self.0.iter().filter_map(|pid| stat(*pid));
         let ticks: u64 =
@@ -39,8 +39,8 @@ impl Family {
         }
     }
 
-    /// What the kernel says. It never blocks.
-    pub(super) fn glance(&self, sample: Sample) -> Sample {
+    /// Fills in the kernel's view of the process. This call never blocks.
+    pub(super) fn kernel_sample(&self, sample: Sample) -> Sample {
         let frozen = self
             .0
             .iter()
@@ -49,29 +49,35 @@ impl Family {
         with_state(pid, sample)
     }
 
-    /// It may block for as long as the process does, or its disk.
+    /// Reads the Python frames too. This call may block for as long as the process or its disk
+    /// does.
     pub(super) fn read(&self, sample: Sample) -> Sample {
         let mut pythons = self.0.iter().copied().filter(|pid| is_python(*pid));
         let Some(mut pid) = pythons.next() else {
             return Sample {
                 unread: Some("it is not a Python program".to_owned()),
-                ..self.glance(sample)
+                ..self.kernel_sample(sample)
             };
         };
         let mut frames = python::frames(pid);
         while frames
             .as_ref()
-            .is_ok_and(|frames| WRAPPERS.iter().any(|part| frames[0].file.contains(part)))
+            .is_ok_and(|frames| WRAPPER_FILES.iter().any(|part| frames[0].file.contains(part)))
             && let Some(child) = pythons.find(|pid| !is_tracker(*pid))
         {
-            (pid, frames) = (child, python::frames(child));
+            pid = child;
+            frames = python::frames(child);
         }
         if frames.as_ref().is_ok_and(|frames| is_in(frames, "torch/utils/data/dataloader.py")) {
-            let workers = pythons.take(MOST_WORKERS).map(|pid| (pid, python::frames(pid)));
-            let mut busy = workers.filter(|(_, frames)| {
-                frames.as_ref().is_ok_and(|frames| is_in(frames, "data/_utils/fetch.py"))
-            });
-            (pid, frames) = busy.next().unwrap_or((pid, frames));
+            for worker in pythons.take(MOST_WORKERS) {
+                if let Ok(worker_frames) = python::frames(worker)
+                    && is_in(&worker_frames, "data/_utils/fetch.py")
+                {
+                    pid = worker;
+                    frames = Ok(worker_frames);
+                    break;
+                }
+            }
         }
         let sample = with_state(pid, sample);
         match frames {
@@ -91,7 +97,7 @@ fn is_in(frames: &[Frame], file: &str) -> bool {
     frames.iter().any(|frame| frame.file.ends_with(file))
 }
 
-/// The program of a process that cannot be read is not known, but its name is.
+/// Whether a process runs Python. If its program cannot be read, its name decides.
 fn is_python(pid: u32) -> bool {
     let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
     let name = program.file_name().map(|name| name.to_string_lossy().into_owned());
@@ -125,16 +131,20 @@ fn with_state(pid: u32, mut sample: Sample) -> Sample {
         _ => "asleep",
     };
     let place = fs::read_to_string(format!("/proc/{pid}/wchan")).unwrap_or_default();
-    let place = Some(place).filter(|place| place.len() > 1 && matches!(stat.state, 'S' | 'D'));
-    let place = place.map_or(String::new(), |place| format!(" in {place}"));
+    let has_place = place.len() > 1 && matches!(stat.state, 'S' | 'D');
+    let place = if has_place { format!(" in {place}") } else { String::new() };
     let is_frozen = matches!(stat.state, 'T' | 't' | 'D');
     Sample { state: format!("{} is {state}{place}", stat.comm), is_frozen, ..sample }
 }
 
-/// Any process is in that state for a moment, whenever it waits for a disk.
+/// Whether a process is still frozen a little later. Any process looks frozen for a moment when it
+/// waits for a disk.
 pub(super) fn stays_frozen(pid: u32) -> bool {
-    (0..3).all(|_| {
+    for _ in 0..3 {
         std::thread::sleep(Duration::from_millis(15));
-        stat(pid).is_some_and(|stat| matches!(stat.state, 'T' | 't' | 'D'))
-    })
+        if !stat(pid).is_some_and(|stat| matches!(stat.state, 'T' | 't' | 'D')) {
+            return false;
+        }
+    }
+    true
 }

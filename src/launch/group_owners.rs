@@ -11,19 +11,19 @@ use crate::sys::children::Descendant;
 
 /// The position in the plan of the process that each group stems from.
 #[derive(Default)]
-pub(super) struct Offspring(HashMap<Pid, usize>);
+pub(super) struct GroupOwners(HashMap<Pid, usize>);
 
-impl Offspring {
+impl GroupOwners {
     pub fn note_member(&mut self, pid: Pid, process: usize) {
         self.0.insert(pid, process);
     }
 
-    /// Takes note of new groups, as `ended` leaves its children to us. A process that has ended has
-    /// no environment left to tell by, so this cannot wait until one fails.
-    pub fn survey(&mut self, plan: &Plan, ended: usize) {
+    /// Finds an owner for each new group, as the process `ended` leaves its children to us. This
+    /// cannot wait until a child fails, since a process that has ended has no environment to go by.
+    pub fn note_new_groups(&mut self, plan: &Plan, ended: usize) {
         for descendant in children::descendants() {
             if let Some(group) = children::group_of(descendant.pid) {
-                self.0.entry(group).or_insert_with(|| likeliest(plan, &descendant, ended));
+                self.0.entry(group).or_insert_with(|| likeliest_owner(plan, &descendant, ended));
             }
         }
     }
@@ -34,12 +34,12 @@ impl Offspring {
 }
 
 /// The process with whose planned variables the descendant's agree best, else `ended`.
-fn likeliest(plan: &Plan, descendant: &Descendant, ended: usize) -> usize {
+fn likeliest_owner(plan: &Plan, descendant: &Descendant, ended: usize) -> usize {
     let environment = descendant.environment();
     let variables: HashSet<&[u8]> = environment.split(|byte| *byte == 0).collect();
     let positions = 0..plan.processes.len();
-    let best =
-        positions.max_by_key(|&index| (shared(&plan.processes[index], &variables), index == ended));
+    let best = positions
+        .max_by_key(|&index| (count_shared(&plan.processes[index], &variables), index == ended));
     best.unwrap_or(ended)
 }
 
@@ -51,7 +51,7 @@ pub(super) fn has_variables_of(process: &Process, environment: &[u8]) -> bool {
     })
 }
 
-fn shared(process: &Process, variables: &HashSet<&[u8]>) -> usize {
+fn count_shared(process: &Process, variables: &HashSet<&[u8]>) -> usize {
     let planned =
         process.env.iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
     planned.filter(|variable| variables.contains(variable.as_slice())).count()
