@@ -218,3 +218,36 @@ fn a_server_with_another_build_is_named() {
     sandbox.run(&launch("")).exits(125).says("10.0.0.2: ").says("0.0.9");
     assert!(!sandbox.path("up0.0").exists());
 }
+
+#[test]
+fn the_trace_shows_spawns_signals_and_reaps_but_no_value_of_a_variable() {
+    let sandbox = two_servers().set("RANKTABLE_LOG", "debug");
+    let script = "sh -c '[ $RANK_ID = 0 ] || sleep 100; exit 7'";
+    let local = sandbox.run(&format!("launch --server-index 0 -e TOKEN=hunter2 -- {script}"));
+    let mut local = local.exits(7);
+    for words in ["forked pid", "for rank 1 as pid", "received SIGCHLD", "sent SIGTERM to group"] {
+        local = local.says(words);
+    }
+    let local = local.says("reaped pid");
+    let remote = sandbox.run("launch --ssh -e TOKEN=hunter2 -- true").ok();
+    let remote = remote.says(r#"spawned "ssh" to 10.0.0.2 as pid"#);
+    assert!(!local.err.contains("hunter2") && !remote.err.contains("hunter2"));
+}
+
+#[test]
+fn a_refusal_has_its_cure_as_data_whether_a_server_or_the_link_makes_it() {
+    let sandbox = two_servers();
+    for (arguments, status, cure) in [
+        ("-- /no/such/program", 127, "check the path"),
+        (
+            "--remote-command missing -- true",
+            125,
+            "install ranktable there, or pass --remote-command with its path",
+        ),
+    ] {
+        sandbox.run(&format!("launch --ssh --events events {arguments}")).exits(status).says(cure);
+        let events = sandbox.events("events");
+        let refused = events.iter().find(|event| event["kind"] == "refused").unwrap();
+        assert_eq!(refused["cure"], cure);
+    }
+}

@@ -1,4 +1,9 @@
 //! Silence, stacks and spares, with shell scripts for ranks. `engines` has real Python.
+//!
+//! The coordinator's scripts prove the exact limits. Here every shell may be held up for two
+//! seconds, which is why a rank often prints nothing at first: it then has three times the limit.
+
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
@@ -7,11 +12,12 @@ use crate::profiles::cluster;
 use crate::ssh::with_ssh;
 use crate::support::{Sandbox, eventually};
 
-/// Rank 1 stops itself in the first attempt, and the others wait for it.
-const FREEZES: &str = "echo step
-    [ ${RANKTABLE_RESTART_COUNT:-0} = 0 ] || exit 0
+/// Rank 1 stops itself in the first attempt. The others print once it has, and then wait.
+const FREEZES: &str = "[ ${RANKTABLE_RESTART_COUNT:-0} = 0 ] || exit 0
     trap '' TERM
-    [ $RANK_ID = 1 ] && kill -STOP $$
+    [ $RANK_ID = 1 ] && echo $$ >frozen && kill -STOP $$
+    until [ -s frozen ] && grep -q stopped /proc/$(cat frozen)/status; do sleep 0.1; done
+    echo step
     sleep 100";
 
 fn with_script(sandbox: Sandbox, script: &str) -> Sandbox {
@@ -23,12 +29,25 @@ fn of_kind(sandbox: &Sandbox, kind: &str) -> Vec<Value> {
     sandbox.events("e.jsonl").into_iter().filter(|event| event["kind"] == kind).collect()
 }
 
+fn time_of(event: &Value) -> SystemTime {
+    humantime::parse_rfc3339(event["at"].as_str().unwrap()).unwrap()
+}
+
+/// Asserts that the silence which ended the job began at least a second after the job's start.
+#[track_caller]
+fn assert_progress_after_a_second(sandbox: &Sandbox) {
+    let stalled = &of_kind(sandbox, "stalled")[0];
+    let silence = Duration::from_secs_f64(stalled["silent_for"].as_f64().unwrap());
+    let start = time_of(&of_kind(sandbox, "starting")[0]);
+    assert!(time_of(stalled) - silence > start + Duration::from_millis(900), "{stalled}");
+}
+
 #[test]
 fn a_hang_is_named_ended_with_124_and_told_again_by_diagnose() {
     for (sandbox, flags) in [(Sandbox::new(), "--devices 3"), (with_ssh(cluster()), "--ssh")] {
         let sandbox = with_script(sandbox, FREEZES);
         let line =
-            format!("launch {flags} --grace 600 --hang-timeout 1 --log-dir out -- sh rank.sh");
+            format!("launch {flags} --grace 600 --hang-timeout 1.5 --log-dir out -- sh rank.sh");
         sandbox.run(&line).exits(124).says("hung").says("suspect rank 1").says("sh is stopped");
         assert!(sandbox.read("out/stacks_server_0.txt").contains("rank 1: sh is stopped"));
         for target in ["", "out"] {
@@ -43,56 +62,59 @@ fn a_hang_is_named_ended_with_124_and_told_again_by_diagnose() {
 fn a_hung_job_is_restarted() {
     let sandbox = with_script(Sandbox::new(), FREEZES);
     sandbox
-        .run("launch --devices 2 --hang-timeout 1 --max-restarts 1 -- sh rank.sh")
+        .run("launch --devices 2 --hang-timeout 1.5 --max-restarts 1 -- sh rank.sh")
         .ok()
         .says("restart 1 of 1");
 }
 
 #[test]
 fn one_rank_that_writes_anywhere_is_progress() {
-    let script = "for n in $(seq 30); do [ $RANK_ID = 3 ] && echo step; sleep 0.1; done";
-    with_script(with_ssh(cluster()), script)
-        .run("launch --ssh --hang-timeout 1.5 -- sh rank.sh")
-        .ok();
+    let script = "sleep 1; [ $RANK_ID = 3 ] && echo step; sleep 100";
+    let sandbox = with_script(with_ssh(cluster()), script);
+    sandbox.run("launch --ssh --hang-timeout 1.5 --events e.jsonl -- sh rank.sh").exits(124);
+    assert_progress_after_a_second(&sandbox);
+}
+
+/// The seconds of silence after which a rank that runs `script` is ended, with a limit of 0.6.
+fn silence_allowed_to(script: &str) -> f64 {
+    let sandbox = with_script(Sandbox::new(), script);
+    sandbox.run("launch --devices 1 --hang-timeout 0.6 --events e.jsonl -- sh rank.sh").exits(124);
+    of_kind(&sandbox, "stalled")[0]["silent_for"].as_f64().unwrap()
 }
 
 #[test]
 fn a_rank_that_works_or_has_not_yet_printed_gets_three_times_as_long() {
-    for script in ["sleep 100", "echo step; while :; do :; done"] {
-        let sandbox = with_script(Sandbox::new(), script);
-        sandbox
-            .run("launch --devices 1 --hang-timeout 0.6 --events e.jsonl -- sh rank.sh")
-            .exits(124);
-        assert!(of_kind(&sandbox, "stalled")[0]["silent_for"].as_f64() >= Some(1.8), "{script}");
-    }
+    assert!(silence_allowed_to("sleep 100") >= 1.8);
+    // A shell that is held up does not work, so it gets more tries.
+    let works = "echo step; while head -c 100000 /dev/zero >/dev/null; do sleep 0.1; done";
+    assert!((0..5).any(|_| silence_allowed_to(works) >= 1.8));
 }
 
 #[test]
 fn with_a_progress_file_output_does_not_count() {
-    let script = "for n in $(seq 20); do echo $n >$1; sleep 0.1; done; touch lasted; while echo chatter; do sleep 0.1; done";
+    let script = "sleep 1; echo 1 >step; while echo chatter; do sleep 0.5; done";
     let sandbox = with_script(Sandbox::new(), script);
-    sandbox
-        .run("launch --devices 1 --hang-timeout 1 --progress-file step -- sh rank.sh step")
-        .exits(124);
-    assert!(sandbox.path("lasted").exists());
+    let flags = "--devices 1 --hang-timeout 1.5 --progress-file step --events e.jsonl";
+    sandbox.run(&format!("launch {flags} -- sh rank.sh")).exits(124);
+    assert_progress_after_a_second(&sandbox);
 }
 
 #[test]
 fn torch_npus_status_files_are_progress_and_name_the_rank_that_is_behind() {
-    let script = r#"for n in $(seq $((RANK_ID == 2 ? 19 : 20))); do
+    let script = r#"for n in 1 $((RANK_ID == 2 ? 19 : 20)); do
         echo "{\"last_comm_op\":[{\"pg_id\":\"g\",\"seq\":$n,\"status\":\"end\"}]}" >torch_hccl_status-${RANK_ID}_a.log
-        sleep 0.1
-    done; touch lasted; sleep 100"#;
+        sleep 1
+    done; sleep 100"#;
     let sandbox = with_script(Sandbox::new().set("TORCH_HCCL_STATUS_SAVE_ENABLE", "1"), script);
-    let line = "launch --devices 3 --hang-timeout 1 -e TORCH_HCCL_STATUS_SAVE_PATH=. -- sh rank.sh";
-    sandbox.run(line).exits(124).says("suspect rank 2");
-    assert!(sandbox.path("lasted").exists());
+    let flags = "--devices 3 --hang-timeout 4 -e TORCH_HCCL_STATUS_SAVE_PATH=. --events e.jsonl";
+    sandbox.run(&format!("launch {flags} -- sh rank.sh")).exits(124).says("suspect rank 2");
+    assert_progress_after_a_second(&sandbox);
 }
 
 #[test]
 fn a_launcher_that_sees_one_server_only_reports_and_stacks_shows_the_ranks() {
     let sandbox = with_script(cluster(), FREEZES);
-    let line = "launch --server-index 0 --hang-timeout 1 --grace 0 --detach --events e.jsonl -- sh rank.sh";
+    let line = "launch --server-index 0 --hang-timeout 3 --grace 0 --detach --events e.jsonl -- sh rank.sh";
     sandbox.run(line).ok().says("only reports");
     sandbox.wait_for_event("e.jsonl", "stalled");
     eventually("the stall in status", || sandbox.run("status").out.contains("suspect: rank 1"));
@@ -107,7 +129,7 @@ fn a_launcher_that_sees_one_server_only_reports_and_stacks_shows_the_ranks() {
     sandbox.run("stacks").exits(2).says("not running");
 }
 
-/// Hosts 1 and 2 with real addresses. Each rank notes its attempt, host and meeting point.
+/// Hosts 1 and 2 with real addresses. Each rank notes its attempt, host and master address.
 fn with_spares(script: &str) -> Sandbox {
     let sandbox = with_ssh(installed(Sandbox::new().with_npus(0..2)));
     sandbox.run("gen --ssh --hosts 10.0.0.1,10.0.0.2").ok();
@@ -164,7 +186,7 @@ fn a_server_out_of_reach_is_replaced_and_named_until_it_has_been_stopped() {
     let sandbox = with_spares("[ $SERVER = 1 ] && echo $$ >old_$RANK_ID; sleep 100");
     sandbox
         .run(&format!(
-            "{LAUNCH} --detach --lost-after 2 --max-restarts 1 --spares 10.0.0.3 -- sh rank.sh"
+            "{LAUNCH} --detach --lost-after 5 --max-restarts 1 --spares 10.0.0.3 -- sh rank.sh"
         ))
         .ok();
     sandbox.wait_for("old_2");

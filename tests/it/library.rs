@@ -3,10 +3,12 @@
 use std::error::Error;
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
+use std::path::Path;
 
 use ranktable::*;
 
 use crate::doctor::installed;
+use crate::profiles::cluster;
 use crate::ssh::with_ssh;
 use crate::support::{BINARY, Sandbox, output};
 
@@ -131,9 +133,22 @@ fn a_detached_job_is_looked_after() {
 }
 
 #[test]
+fn a_program_is_its_own_binary_and_remote_command() {
+    let example = Path::new(BINARY).with_file_name("examples/own_agent");
+    assert!(example.exists(), "run `cargo build --examples` first, or the whole `cargo test`");
+    let sandbox = with_ssh(cluster());
+    let mut command = sandbox.program(&example);
+    command.args(["sh", "-c", "cat /proc/$PPID/comm >supervisor_$RANK_ID"]);
+    sandbox.ran("own_agent", output(&mut command)).ok();
+    for rank in 0..4 {
+        assert_eq!(sandbox.read(&format!("supervisor_{rank}")), "own_agent\n");
+    }
+    sandbox.wait_for_no_survivors();
+}
+
+#[test]
 fn a_program_becomes_a_rank() {
     within(Sandbox::new, || {
-        let _: fn(Machine) -> std::io::Result<()> = serve_as_agent;
         let Err(refusal) = exec_rank(&two_ranks("true"), Some(RankId(2)));
         assert_eq!(refusal.exit_status, 125);
         // Only the rank is left to say what `within` looks for.

@@ -27,7 +27,7 @@ impl Coordinator {
         server.is_connected() && between(server.last_heard, self.now) <= 3 * beat
     }
 
-    /// The time since `moment` in which we could have last_heard a server.
+    /// The time since `moment` in which we could have heard a server.
     pub(super) fn listened_for(&self, moment: SystemTime) -> Duration {
         between(moment.max(self.listening_since), self.now)
     }

@@ -77,19 +77,19 @@ impl Coordinator {
     }
 
     pub(super) fn review_hang(&mut self) {
-        let busy = self.busy_servers();
         let is_due = self.hang_deadline().is_some_and(|deadline| deadline <= self.now);
         let Some(dump) = &self.hang_state.dump else {
             if is_due {
                 self.hang_state.dump =
                     Some(Dump { deadline: self.now + DUMP_TIMEOUT, samples: BTreeMap::new() });
-                for index in busy {
+                for index in self.busy_servers() {
                     self.send(index, Order::Dump);
                 }
             }
             return;
         };
-        let have_all_answered = busy.iter().all(|index| dump.samples.contains_key(index));
+        let have_all_answered =
+            self.busy_servers().iter().all(|index| dump.samples.contains_key(index));
         if !have_all_answered && !is_due {
             return;
         }
@@ -104,11 +104,12 @@ impl Coordinator {
 
     /// When the job fell silent. `None` unless every server that runs ranks answers and is quiet.
     fn silent_since(&self) -> Option<SystemTime> {
+        let latest = *self.hang_state.quiet_since.values().max()?;
         let mut busy = self.servers.iter().filter(|(_, server)| server.work == Work::Busy);
         let is_quiet = busy.all(|(index, server)| {
             self.hang_state.quiet_since.contains_key(index) && self.is_in_contact(server)
         });
-        if is_quiet { self.hang_state.quiet_since.values().copied().max() } else { None }
+        is_quiet.then_some(latest)
     }
 
     /// The length of silence at which the stacks are next read.

@@ -152,6 +152,8 @@ pub(crate) struct Coordinator {
     /// Silence before this is no server's fault: we were suspended, or cut off ourselves.
     listening_since: SystemTime,
     last_review: SystemTime,
+    /// When the silences and connections of all servers were last reviewed.
+    last_contact_review: SystemTime,
     /// The rosters, and the events of this attempt.
     evidence: Evidence,
     hang_state: HangState,
@@ -222,6 +224,7 @@ impl Coordinator {
             quick_failures: 0,
             listening_since: now,
             last_review: now,
+            last_contact_review: now,
             evidence: Evidence::default(),
             hang_state: HangState::default(),
             spare_pool: SparePool::new(spares),
@@ -237,6 +240,7 @@ impl Coordinator {
         }
         self.now = now;
         self.notice_own_suspension();
+        let is_from_server = matches!(input, Input::Event(_) | Input::Joined(_) | Input::Vacant(_));
         match input {
             // Heartbeats are most of the inputs, and decide nothing before the next tick.
             Input::Heartbeat(server) => {
@@ -251,7 +255,19 @@ impl Coordinator {
             Input::Done(task, outcome) => self.finish_task(task, outcome),
             Input::Tick => {}
         }
-        self.review();
+        self.last_review = now;
+        // Going through all servers at each server's message would take quadratic time. A tick
+        // comes at every beat, which is often enough for silences and connections.
+        if !is_from_server {
+            self.last_contact_review = now;
+            self.review_lost_servers();
+        }
+        self.review_phases();
+        let is_new_phase = self.since == now;
+        if !is_from_server || is_new_phase {
+            self.review_links();
+        }
+        self.review_evictions();
         std::mem::take(&mut self.actions)
     }
 
@@ -270,13 +286,11 @@ impl Coordinator {
             Phase::Over => return None,
         };
         // The waits for servers are checked at every beat, which is exact enough for them.
-        let beat = self.policy.reach.beat().map(|beat| self.last_review + beat);
+        let beat = self.policy.reach.beat().map(|beat| self.last_contact_review + beat);
         own.into_iter().chain(beat).min()
     }
 
-    fn review(&mut self) {
-        self.last_review = self.now;
-        self.review_lost_servers();
+    fn review_phases(&mut self) {
         // One phase may end in the step in which it began.
         loop {
             let before = std::mem::discriminant(&self.phase);
@@ -285,8 +299,6 @@ impl Coordinator {
                 break;
             }
         }
-        self.review_links();
-        self.review_evictions();
     }
 
     fn take_event(&mut self, mut event: JobEvent) {
@@ -353,8 +365,13 @@ impl Coordinator {
     }
 
     fn servers_where(&self, matches: impl Fn(&ServerState) -> bool) -> Vec<usize> {
-        let matching = self.servers.iter().filter(|(_, server)| matches(server));
-        matching.map(|(index, _)| *index).collect()
+        let mut indices = Vec::new();
+        for (index, server) in &self.servers {
+            if matches(server) {
+                indices.push(*index);
+            }
+        }
+        indices
     }
 
     fn all_servers(&self) -> Vec<usize> {

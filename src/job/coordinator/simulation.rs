@@ -1,6 +1,6 @@
 //! The coordinator against seeded models of servers, networks and people.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
@@ -48,7 +48,6 @@ enum Occurrence {
     Up(usize, u32, Input),
     Down(usize, u32, Order),
     Dialled(usize, u32),
-    Beat(usize),
     /// The ranks of this attempt are gone.
     RanksEnd(usize, u32),
     Done(SpareTask),
@@ -89,9 +88,13 @@ struct World {
     now: Time,
     is_detached: bool,
     coordinator: Coordinator,
+    /// When the coordinator wants its next tick.
+    tick_at: Time,
     suspended_until: Time,
     machines: Vec<SimulatedServer>,
     queue: BTreeMap<(Time, usize), Occurrence>,
+    /// Each server's next beat. Beats keep their order, so they need no place in the slower `queue`.
+    beats: VecDeque<(Time, usize)>,
     scheduled: usize,
     /// For each attempt, the servers on which a rank crashed, in order.
     crashes: BTreeMap<u32, Vec<usize>>,
@@ -143,8 +146,10 @@ impl World {
             now: 0,
             is_detached,
             coordinator: Coordinator::new(clock(0), policy, &hosts, &spares),
+            tick_at: 0,
             suspended_until: 0,
             queue: BTreeMap::new(),
+            beats: VecDeque::new(),
             scheduled: 0,
             crashes: BTreeMap::new(),
             lost: Vec::new(),
@@ -157,9 +162,9 @@ impl World {
             outcome: None,
         };
         for server in 0..servers {
-            let phase = world.rng.u64(..BEAT);
-            world.plan(phase, Occurrence::Beat(server));
+            world.beats.push_back((world.rng.u64(..BEAT), server));
         }
+        world.beats.make_contiguous().sort_unstable();
         world
     }
 
@@ -201,17 +206,20 @@ impl World {
         self.step(Input::Tick);
         while self.outcome.is_none() {
             assert!(self.now < NEVER, "the job does not end");
-            let deadline = self.coordinator.deadline().expect("a cluster job has a next beat");
-            let tick = deadline.duration_since(clock(0)).unwrap().as_millis() as Time;
-            let tick = tick.max(self.suspended_until);
-            let next = self.queue.first_entry().expect("the beats go on");
-            if tick < next.key().0 {
-                self.now = self.now.max(tick);
-                self.step(Input::Tick);
-            } else {
+            let tick = self.tick_at.max(self.suspended_until);
+            let (beat, server) = self.beats[0];
+            if let Some(next) = self.queue.first_entry()
+                && next.key().0 <= tick.min(beat)
+            {
                 self.now = next.key().0;
                 let occurrence = next.remove();
                 self.happen(occurrence);
+            } else if beat <= tick {
+                self.now = beat;
+                self.beat(server);
+            } else {
+                self.now = self.now.max(tick);
+                self.step(Input::Tick);
             }
         }
         self.outcome.clone().unwrap()
@@ -229,9 +237,15 @@ impl World {
             },
             _ => {}
         }
+        let is_heartbeat = matches!(input, Input::Heartbeat(_));
         for action in self.coordinator.step(clock(self.now), input) {
             assert!(self.outcome.is_none(), "{action:?} comes after the end");
             self.act(action);
+        }
+        // Heartbeats are most of the inputs, and decide nothing before the next tick.
+        if !is_heartbeat && self.outcome.is_none() {
+            let deadline = self.coordinator.deadline().expect("a cluster job has a next beat");
+            self.tick_at = deadline.duration_since(clock(0)).unwrap().as_millis() as Time;
         }
     }
 
@@ -392,7 +406,6 @@ impl World {
                     if self.rng.u8(..8) == 0 { Err("faulty".to_owned()) } else { Ok(None) };
                 self.step(Input::Done(task, outcome));
             }
-            Occurrence::Beat(server) => self.beat(server),
             Occurrence::RanksEnd(server, attempt) => self.end_ranks(server, attempt),
             Occurrence::Fault(server, fault) => self.inject(server, fault),
         }
@@ -419,7 +432,8 @@ impl World {
     }
 
     fn beat(&mut self, server: usize) {
-        self.plan(self.now + BEAT, Occurrence::Beat(server));
+        self.beats.pop_front();
+        self.beats.push_back((self.now + BEAT, server));
         let machine = &mut self.machines[server];
         let is_pinged = machine.joined == Some(machine.connection)
             && self.now >= machine.frozen_until.max(self.suspended_until);
@@ -542,18 +556,14 @@ impl World {
             }
             Fault::Hang => {
                 for server in 0..self.machines.len() {
-                    if let Some(supervisor) =
-                        self.machines[server].supervisor.as_mut().filter(|own| own.is_busy)
+                    if let Some(supervisor) = &mut self.machines[server].supervisor
+                        && supervisor.is_busy
                     {
                         supervisor.is_hung = true;
                         self.has_hung = true;
-                        self.report(
-                            server,
-                            EventKind::Report(ServerReport::Progress {
-                                quiet_for: Some(Duration::ZERO),
-                                has_begun: true,
-                            }),
-                        );
+                        let quiet_for = Some(Duration::ZERO);
+                        let report = ServerReport::Progress { quiet_for, has_begun: true };
+                        self.report(server, EventKind::Report(report));
                     }
                 }
             }

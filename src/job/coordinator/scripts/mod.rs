@@ -1,5 +1,8 @@
 //! The coordinator's answers to scripts of inputs.
 
+mod hangs;
+mod spares;
+
 use std::time::{Duration, SystemTime};
 
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR1};
@@ -54,6 +57,10 @@ pub(super) fn stuck_end() -> AttemptEnd {
     }
 }
 
+fn policy(reach: Reach, max_restarts: u32) -> Policy {
+    Policy { max_restarts, grace: Duration::from_secs(30), timeout: None, reach, silence: None }
+}
+
 /// A job of two servers, and all that its coordinator has decided.
 struct Script {
     coordinator: Coordinator,
@@ -63,19 +70,22 @@ struct Script {
 }
 
 impl Script {
-    fn preparing(reach: Reach, max_restarts: u32, timeout: Option<Duration>) -> Self {
+    fn preparing(policy: Policy, spares: &[&str]) -> Self {
         let now = SystemTime::UNIX_EPOCH;
-        let policy =
-            Policy { max_restarts, grace: Duration::from_secs(30), timeout, reach, silence: None };
+        let spares: Vec<String> = spares.iter().map(ToString::to_string).collect();
         let hosts = [(0, "a".to_owned()), (1, "b".to_owned())].into();
-        let coordinator = Coordinator::new(now, policy, &hosts, &[]);
+        let coordinator = Coordinator::new(now, policy, &hosts, &spares);
         let mut script = Self { coordinator, now, attempt: 0, actions: Vec::new() };
         script.give(Input::Tick).give(Input::Vacant(0)).give(Input::Vacant(1));
         script
     }
 
     fn running(reach: Reach, max_restarts: u32) -> Self {
-        let mut script = Self::preparing(reach, max_restarts, None);
+        Self::running_with(policy(reach, max_restarts), &[])
+    }
+
+    fn running_with(policy: Policy, spares: &[&str]) -> Self {
+        let mut script = Self::preparing(policy, spares);
         script.hear(0, prepared()).hear(1, prepared());
         script
     }
@@ -118,7 +128,7 @@ impl Script {
         self.give(Input::Interruption(interruption))
     }
 
-    /// Meanwhile only these servers answer.
+    /// Lets time pass, while only these servers answer.
     fn pass(&mut self, seconds: u64, answering: &[usize]) -> &mut Self {
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
@@ -147,11 +157,27 @@ impl Script {
             .collect()
     }
 
+    fn events(&self) -> impl Iterator<Item = &EventKind> {
+        self.actions.iter().filter_map(|action| match action {
+            Action::Emit(event) => Some(&event.kind),
+            _ => None,
+        })
+    }
+
+    fn report_stopped(&mut self, server: usize, instance: &RoleInstance, restarts: u32) {
+        let kind = EventKind::Report(ServerReport::InstanceStopped { restarts });
+        let event = JobEvent::of_server(self.now, 0, server, kind);
+        self.give(Input::Event(JobEvent { instance: Some(instance.clone()), ..event }));
+    }
+
+    fn has_resumed(&self, nth: u32) -> bool {
+        let mut orders = self.orders_to(0).into_iter();
+        orders.any(|order| matches!(order, Order::Resume { restarts, .. } if *restarts == nth))
+    }
+
     fn pauses(&self) -> Vec<u128> {
-        let pauses = self.actions.iter().filter_map(|action| match action {
-            Action::Emit(JobEvent { kind: EventKind::Restarting { pause, .. }, .. }) => {
-                Some(pause.as_millis())
-            }
+        let pauses = self.events().filter_map(|kind| match kind {
+            EventKind::Restarting { pause, .. } => Some(pause.as_millis()),
             _ => None,
         });
         pauses.collect()
@@ -177,7 +203,7 @@ fn is_loss_of(cause: &JobCause, lost: usize) -> bool {
 
 #[test]
 fn no_server_starts_unless_all_can() {
-    let mut job = Script::preparing(ATTACHED, 3, None);
+    let mut job = Script::preparing(policy(ATTACHED, 3), &[]);
     job.hear(1, EventKind::Refused(Refusal { exit_status: 127, ..Refusal::new("no") }))
         .hear(0, prepared());
     assert_eq!(job.outcome().exit_status, 127);
@@ -185,8 +211,16 @@ fn no_server_starts_unless_all_can() {
 }
 
 #[test]
+fn the_cure_of_a_failed_connection_reaches_the_outcome() {
+    let mut job = Script::preparing(policy(ATTACHED, 0), &[]);
+    let error = Refusal::new("no ranktable").with_cure("install it");
+    job.hear(0, prepared()).give(Input::Closed { server: 1, error: error.clone() });
+    assert_eq!(job.outcome().cause, JobCause::NotStarted(error));
+}
+
+#[test]
 fn a_server_that_greets_and_then_hangs_is_refused() {
-    let mut job = Script::preparing(ATTACHED, 0, None);
+    let mut job = Script::preparing(policy(ATTACHED, 0), &[]);
     job.hear(0, prepared()).pass(91, &[0]);
     assert!(job.outcome().cause.to_string().contains("has not answered for 1m30s"));
 }
@@ -250,7 +284,8 @@ fn a_hang_up_becomes_sigterm_and_a_second_ctrl_c_kills() {
 
 #[test]
 fn the_time_limit_counts_from_the_first_start() {
-    let mut job = Script::preparing(ATTACHED, 3, Some(Duration::from_secs(60)));
+    let timeout = Some(Duration::from_secs(60));
+    let mut job = Script::preparing(Policy { timeout, ..policy(ATTACHED, 3) }, &[]);
     job.pass(50, &[0, 1]).hear(0, prepared()).hear(1, prepared());
     job.pass(40, &[0, 1]).fail(0).end(&[0, 1]).pass(19, &[0, 1]);
     assert_eq!(job.stop_signals(1).len(), 1);
@@ -346,36 +381,24 @@ fn a_stop_ends_a_job_that_reaches_no_server_and_says_where_ranks_may_run_on() {
 #[test]
 fn an_instance_resumes_only_when_it_is_gone_everywhere_and_never_after_a_stop() {
     let JobCause::Failed(mut failure) = failure_on(1) else { unreachable!() };
-    failure.member.instance = Some(RoleInstance { role: "model".to_owned(), instance: 0 });
+    let instance = RoleInstance { role: "model".to_owned(), instance: 0 };
+    failure.member.instance = Some(instance.clone());
     failure.member.max_restarts = 2;
     let EventKind::Prepared(mut roster) = prepared() else { unreachable!() };
     roster.processes.push(failure.member.clone());
-    let halted = |job: &mut Script, server, restarts| {
-        let event = JobEvent::of_server(
-            job.now,
-            0,
-            server,
-            EventKind::Report(ServerReport::InstanceStopped { restarts }),
-        );
-        job.give(Input::Event(JobEvent { instance: failure.member.instance.clone(), ..event }));
-    };
-    let has_resumed = |job: &Script, nth| {
-        let is_it =
-            |order: &&Order| matches!(order, Order::Resume { restarts, .. } if *restarts == nth);
-        job.orders_to(0).iter().any(is_it)
-    };
-    let mut job = Script::preparing(ATTACHED, 0, None);
+    let mut job = Script::preparing(policy(ATTACHED, 0), &[]);
     job.hear(0, EventKind::Prepared(roster.clone())).hear(1, EventKind::Prepared(roster));
 
     job.hear(1, EventKind::Report(ServerReport::InstanceFailed { failure: failure.clone() }));
-    halted(&mut job, 1, 0);
-    assert!(!has_resumed(job.pass(20, &[0, 1]), 1));
-    halted(&mut job, 0, 0);
-    assert!(has_resumed(job.pass(1, &[0, 1]), 1));
+    job.report_stopped(1, &instance, 0);
+    assert!(!job.pass(20, &[0, 1]).has_resumed(1));
+    job.report_stopped(0, &instance, 0);
+    assert!(job.pass(1, &[0, 1]).has_resumed(1));
 
     job.hear(1, EventKind::Report(ServerReport::InstanceFailed { failure: failure.clone() }))
         .interrupt(Interruption::StopAsked);
-    (0..2).for_each(|server| halted(&mut job, server, 1));
-    assert!(!has_resumed(job.pass(5, &[0, 1]), 2));
+    job.report_stopped(0, &instance, 1);
+    job.report_stopped(1, &instance, 1);
+    assert!(!job.pass(5, &[0, 1]).has_resumed(2));
     assert_eq!(job.end(&[0, 1]).outcome().cause, JobCause::Stopped);
 }
