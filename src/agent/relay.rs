@@ -34,7 +34,7 @@ struct Relay<'a> {
     permits: Sender<()>,
     /// The last front that we started, which we must reap.
     front: Option<Child>,
-    last_heard: Instant,
+    heard: Instant,
 }
 
 /// The relay's connection to this server's part of the job.
@@ -66,7 +66,7 @@ pub(super) fn run(
         output_end: follower.done,
         permits,
         front: None,
-        last_heard: Instant::now(),
+        heard: Instant::now(),
     };
     if relay.find_supervisor() {
         while relay.take_requests()? && relay.take_replies() {
@@ -133,7 +133,7 @@ impl Relay<'_> {
     /// Returns whether the coordinator is still there.
     fn take_requests(&mut self) -> io::Result<bool> {
         while let Some(request) = self.requests.receive() {
-            self.last_heard = Instant::now();
+            self.heard = Instant::now();
             match (request, &mut self.supervisor_link) {
                 (Ok(Request::More), _) => drop(self.permits.send(())),
                 (Ok(Request::Leave), _) => self.mailbox = None,
@@ -152,7 +152,7 @@ impl Relay<'_> {
                 (Ok(_) | Err(_), _) => self.replies.say(&Reply::unexpected_request()),
             }
         }
-        Ok(!self.requests.is_closed() && self.last_heard.elapsed() <= self.join.lost_after)
+        Ok(!self.requests.is_closed() && self.heard.elapsed() <= self.join.lost_after)
     }
 
     /// Returns false if the supervisor has gone without sending `finished`, or has dropped us.
@@ -187,7 +187,7 @@ impl Relay<'_> {
 
     fn sleep(&mut self) {
         let unsent = self.supervisor_link.channel().and_then(Channel::flush);
-        let silence_left = self.join.lost_after.saturating_sub(self.last_heard.elapsed());
+        let silence_left = self.join.lost_after.saturating_sub(self.heard.elapsed());
         let replies = self.supervisor_link.channel().and_then(|channel| channel.lines.source());
         let sources = [self.requests.source(), replies, Some(self.output_end.as_fd())];
         wait_for(&sources, Some(unsent.map_or(silence_left, |unsent| unsent.min(silence_left))));

@@ -39,11 +39,11 @@ enum Contact {
     /// A new connection, which has not yet said which events it has missed.
     Joining {
         link: Channel,
-        last_heard: Instant,
+        heard: Instant,
     },
     Joined {
         link: Channel,
-        last_heard: Instant,
+        heard: Instant,
     },
     Alone {
         since: Instant,
@@ -66,7 +66,7 @@ impl<'a> ServerLoop<'a> {
         link: Channel,
         journal: &'a mut Journal,
     ) -> Self {
-        let contact = Contact::Joined { link, last_heard: Instant::now() };
+        let contact = Contact::Joined { link, heard: Instant::now() };
         Self {
             spec,
             supervisor,
@@ -138,8 +138,7 @@ impl<'a> ServerLoop<'a> {
 
     fn take_requests(&mut self) {
         if let Some(socket) = socket::accept(self.listener) {
-            self.contact =
-                Contact::Joining { link: Channel::new(socket), last_heard: Instant::now() };
+            self.contact = Contact::Joining { link: Channel::new(socket), heard: Instant::now() };
         }
         while let Some(request) = self.contact.receive() {
             match request {
@@ -157,7 +156,7 @@ impl<'a> ServerLoop<'a> {
 
     fn obey(&mut self, order: Order) {
         if let Order::Start { attempt, is_last, time_left } = order
-            && self.start_order.is_none_or(|start_order| start_order.attempt < attempt)
+            && self.start_order.is_none_or(|last| last.attempt < attempt)
         {
             let time_limit = time_left.map(|time_left| Instant::now() + time_left);
             self.start_order = Some(StartOrder { attempt, is_last, time_limit });
@@ -169,7 +168,7 @@ impl<'a> ServerLoop<'a> {
     fn replay(&mut self, after: Option<SystemTime>) {
         let alone = Contact::Alone { since: Instant::now() };
         self.contact = match std::mem::replace(&mut self.contact, alone) {
-            Contact::Joining { link, last_heard } => Contact::Joined { link, last_heard },
+            Contact::Joining { link, heard } => Contact::Joined { link, heard },
             unchanged => unchanged,
         };
         let missed = self.recent_events.iter().filter(|event| Some(event.at) > after);
@@ -177,12 +176,11 @@ impl<'a> ServerLoop<'a> {
     }
 
     fn check_contact(&mut self) {
-        let (Contact::Joining { link, last_heard } | Contact::Joined { link, last_heard }) =
-            &self.contact
+        let (Contact::Joining { link, heard } | Contact::Joined { link, heard }) = &self.contact
         else {
             return;
         };
-        if link.lines.is_closed() || last_heard.elapsed() >= self.spec.silence_limit() {
+        if link.lines.is_closed() || heard.elapsed() >= self.spec.silence_limit() {
             self.contact = Contact::Alone { since: Instant::now() };
             // A detached job's ranks never die for want of their coordinator.
             if self.supervisor.is_busy() && !self.spec.detach {
@@ -195,7 +193,7 @@ impl<'a> ServerLoop<'a> {
     /// how long until the next call.
     fn advance_alone(&mut self, alone_since: Instant) -> Duration {
         if !self.supervisor.is_busy() {
-            let may_restart = self.start_order.is_some_and(|start_order| !start_order.is_last);
+            let may_restart = self.start_order.is_some_and(|order| !order.is_last);
             let rest = HOLD_DEVICES.saturating_sub(alone_since.elapsed());
             if may_restart && !rest.is_zero() {
                 return rest;
@@ -220,8 +218,7 @@ impl<'a> ServerLoop<'a> {
         let mut events = self.log_scanner.take_events(&mut self.supervisor);
         if let Err(fault) = self.journal.write(&events) {
             self.supervisor.report(EventKind::Unrecorded { message: fault.to_string() });
-            // The warning goes before the news of the start, at which a command that detached the
-            // job ends.
+            // The warning goes first, since a command that detached the job ends at its start.
             events.splice(..0, self.supervisor.take_events());
         }
         if matches!(self.contact, Contact::Joined { .. }) {
@@ -239,11 +236,9 @@ impl<'a> ServerLoop<'a> {
             self.stack_socket.source(),
         ]);
         let mut silence_left = None;
-        if let Contact::Joining { link, last_heard } | Contact::Joined { link, last_heard } =
-            &self.contact
-        {
+        if let Contact::Joining { link, heard } | Contact::Joined { link, heard } = &self.contact {
             sources.push(link.lines.source());
-            silence_left = Some(self.spec.silence_limit().saturating_sub(last_heard.elapsed()));
+            silence_left = Some(self.spec.silence_limit().saturating_sub(heard.elapsed()));
         }
         let pauses = [Some(pause), unsent, silence_left, self.journal.pause()];
         wait_for(&sources, pauses.into_iter().flatten().min());
@@ -259,11 +254,11 @@ impl Contact {
     }
 
     fn receive(&mut self) -> Option<serde_json::Result<Request>> {
-        let (Self::Joining { link, last_heard } | Self::Joined { link, last_heard }) = self else {
+        let (Self::Joining { link, heard } | Self::Joined { link, heard }) = self else {
             return None;
         };
         let request = link.lines.receive()?;
-        *last_heard = Instant::now();
+        *heard = Instant::now();
         Some(request)
     }
 

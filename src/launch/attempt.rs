@@ -196,7 +196,8 @@ impl<'a> Attempt<'a> {
             && failure.server == self.plan.server_index
             && let Some(log) = self.process_set.logs().nth(failure.process)
         {
-            (end.last_lines, end.error_codes) = logs::tail(log);
+            let (last_lines, error_codes) = logs::tail(log);
+            end = AttemptEnd { last_lines, error_codes, ..end };
         }
         end.stopped.retain(|index| !end.killed.contains(index));
         end.descendants = self.descendant_pids.take();
@@ -267,8 +268,7 @@ impl<'a> Attempt<'a> {
         }
         match children::group_of(child).and_then(|group| self.group_owners.owner_of(group)) {
             Some(owner) => self.process_set.pid(owner).is_none().then_some(owner),
-            // The group is newer than the last scan. With every rank gone, it is some rank's
-            // leftover.
+            // The group is newer than the last scan. With every rank gone, it is a leftover.
             None => self.running().next().is_none().then(|| self.plan.processes.len() - 1),
         }
     }

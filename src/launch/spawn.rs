@@ -61,7 +61,7 @@ pub(super) fn spawn(
 /// A variable's value as the process will have it. An empty value counts as unset.
 pub(super) fn variable(process: &Process, name: &str) -> Option<OsString> {
     let is_inherited = !process.unset.iter().any(|unset| unset == name);
-    let inherited = || std::env::var_os(name).filter(|_| is_inherited);
+    let inherited = || if is_inherited { std::env::var_os(name) } else { None };
     process.env.get(name).cloned().or_else(inherited).filter(|value| !value.is_empty())
 }
 
@@ -154,8 +154,8 @@ impl<'p> ExecImage<'p> {
         unsafe {
             // Rust ignores SIGPIPE, and programs expect otherwise.
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-            let (argv, env) = (self.argv.pointers.as_ptr(), self.env.pointers.as_ptr());
-            libc::execvpe(self.program.as_ptr(), argv, env);
+            let argv = self.argv.pointers.as_ptr();
+            libc::execvpe(self.program.as_ptr(), argv, self.env.pointers.as_ptr());
         }
         Err(io::Error::last_os_error())
     }

@@ -211,8 +211,7 @@ impl Coordinator {
         }
     }
 
-    /// Sends a server the order that the phase calls for. The server may have had that order
-    /// before.
+    /// Sends a server the order that the phase calls for, perhaps not for the first time.
     pub(super) fn repeat_order(&mut self, index: usize) {
         let attempt = self.attempt;
         let work = &self.servers[&index].work;
@@ -254,8 +253,7 @@ impl Coordinator {
             JobCause::NotStarted(_) => (StopReason::Unrecoverable, cause),
             JobCause::TimedOut { .. } => (StopReason::TimedOut, cause),
             JobCause::Stopped => (StopReason::Asked, cause),
-            // These come when a server is shut down. To the job, a server without its launcher is
-            // lost.
+            // These come at a shutdown. To the job, a server without its launcher is lost.
             JobCause::Signal { .. }
             | JobCause::LauncherDied { .. }
             | JobCause::CoordinatorLost
@@ -301,8 +299,7 @@ impl Coordinator {
                 self.order_busy_servers();
             }
             Phase::Stopping { reason: highest, first_cause: first, .. } => {
-                // A loss has no exact time, so it may replace an earlier-known failure or loss as
-                // the cause, but never a request to stop.
+                // A loss has no exact time. It can explain a failure, but not a request to stop.
                 let is_explained =
                     matches!(first.cause, JobCause::Failed(_) | JobCause::ServerLost { .. });
                 if new.at < first.at

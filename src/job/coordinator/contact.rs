@@ -79,7 +79,10 @@ impl Coordinator {
             Phase::Closing { .. } | Phase::Over => false,
         };
         let Some(lost_after) = self.policy.reach.lost_after() else { return false };
-        let is_due = match server.link {
+        if !is_needed {
+            return false;
+        }
+        match server.link {
             Link::Down { retry_at, .. } => self.now >= retry_at,
             Link::Dialling { since, .. } => between(since, self.now) > DIAL_TIMEOUT,
             // TCP may take minutes to notice that a connection has died, or that it works again.
@@ -87,8 +90,7 @@ impl Coordinator {
                 let is_stale = between(since.max(server.last_heard), self.now) > lost_after / 6;
                 is_stale && !self.is_in_contact(server)
             }
-        };
-        is_needed && is_due
+        }
     }
 
     pub(super) fn lose_link(&mut self, index: usize, error: Refusal) {

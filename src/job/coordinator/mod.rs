@@ -1,7 +1,6 @@
 //! Decides every start, stop, restart and verdict of a job: on one server or many, attached or not.
 //!
-//! The coordinator has no clock, I/O or thread. Time comes in as an argument, and effects go out as
-//! values.
+//! There is no clock, I/O or thread here. Time is an argument, and effects go out as values.
 
 mod attempts;
 mod contact;
@@ -67,8 +66,7 @@ pub(crate) enum Input {
         server: usize,
         error: Refusal,
     },
-    /// A task has ended, with its fault if it found one. For a fit spare, this has the new table's
-    /// path.
+    /// A task has ended, with its fault, or for a fit spare with the new table's path.
     Done(SpareTask, Result<Option<String>, String>),
     Interruption(Interruption),
     Tick,
@@ -82,8 +80,7 @@ pub(crate) enum Action {
     Disconnect(usize),
     Send(usize, Order),
     Run(SpareTask),
-    /// Replace a server with the spare that has just been found fit, and use the new table from now
-    /// on.
+    /// Replace a server with the spare that has just been found fit, and use the new table.
     Replace {
         server: usize,
         spare: String,

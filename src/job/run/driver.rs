@@ -42,6 +42,7 @@ pub(super) struct EventSinks {
 }
 
 /// All that the report of a finished job needs.
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows it"))]
 pub(crate) struct JobSummary {
     pub outcome: JobOutcome,
     pub recap: Recap,
