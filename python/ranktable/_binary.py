@@ -13,12 +13,15 @@ from typing import Any, Iterable, List, Mapping, Sequence, Union
 
 Word = Union[str, int, "os.PathLike[str]"]
 
+# With `--format json`, a refusal ends standard error with a line that begins so.
+REFUSAL_MARK = '{"refusal":'
+
 
 class Error(Exception):
     """ranktable could not do what was asked.
 
-    `message` says what is wrong and what to do, and `cure` is the latter part alone.
-    `exit_status` is that of the command.
+    `message` says what is wrong and what to do, and `cure` is the latter part alone. If the
+    command gives no separate cure, `cure` is the whole message. `exit_status` is that of the command.
     """
 
     def __init__(self, message: str, cure: str, exit_status: int) -> None:
@@ -32,13 +35,14 @@ class Error(Exception):
 
 
 def refusal(said: str, exit_status: int) -> Error:
-    """From what a command wrote to standard error."""
+    """From what a command wrote to standard error: its text, and then perhaps a line of JSON."""
+    said, _, rest = said.partition("\n" + REFUSAL_MARK)
+    data = json.loads(REFUSAL_MARK + rest.partition("\n")[0])["refusal"] if rest else {}
     start = re.search(r"^error(\[[\w-]+\])?: ", said, re.MULTILINE)
     message = said[start.start() :] if start else said
     message = re.sub("^error: ", "", message.partition("\nUsage: ")[0].strip())
-    cures = re.findall(r"(?:= help: |  tip: |; |, so )(.+)", message)
-    cure = cures[0] if cures else message
-    return Error(message or f"ranktable ended with status {exit_status}", cure, exit_status)
+    message = message or f"ranktable ended with status {exit_status}"
+    return Error(message, data.get("cure", message), exit_status)
 
 
 def binary() -> str:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, Dict, Optional, Sequence, Union
 
-from ._binary import Word, ask, pass_on_warnings, refusal, run
+from ._binary import Error, Word, ask, pass_on_warnings, refusal, run
 from ._results import Checkup, Diagnosis, Diff, Plan, Report, parse
 
 File = Union[str, "os.PathLike[str]"]
@@ -27,8 +27,10 @@ def validate(table: Optional[File] = None, **flags: object) -> Report:
     found = json.loads(ran.stdout)["files"][0] if ran.stdout else None
     if found is None or ran.returncode > 1:
         faults = found["diagnostics"] if found else []
-        limit = "".join(f"error: {fault['message']}; {fault['help']}" for fault in faults)
-        raise refusal(ran.stderr + limit, ran.returncode)
+        if faults:
+            cure = faults[0]["help"]
+            raise Error(f"{faults[0]['message']}; {cure}", cure, ran.returncode)
+        raise refusal(ran.stderr, ran.returncode)
     return parse(Report, {**found, "valid": ran.returncode == 0})
 
 

@@ -28,7 +28,8 @@ def launch(command: Sequence[Word] = (), **flags: object) -> "Job":
         raise Error(f"a dry run starts no job; {cure}", cure, 125)
     descriptor, path = tempfile.mkstemp(prefix="ranktable-", suffix=".jsonl")
     try:
-        words = ["launch", *flag_words({**flags, "callers_events": path}), *operands(command)]
+        own_flags = {"callers_events": path, "format": "json"}
+        words = ["launch", *flag_words({**flags, **own_flags}), *operands(command)]
         job = Job(Launcher(words), descriptor)
     except BaseException:
         os.close(descriptor)

@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 from typing import List, Optional, Set
 
-from ._binary import binary, environment, say
+from ._binary import REFUSAL_MARK, binary, environment, say
 
 
 class Launcher:
@@ -49,7 +49,7 @@ class Launcher:
             self.is_heard.set()
             lines, self.said = self.said, []
         with suppress(OSError, ValueError):
-            say("".join(lines))
+            say("".join(line for line in lines if not line.startswith(REFUSAL_MARK)))
 
     def let_go(self) -> None:
         with _lock:

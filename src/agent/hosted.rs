@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::reply_writer::ReplyWriter;
-use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Refusal};
-use crate::job::prepare::PrepareError;
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Remark};
+use crate::job::prepare::{PrepareError, Preparer};
 use crate::job::run::Launch;
 use crate::launch::Update;
 use crate::remote::Reply;
-use crate::spec::{FolderError, JobSpec, ProcessEnv};
+use crate::spec::{JobSpec, ProcessEnv, cannot_enter};
 use crate::sys::{Lines, clock, stop_with_input};
 
 pub(super) fn run(
@@ -21,8 +21,8 @@ pub(super) fn run(
 ) -> io::Result<()> {
     stop_with_input(lifeline.source().ok_or(io::ErrorKind::BrokenPipe)?)?;
     if let Err(error) = launch(spec, replies, process_env) {
-        let outcome = JobOutcome::of(JobCause::NotStarted(Refusal::from(&error)), Duration::ZERO);
-        replies.say(&Reply::Event(JobEvent::of_job(clock::now(), 0, EventKind::Finished(outcome))));
+        let outcome = JobOutcome::of(JobCause::NotStarted(error.refusal()), Duration::ZERO);
+        send_event(replies, EventKind::Finished(outcome));
     }
     Ok(())
 }
@@ -33,14 +33,16 @@ fn launch(
     process_env: &ProcessEnv,
 ) -> Result<(), PrepareError> {
     if spec.table.as_deref() == Some(Path::new("-")) {
-        return Err(PrepareError::TableOnLifeline);
+        return Err(PrepareError::new(
+            "a job of the library's has no standard input to read its table from",
+            "name a file",
+        ));
     }
     let cwd = std::path::absolute(Path::new(".").join(&spec.cwd));
-    spec.cwd = cwd.map_err(|source| FolderError::Folder { path: spec.cwd.clone(), source })?;
+    spec.cwd = cwd.map_err(|error| cannot_enter(&spec.cwd, &error))?;
     let process_env = process_env.for_spec(&spec)?;
-    let launch = Launch::prepare(&spec, &process_env, &mut |remark| {
-        replies.say(&Reply::Event(JobEvent::of_job(clock::now(), 0, remark.into())));
-    })?;
+    let mut remark = |remark: Remark| send_event(replies, remark.into());
+    let launch = Launch::prepare(&mut Preparer::new(&spec, &process_env, &mut remark))?;
     let replies = replies.clone();
     launch.run(move |update| {
         if let Update::Event(event) = update {
@@ -48,4 +50,8 @@ fn launch(
         }
     })?;
     Ok(())
+}
+
+fn send_event(replies: &ReplyWriter, kind: EventKind) {
+    replies.say(&Reply::Event(JobEvent::of_job(clock::now(), 0, kind)));
 }

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use rustix::process::set_parent_process_death_signal;
 
 use super::server_loop::ServerLoop;
-use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Refusal, Remark};
-use crate::job::prepare::{PrepareError, ServerPlan};
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Remark};
+use crate::files::reason;
+use crate::job::prepare::{PrepareError, Preparer};
 use crate::job::run::LocalJob;
 use crate::launch::{Front, check_folders};
 use crate::remote::{Preparation, Reply};
@@ -33,13 +34,13 @@ pub(super) fn run(
     let (mut job, listener) = match prepared {
         Ok(prepared) => prepared,
         Err(error) => {
-            tell(EventKind::Refused(Refusal::from(&error)));
+            tell(EventKind::Refused(error.refusal()));
             link.deliver(REFUSAL_TIMEOUT);
             return Ok(());
         }
     };
     let Preparation { spec, table, slot } = preparation;
-    // The supervisor is a fork, and would keep it for the whole job.
+    // The supervisor is a fork, and would keep the table for the whole job.
     drop(table);
     outlive_the_login()?;
 
@@ -57,12 +58,8 @@ pub(super) fn run(
     if exit.status() != 0 {
         front.clean_up();
         let outcome = JobOutcome::of(JobCause::launcher_died(exit), began.elapsed());
-        journal.finish_for_supervisor(&JobEvent::of_server(
-            clock::now(),
-            0,
-            server,
-            EventKind::Finished(outcome),
-        ));
+        let event = JobEvent::of_server(clock::now(), 0, server, EventKind::Finished(outcome));
+        journal.finish_for_supervisor(&event);
     }
     Ok(())
 }
@@ -73,27 +70,34 @@ fn prepare(
     remark: &mut dyn FnMut(Remark),
 ) -> Result<(LocalJob, UnixListener), PrepareError> {
     let Preparation { spec, table, slot } = preparation;
-    let listener =
-        listen(&slot.socket_name()).map_err(|source| PrepareError::StillSupervised { source })?;
+    let listener = listen(&slot.socket_name()).map_err(|error| {
+        let problem =
+            format!("an earlier supervisor of this job may still run there: {}", reason(&error));
+        PrepareError::new(problem, "wait for it to end")
+    })?;
     let process_env = process_env.for_spec(spec)?;
-    let planned = ServerPlan::for_cluster(spec, table, slot.server, &process_env, remark)?;
-    let checked = planned.check(spec, &process_env, remark)?;
+    let mut preparer = Preparer::new(spec, &process_env, remark);
+    let planned = preparer.plan_cluster_part(table, slot.server)?;
+    let checked = preparer.check(planned)?;
     let job = LocalJob::new(checked, spec, process_env.store());
     check_folders(&job.plan)?;
     job.claim()?;
     Ok((job, listener))
 }
 
-/// The front of a supervisor that has just been dismissed lets go of it a moment later.
+/// Binds the supervisor's socket, trying for half a second. The previous supervisor's parent
+/// process may hold the name for a moment after that supervisor has ended.
 fn listen(name: &str) -> io::Result<UnixListener> {
-    let later = std::iter::repeat_with(|| {
+    for _ in 0..25 {
+        if let Ok(listener) = socket::listen(name) {
+            return Ok(listener);
+        }
         std::thread::sleep(Duration::from_millis(20));
-        socket::listen(name)
-    });
-    socket::listen(name).or_else(|error| later.take(25).find_map(Result::ok).ok_or(error))
+    }
+    socket::listen(name)
 }
 
-/// ssh waits for all who hold its streams.
+/// Lets go of the login's streams, since ssh waits for every process that holds them.
 fn outlive_the_login() -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;

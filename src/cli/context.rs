@@ -17,7 +17,7 @@ pub(super) struct Context {
     /// Whether the command line has `--` and nothing after it.
     pub ends_in_separator: bool,
     pub job_file: Option<PathBuf>,
-    /// The job file's.
+    /// The job file's roles.
     pub roles: Vec<Role>,
 }
 
@@ -27,7 +27,7 @@ impl Context {
         self.process_env.variable(name)
     }
 
-    /// For a launcher whose original writes no log, and so runs in a folder that is read-only.
+    /// A folder for logs, if the job's own is read-only. torchrun writes no log, so it can run there.
     pub fn spare_log_dir(&self, spec: &JobSpec) -> Option<PathBuf> {
         let is_read_only = rustix::fs::access(&spec.cwd, Access::WRITE_OK).is_err();
         let own = format!("ranktable-logs-{}/@JOB_ID@", rustix::process::getuid().as_raw());
@@ -36,7 +36,10 @@ impl Context {
 
     pub fn cwd(&self) -> Result<PathBuf, CliError> {
         std::env::current_dir().map_err(|error| {
-            format!("cannot use the current folder: {}; cd to another", reason(&error)).into()
+            CliError::new(
+                format!("cannot use the current folder: {}", reason(&error)),
+                "cd to another",
+            )
         })
     }
 }

@@ -1,16 +1,20 @@
 //! Flags and values that several commands share.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::error::ContextKind;
+use itertools::Itertools;
 
 use crate::check::Rule;
 use crate::doctor::Check;
-use crate::text::{nearest, parse_ranges, quoted};
-use crate::{Form, Reader};
+use crate::text::{nearest, parse_ranges, printable, quoted};
+use crate::{Form, Reader, Refusal};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Format {
@@ -35,6 +39,35 @@ pub(super) fn seconds(text: &str) -> Result<Duration, String> {
     time.ok_or_else(|| {
         "write a number of seconds, from 0 up, or a time such as 15m or 1h30m".to_owned()
     })
+}
+
+/// A time that clap can show as a flag's default, so that the default is written only once.
+#[derive(Clone, Copy)]
+pub(super) struct Seconds(pub Duration);
+
+impl FromStr for Seconds {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        seconds(text).map(Self)
+    }
+}
+
+impl fmt::Display for Seconds {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_secs_f64().fmt(formatter)
+    }
+}
+
+/// clap's error in one line, without the usage text.
+pub(super) fn usage_refusal(error: &clap::Error) -> Refusal {
+    let rendered = error.render().to_string();
+    let problem = rendered.lines().take_while(|line| !line.is_empty()).map(str::trim).join(" ");
+    let refusal = Refusal::new(printable(problem.trim_start_matches("error: ")));
+    match error.get(ContextKind::SuggestedArg).or(error.get(ContextKind::SuggestedValue)) {
+        Some(meant) => refusal.with_cure(format!("did you mean {meant}?")),
+        None => refusal,
+    }
 }
 
 pub(super) fn time_limit(text: &str) -> Result<Duration, String> {
@@ -101,7 +134,7 @@ pub(super) fn as_argparse_passes(words: &[OsString]) -> Vec<OsString> {
     words
 }
 
-/// No shell expands the `~` of `--log-dir=~/logs`.
+/// Parses a path and expands its `~`, since no shell does that in `--log-dir=~/logs`.
 pub(super) fn path() -> impl TypedValueParser<Value = PathBuf> {
     clap::builder::PathBufValueParser::new().map(with_home)
 }

@@ -4,24 +4,20 @@ use std::fmt::Write;
 
 use clap::Command;
 
-const GROUPS: [(&str, &[&str]); 5] = [
-    ("Commands", &["launch", "torchrun", "msrun", "doctor", "diagnose", "gen", "validate"]),
-    ("For a job that has been launched", &["status", "logs", "stacks", "wait", "stop"]),
-    ("More for tables", &["show", "diff", "merge", "convert"]),
-    ("For one rank", &["env", "exec"]),
-    ("Reference", &["explain", "schema", "completions", "man"]),
-];
+use super::command_traits::COMMANDS;
 
-/// clap has headings only for flags.
+/// Puts the commands under headings in the help. clap has headings only for flags.
 pub(super) fn with_groups(cli: Command) -> Command {
     let styles = cli.get_styles();
-    let (header, literal) = (*styles.get_header(), *styles.get_literal());
+    let header = *styles.get_header();
+    let literal = *styles.get_literal();
     let mut template = "{about}\n\n{usage-heading} {usage}\n".to_owned();
-    for (heading, names) in GROUPS {
+    for group in COMMANDS.chunk_by(|one, next| one.heading == next.heading) {
+        let heading = group[0].heading;
         let _ = writeln!(template, "\n{header}{heading}:{header:#}");
-        for command in names.iter().filter_map(|name| cli.find_subcommand(name)) {
-            let (name, about) =
-                (command.get_name(), command.get_about().cloned().unwrap_or_default());
+        for command in group.iter().filter_map(|command| cli.find_subcommand(command.name)) {
+            let name = command.get_name();
+            let about = command.get_about().cloned().unwrap_or_default();
             let _ = writeln!(template, "  {literal}{name:11}{literal:#}  {about}");
         }
     }

@@ -1,8 +1,10 @@
 //! The command line: the only place that parses flags, prints or exits.
 
 mod allocator;
+mod command_traits;
 mod commands;
 mod context;
+mod error;
 mod flags;
 mod help;
 mod input;
@@ -25,14 +27,14 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
 use commands::Command;
 use context::Context;
+use error::CliError;
+use flags::Seconds;
 
-use crate::Machine;
 use crate::spec::{ProcessEnv, checked_root};
 use crate::sys::stop_with_input;
+use crate::{Machine, Refusal};
 
 const TRACE_VARIABLE: &str = "RANKTABLE_LOG";
-/// They refuse with 125, since any other status could be taken for a rank's.
-const JOB_COMMANDS: [&str; 5] = ["launch", "torchrun", "msrun", "exec", "wait"];
 const EXAMPLES: &str = "\
 Examples:
   # Put one word before the command that you have
@@ -64,26 +66,12 @@ struct Cli {
     #[arg(value_hint = ValueHint::DirPath, help_heading = "This machine")]
     host_root: Option<PathBuf>,
     /// How long a call of hccn_tool or npu-smi may take
-    #[arg(long, global = true, value_name = "SECONDS", default_value = "10", value_parser = flags::seconds)]
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = Seconds(Machine::default().tool_timeout))]
     #[arg(help_heading = "This machine")]
-    tool_timeout: std::time::Duration,
+    tool_timeout: Seconds,
     /// For the Python package: end when standard input, a pipe, gets a byte or is closed
     #[arg(long, hide = true)]
     lifeline: bool,
-}
-
-/// Why a command could not do its job.
-struct CliError {
-    /// Empty if all has been said.
-    message: String,
-    /// `None` for the command's usual status.
-    status: Option<u8>,
-}
-
-impl<T: std::fmt::Display> From<T> for CliError {
-    fn from(error: T) -> Self {
-        Self { message: error.to_string(), status: None }
-    }
 }
 
 /// A command's exit status, if it did its job.
@@ -93,58 +81,84 @@ type Status = Result<u8, CliError>;
 pub fn main() -> ExitCode {
     start_tracing();
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    let definition = help::with_groups(Cli::command());
-    let word = arguments.iter().skip(1).find(|word| definition.find_subcommand(word).is_some());
-    let refused =
-        if word.is_some_and(|word| JOB_COMMANDS.iter().any(|name| word == name)) { 125 } else { 2 };
-    ExitCode::from(run(definition, arguments, refused).unwrap_or_else(|refusal| {
-        if !refusal.message.is_empty() {
-            output::error(refusal.message);
-        }
-        refusal.status.unwrap_or(refused)
-    }))
-}
-
-fn run(mut definition: clap::Command, mut arguments: Vec<OsString>, refused: u8) -> Status {
-    let mut parsed = definition.try_get_matches_from_mut(&arguments);
-    let (mut job_file, mut roles) = (None, Vec::new());
-    if let Ok(matches) = &parsed
-        && let Some(merged) = job::file::merge(&definition, matches, &arguments)?
-    {
-        (job_file, arguments, roles) = (Some(merged.path), merged.arguments, merged.roles);
-        parsed = definition.try_get_matches_from_mut(&arguments);
-    }
-    let (cli, named_root) = match parsed.and_then(interpret) {
-        Ok(interpreted) => interpreted,
-        Err(error) => {
+    let mut definition = help::with_groups(Cli::command());
+    let command = arguments.iter().skip(1).find_map(|word| command_traits::find(word.to_str()?));
+    let refusal_status = command.map_or(command_traits::FAILED, |command| command.refusal_status);
+    let parsed = definition.try_get_matches_from_mut(&arguments);
+    let is_json = asks_for_json(parsed.as_ref().ok(), &arguments);
+    let outcome =
+        parsed.map_err(Failure::Usage).and_then(|matches| run(definition, matches, arguments));
+    let refusal = match outcome {
+        Ok(status) => return ExitCode::from(status),
+        Err(Failure::Command(error)) => error.print(refusal_status),
+        Err(Failure::Usage(error)) => {
             let _ = error.print();
-            return Ok(if error.use_stderr() { refused } else { 0 });
+            // clap returns the help and the version as errors too.
+            if !error.use_stderr() {
+                return ExitCode::SUCCESS;
+            }
+            Refusal { exit_status: refusal_status, ..flags::usage_refusal(&error) }
         }
     };
+    if is_json {
+        output::say_raw(&error::json_line(&refusal));
+    }
+    ExitCode::from(refusal.exit_status)
+}
+
+/// Why the command line did not run to its end.
+enum Failure {
+    Usage(clap::Error),
+    Command(CliError),
+}
+
+/// Whether the command line has `--format json`. If clap has refused it, the words are searched.
+fn asks_for_json(matches: Option<&ArgMatches>, arguments: &[OsString]) -> bool {
+    if let Some((_, given)) = matches.and_then(ArgMatches::subcommand) {
+        let mut formats = given.try_get_raw("format").ok().flatten().into_iter().flatten();
+        return formats.any(|format| format == "json");
+    }
+    let flags = arguments.split(|word| word == "--").next().unwrap_or_default();
+    flags.iter().any(|word| word == "--format=json")
+        || flags.windows(2).any(|pair| pair == ["--format", "json"])
+}
+
+fn run(
+    mut definition: clap::Command,
+    mut matches: ArgMatches,
+    mut arguments: Vec<OsString>,
+) -> Result<u8, Failure> {
+    let mut job_file = None;
+    let mut roles = Vec::new();
+    let merged = job::file::merge(&definition, &matches, &arguments);
+    if let Some(merged) = merged.map_err(CliError::of_job).map_err(Failure::Command)? {
+        job_file = Some(merged.path);
+        roles = merged.roles;
+        arguments = merged.arguments;
+        matches = definition.try_get_matches_from_mut(&arguments).map_err(Failure::Usage)?;
+    }
+    let is_root_named = matches.value_source("host_root") == Some(ValueSource::CommandLine);
+    let cli = Cli::from_arg_matches_mut(&mut matches).map_err(Failure::Usage)?;
+    let context = Context {
+        process_env: set_up_process(&cli).map_err(Failure::Command)?,
+        named_root: if is_root_named { cli.host_root } else { None },
+        ends_in_separator: arguments.last().is_some_and(|last| last == "--"),
+        job_file,
+        roles,
+    };
+    cli.command.run(&context).map_err(Failure::Command)
+}
+
+/// Acts on the flags that every command has.
+fn set_up_process(cli: &Cli) -> Result<ProcessEnv, CliError> {
     if cli.lifeline {
         stop_with_input(std::io::stdin().as_fd())?;
     }
-    let root = checked_root(cli.host_root.unwrap_or_else(|| "/".into()))?;
-    let process_env = ProcessEnv::of_process(Machine {
-        root,
-        tool_timeout: cli.tool_timeout,
-        ..Machine::default()
-    });
-    log::debug!(
-        "ranktable {}, host root {:?}",
-        env!("CARGO_PKG_VERSION"),
-        process_env.machine.root
-    );
-    let ends_in_separator = arguments.last().is_some_and(|last| last == "--");
-    cli.command.run(&Context { process_env, named_root, ends_in_separator, job_file, roles })
-}
-
-/// Also returns the host root, if it is a flag's and not the variable's.
-fn interpret(mut matches: ArgMatches) -> Result<(Cli, Option<PathBuf>), clap::Error> {
-    let is_named = matches.value_source("host_root") == Some(ValueSource::CommandLine);
-    let cli = Cli::from_arg_matches_mut(&mut matches)?;
-    let named_root = if is_named { cli.host_root.clone() } else { None };
-    Ok((cli, named_root))
+    let root = checked_root(cli.host_root.clone().unwrap_or_else(|| "/".into()))
+        .map_err(CliError::of_job)?;
+    log::debug!("ranktable {}, host root {root:?}", env!("CARGO_PKG_VERSION"));
+    let tool_timeout = cli.tool_timeout.0;
+    Ok(ProcessEnv::of_process(Machine { root, tool_timeout, ..Machine::default() }))
 }
 
 /// `RANKTABLE_LOG=debug` traces what the tool itself does, on standard error.
@@ -155,13 +169,8 @@ fn start_tracing() {
     let mut tracer = env_logger::Builder::from_env(TRACE_VARIABLE);
     tracer.format(|line, record| {
         let time = humantime::format_rfc3339_micros(SystemTime::now());
-        writeln!(
-            line,
-            "debug: {time} pid {} {}: {}",
-            std::process::id(),
-            record.target(),
-            record.args()
-        )
+        let pid = std::process::id();
+        writeln!(line, "debug: {time} pid {pid} {}: {}", record.target(), record.args())
     });
     let _ = tracer.try_init();
 }

@@ -42,7 +42,7 @@ impl Palette {
     }
 }
 
-/// For messages.
+/// Whether messages go to a terminal.
 pub(super) fn has_terminal() -> bool {
     io::stderr().is_terminal()
 }
@@ -92,24 +92,21 @@ pub(super) fn error(message: impl Display) {
 
 /// Refuses to lose what a file holds, unless `force`.
 pub(super) fn check_replaceable(path: &Path, content: &[u8], force: bool) -> Result<(), CliError> {
-    match fs::metadata(path) {
-        Ok(old) if old.is_dir() => {
-            Err(format!("{} is a folder; pass -o with the name of a file", shown(path)).into())
-        }
-        Ok(old) if old.is_file() && old.len() > 0 && !force => {
-            match old.len() == content.len() as u64
-                && fs::read(path).is_ok_and(|old| old == content)
-            {
-                true => Ok(()),
-                false => Err(format!(
-                    "{} exists with other content; pass --force to replace it, or -o FILE",
-                    shown(path)
-                )
-                .into()),
-            }
-        }
-        _ => Ok(()),
+    let Ok(old) = fs::metadata(path) else { return Ok(()) };
+    if old.is_dir() {
+        return Err(CliError::new(
+            format!("{} is a folder", shown(path)),
+            "pass -o with the name of a file",
+        ));
     }
+    if force || !old.is_file() || old.len() == 0 {
+        return Ok(());
+    }
+    if old.len() == content.len() as u64 && fs::read(path).is_ok_and(|old| old == content) {
+        return Ok(());
+    }
+    let problem = format!("{} exists with other content", shown(path));
+    Err(CliError::new(problem, "pass --force to replace it, or -o FILE"))
 }
 
 /// Writes a result to a file, atomically, or for `-` prints it.
@@ -129,7 +126,7 @@ pub(super) fn save(
         _ => files::save(path, content, mode),
     };
     written.map_err(|error| {
-        format!("cannot write {}: {}; check the file and its folder", shown(path), reason(&error))
-            .into()
+        let problem = format!("cannot write {}: {}", shown(path), reason(&error));
+        CliError::new(problem, "check the file and its folder")
     })
 }

@@ -11,41 +11,53 @@ fn has_address(device: &&Device) -> bool {
     device.addresses().next().is_some()
 }
 
+/// The devices whose answer is `state`.
+fn devices_with<E>(
+    state: bool,
+    ids: &[PhysicalDeviceId],
+    answers: &[Result<bool, E>],
+) -> Vec<PhysicalDeviceId> {
+    let matching =
+        ids.iter().zip(answers).filter(|(_, answer)| answer.as_ref().ok() == Some(&state));
+    matching.map(|(id, _)| *id).collect()
+}
+
 impl CheckTarget<'_> {
-    /// One question at a time for each device, since `hccn_tool` takes calls that overlap badly.
+    /// Asks each device one question at a time, since `hccn_tool` copes badly with overlapping calls.
     pub(super) fn links(&self, chip: Option<Chip>, should_ping: bool) -> CheckResults {
-        // The others have no such ports, or a table that does not list them.
+        // A 310P has no network ports, and a 950's table does not list them.
         let has_ports = !matches!(chip, Some(Chip::Ascend310P | Chip::Ascend950));
         let mut wired = self.present();
         if !self.check_options.is_made || !has_ports {
             wired.retain(has_address);
         }
-        let mut examination = CheckResults::of(self.addresses(&wired, chip));
-        let down = self.link_states(&wired, chip, &mut examination.findings);
+        let mut results = CheckResults::of(self.addresses(&wired, chip));
+        let down = self.link_states(&wired, chip, &mut results.findings);
         // A lone server with no addresses may have no network ports to ask.
         let is_networked = self.table.servers.len() > 1 || wired.iter().any(has_address);
         if is_networked && chip != Some(Chip::Ascend310P) {
-            self.tls(chip, &mut examination);
+            self.tls(chip, &mut results);
         }
         if should_ping {
-            examination.add(self.pings(chip, &down));
+            results.add(self.pings(chip, &down));
         }
-        examination
+        results
     }
 
     pub(super) fn example_addresses(&self, used: &[PhysicalDeviceId]) -> Vec<Finding> {
+        // HCCL reads no device address from a table of one server.
+        if self.table.servers.len() == 1 {
+            return Vec::new();
+        }
         let mut devices = self.present();
         devices.retain(|device| {
             used.contains(&device.id) && device.addresses().any(is_example_address)
         });
-        if self.table.servers.len() == 1 {
-            return Vec::new();
-        }
         let message = "the table has example addresses, and this machine has real NPUs";
         by_device(devices.iter().map(|device| (device.id, EXAMPLE_ADDRESS.failed(message))))
     }
 
-    /// MindIE listens on it. HCCL does not read it.
+    /// Checks the table's `container_ip`, on which MindIE listens. HCCL does not read it.
     pub fn container_address(&self) -> Option<Finding> {
         let address = parse_address(self.server().container_ip()?)?;
         let message =
@@ -53,7 +65,7 @@ impl CheckTarget<'_> {
         self.host.interface_of(address).is_none().then(|| HOST_ADDRESS.warning(message))
     }
 
-    /// HCCL asks the device. Mooncake and others read the file.
+    /// Checks the addresses in `hccn.conf`. HCCL asks the device, but Mooncake and others read the file.
     pub(super) fn saved_addresses(&self) -> Vec<Finding> {
         by_device(self.present().into_iter().filter(has_address).filter_map(|device| {
             let saved = *self.machine.saved_address(device.id).ok()?.list.first()?;
@@ -88,11 +100,13 @@ impl CheckTarget<'_> {
             || device.addresses().all(|own| found.list.contains(&own));
         if !found.list.is_empty() && is_alike {
             return DEVICE_ADDRESS.passed(format!("at the table's address, says {}", found.source));
-        } else if self.table.form == Form::V1_2
+        }
+        if self.table.form == Form::V1_2
             && self.machine.vnic_address(device.id).is_ok_and(is_listed)
         {
             return DEVICE_ADDRESS.passed("at the table's address inside the super pod");
-        } else if found.list.is_empty() && found.source != HCCN_TOOL {
+        }
+        if found.list.is_empty() && found.source != HCCN_TOOL {
             return DEVICE_ADDRESS
                 .unknown(format!("there is no {HCCN_TOOL}, and {HCCN_CONF} does not list it"));
         }
@@ -130,14 +144,10 @@ impl CheckTarget<'_> {
             };
             (*id, finding)
         })));
-        ids.into_iter()
-            .zip(states)
-            .filter(|(_, state)| *state == Ok(false))
-            .map(|(id, _)| id)
-            .collect()
+        devices_with(false, &ids, &states)
     }
 
-    fn tls(&self, chip: Option<Chip>, examination: &mut CheckResults) {
+    fn tls(&self, chip: Option<Chip>, results: &mut CheckResults) {
         let ids: Vec<_> = self.present().iter().map(|device| device.id).collect();
         let answers = in_parallel(&ids, |id| match chip {
             Some(Chip::Ascend950) => {
@@ -145,22 +155,19 @@ impl CheckTarget<'_> {
             }
             _ => self.machine.is_tls_on(*id),
         });
-        let with = |state: bool| {
-            let fitting = ids.iter().zip(&answers).filter(|(_, answer)| **answer == Ok(state));
-            fitting.map(|(id, _)| *id).collect::<Vec<_>>()
-        };
-        let (off, on) = (with(false), with(true));
+        let off = devices_with(false, &ids, &answers);
+        let on = devices_with(true, &ids, &answers);
         if !off.is_empty() && !on.is_empty() {
             let message = format!(
                 "expected one setting, found it off for {} and on for {}",
                 numbered("device", off),
                 numbered("device", on)
             );
-            examination.findings.push(TLS_SWITCH.failed(message));
+            results.findings.push(TLS_SWITCH.failed(message));
         } else if !off.is_empty() || !on.is_empty() {
             let state = if on.is_empty() { "off" } else { "on" };
-            examination.traits.insert(TLS_SWITCH.name.to_owned(), state.to_owned());
-            examination
+            results.traits.insert(TLS_SWITCH.name.to_owned(), state.to_owned());
+            results
                 .findings
                 .push(Finding { device_ids: [off, on].concat(), ..TLS_SWITCH.passed(state) });
         }
@@ -168,6 +175,6 @@ impl CheckTarget<'_> {
             .iter()
             .zip(&answers)
             .filter_map(|(id, answer)| Some((*id, TLS_SWITCH.unknown(answer.as_ref().err()?))));
-        examination.findings.extend(by_device(failures));
+        results.findings.extend(by_device(failures));
     }
 }

@@ -14,44 +14,44 @@ use super::role::{Role, Word};
 use super::server::server_at;
 use super::values::define_values;
 use super::{
-    DevicesPerProcess, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process, Profile,
-    TableFile, cpus, habits, outputs,
+    DevicesPerProcess, Environment, JobId, Plan, PlanFault, PlanOptions, PlannedFile, Process,
+    Profile, TableFile, cpus, habits, outputs,
 };
 use crate::host::{Host, VISIBLE_DEVICES};
-use crate::table::{Form, RankId, RankTable, RoleInstance, UserDeviceId};
+use crate::table::{Form, RankTable, RoleInstance, UserDeviceId};
 use crate::text::{numbered, printable};
 
 const LOG_NAME: &str = "train_@RANK_ID@.log";
-/// MindIE takes nothing wider, and the others do not mind.
+/// MindIE refuses a table with wider permissions. The other frameworks accept these.
 const TABLE_MODE: u32 = 0o640;
 const RANK_PLACEHOLDERS: [&str; 4] =
     ["RANK_ID", "LOCAL_RANK", "ASCEND_DEVICE_ID", "PHYSICAL_DEVICE_ID"];
 pub(super) const RESTART_COUNT: &str = "RANKTABLE_RESTART_COUNT";
 
 /// Fills in the words that a role has under a key.
-type Fill<'a> = dyn Fn(&str, &[Word], &Placeholders) -> Result<Vec<OsString>, PlanError> + 'a;
+type Fill<'a> = dyn Fn(&str, &[Word], &Placeholders) -> Result<Vec<OsString>, PlanFault> + 'a;
 
-/// What makes a table that of one instance of a role.
+/// The instance of a role that is being planned.
 pub(super) struct RoleContext<'a> {
     pub role: &'a Role,
     pub number: u32,
-    /// In the job's own table.
+    /// The server's position in the whole job's table.
     pub server_index: usize,
     pub server_count: usize,
-    /// Those of each role's first process.
+    /// The placeholders of each role's first process.
     pub others: Rc<BTreeMap<String, Placeholders>>,
-    /// With none, only the placeholders are wanted.
+    /// `None` if only the placeholders are wanted, and no commands.
     pub fill: Option<&'a Fill<'a>>,
 }
 
-/// Also returns each process's placeholders.
+/// Plans one server's part of a job or of an instance. Also returns each process's placeholders.
 pub(super) fn plan_part(
     table: &RankTable,
     server_index: usize,
     host: &Host,
     options: &PlanOptions,
-    casting: Option<&RoleContext>,
-) -> Result<(Plan, Vec<Placeholders>), PlanError> {
+    role_context: Option<&RoleContext>,
+) -> Result<(Plan, Vec<Placeholders>), PlanFault> {
     let server = server_at(table, server_index)?;
     let slots = layout::slots(table, server, options.share())?;
     let wanted = wanted_slots(table, &slots, options)?;
@@ -62,12 +62,12 @@ pub(super) fn plan_part(
         (None, TableFile::Absent) => JobId::of_meeting_point(meeting.address()?, meeting.port),
         (None, _) => JobId::of_table(table),
     };
-    let mut context = ServerView {
+    let mut view = ServerView {
         table,
         host,
         options,
         server_index,
-        job_index: casting.map_or(server_index, |casting| casting.server_index),
+        job_index: role_context.map_or(server_index, |role_context| role_context.server_index),
         job_id: &job_id,
         meeting: &meeting,
         table_path: None,
@@ -75,19 +75,19 @@ pub(super) fn plan_part(
         local_size: slots.len(),
         placeholders: Placeholders::default(),
     };
-    context.placeholders = shared_placeholders(&context, casting);
+    view.placeholders = shared_placeholders(&view, role_context);
     let log_dir =
         options.log_dir.clone().unwrap_or_else(|| Path::new("logs").join(job_id.as_str()));
-    let log_dir = absolute(&options.cwd, context.placeholders.fill(log_dir)?);
-    let (table_path, file) = table_file(&context, &log_dir)?;
-    context.table_path = table_path.as_deref();
+    let log_dir = absolute(&options.cwd, view.placeholders.fill(log_dir)?);
+    let (table_path, file) = table_file(&view, &log_dir)?;
+    view.table_path = table_path.as_deref();
 
     let mut builder = PlanBuilder {
-        context: &context,
-        casting,
+        view: &view,
+        role_context,
         log_dir,
         folders: BTreeSet::new(),
-        seen: Vec::new(),
+        placeholders: Vec::new(),
         warnings: Vec::new(),
     };
     let mut processes = Vec::new();
@@ -109,7 +109,9 @@ pub(super) fn plan_part(
     warnings.extend(builder.warnings.pop());
     if let Some(rank) = processes.last() {
         warnings.extend(habits::warnings(rank, &processes, host, options));
-        warnings.extend(habits::arithmetic(rank).filter(|_| options.original.is_none()));
+        if options.original.is_none() {
+            warnings.extend(habits::arithmetic(rank));
+        }
     }
     let plan = Plan {
         warnings,
@@ -121,7 +123,7 @@ pub(super) fn plan_part(
         notes: cpu_note.into_iter().collect(),
         ..Plan::empty(job_id.clone(), options.profile, server_index, &server.id)
     };
-    Ok((plan, builder.seen))
+    Ok((plan, builder.placeholders))
 }
 
 /// The positions of the slots that are to run.
@@ -129,108 +131,115 @@ fn wanted_slots(
     table: &RankTable,
     slots: &[Slot],
     options: &PlanOptions,
-) -> Result<Vec<usize>, PlanError> {
+) -> Result<Vec<usize>, PlanFault> {
     for rank in options.skip_ranks.iter().chain(&options.only_rank) {
         layout::server_of_rank(table, options.share(), *rank)?;
     }
-    let is_wanted = |rank: RankId| {
-        options.only_rank.map_or(!options.skip_ranks.contains(&rank), |only| only == rank)
-    };
-    let wanted: Vec<usize> =
-        (0..slots.len()).filter(|index| is_wanted(slots[*index].rank)).collect();
-    let own = || numbered("rank", slots.iter().map(|slot| slot.rank));
+    let mut wanted: Vec<usize> = (0..slots.len()).collect();
     match options.only_rank {
-        _ if !wanted.is_empty() => Ok(wanted),
-        Some(rank) => Err(PlanError::Server(format!(
-            "rank {rank} is not on this server, which has {}",
-            own()
-        ))),
-        None => Err(PlanError::Option(format!(
-            "--skip-rank leaves nothing to start: this server has only {}",
-            own()
-        ))),
+        Some(only) => wanted.retain(|index| slots[*index].rank == only),
+        None => wanted.retain(|index| !options.skip_ranks.contains(&slots[*index].rank)),
     }
+    if !wanted.is_empty() {
+        return Ok(wanted);
+    }
+    let own = numbered("rank", slots.iter().map(|slot| slot.rank));
+    Err(match options.only_rank {
+        Some(rank) => PlanFault::server(
+            format!("rank {rank} is not on this server, which has {own}"),
+            "pass one of those as --rank, or name no server",
+        ),
+        None => PlanFault::option(
+            format!("--skip-rank leaves nothing to start: this server has only {own}"),
+            "skip fewer ranks",
+        ),
+    })
 }
 
-fn shared_placeholders(context: &ServerView, casting: Option<&RoleContext>) -> Placeholders {
+fn shared_placeholders(view: &ServerView, role_context: Option<&RoleContext>) -> Placeholders {
     let mut placeholders = Placeholders::default();
-    placeholders.set("JOB_ID", context.job_id.as_str());
-    placeholders.set("RANK_SIZE", context.world_size.to_string());
-    placeholders.set("LOCAL_WORLD_SIZE", context.local_size.to_string());
-    placeholders.set("SERVER_INDEX", context.job_index.to_string());
-    placeholders.set("SERVER_COUNT", context.table.servers.len().to_string());
-    placeholders.set("MASTER_PORT", context.meeting.port.to_string());
-    placeholders.try_set("MASTER_ADDR", context.meeting.address());
-    placeholders.try_set("HOST_IP", context.meeting.own_address());
-    placeholders.try_set("HOST_IFNAME", context.meeting.own_interface(context.host));
-    placeholders.set("HOST_NAME", &context.host.name);
-    if let Some(casting) = casting {
-        placeholders.set("SERVER_COUNT", casting.server_count.to_string());
-        placeholders.set("ROLE", &casting.role.name);
-        placeholders.set("INSTANCE", casting.number.to_string());
-        placeholders.others = Rc::clone(&casting.others);
+    placeholders.set("JOB_ID", view.job_id.as_str());
+    placeholders.set("RANK_SIZE", view.world_size.to_string());
+    placeholders.set("LOCAL_WORLD_SIZE", view.local_size.to_string());
+    placeholders.set("SERVER_INDEX", view.job_index.to_string());
+    placeholders.set("SERVER_COUNT", view.table.servers.len().to_string());
+    placeholders.set("MASTER_PORT", view.meeting.port.to_string());
+    placeholders.try_set("MASTER_ADDR", view.meeting.address());
+    placeholders.try_set("HOST_IP", view.meeting.own_address());
+    placeholders.try_set("HOST_IFNAME", view.meeting.own_interface(view.host));
+    placeholders.set("HOST_NAME", &view.host.name);
+    if let Some(role_context) = role_context {
+        placeholders.set("SERVER_COUNT", role_context.server_count.to_string());
+        placeholders.set("ROLE", &role_context.role.name);
+        placeholders.set("INSTANCE", role_context.number.to_string());
+        placeholders.others = Rc::clone(&role_context.others);
     }
     for name in RANK_PLACEHOLDERS {
-        let reason = "this path is the whole server's; --log-name and --chdir can differ by rank";
-        placeholders.try_set(name, Err::<String, _>(PlanError::Option(reason.to_owned())));
+        let fault = PlanFault::option(
+            "this path is the whole server's",
+            "--log-name and --chdir can differ by rank",
+        );
+        placeholders.set_fault(name, fault);
     }
     placeholders
 }
 
 /// The path that ranks are given, and the file to write there if it is not the user's own.
 fn table_file(
-    context: &ServerView,
+    view: &ServerView,
     log_dir: &Path,
-) -> Result<(Option<PathBuf>, Option<PlannedFile>), PlanError> {
-    let ServerView { table, options, .. } = context;
+) -> Result<(Option<PathBuf>, Option<PlannedFile>), PlanFault> {
+    let ServerView { table, options, .. } = view;
     if !options.profile.reads_table(table.servers.len(), options.table_is_named) {
         return Ok((None, None));
     }
-    let content = match &options.table_file {
-        TableFile::Absent => {
-            return Err(PlanError::Option(format!(
-                "the {} profile needs a table to run on several servers; make one with `ranktable \
-                 gen`, or pass --profile torch, tf-cm or mindspore-dynamic",
-                options.profile
-            )));
-        }
-        _ if options.profile == Profile::MindIe => profiles::mindie_table(table),
+    if matches!(options.table_file, TableFile::Absent) {
+        return Err(PlanFault::option(
+            format!("the {} profile needs a table to run on several servers", options.profile),
+            "make one with `ranktable gen --ssh --hosts A,B -o FILE` and name it with --table, \
+             or pass --profile torch, tf-cm or mindspore-dynamic",
+        ));
+    }
+    let content = if options.profile == Profile::MindIe {
+        profiles::mindie_table(table)
+    } else if table.form == Form::PodGroups {
         // This form has no rank ids, so a RANK_ID would mean nothing to HCCL.
-        _ if table.form == Form::PodGroups => table.to_json(),
-        TableFile::Written => table.to_json(),
-        TableFile::CopyOf(text) => text.clone(),
-        TableFile::At(path) => return Ok((Some(absolute(&options.cwd, path)), None)),
+        table.to_json()
+    } else {
+        match &options.table_file {
+            TableFile::At(path) => return Ok((Some(absolute(&options.cwd, path)), None)),
+            TableFile::CopyOf(text) => text.clone(),
+            TableFile::Written | TableFile::Absent => table.to_json(),
+        }
     };
-    // Named by its content, so that no other job or server on this disk can swap it under a running
-    // rank.
-    let name = format!(
-        "rank_table_{}_{:08x}.json",
-        context.job_index,
-        crc32fast::hash(content.as_bytes())
-    );
+    // The name depends on the content, so that no other job or server on this disk can swap the
+    // file under a running rank.
+    let name =
+        format!("rank_table_{}_{:08x}.json", view.job_index, crc32fast::hash(content.as_bytes()));
     let path = log_dir.join(name);
     if log_dir.to_string_lossy().contains(".json") {
-        let shown = printable(&path.to_string_lossy()).into_owned();
-        return Err(PlanError::Option(format!(
-            "HCCL will not open {shown}, which holds \".json\" twice; pass another --log-dir"
-        )));
+        let problem = format!(
+            "HCCL will not open {}, which holds \".json\" twice",
+            printable(&path.to_string_lossy())
+        );
+        return Err(PlanFault::option(problem, "pass another --log-dir"));
     }
     Ok((Some(path.clone()), Some(PlannedFile { path, mode: TABLE_MODE, content })))
 }
 
 struct PlanBuilder<'a> {
-    context: &'a ServerView<'a>,
-    casting: Option<&'a RoleContext<'a>>,
+    view: &'a ServerView<'a>,
+    role_context: Option<&'a RoleContext<'a>>,
     log_dir: PathBuf,
     folders: BTreeSet<PathBuf>,
     /// Each process's placeholders.
-    seen: Vec<Placeholders>,
+    placeholders: Vec<Placeholders>,
     warnings: Vec<String>,
 }
 
 impl PlanBuilder<'_> {
-    fn rank(&mut self, index: usize, slot: &Slot, binding: Binding) -> Result<Process, PlanError> {
-        let options = self.context.options;
+    fn rank(&mut self, index: usize, slot: &Slot, binding: Binding) -> Result<Process, PlanFault> {
+        let options = self.view.options;
         let device = binding.user_ids.first().copied().unwrap_or(UserDeviceId(0));
         // PyTorch scripts pass LOCAL_RANK to set_device.
         let is_device = options.profile == Profile::Torch
@@ -241,21 +250,24 @@ impl PlanBuilder<'_> {
             device,
         };
         let mut variables = Variables::default();
-        options.profile.set_variables(self.context, &rank, &mut variables)?;
+        options.profile.set_variables(self.view, &rank, &mut variables)?;
         if let Some(visible) = &binding.visible {
             variables.set(VISIBLE_DEVICES, visible);
         }
-        let mut placeholders = self.context.placeholders.clone();
+        let mut placeholders = self.view.placeholders.clone();
         placeholders.set("RANK_ID", rank.id.to_string());
         placeholders.set("LOCAL_RANK", rank.local_rank.to_string());
-        let first = || {
-            slot.devices.first().ok_or(PlanError::Option("the process has no device".to_owned()))
-        };
-        placeholders.try_set("ASCEND_DEVICE_ID", first().map(|_| device));
-        placeholders.try_set("PHYSICAL_DEVICE_ID", first());
+        if let Some(physical_id) = slot.devices.first() {
+            placeholders.set("ASCEND_DEVICE_ID", device.to_string());
+            placeholders.set("PHYSICAL_DEVICE_ID", physical_id.to_string());
+        } else {
+            let fault = PlanFault::option("the process has no device", "take the placeholder out");
+            placeholders.set_fault("ASCEND_DEVICE_ID", fault.clone());
+            placeholders.set_fault("PHYSICAL_DEVICE_ID", fault);
+        }
         let process = self.process(Some(&rank), variables, placeholders)?;
         if let Some(own) = binding.visible.filter(|own| process.env[VISIBLE_DEVICES] != **own)
-            && self.context.local_size > 1
+            && self.view.local_size > 1
         {
             self.warnings.push(format!(
                 "your {VISIBLE_DEVICES} outranks the {own} that {} would get, so processes may share \
@@ -271,62 +283,72 @@ impl PlanBuilder<'_> {
         })
     }
 
-    /// Its placeholders are those of a first rank, since it runs the same command.
-    fn scheduler(&mut self) -> Result<Process, PlanError> {
-        let mut placeholders = self.context.placeholders.clone();
+    /// MindSpore's scheduler. It runs the ranks' command, so it gets a first rank's placeholders.
+    fn scheduler(&mut self) -> Result<Process, PlanFault> {
+        let mut placeholders = self.view.placeholders.clone();
         for name in RANK_PLACEHOLDERS.into_iter().chain(["DEVICE_ID", "MS_NODE_ID"]) {
             placeholders.set(name, "0");
         }
-        placeholders.try_set("MS_WORKER_IP", self.context.meeting.own_address());
-        self.process(None, profiles::scheduler(self.context)?, placeholders)
+        placeholders.try_set("MS_WORKER_IP", self.view.meeting.own_address());
+        self.process(None, profiles::scheduler(self.view)?, placeholders)
     }
 
     fn instance(&self) -> Option<RoleInstance> {
-        let named = self.casting.filter(|casting| !casting.role.name.is_empty());
-        named.map(|casting| RoleInstance {
-            role: casting.role.name.clone(),
-            instance: casting.number,
+        let named = self.role_context.filter(|role_context| !role_context.role.name.is_empty());
+        named.map(|role_context| RoleInstance {
+            role: role_context.role.name.clone(),
+            instance: role_context.number,
         })
     }
 
-    /// The command, and the one that it waits for.
+    /// A process's command, and the command that must succeed before it starts.
     fn commands(
         &self,
         rank: Option<&Rank>,
         placeholders: &Placeholders,
-    ) -> Result<[Vec<OsString>; 2], PlanError> {
-        let options = self.context.options;
-        let of_job = || {
-            let words = options.command.iter().map(|word| match &options.original {
-                Some(original) => Ok(original.fill(word, rank.map_or(0, |rank| rank.local_rank))),
-                None => placeholders.fill(word),
-            });
-            words.collect::<Result<Vec<_>, _>>()
-        };
-        let Some(RoleContext { role, fill, .. }) = self.casting else {
-            return Ok([of_job()?, Vec::new()]);
+    ) -> Result<[Vec<OsString>; 2], PlanFault> {
+        let Some(RoleContext { role, fill, .. }) = self.role_context else {
+            return Ok([self.job_command(rank, placeholders)?, Vec::new()]);
         };
         let Some(fill) = fill else { return Ok(Default::default()) };
         let mut argv = if role.command.is_empty() {
-            of_job()?
+            self.job_command(rank, placeholders)?
         } else {
             fill("command", &role.command, placeholders)?
         };
-        // It is filled for the first too, so that a mistake in it shows on any server.
+        // The arguments are filled for rank 0 too, so that a mistake shows on any server.
         let for_workers = fill("worker-args", &role.worker_args, placeholders)?;
-        argv.extend(for_workers.into_iter().filter(|_| rank.is_some_and(|rank| rank.id.0 > 0)));
+        if rank.is_some_and(|rank| rank.id.0 > 0) {
+            argv.extend(for_workers);
+        }
         Ok([argv, fill("wait-for", &role.wait_for, placeholders)?])
     }
 
-    /// With no rank, it is the scheduler.
+    fn job_command(
+        &self,
+        rank: Option<&Rank>,
+        placeholders: &Placeholders,
+    ) -> Result<Vec<OsString>, PlanFault> {
+        let PlanOptions { command, original, .. } = self.view.options;
+        let local_rank = rank.map_or(0, |rank| rank.local_rank);
+        match original {
+            Some(original) => {
+                Ok(command.iter().map(|word| original.fill(word, local_rank)).collect())
+            }
+            None => command.iter().map(|word| placeholders.fill(word)).collect(),
+        }
+    }
+
+    /// Plans one rank, or for `None` the scheduler.
     fn process(
         &mut self,
         rank: Option<&Rank>,
         mut variables: Variables,
         mut placeholders: Placeholders,
-    ) -> Result<Process, PlanError> {
-        let options = self.context.options;
-        let (role, instance) = (self.casting.map(|casting| casting.role), self.instance());
+    ) -> Result<Process, PlanFault> {
+        let options = self.view.options;
+        let role = self.role_context.map(|context| context.role);
+        let instance = self.instance();
         let name = match (&instance, rank) {
             (Some(instance), Some(rank)) => format!("{instance}.{}", rank.id),
             (Some(instance), None) => format!("{instance}.scheduler"),
@@ -334,65 +356,42 @@ impl PlanBuilder<'_> {
             (None, None) => "scheduler".to_owned(),
         };
         if options.original.is_none() || options.variable("JOB_ID").is_none() {
-            variables.set("JOB_ID", self.context.job_id);
+            variables.set("JOB_ID", self.view.job_id);
         }
-        profiles::set_host_interface(self.context, &mut variables);
+        profiles::set_host_interface(self.view, &mut variables);
         if options.max_restarts > 0 {
             variables.set(RESTART_COUNT, 0);
         }
-        outputs::batch_sizes(self.context.table.rank_count(), options, &mut variables)?;
-        self.folders.extend(outputs::folders(
-            self.context,
-            &name.replace(' ', "_"),
-            &mut variables,
-        )?);
+        outputs::batch_sizes(self.view.table.rank_count(), options, &mut variables)?;
+        self.folders.extend(outputs::folders(self.view, &name.replace(' ', "_"), &mut variables)?);
         for (name, value) in &variables.values {
             placeholders.set(name, value);
         }
-        role.map(|role| define_values(role, &mut placeholders)).transpose()?;
-
-        let base = options.base();
-        let is_misleading = |name: &str| {
-            let is_mpi =
-                !options.keep_mpi && options.profile != Profile::None && is_mpi_variable(name);
-            options.original.is_none() && (options.profile.is_misled_by(name) || is_mpi)
-        };
-        let sourced = base.iter().filter(|(name, value)| {
-            options.inherited.get(*name) != Some(value) && !is_misleading(name)
-        });
-        let mut env: super::Environment =
-            sourced.map(|(name, value)| (name.clone(), value.clone())).collect();
-        if !base.contains_key("PYTHONUNBUFFERED") && options.profile != Profile::None {
-            // Without it, a killed rank's last lines die in its buffer.
-            env.insert("PYTHONUNBUFFERED".to_owned(), "1".into());
+        if let Some(role) = role {
+            define_values(role, &mut placeholders)?;
         }
-        env.extend(variables.values);
-        for (name, value) in &options.env {
-            let at_its_line = |error| match role {
-                Some(role) => role.fault(&format!("env.{name}"), error),
-                None => error,
-            };
-            env.insert(name.clone(), placeholders.fill(value).map_err(at_its_line)?);
-        }
-        let is_dropped = |name: &&String| {
-            (is_misleading(name) || !base.contains_key(*name)) && !env.contains_key(*name)
-        };
-        let unset = options.inherited.keys().filter(is_dropped).cloned().collect();
+        let env = environment(options, variables.values, role, &placeholders)?;
+        let mut unset: Vec<String> = options
+            .inherited
+            .keys()
+            .filter(|name| is_misleading(name, options) || !options.base().contains_key(*name))
+            .cloned()
+            .collect();
+        unset.retain(|name| !env.contains_key(name));
 
-        let cwd = match &options.chdir {
-            Some(folder) => absolute(&options.cwd, placeholders.fill(folder)?),
-            None => options.cwd.clone(),
+        let mut cwd = options.cwd.clone();
+        if let Some(folder) = &options.chdir {
+            cwd = absolute(&cwd, placeholders.fill(folder)?);
+            self.folders.insert(cwd.clone());
+        }
+        let log_name = match (rank, &options.log_name, &instance) {
+            (Some(_), Some(given), _) => given.clone(),
+            (Some(_), None, None) => LOG_NAME.into(),
+            _ => format!("{name}.log").into(),
         };
-        self.folders.extend(options.chdir.as_ref().map(|_| cwd.clone()));
-        let usual_name = if rank.is_some() && instance.is_none() {
-            LOG_NAME.into()
-        } else {
-            format!("{name}.log").into()
-        };
-        let log_name = options.log_name.clone().filter(|_| rank.is_some()).unwrap_or(usual_name);
         let log = absolute(&self.log_dir, placeholders.fill(log_name)?);
         let [argv, wait_for] = self.commands(rank, &placeholders)?;
-        self.seen.push(placeholders);
+        self.placeholders.push(placeholders);
         Ok(Process {
             name,
             rank: None,
@@ -414,7 +413,42 @@ impl PlanBuilder<'_> {
     }
 }
 
-/// Also drops `.` and doubled slashes, so that one file has one name.
+/// The variables that a process gets on top of the inherited ones. Later ones win: those of the
+/// set-up scripts, then the profile's, then `-e`.
+fn environment(
+    options: &PlanOptions,
+    of_profile: Environment,
+    role: Option<&Role>,
+    placeholders: &Placeholders,
+) -> Result<Environment, PlanFault> {
+    let mut env = Environment::new();
+    for (name, value) in options.base() {
+        if options.inherited.get(name) != Some(value) && !is_misleading(name, options) {
+            env.insert(name.clone(), value.clone());
+        }
+    }
+    if !options.base().contains_key("PYTHONUNBUFFERED") && options.profile != Profile::None {
+        // Otherwise a killed rank's last lines are lost in Python's buffer.
+        env.insert("PYTHONUNBUFFERED".to_owned(), "1".into());
+    }
+    env.extend(of_profile);
+    for (name, value) in &options.env {
+        let value = placeholders.fill(value).map_err(|fault| match role {
+            Some(role) => role.fault_at(&format!("env.{name}"), fault),
+            None => fault,
+        })?;
+        env.insert(name.clone(), value);
+    }
+    Ok(env)
+}
+
+/// Whether an inherited variable must be removed, since the framework would act on it.
+fn is_misleading(name: &str, options: &PlanOptions) -> bool {
+    let is_mpi = !options.keep_mpi && options.profile != Profile::None && is_mpi_variable(name);
+    options.original.is_none() && (options.profile.is_misled_by(name) || is_mpi)
+}
+
+/// Joins the paths, and drops `.` and doubled slashes, so that one file has one name.
 fn absolute(base: &Path, path: impl AsRef<Path>) -> PathBuf {
     base.join(path).components().collect()
 }
@@ -422,14 +456,14 @@ fn absolute(base: &Path, path: impl AsRef<Path>) -> PathBuf {
 pub(super) fn check_logs(
     processes: &[Process],
     table: Option<&PlannedFile>,
-) -> Result<(), PlanError> {
+) -> Result<(), PlanFault> {
     let mut seen: BTreeSet<&Path> = table.iter().map(|file| file.path.as_path()).collect();
-    match processes.iter().find(|process| !seen.insert(&process.log)) {
-        Some(process) => Err(PlanError::Option(format!(
-            "two processes would share the log {}; put @RANK_ID@ in --log-name{}",
-            printable(&process.log.to_string_lossy()),
-            if process.instance.is_some() { ", with @ROLE@ and @INSTANCE@" } else { "" }
-        ))),
-        None => Ok(()),
-    }
+    let Some(process) = processes.iter().find(|process| !seen.insert(&process.log)) else {
+        return Ok(());
+    };
+    let more = if process.instance.is_some() { ", with @ROLE@ and @INSTANCE@" } else { "" };
+    Err(PlanFault::option(
+        format!("two processes would share the log {}", printable(&process.log.to_string_lossy())),
+        format!("put @RANK_ID@ in --log-name{more}"),
+    ))
 }

@@ -8,20 +8,9 @@ use crate::text::count;
 
 /// The CPUs of each slot, and a note if they are less than what was asked for.
 pub(super) fn share_out(slots: &[Slot], host: &Host) -> (Vec<Vec<u32>>, Option<String>) {
-    let near = |slot: &Slot| {
-        let listed =
-            slot.devices.iter().map(|id| host.near_cpus.get(id)).collect::<Option<Vec<_>>>()?;
-        Some(
-            host.cpus
-                .iter()
-                .copied()
-                .filter(|cpu| listed.iter().any(|near| near.contains(cpu)))
-                .collect::<Vec<u32>>(),
-        )
-    };
-    let pools: Option<Vec<Vec<u32>>> = slots.iter().map(near).collect();
+    let pools: Option<Vec<Vec<u32>>> = slots.iter().map(|slot| cpus_near(slot, host)).collect();
     let reason = match pools.map(|pools| divide(&pools)) {
-        Some(shares) if are_own(&shares) => return (shares, None),
+        Some(shares) if are_exclusive(&shares) => return (shares, None),
         Some(_) => "too few of the CPUs near the devices are allowed",
         None => "it is not known which CPUs are near the devices",
     };
@@ -31,7 +20,15 @@ pub(super) fn share_out(slots: &[Slot], host: &Host) -> (Vec<Vec<u32>>, Option<S
     (shares, Some(format!("{reason}, so ranks get equal slices of the {cpus}{sharing}")))
 }
 
-/// Slots with one pool get equal slices of it, or a CPU each in turn if it is too small.
+/// The allowed CPUs that are near the slot's devices, if that is known for every device.
+fn cpus_near(slot: &Slot, host: &Host) -> Option<Vec<u32>> {
+    let lists: Vec<_> =
+        slot.devices.iter().map(|id| host.near_cpus.get(id)).collect::<Option<_>>()?;
+    let is_near = |cpu: &u32| lists.iter().any(|near| near.contains(cpu));
+    Some(host.cpus.iter().copied().filter(is_near).collect())
+}
+
+/// Slots with the same pool get equal slices of it, or a CPU each in turn if it is too small.
 fn divide(pools: &[Vec<u32>]) -> Vec<Vec<u32>> {
     let mut members = BTreeMap::<&[u32], Vec<usize>>::new();
     for (index, pool) in pools.iter().enumerate() {
@@ -47,7 +44,7 @@ fn divide(pools: &[Vec<u32>]) -> Vec<Vec<u32>> {
     shares
 }
 
-fn are_own(shares: &[Vec<u32>]) -> bool {
+fn are_exclusive(shares: &[Vec<u32>]) -> bool {
     let mut all = shares.concat();
     all.sort_unstable();
     shares.iter().all(|share| !share.is_empty()) && all.is_sorted_by(|a, b| a < b)

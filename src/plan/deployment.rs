@@ -11,14 +11,23 @@ use crate::host::Host;
 use crate::plan::build::{RoleContext, check_logs, plan_part};
 use crate::plan::placeholders::Placeholders;
 use crate::plan::server::server_at;
-use crate::plan::{JobId, Plan, PlanError, PlanOptions, TableFile};
+use crate::plan::{JobId, Plan, PlanFault, PlanOptions, TableFile};
 use crate::table::{RankId, RankTable};
 use crate::text::{list, nearest, quoted};
 
 /// One process's placeholders, as other roles see them.
-struct View {
+struct ProcessView {
     rank: RankId,
     placeholders: Placeholders,
+}
+
+/// An instance that is to run.
+pub(crate) struct ChosenInstance<'a> {
+    pub role: &'a Role,
+    /// The positions of the instance's servers in the job's table.
+    pub servers: &'a [usize],
+    /// The instance's cut of the job's table.
+    pub table: &'a RankTable,
 }
 
 pub(crate) struct Deployment<'a> {
@@ -26,14 +35,14 @@ pub(crate) struct Deployment<'a> {
     options: &'a PlanOptions,
     job_id: JobId,
     instances: Vec<PlacedInstance>,
-    /// Added to each one's meeting port, since several may meet on one server.
+    /// Added to each instance's meeting port, since several may meet on one server.
     port_offsets: Vec<u16>,
-    /// The only server of which more than its address is known.
+    /// This machine, and its position in the table. Of other servers only the address is known.
     here: Option<(usize, &'a Host)>,
-    /// By the role's position, in the order of instances and ranks.
-    views: Vec<OnceCell<Vec<View>>>,
-    /// Of each role's first process.
-    firsts: OnceCell<Rc<BTreeMap<String, Placeholders>>>,
+    /// Each role's processes, by the role's position, in the order of instances and ranks.
+    views: Vec<OnceCell<Vec<ProcessView>>>,
+    /// The placeholders of each role's first process.
+    first_placeholders: OnceCell<Rc<BTreeMap<String, Placeholders>>>,
 }
 
 impl<'a> Deployment<'a> {
@@ -41,43 +50,47 @@ impl<'a> Deployment<'a> {
         table: &'a RankTable,
         options: &'a PlanOptions,
         here: Option<(usize, &'a Host)>,
-    ) -> Result<Self, PlanError> {
+    ) -> Result<Self, PlanFault> {
         let instances = place(table, options)?;
         let mut meetings = HashMap::<_, u16>::new();
-        let port_offsets = instances.iter().map(|instance| {
-            let role = &options.roles[instance.role];
-            let profile = role.profile.unwrap_or(options.profile);
-            let port = role.master_port.or(options.master_port).unwrap_or(profile.usual_port());
-            let earlier = meetings.entry((leader(instance), port, profile.meets())).or_default();
-            *earlier += u16::from(profile.meets());
-            earlier.saturating_sub(1)
-        });
+        let mut port_offsets = Vec::new();
+        for instance in &instances {
+            let own = &options.roles[instance.role].overrides;
+            let profile = own.profile.unwrap_or(options.profile);
+            let port = own.master_port.or(options.master_port).unwrap_or(profile.usual_port());
+            let count = meetings.entry((leader(instance), port, profile.meets())).or_default();
+            *count += u16::from(profile.meets());
+            port_offsets.push(count.saturating_sub(1));
+        }
         let deployment = Self {
             table,
             options,
             job_id: options.job_id.clone().unwrap_or_else(|| JobId::of_table(table)),
-            port_offsets: port_offsets.collect(),
+            port_offsets,
             instances,
             here,
             views: options.roles.iter().map(|_| OnceCell::new()).collect(),
-            firsts: OnceCell::new(),
+            first_placeholders: OnceCell::new(),
         };
         deployment.check_names()?;
         Ok(deployment)
     }
 
-    /// Each instance that is to run: its role, its servers and its table.
-    pub fn chosen(&self) -> impl Iterator<Item = (&Role, &[usize], &RankTable)> {
+    pub fn chosen(&self) -> impl Iterator<Item = ChosenInstance<'_>> {
         let chosen = self.instances.iter().filter(|instance| self.is_chosen(instance));
-        chosen.map(|instance| (self.role(instance), &instance.servers[..], &instance.table))
+        chosen.map(|instance| ChosenInstance {
+            role: self.role(instance),
+            servers: &instance.servers,
+            table: &instance.table,
+        })
     }
 
     /// Finds the mistakes in `values` and in the shares of devices, which every server would find.
-    pub fn check(&self) -> Result<(), PlanError> {
-        self.firsts().map(drop)
+    pub fn check(&self) -> Result<(), PlanFault> {
+        self.first_placeholders().map(drop)
     }
 
-    pub fn plan(&self, server_index: usize, host: &Host) -> Result<Plan, PlanError> {
+    pub fn plan(&self, server_index: usize, host: &Host) -> Result<Plan, PlanFault> {
         let mut whole = Plan::empty(
             self.job_id.clone(),
             self.options.profile,
@@ -91,16 +104,17 @@ impl<'a> Deployment<'a> {
             }
             let role = self.role(instance);
             let fill = |key: &str, words: &[Word], own: &Placeholders| {
-                self.fill(words, own).map_err(|error| role.fault(key, error))
+                self.fill(words, own).map_err(|fault| role.fault_at(key, fault))
             };
-            let casting = RoleContext {
-                others: self.firsts()?,
+            let role_context = RoleContext {
+                others: self.first_placeholders()?,
                 fill: Some(&fill),
-                ..self.casting(instance, server_index)
+                ..self.role_context(instance, server_index)
             };
             let options = self.options_of(position);
-            let (part, _) = plan_part(&instance.table, own_index, host, &options, Some(&casting))
-                .map_err(|error| role.blame(error))?;
+            let (part, _) =
+                plan_part(&instance.table, own_index, host, &options, Some(&role_context))
+                    .map_err(|fault| role.locate(fault))?;
             whole.add(part);
         }
         check_logs(&whole.processes, None)?;
@@ -119,47 +133,49 @@ impl<'a> Deployment<'a> {
             .is_none_or(|only| only == name || *only == format!("{name}.{}", instance.number))
     }
 
-    fn check_names(&self) -> Result<(), PlanError> {
-        let names = || self.options.roles.iter().map(|role| role.name.as_str());
-        let unknown = |name: &str| {
-            let hint = nearest(name, names())
-                .map_or(format!("there are {}", list(names(), 8)), |meant| {
-                    format!("did you mean {meant}?")
-                });
-            format!("there is no role {}; {hint}", quoted(name))
-        };
+    /// Checks that each role which a command or `--role` names exists.
+    fn check_names(&self) -> Result<(), PlanFault> {
         for role in &self.options.roles {
-            for (key, words) in [
+            let commands = [
                 ("command", &role.command),
                 ("worker-args", &role.worker_args),
                 ("wait-for", &role.wait_for),
-            ] {
-                let mut listed = words.iter().filter_map(|word| {
-                    if let Word::Each { role, .. } = word { Some(role) } else { None }
-                });
-                if let Some(name) = listed.find(|listed| names().all(|name| name != *listed)) {
-                    return Err(role.fault(key, unknown(name)));
+            ];
+            for (key, words) in commands {
+                for word in words {
+                    if let Word::Each { role: name, .. } = word {
+                        self.check_role_exists(name).map_err(|fault| role.fault_at(key, fault))?;
+                    }
                 }
             }
         }
-        let Some(only) = self.options.only_role.as_ref().filter(|_| self.chosen().next().is_none())
-        else {
+        let Some(only) = &self.options.only_role else { return Ok(()) };
+        if self.chosen().next().is_some() {
             return Ok(());
-        };
+        }
         let name = only.split('.').next().unwrap_or(only);
+        self.check_role_exists(name).map_err(|fault| fault.within("--role: "))?;
         let count =
             self.instances.iter().filter(|instance| self.role(instance).name == name).count();
-        Err(PlanError::Option(match count {
-            0 => format!("--role: {}", unknown(name)),
-            _ => format!(
-                "--role: there is no instance {}; {name} has 0 to {}",
-                quoted(only),
-                count - 1
-            ),
-        }))
+        Err(PlanFault::option(
+            format!("--role: there is no instance {}", quoted(only)),
+            format!("{name} has 0 to {}", count.saturating_sub(1)),
+        ))
     }
 
-    fn casting(&self, instance: &PlacedInstance, server_index: usize) -> RoleContext<'_> {
+    fn check_role_exists(&self, name: &str) -> Result<(), PlanFault> {
+        let names = self.options.roles.iter().map(|role| role.name.as_str());
+        if names.clone().any(|known| known == name) {
+            return Ok(());
+        }
+        let cure = match nearest(name, names.clone()) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => format!("there are {}", list(names, 8)),
+        };
+        Err(PlanFault::option(format!("there is no role {}", quoted(name)), cure))
+    }
+
+    fn role_context(&self, instance: &PlacedInstance, server_index: usize) -> RoleContext<'_> {
         RoleContext {
             role: self.role(instance),
             number: instance.number,
@@ -182,23 +198,25 @@ impl<'a> Deployment<'a> {
         }
         // The job's own meeting point is on the server of its rank 0.
         let is_led_as_job = self.table.server_of(RankId(0)) == Some(leader(instance));
-        let of_job = options.master_addr.take().filter(|_| is_led_as_job);
-        let listed = self.table.servers()[leader(instance)].addresses().next();
-        let listed = listed.filter(|_| {
-            has_addresses && self.table.servers().len() > 1 && instance.servers.len() == 1
-        });
-        options.master_ip.take_if(|_| role.master_addr.is_some() || of_job.is_none());
-        options.master_addr =
-            role.master_addr.clone().or(of_job).or(listed.map(|address| address.to_string()));
+        if role.overrides.master_addr.is_some() {
+            options.master_ip = None;
+        } else if !is_led_as_job || options.master_addr.is_none() {
+            options.master_ip = None;
+            options.master_addr = None;
+            if has_addresses && self.table.servers().len() > 1 && instance.servers.len() == 1 {
+                let listed = self.table.servers()[leader(instance)].addresses().next();
+                options.master_addr = listed.map(|address| address.to_string());
+            }
+        }
         let port = options.master_port.unwrap_or(options.profile.usual_port());
         options.master_port = Some(port.saturating_add(self.port_offsets[position]));
         options
     }
 
-    fn views_on(&self, position: usize, own_index: usize) -> Result<Vec<View>, PlanError> {
+    fn views_on(&self, position: usize, own_index: usize) -> Result<Vec<ProcessView>, PlanFault> {
         let instance = &self.instances[position];
         let server_index = instance.servers[own_index];
-        // What may refer to other roles is left out, and so are this server's own circumstances.
+        // Settings that may refer to other roles are left out, and so are those of this launch alone.
         let mut options = PlanOptions {
             chdir: None,
             log_name: None,
@@ -212,47 +230,47 @@ impl<'a> Deployment<'a> {
         let host = match self.here {
             Some((index, host)) if index == server_index => host,
             _ => {
-                (options.host_ip, options.sourced) = (None, None);
+                options.host_ip = None;
+                options.sourced = None;
                 options.inherited.clear();
                 &unseen
             }
         };
-        let casting = self.casting(instance, server_index);
-        let (plan, all) = plan_part(&instance.table, own_index, host, &options, Some(&casting))
-            .map_err(|error| casting.role.blame(error))?;
-        let views = plan.processes.iter().zip(all).filter_map(|(process, mut placeholders)| {
+        let role_context = self.role_context(instance, server_index);
+        let (plan, all) =
+            plan_part(&instance.table, own_index, host, &options, Some(&role_context))
+                .map_err(|fault| role_context.role.locate(fault))?;
+        let mut views = Vec::new();
+        for (process, mut placeholders) in plan.processes.iter().zip(all) {
+            let Some(rank) = process.rank else { continue };
             if self.here.is_some_and(|(index, _)| index != server_index) {
-                for name in ["HOST_IFNAME", "HOST_NAME"] {
-                    placeholders.try_set(
-                        name,
-                        Err::<String, _>(PlanError::Address(
-                            "only that server knows it".to_owned(),
-                        )),
-                    );
-                }
+                let fault = PlanFault::address("only that server knows it", "use HOST_IP");
+                placeholders.set_fault("HOST_IFNAME", fault.clone());
+                placeholders.set_fault("HOST_NAME", fault);
             }
-            Some(View { rank: process.rank?, placeholders })
-        });
-        Ok(views.collect())
+            views.push(ProcessView { rank, placeholders });
+        }
+        Ok(views)
     }
 
-    fn firsts(&self) -> Result<Rc<BTreeMap<String, Placeholders>>, PlanError> {
-        if let Some(firsts) = self.firsts.get() {
-            return Ok(Rc::clone(firsts));
+    fn first_placeholders(&self) -> Result<Rc<BTreeMap<String, Placeholders>>, PlanFault> {
+        if let Some(first_placeholders) = self.first_placeholders.get() {
+            return Ok(Rc::clone(first_placeholders));
         }
-        let mut firsts = BTreeMap::new();
+        let mut first_placeholders = BTreeMap::new();
         for (position, instance) in
             self.instances.iter().enumerate().filter(|(_, instance)| instance.number == 0)
         {
             let own_index = instance.table.server_of(RankId(0)).unwrap_or(0);
             let first =
                 self.views_on(position, own_index)?.into_iter().min_by_key(|view| view.rank);
-            firsts.extend(first.map(|view| (self.role(instance).name.clone(), view.placeholders)));
+            first_placeholders
+                .extend(first.map(|view| (self.role(instance).name.clone(), view.placeholders)));
         }
-        Ok(Rc::clone(self.firsts.get_or_init(|| Rc::new(firsts))))
+        Ok(Rc::clone(self.first_placeholders.get_or_init(|| Rc::new(first_placeholders))))
     }
 
-    fn views_of(&self, name: &str) -> Result<&[View], PlanError> {
+    fn views_of(&self, name: &str) -> Result<&[ProcessView], PlanFault> {
         let role = self.options.roles.iter().position(|role| role.name == name).unwrap_or(0);
         if let Some(views) = self.views[role].get() {
             return Ok(views);
@@ -265,14 +283,16 @@ impl<'a> Deployment<'a> {
             for own_index in 0..instance.servers.len() {
                 all.extend(self.views_on(position, own_index)?);
             }
-            all[first..].sort_by_key(|view: &View| view.rank);
+            all[first..].sort_by_key(|view: &ProcessView| view.rank);
         }
-        let firsts = self.firsts()?;
-        all.iter_mut().for_each(|view| view.placeholders.others = Rc::clone(&firsts));
+        let first_placeholders = self.first_placeholders()?;
+        for view in &mut all {
+            view.placeholders.others = Rc::clone(&first_placeholders);
+        }
         Ok(self.views[role].get_or_init(|| all))
     }
 
-    fn fill(&self, words: &[Word], own: &Placeholders) -> Result<Vec<OsString>, PlanError> {
+    fn fill(&self, words: &[Word], own: &Placeholders) -> Result<Vec<OsString>, PlanFault> {
         let mut filled = Vec::new();
         for word in words {
             match word {
@@ -292,49 +312,7 @@ impl<'a> Deployment<'a> {
     }
 }
 
-/// The position in the job's table of the server of its rank 0.
+/// The server that has the instance's rank 0, by its position in the job's table.
 fn leader(instance: &PlacedInstance) -> usize {
     instance.servers[instance.table.server_of(RankId(0)).unwrap_or(0)]
-}
-
-impl Role {
-    pub fn options(&self, job: &PlanOptions) -> PlanOptions {
-        let mut options = PlanOptions { roles: Vec::new(), ..job.clone() };
-        options.profile = self.profile.unwrap_or(job.profile);
-        options.devices_per_process = self.devices_per_process.unwrap_or(job.devices_per_process);
-        options.env.extend(self.env.iter().cloned());
-        options.chdir = self.chdir.clone().or(options.chdir);
-        options.log_dir = self.log_dir.clone().or(options.log_dir);
-        options.log_name = self.log_name.clone().or(options.log_name);
-        options.master_port = self.master_port.or(job.master_port);
-        options.physical_ids = self.physical_ids.unwrap_or(job.physical_ids);
-        options.bind_cpus = self.bind_cpus.unwrap_or(job.bind_cpus);
-        options.batch_per_device = self.batch_per_device.or(job.batch_per_device);
-        options.samples_per_epoch = self.samples_per_epoch.or(job.samples_per_epoch);
-        options.work_path = self.work_path.clone().or(options.work_path);
-        options.cache_path = self.cache_path.clone().or(options.cache_path);
-        options.dump_graph = self.dump_graph.clone().or(options.dump_graph);
-        options.max_restarts = self.max_restarts.max(job.max_restarts);
-        if let Some((environment, limits)) = self.sourced.clone() {
-            (options.sourced, options.limits) = (Some(environment), limits);
-        }
-        options
-    }
-
-    /// Gives an error the role's line, unless it has a line already.
-    fn blame(&self, error: PlanError) -> PlanError {
-        let message = error.to_string();
-        let file = self.places.values().next().and_then(|place| Some(place.rsplit_once(':')?.0));
-        match error {
-            PlanError::Option(_) if !file.is_some_and(|file| message.starts_with(file)) => {
-                let key = if message.contains("devices-per-process") {
-                    "devices-per-process"
-                } else {
-                    ""
-                };
-                self.fault(key, message)
-            }
-            other => other,
-        }
-    }
 }

@@ -1,10 +1,10 @@
 //! The index that Slurm, MPI or Kubernetes gives a node, when it starts one process on each.
 
-use super::{Environment, PlanError};
+use super::{Environment, PlanFault};
 use crate::text::count;
 
-/// Each with those that give the number of nodes. MPI comes first, since `mpirun` inside a Slurm
-/// job copies the batch script's variables to every process.
+/// Each variable with a node's index, and the variables with the number of nodes. MPI comes first,
+/// since `mpirun` inside a Slurm job copies the batch script's variables to every process.
 const INDEX_VARIABLES: &[(&str, &[&str])] = &[
     ("OMPI_COMM_WORLD_RANK", &["OMPI_COMM_WORLD_SIZE"]),
     ("PMI_RANK", &["PMI_SIZE"]),
@@ -16,12 +16,12 @@ const INDEX_VARIABLES: &[(&str, &[&str])] = &[
     ("CM_RANK", &[]),
 ];
 
-/// The index among `servers`, and where it comes from.
+/// This node's index among `servers`, and where it comes from.
 pub(crate) fn place(
     environment: &Environment,
     host_name: &str,
     servers: usize,
-) -> Result<Option<(usize, String)>, PlanError> {
+) -> Result<Option<(usize, String)>, PlanFault> {
     let number = |name: &str| environment.get(name)?.to_str()?.parse::<usize>().ok();
     // MindCluster's PyTorch jobs have the pod's index in RANK.
     let mindcluster = environment.contains_key("MINDX_TASK_ID").then_some(("RANK", &[][..]));
@@ -37,15 +37,15 @@ pub(crate) fn place(
         return place_among_tasks(&tasks, pod, index, servers).map(Some);
     }
     let size = sizes.iter().find_map(|name| Some((*name, number(name)?)));
-    let (name, value) = match size {
-        Some((name, size)) if size != servers => (name, size),
-        _ if index >= servers => (name, index),
-        _ => return Ok(Some((index, format!("${name} is {index}")))),
+    let (name, value) = match size.filter(|(_, size)| *size != servers) {
+        Some(wrong_size) => wrong_size,
+        None if index >= servers => (name, index),
+        None => return Ok(Some((index, format!("${name} is {index}")))),
     };
-    Err(PlanError::Server(format!(
-        "${name} is {value}, but the table has {}; start one `launch` for each server, or one `exec` for each rank",
-        count(servers, "server")
-    )))
+    Err(PlanFault::server(
+        format!("${name} is {value}, but the table has {}", count(servers, "server")),
+        "start one `launch` for each server, or one `exec` for each rank",
+    ))
 }
 
 /// The pods of each task of a Volcano job. A master's come first.
@@ -66,7 +66,7 @@ fn place_among_tasks(
     pod: &str,
     index: usize,
     servers: usize,
-) -> Result<(usize, String), PlanError> {
+) -> Result<(usize, String), PlanFault> {
     // Other tasks, such as an evaluator, may be no part of the job.
     if tasks.iter().any(|pods| pods.len() == servers && pods.contains(&pod)) {
         return Ok((index, format!("its index in its Volcano task is {index}")));
@@ -76,11 +76,14 @@ fn place_among_tasks(
         Some(position) if all.len() == servers => {
             Ok((position, format!("{pod} is pod {position} of the Volcano job")))
         }
-        _ => Err(PlanError::Server(format!(
-            "Volcano's index counts within each of the job's {}, and does not say which of {} \
-             this is; pass --server-index",
-            count(tasks.len(), "task"),
-            count(servers, "server")
-        ))),
+        _ => Err(PlanFault::server(
+            format!(
+                "Volcano's index counts within each of the job's {}, and does not say which of {} \
+                 this is",
+                count(tasks.len(), "task"),
+                count(servers, "server")
+            ),
+            "pass --server-index",
+        )),
     }
 }

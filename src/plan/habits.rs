@@ -9,7 +9,7 @@ use crate::text::{brief, numbered};
 /// The dynamic loader expands these itself.
 const LOADER_NAMES: [&str; 3] = ["ORIGIN", "LIB", "PLATFORM"];
 
-/// `process` is any of the ranks.
+/// The warnings for a server whose processes are `all`. `process` is any one of its ranks.
 pub(super) fn warnings(
     process: &Process,
     all: &[Process],
@@ -82,21 +82,21 @@ fn names_in(text: &OsStr) -> Vec<String> {
 
 /// `@LOCAL_RANK+7100@` is no placeholder, and would reach the program as it stands.
 pub(super) fn arithmetic(process: &Process) -> Option<String> {
-    let is_formula = |text: &&str| {
-        let is_known = ["RANK", "DEVICE_ID", "SERVER_", "INSTANCE", "PORT"]
-            .iter()
-            .any(|name| text.contains(name));
-        let is_plain = text
-            .bytes()
-            .all(|byte| byte.is_ascii_uppercase() || b"0123456789_+-*/ ".contains(&byte));
-        is_known && is_plain && text.contains(['+', '-', '*', '/'])
-    };
     process.argv.iter().chain(process.env.values()).find_map(|word| {
         let pieces: Vec<&str> = word.to_str()?.split('@').collect();
-        let formula = pieces.get(1..pieces.len() - 1)?.iter().copied().find(is_formula)?;
+        let formula =
+            pieces.get(1..pieces.len() - 1)?.iter().copied().find(|text| is_formula(text))?;
         Some(format!(
             "@{formula}@ is passed on as text; work it out in the job file, with \
              values = {{ X = \"{formula}\" }}, and write @X@"
         ))
     })
+}
+
+fn is_formula(text: &str) -> bool {
+    let names = ["RANK", "DEVICE_ID", "SERVER_", "INSTANCE", "PORT"];
+    let is_plain = |byte: u8| byte.is_ascii_uppercase() || b"0123456789_+-*/ ".contains(&byte);
+    names.iter().any(|name| text.contains(name))
+        && text.bytes().all(is_plain)
+        && text.contains(['+', '-', '*', '/'])
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::PlanError;
+use super::{PlanError, PlanFault};
 use crate::table::RankTable;
 use crate::text::quoted;
 
@@ -23,22 +23,33 @@ impl JobId {
         &self.0
     }
 
-    /// The same on every server that has the same table, in whatever layout or order.
+    pub(crate) fn parse(text: &str) -> Result<Self, PlanFault> {
+        let is_label =
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+        if is_label && (1..=MAX_LENGTH).contains(&text.len()) {
+            return Ok(Self(text.to_owned()));
+        }
+        Err(PlanFault::option(
+            format!("{} is not a job id", quoted(text)),
+            format!("use 1 to {MAX_LENGTH} letters, digits, `-` and `_`"),
+        ))
+    }
+
+    /// An id that is the same on every server that has the same table, in whatever layout or order.
     pub(crate) fn of_table(table: &RankTable) -> Self {
-        let of_server = |server: &crate::table::Server| {
-            let mut of_id = crc32fast::Hasher::new();
-            of_id.update(server.id.as_bytes());
-            let of_device = |device: &crate::table::Device| {
-                let mut hasher = of_id.clone();
-                hasher.update(
-                    &(u64::from(device.rank.0) << 32 | u64::from(device.id.0)).to_le_bytes(),
-                );
+        let mut sum = 0u32;
+        for server in &table.servers {
+            let mut of_server = crc32fast::Hasher::new();
+            of_server.update(server.id.as_bytes());
+            for device in &server.devices {
+                let mut hasher = of_server.clone();
+                let ids = u64::from(device.rank.0) << 32 | u64::from(device.id.0);
+                hasher.update(&ids.to_le_bytes());
                 hasher.update(device.ip().unwrap_or_default().as_bytes());
-                scatter(hasher.finalize())
-            };
-            server.devices.iter().map(of_device).fold(0, u32::wrapping_add)
-        };
-        Self::of_hash(table.servers.iter().map(of_server).fold(0, u32::wrapping_add))
+                sum = sum.wrapping_add(scatter(hasher.finalize()));
+            }
+        }
+        Self::of_hash(sum)
     }
 
     pub(super) fn of_meeting_point(address: &str, port: u16) -> Self {
@@ -62,16 +73,7 @@ impl FromStr for JobId {
     type Err = PlanError;
 
     fn from_str(text: &str) -> Result<Self, PlanError> {
-        let is_label =
-            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
-        if is_label && (1..=MAX_LENGTH).contains(&text.len()) {
-            Ok(Self(text.to_owned()))
-        } else {
-            let shown = quoted(text);
-            Err(PlanError::Option(format!(
-                "{shown} is not a job id; use 1 to {MAX_LENGTH} letters, digits, `-` and `_`"
-            )))
-        }
+        Ok(Self::parse(text)?)
     }
 }
 
@@ -102,15 +104,14 @@ mod tests {
         let mut spec = ClusterSpec::example(16, 8);
         spec.target.chip = Some(Chip::Ascend950);
         let table = generate(&spec).unwrap();
-        let renumbered = |mask: u32| {
-            let mut table = table.clone();
-            table
-                .servers
-                .iter_mut()
-                .flat_map(|server| &mut server.devices)
-                .for_each(|device| device.rank.0 ^= mask);
-            JobId::of_table(&table)
-        };
-        assert_eq!((0..128).map(renumbered).collect::<BTreeSet<_>>().len(), 128);
+        let mut ids = BTreeSet::new();
+        for mask in 0..128 {
+            let mut renumbered = table.clone();
+            for device in renumbered.servers.iter_mut().flat_map(|server| &mut server.devices) {
+                device.rank.0 ^= mask;
+            }
+            ids.insert(JobId::of_table(&renumbered));
+        }
+        assert_eq!(ids.len(), 128);
     }
 }

@@ -1,27 +1,31 @@
 //! Which process gets which devices, and which rank.
 
-use super::{DevicesPerProcess, PlanError};
+use super::{DevicesPerProcess, PlanFault};
 use crate::table::{Device, PhysicalDeviceId, RankId, RankTable, Server};
 use crate::text::{brief, count};
 
 /// One process's place in the job.
 pub(super) struct Slot {
     pub rank: RankId,
-    /// In rising order.
+    /// The process's devices, in rising order.
     pub devices: Vec<PhysicalDeviceId>,
 }
 
 /// A server's devices in rank order, cut into each process's share.
-fn shares(server: &Server, share: DevicesPerProcess) -> Result<Vec<Vec<&Device>>, PlanError> {
+fn shares(server: &Server, share: DevicesPerProcess) -> Result<Vec<Vec<&Device>>, PlanFault> {
     let size = match share {
         DevicesPerProcess::Count(size) => size.get(),
         DevicesPerProcess::All | DevicesPerProcess::None => server.devices.len(),
     };
     if !server.devices.len().is_multiple_of(size) {
-        let (name, devices) = (brief(&server.id), count(server.devices.len(), "device"));
-        return Err(PlanError::Option(format!(
-            "server {name} has {devices}, which --devices-per-process {size} does not divide"
-        )));
+        let problem = format!(
+            "server {} has {}, which --devices-per-process {size} does not divide",
+            brief(&server.id),
+            count(server.devices.len(), "device")
+        );
+        let mut fault = PlanFault::option(problem, "use a number that does, or `all`");
+        fault.key = Some("devices-per-process");
+        return Err(fault);
     }
     let mut devices: Vec<&Device> = server.devices.iter().collect();
     devices.sort_by_key(|device| device.rank);
@@ -32,7 +36,7 @@ fn shares(server: &Server, share: DevicesPerProcess) -> Result<Vec<Vec<&Device>>
 fn processes(
     table: &RankTable,
     share: DevicesPerProcess,
-) -> Result<Vec<(RankId, usize)>, PlanError> {
+) -> Result<Vec<(RankId, usize)>, PlanFault> {
     let mut all = Vec::new();
     for (index, server) in table.servers.iter().enumerate() {
         all.extend(shares(server, share)?.iter().map(|devices| (devices[0].rank, index)));
@@ -47,26 +51,31 @@ pub(super) fn slots(
     table: &RankTable,
     server: &Server,
     share: DevicesPerProcess,
-) -> Result<Vec<Slot>, PlanError> {
+) -> Result<Vec<Slot>, PlanFault> {
     let all =
         (share != DevicesPerProcess::default()).then(|| processes(table, share)).transpose()?;
-    let slot = |devices: Vec<&Device>| {
+    let mut slots = Vec::new();
+    for devices in shares(server, share)? {
         let first = devices[0].rank;
-        let counted =
-            all.as_ref().map(|all| RankId(all.partition_point(|(rank, _)| *rank < first) as u32));
-        let mut devices: Vec<_> = devices.iter().map(|device| device.id).collect();
-        devices.retain(|_| share != DevicesPerProcess::None);
-        devices.sort_unstable();
-        Slot { rank: counted.unwrap_or(first), devices }
-    };
-    Ok(shares(server, share)?.into_iter().map(slot).collect())
+        let rank = match &all {
+            Some(all) => RankId(all.partition_point(|(rank, _)| *rank < first) as u32),
+            None => first,
+        };
+        let mut ids = Vec::new();
+        if share != DevicesPerProcess::None {
+            ids.extend(devices.iter().map(|device| device.id));
+            ids.sort_unstable();
+        }
+        slots.push(Slot { rank, devices: ids });
+    }
+    Ok(slots)
 }
 
 pub(crate) fn ranks_on(
     table: &RankTable,
     server: &Server,
     share: DevicesPerProcess,
-) -> Result<Vec<RankId>, PlanError> {
+) -> Result<Vec<RankId>, PlanFault> {
     Ok(slots(table, server, share)?.iter().map(|slot| slot.rank).collect())
 }
 
@@ -81,13 +90,17 @@ pub(crate) fn server_of_rank(
     table: &RankTable,
     share: DevicesPerProcess,
     rank: RankId,
-) -> Result<usize, PlanError> {
-    let found = match share == DevicesPerProcess::default() {
-        true => table.server_of(rank),
-        false => processes(table, share)?.get(rank.0 as usize).map(|(_, server)| *server),
+) -> Result<usize, PlanFault> {
+    let found = if share == DevicesPerProcess::default() {
+        table.server_of(rank)
+    } else {
+        processes(table, share)?.get(rank.0 as usize).map(|(_, server)| *server)
     };
     let last = process_count(table, share).saturating_sub(1);
     found.ok_or_else(|| {
-        PlanError::Server(format!("there is no rank {rank}: the job has ranks 0 to {last}"))
+        PlanFault::server(
+            format!("there is no rank {rank}: the job has ranks 0 to {last}"),
+            "pass one of those",
+        )
     })
 }

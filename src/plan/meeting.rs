@@ -2,23 +2,23 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::{Original, PlanError, PlanOptions, Profile, TableFile};
+use super::{Original, PlanFault, PlanOptions, Profile, TableFile};
 use crate::host::Host;
-use crate::table::{Form, RankId, RankTable, Server, parse_address};
+use crate::table::{Form, RankId, RankTable, parse_address};
 use crate::text::{is_host_name, quoted};
 
 pub(super) struct Meeting {
     /// An address or a host name, if the table or the user gives one.
     address: Option<String>,
-    /// The same, resolved.
+    /// `address` as an IP address, if it is one or resolves to one.
     peer: Option<IpAddr>,
     pub port: u16,
-    /// The index of the server that hosts it.
+    /// The index of the server that hosts the meeting point.
     pub server: usize,
     pub is_here: bool,
     own_address: Option<IpAddr>,
     spread: Spread,
-    /// If the address cannot be right for this server.
+    /// Says why the address cannot be right for this server, if it cannot.
     pub warning: Option<String>,
 }
 
@@ -31,7 +31,7 @@ enum Spread {
 }
 
 /// What a meeting is worked out from.
-struct Circumstances<'a> {
+struct MeetingInputs<'a> {
     table: &'a RankTable,
     index: usize,
     host: &'a Host,
@@ -40,16 +40,16 @@ struct Circumstances<'a> {
     given: Option<&'a str>,
 }
 
-impl Circumstances<'_> {
+impl MeetingInputs<'_> {
     fn has_addresses(&self) -> bool {
         !matches!(self.options.table_file, TableFile::Absent) && self.table.form != Form::V2_0
     }
 
     fn listed(&self, index: usize) -> Option<IpAddr> {
-        self.table.servers[index].addresses().next().filter(|_| self.has_addresses())
+        if self.has_addresses() { self.table.servers[index].addresses().next() } else { None }
     }
 
-    fn first(&self) -> usize {
+    fn server_of_rank_0(&self) -> usize {
         self.table.server_of(RankId(0)).unwrap_or(0)
     }
 
@@ -68,18 +68,17 @@ impl Circumstances<'_> {
         }
     }
 
-    fn address(&self) -> Result<Option<String>, PlanError> {
-        Ok(match (self.given, self.listed(self.first())) {
+    fn address(&self) -> Result<Option<String>, PlanFault> {
+        Ok(match (self.given, self.listed(self.server_of_rank_0())) {
             (Some("localhost"), _) => Some(Ipv4Addr::LOCALHOST.to_string()),
             (Some(text), _) if parse_address(text).is_some() || is_host_name(text) => {
                 Some(text.to_owned())
             }
             (Some(text), _) => {
-                return Err(PlanError::Option(format!(
-                    "--master-addr {} is neither an address nor a host name; a port goes in \
-                     --master-port",
-                    quoted(text)
-                )));
+                return Err(PlanFault::option(
+                    format!("--master-addr {} is neither an address nor a host name", quoted(text)),
+                    "a port goes in --master-port",
+                ));
             }
             // The address in a table of one server is often stale, since HCCL never uses it.
             (None, own) if self.table.servers.len() == 1 => {
@@ -89,36 +88,39 @@ impl Circumstances<'_> {
             }
             (None, Some(address)) => Some(address.to_string()),
             (None, None) => {
-                let id = &self.table.servers[self.first()].id;
+                let id = &self.table.servers[self.server_of_rank_0()].id;
                 (self.has_addresses() && is_host_name(id)).then(|| id.clone())
             }
         })
     }
 
-    /// PyTorch's store is always rank 0's. The others meet wherever they are told to.
+    /// The server that hosts the meeting point. PyTorch's store is always on rank 0's server. Other
+    /// frameworks meet at the address that they are given.
     fn server(&self, peer: Option<IpAddr>) -> usize {
         if self.given.is_none() || !self.has_addresses() || self.options.profile == Profile::Torch {
-            return self.first();
+            return self.server_of_rank_0();
         }
-        let is_named = |server: &Server| {
-            Some(server.id()) == self.given || server.addresses().any(|own| Some(own) == peer)
-        };
-        self.table.servers.iter().position(is_named).unwrap_or(self.first())
+        self.table
+            .servers
+            .iter()
+            .position(|server| {
+                Some(server.id()) == self.given || server.addresses().any(|own| Some(own) == peer)
+            })
+            .unwrap_or(self.server_of_rank_0())
     }
 
-    /// By which the other servers reach this one.
+    /// The address by which the other servers reach this server.
     fn own_address(&self, peer: Option<IpAddr>, is_here: bool) -> Option<IpAddr> {
         let listed = self.listed(self.index);
         let fallback = listed.or(peer.filter(|peer| is_here || peer.is_loopback()));
         if self.spread() != Spread::Machines {
             return self.options.host_ip.or(fallback).or_else(|| self.towards(peer));
         }
-        // A loopback address says nothing of the way to other machines, but theirs may.
+        // A loopback address says nothing of the way to other machines, but their addresses may.
         let others = (0..self.table.servers.len()).filter_map(|index| self.listed(index));
         let peer = peer.into_iter().chain(others).find(|address| !address.is_loopback());
         // The user may have put the meeting point on another network than the table's.
-        let beside = peer.filter(|_| self.given.is_some());
-        let beside = beside.and_then(|peer| self.host.address_beside(peer));
+        let beside = self.given.and(peer).and_then(|peer| self.host.address_beside(peer));
         let stated = self.options.host_ip.or(beside).or(listed.filter(|own| !own.is_loopback()));
         stated.or_else(|| self.towards(peer)).or(fallback)
     }
@@ -128,9 +130,10 @@ impl Circumstances<'_> {
         routed.or_else(|| self.host.own_address(None).ok())
     }
 
-    /// Only a warning, since an address may be forwarded, and two servers may be one machine.
+    /// A doubtful address is no refusal: it may be forwarded, and two servers may be one machine.
     fn warning(&self, meeting: &Meeting) -> Option<String> {
-        let (address, peer) = (meeting.address.as_ref()?, meeting.peer?);
+        let address = meeting.address.as_ref()?;
+        let peer = meeting.peer?;
         if !self.options.profile.meets() || self.host.interfaces.is_empty() {
             return None;
         }
@@ -162,16 +165,16 @@ impl Meeting {
         index: usize,
         host: &Host,
         options: &PlanOptions,
-    ) -> Result<Self, PlanError> {
+    ) -> Result<Self, PlanFault> {
         let given = options.master_addr.as_deref().map(|text| text.trim_matches(['[', ']']));
-        let setting = Circumstances { table, index, host, options, given };
-        let address = setting.address()?;
+        let inputs = MeetingInputs { table, index, host, options, given };
+        let address = inputs.address()?;
         let peer = address.as_deref().and_then(parse_address).or(options.master_ip);
-        let server = setting.server(peer);
+        let server = inputs.server(peer);
         let is_here = match peer {
-            // It starts the scheduler on whichever node has the address.
+            // msrun starts the scheduler on whichever node has the address.
             Some(peer) if options.original == Some(Original::Msrun) && !peer.is_loopback() => {
-                setting.is_own(peer) && (server == index || !setting.has_addresses())
+                inputs.is_own(peer) && (server == index || !inputs.has_addresses())
             }
             _ => server == index,
         };
@@ -181,11 +184,11 @@ impl Meeting {
             port: options.master_port.unwrap_or(options.profile.usual_port()),
             server,
             is_here,
-            own_address: setting.own_address(peer, is_here),
-            spread: setting.spread(),
+            own_address: inputs.own_address(peer, is_here),
+            spread: inputs.spread(),
             warning: None,
         };
-        meeting.warning = setting.warning(&meeting);
+        meeting.warning = inputs.warning(&meeting);
         Ok(meeting)
     }
 
@@ -198,41 +201,46 @@ impl Meeting {
             Spread::OneMachine => true,
             Spread::Machines => !address.is_loopback(),
         };
-        let interface = host.interface_of(address).filter(|_| is_fit)?;
-        Some((address, &interface.name))
+        if !is_fit {
+            return None;
+        }
+        Some((address, &host.interface_of(address)?.name))
     }
 
-    pub fn address(&self) -> Result<&str, PlanError> {
+    pub fn address(&self) -> Result<&str, PlanFault> {
         self.address.as_deref().ok_or_else(|| {
-            PlanError::Address(
-                "the address of the server of rank 0 is not known; pass --master-addr".to_owned(),
+            PlanFault::address(
+                "the address of the server of rank 0 is not known",
+                "pass --master-addr",
             )
         })
     }
 
-    /// For frameworks that resolve no names.
-    pub fn literal_address(&self, variable: &str) -> Result<IpAddr, PlanError> {
+    /// The meeting point as an IP address, for frameworks that resolve no names.
+    pub fn literal_address(&self, variable: &str) -> Result<IpAddr, PlanFault> {
         let text = self.address()?;
         self.peer.ok_or_else(|| {
-            PlanError::Address(format!(
-                "{variable} must be an IP address, and {} does not resolve to one; pass it as --master-addr",
+            let problem = format!(
+                "{variable} must be an IP address, and {} does not resolve to one",
                 quoted(text)
-            ))
+            );
+            PlanFault::address(problem, "pass it as --master-addr")
         })
     }
 
-    pub fn own_address(&self) -> Result<IpAddr, PlanError> {
+    pub fn own_address(&self) -> Result<IpAddr, PlanFault> {
         self.own_address.ok_or_else(|| {
-            PlanError::Address("this server's address is not known; pass --host-ip".to_owned())
+            PlanFault::address("this server's address is not known", "pass --host-ip")
         })
     }
 
-    pub fn own_interface<'h>(&self, host: &'h Host) -> Result<&'h str, PlanError> {
+    pub fn own_interface<'h>(&self, host: &'h Host) -> Result<&'h str, PlanFault> {
         let address = self.own_address()?;
         host.interface_of(address).map(|interface| interface.name.as_str()).ok_or_else(|| {
-            PlanError::Address(format!(
-                "no interface of this machine has the server's address {address}; pass --host-ip"
-            ))
+            PlanFault::address(
+                format!("no interface of this machine has the server's address {address}"),
+                "pass --host-ip",
+            )
         })
     }
 }

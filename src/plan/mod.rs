@@ -6,6 +6,7 @@ mod build;
 mod cpus;
 mod deployment;
 mod engines;
+mod error;
 mod habits;
 mod job_id;
 mod layout;
@@ -19,6 +20,7 @@ mod profile;
 mod profiles;
 mod role;
 mod server;
+mod settings;
 mod share;
 mod values;
 
@@ -28,6 +30,8 @@ use std::path::PathBuf;
 
 pub(crate) use deployment::Deployment;
 pub(crate) use engines::place as engine_place;
+pub use error::PlanError;
+pub(crate) use error::PlanFault;
 use itertools::Itertools;
 pub use job_id::JobId;
 pub(crate) use layout::{process_count, ranks_on, server_of_rank};
@@ -37,7 +41,10 @@ pub use profile::Profile;
 pub(crate) use role::{Role, Word};
 use serde::{Serialize, Serializer};
 pub use server::find_server;
-pub(crate) use server::{ServerChoice, identify, server_by_id};
+pub(crate) use server::{ServerChoice, identify};
+#[cfg(feature = "cli")]
+pub(crate) use settings::Overrides;
+pub(crate) use settings::with_process_settings;
 pub use share::DevicesPerProcess;
 
 use crate::host::{Host, Limit};
@@ -66,6 +73,16 @@ pub fn plan(
     host: &Host,
     options: &PlanOptions,
 ) -> Result<Plan, PlanError> {
+    Ok(build_plan(table, server_index, host, options)?)
+}
+
+/// [`plan`], with an error that keeps its fix apart.
+pub(crate) fn build_plan(
+    table: &RankTable,
+    server_index: usize,
+    host: &Host,
+    options: &PlanOptions,
+) -> Result<Plan, PlanFault> {
     if options.roles.is_empty() {
         return build::plan_part(table, server_index, host, options, None).map(|(plan, _)| plan);
     }
@@ -130,10 +147,10 @@ pub struct Process {
     /// The program and its arguments. Empty if the options had no command.
     #[serde(serialize_with = "lossy_list")]
     pub argv: Vec<OsString>,
-    /// The folder that it runs in.
+    /// The folder that the process runs in.
     #[serde(serialize_with = "lossy")]
     pub cwd: PathBuf,
-    /// The CPUs that it is pinned to, if it is.
+    /// The CPUs that the process is pinned to, if any.
     pub cpus: Option<Vec<u32>>,
     /// Where its output goes.
     #[serde(serialize_with = "lossy")]
@@ -143,12 +160,13 @@ pub struct Process {
     /// A command that must succeed before it starts.
     #[serde(serialize_with = "lossy_list", skip_serializing_if = "Vec::is_empty")]
     pub wait_for: Vec<OsString>,
-    /// Whether it is to run until the job ends, so that any exit is a failure.
+    /// Whether the process is to run until the job ends, so that any exit is a failure.
     #[serde(skip)]
     pub(crate) is_service: bool,
     /// How often its instance may be restarted alone.
     #[serde(skip)]
     pub(crate) max_restarts: u32,
+    /// The resource limits that the set-up scripts have changed.
     #[serde(skip)]
     pub(crate) limits: Vec<Limit>,
 }
@@ -201,24 +219,6 @@ pub struct PlannedFile {
     /// Its text.
     #[serde(skip)]
     pub content: String,
-}
-
-/// Why no plan could be made. Each message says what to do.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum PlanError {
-    /// The server or the rank asked for is not in the table, or it is unclear which is meant.
-    #[error("{0}")]
-    Server(String),
-    /// A device cannot be given to its process.
-    #[error("{0}")]
-    Device(String),
-    /// An address that the profile needs is not known.
-    #[error("{0}")]
-    Address(String),
-    /// An option is faulty, or does not fit the table or the profile.
-    #[error("{0}")]
-    Option(String),
 }
 
 // JSON has no room for bytes that are not UTF-8. Only the printed plan loses them.

@@ -64,7 +64,7 @@ pub struct PlanOptions {
     pub host_ip: Option<IpAddr>,
     /// Hand out the table's device ids as they are.
     pub physical_ids: bool,
-    /// With several, ranks count processes.
+    /// How many devices each process gets. With more than one, ranks count processes.
     pub devices_per_process: DevicesPerProcess,
     /// Pin each process to its own share of the CPUs.
     pub bind_cpus: bool,
@@ -88,11 +88,11 @@ pub struct PlanOptions {
     pub max_restarts: u32,
     /// What `master_addr` resolves to, if it is a name.
     pub(crate) master_ip: Option<IpAddr>,
-    /// Those that the set-up scripts have changed.
+    /// The resource limits that the set-up scripts have changed.
     pub(crate) limits: Vec<Limit>,
     pub(crate) original: Option<Original>,
     pub(crate) roles: Vec<Role>,
-    /// `NAME` or `NAME.N`.
+    /// The only role or instance to run: `NAME` or `NAME.N`.
     pub(crate) only_role: Option<String>,
 }
 
@@ -105,13 +105,14 @@ impl PlanOptions {
     /// A variable as the user has it, by any means.
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         let given = self.env.iter().rev().find(|(given, _)| given == name).map(|(_, value)| value);
-        // With a placeholder it is each process's own, and says nothing of the job's devices.
+        // A value with a placeholder differs by process, and says nothing of the job's devices.
         let given = given
             .filter(|value| name != VISIBLE_DEVICES || !value.as_encoded_bytes().contains(&b'@'));
         given.or_else(|| self.base().get(name)).map(OsString::as_os_str)
     }
 
-    /// A privileged container sees every device, and only this says which are its own.
+    /// The devices that the container was given. A privileged container sees every device, and
+    /// only `ASCEND_VISIBLE_DEVICES` says which are its own.
     pub(crate) fn allotted_devices(&self, host: &Host) -> Option<Vec<PhysicalDeviceId>> {
         let text = self.variable("ASCEND_VISIBLE_DEVICES")?.to_str()?.replace("Ascend910-", "");
         let ids: Vec<_> = parse_ranges(&text).ok()?.into_iter().map(PhysicalDeviceId).collect();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Original {
     Torchrun {
         role: String,
-        /// By default the job's id.
+        /// `TORCHELASTIC_RUN_ID`. By default the job's id.
         run_id: Option<String>,
         /// Whether the command's first word stands for the Python that torchrun is installed in.
         finds_python: bool,

@@ -4,21 +4,22 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::profiles::{ServerView, Variables};
-use super::{PlanError, PlanOptions};
+use super::{PlanFault, PlanOptions};
 use crate::text::quoted;
 
 pub(super) fn batch_sizes(
     devices: usize,
     options: &PlanOptions,
     variables: &mut Variables,
-) -> Result<(), PlanError> {
+) -> Result<(), PlanFault> {
     let Some(batch) = options.batch_per_device else {
-        return match options.samples_per_epoch {
-            Some(_) => {
-                Err(PlanError::Option("--samples-per-epoch needs --batch-per-device".to_owned()))
-            }
-            None => Ok(()),
-        };
+        if options.samples_per_epoch.is_some() {
+            return Err(PlanFault::option(
+                "--samples-per-epoch needs --batch-per-device",
+                "pass both, or neither",
+            ));
+        }
+        return Ok(());
     };
     let global = u128::from(batch.get()) * devices as u128;
     variables.set("GLOBAL_BATCH_SIZE", global);
@@ -30,10 +31,13 @@ pub(super) fn batch_sizes(
             } else {
                 above.to_string()
             };
-            return Err(PlanError::Option(format!(
-                "the global batch size {global} ({batch} times {devices} ranks) does not divide \
-                 --samples-per-epoch {samples}; use {choices} samples"
-            )));
+            return Err(PlanFault::option(
+                format!(
+                    "the global batch size {global} ({batch} times {devices} ranks) does not divide \
+                     --samples-per-epoch {samples}"
+                ),
+                format!("use {choices} samples"),
+            ));
         }
         variables.set("NPU_LOOP_SIZE", samples / global);
     }
@@ -43,11 +47,11 @@ pub(super) fn batch_sizes(
 /// Returns the folders to create. Each is the server's or the rank's own, since servers often share
 /// a disk.
 pub(super) fn folders(
-    context: &ServerView,
+    view: &ServerView,
     owner: &str,
     variables: &mut Variables,
-) -> Result<Vec<PathBuf>, PlanError> {
-    let ServerView { options, job_id, job_index: server_index, .. } = context;
+) -> Result<Vec<PathBuf>, PlanFault> {
+    let ServerView { options, job_id, job_index: server_index, .. } = view;
     let wanted = [
         ("ASCEND_WORK_PATH", &options.work_path, format!("{job_id}/server_{server_index}")),
         // A cache is of use only if the next job finds it.
@@ -58,7 +62,7 @@ pub(super) fn folders(
     for (name, parent, own) in wanted {
         let Some(parent) = parent else { continue };
         let folder: PathBuf =
-            options.cwd.join(context.placeholders.fill(parent)?).join(own).components().collect();
+            options.cwd.join(view.placeholders.fill(parent)?).join(own).components().collect();
         if name != "DUMP_GRAPH_PATH" {
             check_name(name, &folder)?;
         }
@@ -72,17 +76,14 @@ pub(super) fn folders(
     Ok(folders)
 }
 
-fn check_name(variable: &str, folder: &Path) -> Result<(), PlanError> {
-    if folder
-        .as_os_str()
-        .as_bytes()
-        .iter()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"/_-.".contains(byte))
-    {
+fn check_name(variable: &str, folder: &Path) -> Result<(), PlanFault> {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/_-.".contains(byte);
+    if folder.as_os_str().as_bytes().iter().all(is_plain) {
         return Ok(());
     }
     let shown = quoted(&folder.to_string_lossy());
-    Err(PlanError::Option(format!(
-        "{variable} would be {shown}, but CANN takes only letters, digits, `_`, `-` and `.` there; choose another folder"
-    )))
+    let problem = format!(
+        "{variable} would be {shown}, but CANN takes only letters, digits, `_`, `-` and `.` there"
+    );
+    Err(PlanFault::option(problem, "choose another folder"))
 }

@@ -45,7 +45,7 @@ impl Profile {
         }
     }
 
-    /// Whether its ranks need a meeting point.
+    /// Whether the framework's ranks need a meeting point.
     pub(crate) fn meets(self) -> bool {
         matches!(self, Self::TfCm | Self::MindsporeDynamic | Self::Torch)
     }
@@ -79,13 +79,9 @@ impl FromStr for Profile {
     type Err = PlanError;
 
     fn from_str(name: &str) -> Result<Self, PlanError> {
-        let unknown = || {
-            PlanError::Option(format!(
-                "{} is not a profile; there are {}",
-                quoted(name),
-                list(Self::ALL, usize::MAX)
-            ))
-        };
-        Self::ALL.into_iter().find(|profile| profile.name() == name).ok_or_else(unknown)
+        Self::ALL.into_iter().find(|profile| profile.name() == name).ok_or_else(|| {
+            let all = list(Self::ALL, usize::MAX);
+            PlanError::Option(format!("{} is not a profile; there are {all}", quoted(name)))
+        })
     }
 }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DevicesPerProcess, Environment, PlanError, Profile};
+use super::settings::Overrides;
+use super::{Environment, PlanFault, PlanOptions};
 use crate::host::Limit;
 
-/// The keys of `[role.NAME]`. What is `None` or empty is the job's.
+/// The keys of `[role.NAME]`. Where a key is `None` or empty, the job's value holds.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Role {
     /// Empty for a job file that has no role, and yet some of their keys.
@@ -24,26 +24,13 @@ pub(crate) struct Role {
     pub ends_job: bool,
     pub max_restarts: u32,
 
-    pub profile: Option<Profile>,
-    pub devices_per_process: Option<DevicesPerProcess>,
     pub env: Vec<(String, OsString)>,
     pub source: Option<Vec<PathBuf>>,
-    pub chdir: Option<PathBuf>,
-    pub log_dir: Option<PathBuf>,
-    pub log_name: Option<OsString>,
-    pub master_addr: Option<String>,
-    pub master_port: Option<u16>,
-    pub physical_ids: Option<bool>,
-    pub bind_cpus: Option<bool>,
-    pub batch_per_device: Option<NonZeroU64>,
-    pub samples_per_epoch: Option<NonZeroU64>,
-    pub work_path: Option<PathBuf>,
-    pub cache_path: Option<PathBuf>,
-    pub dump_graph: Option<PathBuf>,
+    pub overrides: Overrides,
 
-    /// `FILE:LINE` of each key, such as `on` or `values.PORT`. That of the role itself has "".
+    /// `FILE:LINE` of each key, such as `on` or `values.PORT`. The role's heading is under "".
     pub places: BTreeMap<String, String>,
-    /// What its own `source` gives on this server.
+    /// The variables and limits that the role's own `source` gives on this server.
     #[serde(skip)]
     pub sourced: Option<(Environment, Vec<Limit>)>,
 }
@@ -61,12 +48,36 @@ pub(crate) enum Word {
 }
 
 impl Role {
-    /// A mistake, at the line of the key that has it.
-    pub fn fault(&self, key: &str, message: impl std::fmt::Display) -> PlanError {
+    /// The job's options, with this role's settings laid over them.
+    pub fn options(&self, job: &PlanOptions) -> PlanOptions {
+        let mut options = PlanOptions { roles: Vec::new(), ..job.clone() };
+        self.overrides.apply_to(&mut options);
+        options.env.extend(self.env.iter().cloned());
+        options.max_restarts = self.max_restarts.max(job.max_restarts);
+        if let Some((environment, limits)) = self.sourced.clone() {
+            options.sourced = Some(environment);
+            options.limits = limits;
+        }
+        options
+    }
+
+    /// Puts the line of `key` and the role's name before the fault's message.
+    pub fn fault_at(&self, key: &str, fault: PlanFault) -> PlanFault {
         let place = self.places.get(key).or(self.places.get(""));
-        let place = place.map_or(String::new(), |place| format!("{place}: "));
-        let role =
-            if self.name.is_empty() { String::new() } else { format!("role {}: ", self.name) };
-        PlanError::Option(format!("{place}{role}{message}"))
+        let mut prefix = place.map_or(String::new(), |place| format!("{place}: "));
+        if !self.name.is_empty() {
+            prefix += &format!("role {}: ", self.name);
+        }
+        let mut fault = fault.within(prefix);
+        fault.key = None;
+        fault
+    }
+
+    /// Gives a fault the line of the key that it names, if it names one.
+    pub(super) fn locate(&self, fault: PlanFault) -> PlanFault {
+        match fault.key {
+            Some(key) => self.fault_at(key, fault),
+            None => fault,
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Environment, PlanError, engines};
+use super::{Environment, PlanError, PlanFault, engines};
 use crate::event::Remark;
 use crate::host::Host;
 use crate::table::{Form, RankTable, Server, parse_address};
@@ -36,7 +36,7 @@ pub fn find_server(
     environment: &Environment,
     host_ip: Option<IpAddr>,
 ) -> Result<usize, PlanError> {
-    Identity::find(table, host, environment, host_ip).map(|identity| identity.index)
+    Ok(Identity::find(table, host, environment, host_ip)?.index)
 }
 
 impl Identity {
@@ -45,7 +45,7 @@ impl Identity {
         host: &Host,
         environment: &Environment,
         host_ip: Option<IpAddr>,
-    ) -> Result<Self, PlanError> {
+    ) -> Result<Self, PlanFault> {
         if table.servers.len() == 1 {
             return Ok(Self { index: 0, reason: "it is the only one".to_owned() });
         }
@@ -58,11 +58,16 @@ impl Identity {
             }
             (Ok(Some(found)), _) | (_, Ok(Some(found))) => Ok(found),
             (Err(error), _) | (_, Err(error)) => Err(error),
-            (Ok(None), Ok(None)) => Err(PlanError::Server(format!(
-                "the table has {}, and none has this machine's address or name; pass --server-index with one of: {}",
-                count(table.servers.len(), "server"),
-                candidates(table, 0..table.servers.len())
-            ))),
+            (Ok(None), Ok(None)) => Err(PlanFault::server(
+                format!(
+                    "the table has {}, and none has this machine's address or name",
+                    count(table.servers.len(), "server")
+                ),
+                format!(
+                    "pass --server-index with one of: {}",
+                    candidates(table, 0..table.servers.len())
+                ),
+            )),
         }
     }
 }
@@ -73,68 +78,77 @@ pub(crate) fn identify(
     host: &Host,
     environment: &Environment,
     host_ip: Option<IpAddr>,
-) -> Result<Option<Identity>, PlanError> {
+) -> Result<Option<Identity>, PlanFault> {
     if table.form == Form::V2_0 {
         return Ok(None);
     }
-    let variables = |names: &'static [&str]| {
-        names.iter().filter_map(|name| {
-            Some((environment.get(*name)?.to_str()?.to_owned(), format!("${name}")))
-        })
-    };
-    let given = host_ip.map(|address| (address.to_string(), "--host-ip".to_owned()));
-    let mut clues: Vec<(Vec<String>, String)> = given
-        .into_iter()
-        .chain(variables(NAME_VARIABLES))
-        .chain(variables(HOST_ADDRESS_VARIABLES))
-        .map(|(value, source)| (vec![value], source))
-        .collect();
-    let local = host.interfaces.iter().filter(|interface| !interface.name.starts_with("docker"));
-    clues.push((
-        local.map(|interface| interface.address.to_string()).collect(),
-        "an address of this machine".to_owned(),
-    ));
-    let short_name = host.name.split('.').next().unwrap_or_default().to_owned();
-    clues.push((vec![host.name.clone(), short_name], "this machine's name".to_owned()));
-    clues.extend(variables(&["SLURMD_NODENAME"]).map(|(value, source)| (vec![value], source)));
-
-    // Two pods on a host share its address, so a clue that fits several narrows the field for the
-    // next.
-    let mut field: Vec<usize> = (0..table.servers.len()).collect();
-    let mut doubt = None;
-    for (values, source) in clues {
+    // Two pods on a host share its address, so a clue that fits several servers only narrows the
+    // choice for the next clue.
+    let mut remaining: Vec<usize> = (0..table.servers.len()).collect();
+    let mut ambiguous_source = None;
+    for Clue { values, source } in clues(host, environment, host_ip) {
         let is_given = source == "--host-ip";
-        let values: Vec<Trait> =
-            values.iter().filter_map(|value| Trait::new(value, is_given)).collect();
+        let values: Vec<ServerMark> =
+            values.iter().filter_map(|value| ServerMark::new(value, is_given)).collect();
         let fits = |index: &usize| values.iter().any(|clue| clue.fits(&table.servers[*index]));
-        match field.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
-            [] if is_given
-                && table.servers.iter().all(|server| server.addresses().next().is_some()) =>
-            {
-                let all = candidates(table, field);
-                return Err(PlanError::Server(format!(
-                    "no server has the address given to --host-ip; the table has: {all}"
-                )));
-            }
-            [] => {}
-            [index] => return Ok(Some(Identity { index, reason: format!("it matches {source}") })),
-            ref several => (field, doubt) = (several.to_vec(), Some(source)),
+        let matching: Vec<usize> = remaining.iter().copied().filter(fits).collect();
+        if let [index] = matching[..] {
+            return Ok(Some(Identity { index, reason: format!("it matches {source}") }));
+        }
+        if !matching.is_empty() {
+            remaining = matching;
+            ambiguous_source = Some(source);
+        } else if is_given && table.servers.iter().all(|server| server.addresses().next().is_some())
+        {
+            let all = candidates(table, remaining);
+            let problem =
+                format!("no server has the address given to --host-ip; the table has: {all}");
+            return Err(PlanFault::server(problem, "pass one of those addresses"));
         }
     }
-    doubt.map_or(Ok(None), |source| {
-        let several = candidates(table, field);
-        Err(PlanError::Server(format!(
-            "several servers match {source}; pass --server-index with one of: {several}"
-        )))
-    })
+    let Some(source) = ambiguous_source else { return Ok(None) };
+    Err(PlanFault::server(
+        format!("several servers match {source}"),
+        format!("pass --server-index with one of: {}", candidates(table, remaining)),
+    ))
 }
 
-enum Trait<'a> {
+/// Names or addresses of this machine, and where they come from.
+struct Clue {
+    values: Vec<String>,
+    source: String,
+}
+
+/// All that may tell which server this machine is, the most exact first.
+fn clues(host: &Host, environment: &Environment, host_ip: Option<IpAddr>) -> Vec<Clue> {
+    let mut clues = Vec::new();
+    if let Some(address) = host_ip {
+        clues.push(Clue { values: vec![address.to_string()], source: "--host-ip".to_owned() });
+    }
+    let variables = NAME_VARIABLES.iter().chain(HOST_ADDRESS_VARIABLES);
+    clues.extend(variables.filter_map(|name| variable_clue(name, environment)));
+    let local = host.interfaces.iter().filter(|interface| !interface.name.starts_with("docker"));
+    let addresses = local.map(|interface| interface.address.to_string()).collect();
+    clues.push(Clue { values: addresses, source: "an address of this machine".to_owned() });
+    let short_name = host.name.split('.').next().unwrap_or_default().to_owned();
+    let names = vec![host.name.clone(), short_name];
+    clues.push(Clue { values: names, source: "this machine's name".to_owned() });
+    clues.extend(variable_clue("SLURMD_NODENAME", environment));
+    clues
+}
+
+fn variable_clue(name: &str, environment: &Environment) -> Option<Clue> {
+    let value = environment.get(name)?.to_str()?;
+    Some(Clue { values: vec![value.to_owned()], source: format!("${name}") })
+}
+
+/// An address or a name by which a table may list a server.
+enum ServerMark<'a> {
     Address(IpAddr),
     Name(&'a str),
 }
 
-impl<'a> Trait<'a> {
+impl<'a> ServerMark<'a> {
     fn new(value: &'a str, may_be_loopback: bool) -> Option<Self> {
         match parse_address(value) {
             Some(address) => {
@@ -149,8 +163,8 @@ impl<'a> Trait<'a> {
             Self::Address(address) => server.addresses().any(|own| own == *address),
             Self::Name(name) => {
                 let id = server.id.trim();
-                let short_id =
-                    id.split('.').next().filter(|_| parse_address(id).is_none()).unwrap_or(id);
+                let is_address = parse_address(id).is_some();
+                let short_id = if is_address { id } else { id.split('.').next().unwrap_or(id) };
                 id.eq_ignore_ascii_case(name)
                     || short_id.eq_ignore_ascii_case(name)
                     || server.pod_names.iter().any(|pod| pod == name)
@@ -163,25 +177,30 @@ fn by_engine(
     table: &RankTable,
     host: &Host,
     environment: &Environment,
-) -> Result<Option<Identity>, PlanError> {
+) -> Result<Option<Identity>, PlanFault> {
     let place = engines::place(environment, &host.name, table.servers.len())?;
     Ok(place.map(|(index, reason)| Identity { index, reason }))
 }
 
-pub(crate) fn server_by_id(table: &RankTable, id: &str) -> Result<usize, PlanError> {
+fn server_by_id(table: &RankTable, id: &str) -> Result<usize, PlanFault> {
     table.servers.iter().position(|server| server.id == id).ok_or_else(|| {
         let all = candidates(table, 0..table.servers.len());
-        PlanError::Server(format!("no server has the id {}; the table has: {all}", quoted(id)))
+        let problem = format!("no server has the id {}; the table has: {all}", quoted(id));
+        PlanFault::server(problem, "pass one of those ids")
     })
 }
 
-pub(crate) fn server_at(table: &RankTable, index: usize) -> Result<&Server, PlanError> {
+pub(crate) fn server_at(table: &RankTable, index: usize) -> Result<&Server, PlanFault> {
     table.servers.get(index).ok_or_else(|| {
-        let (servers, last) = (count(table.servers.len(), "server"), table.servers.len() - 1);
-        let choices = if last == 0 { "0".to_owned() } else { format!("0 to {last}") };
-        PlanError::Server(format!(
-            "server index {index} is out of range: the job has {servers}, so pass --server-index {choices}"
-        ))
+        let servers = count(table.servers.len(), "server");
+        let cure = match table.servers.len() {
+            0 | 1 => "pass --server-index 0".to_owned(),
+            size => format!("pass a --server-index from 0 to {}", size - 1),
+        };
+        PlanFault::server(
+            format!("server index {index} is out of range: the job has {servers}"),
+            cure,
+        )
     })
 }
 
@@ -208,6 +227,17 @@ impl ServerChoice<'_> {
         environment: &Environment,
         remark: &mut dyn FnMut(Remark),
     ) -> Result<usize, PlanError> {
+        Ok(self.find(table, host, environment, remark)?)
+    }
+
+    /// [`Self::resolve`], with an error that keeps its fix apart.
+    pub fn find(
+        &self,
+        table: &RankTable,
+        host: &Host,
+        environment: &Environment,
+        remark: &mut dyn FnMut(Remark),
+    ) -> Result<usize, PlanFault> {
         if let Some(id) = self.id {
             return server_by_id(table, id);
         }
@@ -215,6 +245,7 @@ impl ServerChoice<'_> {
             return server_at(table, index).map(|_| index);
         }
         let Identity { index, reason } = Identity::find(table, host, environment, self.host_ip)?;
+        log::debug!("this machine is server {index}: {reason}");
         if table.servers().len() > 1 {
             let id = brief(table.servers()[index].id());
             remark(Remark::Note(format!("this is server {index} ({id}): {reason}")));

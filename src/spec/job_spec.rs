@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_with::{As, FromInto};
+use smart_default::SmartDefault;
 
 use crate::doctor::CheckOptions;
 use crate::generate::HostEntry;
@@ -18,27 +19,28 @@ use crate::table::{Chip, PhysicalDeviceId, RankId};
 
 /// How long a server has to answer, on top of the grace period, while the job is stopping.
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// Below this, a busy machine could not be told from a lost one.
+/// The least `lost_after`. With less, a busy machine could not be told from a lost one.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
-/// A year is for ever to a job, and far from overflowing a clock.
+/// The cap on every time: a year is for ever to a job, and far from overflowing a clock.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
 /// The silence after which the stacks are saved.
 const WARN_AFTER: Duration = Duration::from_secs(600);
-/// Between two looks for progress: with no `hang_timeout`, and the bounds with one.
-const SLOW_LOOK: Duration = Duration::from_secs(10);
-const QUICK_LOOK: Duration = Duration::from_millis(500);
-const QUICKEST_LOOK: Duration = Duration::from_millis(50);
+/// The time between two checks for progress, with no `hang_timeout`.
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// The bounds of that time, with a `hang_timeout`.
+const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Sends a path as bytes, since serde's own form refuses a path that is not UTF-8.
 pub(crate) type AnyPath = FromInto<OsString>;
 
 /// What to run, where, and what to do when it fails. Each field is the flag of `launch` with the
 /// same name, and relative paths count from `cwd`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, SmartDefault, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct JobSpec {
-    /// What each rank runs. With none, it is the built-in check.
+    /// What each rank runs. With no command, each rank runs the built-in check.
     pub command: Vec<OsString>,
     /// The folder in which the job runs, on every server. By default the current one.
     #[serde(with = "As::<AnyPath>")]
@@ -49,7 +51,7 @@ pub struct JobSpec {
     pub profile: Profile,
     pub(crate) original: Option<Original>,
     pub(crate) roles: Vec<Role>,
-    /// Only this one: `NAME` or `NAME.N`.
+    /// The only role or instance to run: `NAME` or `NAME.N`.
     pub(crate) only_role: Option<String>,
 
     /// By default `$RANK_TABLE_FILE`, else `rank_table.json`.
@@ -65,13 +67,13 @@ pub struct JobSpec {
     pub server_id: Option<String>,
     /// This server's address.
     pub host_ip: Option<IpAddr>,
-    /// Devices on this server. Beside a table, it must match.
+    /// The number of devices on this server. If a table is given too, the two must agree.
     pub devices: Option<NonZeroUsize>,
-    /// Which devices.
+    /// The devices to use on each server.
     pub device_ids: Option<Vec<PhysicalDeviceId>>,
-    /// Take `devices` of them that nothing uses.
+    /// Take as many unused devices as `devices` says.
     pub pick_free: bool,
-    /// Servers in the job. Beside a table, it must match.
+    /// The number of servers in the job. If a table is given too, the two must agree.
     pub servers: Option<NonZeroUsize>,
     /// Ranks in the job, as a claim about the table or the hosts.
     pub(crate) ranks: Option<NonZeroUsize>,
@@ -104,7 +106,7 @@ pub struct JobSpec {
 
     /// Hand out the table's device ids as they are.
     pub physical_ids: bool,
-    /// With several, ranks count processes.
+    /// How many devices each process gets. With more than one, ranks count processes.
     pub devices_per_process: DevicesPerProcess,
     /// Pin each process to its own share of the CPUs.
     pub bind_cpus: bool,
@@ -119,12 +121,13 @@ pub struct JobSpec {
     /// A file for the job's events, as lines of JSON.
     #[serde(with = "As::<Option<AnyPath>>")]
     pub events: Option<PathBuf>,
-    /// Another, for the program that has started the launcher.
+    /// A second event file, for the program that has started the launcher.
     #[serde(skip)]
     pub(crate) callers_events: Option<PathBuf>,
+    #[default(Shown::Ranks(Vec::new()))]
     pub(crate) show: Shown,
 
-    /// The chip that the table is held to.
+    /// The chip that the table is checked against.
     pub chip: Option<Chip>,
     /// Rules and checks to waive.
     pub allow: Vec<String>,
@@ -134,9 +137,11 @@ pub struct JobSpec {
     #[serde(with = "As::<Option<AnyPath>>")]
     pub host_root: Option<PathBuf>,
     /// How long a call of the driver's tools may take. By default 10 seconds.
+    #[default(Machine::default().tool_timeout)]
     pub tool_timeout: Duration,
 
     /// The time between SIGTERM and SIGKILL. By default 30 seconds.
+    #[default(JobSpec::DEFAULT_GRACE)]
     pub grace: Duration,
     /// Wait for what successful ranks leave running, and fail if that fails.
     pub wait_children: bool,
@@ -153,19 +158,22 @@ pub struct JobSpec {
 
     /// Run on every server of the table.
     pub ssh: bool,
-    /// Run on these, through ssh. Beside a named table they are its servers' logins, in order.
+    /// Run on these hosts, through ssh. With a named table they are its servers' logins, in order.
     pub hosts: Vec<HostEntry>,
     /// Machines that take the place of servers that fail, in this order.
     pub spares: Vec<HostEntry>,
     /// Names of variables that travel to the servers, perhaps with `*`.
     pub forward_env: Vec<String>,
-    /// Those variables, as the servers get the spec.
+    /// The variables that `forward_env` has matched on the launching machine.
     pub(crate) forwarded: Environment,
     /// The ssh program and its options. By default `ssh`.
+    #[default(vec!["ssh".to_owned()])]
     pub ssh_command: Vec<String>,
     /// How a server's shell runs ranktable. By default `ranktable`.
+    #[default("ranktable")]
     pub remote_command: String,
     /// How long a server may be silent. By default 90 seconds.
+    #[default(JobSpec::DEFAULT_LOST_AFTER)]
     pub lost_after: Duration,
 
     /// The `ranktable` that [`Job::start`](crate::Job::start) runs. By default the one on the
@@ -186,78 +194,16 @@ pub(crate) struct Limits {
 pub(crate) enum Shown {
     All,
     Ranks(Vec<RankId>),
-    /// All but helpers.
+    /// Every process but the helpers.
     EveryRank,
     /// On each server, the processes at these positions.
     Positions(Vec<usize>),
 }
 
-impl Default for JobSpec {
-    fn default() -> Self {
-        Self {
-            command: Vec::new(),
-            cwd: PathBuf::new(),
-            job_id: None,
-            profile: Profile::default(),
-            original: None,
-            roles: Vec::new(),
-            only_role: None,
-            table: None,
-            no_table: false,
-            wait: None,
-            server_index: None,
-            server_id: None,
-            host_ip: None,
-            devices: None,
-            device_ids: None,
-            pick_free: false,
-            servers: None,
-            ranks: None,
-            master_addr: None,
-            master_port: None,
-            env: Vec::new(),
-            source: Vec::new(),
-            chdir: None,
-            batch_per_device: None,
-            samples_per_epoch: None,
-            work_path: None,
-            cache_path: None,
-            dump_graph: None,
-            physical_ids: false,
-            devices_per_process: DevicesPerProcess::default(),
-            bind_cpus: false,
-            skip_ranks: Vec::new(),
-            log_dir: None,
-            log_name: None,
-            events: None,
-            callers_events: None,
-            show: Shown::Ranks(Vec::new()),
-            chip: None,
-            allow: Vec::new(),
-            no_check: false,
-            host_root: None,
-            tool_timeout: Machine::default().tool_timeout,
-            grace: Duration::from_secs(30),
-            wait_children: false,
-            max_restarts: 0,
-            timeout: None,
-            hang_timeout: None,
-            progress_file: None,
-            detach: false,
-            ssh: false,
-            hosts: Vec::new(),
-            spares: Vec::new(),
-            forward_env: Vec::new(),
-            forwarded: Environment::new(),
-            ssh_command: vec!["ssh".to_owned()],
-            remote_command: "ranktable".to_owned(),
-            lost_after: Duration::from_secs(90),
-            binary: None,
-        }
-    }
-}
-
 impl JobSpec {
+    pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+    pub(crate) const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(90);
+
     pub(crate) fn is_waived(&self, check: &str) -> bool {
         self.no_check || self.allow.iter().any(|name| name == check)
     }
@@ -279,8 +225,9 @@ impl JobSpec {
         let progress_config =
             self.limits().map(|Limits { warn_after, fail_after }| ProgressConfig {
                 notice: fail_after.unwrap_or(warn_after).min(warn_after) / 2,
-                interval: fail_after
-                    .map_or(SLOW_LOOK, |limit| (limit / 8).clamp(QUICKEST_LOOK, QUICK_LOOK)),
+                interval: fail_after.map_or(IDLE_CHECK_INTERVAL, |limit| {
+                    (limit / 8).clamp(MIN_CHECK_INTERVAL, MAX_CHECK_INTERVAL)
+                }),
                 file: self.progress_file.as_ref().map(|path| self.cwd.join(path)),
             });
         SupervisorConfig {
@@ -290,7 +237,7 @@ impl JobSpec {
         }
     }
 
-    /// An inference server that nobody calls is silent.
+    /// Whether the job is watched for hangs. A service is not: it is silent while nobody calls it.
     pub(crate) fn is_watched(&self) -> bool {
         let has_end = self.roles.is_empty() || self.roles.iter().any(|role| role.ends_job);
         has_end && (self.profile != Profile::MindIe || self.progress_file.is_some())

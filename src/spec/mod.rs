@@ -7,4 +7,4 @@ pub use job_spec::JobSpec;
 pub(crate) use job_spec::{ANSWER_TIMEOUT, AnyPath, Limits, Shown};
 #[cfg(feature = "cli")]
 pub(crate) use process_env::checked_root;
-pub(crate) use process_env::{FolderError, ProcessEnv};
+pub(crate) use process_env::{ProcessEnv, cannot_enter};

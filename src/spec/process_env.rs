@@ -2,18 +2,19 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::JobSpec;
 use crate::doctor::{CheckOptions, CheckResults, CheckTarget};
+use crate::event::Refusal;
 use crate::files::reason;
 use crate::host::{Host, Machine, host_name};
 use crate::plan::Environment;
-use crate::store::{Store, holder_of};
+use crate::store::{Holder, Store, holder_of};
+#[cfg(feature = "cli")]
+use crate::table::PhysicalDeviceId;
 use crate::table::{Form, RankTable};
 use crate::text::shown;
-#[cfg(feature = "cli")]
-use crate::{store::Holder, table::PhysicalDeviceId};
 
 #[derive(Clone)]
 pub(crate) struct ProcessEnv {
@@ -21,20 +22,17 @@ pub(crate) struct ProcessEnv {
     pub machine: Machine,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum FolderError {
-    #[error(
-        "cannot enter {}: {}; ranks start in the same folder on every server, so create it",
-        shown(.path),
-        reason(.source)
-    )]
-    Folder { path: PathBuf, source: io::Error },
-    #[error("the host root {} is not a folder; correct --host-root or $RANKTABLE_HOST_ROOT", shown(.path))]
-    HostRoot { path: PathBuf },
+pub(crate) fn cannot_enter(folder: &Path, error: &io::Error) -> Refusal {
+    Refusal::new(format!("cannot enter {}: {}", shown(folder), reason(error)))
+        .with_cure("ranks start in the same folder on every server, so create it")
 }
 
-pub(crate) fn checked_root(path: PathBuf) -> Result<PathBuf, FolderError> {
-    if path.is_dir() { Ok(path) } else { Err(FolderError::HostRoot { path }) }
+pub(crate) fn checked_root(path: PathBuf) -> Result<PathBuf, Refusal> {
+    if path.is_dir() {
+        return Ok(path);
+    }
+    let refusal = Refusal::new(format!("the host root {} is not a folder", shown(&path)));
+    Err(refusal.with_cure("correct --host-root or $RANKTABLE_HOST_ROOT"))
 }
 
 impl ProcessEnv {
@@ -54,10 +52,9 @@ impl ProcessEnv {
         self.environment.get(name).filter(|value| !value.is_empty())
     }
 
-    /// Takes on what a spec from another process says of its surroundings, and enters its folder.
-    pub(crate) fn for_spec(&self, spec: &JobSpec) -> Result<Self, FolderError> {
-        std::env::set_current_dir(&spec.cwd)
-            .map_err(|source| FolderError::Folder { path: spec.cwd.clone(), source })?;
+    /// Enters the folder of a spec from another process, and takes on its host root and timeout.
+    pub(crate) fn for_spec(&self, spec: &JobSpec) -> Result<Self, Refusal> {
+        std::env::set_current_dir(&spec.cwd).map_err(|error| cannot_enter(&spec.cwd, &error))?;
         let mut process_env = self.clone();
         process_env.machine.tool_timeout = spec.tool_timeout;
         if let Some(root) = &spec.host_root {
@@ -70,7 +67,7 @@ impl ProcessEnv {
         self.machine.root.join("run/lock")
     }
 
-    /// For a user with no home, it is one that cannot be written, and says so when that is tried.
+    /// The store of job records. A user with no home gets a store that reports each write as failed.
     pub fn store(&self) -> Store {
         let named =
             self.variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
@@ -125,10 +122,9 @@ impl ProcessEnv {
             self.machine.name_950_devices(&mut host);
         }
         let lock_dir = self.lock_dir();
-        let holder = |device| {
-            let holder = holder_of(&lock_dir, host.node_of(device))?;
-            own_job.is_none_or(|own| !holder.is_job(own)).then(|| holder.to_string())
-        };
-        self.check_target(table, index, &host, check_options).examine(holder, should_ping)
+        let other_job = |holder: &Holder| own_job.is_none_or(|own| !holder.is_job(own));
+        let holder = |device| holder_of(&lock_dir, host.node_of(device)).filter(other_job);
+        let target = self.check_target(table, index, &host, check_options);
+        target.examine(|device| Some(holder(device)?.to_string()), should_ping)
     }
 }

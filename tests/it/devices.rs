@@ -81,6 +81,53 @@ fn a_missing_device_or_an_example_address_is_refused_unless_waived() {
 }
 
 #[test]
+fn the_built_in_check_runs_the_example_table_whatever_npus_the_machine_has() {
+    let machines = [
+        Sandbox::with_example().with_npus(0..1),
+        Sandbox::with_example().with_npus(4..8),
+        Sandbox::with_example().with_npus(0..16),
+        Sandbox::with_example().with_npus(0..8).set("ASCEND_RT_VISIBLE_DEVICES", "2,3"),
+        Sandbox::with_example().with_npus(0..8).set("ASCEND_RT_VISIBLE_DEVICES", "none"),
+    ];
+    for sandbox in machines {
+        let ran = sandbox.run("launch --server-index 1").ok().says("ignores this machine's NPUs");
+        assert_eq!(ran.out.matches("built-in check ok").count(), 8);
+        assert!(!ran.err.contains("warning"), "{}", ran.err);
+    }
+    let sandbox = Sandbox::with_example().with_npus(0..8);
+    let other = sandbox.start("launch --devices 8 -- sh -c 'touch up; exec sleep 600'");
+    sandbox.wait_for("up");
+    sandbox.run("launch --server-index 1").ok();
+    signal(other.id(), libc::SIGTERM);
+    sandbox.finish(other);
+}
+
+#[test]
+fn on_a_real_table_the_built_in_check_proves_the_binding() {
+    upper_half()
+        .with_npus(4..8)
+        .run("launch")
+        .ok()
+        .says("RANK_ID=3 RANK_SIZE=4 ASCEND_DEVICE_ID=3");
+    upper_half().with_npus(0..6).run("launch").exits(125).says("[device-present]");
+    cluster().with_npus(0..1).run("launch --server-index 0").exits(125).says("[device-present]");
+}
+
+#[test]
+fn the_fix_for_an_unfit_table_works_when_pasted() {
+    for (npus, table) in [(8, "rank_table.json"), (8, "'my table.json'"), (4, "t.json")] {
+        let sandbox = Sandbox::new().with_npus(0..npus);
+        sandbox.run(&format!("gen --servers 2 --devices 8 -o {table}")).ok();
+        let refused = sandbox.run(&format!("launch {table} --server-index 1 -- true")).exits(125);
+        let refused = refused.says("launch without --server-index");
+        let fix = refused.err.split('`').find(|text| text.starts_with("ranktable gen")).unwrap();
+        // The address is given, since the test's machine may have several, or none.
+        sandbox.shell(&format!("{fix} --host-ip 127.0.0.1")).ok();
+        sandbox.run(&format!("launch {table} -- true")).ok();
+    }
+}
+
+#[test]
 fn a_wrong_address_is_a_warning() {
     let sandbox = cluster().with_npus(0..2);
     sandbox

@@ -72,6 +72,47 @@ fn it_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_key_or_value_that_is_not_utf8_is_refused_with_its_line() {
+    let jobs: [(&[u8], u32); 6] = [
+        (b"# \xa4\xa4\ncommand = [\n  'echo', # \xa4\xa4\n  'out/\xa4\xa4\xa4\xe5',\n]", 4),
+        (b"devices = 1\nlog-dir = 'Gr\xf6\xdfe'", 2),
+        (b"[role.a.env]\nA = 1\n'\xf6' = 1", 3),
+        (b"devices = 1\n\xf6 = 1", 2),
+        // In Big5, the second byte of this character is a backslash.
+        (b"log-dir = \"\xb3\x5c\"", 1),
+        (b"a\0 \0=\0 \x001\0", 1),
+    ];
+    for (job, line) in jobs {
+        let sandbox = Sandbox::new();
+        sandbox.write("ranktable.toml", job);
+        let refused = sandbox.run("launch").exits(125).says("not UTF-8; save it as UTF-8");
+        refused.says(&format!("ranktable.toml:{line}:"));
+    }
+}
+
+#[test]
+fn a_role_overrides_each_setting_of_a_process() {
+    let settings = "profile = 'torch'\ndevices-per-process = 2\nchdir = 'in'\nlog-dir = 'out'\n\
+                    log-name = 'own.log'\nmaster-addr = '127.0.0.9'\nmaster-port = 1234\n\
+                    physical-ids = true\nbind-cpus = true\nbatch-per-device = 2\n\
+                    samples-per-epoch = 8\nwork-path = 'w'\ncache-path = 'c'\ndump-graph = 'g'";
+    let sandbox = Sandbox::new();
+    sandbox.write("job.toml", format!("command = ['true']\n{settings}"));
+    sandbox.write("role.toml", format!("command = ['true']\n[role.a]\n{settings}"));
+    let [mut of_job, mut of_role] = ["job", "role"].map(|name| {
+        let line = format!("env --job {name}.toml --devices 2 --job-id j --format json");
+        sandbox.run(&line).ok().json()["processes"][0].take()
+    });
+    assert_eq!(of_job["env"]["DUMP_GRAPH_PATH"].take(), "/sandbox/g/j/rank_0");
+    assert_eq!(of_role["env"]["DUMP_GRAPH_PATH"].take(), "/sandbox/g/j/a.0.0");
+    for key in ["env", "cwd", "log", "cpus", "physical_device_ids"] {
+        assert_eq!(of_role[key], of_job[key], "{key}");
+    }
+    sandbox.write("role.toml", "[role.a]\ncommand = ['true']\nmaster_port = 0");
+    sandbox.run("env --job role.toml").exits(2).says("role.toml:3: master-port: invalid value '0'");
+}
+
+#[test]
 fn a_fault_is_named_with_its_line() {
     let jobs = [
         "\nlogdir = 'x'",

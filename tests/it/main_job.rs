@@ -105,3 +105,37 @@ fn a_closed_pipe_ends_a_command_quietly() {
     let ran = Sandbox::new().shell("ranktable gen --servers 2000 --device-subnet 10.0.0.0/8 --hosts n[1-2000] -o - | head -1; exit ${PIPESTATUS[0]}");
     assert_eq!((ran.status, &*ran.out, &*ran.err), (0, "{\n", ""));
 }
+
+#[test]
+fn with_format_json_a_refusal_ends_standard_error_as_data() {
+    let sandbox = Sandbox::with_example().with_npus(0..8);
+    sandbox.write("bad.toml", "logdir = 'x'");
+    let refusals = [
+        ("launch --spares a", 125, "pass --ssh or --hosts, or leave --spares out", None),
+        ("env --server-index 2", 2, "pass a --server-index from 0 to 1", None),
+        ("launch --devices 9", 125, "ask for fewer", Some("device-present")),
+        ("launch --table none.json", 125, "check the path and its permissions", None),
+        ("launch --job bad.toml", 125, "did you mean log-dir?", None),
+        ("env --devics 2", 2, "did you mean --devices?", None),
+    ];
+    for (line, status, cure, check) in refusals {
+        let text = sandbox.run(line).exits(status).err;
+        let ran = sandbox.run(&format!("{line} --format json")).exits(status);
+        assert_eq!(ran.out, "");
+        let last = ran.err.strip_prefix(&text).unwrap();
+        let refusal = &serde_json::from_str::<serde_json::Value>(last).unwrap()["refusal"];
+        assert_eq!(refusal["cure"], cure);
+        assert_eq!(refusal["exit_status"], status);
+        assert_eq!(refusal["check"].as_str(), check);
+        assert!(refusal["message"].as_str().unwrap().ends_with(&format!("; {cure}")));
+    }
+}
+
+#[test]
+fn the_trace_shows_each_choice_and_no_value_of_a_variable() {
+    let sandbox = Sandbox::new().set("RANKTABLE_LOG", "debug").set("TOKEN", "secret-one");
+    sandbox.write("env.sh", "export KEY=secret-two");
+    let ran = sandbox.run("launch --devices 1 --source env.sh -e A=secret-three -- true").ok();
+    assert!(!ran.err.contains("secret-"), "{}", ran.err);
+    ran.says("sourcing").says("the table is made").says("planning server 0").says("port(s) from");
+}

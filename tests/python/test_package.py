@@ -121,6 +121,15 @@ class Package(unittest.TestCase):
             error = pickle.loads(pickle.dumps(raised.exception))
             self.assertIn(message, str(error))
             self.assertIn(cure, error.cure)
+            self.assertNotIn('{"refusal"', str(error))
+
+    def test_the_cure_is_the_binarys_own_or_else_the_whole_message(self):
+        with self.assertRaises(ranktable.Error) as raised:
+            ranktable.launch(devices=1, spares="a")
+        self.assertEqual(raised.exception.cure, "pass --ssh or --hosts, or leave --spares out")
+        with self.assertRaises(ranktable.Error) as raised:
+            ranktable.generate(servers=3, output="t.json")
+        self.assertEqual(raised.exception.cure, raised.exception.message)
 
     def test_a_failed_job_has_events_a_status_and_a_culprit(self):
         job = ranktable.launch(

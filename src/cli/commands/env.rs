@@ -9,7 +9,7 @@ use crate::cli::context::Context;
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
 use crate::cli::{CliError, Status, output, render};
 use crate::files::{is_stdio, reason};
-use crate::job::prepare::{Scope, ServerPlan};
+use crate::job::prepare::{Preparer, Scope, ServerPlan};
 use crate::launch::write_files;
 use crate::text::{list, numbered, printable, shown};
 use crate::{Plan, Process, RankId};
@@ -33,7 +33,7 @@ enum Format {
     Pycharm,
 }
 
-/// It takes them, so that `launch` can be replaced by `env` in any command line.
+/// Flags that `env` takes and ignores, so that it can replace `launch` in any command line.
 const IDLE_FLAGS: [&str; 16] = [
     "show",
     "events",
@@ -82,18 +82,18 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let scope = args.rank.map_or(Scope::Server, |rank| Scope::Rank(RankId(rank)));
     let spec = args.run.add_to(args.job.spec(context)?)?;
     if !spec.hosts.is_empty() && spec.table.is_none() {
-        return Err(
-            "`env` shows one server, and asks no hosts; see `ranktable launch --dry-run`".into()
-        );
+        return Err(CliError::new(
+            "`env` shows one server, and asks no hosts",
+            "see `ranktable launch --dry-run`",
+        ));
     }
-    let planned = ServerPlan::new(&spec, scope, &context.process_env, &mut say_remark);
-    let ServerPlan { plan, host, .. } = planned.map_err(CliError::of_job)?;
-    let devices = plan.processes.iter().flat_map(|process| &process.physical_device_ids);
-    let absent: Vec<_> = devices
-        .copied()
-        .filter(|id| !host.devices().is_empty() && !host.devices().contains(id))
-        .collect();
-    if !absent.is_empty() {
+    let planned = Preparer::new(&spec, &context.process_env, &mut say_remark)
+        .plan_server(scope)
+        .map_err(CliError::of_job)?;
+    let mut absent = planned.used_devices();
+    let ServerPlan { plan, host, .. } = planned;
+    absent.retain(|id| !host.devices().contains(id));
+    if !host.devices().is_empty() && !absent.is_empty() {
         output::warning(format_args!(
             "this machine lacks {}, so the table's ids stand as they are [device-present]",
             numbered("device", absent)
@@ -114,7 +114,8 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     for (path, content) in &files {
         if let Some(folder) = path.parent() {
             std::fs::create_dir_all(folder).map_err(|error| {
-                format!("cannot create {}: {}; pass another -o", shown(folder), reason(&error))
+                let problem = format!("cannot create {}: {}", shown(folder), reason(&error));
+                CliError::new(problem, "pass another -o")
             })?;
         }
         output::save(path, content, args.force, None)?;
@@ -151,12 +152,8 @@ fn render_files(
             one(blocks(plan, render::plan::dotenv))
         }
         Format::Dotenv => {
-            let file = |process: &Process| {
-                (
-                    target.join(format!("{}.env", process.name.replace(' ', "_"))),
-                    render::plan::dotenv(process),
-                )
-            };
+            let path = |name: &str| target.join(format!("{}.env", name.replace(' ', "_")));
+            let file = |process: &Process| (path(&process.name), render::plan::dotenv(process));
             plan.processes.iter().map(file).collect()
         }
         Format::Vscode if is_folder && !is_stdio(target) => {
@@ -164,7 +161,7 @@ fn render_files(
         }
         Format::Vscode => one(render::ide::vscode(plan)?.into()),
         Format::Pycharm if is_stdio(target) => {
-            return Err("PyCharm needs a file for each rank; pass -o .run".into());
+            return Err(CliError::new("PyCharm needs a file for each rank", "pass -o .run"));
         }
         Format::Pycharm => render::ide::pycharm(plan)?
             .into_iter()

@@ -4,7 +4,7 @@ use crate::RankId;
 use crate::cli::context::Context;
 use crate::cli::job::{JobArgs, say_remark};
 use crate::cli::{CliError, Status, output, render};
-use crate::job::prepare::{Scope, ServerPlan};
+use crate::job::prepare::{Preparer, Scope};
 use crate::sys::end_at_signals_as_first_process;
 
 pub(super) const EXAMPLES: &str = "\
@@ -31,16 +31,16 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     end_at_signals_as_first_process();
     args.job.named_table()?;
     if args.job.command.is_empty() && context.roles.iter().all(|role| role.command.is_empty()) {
-        return Err("there is no command; write it after `--`".into());
+        return Err(CliError::new("there is no command", "write it after `--`"));
     }
     let scope = args.rank.map_or(Scope::EngineRank, |rank| Scope::Rank(RankId(rank)));
     let spec = args.job.spec(context)?;
     let process_env = &context.process_env;
-    let job =
-        ServerPlan::new(&spec, scope, process_env, &mut say_remark).map_err(CliError::of_job)?;
+    let mut preparer = Preparer { spec: &spec, process_env, remark: &mut say_remark };
+    let planned = preparer.plan_server(scope).map_err(CliError::of_job)?;
     if args.dry_run {
-        return output::print(render::plan::text(&job.plan)).map(|()| 0);
+        return output::print(render::plan::text(&planned.plan)).map(|()| 0);
     }
-    let Err(error) = job.become_rank(&spec, scope, process_env, &mut say_remark);
+    let Err(error) = preparer.become_rank(planned, scope);
     Err(CliError::of_job(error))
 }

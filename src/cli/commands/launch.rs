@@ -12,11 +12,11 @@ use crate::cli::output::{self, Palette};
 use crate::cli::render::ending::Setting;
 use crate::cli::render::narration::{Narrator, Utterance};
 use crate::cli::render::prefix::Prefix;
-use crate::cli::{CliError, Status, render};
-use crate::job::prepare::{ClusterPlan, ServerPlan};
+use crate::cli::{CliError, Status, error, render};
+use crate::job::prepare::Preparer;
 use crate::job::run::{Launch, Launched};
 use crate::sys::end_at_signals_as_first_process;
-use crate::{JobId, JobSpec, Process};
+use crate::{JobCause, JobId, JobSpec, Plan, Process};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -35,7 +35,7 @@ With no command, each rank runs a built-in check that prints its binding. The ex
 of the first process that failed, 128+N for signal N, 124 for --timeout or a hang, 125 for a refusal or a \
 lost server, and 126 or 127 as in a shell.";
 
-/// How long the last words may take, if standard error is as stuck as standard output was.
+/// How long the final report may take, if standard error is as stuck as standard output was.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub(in crate::cli) struct Args {
     job: JobArgs,
     #[command(flatten)]
     run: RunArgs,
-    /// How --dry-run prints the plan
+    /// How --dry-run prints the plan. With json, a refusal is also printed as JSON
     #[arg(long, value_enum, default_value = "text", help_heading = "Running and ending")]
     format: Format,
     /// For the Python package: as --events, and beside it
@@ -68,11 +68,12 @@ pub(super) fn start(
 ) -> Status {
     end_at_signals_as_first_process();
     warn_of_idle_flags(spec, run);
+    let mut preparer =
+        Preparer { spec, process_env: &context.process_env, remark: &mut say_remark };
     if run.dry_run {
-        return dry_run(spec, format, context).map(|()| 0);
+        return dry_run(&mut preparer, format).map(|()| 0);
     }
-    let launch =
-        Launch::prepare(spec, &context.process_env, &mut say_remark).map_err(CliError::of_job)?;
+    let launch = Launch::prepare(&mut preparer).map_err(CliError::of_job)?;
     let setting = Setting::new(launch.job_id(), launch.hosts(), spec, Palette::stderr());
     let mut narrator = Narrator::new(setting.clone(), prefix, Palette::stdout());
     let launched = launch.run(move |update| match narrator.tell(update) {
@@ -85,9 +86,15 @@ pub(super) fn start(
             output::note(setting.detached(pid, is_recorded));
             Ok(0)
         }
-        Launched::Ended(conclusion) => {
-            say_last(setting.conclusion(&conclusion));
-            Ok(conclusion.outcome.exit_status)
+        Launched::Ended(summary) => {
+            let mut report = setting.conclusion(&summary);
+            if format == Format::Json
+                && let JobCause::NotStarted(refusal) = &summary.outcome.cause
+            {
+                report += &error::json_line(refusal);
+            }
+            say_last(report);
+            Ok(summary.outcome.exit_status)
         }
     }
 }
@@ -125,19 +132,17 @@ struct PreviewedProcess<'a> {
     server_id: &'a str,
 }
 
-fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), CliError> {
-    if !spec.is_cluster() {
-        let planned = ServerPlan::for_launch(spec, &context.process_env, &mut say_remark)
-            .map_err(CliError::of_job)?;
+fn dry_run(preparer: &mut Preparer, format: Format) -> Result<(), CliError> {
+    if !preparer.spec.is_cluster() {
+        let planned = preparer.plan_launch().map_err(CliError::of_job)?;
         return match format {
             Format::Text => output::print(render::plan::text(&planned.plan)),
             Format::Json => output::print_json(&planned.plan),
         };
     }
-    let planned =
-        ClusterPlan::new(spec, &context.process_env, &mut say_remark).map_err(CliError::of_job)?;
+    let planned = preparer.plan_cluster().map_err(CliError::of_job)?;
     let job_id = planned.job_id.clone();
-    let plans = planned.preview()?;
+    let plans = planned.preview().map_err(CliError::of_job)?;
     output::note(
         "each server makes its own plan, so these lack what its devices and --source would change",
     );
@@ -146,15 +151,16 @@ fn dry_run(spec: &JobSpec, format: Format, context: &Context) -> Result<(), CliE
             output::print(plans.iter().map(render::plan::text).collect::<Vec<_>>().join("\n"))
         }
         Format::Json => {
-            let placed = plans.iter().flat_map(|plan| {
-                let (server_index, server_id) = (plan.server_index, plan.server_id.as_str());
-                plan.processes.iter().map(move |process| PreviewedProcess {
+            let mut processes = Vec::new();
+            for Plan { server_index, server_id, processes: own, .. } in &plans {
+                let server_index = *server_index;
+                processes.extend(own.iter().map(|process| PreviewedProcess {
+                    process,
                     server_index,
                     server_id,
-                    process,
-                })
-            });
-            output::print_json(&Preview { job_id: &job_id, processes: placed.collect() })
+                }));
+            }
+            output::print_json(&Preview { job_id: &job_id, processes })
         }
     }
 }

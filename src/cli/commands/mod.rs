@@ -29,8 +29,8 @@ use super::Status;
 use super::context::Context;
 
 #[derive(Subcommand)]
-// Building the flags of every command would be a tenth of a launch's time. They are then added after
-// its summary, so a doc comment on a struct of flags would replace that.
+// Building the flags of every command would be a tenth of a launch's time, so that is deferred. The
+// flags are then added after the summary, and a doc comment on their struct would replace it.
 #[command(defer = true)]
 pub(super) enum Command {
     /// Make a rank table, from real machines, an address plan or a spreadsheet

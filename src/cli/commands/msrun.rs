@@ -29,7 +29,7 @@ Without `--join True` it returns once the workers have started, as msrun does. T
 `launch` work too.";
 
 const USUAL_WORKERS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
-/// Any other first word is a script for `python`.
+/// The programs that msrun runs as they are. Any other first word is a script for `python`.
 const PROGRAMS: [&str; 3] = ["python", "python3", "pytest"];
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub(in crate::cli) struct Args {
     #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     script: Vec<OsString>,
     #[command(flatten)]
-    theirs: Theirs,
+    msrun: MsrunFlags,
     #[command(flatten)]
     common: CommonArgs,
     #[command(flatten)]
@@ -49,10 +49,10 @@ pub(in crate::cli) struct Args {
     format: Format,
 }
 
-// An id is that of `launch`'s flag with the same meaning, by which a job file finds it.
+// Each flag has the id of `launch`'s flag with the same meaning, so that a job file's key finds it.
 #[derive(clap::Args)]
 #[command(next_help_heading = "msrun's own")]
-struct Theirs {
+struct MsrunFlags {
     /// Workers in the whole job [default: 8, or all that the hosts have]
     #[arg(long = "worker_num", alias = "worker-num", value_name = "N")]
     worker_num: Option<NonZeroUsize>,
@@ -103,28 +103,28 @@ struct Theirs {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    let theirs = &args.theirs;
-    theirs.refuse_simulation(context)?;
+    let msrun = &args.msrun;
+    msrun.refuse_simulation(context)?;
     let mut spec = args.run.add_to(args.common.spec(context)?)?;
     spec.profile = Profile::MindsporeDynamic;
     spec.original = Some(Original::Msrun);
     spec.no_table = spec.table.is_none();
-    spec.detach |= !theirs.join;
-    spec.bind_cpus |= theirs.binds_cores()?;
+    spec.detach |= !msrun.join;
+    spec.bind_cpus |= msrun.binds_cores()?;
     spec.command = flags::as_argparse_passes(&args.script);
     if !PROGRAMS.iter().any(|program| spec.command[0] == *program) {
         spec.command.insert(0, "python".into());
     }
-    theirs.set_shape(&mut spec)?;
-    theirs.set_variables(&mut spec);
-    theirs.set_logs(&mut spec);
+    msrun.set_shape(&mut spec)?;
+    msrun.set_variables(&mut spec);
+    msrun.set_logs(&mut spec);
     if args.run.show.is_none() {
-        spec.show = theirs.tail_worker_log.clone();
+        spec.show = msrun.tail_worker_log.clone();
     }
     start(&spec, &args.run, args.format, Prefix::Template(String::new()), context)
 }
 
-impl Theirs {
+impl MsrunFlags {
     fn refuse_simulation(&self, context: &Context) -> Result<(), CliError> {
         let name = if self.sim_level.is_some() {
             "--sim_level"
@@ -135,29 +135,27 @@ impl Theirs {
         } else {
             return Ok(());
         };
-        Err(format!("{name} simulates a job, which is not supported; run msrun itself for that")
-            .into())
+        Err(CliError::new(
+            format!("{name} simulates a job, which is not supported"),
+            "run msrun itself for that",
+        ))
     }
 
     fn binds_cores(&self) -> Result<bool, CliError> {
-        let says = |value: &Option<String>, word| {
-            value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case(word))
-        };
-        if self.bind_numa.is_some() && !says(&self.bind_numa, "false") {
-            return Err(
-                "--bind_numa is not supported; --bind_core True pins each worker near its NPU"
-                    .into(),
-            );
-        } else if self.bind_core.is_some()
-            && !says(&self.bind_core, "false")
-            && !says(&self.bind_core, "true")
-        {
-            return Err(
-                "--bind_core takes only True or False here; True pins each worker near its NPU"
-                    .into(),
-            );
+        if self.bind_numa.as_ref().is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
+            return Err(CliError::new(
+                "--bind_numa is not supported",
+                "--bind_core True pins each worker near its NPU",
+            ));
         }
-        Ok(says(&self.bind_core, "true"))
+        match self.bind_core.as_deref().map(str::to_ascii_lowercase).as_deref() {
+            None | Some("false") => Ok(false),
+            Some("true") => Ok(true),
+            Some(_) => Err(CliError::new(
+                "--bind_core takes only True or False here",
+                "True pins each worker near its NPU",
+            )),
+        }
     }
 
     fn set_shape(&self, spec: &mut JobSpec) -> Result<(), CliError> {
@@ -168,20 +166,20 @@ impl Theirs {
         if spec.table.is_some() || spec.is_cluster() {
             spec.ranks = self.worker_num;
             let has_slots = spec.hosts.iter().any(|host| host.slots.is_some());
-            let share = self.worker_num.and_then(|all| all.get().checked_div(spec.hosts.len()));
-            spec.devices =
-                self.devices.or(share.filter(|_| !has_slots).and_then(NonZeroUsize::new));
+            if self.devices.is_none() && !has_slots {
+                let share = self.worker_num.and_then(|all| all.get().checked_div(spec.hosts.len()));
+                spec.devices = share.and_then(NonZeroUsize::new);
+            }
             return Ok(());
         }
         let all = self.worker_num.unwrap_or(USUAL_WORKERS).get();
         let local = self.devices.unwrap_or(USUAL_WORKERS);
         if !all.is_multiple_of(local.get()) {
-            return Err(format!(
-                "--worker_num {all} is not a whole number of nodes with {} each; correct \
-                 --local_worker_num, or for unequal nodes pass --hostfile with slots=N",
-                count(local.get(), "worker")
-            )
-            .into());
+            let workers = count(local.get(), "worker");
+            return Err(CliError::new(
+                format!("--worker_num {all} is not a whole number of nodes with {workers} each"),
+                "correct --local_worker_num, or for unequal nodes pass --hostfile with slots=N",
+            ));
         }
         spec.devices = Some(local);
         spec.servers = NonZeroUsize::new(all / local);
@@ -193,7 +191,7 @@ impl Theirs {
         Ok(())
     }
 
-    /// Before the user's own, which outrank them.
+    /// Puts msrun's variables before the user's own, so that the user's win.
     fn set_variables(&self, spec: &mut JobSpec) {
         spec.env
             .insert(0, ("MS_TOPO_TIMEOUT".to_owned(), self.cluster_time_out.to_string().into()));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::cli::context::Context;
 use crate::cli::render::plan::word;
-use crate::cli::{Status, output};
+use crate::cli::{CliError, Status, output};
 use crate::text::shown;
 
 const BINDING: &[&str] = &[
@@ -26,14 +26,11 @@ const BINDING: &[&str] = &[
 ];
 
 pub(super) fn run(context: &Context) -> Status {
-    if let Some(table) =
-        context.variable("RANK_TABLE_FILE").filter(|table| std::fs::File::open(table).is_err())
+    if let Some(table) = context.variable("RANK_TABLE_FILE")
+        && std::fs::File::open(table).is_err()
     {
-        return Err(format!(
-            "built-in check: cannot open the table {}; check its permissions",
-            shown(Path::new(table))
-        )
-        .into());
+        let problem = format!("built-in check: cannot open the table {}", shown(Path::new(table)));
+        return Err(CliError::new(problem, "check its permissions"));
     }
     let binding = BINDING
         .iter()

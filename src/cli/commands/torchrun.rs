@@ -29,7 +29,7 @@ Examples:
 
 The PET_* variables are read as torchrun reads them. The flags of `launch` work too.";
 
-const THEIRS: &str = "torchrun's own";
+const HEADING: &str = "torchrun's own";
 const STATIC: &str = "static";
 const C10D_PORT: u16 = 29400;
 const TEE_PREFIX: &str = "[${role_name}${local_rank}]:";
@@ -44,9 +44,9 @@ pub(in crate::cli) struct Args {
     #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     script: Vec<OsString>,
     #[command(flatten)]
-    theirs: Theirs,
+    torchrun: TorchrunFlags,
     #[command(flatten)]
-    unheeded: Unheeded,
+    ignored: IgnoredFlags,
     #[command(flatten)]
     common: CommonArgs,
     #[command(flatten)]
@@ -56,10 +56,10 @@ pub(in crate::cli) struct Args {
     format: Format,
 }
 
-// An id is that of `launch`'s flag with the same meaning, by which a job file finds it.
+// Each flag has the id of `launch`'s flag with the same meaning, so that a job file's key finds it.
 #[derive(clap::Args)]
-#[command(next_help_heading = THEIRS)]
-struct Theirs {
+#[command(next_help_heading = HEADING)]
+struct TorchrunFlags {
     /// The number of nodes [default: 1, or as many as there are hosts]
     #[arg(long = "nnodes", alias = "servers", env = "PET_NNODES", value_name = "N", value_parser = node_count)]
     servers: Option<NonZeroUsize>,
@@ -127,9 +127,9 @@ struct Theirs {
     shutdown_timeout: Option<Duration>,
 }
 
-// What tunes torchrun's agent, of which there is none here.
+// These flags tune torchrun's agent, and ranktable has no such agent.
 #[derive(clap::Args)]
-struct Unheeded {
+struct IgnoredFlags {
     #[arg(long, alias = "rdzv_conf", env = "PET_RDZV_CONF", hide = true)]
     rdzv_conf: Option<String>,
     #[arg(long, alias = "monitor_interval", env = "PET_MONITOR_INTERVAL", hide = true)]
@@ -169,7 +169,7 @@ enum RankCount {
     Fixed(NonZeroUsize),
     Npus,
     Cpus,
-    /// The NPUs, if there are any.
+    /// One rank for each NPU, or for each CPU if there is no NPU.
     Auto,
 }
 
@@ -180,25 +180,25 @@ enum Streams {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    args.unheeded.tell()?;
-    let theirs = &args.theirs;
+    args.ignored.check()?;
+    let torchrun = &args.torchrun;
     let mut spec = args.run.add_to(args.common.spec(context)?)?;
     spec.profile = Profile::Torch;
     spec.no_table = spec.table.is_none();
-    spec.servers = theirs.servers;
-    spec.server_index = theirs.server_index;
-    spec.log_dir = theirs.log_dir.clone().or_else(|| context.spare_log_dir(&spec));
-    spec.grace = theirs.shutdown_timeout.unwrap_or(spec.grace);
-    theirs.set_ranks(&mut spec, context);
-    theirs.set_meeting_point(&mut spec)?;
-    theirs.set_command(&mut spec, &args.script)?;
+    spec.servers = torchrun.servers;
+    spec.server_index = torchrun.server_index;
+    spec.log_dir = torchrun.log_dir.clone().or_else(|| context.spare_log_dir(&spec));
+    spec.grace = torchrun.shutdown_timeout.unwrap_or(spec.grace);
+    torchrun.set_ranks(&mut spec, context);
+    torchrun.set_meeting_point(&mut spec)?;
+    torchrun.set_command(&mut spec, &args.script)?;
     if args.run.show.is_none() {
-        spec.show = theirs.shown(spec.devices);
+        spec.show = torchrun.shown(spec.devices);
     }
-    start(&spec, &args.run, args.format, theirs.prefix(context), context)
+    start(&spec, &args.run, args.format, torchrun.prefix(context), context)
 }
 
-impl Theirs {
+impl TorchrunFlags {
     fn set_ranks(&self, spec: &mut JobSpec, context: &Context) {
         let host = || context.process_env.machine.host();
         let has_slots = spec.hosts.iter().any(|host| host.slots.is_some());
@@ -218,17 +218,23 @@ impl Theirs {
     fn set_meeting_point(&self, spec: &mut JobSpec) -> Result<(), CliError> {
         let is_several = self.servers.map_or(spec.hosts.len(), NonZeroUsize::get) > 1;
         if let Some(own) = self.local_addr.as_deref() {
-            let unknown = || format!("--local-addr {} has no address; correct it", quoted(own));
+            let unknown = || {
+                CliError::new(format!("--local-addr {} has no address", quoted(own)), "correct it")
+            };
             spec.host_ip = Some(resolve(own).ok_or_else(unknown)?);
         }
         if self.standalone && is_several {
-            return Err(
-                "--standalone is for one node; leave it out, and pass --master-addr or --hosts"
-                    .into(),
-            );
-        } else if ![STATIC, "c10d"].contains(&self.rdzv_backend.as_str()) && !self.standalone {
-            let backend = quoted(&self.rdzv_backend);
-            return Err(format!("--rdzv-backend {backend} is not supported; use static or c10d, with node 0 as --rdzv-endpoint").into());
+            return Err(CliError::new(
+                "--standalone is for one node",
+                "leave it out, and pass --master-addr or --hosts",
+            ));
+        }
+        if ![STATIC, "c10d"].contains(&self.rdzv_backend.as_str()) && !self.standalone {
+            let problem = format!("--rdzv-backend {} is not supported", quoted(&self.rdzv_backend));
+            return Err(CliError::new(
+                problem,
+                "use static or c10d, with node 0 as --rdzv-endpoint",
+            ));
         }
         let endpoint = self.rdzv_endpoint.as_deref().filter(|text| !text.is_empty());
         if (self.standalone || endpoint.is_some())
@@ -239,16 +245,21 @@ impl Theirs {
                 "{winner} outranks --master-addr and --master-port, as in torchrun"
             ));
         }
-        let (address, port) = match endpoint {
-            _ if self.standalone => (self.local_addr.clone(), None),
-            Some(endpoint) => split_endpoint(endpoint)?,
-            None => (self.master_addr.clone(), self.master_port),
+        let (address, port) = if self.standalone {
+            (self.local_addr.clone(), None)
+        } else if let Some(endpoint) = endpoint {
+            split_endpoint(endpoint)?
+        } else {
+            (self.master_addr.clone(), self.master_port)
         };
         let needs_address = is_several && !spec.is_cluster() && spec.table.is_none();
         spec.master_addr = address.or(needs_address.then(|| "127.0.0.1".to_owned()));
         spec.master_port = port.filter(|port| *port != 0);
         if is_several && port == Some(0) {
-            return Err("port 0 is any free one, which other nodes cannot know; name a port".into());
+            return Err(CliError::new(
+                "port 0 is any free one, which other nodes cannot know",
+                "name a port",
+            ));
         }
         Ok(())
     }
@@ -256,7 +267,7 @@ impl Theirs {
     fn set_command(&self, spec: &mut JobSpec, script: &[OsString]) -> Result<(), CliError> {
         let interpreter: &[&str] = match (self.run_path, self.no_python, self.module) {
             (false, true, true) => {
-                return Err("--module needs Python; leave out --no-python".into());
+                return Err(CliError::new("--module needs Python", "leave out --no-python"));
             }
             (false, true, false) => &[],
             (false, false, true) => &["python3", "-u", "-m"],
@@ -282,19 +293,14 @@ impl Theirs {
         }
         // No node has more devices than this.
         let local_ranks = 0..ranks.map_or(64, NonZeroUsize::get).min(1 << 16);
-        let hidden = |rank: usize| {
-            let of =
-                |streams: &Option<Streams>| streams.as_ref().map_or(0, |streams| streams.of(rank));
-            of(&self.redirects) & !of(&self.tee)
-        };
+        let hidden = |rank| Streams::of(&self.redirects, rank) & !Streams::of(&self.tee, rank);
         if local_ranks.clone().any(|rank| ![0, BOTH_STREAMS].contains(&hidden(rank))) {
             output::warning(
                 "a rank's two streams share one log, so --redirects cannot hide one alone; both are shown",
             );
         }
-        let is_picked = |rank: &usize| {
-            self.local_ranks_filter.as_ref().is_none_or(|picked| picked.0.contains(&(*rank as u32)))
-        };
+        let picked = self.local_ranks_filter.as_ref();
+        let is_picked = |rank: &usize| picked.is_none_or(|ids| ids.0.contains(&(*rank as u32)));
         Shown::Positions(
             local_ranks.filter(is_picked).filter(|rank| hidden(*rank) != BOTH_STREAMS).collect(),
         )
@@ -310,14 +316,19 @@ impl Theirs {
     }
 }
 
-impl Unheeded {
-    fn tell(&self) -> Result<(), CliError> {
+impl IgnoredFlags {
+    fn check(&self) -> Result<(), CliError> {
         if self.numa_binding.is_some() {
-            return Err("--numa-binding knows only GPUs; pass --bind-cpus, which pins each rank near its NPU".into());
-        } else if self.virtual_local_rank {
-            return Err("--virtual-local-rank knows only GPUs; pass -e LOCAL_RANK=0 -e \
-                        ASCEND_RT_VISIBLE_DEVICES=@LOCAL_RANK@"
-                .into());
+            return Err(CliError::new(
+                "--numa-binding knows only GPUs",
+                "pass --bind-cpus, which pins each rank near its NPU",
+            ));
+        }
+        if self.virtual_local_rank {
+            return Err(CliError::new(
+                "--virtual-local-rank knows only GPUs",
+                "pass -e LOCAL_RANK=0 -e ASCEND_RT_VISIBLE_DEVICES=@LOCAL_RANK@",
+            ));
         }
         let flags = [
             ("--rdzv-conf", &self.rdzv_conf),
@@ -340,10 +351,12 @@ impl Unheeded {
 }
 
 impl Streams {
-    fn of(&self, local_rank: usize) -> u8 {
-        match self {
-            Self::OfAll(streams) => *streams,
-            Self::ByLocalRank(ranks) => ranks
+    /// The streams that a flag names for one local rank.
+    fn of(flag: &Option<Self>, local_rank: usize) -> u8 {
+        match flag {
+            None => 0,
+            Some(Self::OfAll(streams)) => *streams,
+            Some(Self::ByLocalRank(ranks)) => ranks
                 .iter()
                 .find(|(rank, _)| *rank == local_rank)
                 .map_or(0, |(_, streams)| *streams),
@@ -375,24 +388,28 @@ fn rank_count(text: &str) -> Result<RankCount, &'static str> {
 }
 
 fn streams(text: &str) -> Result<Streams, &'static str> {
-    let choice = |text: &str| text.parse().ok().filter(|streams| *streams <= BOTH_STREAMS);
-    let pair = |pair: &str| {
-        let (rank, streams) = pair.split_once(':')?;
-        Some((rank.parse().ok()?, choice(streams)?))
-    };
-    let by_rank = || text.split(',').map(pair).collect::<Option<_>>().map(Streams::ByLocalRank);
-    choice(text)
-        .map(Streams::OfAll)
-        .or_else(by_rank)
-        .ok_or("write 0, 1, 2 or 3, or 0:3,1:3 for each local rank")
+    if let Some(streams) = stream_mask(text) {
+        return Ok(Streams::OfAll(streams));
+    }
+    let by_rank = text.split(',').map(rank_and_mask).collect::<Option<_>>();
+    by_rank.map(Streams::ByLocalRank).ok_or("write 0, 1, 2 or 3, or 0:3,1:3 for each local rank")
+}
+
+fn stream_mask(text: &str) -> Option<u8> {
+    text.parse().ok().filter(|streams| *streams <= BOTH_STREAMS)
+}
+
+fn rank_and_mask(pair: &str) -> Option<(usize, u8)> {
+    let (rank, streams) = pair.split_once(':')?;
+    Some((rank.parse().ok()?, stream_mask(streams)?))
 }
 
 /// `HOST`, `HOST:PORT` or `[ADDRESS]:PORT`.
 fn split_endpoint(endpoint: &str) -> Result<(Option<String>, Option<u16>), String> {
     let endpoint = endpoint.trim();
-    let (host, port) = match endpoint.rsplit_once(':').filter(|_| !endpoint.ends_with(']')) {
-        Some((host, port)) => (host, port.parse().ok()),
-        None => (endpoint, Some(C10D_PORT)),
+    let (host, port) = match endpoint.rsplit_once(':') {
+        Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
+        _ => (endpoint, Some(C10D_PORT)),
     };
     let port =
         port.ok_or_else(|| format!("--rdzv-endpoint {} is not HOST:PORT", quoted(endpoint)))?;

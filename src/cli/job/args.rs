@@ -12,12 +12,12 @@ use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser}
 use clap::{Args, ValueHint};
 
 use crate::cli::CliError;
-use crate::cli::flags::{self, Ids};
+use crate::cli::flags::{self, Ids, Seconds};
 use crate::cli::remote::{HostArgs, SshArgs};
 use crate::cli::render::plan::is_variable_name;
 use crate::spec::Shown;
 use crate::text::shown;
-use crate::{Chip, DevicesPerProcess, JobId, Profile, RankId};
+use crate::{Chip, DevicesPerProcess, JobId, JobSpec, Profile, RankId};
 
 const TABLE: &str = "The table and this server";
 const NO_TABLE: &str = "Without a table";
@@ -79,7 +79,7 @@ pub(in crate::cli) struct JobArgs {
     pub common: CommonArgs,
 }
 
-// Those that `torchrun` and `msrun` have no word of their own for.
+// The flags that `torchrun` and `msrun` share with `launch`, since they have none of their own.
 #[derive(Args)]
 #[command(next_help_heading = None)]
 pub(in crate::cli) struct CommonArgs {
@@ -137,8 +137,8 @@ pub(in crate::cli) struct CommonArgs {
     #[arg(long, help_heading = DEVICES)]
     pub physical_ids: bool,
     /// Give each process several devices, or with 0 none; ranks then count processes
-    #[arg(long, value_name = "N|all", help_heading = DEVICES)]
-    pub devices_per_process: Option<DevicesPerProcess>,
+    #[arg(long, value_name = "N|all", default_value = "1", hide_default_value = true, help_heading = DEVICES)]
+    pub devices_per_process: DevicesPerProcess,
     /// Pin each rank to its own share of the CPUs near its device
     #[arg(long, help_heading = DEVICES)]
     pub bind_cpus: bool,
@@ -178,8 +178,8 @@ pub(in crate::cli) struct RunArgs {
     #[arg(long, value_name = "RANKS", value_parser = flags::ids, help_heading = RUNNING)]
     pub skip_rank: Vec<Ids>,
     /// The time between SIGTERM and SIGKILL
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = flags::seconds, help_heading = RUNNING)]
-    pub grace: Duration,
+    #[arg(long, value_name = "SECONDS", default_value_t = Seconds(JobSpec::DEFAULT_GRACE), help_heading = RUNNING)]
+    pub grace: Seconds,
     /// Wait for what the ranks leave running, as scripts that end in & do
     #[arg(long, help_heading = RUNNING)]
     pub wait_children: bool,
@@ -205,7 +205,10 @@ pub(in crate::cli) struct RunArgs {
     /// Give the ranks these of your variables on every server, such as 'HCCL_*'
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = SERVERS)]
     pub forward_env: Vec<String>,
-    /// How long a server may be silent before it is lost, such as 30 or 5m [default: 90]
+    #[arg(help = format!(
+        "How long a server may be silent before it is lost, such as 30 or 5m [default: {}]",
+        Seconds(JobSpec::DEFAULT_LOST_AFTER)
+    ))]
     #[arg(long, value_name = "TIME", value_parser = flags::silence, help_heading = SERVERS)]
     pub lost_after: Option<Duration>,
 }
@@ -230,17 +233,20 @@ fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {
 
 impl JobArgs {
     pub fn named_table(&self) -> Result<Option<&Path>, CliError> {
-        let is_script = |path: &Path| {
-            path.extension().is_some_and(|extension| extension == "py" || extension == "sh")
-        };
         match &self.positional[..] {
             [] => Ok(self.common.table.as_deref()),
             [table] if !is_script(table) => Ok(Some(table)),
             words => {
                 let words: Vec<String> = words.iter().map(shown).collect();
-                Err(format!("`{}` is not a table; put `--` before the command", words.join(" "))
-                    .into())
+                Err(CliError::new(
+                    format!("`{}` is not a table", words.join(" ")),
+                    "put `--` before the command",
+                ))
             }
         }
     }
+}
+
+fn is_script(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "py" || extension == "sh")
 }

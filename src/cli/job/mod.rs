@@ -2,8 +2,9 @@
 
 mod args;
 pub(super) mod file;
+mod keys;
 mod roles;
-mod scalars;
+mod text;
 
 use std::path::Path;
 
@@ -12,32 +13,52 @@ pub(super) use args::{CommonArgs, JobArgs, RunArgs};
 use super::context::Context;
 use super::{CliError, output};
 use crate::event::Remark;
-use crate::job::prepare::PrepareError;
+use crate::plan::{PlanFault, with_process_settings};
 use crate::spec::Shown;
 use crate::text::shown;
 use crate::{JobSpec, PhysicalDeviceId, Profile, RankId, expand_hosts};
 
+macro_rules! define_common_settings {
+    (common { $($name:ident: $type:ty,)* } $($per_launcher:tt)*) => {
+        /// A spec that holds only the per-process settings among these flags.
+        fn common_settings(flags: &CommonArgs) -> JobSpec {
+            JobSpec { $($name: flags.$name.clone(),)* ..JobSpec::default() }
+        }
+    };
+}
+with_process_settings!(define_common_settings);
+
 impl JobArgs {
     pub fn spec(&self, context: &Context) -> Result<JobSpec, CliError> {
         if self.command.is_empty() && context.ends_in_separator {
-            return Err("there is no command after `--`; write one, or leave `--` out".into());
+            return Err(CliError::new(
+                "there is no command after `--`",
+                "write one, or leave `--` out",
+            ));
         }
         let usual_profile =
             if self.nproc_per_node.is_some() { Profile::Torch } else { Profile::Ascend };
         if self.role.is_some() && context.roles.iter().all(|role| role.name.is_empty()) {
-            return Err("--role needs a job file that has [role.NAME]; pass it with --job".into());
+            return Err(CliError::new(
+                "--role needs a job file that has [role.NAME]",
+                "pass it with --job",
+            ));
         }
         let default = self.profile.unwrap_or(usual_profile);
         let mut roles = context.roles.clone();
-        let profiles: Vec<Profile> =
-            roles.iter_mut().map(|role| *role.profile.get_or_insert(default)).collect();
+        let mut profiles = Vec::new();
+        for role in &mut roles {
+            profiles.push(*role.overrides.profile.get_or_insert(default));
+        }
         // The job's table must serve the role that asks the most of it.
         let most_demanding =
             profiles.iter().find(|profile| profile.reads_table(2, false)).or(profiles.first());
-        if let Some(role) = roles.iter().find(|role| {
-            role.command.is_empty() && self.command.is_empty() && !role.name.is_empty()
-        }) {
-            return Err(role.fault("", "it has no command; give it one").into());
+        if self.command.is_empty()
+            && let Some(role) =
+                roles.iter().find(|role| role.command.is_empty() && !role.name.is_empty())
+        {
+            let fault = PlanFault::option("it has no command", "give it one");
+            return Err(CliError::of_job(role.fault_at("", fault)));
         }
         Ok(JobSpec {
             command: self.command.clone(),
@@ -76,22 +97,12 @@ impl CommonArgs {
             device_ids,
             env: self.env.clone(),
             source: self.source.clone(),
-            chdir: self.chdir.clone(),
-            batch_per_device: self.batch_per_device,
-            samples_per_epoch: self.samples_per_epoch,
-            work_path: self.work_path.clone(),
-            cache_path: self.cache_path.clone(),
-            dump_graph: self.dump_graph.clone(),
-            physical_ids: self.physical_ids,
-            devices_per_process: self.devices_per_process.unwrap_or_default(),
-            bind_cpus: self.bind_cpus,
-            log_name: self.log_name.clone(),
             chip: self.chip,
             allow: self.allow.clone(),
             no_check: self.no_check,
             host_root: context.named_root.clone(),
             tool_timeout: context.process_env.machine.tool_timeout,
-            ..JobSpec::default()
+            ..common_settings(self)
         })
     }
 }
@@ -107,7 +118,7 @@ impl RunArgs {
             events: self.events.clone(),
             detach: self.detach,
             skip_ranks: skipped.copied().map(RankId).collect(),
-            grace: self.grace,
+            grace: self.grace.0,
             wait_children: self.wait_children,
             max_restarts: self.max_restarts,
             timeout: self.timeout,
@@ -135,21 +146,5 @@ pub(super) fn say_remark(remark: Remark) {
     match remark {
         Remark::Note(message) => output::note(message),
         Remark::Warning(message) => output::warning(message),
-    }
-}
-
-impl CliError {
-    /// A table's errors are shown in their places, and a missing program has the shell's status.
-    pub(super) fn of_job(error: impl Into<PrepareError>) -> Self {
-        match error.into() {
-            PrepareError::NoTable(file) => file.input.has_no_job(&file.report),
-            PrepareError::InvalidTable(file) => {
-                file.input.refuse(&file.report, "; mend it, or waive a rule with --allow RULE")
-            }
-            PrepareError::Start(error) => {
-                Self { message: error.to_string(), status: Some(error.exit_status()) }
-            }
-            error => error.into(),
-        }
     }
 }

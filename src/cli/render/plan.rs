@@ -2,6 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use itertools::Itertools;
 
 use super::columns;
 use crate::event::Member;
@@ -42,105 +45,113 @@ fn ranks_and_devices(members: &[Member]) -> String {
         "device",
         members.iter().flat_map(|member| member.physical_device_ids.iter().copied()),
     );
-    let helpers = members.iter().filter(|member| member.rank.is_none());
     let has_devices = members.iter().any(|member| !member.physical_device_ids.is_empty());
-    helpers
-        .fold(if has_devices { format!("{ranks} on {devices}") } else { ranks }, |text, helper| {
-            format!("{text}, and the {}", brief(&helper.name))
-        })
+    let mut text = if has_devices { format!("{ranks} on {devices}") } else { ranks };
+    for helper in members.iter().filter(|member| member.rank.is_none()) {
+        text += &format!(", and the {}", brief(&helper.name));
+    }
+    text
+}
+
+/// What all processes of a plan have alike, which is shown once.
+struct Shared<'a> {
+    env: Vec<(&'a String, &'a OsString)>,
+    unset: Vec<&'a String>,
+    argv: Option<&'a [OsString]>,
+    cwd: Option<&'a Path>,
+    log_dir: Option<&'a Path>,
+}
+
+impl<'a> Shared<'a> {
+    fn new(first: &'a Process, all: &[Process]) -> Self {
+        let in_all = |test: &dyn Fn(&Process) -> bool| all.iter().all(test);
+        let mut env = Vec::from_iter(&first.env);
+        env.retain(|(name, value)| in_all(&|process| process.env.get(*name) == Some(value)));
+        let mut unset = Vec::from_iter(&first.unset);
+        unset.retain(|name| in_all(&|process| process.unset.contains(name)));
+        let log_dir = first.log.parent();
+        Self {
+            env,
+            unset,
+            argv: in_all(&|process| process.argv == first.argv).then_some(&first.argv),
+            cwd: in_all(&|process| process.cwd == first.cwd).then_some(&first.cwd),
+            log_dir: log_dir.filter(|folder| in_all(&|process| process.log.starts_with(folder))),
+        }
+    }
+
+    /// The cells of one process: what it does not share with the others, but for its command.
+    fn row(&self, process: &Process) -> Vec<String> {
+        let log = self.log_dir.and_then(|folder| process.log.strip_prefix(folder).ok());
+        let mut row =
+            vec![process.name.clone(), binding(process), shown(log.unwrap_or(&process.log))];
+        if let Some(cpus) = &process.cpus {
+            row.push(format!("cpus {}", ranges(cpus.iter().copied())));
+        }
+        let set =
+            process.env.iter().filter(|variable| !self.env.contains(variable)).map(assignment);
+        let unset = process.unset.iter().filter(|name| !self.unset.contains(name));
+        row.push(set.chain(unset.map(|name| format!("-{}", printable(name)))).join(" "));
+        if self.cwd.is_none() {
+            row.push(format!("in {}", shown(&process.cwd)));
+        }
+        row
+    }
+}
+
+fn assignment((name, value): (&String, &OsString)) -> String {
+    format!("{}={}", printable(name), word(value))
 }
 
 /// What all processes share, and then a row for each.
 pub(in crate::cli) fn text(plan: &Plan) -> String {
     let Some(first) = plan.processes.first() else { return String::new() };
-    let is_shared = |name: &String| {
-        plan.processes.iter().all(|process| process.env.get(name) == first.env.get(name))
-    };
-    let has_one = |pick: fn(&Process) -> Vec<&OsStr>| {
-        plan.processes.iter().all(|process| pick(process) == pick(first))
-    };
+    let shared = Shared::new(first, &plan.processes);
     let has_roles = plan
         .processes
         .iter()
         .any(|process| process.instance.is_some() || !process.wait_for.is_empty());
-    let has_one_command =
-        !has_roles && has_one(|process| process.argv.iter().map(OsString::as_os_str).collect());
-    let has_one_folder = has_one(|process| vec![process.cwd.as_os_str()]);
-    let assignment =
-        |(name, value): (&String, &OsString)| format!("{}={}", printable(name), word(value));
-
-    let (job, server) =
-        (&plan.job_id, format!("server {} ({})", plan.server_index, brief(&plan.server_id)));
     let mut text = format!(
-        "job {job}, {server}, profile {}: {}\n\nevery process:\n",
+        "job {}, server {} ({}), profile {}: {}\n\nevery process:\n",
+        plan.job_id,
+        plan.server_index,
+        brief(&plan.server_id),
         plan.profile,
         membership(&roster(plan).processes)
     );
-    text.extend(
-        first
-            .env
-            .iter()
-            .filter(|(name, _)| is_shared(name))
-            .map(|variable| format!("  {}\n", assignment(variable))),
-    );
-    let is_unset_in_all =
-        |name: &&String| plan.processes.iter().all(|process| process.unset.contains(name));
-    text.extend(
-        first
-            .unset
-            .iter()
-            .filter(is_unset_in_all)
-            .map(|name| format!("  unset {}\n", printable(name))),
-    );
-    if has_one_command && !first.argv.is_empty() {
-        text += &format!("  runs {}\n", command_line(&first.argv));
+    for variable in &shared.env {
+        text += &format!("  {}\n", assignment(*variable));
     }
-    if has_one_folder {
-        text += &format!("  in {}\n", shown(&first.cwd));
+    for name in &shared.unset {
+        text += &format!("  unset {}\n", printable(name));
     }
-    let log_dir = first
-        .log
-        .parent()
-        .filter(|folder| plan.processes.iter().all(|process| process.log.starts_with(folder)));
-    text.extend(log_dir.map(|folder| format!("  logs to {}\n", shown(folder))));
-    text.extend(
-        plan.files.iter().map(|file| format!("  gets a table written to {}\n", shown(&file.path))),
-    );
-
-    let rows = plan.processes.iter().map(|process| {
-        let mut own: Vec<String> =
-            process.env.iter().filter(|(name, _)| !is_shared(name)).map(assignment).collect();
-        own.extend(
-            process
-                .unset
-                .iter()
-                .filter(|name| !is_unset_in_all(name))
-                .map(|name| format!("-{}", printable(name))),
-        );
-        let log = log_dir
-            .and_then(|folder| process.log.strip_prefix(folder).ok())
-            .unwrap_or(&process.log);
-        let mut row = vec![process.name.clone(), binding(process), shown(log)];
-        row.extend(
-            process.cpus.as_ref().map(|cpus| format!("cpus {}", ranges(cpus.iter().copied()))),
-        );
-        row.push(own.join(" "));
-        row.extend((!has_one_folder).then(|| format!("in {}", shown(&process.cwd))));
-        row.extend(
-            (!has_one_command && !has_roles)
-                .then(|| format!("runs {}", command_line(&process.argv))),
-        );
-        row
-    });
-    let table = columns(&rows.collect::<Vec<_>>(), "");
+    if !has_roles && let Some(argv @ [_, ..]) = shared.argv {
+        text += &format!("  runs {}\n", command_line(argv));
+    }
+    if let Some(cwd) = shared.cwd {
+        text += &format!("  in {}\n", shown(cwd));
+    }
+    if let Some(folder) = shared.log_dir {
+        text += &format!("  logs to {}\n", shown(folder));
+    }
+    for file in &plan.files {
+        text += &format!("  gets a table written to {}\n", shown(&file.path));
+    }
     text += "\n";
-    for (row, process) in table.lines().zip(&plan.processes) {
+
+    let mut rows = Vec::new();
+    for process in &plan.processes {
+        let mut row = shared.row(process);
+        if !has_roles && shared.argv.is_none() {
+            row.push(format!("runs {}", command_line(&process.argv)));
+        }
+        rows.push(row);
+    }
+    for (row, process) in columns(&rows, "").lines().zip(&plan.processes) {
         text += &format!("{row}\n");
+        if !process.wait_for.is_empty() {
+            text += &format!("  waits for {}\n", command_line(&process.wait_for));
+        }
         if has_roles {
-            text.extend(
-                (!process.wait_for.is_empty())
-                    .then(|| format!("  waits for {}\n", command_line(&process.wait_for))),
-            );
             text += &format!("  runs {}\n", command_line(&process.argv));
         }
     }
@@ -151,10 +162,12 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
 fn binding(process: &Process) -> String {
     let physical = process.physical_device_ids.iter().map(|id| id.0);
     let user = process.user_device_ids.iter().map(|id| id.0);
-    match () {
-        _ if process.physical_device_ids.is_empty() => "no device".to_owned(),
-        _ if physical.clone().eq(user.clone()) => numbered("device", physical),
-        _ => format!("{} seen as {}", numbered("device", physical), ranges(user)),
+    if process.physical_device_ids.is_empty() {
+        "no device".to_owned()
+    } else if physical.clone().eq(user.clone()) {
+        numbered("device", physical)
+    } else {
+        format!("{} seen as {}", numbered("device", physical), ranges(user))
     }
 }
 
@@ -180,37 +193,38 @@ pub(in crate::cli) fn shell(process: &Process) -> Vec<u8> {
 const NEED_DOUBLE_QUOTES: [char; 4] = ['\'', '\\', '\n', '\r'];
 
 /// Whether no spelling gives every reader of dotenv files this value. A shell needs `\$` between
-/// double quotes, where python-dotenv keeps the backslash; and that fills in `${X}` between any.
+/// double quotes, where python-dotenv keeps the backslash. python-dotenv also fills in `${X}`
+/// between quotes of either kind.
 pub(in crate::cli) fn is_beyond_dotenv(value: &OsStr) -> bool {
     value.to_str().is_none_or(|value| {
         value.contains("${") || (value.contains(['$', '`']) && value.contains(NEED_DOUBLE_QUOTES))
     })
 }
 
-/// As python-dotenv, VS Code and Docker Compose read it. The format cannot unset, so that is a
-/// comment.
+/// A dotenv file, as python-dotenv, VS Code and Docker Compose read it. The format cannot unset a
+/// variable, so each such name goes in a comment.
 pub(in crate::cli) fn dotenv(process: &Process) -> Vec<u8> {
     let mut text: String =
         process.unset.iter().map(|name| format!("# unset {}\n", printable(name))).collect();
     for (name, value) in process.env.iter().filter(|(name, _)| is_variable_name(name)) {
-        let value = value.to_string_lossy();
-        let value = match () {
-            _ if value.chars().all(|c| c.is_alphanumeric() || "_-+./:,@%".contains(c)) => {
-                value.into_owned()
-            }
-            _ if !value.contains(NEED_DOUBLE_QUOTES) => format!("'{value}'"),
-            _ => format!(
-                "\"{}\"",
-                value
-                    .replace('\\', "\\\\")
-                    .replace('"', "\\\"")
-                    .replace('$', "\\$")
-                    .replace('`', "\\`")
-                    .replace('\n', "\\n")
-                    .replace('\r', "\\r")
-            ),
-        };
-        text += &format!("{name}={value}\n");
+        text += &format!("{name}={}\n", dotenv_value(&value.to_string_lossy()));
     }
     text.into_bytes()
+}
+
+fn dotenv_value(value: &str) -> String {
+    if value.chars().all(|c| c.is_alphanumeric() || "_-+./:,@%".contains(c)) {
+        return value.to_owned();
+    }
+    if !value.contains(NEED_DOUBLE_QUOTES) {
+        return format!("'{value}'");
+    }
+    let escaped = value
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('$', "\\$")
+        .replace('`', "\\`")
+        .replace('\n', "\\n")
+        .replace('\r', "\\r");
+    format!("\"{escaped}\"")
 }

@@ -3,21 +3,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::error::PrepareError;
-use super::options::plan_options;
-use super::table::JobTable;
-use super::{forwarding, server_devices};
-use crate::event::Remark;
+use super::table::{JobTable, TableOrigin, pick_beside_table};
+use super::{PrepareError, Preparer};
 use crate::host::Host;
-use crate::input::Source;
-use crate::plan::{Deployment, JobId, Plan, PlanOptions, TableFile, plan, ranks_on};
+use crate::plan::{Deployment, JobId, Plan, PlanOptions, TableFile, build_plan, ranks_on};
 use crate::remote::{SharedTable, logins_of};
-use crate::spec::{JobSpec, ProcessEnv};
+use crate::spec::JobSpec;
 use crate::table::{Form, RankId, RankTable, parse_address};
+use crate::text::{brief, count};
 
 pub(crate) struct ClusterPlan {
     pub job_id: JobId,
-    /// As the servers get it.
+    /// The spec that the servers get.
     pub spec: JobSpec,
     table: RankTable,
     pub shared: SharedTable,
@@ -26,37 +23,103 @@ pub(crate) struct ClusterPlan {
     pub hosts: BTreeMap<usize, String>,
 }
 
-impl ClusterPlan {
-    pub fn new(
-        spec: &JobSpec,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<Self, PrepareError> {
-        let mut spec = spec.clone();
-        warn_of_one_servers_flags(&spec, remark);
-        spec.forwarded = forwarding::choose(&spec, &process_env.environment, remark);
+impl Preparer<'_> {
+    pub fn plan_cluster(&mut self) -> Result<ClusterPlan, PrepareError> {
+        self.warn_of_one_servers_flags();
+        let mut spec = self.spec.clone();
+        spec.forwarded = self.forwarded_variables();
         let (table, shared) = if spec.hosts.is_empty() || spec.table.is_some() {
-            read_table(&spec, process_env, remark)?
+            self.read_cluster_table()?
         } else {
-            make_table(&mut spec, process_env, remark)?
+            let made = self.with_spec(&spec).make_cluster_table()?;
+            // The choice of devices is now in the table, so the servers must not make it again.
+            spec.devices = None;
+            spec.device_ids = None;
+            spec.pick_free = false;
+            made
         };
-        if !spec.hosts.is_empty() {
-            drop_loopback_meeting(&mut spec, &table, remark);
+        // Scripts for several nodes often come with `MASTER_ADDR=localhost`.
+        if !spec.hosts.is_empty()
+            && is_on_several_machines(&table)
+            && let Some(address) = spec.master_addr.take_if(|text| is_loopback(text))
+        {
+            self.note(format!(
+                "the other hosts cannot reach {address}, so the ranks meet on the server of rank 0"
+            ));
         }
         // A 2.0 table has no host's address.
-        let leader = spec.hosts.get(table.server_of(RankId(0)).unwrap_or(0));
         if table.form() == Form::V2_0 && spec.master_addr.is_none() {
+            let leader = spec.hosts.get(table.server_of(RankId(0)).unwrap_or(0));
             spec.master_addr = leader.map(|host| host.host().to_owned());
         }
-        let mut options = plan_options(&spec, process_env)?;
+        let mut options = self.with_spec(&spec).plan_options()?;
         let job_id = options.job_id.get_or_insert_with(|| JobId::of_table(&table)).clone();
         spec.job_id = Some(job_id.clone());
         let hosts = hosts_with_work(logins_of(&table, &spec.hosts)?, &table, &options)?;
+        log::debug!("job {job_id} runs on the servers {hosts:?}");
         check_spares(&spec, &table, &hosts)?;
-        Ok(Self { job_id, spec, table, shared, options, hosts })
+        Ok(ClusterPlan { job_id, spec, table, shared, options, hosts })
     }
 
-    /// As far as they can be made without asking the servers.
+    fn read_cluster_table(&mut self) -> Result<(RankTable, SharedTable), PrepareError> {
+        let spec = self.spec;
+        if spec.no_table || (self.table_source().is_absent_default() && spec.wait.is_none()) {
+            return Err(PrepareError::new(
+                "--ssh takes its servers from a table, and there is none",
+                "name them with --hosts A,B, or name a --table",
+            ));
+        }
+        if spec.pick_free {
+            return Err(pick_beside_table());
+        }
+        let (JobTable { table, file, origin }, input) = self.read_table()?;
+        let text = match file {
+            TableFile::Written => table.to_json(),
+            _ => input.document.text().to_owned(),
+        };
+        Ok((table, SharedTable { text, is_named: origin == TableOrigin::Named, is_shape: false }))
+    }
+
+    fn make_cluster_table(&mut self) -> Result<(RankTable, SharedTable), PrepareError> {
+        let spec = self.spec;
+        let listed = spec.hosts.len();
+        if let Some(claimed) = spec.servers.filter(|servers| servers.get() != listed) {
+            let verb = if listed == 1 { "is" } else { "are" };
+            let problem = format!(
+                "the job is to have {}, but {} {verb} given",
+                count(claimed.get(), "server"),
+                count(listed, "host")
+            );
+            return Err(PrepareError::new(problem, "make the two agree"));
+        }
+        if !spec.no_table
+            && let Some(note) = self.table_source().passed_over()
+        {
+            self.note(note);
+        }
+        let table = self.table_of_hosts()?;
+        let is_shape = !spec.profile.reads_table(listed, false);
+        let shared = SharedTable { text: table.to_json(), is_named: false, is_shape };
+        Ok((table, shared))
+    }
+
+    fn warn_of_one_servers_flags(&mut self) {
+        let flags = [
+            ("--server-index (or --node-rank)", self.spec.server_index.is_some()),
+            ("--server-id", self.spec.server_id.is_some()),
+            ("--host-ip", self.spec.host_ip.is_some()),
+        ];
+        for (flag, _) in flags.into_iter().filter(|(_, is_given)| *is_given) {
+            self.warn(format!(
+                "{flag} has no effect beside --ssh or --hosts, which start every server; to start \
+                 one alone, run the command there without them"
+            ));
+        }
+    }
+}
+
+impl ClusterPlan {
+    /// The servers' plans, as far as they can be made without asking the servers.
     pub fn preview(mut self) -> Result<Vec<Plan>, PrepareError> {
         self.options.table_file = TableFile::CopyOf(self.shared.text);
         self.options.table_is_named = self.shared.is_named;
@@ -70,7 +133,7 @@ impl ClusterPlan {
             let host = Host::unseen(self.table.servers()[index].addresses().next());
             plans.push(match &deployment {
                 Some(deployment) => deployment.plan(index, &host)?,
-                None => plan(&self.table, index, &host, &self.options)?,
+                None => build_plan(&self.table, index, &host, &self.options)?,
             });
         }
         Ok(plans)
@@ -82,79 +145,47 @@ fn check_spares(
     table: &RankTable,
     hosts: &BTreeMap<usize, String>,
 ) -> Result<(), PrepareError> {
+    if spec.spares.is_empty() {
+        return Ok(());
+    }
+    if spec.max_restarts == 0 {
+        return Err(PrepareError::new(
+            "a spare takes over at a restart, so --spares needs --max-restarts",
+            "pass --max-restarts N",
+        ));
+    }
+    if table.form() == Form::V2_0 {
+        return Err(PrepareError::new(
+            "a 2.0 table's entries cannot be made for a spare",
+            "leave --spares out",
+        ));
+    }
     let logins = hosts.values().map(|login| login.rsplit('@').next().unwrap_or(login));
     let mut taken: HashSet<&str> =
         logins.chain(table.servers().iter().map(|server| server.id())).collect();
-    match spec.spares.iter().find(|spare| !taken.insert(spare.host())) {
-        _ if spec.spares.is_empty() => Ok(()),
-        _ if spec.max_restarts == 0 => Err(PrepareError::SparesWithoutRestarts),
-        _ if table.form() == Form::V2_0 => Err(PrepareError::SparesIn2_0),
-        Some(spare) => Err(PrepareError::SpareInUse { host: spare.name.clone() }),
-        None => Ok(()),
+    for spare in &spec.spares {
+        if !taken.insert(spare.host()) {
+            let name = brief(&spare.name);
+            let problem =
+                format!("the spare {name} is one of the job's servers, or is named twice");
+            return Err(PrepareError::new(problem, "take it out of --spares"));
+        }
     }
+    Ok(())
 }
 
-fn read_table(
-    spec: &JobSpec,
-    process_env: &ProcessEnv,
-    remark: &mut dyn FnMut(Remark),
-) -> Result<(RankTable, SharedTable), PrepareError> {
-    let source = Source::choose(spec.table.as_deref(), &process_env.environment);
-    if spec.no_table || (source.is_absent_default() && spec.wait.is_none()) {
-        return Err(PrepareError::SshWithoutTable);
-    } else if spec.pick_free {
-        return Err(PrepareError::PickFromTable);
-    }
-    let (JobTable { table, file, is_named, .. }, input) =
-        JobTable::read(spec, &plan_options(spec, process_env)?, remark)?;
-    let text = match file {
-        TableFile::Written => table.to_json(),
-        _ => input.document.text().to_owned(),
-    };
-    Ok((table, SharedTable { text, is_named, is_shape: false }))
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || parse_address(host).is_some_and(|address| address.is_loopback())
 }
 
-/// What the spec says of devices has gone into the table, and is taken out of it.
-fn make_table(
-    spec: &mut JobSpec,
-    process_env: &ProcessEnv,
-    remark: &mut dyn FnMut(Remark),
-) -> Result<(RankTable, SharedTable), PrepareError> {
-    if let Some(claimed) = spec.servers.filter(|servers| servers.get() != spec.hosts.len()) {
-        let (claimed, listed) = (claimed.get(), spec.hosts.len());
-        return Err(PrepareError::HostCount { claimed, listed });
-    }
-    let default = Source::choose(None, &process_env.environment);
-    if let Some(note) = default.passed_over().filter(|_| !spec.no_table) {
-        remark(Remark::Note(note));
-    }
-    let table = server_devices::table_of_hosts(spec, remark)?;
-    spec.devices = None;
-    spec.device_ids = None;
-    spec.pick_free = false;
-    let is_shape = !spec.profile.reads_table(spec.hosts.len(), false);
-    let shared = SharedTable { text: table.to_json(), is_named: false, is_shape };
-    Ok((table, shared))
-}
-
-/// Scripts for several nodes are often shipped with `MASTER_ADDR=localhost`.
-fn drop_loopback_meeting(spec: &mut JobSpec, table: &RankTable, remark: &mut dyn FnMut(Remark)) {
-    let is_loopback = |text: &mut String| {
-        text == "localhost" || parse_address(text).is_some_and(|address| address.is_loopback())
-    };
+fn is_on_several_machines(table: &RankTable) -> bool {
     let mut addresses = table.servers().iter().map(|server| server.addresses().next());
-    let is_spread = addresses.any(|address| address.is_none_or(|address| !address.is_loopback()));
-    if table.servers().len() > 1
-        && is_spread
-        && let Some(address) = spec.master_addr.take_if(is_loopback)
-    {
-        remark(Remark::Note(format!(
-            "the other hosts cannot reach {address}, so the ranks meet on the server of rank 0"
-        )));
-    }
+    table.servers().len() > 1
+        && addresses.any(|address| address.is_none_or(|address| !address.is_loopback()))
 }
 
-/// If all ranks of the job are skipped, all servers stay, and say so.
+/// The servers that have a process to run. If every rank is skipped, all servers stay, so that each
+/// refuses with its own message.
 fn hosts_with_work(
     logins: Vec<String>,
     table: &RankTable,
@@ -165,7 +196,7 @@ fn hosts_with_work(
         let deployment = Deployment::new(table, options, None)?;
         deployment.check()?;
         let used: HashSet<usize> =
-            deployment.chosen().flat_map(|(_, servers, _)| servers).copied().collect();
+            deployment.chosen().flat_map(|instance| instance.servers).copied().collect();
         return Ok(all.into_iter().filter(|(index, _)| used.contains(index)).collect());
     }
     if options.skip_ranks.is_empty() {
@@ -173,26 +204,10 @@ fn hosts_with_work(
     }
     let mut busy = all.clone();
     for (index, server) in table.servers().iter().enumerate() {
-        if ranks_on(table, server, options.share())?
-            .iter()
-            .all(|rank| options.skip_ranks.contains(rank))
-        {
+        let ranks = ranks_on(table, server, options.share())?;
+        if ranks.iter().all(|rank| options.skip_ranks.contains(rank)) {
             busy.remove(&index);
         }
     }
     Ok(if busy.is_empty() { all } else { busy })
-}
-
-fn warn_of_one_servers_flags(spec: &JobSpec, remark: &mut dyn FnMut(Remark)) {
-    let flags = [
-        ("--server-index (or --node-rank)", spec.server_index.is_some()),
-        ("--server-id", spec.server_id.is_some()),
-        ("--host-ip", spec.host_ip.is_some()),
-    ];
-    for (flag, _) in flags.into_iter().filter(|(_, is_given)| *is_given) {
-        remark(Remark::Warning(format!(
-            "{flag} has no effect beside --ssh or --hosts, which start every server; to start one \
-             alone, run the command there without them"
-        )));
-    }
 }

@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 
-use super::{ClusterPlan, PrepareError, Scope, ServerPlan};
-use crate::event::{Refusal, Remark};
+use super::{ClusterPlan, PrepareError, Preparer, Scope, ServerPlan};
+use crate::event::Refusal;
 use crate::host::Machine;
 use crate::launch;
 use crate::launch::write_files;
@@ -16,89 +16,86 @@ use crate::table::RankId;
 ///
 /// ```
 /// let mut spec = ranktable::JobSpec::default();
-/// (spec.no_table, spec.devices) = (true, std::num::NonZeroUsize::new(1));
+/// spec.no_table = true;
+/// spec.devices = std::num::NonZeroUsize::new(1);
 /// assert_eq!(ranktable::plan_job(&spec)?[0].processes[0].env["RANK_ID"], "0");
 /// # Ok::<(), ranktable::Refusal>(())
 /// ```
 pub fn plan_job(spec: &JobSpec) -> Result<Vec<Plan>, Refusal> {
-    let (spec, process_env) = &here(spec)?;
-    let plans = match spec.is_cluster() {
-        true => ClusterPlan::new(spec, process_env, &mut drop).and_then(ClusterPlan::preview),
-        false => {
-            ServerPlan::new(spec, Scope::Server, process_env, &mut drop).map(|own| vec![own.plan])
-        }
+    let (spec, process_env) = &in_current_folder(spec)?;
+    let mut preparer = Preparer { spec, process_env, remark: &mut drop };
+    let plans = if spec.is_cluster() {
+        preparer.plan_cluster().and_then(ClusterPlan::preview)
+    } else {
+        preparer.plan_server(Scope::Server).map(|own| vec![own.plan])
     };
-    plans.map_err(|error| Refusal::from(&error))
+    plans.map_err(|error| error.refusal())
 }
 
 /// Replaces this process with one rank of the job: that one, or else the one that MPI or Slurm gives.
 /// It returns only if it cannot. Paths count from the current folder.
 pub fn exec_rank(spec: &JobSpec, rank: Option<RankId>) -> Result<Infallible, Refusal> {
     if !spec.has_command() {
-        return Err(Refusal::new("there is no command; set `JobSpec::command`"));
+        return Err(Refusal::new("there is no command").with_cure("set `JobSpec::command`"));
     }
-    let (spec, process_env) = &here(spec)?;
+    let (spec, process_env) = &in_current_folder(spec)?;
+    let mut preparer = Preparer { spec, process_env, remark: &mut drop };
     let scope = rank.map_or(Scope::EngineRank, Scope::Rank);
-    let planned = ServerPlan::new(spec, scope, process_env, &mut drop);
-    let outcome = planned.and_then(|own| own.become_rank(spec, scope, process_env, &mut drop));
-    outcome.map_err(|error| Refusal::from(&error))
+    let planned = preparer.plan_server(scope).map_err(|error| error.refusal())?;
+    preparer.become_rank(planned, scope).map_err(|error| error.refusal())
 }
 
-fn here(spec: &JobSpec) -> Result<(JobSpec, ProcessEnv), Refusal> {
-    let cwd = std::env::current_dir().map_err(Refusal::new)?;
+fn in_current_folder(spec: &JobSpec) -> Result<(JobSpec, ProcessEnv), Refusal> {
+    let cwd = std::env::current_dir()
+        .map_err(|error| Refusal::new(error).with_cure("enter another folder"))?;
     if cwd.join(&spec.cwd) != cwd {
-        return Err(Refusal::new(
-            "the job's cwd is not the current folder; enter it, or leave cwd empty",
-        ));
+        let refusal = Refusal::new("the job's cwd is not the current folder");
+        return Err(refusal.with_cure("enter it, or leave cwd empty"));
     }
     let root = spec.host_root.clone().unwrap_or_else(|| "/".into());
     let machine = Machine { root, tool_timeout: spec.tool_timeout, ..Machine::default() };
     Ok((JobSpec { cwd, ..spec.clone() }, ProcessEnv::of_process(machine)))
 }
 
-impl ServerPlan {
+impl Preparer<'_> {
     pub fn become_rank(
-        mut self,
-        spec: &JobSpec,
+        &mut self,
+        mut planned: ServerPlan,
         scope: Scope,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
     ) -> Result<Infallible, PrepareError> {
-        self.preflight(spec, process_env, remark)?;
-        if self.options.keep_mpi {
-            warn_of_mpi(&self.plan, process_env, remark);
-        } else if self.plan.profile == Profile::MindsporeDynamic
+        self.preflight(&planned)?;
+        if planned.options.keep_mpi {
+            self.warn_of_mpi(&planned.plan);
+        } else if planned.plan.profile == Profile::MindsporeDynamic
             && matches!(scope, Scope::EngineRank)
         {
-            let message =
-                "`exec` starts no scheduler; use `launch` for this profile, or start one yourself";
-            remark(Remark::Warning(message.to_owned()));
+            self.warn(
+                "`exec` starts no scheduler; use `launch` for this profile, or start one yourself",
+            );
         }
-        self.lock_devices(spec, process_env)?;
-        self.check_meeting_port(spec)?;
-        if let Some(fault) = &self.locks.fault {
-            remark(Remark::Warning(fault.to_string()));
+        self.lock_devices(&mut planned)?;
+        self.check_meeting_port(&planned.plan)?;
+        if let Some(fault) = &planned.locks.fault {
+            self.warn(fault);
         }
-        self.locks.keep_across_exec();
-        write_files(&self.plan)?;
-        Err(launch::exec(&self.plan.processes[0]).into())
+        planned.locks.keep_across_exec();
+        write_files(&planned.plan)?;
+        Err(launch::exec(&planned.plan.processes[0]).into())
     }
-}
 
-/// MindSpore overwrites `DEVICE_ID` with MPI's local rank, which must stay for MPI's own sake.
-fn warn_of_mpi(plan: &Plan, process_env: &ProcessEnv, remark: &mut dyn FnMut(Remark)) {
-    let (process, local_rank) =
-        (&plan.processes[0], process_env.variable("OMPI_COMM_WORLD_LOCAL_RANK"));
-    let Some(&device) = process.user_device_ids.first() else { return };
-    if let Some(local_rank) = local_rank
-        .and_then(|rank| rank.to_str()?.parse::<u32>().ok())
-        .filter(|rank| *rank != device.0)
-    {
-        remark(Remark::Warning(format!(
-            "{}: MPI's local rank is {local_rank} but the device is {device}, and MindSpore would \
-             overwrite DEVICE_ID with the local rank; set ASCEND_RT_VISIBLE_DEVICES to this \
-             server's devices, or use `launch`",
-            process.name
-        )));
+    /// MindSpore overwrites `DEVICE_ID` with MPI's local rank, and MPI needs that variable itself.
+    fn warn_of_mpi(&mut self, plan: &Plan) {
+        let process = &plan.processes[0];
+        let Some(&device) = process.user_device_ids.first() else { return };
+        let local_rank = self.process_env.variable("OMPI_COMM_WORLD_LOCAL_RANK");
+        let local_rank = local_rank.and_then(|rank| rank.to_str()?.parse::<u32>().ok());
+        if let Some(local_rank) = local_rank.filter(|rank| *rank != device.0) {
+            self.warn(format!(
+                "{}: MPI's local rank is {local_rank} but the device is {device}, and MindSpore \
+                 would overwrite DEVICE_ID with the local rank; set ASCEND_RT_VISIBLE_DEVICES to \
+                 this server's devices, or use `launch`",
+                process.name
+            ));
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! From a [`JobSpec`] to a plan that has passed its checks: what `env`, `exec` and `launch` share.
-//! It makes remarks, and prints nothing.
+//! From a job's spec to a plan that has passed its checks: what `env`, `exec` and `launch` share.
+//! Nothing here prints: notes and warnings go to the caller.
 
 mod cluster;
 mod devices;
@@ -9,6 +9,7 @@ mod in_place;
 mod options;
 mod ports;
 mod preflight;
+mod preparer;
 mod python;
 mod roles;
 mod server;
@@ -20,23 +21,21 @@ mod tool_checks;
 pub(crate) use cluster::ClusterPlan;
 pub(crate) use error::PrepareError;
 pub use in_place::{exec_rank, plan_job};
+#[cfg(feature = "cli")]
+pub(crate) use options::BUILT_IN_CHECK;
+pub(crate) use preparer::Preparer;
 pub(crate) use server::Scope;
 pub(crate) use tool_checks::ToolChecks;
 
-#[cfg(feature = "cli")]
-pub(crate) use self::options::BUILT_IN_CHECK;
-use self::options::{options_on_server, with_built_in_check};
-use self::table::JobTable;
+use self::table::{EXAMPLE_ADDRESS, JobTable, TableOrigin};
 use super::coordinator::Policy;
 use crate::doctor::CheckOptions;
-use crate::event::Remark;
 use crate::host::{Host, resolve};
 use crate::launch::{StartError, check_logs};
-use crate::plan::{Plan, PlanOptions, Profile, TableFile, plan};
-use crate::remote::{SharedTable, load_shared};
-use crate::spec::{JobSpec, ProcessEnv};
+use crate::plan::{Plan, PlanOptions, Profile, build_plan};
+use crate::remote::SharedTable;
 use crate::store::Locks;
-use crate::table::{Form, RankTable};
+use crate::table::{Form, RankTable, is_example_address};
 use crate::text::is_host_name;
 
 /// What this machine is to run, and what that was made from.
@@ -46,166 +45,10 @@ pub(crate) struct ServerPlan {
     pub host: Host,
     pub options: PlanOptions,
     check_options: CheckOptions,
-    /// Those that have been taken so far.
+    /// Whether the machine's NPUs were taken out of `host`, since the job is only an example.
+    ignores_npus: bool,
+    /// The locks that have been taken so far.
     pub locks: Locks,
-}
-
-impl ServerPlan {
-    pub fn new(
-        spec: &JobSpec,
-        scope: Scope,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<Self, PrepareError> {
-        Self::with_table(None, spec, scope, process_env, remark)
-    }
-
-    /// For a launcher that sees only its own server.
-    pub fn for_launch(
-        spec: &JobSpec,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<Self, PrepareError> {
-        if !spec.spares.is_empty() {
-            return Err(PrepareError::SparesWithoutLink);
-        }
-        let planned = Self::new(&with_built_in_check(spec)?, Scope::Server, process_env, remark)?;
-        if spec.max_restarts > 0 && planned.table.servers().len() > 1 {
-            return Err(PrepareError::SeparateRestarts);
-        }
-        if !spec.roles.is_empty() {
-            roles::check_needs_no_link(&planned.table, &planned.options)?;
-        }
-        Ok(planned)
-    }
-
-    /// For the server at `index` of a job that another machine launches.
-    pub fn for_cluster(
-        spec: &JobSpec,
-        shared: &SharedTable,
-        index: usize,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<Self, PrepareError> {
-        let spec = JobSpec {
-            server_index: Some(index),
-            server_id: None,
-            host_ip: None,
-            ..with_built_in_check(spec)?
-        };
-        let table = JobTable {
-            table: load_shared(&shared.text)?,
-            file: TableFile::CopyOf(shared.text.clone()),
-            is_named: shared.is_named,
-            is_made: false,
-            is_shape: shared.is_shape,
-        };
-        Self::with_table(Some(table), &spec, Scope::Server, process_env, remark)
-    }
-
-    /// `given` stands in for the table that the spec names.
-    fn with_table(
-        given: Option<JobTable>,
-        spec: &JobSpec,
-        scope: Scope,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<Self, PrepareError> {
-        let mut options = options_on_server(spec, process_env)?;
-        let mut host = process_env.machine.host();
-        let mut locks = Locks::default();
-        let JobTable { table, file, is_named, is_made, is_shape } = match given {
-            Some(table) => table,
-            None if spec.pick_free && spec.table.is_some() => {
-                return Err(PrepareError::PickFromTable);
-            }
-            None if spec.pick_free => {
-                let picked;
-                (picked, locks) = devices::pick_free(spec, &host, &options, process_env, remark)?;
-                let device_ids = Some(picked).filter(|picked| !picked.is_empty());
-                JobTable::find(&JobSpec { device_ids, ..spec.clone() }, &host, &options, remark)?
-            }
-            None => JobTable::find(spec, &host, &options, remark)?,
-        };
-        if table.form() == Form::V2_0 {
-            process_env.machine.name_950_devices(&mut host);
-        }
-        if spec.bind_cpus || spec.roles.iter().any(|role| role.bind_cpus == Some(true)) {
-            process_env.machine.locate_cpus(&mut host);
-        }
-        options.table_file = file;
-        options.table_is_named = is_named;
-        let index = roles::choose_server(spec, scope, &table, &host, &mut options, remark)?;
-        if !is_made {
-            table::check_match(spec, &table, index)?;
-        }
-        let name = spec.master_addr.as_deref().filter(|text| is_host_name(text));
-        if table.servers().len() > 1 || spec.profile != Profile::Torch {
-            options.master_ip = name.and_then(resolve);
-        }
-        let plan = plan(&table, index, &host, &options)?;
-        if plan.processes.is_empty() && spec.only_role.is_some() {
-            return Err(PrepareError::NoRoleHere { server: index });
-        }
-        for note in &plan.notes {
-            remark(Remark::Note(note.clone()));
-        }
-        for warning in &plan.warnings {
-            remark(Remark::Warning(warning.clone()));
-        }
-        let check_options = spec.check_options(is_shape);
-        Ok(Self { plan, table, host, options, check_options, locks })
-    }
-
-    pub fn lock_devices(
-        &mut self,
-        spec: &JobSpec,
-        process_env: &ProcessEnv,
-    ) -> Result<(), StartError> {
-        if !spec.pick_free && !spec.is_waived("device-free") {
-            let Plan { locks: devices, job_id, .. } = &self.plan;
-            let locks = Locks::take(&process_env.lock_dir(), devices, job_id.as_str());
-            self.locks.join(locks.map_err(|in_use| in_use.seen_from(Some(&process_env.store())))?);
-        }
-        Ok(())
-    }
-
-    /// Only rank 0 may print, so the silence of a part of the job says nothing.
-    fn policy(&self, spec: &JobSpec, remark: &mut dyn FnMut(Remark)) -> Policy {
-        let mut policy = Policy::from(spec);
-        let sees_all = spec.is_cluster() || self.is_whole_job() || spec.progress_file.is_some();
-        if let Some(limits) = policy.silence.as_mut().filter(|_| !sees_all)
-            && let Some(limit) = limits.fail_after.take()
-        {
-            limits.warn_after = limit;
-            remark(Remark::Warning(
-                "this launcher sees only a part of the job, so --hang-timeout only reports; to end \
-                 a hung job, name a --progress-file that all servers see"
-                    .to_owned(),
-            ));
-        }
-        policy
-    }
-
-    /// Makes the checks and takes the locks. The table is left behind, since the supervisor is a
-    /// fork and would keep it.
-    pub fn check(
-        mut self,
-        spec: &JobSpec,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<CheckedPlan, PrepareError> {
-        check_logs(&self.plan)?;
-        self.preflight(spec, process_env, remark)?;
-        self.lock_devices(spec, process_env)?;
-        self.settle_ports(spec, &process_env.lock_dir(), remark)?;
-        Ok(CheckedPlan {
-            policy: self.policy(spec, remark),
-            checks: self.tool_checks(spec, process_env),
-            plan: self.plan,
-            locks: self.locks,
-        })
-    }
 }
 
 /// A server's plan that has passed its checks and holds its devices.
@@ -215,4 +58,161 @@ pub(crate) struct CheckedPlan {
     pub locks: Locks,
     /// The slow checks, which are made beside the job.
     pub checks: Option<ToolChecks>,
+}
+
+impl Preparer<'_> {
+    /// The plan of `env` and `exec`. With no command in the spec, the plan has none either.
+    pub fn plan_server(&mut self, scope: Scope) -> Result<ServerPlan, PrepareError> {
+        self.plan_with(self.options_on_server()?, None, scope)
+    }
+
+    /// The plan of a launcher that sees only its own server.
+    pub fn plan_launch(&mut self) -> Result<ServerPlan, PrepareError> {
+        if !self.spec.spares.is_empty() {
+            return Err(PrepareError::new(
+                "--spares needs --ssh or --hosts (under Slurm or Kubernetes, spares are the engine's)",
+                "pass --ssh or --hosts, or leave --spares out",
+            ));
+        }
+        let planned = self.plan_with(self.launch_options()?, None, Scope::Server)?;
+        if self.spec.max_restarts > 0 && planned.table.servers().len() > 1 {
+            return Err(PrepareError::new(
+                "the servers could not agree on a restart, each with a launcher of its own",
+                "use --max-restarts with --hosts or --ssh, or on one server",
+            ));
+        }
+        if !self.spec.roles.is_empty() {
+            roles::check_needs_no_link(&planned.table, &planned.options)?;
+        }
+        Ok(planned)
+    }
+
+    /// The plan of the server at `index` in a job that another machine launches.
+    pub fn plan_cluster_part(
+        &mut self,
+        shared: &SharedTable,
+        index: usize,
+    ) -> Result<ServerPlan, PrepareError> {
+        let mut spec = self.spec.clone();
+        spec.server_index = Some(index);
+        spec.server_id = None;
+        spec.host_ip = None;
+        let table = JobTable::of_shared(shared)?;
+        let mut preparer = self.with_spec(&spec);
+        preparer.plan_with(preparer.launch_options()?, Some(table), Scope::Server)
+    }
+
+    /// `given` takes the place of the table that the spec names.
+    fn plan_with(
+        &mut self,
+        mut options: PlanOptions,
+        given: Option<JobTable>,
+        scope: Scope,
+    ) -> Result<ServerPlan, PrepareError> {
+        let Self { spec, process_env, .. } = *self;
+        let mut host = process_env.machine.host();
+        let (JobTable { table, file, origin }, locks) = match given {
+            Some(table) => (table, Locks::default()),
+            None if spec.pick_free => self.table_of_free_devices(&host, &options)?,
+            None => (self.find_table(&host, &options)?, Locks::default()),
+        };
+        if table.form() == Form::V2_0 {
+            process_env.machine.name_950_devices(&mut host);
+        }
+        if spec.bind_cpus || spec.roles.iter().any(|role| role.overrides.bind_cpus == Some(true)) {
+            process_env.machine.locate_cpus(&mut host);
+        }
+        options.table_file = file;
+        options.table_is_named = origin == TableOrigin::Named;
+        let index = self.choose_server(scope, &table, &host, &mut options)?;
+        log::debug!("planning server {index} of {}", table.servers().len());
+        if origin != TableOrigin::Flags {
+            table::check_match(spec, &table, index)?;
+        }
+        let ignores_npus = !host.devices.is_empty() && self.is_example_run(&table, index, &options);
+        if ignores_npus {
+            log::debug!("the built-in check runs on example addresses, so no device is used");
+            host.devices.clear();
+            host.closed.clear();
+        }
+        if table.servers().len() > 1 || spec.profile != Profile::Torch {
+            let name = spec.master_addr.as_deref().filter(|text| is_host_name(text));
+            options.master_ip = name.and_then(resolve);
+        }
+        let plan = build_plan(&table, index, &host, &options)?;
+        if plan.processes.is_empty() && spec.only_role.is_some() {
+            let problem = format!("no role that is to run is on server {index}");
+            return Err(PrepareError::new(problem, "pass another --server-index, or --ssh"));
+        }
+        for note in &plan.notes {
+            self.note(note);
+        }
+        for warning in &plan.warnings {
+            self.warn(warning);
+        }
+        let check_options = spec.check_options(origin.is_shape());
+        Ok(ServerPlan { plan, table, host, options, check_options, ignores_npus, locks })
+    }
+
+    /// Whether the built-in check is to run on an example cluster. Such a table describes no real
+    /// machine and the check opens no device, so this machine's devices do not matter.
+    ///
+    /// A table of one server is no example: HCCL reads none of its addresses, so real jobs use it.
+    fn is_example_run(&self, table: &RankTable, index: usize, options: &PlanOptions) -> bool {
+        let is_built_in_check = !self.spec.has_command() && !options.command.is_empty();
+        let is_declared_real = self.spec.allow.iter().any(|name| name == EXAMPLE_ADDRESS);
+        let mut devices = table.servers().get(index).into_iter().flat_map(|server| &server.devices);
+        is_built_in_check
+            && !is_declared_real
+            && table.servers().len() > 1
+            && devices.any(|device| device.addresses().any(is_example_address))
+    }
+
+    /// Makes the checks and takes the locks. The table is dropped, since the supervisor is a fork
+    /// and would keep it in memory.
+    pub fn check(&mut self, mut planned: ServerPlan) -> Result<CheckedPlan, PrepareError> {
+        check_logs(&planned.plan)?;
+        self.preflight(&planned)?;
+        self.lock_devices(&mut planned)?;
+        self.settle_ports(&mut planned)?;
+        let policy = self.policy(&planned);
+        let checks = self.tool_checks(&planned);
+        Ok(CheckedPlan { policy, checks, plan: planned.plan, locks: planned.locks })
+    }
+
+    fn lock_devices(&self, planned: &mut ServerPlan) -> Result<(), StartError> {
+        let Self { spec, process_env, .. } = self;
+        if !spec.pick_free && !spec.is_waived("device-free") {
+            let Plan { locks: devices, job_id, .. } = &planned.plan;
+            let locks = Locks::take(&process_env.lock_dir(), devices, job_id.as_str());
+            planned
+                .locks
+                .join(locks.map_err(|in_use| in_use.seen_from(Some(&process_env.store())))?);
+        }
+        Ok(())
+    }
+
+    /// In many jobs only rank 0 prints, so the silence of a part of the job proves no hang.
+    fn policy(&mut self, planned: &ServerPlan) -> Policy {
+        let spec = self.spec;
+        let mut policy = Policy::from(spec);
+        let sees_all = spec.is_cluster() || planned.is_whole_job() || spec.progress_file.is_some();
+        if !sees_all
+            && let Some(limits) = &mut policy.silence
+            && let Some(limit) = limits.fail_after.take()
+        {
+            limits.warn_after = limit;
+            self.warn(
+                "this launcher sees only a part of the job, so --hang-timeout only reports; to end \
+                 a hung job, name a --progress-file that all servers see",
+            );
+        }
+        policy
+    }
+}
+
+impl ServerPlan {
+    fn is_whole_job(&self) -> bool {
+        self.table.servers().len() == 1 && self.options.skip_ranks.is_empty()
+    }
 }

@@ -1,97 +1,94 @@
 //! The part of a spec that a plan is made from.
 
-use super::error::PrepareError;
-use super::{python, sourced};
-use crate::plan::{JobId, Original, PlanOptions};
-use crate::spec::{JobSpec, ProcessEnv};
+use super::{PrepareError, Preparer, python, sourced};
+use crate::files::reason;
+use crate::plan::{JobId, Original, PlanOptions, with_process_settings};
+use crate::spec::JobSpec;
 
 /// The hidden command that a rank runs when the job names none.
 pub(crate) const BUILT_IN_CHECK: &str = "rank-check";
 /// Where schedulers put a job's id.
 const JOB_ID_VARIABLES: [&str; 3] = ["SLURM_JOB_ID", "MINDX_TASK_ID", "MA_VJ_NAME"];
 
-/// All but what depends on the table or on --source, which runs only where the ranks do.
-pub(super) fn plan_options(
-    spec: &JobSpec,
-    process_env: &ProcessEnv,
-) -> Result<PlanOptions, PrepareError> {
-    Ok(PlanOptions {
-        cwd: spec.cwd.clone(),
-        command: spec.command.clone(),
-        profile: spec.profile,
-        job_id: job_id(spec, process_env)?,
-        inherited: process_env.environment.clone(),
-        env: spec.env.clone(),
-        chdir: spec.chdir.clone(),
-        log_dir: spec.log_dir.clone(),
-        log_name: spec.log_name.clone(),
-        master_addr: spec.master_addr.clone(),
-        master_port: spec.master_port,
-        host_ip: spec.host_ip,
-        physical_ids: spec.physical_ids,
-        devices_per_process: spec.devices_per_process,
-        bind_cpus: spec.bind_cpus,
-        skip_ranks: spec.skip_ranks.clone(),
-        batch_per_device: spec.batch_per_device,
-        samples_per_epoch: spec.samples_per_epoch,
-        work_path: spec.work_path.clone(),
-        cache_path: spec.cache_path.clone(),
-        dump_graph: spec.dump_graph.clone(),
-        max_restarts: spec.max_restarts,
-        original: spec.original.clone(),
-        roles: spec.roles.clone(),
-        only_role: spec.only_role.clone(),
-        ..PlanOptions::default()
-    })
-}
-
-/// Where the ranks are to run. It runs the set-up scripts.
-pub(super) fn options_on_server(
-    spec: &JobSpec,
-    process_env: &ProcessEnv,
-) -> Result<PlanOptions, PrepareError> {
-    let mut options = plan_options(spec, process_env)?;
-    let mut environment = process_env.environment.clone();
-    environment.extend(spec.forwarded.clone());
-    for role in &mut options.roles {
-        role.sourced = match role.source.as_deref() {
-            Some([]) => Some((environment.clone(), Vec::new())),
-            Some(scripts) => Some(sourced::run_all(scripts, &spec.cwd, &environment)?),
-            None => None,
-        };
-    }
-    if !spec.source.is_empty() {
-        (environment, options.limits) = sourced::run_all(&spec.source, &spec.cwd, &environment)?;
-    }
-    options.sourced = Some(environment);
-    if let Some(Original::Torchrun { finds_python: true, .. }) = spec.original {
-        options.command[0] = python::of_torchrun(&options);
-    }
-    Ok(options)
-}
-
-/// Each server runs its own binary for that.
-pub(super) fn with_built_in_check(spec: &JobSpec) -> Result<JobSpec, PrepareError> {
-    let mut spec = spec.clone();
-    if !spec.has_command() {
-        let program =
-            std::env::current_exe().map_err(|source| PrepareError::NoOwnProgram { source })?;
-        spec.command = vec![program.into(), BUILT_IN_CHECK.into()];
-    }
-    Ok(spec)
-}
-
-fn job_id(spec: &JobSpec, process_env: &ProcessEnv) -> Result<Option<JobId>, PrepareError> {
-    let parse = |name: &str| {
-        process_env.variable(name).map(|value| value.to_string_lossy().parse::<JobId>())
-    };
-    match (&spec.job_id, parse("JOB_ID")) {
-        (Some(job_id), _) => Ok(Some(job_id.clone())),
-        // To the original it is a variable like any other.
-        (None, Some(Err(_))) if spec.original.is_some() => Ok(None),
-        (None, Some(inherited)) => {
-            inherited.map(Some).map_err(|source| PrepareError::InheritedJobId { source })
+macro_rules! define_process_options {
+    ($($group:ident { $($name:ident: $type:ty,)* })*) => {
+        /// Options that hold only the spec's per-process settings.
+        fn process_options(spec: &JobSpec) -> PlanOptions {
+            PlanOptions { $($($name: spec.$name.clone(),)*)* ..PlanOptions::default() }
         }
-        (None, None) => Ok(JOB_ID_VARIABLES.into_iter().find_map(|name| parse(name)?.ok())),
+    };
+}
+with_process_settings!(define_process_options);
+
+impl Preparer<'_> {
+    /// The options but for those that depend on the table or on `--source`.
+    pub(super) fn plan_options(&self) -> Result<PlanOptions, PrepareError> {
+        let spec = self.spec;
+        Ok(PlanOptions {
+            cwd: spec.cwd.clone(),
+            command: spec.command.clone(),
+            job_id: self.job_id()?,
+            inherited: self.process_env.environment.clone(),
+            env: spec.env.clone(),
+            host_ip: spec.host_ip,
+            skip_ranks: spec.skip_ranks.clone(),
+            max_restarts: spec.max_restarts,
+            original: spec.original.clone(),
+            roles: spec.roles.clone(),
+            only_role: spec.only_role.clone(),
+            ..process_options(spec)
+        })
+    }
+
+    /// The options on a machine where ranks are to run. This runs the set-up scripts.
+    pub(super) fn options_on_server(&self) -> Result<PlanOptions, PrepareError> {
+        let spec = self.spec;
+        let mut options = self.plan_options()?;
+        let mut environment = self.process_env.environment.clone();
+        environment.extend(spec.forwarded.clone());
+        for role in &mut options.roles {
+            if let Some(scripts) = &role.source {
+                role.sourced = Some(sourced::run_all(scripts, &spec.cwd, environment.clone())?);
+            }
+        }
+        let (environment, limits) = sourced::run_all(&spec.source, &spec.cwd, environment)?;
+        options.sourced = Some(environment);
+        options.limits = limits;
+        if let Some(Original::Torchrun { finds_python: true, .. }) = spec.original {
+            options.command[0] = python::of_torchrun(&options);
+        }
+        Ok(options)
+    }
+
+    /// As [`Self::options_on_server`], but a job with no command runs this binary's built-in check.
+    pub(super) fn launch_options(&self) -> Result<PlanOptions, PrepareError> {
+        let mut options = self.options_on_server()?;
+        if !self.spec.has_command() {
+            let program = std::env::current_exe().map_err(|error| {
+                PrepareError::new(
+                    format!("cannot find this program: {}", reason(&error)),
+                    "name a command",
+                )
+            })?;
+            options.command = vec![program.into(), BUILT_IN_CHECK.into()];
+        }
+        Ok(options)
+    }
+
+    fn job_id(&self) -> Result<Option<JobId>, PrepareError> {
+        if self.spec.job_id.is_some() {
+            return Ok(self.spec.job_id.clone());
+        }
+        let parse = |name| Some(JobId::parse(&self.process_env.variable(name)?.to_string_lossy()));
+        match parse("JOB_ID") {
+            Some(Ok(job_id)) => Ok(Some(job_id)),
+            // To torchrun and msrun, JOB_ID is a variable like any other.
+            Some(Err(_)) if self.spec.original.is_some() => Ok(None),
+            Some(Err(fault)) => Err(PrepareError::new(
+                format!("$JOB_ID: {}", fault.problem),
+                format!("{}, or pass --job-id", fault.cure),
+            )),
+            None => Ok(JOB_ID_VARIABLES.into_iter().find_map(|name| parse(name)?.ok())),
+        }
     }
 }

@@ -2,15 +2,11 @@
 //! processes elsewhere that expect the usual ones.
 
 use std::ops::Range;
-use std::path::Path;
 
-use super::ServerPlan;
-use super::error::PrepareError;
+use super::{PrepareError, Preparer, ServerPlan};
 use crate::doctor::checks::{DEVICE_FREE, PORT_FREE};
-use crate::event::Remark;
 use crate::host::{is_bindable, taken_ports};
-use crate::plan::plan;
-use crate::spec::JobSpec;
+use crate::plan::{Plan, build_plan};
 use crate::store::{Holder, Locks, holder_of};
 
 const BASE_VARIABLE: &str = "HCCL_IF_BASE_PORT";
@@ -18,7 +14,7 @@ const HOST_RANGE_VARIABLE: &str = "HCCL_HOST_SOCKET_PORT_RANGE";
 const DEVICE_RANGE_VARIABLE: &str = "HCCL_NPU_SOCKET_PORT_RANGE";
 const USUAL_BASE: u16 = 60000;
 const PORTS_FROM_BASE: u16 = 32;
-/// Above those that the kernel gives to outgoing connections.
+/// Where HCCL's ports may move to: above the ports that outgoing connections get.
 const OTHER_BASES: Range<u16> = 61024..65500;
 
 enum PortClash {
@@ -26,156 +22,136 @@ enum PortClash {
     InUse { port: u16, holder: String },
 }
 
-impl ServerPlan {
-    /// Reserves them, moves those that are taken and may move, and tells of the rest.
-    pub(super) fn settle_ports(
-        &mut self,
-        spec: &JobSpec,
-        lock_dir: &Path,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<(), PrepareError> {
-        let variables_before = self.options.env.len();
-        let port_before = self.options.master_port;
-        self.settle_meeting_port(spec, lock_dir, remark)?;
-        self.settle_host_ports(spec, lock_dir, remark);
-        self.settle_device_port(spec, lock_dir, remark);
-        if self.options.env.len() != variables_before || self.options.master_port != port_before {
-            self.plan = plan(&self.table, self.plan.server_index, &self.host, &self.options)?;
+impl Preparer<'_> {
+    /// Reserves the job's ports. A port that is taken is moved if it may move, and else reported.
+    pub(super) fn settle_ports(&mut self, planned: &mut ServerPlan) -> Result<(), PrepareError> {
+        let variables_before = planned.options.env.len();
+        let port_before = planned.options.master_port;
+        self.settle_meeting_port(planned)?;
+        self.settle_host_ports(planned);
+        self.settle_device_port(planned);
+        let ServerPlan { plan, table, host, options, .. } = planned;
+        if options.env.len() != variables_before || options.master_port != port_before {
+            *plan = build_plan(table, plan.server_index, host, options)?;
         }
         Ok(())
     }
 
-    /// For a process that is only one of its job.
-    pub fn check_meeting_port(&self, spec: &JobSpec) -> Result<(), PrepareError> {
-        let ports = self.plan.processes.iter().filter_map(|process| process.listens_on);
+    /// For `exec`, whose process is only one of its job and so can move no port.
+    pub(super) fn check_meeting_port(&self, plan: &Plan) -> Result<(), PrepareError> {
+        let ports = plan.processes.iter().filter_map(|process| process.listens_on);
         match taken_ports(ports).pop() {
-            Some((port, holder)) if !spec.is_waived(PORT_FREE.name) => {
-                Err(PrepareError::PortInUse { port, holder })
+            Some((port, holder)) if !self.spec.is_waived(PORT_FREE.name) => {
+                Err(meeting_port_in_use(port, &holder))
             }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn is_whole_job(&self) -> bool {
-        self.table.servers().len() == 1 && self.options.skip_ranks.is_empty()
-    }
-
-    fn settle_meeting_port(
-        &mut self,
-        spec: &JobSpec,
-        lock_dir: &Path,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<(), PrepareError> {
-        let listens = self.plan.processes.iter().any(|process| process.listens_on.is_some());
+    fn settle_meeting_port(&mut self, planned: &mut ServerPlan) -> Result<(), PrepareError> {
+        let spec = self.spec;
+        let own = planned.plan.processes.iter().find_map(|process| process.listens_on);
         let mut texts = spec.command.iter().chain(spec.env.iter().map(|(_, value)| value));
         let is_passed_on = texts.any(|text| text.to_string_lossy().contains("@MASTER_PORT@"));
-        let is_needed = listens || (is_passed_on && self.plan.hosts_meeting);
+        let is_needed = own.is_some() || (is_passed_on && planned.plan.hosts_meeting);
         if !is_needed {
             return Ok(());
         }
-        let own = self.plan.processes.iter().find_map(|process| process.listens_on);
         let port = own.or(spec.master_port).unwrap_or(spec.profile.usual_port());
-        let Err(clash) = self.reserve(lock_dir, port, 1) else { return Ok(()) };
+        let Err(clash) = self.reserve(planned, port, 1) else { return Ok(()) };
         let is_named = spec.master_port.is_some()
             || !spec.roles.is_empty()
             || spec.env.iter().any(|(name, _)| is_meeting_port(name));
-        if self.is_whole_job()
-            && !is_named
-            && let Some(free) =
-                (port + 1..port + 1000).find(|port| self.reserve(lock_dir, *port, 1).is_ok())
-        {
-            self.options.master_port = Some(free);
-            remark(Remark::Note(format!("{}, so the ranks meet at {free}", clash.describe(port))));
-            return Ok(());
+        if planned.is_whole_job() && !is_named {
+            for other in port + 1..port + 1000 {
+                if self.reserve(planned, other, 1).is_ok() {
+                    planned.options.master_port = Some(other);
+                    self.note(format!("{}, so the ranks meet at {other}", clash.describe(port)));
+                    return Ok(());
+                }
+            }
         }
-        // The ranks may mean to connect to it, and a job that has reserved it may never listen.
-        if let Some((port, mut holder)) = taken_ports([port]).pop().filter(|_| listens)
+        // Only a rank that must listen is sure to fail. Other ranks may mean to connect to the
+        // port, and a job that has only reserved the port may never listen on it.
+        if own.is_some()
             && !spec.is_waived(PORT_FREE.name)
+            && let Some((port, mut holder)) = taken_ports([port]).pop()
         {
             if let PortClash::Reserved(job) = clash {
                 holder += &format!(", and reserved by {job}");
             }
-            return Err(PrepareError::PortInUse { port, holder });
+            return Err(meeting_port_in_use(port, &holder));
         }
-        warn(
-            spec,
-            format!("the meeting point's {}", clash.describe(port)),
+        self.warn_of_clash(
+            &format!("the meeting point's {}", clash.describe(port)),
             "--master-port",
-            remark,
         );
         Ok(())
     }
 
-    fn settle_host_ports(
-        &mut self,
-        spec: &JobSpec,
-        lock_dir: &Path,
-        remark: &mut dyn FnMut(Remark),
-    ) {
-        if self.options.variable(HOST_RANGE_VARIABLE).is_some() {
+    fn settle_host_ports(&mut self, planned: &mut ServerPlan) {
+        if planned.options.variable(HOST_RANGE_VARIABLE).is_some() {
             return;
         }
-        let named = self.options.variable(BASE_VARIABLE).map(|text| text.to_str()?.parse().ok());
+        let named = planned.options.variable(BASE_VARIABLE).map(|text| text.to_str()?.parse().ok());
         let Some(base) = named.unwrap_or(Some(USUAL_BASE)) else { return };
-        let Err(clash) = self.reserve(lock_dir, base, PORTS_FROM_BASE) else { return };
-        if self.is_whole_job() && named.is_none() {
-            let mut bases = OTHER_BASES.step_by(PORTS_FROM_BASE.into());
-            if let Some(free) =
-                bases.find(|base| self.reserve(lock_dir, *base, PORTS_FROM_BASE).is_ok())
-            {
-                self.options.env.push((BASE_VARIABLE.to_owned(), free.to_string().into()));
-                return;
+        let Err(clash) = self.reserve(planned, base, PORTS_FROM_BASE) else { return };
+        if planned.is_whole_job() && named.is_none() {
+            for other in OTHER_BASES.step_by(PORTS_FROM_BASE.into()) {
+                if self.reserve(planned, other, PORTS_FROM_BASE).is_ok() {
+                    planned.options.env.push((BASE_VARIABLE.to_owned(), other.to_string().into()));
+                    return;
+                }
             }
         }
         let is_own =
-            matches!(&clash, PortClash::Reserved(job) if job.is_job(self.plan.job_id.as_str()));
-        let has_hccl = named.is_some() || !self.host.devices().is_empty();
-        if has_hccl && (self.is_whole_job() || !is_own) {
-            warn(spec, format!("HCCL's {}", clash.describe(base)), BASE_VARIABLE, remark);
+            matches!(&clash, PortClash::Reserved(job) if job.is_job(planned.plan.job_id.as_str()));
+        let has_hccl = named.is_some() || !planned.host.devices().is_empty();
+        if has_hccl && (planned.is_whole_job() || !is_own) {
+            self.warn_of_clash(&format!("HCCL's {}", clash.describe(base)), BASE_VARIABLE);
         }
     }
 
-    /// Each device has one port of its own, which two jobs on it would both want.
-    fn settle_device_port(
-        &mut self,
-        spec: &JobSpec,
-        lock_dir: &Path,
-        remark: &mut dyn FnMut(Remark),
-    ) {
-        if !spec.is_waived(DEVICE_FREE.name)
-            || self.options.variable(DEVICE_RANGE_VARIABLE).is_some()
+    /// Each device has one port of its own, which two jobs on that device would both want.
+    fn settle_device_port(&mut self, planned: &mut ServerPlan) {
+        if !self.spec.is_waived(DEVICE_FREE.name)
+            || planned.options.variable(DEVICE_RANGE_VARIABLE).is_some()
         {
             return;
         }
-        let mut holders = self.plan.locks.iter().filter_map(|device| holder_of(lock_dir, *device));
-        let Some(holder) = holders
-            .next()
-            .filter(|holder| self.is_whole_job() || !holder.is_job(self.plan.job_id.as_str()))
-        else {
-            return;
-        };
-        if self.is_whole_job() {
-            self.options.env.push((DEVICE_RANGE_VARIABLE.to_owned(), "auto".into()));
-            remark(Remark::Note(format!(
+        let lock_dir = self.process_env.lock_dir();
+        let holder = planned.plan.locks.iter().find_map(|device| holder_of(&lock_dir, *device));
+        let Some(holder) = holder else { return };
+        if planned.is_whole_job() {
+            planned.options.env.push((DEVICE_RANGE_VARIABLE.to_owned(), "auto".into()));
+            self.note(format!(
                 "devices are shared with {holder}, so the ranks get {DEVICE_RANGE_VARIABLE}=auto"
-            )));
-        } else {
-            remark(Remark::Warning(format!(
+            ));
+        } else if !holder.is_job(planned.plan.job_id.as_str()) {
+            self.warn(format!(
                 "devices are shared with {holder}, and so is their port 16666; pass -e \
                  {DEVICE_RANGE_VARIABLE}=auto on every server"
-            )));
+            ));
         }
     }
 
-    fn reserve(&mut self, lock_dir: &Path, first: u16, length: u16) -> Result<(), PortClash> {
-        let locks = Locks::take_port(lock_dir, first, self.plan.job_id.as_str())
+    fn reserve(&self, planned: &mut ServerPlan, first: u16, length: u16) -> Result<(), PortClash> {
+        let job_id = planned.plan.job_id.as_str();
+        let locks = Locks::take_port(&self.process_env.lock_dir(), first, job_id)
             .map_err(PortClash::Reserved)?;
-        let taken = (first..=first.saturating_add(length - 1)).find(|port| !is_bindable(*port));
-        if let Some((port, holder)) = taken_ports(taken).pop() {
+        let mut ports = first..=first.saturating_add(length - 1);
+        if let Some((port, holder)) = taken_ports(ports.find(|port| !is_bindable(*port))).pop() {
             return Err(PortClash::InUse { port, holder });
         }
-        self.locks.join(locks);
+        log::debug!("the job takes {length} port(s) from {first}");
+        planned.locks.join(locks);
         Ok(())
+    }
+
+    fn warn_of_clash(&mut self, clash: &str, setting: &str) {
+        if !self.spec.is_waived(PORT_FREE.name) {
+            self.warn(format!("{clash} [port-free]; move it with {setting}"));
+        }
     }
 }
 
@@ -183,10 +159,9 @@ fn is_meeting_port(variable: &str) -> bool {
     matches!(variable, "MASTER_PORT" | "MS_SCHED_PORT" | "CM_CHIEF_PORT")
 }
 
-fn warn(spec: &JobSpec, clash: String, setting: &str, remark: &mut dyn FnMut(Remark)) {
-    if !spec.is_waived(PORT_FREE.name) {
-        remark(Remark::Warning(format!("{clash} [port-free]; move it with {setting}")));
-    }
+fn meeting_port_in_use(port: u16, holder: &str) -> PrepareError {
+    let problem = format!("the meeting point's port {port} is in use by {holder}");
+    PrepareError::of_check(PORT_FREE.name, problem, "move it with --master-port")
 }
 
 impl PortClash {

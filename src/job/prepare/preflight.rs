@@ -1,112 +1,144 @@
 //! The checks before starting, as refusals and warnings.
 
-use super::ServerPlan;
-use super::error::PrepareError;
+use super::error::shell_word;
 use super::tool_checks::ToolChecks;
+use super::{PrepareError, Preparer, ServerPlan};
 use crate::check::{Reader, ValidateOptions, validate};
 use crate::doctor::checks::ENVIRONMENT;
 use crate::doctor::{CheckStatus, CheckTarget, Finding};
-use crate::event::Remark;
+use crate::files::is_stdio;
 use crate::format::Document;
+use crate::input::DEFAULT_TABLE;
 use crate::launch::check_programs;
-use crate::plan::{Environment, Profile};
-use crate::spec::{JobSpec, ProcessEnv};
+use crate::plan::{Environment, Plan, Profile};
+use crate::table::PhysicalDeviceId;
+use crate::text::brief;
 
-impl ServerPlan {
-    pub fn preflight(
-        &self,
-        spec: &JobSpec,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<(), PrepareError> {
-        check_programs(&self.plan, process_env.variable("PATH").map(AsRef::as_ref))?;
-        self.check_machine(spec, process_env, remark)?;
-        if self.plan.profile == Profile::MindIe && !spec.no_check {
-            self.check_for_mindie(spec)?;
+impl Preparer<'_> {
+    pub(super) fn preflight(&mut self, planned: &ServerPlan) -> Result<(), PrepareError> {
+        check_programs(&planned.plan, self.process_env.variable("PATH").map(AsRef::as_ref))?;
+        self.check_machine(planned)?;
+        if planned.plan.profile == Profile::MindIe && !self.spec.no_check {
+            self.check_for_mindie(&planned.plan)?;
         }
-        if self.host.devices().is_empty() {
-            remark(Remark::Note("this machine has no NPU; the ranks run anyway".to_owned()));
+        if planned.ignores_npus {
+            self.note("the table is an example, so the built-in check ignores this machine's NPUs");
+        } else if planned.host.devices().is_empty() {
+            self.note("this machine has no NPU; the ranks run anyway");
         }
         Ok(())
     }
 
-    /// Those that run no tool. Only a device that is missing, or an example address, is a refusal.
-    fn check_machine(
-        &self,
-        spec: &JobSpec,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<(), PrepareError> {
-        let Self { plan, table, host, check_options, .. } = self;
-        let environment = &self.ranks_environment();
-        let check_target = CheckTarget {
-            environment,
-            ..process_env.check_target(table, plan.server_index, host, check_options)
+    /// The checks that run no tool. Only a missing device or an example address is a refusal.
+    fn check_machine(&mut self, planned: &ServerPlan) -> Result<(), PrepareError> {
+        let ServerPlan { plan, table, host, check_options, .. } = planned;
+        let target = CheckTarget {
+            environment: &planned.ranks_environment(),
+            ..self.process_env.check_target(table, plan.server_index, host, check_options)
         };
-        let devices: Vec<_> =
-            plan.processes.iter().flat_map(|process| process.physical_device_ids.clone()).collect();
-        let mut findings = check_target.check_before_start(&devices);
+        let mut findings = target.check_before_start(&planned.used_devices());
         if plan.profile == Profile::MindIe {
-            findings.extend(check_target.container_address());
+            findings.extend(target.container_address());
         }
         findings.retain(|finding| {
-            finding.status != CheckStatus::Passed && !spec.is_waived(&finding.check)
+            finding.status != CheckStatus::Passed && !self.spec.is_waived(&finding.check)
         });
         // A user who may open no device at all may mean to run on CPUs.
-        let is_hopeless = |finding: &Finding| {
-            finding.status == CheckStatus::Failed
-                && finding.check != ENVIRONMENT.name
-                && host.closed != host.devices
-        };
-        let (failed, doubtful): (Vec<_>, Vec<_>) = findings.into_iter().partition(is_hopeless);
-        if let Some(first) = failed.first() {
-            return Err(PrepareError::Check {
-                server: plan.server_index,
-                server_id: plan.server_id.clone(),
-                finding: Box::new(first.clone()),
-                others: failed.len() - 1,
+        if host.closed != host.devices {
+            let mut failed = findings.iter().filter(|finding| {
+                finding.status == CheckStatus::Failed && finding.check != ENVIRONMENT.name
             });
+            if let Some(first) = failed.next() {
+                return Err(self.refuse_finding(plan, first, failed.count()));
+            }
         }
-        for finding in doubtful {
-            remark(Remark::Warning(finding.in_a_line()));
+        for finding in findings {
+            self.warn(finding.in_a_line());
         }
         Ok(())
     }
 
-    /// The checks that run the driver's tools, for the devices that this plan uses.
-    pub fn tool_checks(&self, spec: &JobSpec, process_env: &ProcessEnv) -> Option<ToolChecks> {
-        if spec.no_check || self.plan.locks.is_empty() {
+    fn refuse_finding(&self, plan: &Plan, finding: &Finding, others: usize) -> PrepareError {
+        let mut problem = format!(
+            "server {} ({}), {}",
+            plan.server_index,
+            brief(&plan.server_id),
+            finding.subject_and_message()
+        );
+        if others > 0 {
+            problem += &format!(" (and {others} more; see `ranktable doctor`)");
+        }
+        // A check's help names `gen` in general. Here the table's file is known, and it exists.
+        let help = finding.help.as_deref().unwrap_or_default();
+        let help = help.replace("`ranktable gen`", &self.how_to_replace_table());
+        let check = &finding.check;
+        PrepareError::of_check(check, problem, format!("{help}; or pass --allow {check}"))
+    }
+
+    /// The command that replaces the job's table with a real one, and what follows from that.
+    fn how_to_replace_table(&self) -> String {
+        let source = self.table_source();
+        let mut command = "ranktable gen --force".to_owned();
+        if self.spec.is_cluster() {
+            command += " --ssh --hosts A,B";
+        }
+        if !is_stdio(&source.path) && source.label() != DEFAULT_TABLE {
+            command += &format!(" -o {}", shell_word(&source.label()));
+        }
+        if self.spec.is_cluster() {
+            return format!("`{command}`");
+        }
+        format!(
+            "`{command}` and launch without --server-index or --server-id (for several servers, \
+             add --ssh --hosts A,B to gen)"
+        )
+    }
+
+    /// The checks that run the driver's tools, for the devices that the plan uses.
+    pub(super) fn tool_checks(&self, planned: &ServerPlan) -> Option<ToolChecks> {
+        if self.spec.no_check || planned.plan.locks.is_empty() {
             return None;
         }
-        let used = self.plan.processes.iter().flat_map(|process| &process.physical_device_ids);
         Some(ToolChecks {
-            table: self.table.clone(),
-            index: self.plan.server_index,
-            machine: process_env.machine.clone(),
-            host: self.host.clone(),
-            devices: used.copied().collect(),
-            environment: self.ranks_environment(),
-            check_options: self.check_options.clone(),
+            table: planned.table.clone(),
+            index: planned.plan.server_index,
+            machine: self.process_env.machine.clone(),
+            host: planned.host.clone(),
+            devices: planned.used_devices(),
+            environment: planned.ranks_environment(),
+            check_options: planned.check_options.clone(),
         })
+    }
+
+    fn check_for_mindie(&self, plan: &Plan) -> Result<(), PrepareError> {
+        let Some(file) = plan.files.first() else { return Ok(()) };
+        let options = ValidateOptions {
+            reader: Some(Reader::MindIe),
+            allow: self.spec.allow.clone(),
+            ..ValidateOptions::default()
+        };
+        let report = validate(&Document::parse(&*file.content), &options);
+        let Some(error) = report.first_error() else { return Ok(()) };
+        let problem = format!("MindIE would refuse the table: {}", error.message);
+        Err(PrepareError::of_check(error.rule, problem, &error.help))
+    }
+}
+
+impl ServerPlan {
+    pub fn used_devices(&self) -> Vec<PhysicalDeviceId> {
+        self.plan
+            .processes
+            .iter()
+            .flat_map(|process| &process.physical_device_ids)
+            .copied()
+            .collect()
     }
 
     fn ranks_environment(&self) -> Environment {
         let mut environment = self.options.base().clone();
-        environment
-            .extend(self.plan.processes.last().into_iter().flat_map(|rank| rank.env.clone()));
-        environment
-    }
-
-    fn check_for_mindie(&self, spec: &JobSpec) -> Result<(), PrepareError> {
-        let Some(file) = self.plan.files.first() else { return Ok(()) };
-        let options = ValidateOptions {
-            reader: Some(Reader::MindIe),
-            allow: spec.allow.clone(),
-            ..ValidateOptions::default()
-        };
-        match validate(&Document::parse(&*file.content), &options).first_error() {
-            Some(error) => Err(PrepareError::NotForMindIe(Box::new(error.clone()))),
-            None => Ok(()),
+        if let Some(rank) = self.plan.processes.last() {
+            environment.extend(rank.env.clone());
         }
+        environment
     }
 }

@@ -10,14 +10,17 @@ use crate::plan::PlanOptions;
 const NAMES: [&str; 2] = ["python3", "python"];
 const LONGEST_LINE: u64 = 4096;
 
-/// With no torchrun on the ranks' `PATH`, it is the first Python there.
+/// The Python of the torchrun on the ranks' `PATH`, or else the first Python there.
 pub(super) fn of_torchrun(options: &PlanOptions) -> OsString {
     if let Some(named) = options.variable("PYTHON_EXEC") {
+        log::debug!("the Python is the one that $PYTHON_EXEC names");
         return named.to_owned();
     }
     let path = options.variable("PATH").unwrap_or_default();
     let own = find("torchrun", path).and_then(|torchrun| interpreter(&torchrun, path));
+    let source = if own.is_some() { "torchrun's own" } else { "the first on the PATH" };
     let found = own.or_else(|| NAMES.into_iter().find_map(|name| find(name, path)));
+    log::debug!("the Python is {source}: {found:?}");
     found.map_or(NAMES[0].into(), PathBuf::into_os_string)
 }
 

@@ -1,63 +1,70 @@
 //! What a job with roles needs beyond its plan: a server for one rank, and the link.
 
-use super::error::PrepareError;
-use super::server::{self, Scope};
-use crate::event::Remark;
+use itertools::Itertools;
+
+use super::{PrepareError, Preparer, Scope};
 use crate::host::Host;
-use crate::plan::{Deployment, PlanError, PlanOptions};
+use crate::plan::{Deployment, PlanFault, PlanOptions};
 use crate::spec::JobSpec;
 use crate::table::RankTable;
 
-/// As `server::choose`. A rank counts within its instance, so there must be only one.
-pub(super) fn choose_server(
-    spec: &JobSpec,
-    scope: Scope,
-    table: &RankTable,
-    host: &Host,
-    options: &mut PlanOptions,
-    remark: &mut dyn FnMut(Remark),
-) -> Result<usize, PrepareError> {
-    if spec.roles.is_empty() || (matches!(scope, Scope::Server) && spec.skip_ranks.is_empty()) {
-        return server::choose(spec, scope, table, host, options, remark);
+impl Preparer<'_> {
+    /// Returns the server's index, and narrows `options` to the rank, if there is one. A rank
+    /// counts within its instance, so a job that names ranks must have only one instance.
+    pub(super) fn choose_server(
+        &mut self,
+        scope: Scope,
+        table: &RankTable,
+        host: &Host,
+        options: &mut PlanOptions,
+    ) -> Result<usize, PrepareError> {
+        let spec = self.spec;
+        let is_whole_server = matches!(scope, Scope::Server);
+        if spec.roles.is_empty() || (is_whole_server && spec.skip_ranks.is_empty()) {
+            return self.choose_in_table(scope, table, host, options);
+        }
+        let job = options.clone();
+        let deployment = Deployment::new(table, &job, None)?;
+        let [instance] = &deployment.chosen().collect::<Vec<_>>()[..] else {
+            return Err(PrepareError::new(
+                "ranks count within an instance",
+                "say which is meant with --role NAME.N",
+            ));
+        };
+        if is_whole_server {
+            return self.choose_in_table(scope, table, host, options);
+        }
+        let anywhere = JobSpec { server_index: None, server_id: None, ..spec.clone() };
+        let mut own = instance.role.options(&job);
+        let index =
+            self.with_spec(&anywhere).choose_in_table(scope, instance.table, host, &mut own)?;
+        options.only_rank = own.only_rank;
+        options.keep_mpi = own.keep_mpi;
+        Ok(instance.servers[index])
     }
-    let job = options.clone();
-    let deployment = Deployment::new(table, &job, None)?;
-    let [(role, servers, cut)] = deployment.chosen().collect::<Vec<_>>()[..] else {
-        return Err(PrepareError::RankOfWhichInstance);
-    };
-    if matches!(scope, Scope::Server) {
-        return server::choose(spec, scope, table, host, options, remark);
-    }
-    let anywhere = JobSpec { server_index: None, server_id: None, ..spec.clone() };
-    let mut own = role.options(&job);
-    let index = server::choose(&anywhere, scope, cut, host, &mut own, remark)?;
-    (options.only_rank, options.keep_mpi) = (own.only_rank, own.keep_mpi);
-    Ok(servers[index])
 }
 
-/// For a launcher that sees only its own server.
+/// Refuses what a launcher that sees only its own server cannot do.
 pub(super) fn check_needs_no_link(
     table: &RankTable,
     options: &PlanOptions,
-) -> Result<(), PlanError> {
+) -> Result<(), PlanFault> {
     let deployment = Deployment::new(table, options, None)?;
-    let chosen: Vec<_> = deployment.chosen().collect();
-    let is_spread =
-        chosen.iter().flat_map(|(_, servers, _)| *servers).any(|server| *server != chosen[0].1[0]);
-    let has_services = chosen.iter().any(|(role, ..)| !role.ends_job);
-    for (role, servers, _) in &chosen {
-        if role.ends_job && has_services && is_spread {
-            return Err(role.fault(
-                "ends-job",
-                "ends-job cannot stop the other servers' launchers; launch with --ssh or --hosts",
-            ));
-        }
-        if role.max_restarts > 0 && servers.len() > 1 {
-            return Err(role.fault(
+    let is_spread = !deployment.chosen().flat_map(|instance| instance.servers).all_equal();
+    let has_services = deployment.chosen().any(|instance| !instance.role.ends_job);
+    for instance in deployment.chosen() {
+        let (key, problem) = if instance.role.ends_job && has_services && is_spread {
+            ("ends-job", "ends-job cannot stop the other servers' launchers")
+        } else if instance.role.max_restarts > 0 && instance.servers.len() > 1 {
+            (
                 "max-restarts",
                 "max-restarts of an instance on several servers needs --ssh or --hosts",
-            ));
-        }
+            )
+        } else {
+            continue;
+        };
+        let fault = PlanFault::option(problem, "launch with --ssh or --hosts");
+        return Err(instance.role.fault_at(key, fault));
     }
     Ok(())
 }

@@ -1,14 +1,13 @@
 //! Which server, and for `exec` which rank, this command stands for.
 
-use super::error::PrepareError;
-use crate::event::Remark;
+use super::{PrepareError, Preparer};
 use crate::host::Host;
 use crate::plan::{
     PlanOptions, ServerChoice, TableFile, engine_place, identify, process_count, ranks_on,
     server_of_rank,
 };
-use crate::spec::JobSpec;
 use crate::table::{RankId, RankTable};
+use crate::text::count;
 
 /// Which of the job's processes are wanted.
 #[derive(Clone, Copy)]
@@ -44,74 +43,105 @@ const ENGINES: [Engine; 3] = [
     },
 ];
 
-/// Returns the server's index, and narrows `options` to the rank, if there is one.
-pub(super) fn choose(
-    spec: &JobSpec,
-    scope: Scope,
-    table: &RankTable,
-    host: &Host,
-    options: &mut PlanOptions,
-    remark: &mut dyn FnMut(Remark),
-) -> Result<usize, PrepareError> {
-    options.only_rank = match scope {
-        Scope::Server => None,
-        Scope::Rank(rank) => Some(rank),
-        Scope::EngineRank => Some(engine_rank(table, host, options, remark)?),
-    };
-    let choice = ServerChoice {
-        index: spec.server_index,
-        id: spec.server_id.as_deref(),
-        host_ip: spec.host_ip,
-    };
-    Ok(match (options.only_rank, choice.index, choice.id) {
-        (Some(rank), None, None) => server_of_rank(table, options.share(), rank)?,
-        (None, None, None) if matches!(options.table_file, TableFile::Absent) => {
-            let servers = table.servers().len();
-            let place = engine_place(&options.inherited, &host.name, servers)?;
-            let (index, reason) = place.ok_or(PrepareError::NoIndex { servers })?;
-            remark(Remark::Note(format!("this is server {index}: {reason}")));
-            index
+impl Preparer<'_> {
+    /// As [`Self::choose_server`], in the table of a whole job or of one instance.
+    pub(super) fn choose_in_table(
+        &mut self,
+        scope: Scope,
+        table: &RankTable,
+        host: &Host,
+        options: &mut PlanOptions,
+    ) -> Result<usize, PrepareError> {
+        options.only_rank = match scope {
+            Scope::Server => None,
+            Scope::Rank(rank) => Some(rank),
+            Scope::EngineRank => Some(self.engine_rank(table, host, options)?),
+        };
+        let spec = self.spec;
+        let choice = ServerChoice {
+            index: spec.server_index,
+            id: spec.server_id.as_deref(),
+            host_ip: spec.host_ip,
+        };
+        if choice.index.is_none() && choice.id.is_none() {
+            if let Some(rank) = options.only_rank {
+                return Ok(server_of_rank(table, options.share(), rank)?);
+            }
+            if matches!(options.table_file, TableFile::Absent) {
+                return self.engine_server(table.servers().len(), host, options);
+            }
         }
-        _ => choice.resolve(table, host, &options.inherited, remark)?,
-    })
-}
+        Ok(choice.find(table, host, &options.inherited, self.remark)?)
+    }
 
-fn engine_rank(
-    table: &RankTable,
-    host: &Host,
-    options: &mut PlanOptions,
-    remark: &mut dyn FnMut(Remark),
-) -> Result<RankId, PrepareError> {
-    let number = |name: &str| options.inherited.get(name)?.to_str()?.parse::<u32>().ok();
-    let size = process_count(table, options.share());
-    let Some((engine, rank)) =
-        ENGINES.iter().find_map(|engine| Some((engine, RankId(number(engine.rank)?))))
-    else {
-        return if size == 1 { Ok(RankId(0)) } else { Err(PrepareError::NoRank { size }) };
-    };
-    if let Some(started) = number(engine.size).filter(|started| *started as usize != size) {
-        return Err(PrepareError::EngineSize { variable: engine.size, started, size });
+    /// With no table there are no addresses to go by, so only an engine can give the index.
+    fn engine_server(
+        &mut self,
+        servers: usize,
+        host: &Host,
+        options: &PlanOptions,
+    ) -> Result<usize, PrepareError> {
+        let Some((index, reason)) = engine_place(&options.inherited, &host.name, servers)? else {
+            return Err(PrepareError::new(
+                format!("the job has {}, and nothing says which this is", count(servers, "server")),
+                "pass --node-rank N here, or start all from one machine with --hosts",
+            ));
+        };
+        self.note(format!("this is server {index}: {reason}"));
+        Ok(index)
     }
-    let mut chosen = rank;
-    // A device's address belongs to its machine, so the table's order of servers outranks the
-    // engine's.
-    if let Ok(Some(own)) = identify(table, host, &options.inherited, options.host_ip)
-        && server_of_rank(table, options.share(), rank)? != own.index
-    {
-        let ranks = ranks_on(table, &table.servers()[own.index], options.share())?;
-        let local_rank = number(engine.local_rank).or(number("SLURM_LOCALID"));
-        let here = local_rank.and_then(|local_rank| ranks.get(local_rank as usize));
-        chosen = *here.ok_or(PrepareError::RankElsewhere {
-            rank,
-            server: own.index,
-            own: ranks.len(),
-        })?;
-        remark(Remark::Note(format!(
-            "${} is {rank}, but this is rank {chosen}, on server {}: {}",
-            engine.rank, own.index, own.reason
-        )));
+
+    fn engine_rank(
+        &mut self,
+        table: &RankTable,
+        host: &Host,
+        options: &mut PlanOptions,
+    ) -> Result<RankId, PrepareError> {
+        let number = |name: &str| options.inherited.get(name)?.to_str()?.parse::<u32>().ok();
+        let size = process_count(table, options.share());
+        let job_size = format!("the job has {}", count(size, "rank"));
+        let found = ENGINES.iter().find_map(|engine| Some((engine, RankId(number(engine.rank)?))));
+        let Some((engine, rank)) = found else {
+            if size == 1 {
+                return Ok(RankId(0));
+            }
+            return Err(PrepareError::new(
+                job_size,
+                "pass --rank N, or start this under mpirun or srun",
+            ));
+        };
+        if let Some(started) = number(engine.size).filter(|started| *started as usize != size) {
+            let problem = format!("${} is {started}, but {job_size}", engine.size);
+            return Err(PrepareError::new(problem, "start that many"));
+        }
+        let mut chosen = rank;
+        // A device's address belongs to its machine, so the table's order of servers outranks the
+        // engine's.
+        if let Ok(Some(own)) = identify(table, host, &options.inherited, options.host_ip)
+            && server_of_rank(table, options.share(), rank)? != own.index
+        {
+            let ranks = ranks_on(table, &table.servers()[own.index], options.share())?;
+            let local_rank = number(engine.local_rank).or(number("SLURM_LOCALID"));
+            let Some(here) = local_rank.and_then(|local_rank| ranks.get(local_rank as usize))
+            else {
+                return Err(PrepareError::new(
+                    format!("rank {rank} belongs on another server"),
+                    format!(
+                        "this is server {}, so start {} here",
+                        own.index,
+                        count(ranks.len(), "rank")
+                    ),
+                ));
+            };
+            chosen = *here;
+            self.note(format!(
+                "${} is {rank}, but this is rank {chosen}, on server {}: {}",
+                engine.rank, own.index, own.reason
+            ));
+        }
+        log::debug!("this process is rank {chosen}, by ${}", engine.rank);
+        // Slurm's own MPI support works through the same variables.
+        options.keep_mpi = engine.is_mpi || options.inherited.contains_key("PMIX_RANK");
+        Ok(chosen)
     }
-    // Slurm's own MPI support works through the same variables.
-    options.keep_mpi = engine.is_mpi || options.inherited.contains_key("PMIX_RANK");
-    Ok(chosen)
 }

@@ -3,48 +3,49 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZeroUsize;
 
-use super::devices;
-use super::error::PrepareError;
-use super::options::options_on_server;
+use super::{PrepareError, Preparer, devices};
 use crate::check::Reader;
-use crate::event::Remark;
 use crate::generate::{ClusterSpec, HostEntry, NewTable, Target, from_surveys, generate, lay_out};
 use crate::host::{Survey, SurveyOptions};
 use crate::plan::Profile;
 use crate::remote::{ChooseDevices, ServerDevices, Ssh, ask_all};
 use crate::spec::{JobSpec, ProcessEnv};
 use crate::table::{Fields, Form, RankTable};
+use crate::text::count;
 
 impl ServerDevices {
-    /// Of this machine, which was reached at `dialled`.
+    /// The devices that this machine gives the job. `dialled` is the address that it was reached at.
     pub fn take(
         spec: &JobSpec,
         dialled: Option<IpAddr>,
         process_env: &ProcessEnv,
     ) -> Result<Self, PrepareError> {
         let process_env = process_env.for_spec(spec)?;
-        let options = options_on_server(spec, &process_env)?;
+        let mut preparer = Preparer { spec, process_env: &process_env, remark: &mut drop };
+        let options = preparer.options_on_server()?;
         let mut host = process_env.machine.host();
         if reads_table(spec) && !spec.pick_free {
             process_env.machine.name_950_devices(&mut host);
         }
         let devices = if spec.pick_free {
-            devices::pick_free(spec, &host, &options, &process_env, &mut drop)?.0
+            preparer.pick_free(&host, &options)?.ids
         } else {
             devices::first(spec, &host, &options)?
         };
+        log::debug!("this server gives the job {devices:?}");
         let alone = (spec.hosts.len() == 1).then_some(Ipv4Addr::LOCALHOST.into());
         let host_ip = dialled.or(host.own_address(None).ok()).or(alone);
         if !reads_table(spec) || host.devices().is_empty() {
             return Ok(Self { host_ip, devices, survey: None });
         }
-        let wish = SurveyOptions {
+        let survey_options = SurveyOptions {
             host_ip,
             chip: spec.chip,
             device_ids: devices.clone(),
             ..SurveyOptions::default()
         };
-        let survey = process_env.machine.survey(&wish).map_err(PrepareError::Survey)?;
+        let survey =
+            process_env.machine.survey(&survey_options).map_err(PrepareError::of_message)?;
         Ok(Self { host_ip, devices, survey: Some(survey) })
     }
 }
@@ -53,26 +54,29 @@ fn reads_table(spec: &JobSpec) -> bool {
     spec.profile.reads_table(spec.hosts.len(), false)
 }
 
-/// Asks all of the spec's hosts.
-pub(super) fn table_of_hosts(
-    spec: &JobSpec,
-    remark: &mut dyn FnMut(Remark),
-) -> Result<RankTable, PrepareError> {
-    let answers = ask(spec)?;
-    let surveys: Vec<Survey> = answers.iter().filter_map(|answer| answer.survey.clone()).collect();
-    if surveys.is_empty() {
-        return shape(spec, &answers);
+impl Preparer<'_> {
+    /// Asks each of the spec's hosts for its devices, and makes a table of the answers.
+    pub(super) fn table_of_hosts(&mut self) -> Result<RankTable, PrepareError> {
+        let spec = self.spec;
+        log::debug!("the table is made by asking {} hosts", spec.hosts.len());
+        let answers = ask(spec)?;
+        let surveys: Vec<Survey> =
+            answers.iter().filter_map(|answer| answer.survey.clone()).collect();
+        if surveys.is_empty() {
+            return shape(spec, &answers);
+        }
+        if let Some(bare) = answers.iter().position(|answer| answer.survey.is_none()) {
+            let problem = format!("{} has no NPU, and the other hosts do", spec.hosts[bare].name);
+            return Err(PrepareError::new(problem, "leave it out, or mount its devices"));
+        }
+        let reader = (spec.profile == Profile::MindIe).then_some(Reader::MindIe);
+        let NewTable { table, notes, .. } =
+            from_surveys(&surveys, None, Target { chip: spec.chip, form: None, reader })?;
+        for note in notes {
+            self.note(note);
+        }
+        Ok(table)
     }
-    if let Some(bare) = answers.iter().position(|answer| answer.survey.is_none()) {
-        return Err(PrepareError::HostWithoutNpu { host: spec.hosts[bare].name.clone() });
-    }
-    let reader = (spec.profile == Profile::MindIe).then_some(Reader::MindIe);
-    let NewTable { table, notes, .. } =
-        from_surveys(&surveys, None, Target { chip: spec.chip, form: None, reader })?;
-    for note in notes {
-        remark(Remark::Note(note));
-    }
-    Ok(table)
 }
 
 fn wanted_on(host: &HostEntry, spec: &JobSpec) -> Option<NonZeroUsize> {
@@ -81,20 +85,27 @@ fn wanted_on(host: &HostEntry, spec: &JobSpec) -> Option<NonZeroUsize> {
 
 fn ask(spec: &JobSpec) -> Result<Vec<ServerDevices>, PrepareError> {
     let ssh = Ssh::from(spec);
-    let logins: Vec<String> = spec.hosts.iter().map(|host| host.name.clone()).collect();
+
     let questions = spec.hosts.iter().map(|host| {
         let spec = JobSpec { devices: wanted_on(host, spec), ..spec.clone() };
         (host.name.as_str(), ChooseDevices { spec, host: host.host().to_owned() })
     });
     let mut answers = Vec::new();
     let mut failures = Vec::new();
-    for (login, answer) in logins.iter().zip(ask_all(&ssh, questions, &mut drop)) {
+    for (host, answer) in spec.hosts.iter().zip(ask_all(&ssh, questions, &mut drop)) {
         match answer {
-            Ok(census) => answers.push(census),
-            Err(error) => failures.push((login.clone(), error)),
+            Ok(devices) => answers.push(devices),
+            Err(error) => failures.push(format!("\n  {}: {error}", host.name)),
         }
     }
-    if failures.is_empty() { Ok(answers) } else { Err(PrepareError::Unanswered { failures }) }
+    if failures.is_empty() {
+        return Ok(answers);
+    }
+    let hosts = count(failures.len(), "host");
+    let lines = failures.concat();
+    Err(PrepareError::of_message(format!(
+        "nothing was started, since {hosts} could not take part:{lines}"
+    )))
 }
 
 /// A table with no real device addresses: nothing reads it, or there is no NPU to have any.

@@ -6,10 +6,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::error::{PrepareError, SourceFault};
+use super::PrepareError;
+use super::error::shell_word;
+use crate::files::reason;
 use crate::host::{Capture, Limit, changed_limits};
 use crate::plan::Environment;
 use crate::sys::run_tethered;
+use crate::text::shown;
 
 /// Each script gets no arguments and prints to standard error. An empty record follows each that
 /// succeeds, and then come the limits and the environment. `-p` finds the programs even if a
@@ -27,29 +30,34 @@ builtin command -p cat /proc/self/limits >&9
 builtin printf '\n\0' >&9
 builtin command -p env -0 >&9
 "#;
-/// Bash's own, which say nothing about the job.
+/// Bash's own variables, which say nothing about the job.
 const SHELL_VARIABLES: [&str; 4] = ["_", "SHLVL", "PWD", "OLDPWD"];
 
+/// Runs the scripts in one bash, in order. Returns the variables and the changed limits they leave.
 pub(super) fn run_all(
     scripts: &[PathBuf],
     cwd: &Path,
-    inherited: &Environment,
+    inherited: Environment,
 ) -> Result<(Environment, Vec<Limit>), PrepareError> {
-    let blame =
-        |position: usize, fault| PrepareError::Source { script: scripts[position].clone(), fault };
-    // Absolute, since bash looks a bare name up on the PATH, and a script may change folder.
+    let Some(last) = scripts.last() else { return Ok((inherited, Vec::new())) };
+    // The paths are absolute: bash looks a bare name up on the PATH, and a script may run `cd`.
     let paths: Vec<PathBuf> = scripts.iter().map(|script| cwd.join(script)).collect();
-    for (position, path) in paths.iter().enumerate() {
-        check_readable(path).map_err(|fault| blame(position, fault))?;
+    for (script, path) in scripts.iter().zip(&paths) {
+        check_readable(path, &shown(script))?;
     }
-    let (output, status) =
-        run(&paths, inherited).map_err(|error| blame(0, SourceFault::NoBash(error)))?;
-    let finished = output.iter().take_while(|byte| **byte == 0).count();
+    log::debug!("sourcing {paths:?}");
+    let (output, status) = run(&paths, &inherited).map_err(|error| {
+        PrepareError::new(format!("cannot run bash for --source: {}", reason(&error)), "install it")
+    })?;
+    let finished = output.iter().position(|byte| *byte != 0).unwrap_or(output.len());
+    log::debug!("bash ended with status {status}, after {finished} of {} scripts", scripts.len());
+    let script = shown(scripts.get(finished).unwrap_or(last));
     if status != 0 {
-        return Err(blame(finished.min(scripts.len() - 1), SourceFault::Failed(status)));
+        let problem = format!("--source {script} failed with status {status}");
+        return Err(PrepareError::new(problem, "try it in a shell"));
     }
     if finished < scripts.len() {
-        return Err(blame(finished, SourceFault::Exits));
+        return Err(PrepareError::new(format!("--source {script} calls `exit`"), "use `return`"));
     }
     let mut records = output[finished..].split(|byte| *byte == 0);
     let limits = changed_limits(records.next().unwrap_or_default().trim_ascii());
@@ -71,22 +79,30 @@ fn variable(record: &[u8]) -> Option<(String, OsString)> {
 
 /// Bash would take a carriage return into each value, and a byte order mark into the first command,
 /// without a word.
-fn check_readable(path: &Path) -> Result<(), SourceFault> {
-    if path.metadata().map_err(SourceFault::Unreadable)?.is_dir() {
-        return Err(SourceFault::Unreadable(io::ErrorKind::IsADirectory.into()));
-    }
-    // A pipe can be read only once, and that is for bash to do.
-    let bytes = if path.is_file() {
-        std::fs::read(path).map_err(SourceFault::Unreadable)?
+fn check_readable(path: &Path, script: &str) -> Result<(), PrepareError> {
+    let bytes = read_script(path).map_err(|error| {
+        PrepareError::new(
+            format!("cannot read --source {script}: {}", reason(&error)),
+            "check the path",
+        )
+    })?;
+    let fault = if bytes.starts_with(b"\xEF\xBB\xBF") {
+        "begins with a byte order mark"
+    } else if bytes.starts_with(b"\xFF\xFE") || bytes.starts_with(b"\xFE\xFF") {
+        "is saved as UTF-16"
+    } else if memchr::memmem::find(&bytes, b"\r\n").is_some() {
+        "has CRLF line ends"
     } else {
-        Vec::new()
+        return Ok(());
     };
-    Err(SourceFault::Misread(match bytes[..] {
-        [0xEF, 0xBB, 0xBF, ..] => "begins with a byte order mark",
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => "is saved as UTF-16",
-        _ if memchr::memmem::find(&bytes, b"\r\n").is_some() => "has CRLF line ends",
-        _ => return Ok(()),
-    }))
+    let problem = format!("--source {script} {fault}, which bash misreads");
+    Err(PrepareError::new(problem, format!("run `dos2unix {}`", shell_word(script))))
+}
+
+/// A pipe gives no bytes here. It can be read only once, and bash must be the reader.
+fn read_script(path: &Path) -> io::Result<Vec<u8>> {
+    let metadata = path.metadata()?;
+    if metadata.is_file() || metadata.is_dir() { std::fs::read(path) } else { Ok(Vec::new()) }
 }
 
 fn run(scripts: &[PathBuf], environment: &Environment) -> io::Result<(Vec<u8>, u8)> {

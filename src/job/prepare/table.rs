@@ -3,85 +3,137 @@
 use std::path::{Component, Path};
 use std::time::{Duration, Instant};
 
-use super::devices;
-use super::error::{Mismatch, PrepareError, ValidatedFile};
+use super::devices::{self, PickedDevices};
+use super::error::{ValidatedFile, shell_word};
+use super::{PrepareError, Preparer};
 use crate::check::{Loaded, Severity, ValidateOptions, load, why_not_ready};
-use crate::event::Remark;
 use crate::files::is_stdio;
 use crate::generate::{ClusterSpec, Target, lay_out};
 use crate::host::Host;
 use crate::input::{Origin, Source, TableInput};
-use crate::plan::{Environment, PlanOptions, Profile, TableFile};
+use crate::plan::{PlanOptions, Profile, TableFile};
+use crate::remote::{SharedTable, load_shared};
 use crate::spec::JobSpec;
-use crate::table::{Dialect, Fields, Form, PhysicalDeviceId, RankTable};
-use crate::text::list;
+use crate::store::Locks;
+use crate::table::{Dialect, Fields, Form, RankTable};
+use crate::text::{brief, count, list, numbered, span};
 
 const POLL: Duration = Duration::from_millis(200);
 const WARNINGS_SHOWN: usize = 5;
+/// The name of the rule, and of the check, that finds example addresses in a table.
+pub(super) const EXAMPLE_ADDRESS: &str = "example-address";
 
 pub(super) struct JobTable {
     pub table: RankTable,
     pub file: TableFile,
-    pub is_named: bool,
-    /// From `devices` and `servers`, which then need no check against it.
-    pub is_made: bool,
-    /// Whether it has no real addresses, and only says which devices the job has.
-    pub is_shape: bool,
+    pub origin: TableOrigin,
 }
 
-/// Whether `devices` and `servers` say what the job is, rather than what the table should say.
-fn describes_job(spec: &JobSpec, environment: &Environment) -> bool {
-    let has_shape = spec.devices.is_some() || spec.servers.is_some() || spec.device_ids.is_some();
-    let picks_server =
-        spec.server_index.is_some() || spec.server_id.is_some() || spec.wait.is_some();
-    let source = Source::choose(spec.table.as_deref(), environment);
-    let has_no_table = source.is_absent_default() && spec.wait.is_none();
-    let is_meant = spec.master_addr.is_some()
-        || !picks_server
-        || (has_no_table && spec.server_index == Some(0));
-    spec.no_table || spec.pick_free || (has_shape && source.origin != Origin::Named && is_meant)
+/// Where a job's table came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TableOrigin {
+    /// The user named the file.
+    Named,
+    /// A real table that the user did not name: the default file, or a survey of the hosts.
+    Found,
+    /// Made from `--devices` and `--servers`, which therefore need no check against it.
+    Flags,
+    /// Made from the devices of `--hosts`, for a profile that reads no table.
+    HostDevices,
+}
+
+impl TableOrigin {
+    /// Whether the table has no real addresses, and only says which devices the job has.
+    pub fn is_shape(self) -> bool {
+        matches!(self, Self::Flags | Self::HostDevices)
+    }
 }
 
 impl JobTable {
-    pub fn find(
-        spec: &JobSpec,
+    /// The table that the launching machine has sent.
+    pub fn of_shared(shared: &SharedTable) -> Result<Self, PrepareError> {
+        let origin = match shared {
+            SharedTable { is_named: true, .. } => TableOrigin::Named,
+            SharedTable { is_shape: true, .. } => TableOrigin::HostDevices,
+            _ => TableOrigin::Found,
+        };
+        let file = TableFile::CopyOf(shared.text.clone());
+        Ok(Self { table: load_shared(&shared.text)?, file, origin })
+    }
+}
+
+impl Preparer<'_> {
+    /// The file that holds the user's table, if there is one.
+    pub(super) fn table_source(&self) -> Source {
+        Source::choose(self.spec.table.as_deref(), &self.process_env.environment)
+    }
+
+    pub(super) fn find_table(
+        &mut self,
         host: &Host,
         options: &PlanOptions,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<Self, PrepareError> {
-        if describes_job(spec, &options.inherited) {
-            warn_of_torchrun_variables(spec, options, remark);
-            return Self::make(spec, host, options);
+    ) -> Result<JobTable, PrepareError> {
+        if self.flags_describe_job() {
+            self.make_table(host, options)
+        } else {
+            Ok(self.read_table()?.0)
         }
-        Ok(Self::read(spec, options, remark)?.0)
+    }
+
+    /// The table for `--pick-free`, and the locks on its devices.
+    pub(super) fn table_of_free_devices(
+        &mut self,
+        host: &Host,
+        options: &PlanOptions,
+    ) -> Result<(JobTable, Locks), PrepareError> {
+        if self.spec.table.is_some() {
+            return Err(pick_beside_table());
+        }
+        let PickedDevices { ids, locks } = self.pick_free(host, options)?;
+        let spec = JobSpec { device_ids: (!ids.is_empty()).then_some(ids), ..self.spec.clone() };
+        Ok((self.with_spec(&spec).make_table(host, options)?, locks))
+    }
+
+    /// Whether `devices` and `servers` say what the job is, rather than what the table should say.
+    fn flags_describe_job(&self) -> bool {
+        let spec = self.spec;
+        let has_shape =
+            spec.devices.is_some() || spec.servers.is_some() || spec.device_ids.is_some();
+        let picks_server =
+            spec.server_index.is_some() || spec.server_id.is_some() || spec.wait.is_some();
+        let source = self.table_source();
+        let has_no_table = source.is_absent_default() && spec.wait.is_none();
+        let is_meant = spec.master_addr.is_some()
+            || !picks_server
+            || (has_no_table && spec.server_index == Some(0));
+        spec.no_table || (has_shape && source.origin != Origin::Named && is_meant)
     }
 
     /// The user's table, and the file that it was read from.
-    pub fn read(
-        spec: &JobSpec,
-        options: &PlanOptions,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<(Self, TableInput), PrepareError> {
-        let source = Source::choose(spec.table.as_deref(), &options.inherited);
-        let input = match spec.wait {
-            Some(patience) if !is_stdio(&source.path) => wait_for(&source, patience, remark)?,
+    pub(super) fn read_table(&mut self) -> Result<(JobTable, TableInput), PrepareError> {
+        let source = self.table_source();
+        log::debug!("the table is {} ({:?})", source.label(), source.origin);
+        let input = match self.spec.wait {
+            Some(timeout) if !is_stdio(&source.path) => self.wait_for_table(&source, timeout)?,
             _ => source.read()?,
         };
         if let Some(reason) = source.reason() {
-            remark(Remark::Note(reason));
+            self.note(reason);
         }
-        Self::judge(input, source.origin, spec, remark)
+        let origin =
+            if source.origin == Origin::Named { TableOrigin::Named } else { TableOrigin::Found };
+        self.validate_table(input, origin)
     }
 
-    fn judge(
+    fn validate_table(
+        &mut self,
         input: TableInput,
-        origin: Origin,
-        spec: &JobSpec,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<(Self, TableInput), PrepareError> {
-        let is_named = origin == Origin::Named;
-        let path = input.resolved.clone().filter(|path| spec.wait.is_none() && !is_fleeting(path));
-        let is_passed_on = spec.profile != Profile::MindIe && spec.profile.reads_table(2, is_named);
+        origin: TableOrigin,
+    ) -> Result<(JobTable, TableInput), PrepareError> {
+        let spec = self.spec;
+        let path = input.resolved.clone().filter(|path| spec.wait.is_none() && !is_temporary(path));
+        let is_passed_on = spec.profile != Profile::MindIe
+            && spec.profile.reads_table(2, origin == TableOrigin::Named);
         let options = ValidateOptions {
             chip: spec.chip,
             allow: spec.allow.clone(),
@@ -92,40 +144,53 @@ impl JobTable {
         let Some(table) = table else {
             return Err(PrepareError::NoTable(Box::new(ValidatedFile { input, report })));
         };
+        let label = &input.label;
         for note in report.notes() {
-            remark(Remark::Note(format!("{}: {note}", input.label)));
+            self.note(format!("{label}: {note}"));
         }
         if !report.is_valid() && !spec.no_check {
             return Err(PrepareError::InvalidTable(Box::new(ValidatedFile { input, report })));
         }
         let dialect = report.dialect().unwrap_or(Dialect::Unfinished);
         if !dialect.is_read_by_hccl() && !spec.is_waived("not-for-hccl") {
-            return Err(PrepareError::NotForHccl { label: input.label, dialect });
+            return Err(PrepareError::of_check(
+                "not-for-hccl",
+                format!("{label} is a {dialect}, which HCCL cannot read"),
+                format!(
+                    "use `ranktable convert {} -o FILE`, and launch with that file",
+                    shell_word(label)
+                ),
+            ));
         }
         if !spec.no_check {
             // Example addresses are right for a trial, and the checks refuse them on real devices.
             let warnings = report.diagnostics().iter().filter(|found| {
-                found.severity == Severity::Warning && found.rule != "example-address"
+                found.severity == Severity::Warning && found.rule != EXAMPLE_ADDRESS
             });
             for found in warnings.take(WARNINGS_SHOWN) {
-                let place = format!("{}:{}:{}", input.label, found.line, found.column);
-                remark(Remark::Warning(format!("{place}: {} [{}]", found.message, found.rule)));
+                let place = format!("{label}:{}:{}", found.line, found.column);
+                self.warn(format!("{place}: {} [{}]", found.message, found.rule));
             }
         }
-        let file = match path {
-            _ if !dialect.is_read_by_hccl() => TableFile::Written,
-            Some(path) => TableFile::At(path),
-            None => TableFile::CopyOf(input.document.text().to_owned()),
+        let file = if dialect.is_read_by_hccl() {
+            path.map_or_else(|| TableFile::CopyOf(input.document.text().to_owned()), TableFile::At)
+        } else {
+            TableFile::Written
         };
-        Ok((Self { table, file, is_named, is_made: false, is_shape: false }, input))
+        Ok((JobTable { table, file, origin }, input))
     }
 
-    /// One server needs no addresses, so its table is a real one. For several it only gives the
-    /// shape.
-    fn make(spec: &JobSpec, host: &Host, options: &PlanOptions) -> Result<Self, PrepareError> {
+    /// One server needs no addresses, so its table is a real one. For several servers the table
+    /// only gives the job's shape.
+    fn make_table(&mut self, host: &Host, options: &PlanOptions) -> Result<JobTable, PrepareError> {
+        self.warn_of_torchrun_variables();
+        let spec = self.spec;
         let servers = spec.servers.map_or(1, |servers| servers.get());
         if servers > 1 && spec.master_addr.is_none() {
-            return Err(PrepareError::NoMasterAddress);
+            return Err(PrepareError::new(
+                "several servers without a table need --master-addr",
+                "pass it, or start all from one machine with --hosts",
+            ));
         }
         let shape = ClusterSpec {
             servers: Some(servers),
@@ -135,6 +200,11 @@ impl JobTable {
         };
         let mut table =
             RankTable { form: Form::V1_0, servers: lay_out(&shape)?, fields: Fields::default() };
+        log::debug!(
+            "the table is made from the flags: {}, each with {}",
+            count(servers, "server"),
+            numbered("device", table.servers.iter().take(1).flat_map(|server| server.device_ids()))
+        );
         if servers > 1 {
             for (index, server) in table.servers.iter_mut().enumerate() {
                 server.id = format!("server-{index}");
@@ -143,87 +213,110 @@ impl JobTable {
             table = Target { chip: spec.chip, ..Target::default() }.finish(table)?.table;
         }
         let file = if servers > 1 { TableFile::Absent } else { TableFile::Written };
-        Ok(Self { table, file, is_named: false, is_made: true, is_shape: true })
+        Ok(JobTable { table, file, origin: TableOrigin::Flags })
+    }
+
+    /// In a Kubeflow pod, torchrun's variables give the job's shape. If they are ignored, each pod
+    /// trains alone.
+    fn warn_of_torchrun_variables(&mut self) {
+        let names = self.process_env.environment.keys().filter(|name| name.starts_with("PET_"));
+        let names = list(names, 4);
+        if !names.is_empty() && self.spec.original.is_none() {
+            self.warn(format!(
+                "`launch` ignores torchrun's variables ({names}); `ranktable torchrun` reads them"
+            ));
+        }
+    }
+
+    /// Opens the path anew each time, so that a swapped symlink is followed.
+    fn wait_for_table(
+        &mut self,
+        source: &Source,
+        timeout: Duration,
+    ) -> Result<TableInput, PrepareError> {
+        let began = Instant::now();
+        let mut last_reason = String::new();
+        loop {
+            let why = match source.read() {
+                Ok(input) => match why_not_ready(&input.document) {
+                    Some(why) => why,
+                    None => return Ok(input),
+                },
+                Err(_) if source.path.is_dir() => {
+                    "the folder has no jobstart_hccl.json yet".to_owned()
+                }
+                Err(_) if !source.path.exists() => "it does not exist yet".to_owned(),
+                Err(error) => return Err(error.into()),
+            };
+            let Some(rest) = timeout.checked_sub(began.elapsed()) else {
+                let problem =
+                    format!("gave up on {} after {}: {why}", source.label(), span(timeout));
+                return Err(PrepareError::new(
+                    problem,
+                    "check its writer, or pass a longer --wait",
+                ));
+            };
+            if why != last_reason {
+                self.note(format!("waiting for {}: {why}", source.label()));
+                last_reason = why;
+            }
+            std::thread::sleep(rest.min(POLL));
+        }
     }
 }
 
-/// In a Kubeflow pod they give the job's shape, and without it each pod would train alone.
-fn warn_of_torchrun_variables(
-    spec: &JobSpec,
-    options: &PlanOptions,
-    remark: &mut dyn FnMut(Remark),
-) {
-    let names = list(options.inherited.keys().filter(|name| name.starts_with("PET_")), 4);
-    if !names.is_empty() && spec.original.is_none() {
-        remark(Remark::Warning(format!(
-            "`launch` ignores torchrun's variables ({names}); `ranktable torchrun` reads them"
-        )));
-    }
+pub(super) fn pick_beside_table() -> PrepareError {
+    PrepareError::new(
+        "a table names its devices, so --pick-free has none to pick",
+        "leave one of the two out",
+    )
 }
 
 /// Kubernetes keeps a ConfigMap in a folder named `..<time>`, which it deletes at the next update.
-fn is_fleeting(path: &Path) -> bool {
+fn is_temporary(path: &Path) -> bool {
     path.components().any(|part: Component| part.as_os_str().as_encoded_bytes().starts_with(b".."))
 }
 
-/// Beside a table, `devices` and `servers` are a claim about it.
+/// Beside a table, `devices` and `servers` are a claim about that table.
 pub(super) fn check_match(
     spec: &JobSpec,
     table: &RankTable,
     index: usize,
 ) -> Result<(), PrepareError> {
     let Some(server) = table.servers().get(index) else { return Ok(()) };
-    let server_id = server.id().to_owned();
-    let listed: Vec<PhysicalDeviceId> = server.device_ids().collect();
     if let Some(claimed) = spec.ranks.filter(|ranks| ranks.get() != table.rank_count()) {
-        return Err(PrepareError::RankCount { claimed: claimed.get(), listed: table.rank_count() });
+        let workers = count(table.rank_count(), "worker");
+        let problem = format!("--worker_num is {claimed}, but the servers give the job {workers}");
+        return Err(PrepareError::new(problem, "correct it, or leave it out"));
     }
-    let mismatch = match (spec.servers, spec.devices, &spec.device_ids) {
-        (Some(claimed), ..) if claimed.get() != table.servers().len() => {
-            Mismatch::Servers { claimed: claimed.get(), listed: table.servers().len() }
-        }
-        (_, Some(claimed), _) if claimed.get() != listed.len() => {
-            Mismatch::Devices { claimed: claimed.get(), listed: listed.len(), server_id }
-        }
-        (.., Some(ids))
-            if ids.len() != listed.len() || !listed.iter().all(|id| ids.contains(id)) =>
-        {
-            Mismatch::DeviceIds { listed, server_id }
-        }
-        _ => return Ok(()),
+    let name = brief(server.id());
+    let servers = table.servers().len();
+    let listed: Vec<_> = server.device_ids().collect();
+    let problem = if let Some(claimed) = spec.servers.filter(|claimed| claimed.get() != servers) {
+        format!("--servers is {claimed}, but the table has {}", count(servers, "server"))
+    } else if let Some(claimed) = spec.devices.filter(|claimed| claimed.get() != listed.len()) {
+        let devices = count(listed.len(), "device");
+        format!("--devices is {claimed}, but the table has {devices} on server {name}")
+    } else if let Some(ids) = &spec.device_ids
+        && (ids.len() != listed.len() || !listed.iter().all(|id| ids.contains(id)))
+    {
+        let devices = numbered("device", listed);
+        format!("--device-ids differs from the table, which gives server {name} {devices}")
+    } else {
+        return Ok(());
     };
-    Err(PrepareError::Mismatch(mismatch))
-}
-
-/// Opens the path anew each time, so that a swapped symlink is followed.
-fn wait_for(
-    source: &Source,
-    patience: Duration,
-    remark: &mut dyn FnMut(Remark),
-) -> Result<TableInput, PrepareError> {
-    let began = Instant::now();
-    let mut last_reason = String::new();
-    loop {
-        let why = match source.read() {
-            Ok(input) => match why_not_ready(&input.document) {
-                Some(why) => why,
-                None => return Ok(input),
-            },
-            Err(_) if source.path.is_dir() => "the folder has no jobstart_hccl.json yet".to_owned(),
-            Err(_) if !source.path.exists() => "it does not exist yet".to_owned(),
-            Err(error) => return Err(error.into()),
-        };
-        let Some(rest) = patience.checked_sub(began.elapsed()) else {
-            return Err(PrepareError::TableNotReady {
-                label: source.label(),
-                waited: patience,
-                why,
-            });
-        };
-        if why != last_reason {
-            remark(Remark::Note(format!("waiting for {}: {why}", source.label())));
-            last_reason = why;
-        }
-        std::thread::sleep(rest.min(POLL));
-    }
+    // torchrun and msrun have no --no-table, and the flag cannot stand beside a named table.
+    let other_way = if spec.original.is_some() {
+        "leave --table out"
+    } else if spec.table.is_some() {
+        "pass --no-table in place of the table"
+    } else {
+        "pass --no-table"
+    };
+    let cure = if spec.is_cluster() {
+        "leave the flag out".to_owned()
+    } else {
+        format!("leave the flag out, or {other_way} to go by it")
+    };
+    Err(PrepareError::new(problem, cure))
 }

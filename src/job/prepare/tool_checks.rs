@@ -16,15 +16,15 @@ pub(crate) struct ToolChecks {
     pub index: usize,
     pub machine: Machine,
     pub host: Host,
-    /// Those that the launch uses. Something else may have started the server's other ranks.
+    /// The devices that the launch uses. Something else may have started the server's other ranks.
     pub devices: Vec<PhysicalDeviceId>,
-    /// As the ranks have it.
+    /// The ranks' environment.
     pub environment: Environment,
     pub check_options: CheckOptions,
 }
 
 /// Checks that have been started.
-pub(crate) struct Running {
+pub(crate) struct RunningChecks {
     is_done: Arc<AtomicBool>,
 }
 
@@ -35,20 +35,20 @@ impl ToolChecks {
             CheckTarget { table, index: *index, machine, host, environment, check_options };
         let mut findings = check_target.check_beside_job();
         findings.retain(|finding| !check_options.allow.contains(&finding.check));
-        findings.retain_mut(|finding| {
+        let mut warnings = Vec::new();
+        for mut finding in findings {
             let is_general = finding.device_ids.is_empty();
             finding.device_ids.retain(|id| devices.contains(id));
-            is_general || !finding.device_ids.is_empty()
-        });
-        let warnings = findings.into_iter().map(|finding| EventKind::Warning {
-            message: finding.in_a_line(),
-            check: Some(finding.check),
-        });
-        warnings.collect()
+            if is_general || !finding.device_ids.is_empty() {
+                let message = finding.in_a_line();
+                warnings.push(EventKind::Warning { message, check: Some(finding.check) });
+            }
+        }
+        warnings
     }
 
     /// The supervisor gets the warnings, and makes events of them.
-    pub(crate) fn start(self, front: &Front) -> Running {
+    pub(crate) fn start(self, front: &Front) -> RunningChecks {
         let is_done = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_done);
         if let Ok(courier) = front.courier() {
@@ -59,11 +59,11 @@ impl ToolChecks {
                 courier.deliver(warnings);
             });
         }
-        Running { is_done }
+        RunningChecks { is_done }
     }
 }
 
-impl Running {
+impl RunningChecks {
     /// Once the job is over, no tool may outlast it.
     pub fn end(self, front: &Front) {
         if !self.is_done.load(Ordering::Relaxed) {

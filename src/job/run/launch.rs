@@ -1,4 +1,4 @@
-//! From a [`JobSpec`] to a job that runs: here or on a cluster, attached or not.
+//! From a [`JobSpec`](crate::JobSpec) to a job that runs: here or on a cluster, attached or not.
 
 use std::fs::File;
 
@@ -6,10 +6,8 @@ use super::cluster::ClusterJob;
 use super::detach::{Launched, Observer, detach};
 use super::driver::JobSummary;
 use super::local::LocalJob;
-use crate::event::Remark;
-use crate::job::prepare::{ClusterPlan, PrepareError, ServerPlan};
+use crate::job::prepare::{PrepareError, Preparer};
 use crate::launch::{StartError, Update};
-use crate::spec::{JobSpec, ProcessEnv};
 use crate::sys::Stderr;
 
 /// A job that has passed the checks which this machine can make.
@@ -25,29 +23,27 @@ enum ReadyJob {
 }
 
 impl Launch {
-    pub fn prepare(
-        spec: &JobSpec,
-        process_env: &ProcessEnv,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<Self, PrepareError> {
+    pub fn prepare(preparer: &mut Preparer) -> Result<Self, PrepareError> {
+        let spec = preparer.spec;
         if spec.detach && std::process::id() == 1 {
-            return Err(PrepareError::DetachedFirstProcess);
-        }
-        let job = if spec.is_cluster() {
-            let planned = ClusterPlan::new(spec, process_env, remark)?;
-            ReadyJob::Cluster(Box::new(ClusterJob::new(planned, process_env.store())))
-        } else {
-            let planned = ServerPlan::for_launch(spec, process_env, remark)?;
-            let checked = planned.check(spec, process_env, remark)?;
-            ReadyJob::Here(Box::new(LocalJob::new(checked, spec, process_env.store())))
-        };
-        if !spec.has_command() {
-            remark(Remark::Note(
-                "no command was given, so each rank runs the built-in check; put yours after `--`"
-                    .to_owned(),
+            return Err(PrepareError::new(
+                "a container ends with its first process, and the job with it",
+                "leave out --detach",
             ));
         }
-        Ok(Self { job, detached: spec.detach.then(|| trace_file(remark)) })
+        let store = preparer.process_env.store();
+        let job = if spec.is_cluster() {
+            ReadyJob::Cluster(Box::new(ClusterJob::new(preparer.plan_cluster()?, store)))
+        } else {
+            let planned = preparer.plan_launch()?;
+            ReadyJob::Here(Box::new(LocalJob::new(preparer.check(planned)?, spec, store)))
+        };
+        if !spec.has_command() {
+            preparer.note(
+                "no command was given, so each rank runs the built-in check; put yours after `--`",
+            );
+        }
+        Ok(Self { job, detached: spec.detach.then(|| trace_file(preparer)) })
     }
 
     #[cfg(feature = "cli")]
@@ -58,7 +54,7 @@ impl Launch {
         }
     }
 
-    /// By the server's position in the table. A job on this machine has none.
+    /// Each server's login, by its position in the table. A job on this machine has none.
     #[cfg(feature = "cli")]
     pub fn hosts(&self) -> std::collections::BTreeMap<usize, String> {
         match &self.job {
@@ -89,12 +85,12 @@ impl ReadyJob {
 }
 
 /// A detached launcher has no terminal to trace to.
-fn trace_file(remark: &mut dyn FnMut(Remark)) -> Stderr {
+fn trace_file(preparer: &mut Preparer) -> Stderr {
     if !log::log_enabled!(log::Level::Debug) {
         return Stderr::Nowhere;
     }
     let name = format!("ranktable-trace-{}.log", std::process::id());
     let Ok(file) = File::create_new(&name) else { return Stderr::Nowhere };
-    remark(Remark::Note(format!("the detached launcher traces to {name}")));
+    preparer.note(format!("the detached launcher traces to {name}"));
     Stderr::File(file)
 }

@@ -1,15 +1,15 @@
 //! TensorFlow and MindSpore with a table.
 
 use super::{Rank, ServerView, Variables};
-use crate::plan::PlanError;
+use crate::plan::PlanFault;
 
 pub(super) fn set(
-    context: &ServerView,
+    view: &ServerView,
     rank: &Rank,
     variables: &mut Variables,
-) -> Result<(), PlanError> {
+) -> Result<(), PlanFault> {
     variables.set("RANK_ID", rank.id);
-    variables.set("RANK_SIZE", context.world_size);
+    variables.set("RANK_SIZE", view.world_size);
     variables.set_device(rank.device);
     Ok(())
 }

@@ -2,26 +2,27 @@
 
 use super::{ServerView, Variables};
 use crate::host::VISIBLE_DEVICES;
-use crate::plan::PlanError;
+use crate::plan::PlanFault;
 use crate::table::{RankTable, parse_address};
 use crate::text::numbered;
 
-pub(super) fn set(context: &ServerView, variables: &mut Variables) -> Result<(), PlanError> {
-    let server = &context.table.servers[context.server_index];
-    if let Some(path) = context.table_path {
+pub(super) fn set(view: &ServerView, variables: &mut Variables) -> Result<(), PlanFault> {
+    let server = &view.table.servers[view.server_index];
+    if let Some(path) = view.table_path {
         // Older releases and some model guides spell it so.
         variables.set_os("RANKTABLEFILE", path);
         let address = parse_address(server.id()).or(server.addresses().next());
         variables
             .set("HOST_IP", address.map_or(server.id().to_owned(), |address| address.to_string()));
-        check_device_ids(context)?;
+        check_device_ids(view)?;
     }
     match server.container_ip() {
         Some(address) => variables.set("MIES_CONTAINER_IP", address),
-        None if context.table_path.is_some() => {
+        None if view.table_path.is_some() => {
             let address = server.addresses().next().ok_or_else(|| {
-                PlanError::Address(
-                    "MindIE finds its server by address, and the table gives none; add container_ip".to_owned(),
+                PlanFault::address(
+                    "MindIE finds its server by address, and the table gives none",
+                    "add container_ip",
                 )
             })?;
             variables.set("MIES_CONTAINER_IP", address);
@@ -32,21 +33,24 @@ pub(super) fn set(context: &ServerView, variables: &mut Variables) -> Result<(),
 }
 
 /// MindIE hands the table's `device_id` to the runtime as it stands, and HCCL refuses any other id.
-fn check_device_ids(context: &ServerView) -> Result<(), PlanError> {
-    let ServerView { host, options, .. } = context;
-    let visible =
-        host.visible_devices(options.variable(VISIBLE_DEVICES)).map_err(PlanError::Device)?;
-    let ids = context.table.servers[context.server_index].device_ids();
+fn check_device_ids(view: &ServerView) -> Result<(), PlanFault> {
+    let ServerView { host, options, .. } = view;
+    let visible = host
+        .visible_devices(options.variable(VISIBLE_DEVICES))
+        .map_err(PlanFault::of_visible_devices)?;
+    let ids = view.table.servers[view.server_index].device_ids();
     let shifted: Vec<_> =
         ids.filter(|id| visible.contains(id) && visible.get(id.0 as usize) != Some(id)).collect();
     if shifted.is_empty() || options.physical_ids {
         return Ok(());
     }
-    Err(PlanError::Device(format!(
-        "MindIE uses the table's device_id as it stands, but here {} would have another id; give the \
-         container all devices from 0 on, and unset {VISIBLE_DEVICES}",
-        numbered("device", shifted)
-    )))
+    let shifted = numbered("device", shifted);
+    Err(PlanFault::device(
+        format!(
+            "MindIE uses the table's device_id as it stands, but here {shifted} would have another id"
+        ),
+        format!("give the container all devices from 0 on, and unset {VISIBLE_DEVICES}"),
+    ))
 }
 
 /// MindIE refuses a symlink, another user's file and the usual mode, so it always gets a file of

@@ -15,26 +15,26 @@ pub(super) use mindspore::scheduler;
 
 use super::meeting::Meeting;
 use super::placeholders::Placeholders;
-use super::{Environment, JobId, PlanError, PlanOptions, Profile};
+use super::{Environment, JobId, PlanFault, PlanOptions, Profile};
 use crate::host::Host;
 use crate::table::{RankId, RankTable, UserDeviceId};
 
 impl Profile {
     pub(super) fn set_variables(
         self,
-        context: &ServerView,
+        view: &ServerView,
         rank: &Rank,
         variables: &mut Variables,
-    ) -> Result<(), PlanError> {
-        if let Some(path) = context.table_path {
+    ) -> Result<(), PlanFault> {
+        if let Some(path) = view.table_path {
             variables.set_os("RANK_TABLE_FILE", path);
         }
         match self {
-            Self::Ascend => ascend::set(context, rank, variables),
-            Self::TfCm => tf_cm::set(context, rank, variables),
-            Self::MindsporeDynamic => mindspore::set(context, rank, variables),
-            Self::Torch => torch::set(context, rank, variables),
-            Self::MindIe => mindie::set(context, variables),
+            Self::Ascend => ascend::set(view, rank, variables),
+            Self::TfCm => tf_cm::set(view, rank, variables),
+            Self::MindsporeDynamic => mindspore::set(view, rank, variables),
+            Self::Torch => torch::set(view, rank, variables),
+            Self::MindIe => mindie::set(view, variables),
             Self::None => Ok(()),
         }
     }
@@ -42,9 +42,10 @@ impl Profile {
     /// Whether an inherited variable would send this profile's framework another way, unless the
     /// profile sets it.
     pub(super) fn is_misled_by(self, name: &str) -> bool {
-        let is_tensorflow = matches!(self, Self::Ascend | Self::TfCm);
+        if self == Self::None {
+            return name == "RANK_TABLE_FILE";
+        }
         match name {
-            _ if self == Self::None => name == "RANK_TABLE_FILE",
             "RANK_TABLE_FILE" | "RANKTABLEFILE" | "MINDSPORE_HCCL_CONFIG_PATH" => true,
             "RANK_ID" | "RANK_SIZE" | "ASCEND_DEVICE_ID" | "DEVICE_ID" => true,
             // MindCluster sets these for the pod as a whole.
@@ -53,28 +54,29 @@ impl Profile {
             | "CM_WORKER_IP" => true,
             "MS_ROLE" | "MS_SCHED_HOST" | "MS_SCHED_PORT" | "MS_WORKER_NUM" | "MS_NODE_ID"
             | "MS_WORKER_IP" => true,
-            // With it, rank 0 hosts no store and every rank hangs.
+            // With the first of these, rank 0 hosts no store and every rank hangs.
             "TORCHELASTIC_USE_AGENT_STORE" | "TORCHELASTIC_ERROR_FILE" => true,
-            // TensorFlow 1's estimator prefers it to RANK_ID.
-            "POD_NAME" => is_tensorflow,
+            // TensorFlow 1's estimator prefers POD_NAME to RANK_ID.
+            "POD_NAME" => matches!(self, Self::Ascend | Self::TfCm),
             _ => false,
         }
     }
 }
 
 /// Left to itself, HCCL takes the first interface by name, which may lead nowhere.
-pub(super) fn set_host_interface(context: &ServerView, variables: &mut Variables) {
-    let is_chosen = |name| context.options.variable(name).is_some();
+pub(super) fn set_host_interface(view: &ServerView, variables: &mut Variables) {
+    let is_chosen = |name| view.options.variable(name).is_some();
     if !["HCCL_IF_IP", "HCCL_SOCKET_IFNAME"].into_iter().any(is_chosen)
-        && context.options.profile != Profile::None
-        && let Some((address, _)) = context.meeting.link(context.host)
+        && view.options.profile != Profile::None
+        && let Some((address, _)) = view.meeting.link(view.host)
         && !address.is_loopback()
     {
         variables.set("HCCL_IF_IP", address);
     }
 }
 
-/// Importing MindSpore overwrites the rank, the device and the size with these.
+/// Whether MPI sets the variable. Importing MindSpore overwrites the rank, the device and the size
+/// with MPI's values.
 pub(super) fn is_mpi_variable(name: &str) -> bool {
     name == "OMPI_COMMAND"
         || ["OMPI_COMM_WORLD_", "PMIX_", "PMI_"].iter().any(|prefix| name.starts_with(prefix))
@@ -93,7 +95,7 @@ pub(super) struct ServerView<'a> {
     pub table_path: Option<&'a Path>,
     pub world_size: usize,
     pub local_size: usize,
-    /// Those that do not depend on the rank.
+    /// The placeholders that do not depend on the rank.
     pub placeholders: Placeholders,
 }
 
@@ -101,7 +103,7 @@ pub(super) struct ServerView<'a> {
 pub(super) struct Rank {
     pub id: RankId,
     pub local_rank: u32,
-    /// Its first device.
+    /// The process's first device.
     pub device: UserDeviceId,
 }
 

@@ -1,35 +1,35 @@
 //! What torchrun sets.
 
 use super::{Rank, ServerView, Variables};
-use crate::plan::{Original, PlanError};
+use crate::plan::{Original, PlanFault};
 
 pub(super) fn set(
-    context: &ServerView,
+    view: &ServerView,
     rank: &Rank,
     variables: &mut Variables,
-) -> Result<(), PlanError> {
-    let ServerView { meeting, options, .. } = context;
-    let servers = context.table.servers.len();
+) -> Result<(), PlanFault> {
+    let ServerView { meeting, options, .. } = view;
+    let servers = view.table.servers.len();
     variables.set("MASTER_ADDR", meeting.address()?);
     variables.set("MASTER_PORT", meeting.port);
     variables.set("RANK", rank.id);
-    variables.set("WORLD_SIZE", context.world_size);
+    variables.set("WORLD_SIZE", view.world_size);
     variables.set("LOCAL_RANK", rank.local_rank);
-    variables.set("LOCAL_WORLD_SIZE", context.local_size);
-    variables.set("GROUP_RANK", context.server_index);
+    variables.set("LOCAL_WORLD_SIZE", view.local_size);
+    variables.set("GROUP_RANK", view.server_index);
     variables.set("GROUP_WORLD_SIZE", servers);
     variables.set("ROLE_NAME", "default");
     variables.set("ROLE_RANK", rank.id);
-    variables.set("ROLE_WORLD_SIZE", context.world_size);
-    variables.set("TORCHELASTIC_RUN_ID", context.job_id);
+    variables.set("ROLE_WORLD_SIZE", view.world_size);
+    variables.set("TORCHELASTIC_RUN_ID", view.job_id);
     variables.set("TORCHELASTIC_RESTART_COUNT", 0);
     variables.set("TORCHELASTIC_MAX_RESTARTS", options.max_restarts);
-    if context.local_size > 1 && options.variable("OMP_NUM_THREADS").is_none() {
+    if view.local_size > 1 && options.variable("OMP_NUM_THREADS").is_none() {
         variables.set("OMP_NUM_THREADS", 1);
     }
     // Left to itself, gloo may advertise the loopback address to other servers.
     if options.variable("GLOO_SOCKET_IFNAME").is_none()
-        && let Some((_, interface)) = meeting.link(context.host)
+        && let Some((_, interface)) = meeting.link(view.host)
     {
         variables.set("GLOO_SOCKET_IFNAME", interface);
     }
