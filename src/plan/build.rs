@@ -28,8 +28,8 @@ const RANK_PLACEHOLDERS: [&str; 4] =
     ["RANK_ID", "LOCAL_RANK", "ASCEND_DEVICE_ID", "PHYSICAL_DEVICE_ID"];
 pub(super) const RESTART_COUNT: &str = "RANKTABLE_RESTART_COUNT";
 
-/// Fills in the words that a role has under a key.
-type Fill<'a> = dyn Fn(&str, &[Word], &Placeholders) -> Result<Vec<OsString>, PlanFault> + 'a;
+/// Fills in the placeholders of a role's command, also those of other roles.
+type Fill<'a> = dyn Fn(&[Word], &Placeholders) -> Result<Vec<OsString>, PlanFault> + 'a;
 
 /// The instance of a role that is being planned.
 pub(super) struct RoleContext<'a> {
@@ -311,17 +311,19 @@ impl PlanBuilder<'_> {
             return Ok([self.job_command(rank, placeholders)?, Vec::new()]);
         };
         let Some(fill) = fill else { return Ok(Default::default()) };
+        let fill =
+            |key, words| fill(words, placeholders).map_err(|fault| role.fault_at(key, fault));
         let mut argv = if role.command.is_empty() {
             self.job_command(rank, placeholders)?
         } else {
-            fill("command", &role.command, placeholders)?
+            fill("command", &role.command)?
         };
         // The arguments are filled for rank 0 too, so that a mistake shows on any server.
-        let for_workers = fill("worker-args", &role.worker_args, placeholders)?;
+        let for_workers = fill("worker-args", &role.worker_args)?;
         if rank.is_some_and(|rank| rank.id.0 > 0) {
             argv.extend(for_workers);
         }
-        Ok([argv, fill("wait-for", &role.wait_for, placeholders)?])
+        Ok([argv, fill("wait-for", &role.wait_for)?])
     }
 
     fn job_command(

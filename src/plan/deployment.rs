@@ -103,9 +103,7 @@ impl<'a> Deployment<'a> {
                 continue;
             }
             let role = self.role(instance);
-            let fill = |key: &str, words: &[Word], own: &Placeholders| {
-                self.fill(words, own).map_err(|fault| role.fault_at(key, fault))
-            };
+            let fill = |words: &[Word], own: &Placeholders| self.fill(words, own);
             let role_context = RoleContext {
                 others: self.first_placeholders()?,
                 fill: Some(&fill),

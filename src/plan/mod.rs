@@ -102,11 +102,11 @@ pub struct Plan {
     pub server_index: usize,
     /// The server's id in the table.
     pub server_id: String,
-    /// In rank order, after any helper such as MindSpore's scheduler.
+    /// The processes in rank order, after any helper such as MindSpore's scheduler.
     pub processes: Vec<Process>,
-    /// To write before any process starts.
+    /// The files to write before any process starts.
     pub files: Vec<PlannedFile>,
-    /// To create before any process starts.
+    /// The folders to create before any process starts.
     #[serde(serialize_with = "lossy_list")]
     pub folders: Vec<PathBuf>,
     /// The devices that the machine has and that the job must have to itself.
@@ -132,10 +132,10 @@ pub struct Process {
     pub name: String,
     /// `None` for a helper, which the job does not wait for.
     pub rank: Option<RankId>,
-    /// Its role and instance, in a job that has roles.
+    /// The process's role and instance, in a job that has roles.
     #[serde(flatten)]
     pub instance: Option<RoleInstance>,
-    /// Its devices, as the table numbers them.
+    /// The process's devices, as the table numbers them.
     pub physical_device_ids: Vec<PhysicalDeviceId>,
     /// The same devices, as the process sees them.
     pub user_device_ids: Vec<UserDeviceId>,
@@ -152,18 +152,18 @@ pub struct Process {
     pub cwd: PathBuf,
     /// The CPUs that the process is pinned to, if any.
     pub cpus: Option<Vec<u32>>,
-    /// Where its output goes.
+    /// Where the process's output goes.
     #[serde(serialize_with = "lossy")]
     pub log: PathBuf,
     /// The port of the job's meeting point, if this process hosts it.
     pub listens_on: Option<u16>,
-    /// A command that must succeed before it starts.
+    /// A command that must succeed before the process starts.
     #[serde(serialize_with = "lossy_list", skip_serializing_if = "Vec::is_empty")]
     pub wait_for: Vec<OsString>,
     /// Whether the process is to run until the job ends, so that any exit is a failure.
     #[serde(skip)]
     pub(crate) is_service: bool,
-    /// How often its instance may be restarted alone.
+    /// How often the process's instance may be restarted alone.
     #[serde(skip)]
     pub(crate) max_restarts: u32,
     /// The resource limits that the set-up scripts have changed.
@@ -201,7 +201,7 @@ impl Plan {
 }
 
 impl Process {
-    /// Whether its output is a sign of the job's progress.
+    /// Whether the process's output is a sign of the job's progress.
     pub(crate) fn is_watched(&self) -> bool {
         self.rank.is_some() && !self.is_service
     }
@@ -211,12 +211,12 @@ impl Process {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PlannedFile {
-    /// Where it goes.
+    /// Where the file goes.
     #[serde(serialize_with = "lossy")]
     pub path: PathBuf,
-    /// Its permission bits.
+    /// The file's permission bits.
     pub mode: u32,
-    /// Its text.
+    /// The file's text.
     #[serde(skip)]
     pub content: String,
 }

@@ -14,10 +14,10 @@ use crate::text::parse_ranges;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub enum TableFile {
-    /// One that the plan writes from the table.
+    /// A file that the plan writes from the table.
     #[default]
     Written,
-    /// The user's own, by its absolute path.
+    /// The user's own file, by its absolute path.
     At(PathBuf),
     /// A private copy of this text, for a table that came through a pipe or may be rewritten.
     CopyOf(String),

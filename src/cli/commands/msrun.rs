@@ -65,7 +65,7 @@ struct MsrunFlags {
     /// Where the scheduler runs [default: the first host, else 127.0.0.1]
     #[arg(long = "master_addr", alias = "master-addr", value_name = "ADDRESS")]
     master_addr: Option<String>,
-    /// Its port [default: 8118, or on one node a free one]
+    /// The scheduler's port [default: 8118, or on one node a free one]
     #[arg(long = "master_port", alias = "master-port", value_name = "PORT")]
     master_port: Option<u16>,
     /// Wait for the job, and show its output

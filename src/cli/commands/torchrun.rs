@@ -218,10 +218,11 @@ impl TorchrunFlags {
     fn set_meeting_point(&self, spec: &mut JobSpec) -> Result<(), CliError> {
         let is_several = self.servers.map_or(spec.hosts.len(), NonZeroUsize::get) > 1;
         if let Some(own) = self.local_addr.as_deref() {
-            let unknown = || {
-                CliError::new(format!("--local-addr {} has no address", quoted(own)), "correct it")
-            };
-            spec.host_ip = Some(resolve(own).ok_or_else(unknown)?);
+            spec.host_ip = resolve(own);
+            if spec.host_ip.is_none() {
+                let problem = format!("--local-addr {} has no address", quoted(own));
+                return Err(CliError::new(problem, "correct it"));
+            }
         }
         if self.standalone && is_several {
             return Err(CliError::new(

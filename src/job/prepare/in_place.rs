@@ -11,8 +11,8 @@ use crate::plan::{Plan, Profile};
 use crate::spec::{JobSpec, ProcessEnv};
 use crate::table::RankId;
 
-/// What [`Job::start`](crate::Job::start) would run: this server's plan, or with ssh each server's, as
-/// far as that is known without asking it. Paths count from the current folder.
+/// What [`Job::start`](crate::Job::start) would run: this server's plan, or with ssh each server's
+/// plan, as far as that is known without asking the server. Paths count from the current folder.
 ///
 /// ```
 /// let mut spec = ranktable::JobSpec::default();
@@ -32,8 +32,8 @@ pub fn plan_job(spec: &JobSpec) -> Result<Vec<Plan>, Refusal> {
     plans.map_err(|error| error.refusal())
 }
 
-/// Replaces this process with one rank of the job: that one, or else the one that MPI or Slurm gives.
-/// It returns only if it cannot. Paths count from the current folder.
+/// Replaces this process with one rank of the job: `rank`, or else the one that MPI or Slurm gives.
+/// The function returns only if that fails. Paths count from the current folder.
 pub fn exec_rank(spec: &JobSpec, rank: Option<RankId>) -> Result<Infallible, Refusal> {
     if !spec.has_command() {
         return Err(Refusal::new("there is no command").with_cure("set `JobSpec::command`"));

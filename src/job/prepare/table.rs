@@ -305,18 +305,22 @@ pub(super) fn check_match(
     } else {
         return Ok(());
     };
-    // torchrun and msrun have no --no-table, and the flag cannot stand beside a named table.
-    let other_way = if spec.original.is_some() {
-        "leave --table out"
+    Err(PrepareError::new(problem, mismatch_cure(spec)))
+}
+
+/// Offers to drop the table only where the other flags work without a table.
+fn mismatch_cure(spec: &JobSpec) -> &'static str {
+    // torchrun and msrun have no --no-table.
+    let needs_table = spec.original.is_some()
+        || spec.is_cluster()
+        || spec.server_id.is_some()
+        || spec.server_index.is_some_and(|index| index > 0)
+        || spec.servers.is_some_and(|servers| servers.get() > 1);
+    if needs_table {
+        "correct the flag, or leave it out"
     } else if spec.table.is_some() {
-        "pass --no-table in place of the table"
+        "leave the flag out, or pass --no-table in place of the table to go by it"
     } else {
-        "pass --no-table"
-    };
-    let cure = if spec.is_cluster() {
-        "leave the flag out".to_owned()
-    } else {
-        format!("leave the flag out, or {other_way} to go by it")
-    };
-    Err(PrepareError::new(problem, cure))
+        "leave the flag out, or pass --no-table to go by it"
+    }
 }
