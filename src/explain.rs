@@ -80,7 +80,7 @@ pub(crate) fn catalogue() -> Vec<(&'static str, Vec<Explanation>)> {
         .iter()
         .map(|check| Explanation::new(check.name, "check", check.demand, check.why, check.cure));
     let faults = KINDS.iter().map(|fault| {
-        let summary = format!("A process {}.", fault.deed);
+        let summary = format!("A process {}.", fault.what_happened);
         Explanation::new(&fault.kind.to_string(), "fault", &summary, fault.meaning, fault.cure)
     });
 

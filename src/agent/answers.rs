@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::reply_writer::ReplyWriter;
 use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
 use crate::doctor::{CheckResults, Dial, checksum_of};
-use crate::event::{JobCause, Refusal};
+use crate::event::JobCause;
 use crate::history::{await_as_server, list_as_server, read_logs, samples_as_server};
 use crate::input::Source;
 use crate::job::prepare::PrepareError;
@@ -43,7 +43,7 @@ pub(super) fn answer(
             })
         }
         AnyQuestion::SketchHost(question) => reply_to(*question, |SketchHost { host }| {
-            Ok(machine.sketch(dialled_address(&host, process_env)))
+            Ok(machine.partial_survey(dialled_address(&host, process_env)))
         }),
         AnyQuestion::ChooseDevices(question) => {
             reply_to(*question, |ChooseDevices { spec, host }| {
@@ -65,7 +65,7 @@ pub(super) fn answer(
             Ok(read_logs(&store, &query, &mut |piece| client.send(piece))?)
         }),
         AnyQuestion::ScanTarget(question) => reply_to(*question, |target| {
-            Ok(ScannedLogs::of_scope(&target, &store, &mut |_| _ = client.pulse()))
+            Ok(ScannedLogs::of_target(&target, &store, &mut |_| _ = client.pulse()))
         }),
         AnyQuestion::ReadStacks(question) => reply_to(*question, |ReadStacks { run, server }| {
             Ok(samples_as_server(&store, &run, server)?)
@@ -75,7 +75,7 @@ pub(super) fn answer(
             Ok(())
         }),
     };
-    replies.say(&reply);
+    replies.send(&reply);
 }
 
 /// Runs `work`, which must give the type of answer that the question has.
@@ -87,7 +87,7 @@ fn reply_to<Q: Question>(
     match json {
         Ok(json) => Reply::Answer(json),
         Err(error) => match error.downcast_ref::<PrepareError>() {
-            Some(error) => Reply::Refused(Refusal::from(error)),
+            Some(error) => Reply::Refused(error.refusal()),
             None => Reply::refusal(error),
         },
     }
@@ -102,7 +102,7 @@ fn listen(question: Listen, client: &mut Client, process_env: &ProcessEnv) {
         let target = process_env.check_target(&table, request.index, &host, &request.check_options);
         Ok(listeners.insert(target.listen(meeting_port)).addresses())
     });
-    client.replies.say(&reply);
+    client.replies.send(&reply);
     client.requests.wait::<Request>(Some(LONGEST_LISTENING));
 }
 
@@ -133,7 +133,7 @@ impl Client<'_> {
         }
         if self.last_pulse.elapsed() >= PULSE {
             self.last_pulse = Instant::now();
-            self.replies.say(&Reply::Pulse);
+            self.replies.send(&Reply::Pulse);
         }
         if self.requests.is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
@@ -146,7 +146,7 @@ impl Client<'_> {
             self.pulse()?;
         }
         self.unconfirmed += 1;
-        self.replies.say(&Reply::Log(piece));
+        self.replies.send(&Reply::Log(piece));
         ControlFlow::Continue(())
     }
 
@@ -179,7 +179,7 @@ fn check(
     // These must be alike on all servers, and only an agent can tell them.
     results.traits.insert(SAME_RANKTABLE.name.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
     let path = process_env.variable("RANK_TABLE_FILE").or(path.as_ref());
-    if !check_options.is_made
+    if !check_options.is_shape_only
         && let Some(path) = path
         && let Ok(copy) = Source::named(path.as_ref()).read()
     {

@@ -46,12 +46,12 @@ fn launch(
     let replies = replies.clone();
     launch.run(move |update| {
         if let Update::Event(event) = update {
-            replies.say(&Reply::Event(event));
+            replies.send(&Reply::Event(event));
         }
     })?;
     Ok(())
 }
 
 fn send_event(replies: &ReplyWriter, kind: EventKind) {
-    replies.say(&Reply::Event(JobEvent::of_job(clock::now(), 0, kind)));
+    replies.send(&Reply::Event(JobEvent::of_job(clock::now(), 0, kind)));
 }

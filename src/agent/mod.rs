@@ -40,12 +40,12 @@ pub fn serve_as_agent(machine: Machine) -> io::Result<()> {
 fn serve(input: OwnedFd, output: impl Write + Send + 'static, process_env: &ProcessEnv) {
     let mut requests = Lines::new(input);
     let replies = ReplyWriter::new(output);
-    replies.say(&Reply::Hello(Build::own()));
+    replies.send(&Reply::Hello(Build::own()));
     let served: io::Result<()> = loop {
         match requests.wait(None) {
             None => return,
             Some(Ok(Request::Ping(asked))) => {
-                replies.say(&Reply::Pong { asked, at: clock::now(), quiet_for: None })
+                replies.send(&Reply::Pong { asked, at: clock::now(), quiet_for: None })
             }
             Some(Ok(Request::Join(join))) => {
                 break relay::run(join, requests, &replies, process_env);
@@ -59,10 +59,10 @@ fn serve(input: OwnedFd, output: impl Write + Send + 'static, process_env: &Proc
             Some(Ok(Request::Ask(question))) => {
                 return answers::answer(*question, requests, &replies, process_env);
             }
-            Some(_) => return replies.say(&Reply::unexpected_request()),
+            Some(_) => return replies.send(&Reply::unexpected_request()),
         }
     };
     if let Err(error) = served {
-        replies.say(&Reply::Refused(Refusal::from(&StartError::from(error))));
+        replies.send(&Reply::Refused(Refusal::from(&StartError::from(error))));
     }
 }

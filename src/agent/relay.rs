@@ -71,7 +71,7 @@ pub(super) fn run(
     if relay.find_supervisor() {
         while relay.take_requests()? && relay.take_replies() {
             if is_readable(Some(relay.output_end.as_fd())) {
-                replies.say(&Reply::Done);
+                replies.send(&Reply::Done);
                 break;
             }
             relay.sleep();
@@ -92,7 +92,7 @@ fn follow(join: &Join, replies: ReplyWriter) -> io::Result<(Sender<()>, Follower
             if let Update::Output(output) = update
                 && granted.recv().is_ok()
             {
-                replies.say(&Reply::Output { process: output.process, text: output.text });
+                replies.send(&Reply::Output { process: output.process, text: output.text });
             }
         },
     )?;
@@ -116,17 +116,16 @@ impl Relay<'_> {
         runs.retain(|run| run.id() == *id && run.record.server_index == *server && !is_new_spare);
         if let Some(last) = runs.iter().rfind(|run| *run.part() == Part::Server) {
             if last.is_running() {
-                self.replies.say(&Reply::refusal(
+                self.replies.send(&Reply::refusal(
                     "its supervisor runs, but in another network namespace than this login",
                 ));
                 return false;
             }
-            for event in last.events().into_iter().filter(|event| Some(event.at) > self.join.after)
-            {
-                self.replies.say(&Reply::Event(event));
+            for event in last.events().filter(|event| Some(event.at) > self.join.after) {
+                self.replies.send(&Reply::Event(event));
             }
         }
-        self.replies.say(&Reply::Vacant);
+        self.replies.send(&Reply::Vacant);
         true
     }
 
@@ -145,11 +144,11 @@ impl Relay<'_> {
                     channel.send(&request);
                 }
                 (Ok(Request::Ping(asked)), _) => {
-                    self.replies.say(&Reply::Pong { asked, at: clock::now(), quiet_for: None });
+                    self.replies.send(&Reply::Pong { asked, at: clock::now(), quiet_for: None });
                 }
                 // The order was sent before the coordinator heard of the supervisor's end.
                 (Ok(Request::Order(_)), _) => {}
-                (Ok(_) | Err(_), _) => self.replies.say(&Reply::unexpected_request()),
+                (Ok(_) | Err(_), _) => self.replies.send(&Reply::unexpected_request()),
             }
         }
         Ok(!self.requests.is_closed() && self.heard.elapsed() <= self.join.lost_after)
@@ -165,23 +164,23 @@ impl Relay<'_> {
                 Ok(Reply::Event(event)) => {
                     self.supervisor_link =
                         std::mem::take(&mut self.supervisor_link).after(&event.kind);
-                    self.replies.say(&Reply::Event(event.clone()));
+                    self.replies.send(&Reply::Event(event.clone()));
                     if let Some(mailbox) = &self.mailbox {
                         mailbox.send(Update::Event(event));
                     }
                 }
-                Ok(reply) => self.replies.say(&reply),
-                Err(_) => self.replies.say(&Reply::unexpected_request()),
+                Ok(reply) => self.replies.send(&reply),
+                Err(_) => self.replies.send(&Reply::unexpected_request()),
             }
         }
         if !self.supervisor_link.channel().is_some_and(|channel| channel.lines.is_closed()) {
             return true;
         }
         if let SupervisorLink::Finished(_) = std::mem::take(&mut self.supervisor_link) {
-            self.replies.say(&Reply::Vacant);
+            self.replies.send(&Reply::Vacant);
             return true;
         }
-        self.replies.say(&Reply::refusal("its supervisor was killed"));
+        self.replies.send(&Reply::refusal("its supervisor was killed"));
         false
     }
 

@@ -15,7 +15,7 @@ impl ReplyWriter {
     }
 
     /// Errors are ignored, since the end of the input shows that the reader is gone.
-    pub fn say(&self, reply: &Reply) {
+    pub fn send(&self, reply: &Reply) {
         let line = encode(reply);
         let mut output = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let _ = output.write_all(&line).and_then(|()| output.flush());

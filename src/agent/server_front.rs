@@ -26,7 +26,7 @@ pub(super) fn run(
     requests: Lines,
     process_env: &ProcessEnv,
 ) -> io::Result<()> {
-    let mut link = Channel::around(requests);
+    let mut link = Channel::from_lines(requests);
     let server = preparation.slot.server;
     let mut tell =
         |kind| link.send(&Reply::Event(JobEvent::of_server(clock::now(), 0, server, kind)));

@@ -21,7 +21,7 @@ const REPEATS_SHOWN: usize = 2;
 pub(super) struct Class {
     pub rule: &'static str,
     pub refused_on: Chips,
-    pub slip_on: Chips,
+    pub warning_on: Chips,
 }
 
 pub(super) struct RuleFinding {
@@ -104,7 +104,7 @@ pub(super) fn fingerprint(value: impl Hash) -> u64 {
 impl Findings {
     pub fn at(&mut self, rule: &'static Rule, place: impl Into<Span>) -> Draft<'_> {
         let refused_on = if rule.severity == Severity::Error { Chips::ALL } else { Chips::NONE };
-        let class = Class { rule: rule.name, refused_on, slip_on: Chips::ALL };
+        let class = Class { rule: rule.name, refused_on, warning_on: Chips::ALL };
         Draft {
             findings: self,
             cure: rule.cure,
@@ -164,11 +164,11 @@ impl Draft<'_> {
 
     /// The fault is a limit of these chips' hardware, and is not reported for other chips.
     pub fn limit_of(self, chips: Chips) -> Self {
-        self.refused_on(chips).slip_on(Chips::NONE)
+        self.refused_on(chips).warning_on(Chips::NONE)
     }
 
-    pub fn slip_on(mut self, chips: Chips) -> Self {
-        self.class.slip_on = chips;
+    pub fn warning_on(mut self, chips: Chips) -> Self {
+        self.class.warning_on = chips;
         self
     }
 

@@ -201,10 +201,10 @@ impl ChipScope {
     fn severity(&self, class: Class) -> Option<Severity> {
         // A refusal on chips outside the family is about the family itself.
         let is_of_family = !class.refused_on.is_empty() && !class.refused_on.overlaps(self.family);
-        if class.refused_on.overlaps(self.judged) || (is_of_family && class.slip_on.is_empty()) {
+        if class.refused_on.overlaps(self.judged) || (is_of_family && class.warning_on.is_empty()) {
             Some(Severity::Error)
         } else {
-            class.slip_on.overlaps(self.judged).then_some(Severity::Warning)
+            class.warning_on.overlaps(self.judged).then_some(Severity::Warning)
         }
     }
 

@@ -5,7 +5,7 @@ use crate::event::FaultKind;
 pub(crate) struct KindDescription {
     pub kind: FaultKind,
     /// What the culprit did, as the words that follow "rank 3" in a sentence.
-    pub deed: &'static str,
+    pub what_happened: &'static str,
     pub meaning: &'static str,
     pub cure: &'static str,
 }
@@ -22,143 +22,143 @@ const FIND_THE_PEER: &str = "run `ranktable diagnose` on the logs of all servers
 pub(crate) const KINDS: &[KindDescription] = &[
     KindDescription {
         kind: FaultKind::OutOfMemory,
-        deed: "ran out of device memory",
+        what_happened: "ran out of device memory",
         meaning: "The model or the batch is too large, or another process holds the memory.",
         cure: "make the batch smaller, or recompute activations; `npu-smi info` shows whether \
                another process holds memory",
     },
     KindDescription {
         kind: FaultKind::AicoreError,
-        deed: "had a kernel fail on its device",
+        what_happened: "had a kernel fail on its device",
         meaning: "An operator got bad input, such as an index out of range, or the device is faulty.",
         cure: "run again with ASCEND_LAUNCH_BLOCKING=1 to see the operator; if the fault stays \
                with one device, swap that",
     },
     KindDescription {
         kind: FaultKind::DeviceLost,
-        deed: "lost its device",
+        what_happened: "lost its device",
         meaning: "The device has stopped answering its driver, or its memory is faulty.",
         cure: "look at `npu-smi info` on that server; reset the device, or leave it out with \
                `ranktable convert --drop`",
     },
     KindDescription {
         kind: FaultKind::DeviceUnavailable,
-        deed: "could not open its device",
+        what_happened: "could not open its device",
         meaning: "The process cannot see a device of that id, or may not use it.",
         cure: "check ASCEND_RT_VISIBLE_DEVICES and the container's devices; `ranktable doctor` \
                lists what can be opened",
     },
     KindDescription {
         kind: FaultKind::DeviceBusy,
-        deed: "found its device in use",
+        what_happened: "found its device in use",
         meaning: "A process of an earlier job still holds the device.",
         cure: "find that process with `ranktable doctor` or `npu-smi info`, end it, and wait ten \
                seconds",
     },
     KindDescription {
         kind: FaultKind::PortInUse,
-        deed: "found a port in use",
+        what_happened: "found a port in use",
         meaning: "Another process listens on a port that the job needs, on the host or the device.",
         cure: "end the holder, which `ranktable doctor` names, or set --master-port, \
                HCCL_IF_BASE_PORT or HCCL_NPU_SOCKET_PORT_RANGE",
     },
     KindDescription {
         kind: FaultKind::RankTable,
-        deed: "had its rank table refused",
+        what_happened: "had its rank table refused",
         meaning: "The table breaks one of HCCL's rules, or does not fit the machine.",
         cure: "run `ranktable validate --chip CHIP` on the table, which names the line",
     },
     KindDescription {
         kind: FaultKind::TableMismatch,
-        deed: "had another rank table than the rest",
+        what_happened: "had another rank table than the rest",
         meaning: "The servers' copies of the table have different checksums.",
         cure: "copy one table to all servers; `ranktable diff` shows how the copies differ",
     },
     KindDescription {
         kind: FaultKind::ParameterMismatch,
-        deed: "made another collective call than the rest",
+        what_happened: "made another collective call than the rest",
         meaning: "Ranks disagree on an operator, a count, a data type or a setting.",
         cure: "give all ranks the same code, shapes and HCCL_* settings; \
                HCCL_ENTRY_LOG_ENABLE=1 logs every call",
     },
     KindDescription {
         kind: FaultKind::VersionMismatch,
-        deed: "has software whose versions do not fit",
+        what_happened: "has software whose versions do not fit",
         meaning: "CANN differs between servers, or does not fit the driver or the framework.",
         cure: "install matching versions everywhere; `ranktable doctor --ssh` compares them",
     },
     KindDescription {
         kind: FaultKind::TlsMismatch,
-        deed: "has another TLS switch than the rest",
+        what_happened: "has another TLS switch than the rest",
         meaning: "Devices whose switches differ cannot connect.",
         cure: "set it alike on all devices with `hccn_tool -i N -tls -s enable 0`; \
                `ranktable doctor --ssh` compares it",
     },
     KindDescription {
         kind: FaultKind::BadEnvironment,
-        deed: "has a faulty environment",
+        what_happened: "has a faulty environment",
         meaning: "A variable has a value that HCCL refuses, or CANN's libraries are not found.",
         cure: "correct the variable that the log names, or pass CANN's set_env.sh to --source",
     },
     KindDescription {
         kind: FaultKind::LinkError,
-        deed: "lost a link between devices",
+        what_happened: "lost a link between devices",
         meaning: "A port is down or drops packets, while both ends live.",
         cure: "run `ranktable doctor --ping` on those servers, and check the cable and the switch",
     },
     KindDescription {
         kind: FaultKind::PythonException,
-        deed: "raised an exception",
+        what_happened: "raised an exception",
         meaning: "The program ended with a traceback that shows no known fault of CANN's.",
         cure: "correct the code or the data that the traceback names",
     },
     KindDescription {
         kind: FaultKind::Killed,
-        deed: "was killed",
+        what_happened: "was killed",
         meaning: "The process ended with no error of its own: by a signal, or with its server.",
         cure: "`dmesg` on that server shows whether the kernel ran out of memory; else see who \
                sent the signal",
     },
     KindDescription {
         kind: FaultKind::Hang,
-        deed: "hung",
+        what_happened: "hung",
         meaning: "The process lived, and did not come to the collective in which the others waited.",
         cure: "see where it stands with `ranktable stacks` while the job runs, or launch with \
                --hang-timeout, which saves the stacks",
     },
     KindDescription {
         kind: FaultKind::NeverStarted,
-        deed: "never joined the job",
+        what_happened: "never joined the job",
         meaning: "Nobody started the process, or it ended or stalled before HCCL's set-up.",
         cure: "look at the launcher of that server; `ranktable launch --ssh` starts all or none",
     },
     KindDescription {
         kind: FaultKind::ConnectTimeout,
-        deed: "could not connect to another rank",
+        what_happened: "could not connect to another rank",
         meaning: "The other end has failed or never started, or the path to it is closed.",
         cure: FIND_THE_PEER,
     },
     KindDescription {
         kind: FaultKind::WaitTimeout,
-        deed: "timed out in a collective",
+        what_happened: "timed out in a collective",
         meaning: "Another rank died or hung earlier. This one is only a witness.",
         cure: FIND_THE_PEER,
     },
     KindDescription {
         kind: FaultKind::PeerLost,
-        deed: "ended because another process had",
+        what_happened: "ended because another process had",
         meaning: "Its connection was closed, or its launcher stopped it.",
         cure: FIND_THE_PEER,
     },
     KindDescription {
         kind: FaultKind::None,
-        deed: "did not fail",
+        what_happened: "did not fail",
         meaning: "The logs show no failure.",
         cure: "if the job did fail, add the logs of its other servers and of its launcher",
     },
     KindDescription {
         kind: FaultKind::Undecided,
-        deed: "failed for a reason that the logs do not show",
+        what_happened: "failed for a reason that the logs do not show",
         meaning: "The job failed, and nothing singles out a culprit.",
         cure: "add the output and CANN's logs (~/ascend/log) of every server; for the next run \
                set HCCL_ENTRY_LOG_ENABLE=1, which logs every collective",

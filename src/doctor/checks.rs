@@ -13,7 +13,7 @@ pub(crate) const DEVICE_PRESENT: Check = Check {
     demand: "Each device of this server's entry is here.",
     why: "A device is an entry /dev/davinciN. A container has only those that were passed to it. The driver numbers only those that \
           this user may open, which a device cgroup such as Slurm's narrows too.",
-    cure: "pass the device to the container, pick the right --server-index, or make the table anew with `ranktable gen`",
+    cure: "pass the device to the container, pick the right --server-index, or make the table anew with `ranktable gen --force`",
 };
 
 pub(crate) const DEVICE_FREE: Check = Check {
@@ -69,7 +69,7 @@ pub(crate) const DEVICE_ADDRESS: Check = Check {
     why: "A stale address, or another server's entry, ends in EJ0004 or a time-out. Addresses come \
           from hccn_tool, else from /etc/hccn.conf, which is a saved copy and can itself be \
           stale.",
-    cure: "pick the right --server-index, or make the table anew with `ranktable gen`",
+    cure: "pick the right --server-index, or make the table anew with `ranktable gen --force`",
 };
 
 pub(crate) const PORT_FREE: Check = Check {
@@ -86,7 +86,7 @@ pub(crate) const SUPER_POD: Check = Check {
     demand: "Each device's SDID is the table's, and no super pod of the table joins two real ones.",
     why: "HCCL compares the two at start-up. The SDID holds the server's index in its super pod, \
           so it changes when a server is moved.",
-    cure: "make the table anew with `ranktable gen`",
+    cure: "make the table anew with `ranktable gen --force`",
 };
 
 pub(crate) const LINK_UP: Check = Check {
@@ -172,7 +172,7 @@ pub(super) const EXAMPLE_ADDRESS: Check = Check {
     name: "example-address",
     demand: "",
     why: "",
-    cure: "make a real table with `ranktable gen`",
+    cure: "make a real table with `ranktable gen --force`",
 };
 
 impl Check {

@@ -112,7 +112,7 @@ impl CheckTarget<'_> {
         // is made up.
         let is_about_devices = |rule: &str| Rule::family("Devices").any(|known| known.name == rule);
         let error =
-            errors.find(|error| !self.check_options.is_made || is_about_devices(error.rule));
+            errors.find(|error| !self.check_options.is_shape_only || is_about_devices(error.rule));
         let Some(Diagnostic { message, rule, help, .. }) = error else {
             return Some(CHIP.passed(chip));
         };

@@ -74,7 +74,7 @@ impl Finding {
     }
 
     /// The finding in one line, with the check's name and the fix.
-    pub(crate) fn in_a_line(&self) -> String {
+    pub(crate) fn one_line(&self) -> String {
         let help = self.help.as_ref().map_or(String::new(), |help| format!("; {help}"));
         format!("{} [{}]{help}", self.subject_and_message(), self.check)
     }

@@ -28,7 +28,7 @@ impl CheckTarget<'_> {
         // A 310P has no network ports, and a 950's table does not list them.
         let has_ports = !matches!(chip, Some(Chip::Ascend310P | Chip::Ascend950));
         let mut wired = self.present();
-        if !self.check_options.is_made || !has_ports {
+        if !self.check_options.is_shape_only || !has_ports {
             wired.retain(has_address);
         }
         let mut results = CheckResults::of(self.addresses(&wired, chip));
@@ -81,7 +81,9 @@ impl CheckTarget<'_> {
         by_device(in_parallel(devices, |device| {
             let finding = match self.machine.addresses(device.id) {
                 Err(error) => DEVICE_ADDRESS.unknown(error),
-                Ok(found) if !self.check_options.is_made => self.match_address(device, &found),
+                Ok(found) if !self.check_options.is_shape_only => {
+                    self.match_address(device, &found)
+                }
                 Ok(found) if !found.list.is_empty() => {
                     DEVICE_ADDRESS.passed(format!("an address is set, says {}", found.source))
                 }
@@ -125,7 +127,7 @@ impl CheckTarget<'_> {
     ) -> Vec<PhysicalDeviceId> {
         let ids: Vec<_> = devices.iter().map(|device| device.id).collect();
         // With no table, one machine may well be meant for a job with others.
-        let may_join_others = self.check_options.is_made && self.table.servers.len() == 1;
+        let may_join_others = self.check_options.is_shape_only && self.table.servers.len() == 1;
         if !self.needs_roce(chip) && !may_join_others {
             let unused = LINK_UP.passed("not needed: HCCL starts no network port for this job");
             findings.extend(by_device(ids.iter().map(|id| (*id, unused.clone()))));

@@ -39,7 +39,7 @@ pub(crate) struct CheckTarget<'a> {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct CheckOptions {
     /// Whether the user has no table, so that this one gives only the job's shape.
-    pub is_made: bool,
+    pub is_shape_only: bool,
     pub chip: Option<Chip>,
     pub allow: Vec<String>,
 }

@@ -90,7 +90,7 @@ impl CheckTarget<'_> {
             self.variable("HCCL_INTRA_ROCE_ENABLE").is_some_and(|value| value == "1");
         // The shape that a launch makes up knows nothing of super pods.
         let is_unknown = is_a3
-            && self.check_options.is_made
+            && self.check_options.is_shape_only
             && devices.iter().all(|device| device.ip.is_none() && device.super_device_id.is_none());
         (self.hccs_groups().len() > 1 && !is_unknown) || is_asked_for || has_unequal_halves
     }

@@ -39,7 +39,7 @@ impl CheckTarget<'_> {
             Ok(_) => Some(ROOT_INFO.passed(ROOT_INFO_FILE)),
             // Without the file's entries, HCCL asks the driver.
             Err(RootInfoError::Missing | RootInfoError::Stub) => None,
-            Err(error) if self.check_options.is_made => Some(ROOT_INFO.failed(error)),
+            Err(error) if self.check_options.is_shape_only => Some(ROOT_INFO.failed(error)),
             Err(error) => {
                 Some(ROOT_INFO.warning(format!("{error}, so a job with no table would fail")))
             }

@@ -55,7 +55,7 @@ enum Accepts {
 impl CheckTarget<'_> {
     pub(super) fn variables(&self) -> Vec<Finding> {
         let mut findings =
-            if self.check_options.is_made { Vec::new() } else { self.conflicts_with_table() };
+            if self.check_options.is_shape_only { Vec::new() } else { self.conflicts_with_table() };
         findings.extend(self.refused_values());
         findings.extend(self.visibility());
         if findings.is_empty() {
@@ -169,10 +169,10 @@ impl CheckTarget<'_> {
         };
         let present = self.present().into_iter().map(|device| device.id);
         let hidden: Vec<_> = present.filter(|id| !visible.contains(id)).collect();
-        if !hidden.is_empty() && !self.check_options.is_made {
+        if !hidden.is_empty() && !self.check_options.is_shape_only {
             let hidden = numbered("device", hidden);
             return Some(ENVIRONMENT.failed(format!("{VISIBLE_DEVICES} hides {hidden}")));
         }
-        self.host.visibility_slip(variable).map(|slip| ENVIRONMENT.warning(slip))
+        self.host.visibility_warning(variable).map(|slip| ENVIRONMENT.warning(slip))
     }
 }

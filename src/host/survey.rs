@@ -83,7 +83,7 @@ impl Machine {
     }
 
     /// A survey of whatever can be read. `doctor` reports later what could not be read.
-    pub(crate) fn sketch(&self, host_ip: Option<IpAddr>) -> Survey {
+    pub(crate) fn partial_survey(&self, host_ip: Option<IpAddr>) -> Survey {
         let mut host = self.host();
         let host_ip =
             host_ip.or(host.own_address(None).ok()).unwrap_or(Ipv4Addr::UNSPECIFIED.into());

@@ -36,7 +36,7 @@ const MEANINGS: [(&str, &str); 3] = [
 static ARE_TOOLS_CANCELLED: AtomicBool = AtomicBool::new(false);
 
 /// Stops every thread from starting a tool from now on.
-pub(crate) fn call_off_tools() {
+pub(crate) fn cancel_tools() {
     ARE_TOOLS_CANCELLED.store(true, Ordering::Relaxed);
 }
 

@@ -30,7 +30,7 @@ impl Host {
     }
 
     /// A warning, if the runtime will silently drop a part of the value.
-    pub(crate) fn visibility_slip(&self, variable: Option<&OsStr>) -> Option<String> {
+    pub(crate) fn visibility_warning(&self, variable: Option<&OsStr>) -> Option<String> {
         let text = variable?.to_string_lossy();
         let visible = self.read_list(&text);
         let numbers = text.split(|character: char| !character.is_ascii_digit());

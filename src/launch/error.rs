@@ -119,11 +119,7 @@ impl From<&StartError> for Refusal {
                 shown(path)
             ))
             .with_cure("leave --log-name out, since their output is shown anyway"),
-            StartError::DevicesInUse(in_use) => Self {
-                check: Some("device-free".to_owned()),
-                physical_device_ids: in_use.devices.clone(),
-                ..Self::new(in_use)
-            },
+            StartError::DevicesInUse(in_use) => in_use.refusal(),
             StartError::System(source) => {
                 Self::new(format!("cannot set up the supervisor: {}", reason(source)))
                     .with_cure(CHECK_LIMITS)

@@ -104,7 +104,7 @@ impl<'s> Front<'s> {
         }
     }
 
-    pub fn courier(&self) -> io::Result<FindingsSender> {
+    pub fn findings_sender(&self) -> io::Result<FindingsSender> {
         self.channel.try_clone().map(FindingsSender)
     }
 

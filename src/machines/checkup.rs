@@ -86,7 +86,7 @@ impl Doctor {
     pub fn check_this_machine(&self, process_env: &ProcessEnv) -> Checkup {
         let mut checkup = Checkup::default();
         let name = host_name();
-        let survey = process_env.machine.sketch(None);
+        let survey = process_env.machine.partial_survey(None);
         let findings = if survey.devices.is_empty() {
             vec![no_npu()]
         } else {
@@ -185,7 +185,7 @@ impl Doctor {
         let blame = blame_devices(table, &all_results);
         let mut cross_server = blame.findings.clone();
         // A job with a table may use no master port at all.
-        let is_guess = !self.check_options.is_made && self.master_port.is_none();
+        let is_guess = !self.check_options.is_shape_only && self.master_port.is_none();
         cross_server.extend(blame_hosts(
             table,
             &all_results,

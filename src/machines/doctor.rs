@@ -93,14 +93,14 @@ pub fn doctor(options: &DoctorOptions) -> Result<Checkup, DoctorError> {
     let input = Source::named(&path)
         .try_read()
         .map_err(|source| DoctorError::Unreadable { path, source })?;
-    let Loaded { report, table } = load(&input.document, &options.for_validating(&input));
+    let Loaded { report, table } = load(&input.document, &options.validate_options(&input));
     let Some(table) = &table else { return Err(DoctorError::NoTable { report: Box::new(report) }) };
     let validated = ValidatedTable { input: &input, table, report: &report };
     options.examine(Some(&validated), &process_env, &mut drop, &mut drop)
 }
 
 impl DoctorOptions {
-    pub(crate) fn for_validating(&self, input: &TableInput) -> ValidateOptions {
+    pub(crate) fn validate_options(&self, input: &TableInput) -> ValidateOptions {
         ValidateOptions {
             chip: self.chip,
             allow: self.allow.clone(),
@@ -119,7 +119,7 @@ impl DoctorOptions {
     ) -> Result<Checkup, DoctorError> {
         let doctor = Doctor {
             check_options: CheckOptions {
-                is_made: validated.is_none(),
+                is_shape_only: validated.is_none(),
                 chip: self.chip,
                 allow: self.allow.clone(),
             },
@@ -140,8 +140,9 @@ impl DoctorOptions {
                     host_ip: self.host_ip,
                 };
                 let host = process_env.machine.host();
-                let index =
-                    choice.resolve(validated.table, &host, &process_env.environment, remark)?;
+                let index = choice
+                    .find(validated.table, &host, &process_env.environment, remark)
+                    .map_err(PlanError::from)?;
                 doctor.check_as_server(validated, index, process_env)
             }
         })

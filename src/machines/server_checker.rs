@@ -32,7 +32,7 @@ pub(crate) struct ServerChecker {
 /// A spare that is fit to take a server's place.
 pub(crate) struct Candidate {
     pub table: RankTable,
-    pub examination: CheckResults,
+    pub check_results: CheckResults,
     pub warnings: Vec<String>,
 }
 
@@ -88,7 +88,7 @@ impl ServerChecker {
     /// Returns a fault that the server did not have at the start, if two checks in a row find one.
     /// `before` is the baseline of a former spare. A server that does not answer has no fault here:
     /// the coordinator decides whether it is lost.
-    pub(crate) fn examine(
+    pub(crate) fn find_new_fault(
         &self,
         index: usize,
         host: &str,
@@ -110,15 +110,20 @@ impl ServerChecker {
     ) -> Option<String> {
         let now = self.ask(host, self.request(index, table)).ok()?;
         let mut failed = self.unwaived(CheckStatus::Failed, &now.findings);
-        failed.find(|finding| !is_unmet(before, &finding.check)).map(Finding::in_a_line)
+        failed.find(|finding| !is_unmet(before, &finding.check)).map(Finding::one_line)
     }
 
     /// Checks whether the spare can take the place of server `index`. The error says why not.
-    pub(crate) fn vet(&self, index: usize, spare: &str, table: &str) -> Result<Candidate, String> {
+    pub(crate) fn check_spare(
+        &self,
+        index: usize,
+        spare: &str,
+        table: &str,
+    ) -> Result<Candidate, String> {
         let entry = HostEntry { name: spare.to_owned(), slots: None };
         let mut survey = self.ask(spare, SketchHost { host: entry.host().to_owned() })?;
         let old = load_shared(table).map_err(|error| error.to_string())?;
-        if self.check_options.is_made {
+        if self.check_options.is_shape_only {
             // Nothing reads the addresses of a generated table.
             let has_addresses =
                 old.servers()[index].devices().iter().any(|device| device.ip().is_some());
@@ -127,11 +132,11 @@ impl ServerChecker {
         let new = replace_server(&old, index, entry.host(), &survey)
             .map_err(|error| error.to_string())?;
         if !self.is_checking {
-            let examination = CheckResults::default();
-            return Ok(Candidate { table: new, examination, warnings: Vec::new() });
+            let check_results = CheckResults::default();
+            return Ok(Candidate { table: new, check_results, warnings: Vec::new() });
         }
         let text = new.to_json();
-        if !self.check_options.is_made {
+        if !self.check_options.is_shape_only {
             self.validate(&text)?;
         }
         let found = self.ask(spare, self.request(index, &text))?;
@@ -143,14 +148,14 @@ impl ServerChecker {
             for finding in self.unwaived(CheckStatus::Failed, findings) {
                 // The job does not need a check that none of its servers passed.
                 if self.baseline.values().any(|own| !is_unmet(own, &finding.check)) {
-                    return Err(finding.in_a_line());
+                    return Err(finding.one_line());
                 }
             }
         }
-        let unknown = self.unwaived(CheckStatus::Unknown, &found.findings).map(Finding::in_a_line);
+        let unknown = self.unwaived(CheckStatus::Unknown, &found.findings).map(Finding::one_line);
         let warnings =
             unknown.map(|line| format!("the spare {spare} could not be checked: {line}")).collect();
-        Ok(Candidate { table: new, examination: found, warnings })
+        Ok(Candidate { table: new, check_results: found, warnings })
     }
 
     fn validate(&self, table: &str) -> Result<(), String> {

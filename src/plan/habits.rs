@@ -17,7 +17,7 @@ pub(super) fn warnings(
     options: &PlanOptions,
 ) -> Vec<String> {
     let visible = options.variable(VISIBLE_DEVICES);
-    let mut warnings = Vec::from_iter(host.visibility_slip(visible));
+    let mut warnings = Vec::from_iter(host.visibility_warning(visible));
     let cuda = options.variable("CUDA_VISIBLE_DEVICES").filter(|value| !value.is_empty());
     if let (Some(cuda), None, [_, ..]) = (cuda, visible, host.devices()) {
         warnings.push(format!(

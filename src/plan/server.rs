@@ -220,17 +220,6 @@ pub(crate) struct ServerChoice<'a> {
 
 impl ServerChoice<'_> {
     /// The server that is named, else the one that this machine turns out to be.
-    pub fn resolve(
-        &self,
-        table: &RankTable,
-        host: &Host,
-        environment: &Environment,
-        remark: &mut dyn FnMut(Remark),
-    ) -> Result<usize, PlanError> {
-        Ok(self.find(table, host, environment, remark)?)
-    }
-
-    /// [`Self::resolve`], with an error that keeps its fix apart.
     pub fn find(
         &self,
         table: &RankTable,

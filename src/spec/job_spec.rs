@@ -256,9 +256,9 @@ impl JobSpec {
         self.timeout.map(|timeout| timeout.min(FOR_EVER))
     }
 
-    /// How the job's servers are checked. `is_made` says that the table gives only the job's shape.
-    pub(crate) fn check_options(&self, is_made: bool) -> CheckOptions {
-        CheckOptions { is_made, chip: self.chip, allow: self.allow.clone() }
+    /// How the job's servers are checked. `is_shape_only` says that the table gives only the job's shape.
+    pub(crate) fn check_options(&self, is_shape_only: bool) -> CheckOptions {
+        CheckOptions { is_shape_only, chip: self.chip, allow: self.allow.clone() }
     }
 
     /// A detached job has no terminal to show anything on.

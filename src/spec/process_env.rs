@@ -118,7 +118,7 @@ impl ProcessEnv {
         own_job: Option<&str>,
     ) -> CheckResults {
         let mut host = self.machine.host();
-        if table.form() == Form::V2_0 || check_options.is_made {
+        if table.form() == Form::V2_0 || check_options.is_shape_only {
             self.machine.name_950_devices(&mut host);
         }
         let lock_dir = self.lock_dir();

@@ -103,7 +103,7 @@ impl Locks {
     }
 
     /// Names this process as the holder. It may be a fork of the process that took the locks.
-    pub fn sign(&self, job_id: &str) {
+    pub fn name_holder(&self, job_id: &str) {
         let own = Holder::of(job_id, std::process::id());
         for Lock { file, .. } in &self.held {
             write_note(file, &own);

@@ -112,11 +112,11 @@ pub(crate) struct Channel {
 
 impl Channel {
     pub fn new(socket: impl Into<OwnedFd>) -> Self {
-        Self::around(Lines::new(socket))
+        Self::from_lines(Lines::new(socket))
     }
 
     /// Makes a channel of a socket that has already been read from.
-    pub fn around(lines: Lines) -> Self {
+    pub fn from_lines(lines: Lines) -> Self {
         Self { lines, pipe: None, unsent: Vec::new(), last_sent: Instant::now() }
     }
 

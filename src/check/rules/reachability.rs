@@ -146,7 +146,7 @@ fn check_device(
         let draft = findings.at(&DEVICE_IP_REQUIRED, place).limit_of(refusing);
         draft.missing_if(!is_string, "device_ip").cause(()).say(message);
     }
-    let draft = findings.at(&NO_DEVICE_IP, place).slip_on(needs_address & !refusing);
+    let draft = findings.at(&NO_DEVICE_IP, place).warning_on(needs_address & !refusing);
     draft
         .missing_if(!is_string, "device_ip")
         .cause(())

@@ -33,7 +33,7 @@ const NEWER_CANN: Rule = Rule {
 
 /// Warns that some CANN release refuses the table. `message` names the release.
 pub(super) fn report(message: &str, place: impl Into<Span>, chips: Chips, findings: &mut Findings) {
-    findings.at(&NEWER_CANN, place).slip_on(chips).cause(message).say(|| words(message));
+    findings.at(&NEWER_CANN, place).warning_on(chips).cause(message).say(|| words(message));
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
@@ -50,7 +50,7 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
             continue;
         }
         for device in devices.iter().filter(|device| matches!(device.ip, DeviceIp::Absent)) {
-            let draft = findings.at(&NEWER_CANN, device.node).slip_on(Chips::A3);
+            let draft = findings.at(&NEWER_CANN, device.node).warning_on(Chips::A3);
             draft.missing("device_ip").cause(()).say(|| {
                 words("only CANN 8.5 and later take several servers with neither device_ip nor host_ip")
                     .help("add \"device_ip\": \"\", which every release takes")
@@ -65,7 +65,7 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         && let Some(list) = cluster.root.get("super_pod_list")
         && least != most
     {
-        findings.at(&NEWER_CANN, list).slip_on(Chips::A3).say(|| {
+        findings.at(&NEWER_CANN, list).warning_on(Chips::A3).say(|| {
             words(format!("CANN 8.0.RC3 refuses super pods of unequal size, and these have from {least} to {}", count(*most, "server")))
                 .help("use a later release, and pass --allow newer-cann")
         });

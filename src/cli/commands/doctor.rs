@@ -97,7 +97,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut validated = None;
     if has_table {
         input = args.table.read(context)?;
-        loaded = input.load(&options.for_validating(&input))?;
+        loaded = input.load(&options.validate_options(&input))?;
         let (table, report) = &loaded;
         validated = Some(ValidatedTable { input: &input, table, report });
     }

@@ -10,7 +10,7 @@ use crate::cli::flags::Format;
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
 use crate::cli::output::{self, Palette};
 use crate::cli::render::ending::Setting;
-use crate::cli::render::narration::{Narrator, Utterance};
+use crate::cli::render::narration::{Narrator, Text};
 use crate::cli::render::prefix::Prefix;
 use crate::cli::{CliError, Status, error, render};
 use crate::job::prepare::Preparer;
@@ -77,8 +77,8 @@ pub(super) fn start(
     let setting = Setting::new(launch.job_id(), launch.hosts(), spec, Palette::stderr());
     let mut narrator = Narrator::new(setting.clone(), prefix, Palette::stdout());
     let launched = launch.run(move |update| match narrator.tell(update) {
-        Some(Utterance::Result(text)) => drop(output::print(text)),
-        Some(Utterance::Message(text)) => output::say_raw(&text),
+        Some(Text::Result(text)) => drop(output::print(text)),
+        Some(Text::Message(text)) => output::say_raw(&text),
         None => {}
     });
     match launched.map_err(CliError::of_job)? {

@@ -39,7 +39,7 @@ pub(in crate::cli) fn report(diagnosis: &Diagnosis, palette: Palette) -> String 
 
 /// The text that follows `launch`'s report of the first failure. `is_shown` says which lines that
 /// report already has.
-pub(super) fn sequel(
+pub(super) fn after_failure(
     diagnosis: &Diagnosis,
     is_shown: impl Fn(&LogFinding) -> bool,
     palette: Palette,
@@ -78,7 +78,7 @@ fn summary(Diagnosis { kind, ranks, culprits, .. }: &Diagnosis) -> String {
     } else {
         printable(&list(culprits, 3)).into_owned()
     };
-    let mut what = kind.description().deed.to_owned();
+    let mut what = kind.description().what_happened.to_owned();
     if culprits.len() > 1 {
         what = what.replacen("was ", "were ", 1).replacen("has ", "have ", 1);
     }

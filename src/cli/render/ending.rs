@@ -189,7 +189,7 @@ impl Setting {
             }
         }
         let lines = lines.unwrap_or_default();
-        text + &diagnosis::sequel(
+        text + &diagnosis::after_failure(
             diagnosis,
             |finding| is_shown(finding, failure, &lines),
             self.palette,

@@ -36,7 +36,7 @@ fn pings(table: &RankTable, blame: &PingBlame, palette: Palette) -> String {
         GridRow { name: server.id().to_owned(), marks: marks.collect() }
     });
     let legend = [
-        (Mark::Sound, "sound"),
+        (Mark::Healthy, "sound"),
         (Mark::Culprit, "at fault"),
         (Mark::Other, "on a path that fails"),
         (Mark::Blank, "not tested"),
@@ -50,7 +50,7 @@ fn mark_of(device: &(usize, PhysicalDeviceId), blame: &PingBlame) -> Mark {
     } else if blame.in_doubt.contains(device) {
         Mark::Other
     } else if blame.tested.contains(device) {
-        Mark::Sound
+        Mark::Healthy
     } else {
         Mark::Blank
     }

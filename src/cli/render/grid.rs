@@ -13,7 +13,7 @@ const ALL_ROWS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::cli) enum Mark {
-    Sound,
+    Healthy,
     Culprit,
     /// A suspect or a victim, as the legend says.
     Other,
@@ -30,7 +30,7 @@ pub(in crate::cli) struct GridRow {
 impl Mark {
     fn paint(self, palette: Palette) -> String {
         match self {
-            Self::Sound => "■".to_owned(),
+            Self::Healthy => "■".to_owned(),
             Self::Culprit => palette.paint(RED, '✗'),
             Self::Other => palette.paint(YELLOW, '!'),
             Self::Blank => "·".to_owned(),

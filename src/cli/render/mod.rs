@@ -64,7 +64,7 @@ mod tests {
         let names = ["计算节点", "node"].map(str::to_owned);
         let rows = names.clone().map(|name| vec![name, "0".to_owned()]);
         assert_eq!(super::columns(&rows, ""), "计算节点  0\nnode      0\n");
-        let rows = names.map(|name| GridRow { name, marks: vec![(0, Mark::Sound)] });
+        let rows = names.map(|name| GridRow { name, marks: vec![(0, Mark::Healthy)] });
         let text = grid(&rows, &[], Palette { is_coloured: false });
         assert_eq!(text, "    device  0\n  计算节点  ■\n  node      ■\n\n");
     }

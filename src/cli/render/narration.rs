@@ -20,7 +20,7 @@ use crate::text::{brief, list, printable, span};
 const FEW_SERVERS: usize = 8;
 const FIRST_SERVERS: usize = 4;
 
-pub(in crate::cli) enum Utterance {
+pub(in crate::cli) enum Text {
     Result(Vec<u8>),
     Message(String),
 }
@@ -52,9 +52,9 @@ impl Narrator {
         }
     }
 
-    pub fn tell(&mut self, update: Update) -> Option<Utterance> {
+    pub fn tell(&mut self, update: Update) -> Option<Text> {
         let event = match update {
-            Update::Output(output) => return self.output(&output).map(Utterance::Result),
+            Update::Output(output) => return self.output(&output).map(Text::Result),
             Update::Event(event) => event,
         };
         self.recap.note(&event);
@@ -69,10 +69,10 @@ impl Narrator {
             && self.setting.is_detached
             && !self.setting.is_cluster()
         {
-            return Some(Utterance::Result(text.into()));
+            return Some(Text::Result(text.into()));
         }
         let text = self.with_meter(text);
-        (!text.is_empty()).then_some(Utterance::Message(text))
+        (!text.is_empty()).then_some(Text::Message(text))
     }
 
     fn output(&self, output: &Output) -> Option<Vec<u8>> {

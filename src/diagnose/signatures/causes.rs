@@ -289,7 +289,7 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "EJ0004",
         meaning: "The table's device_ip is not the device's.",
         why: Some("It is a placeholder, or stale, or this machine took another server's entry."),
-        cure: Some("run `ranktable doctor`, and make the table anew with `ranktable gen`"),
+        cure: Some("run `ranktable doctor`, and make the table anew with `ranktable gen --force`"),
         example: "EJ0004: The IP address is invalid.",
         ..Signature::of(RankTable)
     },

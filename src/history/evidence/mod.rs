@@ -19,7 +19,7 @@ use crate::store::{Run, Store};
 
 impl ScannedLogs {
     /// Scans the logs on this machine.
-    pub(crate) fn of_scope(
+    pub(crate) fn of_target(
         target: &ScanTarget,
         store: &Store,
         on_progress: &mut dyn FnMut(Progress),
@@ -154,7 +154,7 @@ impl Jobs {
         let target = |run: &str, server| ScanTarget::Run { run: run.to_owned(), server, attempt };
         let remote = match self.parts(run, Machines::OfAttempt(attempt)) {
             Parts::Local { run, server } => {
-                return ScannedLogs::of_scope(&target(run, server), &self.store, &mut drop);
+                return ScannedLogs::of_target(&target(run, server), &self.store, &mut drop);
             }
             Parts::Remote(remote) => remote,
         };

@@ -114,7 +114,7 @@ impl Coordinator {
 
     /// The length of silence at which the stacks are next read.
     fn silence_at_next_dump(&self) -> Option<Duration> {
-        let Limits { warn_after, fail_after } = self.policy.silence?;
+        let Limits { warn_after, fail_after } = self.policy.hang_limits?;
         let first = if self.hang_state.has_begun { 1 } else { SLOW_FACTOR };
         let limits = fail_after
             .into_iter()
@@ -124,7 +124,7 @@ impl Coordinator {
     }
 
     fn judge_silence(&mut self, silent_for: Duration, samples: &[Sample]) {
-        let Some(Limits { warn_after, fail_after }) = self.policy.silence else { return };
+        let Some(Limits { warn_after, fail_after }) = self.policy.hang_limits else { return };
         self.hang_state.silence_at_last_dump = silent_for;
         // A rank that waits for its peers may poll, and so looks busy.
         let is_working =

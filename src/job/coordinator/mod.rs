@@ -38,7 +38,7 @@ pub(crate) struct Policy {
     pub timeout: Option<Duration>,
     pub reach: Reach,
     /// The limits on silence. Without them, the job is not watched for hangs.
-    pub silence: Option<Limits>,
+    pub hang_limits: Option<Limits>,
 }
 
 /// What lies between the coordinator and its servers.
@@ -176,7 +176,7 @@ impl From<&JobSpec> for Policy {
             grace: spec.supervisor_config().grace,
             timeout: spec.time_limit(),
             reach,
-            silence: spec.limits(),
+            hang_limits: spec.limits(),
         }
     }
 }

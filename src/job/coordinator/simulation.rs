@@ -133,7 +133,7 @@ impl World {
             grace: Duration::from_millis(GRACE),
             timeout: None,
             reach,
-            silence: Some(limits),
+            hang_limits: Some(limits),
         };
         let hosts = (0..servers).map(|index| (index, format!("node{index}"))).collect();
         let machines = (0..servers).map(|_| {

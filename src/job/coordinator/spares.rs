@@ -26,14 +26,15 @@ pub(crate) enum SpareTask {
     /// fails.
     Examine(usize),
     /// Check a spare. The fault is why the spare cannot take that server's place.
-    Vet { server: usize, spare: String },
+    CheckSpare { server: usize, spare: String },
     /// Stop what a replaced server still runs. The fault is why that could not be done.
     Evict { server: usize, host: String },
 }
 
 impl SpareTask {
     pub fn server(&self) -> usize {
-        let (Self::Examine(server) | Self::Vet { server, .. } | Self::Evict { server, .. }) = self;
+        let (Self::Examine(server) | Self::CheckSpare { server, .. } | Self::Evict { server, .. }) =
+            self;
         *server
     }
 }
@@ -165,7 +166,7 @@ impl Coordinator {
             return false;
         }
         match self.spare_pool.spares.pop_front() {
-            Some(spare) => self.run_task(SpareTask::Vet { server: index, spare }),
+            Some(spare) => self.run_task(SpareTask::CheckSpare { server: index, spare }),
             None => {
                 self.keep_unfit_server(index);
                 return matches!(self.phase, Phase::Pausing { .. }) && self.review_spares();
@@ -213,10 +214,10 @@ impl Coordinator {
             (SpareTask::Examine(index), Err(fault)) if is_pausing => {
                 self.spare_pool.mark_unfit(index, format!("it now fails a check: {fault}"));
             }
-            (SpareTask::Vet { server, spare }, Ok(table)) if is_pausing => {
+            (SpareTask::CheckSpare { server, spare }, Ok(table)) if is_pausing => {
                 self.replace(server, spare, table)
             }
-            (SpareTask::Vet { spare, .. }, Err(fault)) => {
+            (SpareTask::CheckSpare { spare, .. }, Err(fault)) => {
                 let warning = format!("the spare {spare} is passed over: {fault}");
                 self.emit(None, EventKind::warning(warning));
                 self.spare_pool.passed_over.push(spare);
@@ -225,7 +226,7 @@ impl Coordinator {
             (task @ SpareTask::Evict { .. }, Err(_)) => {
                 self.spare_pool.evictions.push((task, self.now + EVICTION_PAUSE))
             }
-            (SpareTask::Examine(_) | SpareTask::Vet { .. }, _) => {}
+            (SpareTask::Examine(_) | SpareTask::CheckSpare { .. }, _) => {}
         }
     }
 

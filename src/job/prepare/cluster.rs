@@ -10,7 +10,7 @@ use crate::plan::{Deployment, JobId, Plan, PlanOptions, TableFile, build_plan, r
 use crate::remote::{SharedTable, logins_of};
 use crate::spec::JobSpec;
 use crate::table::{Form, RankId, RankTable, parse_address};
-use crate::text::{brief, count};
+use crate::text::{brief, count, split_login};
 
 pub(crate) struct ClusterPlan {
     pub job_id: JobId,
@@ -160,7 +160,7 @@ fn check_spares(
             "leave --spares out",
         ));
     }
-    let logins = hosts.values().map(|login| login.rsplit('@').next().unwrap_or(login));
+    let logins = hosts.values().map(|login| split_login(login).1);
     let mut taken: HashSet<&str> =
         logins.chain(table.servers().iter().map(|server| server.id())).collect();
     for spare in &spec.spares {

@@ -198,7 +198,7 @@ impl Preparer<'_> {
         let mut policy = Policy::from(spec);
         let sees_all = spec.is_cluster() || planned.is_whole_job() || spec.progress_file.is_some();
         if !sees_all
-            && let Some(limits) = &mut policy.silence
+            && let Some(limits) = &mut policy.hang_limits
             && let Some(limit) = limits.fail_after.take()
         {
             limits.warn_after = limit;

@@ -53,7 +53,7 @@ impl Preparer<'_> {
             }
         }
         for finding in findings {
-            self.warn(finding.in_a_line());
+            self.warn(finding.one_line());
         }
         Ok(())
     }
@@ -70,7 +70,7 @@ impl Preparer<'_> {
         }
         // A check's help names `gen` in general. Here the table's file is known, and it exists.
         let help = finding.help.as_deref().unwrap_or_default();
-        let help = help.replace("`ranktable gen`", &self.how_to_replace_table());
+        let help = help.replace("`ranktable gen --force`", &self.how_to_replace_table());
         let check = &finding.check;
         PrepareError::of_check(check, problem, format!("{help}; or pass --allow {check}"))
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::doctor::{CheckOptions, CheckTarget};
 use crate::event::EventKind;
-use crate::host::{Host, Machine, call_off_tools};
+use crate::host::{Host, Machine, cancel_tools};
 use crate::launch::Front;
 use crate::plan::Environment;
 use crate::table::{PhysicalDeviceId, RankTable};
@@ -40,7 +40,7 @@ impl ToolChecks {
             let is_general = finding.device_ids.is_empty();
             finding.device_ids.retain(|id| devices.contains(id));
             if is_general || !finding.device_ids.is_empty() {
-                let message = finding.in_a_line();
+                let message = finding.one_line();
                 warnings.push(EventKind::Warning { message, check: Some(finding.check) });
             }
         }
@@ -51,12 +51,12 @@ impl ToolChecks {
     pub(crate) fn start(self, front: &Front) -> RunningChecks {
         let is_done = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_done);
-        if let Ok(courier) = front.courier() {
+        if let Ok(findings_sender) = front.findings_sender() {
             // Without a thread, the supervisor waits in vain for a moment.
             let _ = std::thread::Builder::new().spawn(move || {
                 let warnings = self.run();
                 flag.store(true, Ordering::Relaxed);
-                courier.deliver(warnings);
+                findings_sender.deliver(warnings);
             });
         }
         RunningChecks { is_done }
@@ -67,7 +67,7 @@ impl RunningChecks {
     /// Once the job is over, no tool may outlast it.
     pub fn end(self, front: &Front) {
         if !self.is_done.load(Ordering::Relaxed) {
-            call_off_tools();
+            cancel_tools();
             front.clean_up();
         }
     }

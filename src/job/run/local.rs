@@ -59,7 +59,7 @@ impl LocalJob {
 
     /// Puts this process's name in the locks, and makes the plan's folders and files.
     pub(crate) fn claim(&self) -> Result<(), StartError> {
-        self.locks.sign(self.plan.job_id.as_str());
+        self.locks.name_holder(self.plan.job_id.as_str());
         write_files(&self.plan)
     }
 

@@ -16,6 +16,7 @@ use crate::remote::{ServerSlot, SharedTable, load_shared};
 use crate::spec::JobSpec;
 use crate::sys::clock;
 use crate::table::{RankId, parse_address};
+use crate::text::split_login;
 
 const POLL: Duration = Duration::from_millis(25);
 
@@ -60,7 +61,9 @@ impl Swaps {
     pub fn start(&mut self, task: SpareTask, slot: ServerSlot, job: &ClusterLayout) {
         let host = match &task {
             SpareTask::Evict { host, .. } => host.clone(),
-            SpareTask::Examine(server) | SpareTask::Vet { server, .. } => job.hosts[server].clone(),
+            SpareTask::Examine(server) | SpareTask::CheckSpare { server, .. } => {
+                job.hosts[server].clone()
+            }
         };
         let slot = self.old_slots.get(&host).cloned().unwrap_or(slot);
         let before = self.baselines.get(&host).cloned();
@@ -71,10 +74,12 @@ impl Swaps {
         self.running_tasks += 1;
         let spawned = std::thread::Builder::new().spawn(move || {
             let outcome = match &own_task {
-                SpareTask::Examine(server) => {
-                    checker.examine(*server, &host, &table, before.as_ref()).map_or(Ok(None), Err)
+                SpareTask::Examine(server) => checker
+                    .find_new_fault(*server, &host, &table, before.as_ref())
+                    .map_or(Ok(None), Err),
+                SpareTask::CheckSpare { server, spare } => {
+                    checker.check_spare(*server, spare, &table).map(Some)
                 }
-                SpareTask::Vet { server, spare } => checker.vet(*server, spare, &table).map(Some),
                 SpareTask::Evict { .. } => checker.evict(&host, &slot).map_or(Ok(None), Err),
             };
             let _ = sender.send((own_task, outcome));
@@ -119,7 +124,7 @@ impl Swaps {
 
     /// Puts the spare that was last found fit in the place of the machine in `slot`.
     pub fn commit(&mut self, slot: ServerSlot, spare: String, job: &mut ClusterLayout) {
-        let Some(Candidate { table, examination, .. }) = self.candidate.take() else { return };
+        let Some(Candidate { table, check_results, .. }) = self.candidate.take() else { return };
         let server = slot.server;
         let old_host = job.hosts.insert(server, spare.clone()).unwrap_or_default();
         // Without a master address, the ranks meet on the server of rank 0.
@@ -130,7 +135,7 @@ impl Swaps {
             job.spec.master_addr = None;
         }
         job.table.text = table.to_json();
-        self.baselines.insert(spare, examination);
+        self.baselines.insert(spare, check_results);
         self.old_slots.insert(old_host, slot);
     }
 }
@@ -139,8 +144,7 @@ impl Swaps {
 fn is_address_of(address: &str, host: &str, server: usize, table: &SharedTable) -> bool {
     let table = load_shared(&table.text).ok();
     let mut addresses = table.iter().flat_map(|table| table.servers()[server].addresses());
-    host.rsplit('@').next() == Some(address)
-        || addresses.any(|own| parse_address(address) == Some(own))
+    split_login(host).1 == address || addresses.any(|own| parse_address(address) == Some(own))
 }
 
 /// Saves the new table with the logs, and returns its path. Each server writes its own copy for its

@@ -7,8 +7,8 @@ use crate::spec::Limits;
 /// A job that warns after 600 seconds of silence, and fails after `fail_after`.
 fn watched(fail_after: Option<u64>, max_restarts: u32) -> Script {
     let warn_after = Duration::from_secs(600);
-    let silence = Some(Limits { warn_after, fail_after: fail_after.map(Duration::from_secs) });
-    Script::running_with(Policy { silence, ..policy(ATTACHED, max_restarts) }, &[])
+    let hang_limits = Some(Limits { warn_after, fail_after: fail_after.map(Duration::from_secs) });
+    Script::running_with(Policy { hang_limits, ..policy(ATTACHED, max_restarts) }, &[])
 }
 
 fn progress(quiet_for: Option<Duration>, has_begun: bool) -> EventKind {

@@ -58,7 +58,7 @@ pub(super) fn stuck_end() -> AttemptEnd {
 }
 
 fn policy(reach: Reach, max_restarts: u32) -> Policy {
-    Policy { max_restarts, grace: Duration::from_secs(30), timeout: None, reach, silence: None }
+    Policy { max_restarts, grace: Duration::from_secs(30), timeout: None, reach, hang_limits: None }
 }
 
 /// A job of two servers, and all that its coordinator has decided.

@@ -9,8 +9,8 @@ fn with_spares(reach: Reach, spares: &[&str]) -> Script {
     Script::running_with(policy(reach, 1), spares)
 }
 
-fn vet(server: usize, spare: &str) -> SpareTask {
-    SpareTask::Vet { server, spare: spare.to_owned() }
+fn check_spare(server: usize, spare: &str) -> SpareTask {
+    SpareTask::CheckSpare { server, spare: spare.to_owned() }
 }
 
 impl Script {
@@ -43,9 +43,9 @@ impl Script {
 #[test]
 fn a_server_that_fails_a_check_gets_the_first_fit_spare_and_all_get_the_new_table() {
     let mut job = with_spares(ATTACHED, &["x", "y"]);
-    job.fail_and_examine(Some("link down")).finish(vet(1, "x"), Some("no driver"));
+    job.fail_and_examine(Some("link down")).finish(check_spare(1, "x"), Some("no driver"));
     assert!(job.has_warned("the spare x is passed over: no driver"));
-    job.finish(vet(1, "y"), None);
+    job.finish(check_spare(1, "y"), None);
     assert!(job.actions.contains(&Action::Replace { server: 1, spare: "y".to_owned() }));
     assert!(matches!(job.orders_to(0).last(), Some(Order::Finish(_))));
     job.give(Input::Vacant(1)).hear(1, prepared());
@@ -58,7 +58,7 @@ fn healthy_servers_stay_and_the_job_says_why_it_gives_up() {
     let mut job = with_spares(ATTACHED, &["x"]);
     assert_eq!(job.fail_and_examine(None).attempt, 1);
     assert_eq!(job.fail(0).end(&[0, 1]).outcome().cause, failure_on(0));
-    assert_eq!(job.runs(&vet(0, "x")), 0);
+    assert_eq!(job.runs(&check_spare(0, "x")), 0);
     assert!(job.has_warned("--max-restarts 1 is used up"));
 }
 
@@ -66,9 +66,9 @@ fn healthy_servers_stay_and_the_job_says_why_it_gives_up() {
 fn a_lost_server_is_replaced_after_the_grace_period_and_evicted_once_it_answers() {
     let mut job = with_spares(ATTACHED, &["x"]);
     job.close(1).end(&[0]).finish(SpareTask::Examine(0), None);
-    assert_eq!(job.pass(29, &[0]).runs(&vet(1, "x")), 0, "its ranks may still run");
+    assert_eq!(job.pass(29, &[0]).runs(&check_spare(1, "x")), 0, "its ranks may still run");
     let evict = SpareTask::Evict { server: 1, host: "b".to_owned() };
-    job.pass(2, &[0]).finish(vet(1, "x"), None).finish(evict.clone(), Some("no route"));
+    job.pass(2, &[0]).finish(check_spare(1, "x"), None).finish(evict.clone(), Some("no route"));
     assert_eq!(job.pass(4, &[0]).runs(&evict), 1);
     assert_eq!(job.pass(2, &[0]).runs(&evict), 2);
     job.finish(evict.clone(), None);
@@ -79,13 +79,13 @@ fn a_lost_server_is_replaced_after_the_grace_period_and_evicted_once_it_answers(
 #[test]
 fn with_no_fit_spare_the_job_goes_on_unless_a_process_cannot_be_killed() {
     let mut job = with_spares(ATTACHED, &["x"]);
-    job.fail_and_examine(Some("link down")).finish(vet(1, "x"), Some("no driver"));
+    job.fail_and_examine(Some("link down")).finish(check_spare(1, "x"), Some("no driver"));
     assert!(job.has_warned("so the job goes on with it"));
     assert_eq!(job.attempt, 1);
 
     let mut job = with_spares(ATTACHED, &["x"]);
     job.fail(0).end(&[0]).hear(1, EventKind::Ended(stuck_end()));
-    job.finish(SpareTask::Examine(0), None).finish(vet(1, "x"), Some("no driver"));
+    job.finish(SpareTask::Examine(0), None).finish(check_spare(1, "x"), Some("no driver"));
     assert!(job.has_warned("so the job ends"));
     assert_eq!(job.outcome().cause, failure_on(0));
 }
@@ -93,17 +93,17 @@ fn with_no_fit_spare_the_job_goes_on_unless_a_process_cannot_be_killed() {
 #[test]
 fn a_spare_that_refuses_the_job_for_long_is_replaced_too() {
     let mut job = with_spares(ATTACHED, &["x", "y"]);
-    job.fail_and_examine(Some("link down")).finish(vet(1, "x"), None);
+    job.fail_and_examine(Some("link down")).finish(check_spare(1, "x"), None);
     job.give(Input::Vacant(1)).hear(1, EventKind::Refused(Refusal::new("no disk")));
-    assert_eq!(job.pass(14, &[0, 1]).runs(&vet(1, "y")), 0);
-    assert_eq!(job.pass(2, &[0, 1]).runs(&vet(1, "y")), 1);
+    assert_eq!(job.pass(14, &[0, 1]).runs(&check_spare(1, "y")), 0);
+    assert_eq!(job.pass(2, &[0, 1]).runs(&check_spare(1, "y")), 1);
 }
 
 #[test]
 fn a_coordinator_that_has_lost_every_server_replaces_none() {
     let mut job = with_spares(ATTACHED, &["x"]);
     job.close(0).close(1).pass(200, &[]);
-    assert_eq!(job.runs(&vet(0, "x")) + job.runs(&vet(1, "x")), 0);
+    assert_eq!(job.runs(&check_spare(0, "x")) + job.runs(&check_spare(1, "x")), 0);
     assert_eq!(job.give(Input::Joined(0)).give(Input::Joined(1)).end(&[0, 1]).attempt, 1);
 }
 
