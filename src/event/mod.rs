@@ -190,6 +190,12 @@ pub enum EventKind {
         #[schemars(with = "f64")]
         pause: Duration,
     },
+    /// `ranktable resume` has started a new coordinator for the job.
+    #[non_exhaustive]
+    TakenOver {
+        /// The new coordinator's pid.
+        pid: u32,
+    },
     /// A spare has taken a server's place.
     Replaced(Replacement),
     /// Nothing of the job is left on a machine that was replaced.

@@ -8,6 +8,7 @@ use std::{fs, io};
 use super::header::Part;
 use super::logs::LogFinder;
 use super::record::prefix_of;
+use super::resume::RESUME;
 use super::run::{CONTROL, EVENTS, LAST_OUTPUT, RECORD, Run, open_control};
 use crate::files::reason;
 use crate::text::shown;
@@ -91,7 +92,7 @@ impl Store {
             Reverse(path.metadata().and_then(|file| file.modified()).ok())
         });
         for path in paths.iter().skip(KEPT).filter(|path| is_over(path)) {
-            for extension in [RECORD, EVENTS, CONTROL, LAST_OUTPUT] {
+            for extension in [RECORD, EVENTS, CONTROL, LAST_OUTPUT, RESUME] {
                 let _ = fs::remove_file(path.with_extension(extension));
             }
         }

@@ -12,7 +12,8 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use super::folder::Store;
 use super::header::{EVENTS_VERSION, Header, Part};
-use super::record::Record;
+use super::record::{JobState, Record};
+use super::resume::{self, RunLock};
 use super::run::{CONTROL, EVENTS, LAST_OUTPUT, Run};
 use crate::event::{EventKind, JobEvent, Recap};
 use crate::files::reason;
@@ -69,6 +70,40 @@ impl Journal {
         }
     }
 
+    /// The journal of a run whose coordinator is gone, for this process to continue.
+    pub fn reopen(store: Store, run: Run, lock: RunLock) -> io::Result<Self> {
+        let header = run.header.clone().ok_or(io::ErrorKind::NotFound)?;
+        let mut recap = Recap::default();
+        for event in run.events() {
+            recap.note(&event);
+        }
+        let control = make_fifo(&run.path.with_extension(CONTROL))?;
+        Ok(Self {
+            store: Some(store),
+            header,
+            record: Record { pid: std::process::id(), state: JobState::Running, ..run.record },
+            recap,
+            files: Some(Files { record: run.path, events: lock.events, control }),
+            // The last line may have been cut short.
+            unwritten: b"\n".to_vec(),
+            save_at: Some(Instant::now()),
+            has_reported_fault: false,
+        })
+    }
+
+    /// What the events so far add up to.
+    pub fn recap(&self) -> &Recap {
+        &self.recap
+    }
+
+    /// Saves what [`Run::resume_data`] gives to a later coordinator, and waits until the disk has it.
+    pub fn save_resume_data(&self, content: &[u8]) -> io::Result<()> {
+        let Some(store) = &self.store else { return Ok(()) };
+        make_folder(store)?;
+        // A whole job's files have the run's name.
+        resume::save(&store.path_of(&self.header.run), content)
+    }
+
     /// Makes the job a part of a run that another machine has launched.
     pub fn within(mut self, run: &str) -> Self {
         self.header.run = run.to_owned();
@@ -117,8 +152,14 @@ impl Journal {
         }
     }
 
-    /// Tells whoever waits that the job is over.
+    /// Tells whoever waits that this launcher is gone.
     pub fn close(&mut self) {
+        if let Some(store) = &self.store
+            && matches!(self.header.part, Part::Whole(_))
+            && self.recap.finished.is_some()
+        {
+            resume::remove(&store.path_of(&self.header.run));
+        }
         self.files = None;
     }
 
@@ -170,12 +211,13 @@ impl Journal {
     }
 
     fn create(&self, store: &Store) -> io::Result<Files> {
-        // A command line can hold secrets.
-        DirBuilder::new().recursive(true).mode(0o700).create(&store.folder)?;
+        make_folder(store)?;
         let name = self.record.name();
         let record = store.path_of(&name);
         let control = make_fifo(&record.with_extension(CONTROL))?;
         let events = File::create(record.with_extension(EVENTS))?;
+        // The lock is that of `RunLock`. On a disk that has no locks, the job still runs.
+        let _ = events.try_lock();
         let mut files = Files { record, events, control };
         let mut line = serde_json::to_vec(&self.header)?;
         line.push(b'\n');
@@ -187,6 +229,11 @@ impl Journal {
         store.prune(&name);
         Ok(files)
     }
+}
+
+/// The folder is the user's alone, since a command line can hold secrets.
+fn make_folder(store: &Store) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(&store.folder)
 }
 
 fn make_fifo(path: &Path) -> io::Result<File> {

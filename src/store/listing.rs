@@ -174,6 +174,7 @@ impl Run {
             }
         }
         let _ = fs::remove_file(self.path.with_extension(CONTROL));
+        super::resume::remove(&self.path);
         self.record.write(&self.path)
     }
 }

@@ -9,6 +9,7 @@ mod listing;
 mod locks;
 mod logs;
 mod record;
+mod resume;
 mod run;
 
 pub(crate) use folder::{Store, UnreadableRecord};
@@ -20,4 +21,5 @@ pub(crate) use locks::{Locks, holder_of};
 pub(crate) use logs::LogFinder;
 pub use record::JobState;
 pub(crate) use record::{ProcessRecord, Record};
+pub(crate) use resume::RunLock;
 pub(crate) use run::{EventReader, Run};

@@ -26,7 +26,7 @@ pub(crate) struct Run {
     /// The record's path.
     pub(super) path: PathBuf,
     /// The first release stored no event file, and so no header.
-    header: Option<Header>,
+    pub(super) header: Option<Header>,
     /// The FIFO, which is open if the job lives.
     control: Option<File>,
 }
