@@ -136,13 +136,16 @@ impl Relay<'_> {
             match (request, &mut self.supervisor_link) {
                 (Ok(Request::More), _) => drop(self.permits.send(())),
                 (Ok(Request::Leave), _) => self.mailbox = None,
-                (Ok(Request::PrepareServer(preparation)), _) => self.start_front(preparation)?,
                 (
-                    Ok(request @ (Request::Ping(_) | Request::Order(_))),
+                    Ok(
+                        request
+                        @ (Request::Ping(_) | Request::Order(_) | Request::PrepareServer(_)),
+                    ),
                     SupervisorLink::Supervising(channel),
                 ) => {
                     channel.send(&request);
                 }
+                (Ok(Request::PrepareServer(preparation)), _) => self.start_front(preparation)?,
                 (Ok(Request::Ping(asked)), _) => {
                     self.replies.send(&Reply::Pong { asked, at: clock::now(), quiet_for: None });
                 }

@@ -7,18 +7,25 @@ use std::time::{Duration, Instant};
 
 use rustix::process::set_parent_process_death_signal;
 
-use super::server_loop::ServerLoop;
+use super::server_loop::{Contact, ServerLoop};
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Remark};
 use crate::files::reason;
-use crate::job::prepare::{PrepareError, Preparer};
+use crate::history::evidence::FailureLogScanner;
+use crate::job::prepare::{PrepareError, Preparer, Replanner};
 use crate::job::run::LocalJob;
-use crate::launch::{Front, check_folders};
+use crate::launch::{Front, StackSocket, check_folders};
 use crate::remote::{Preparation, Reply};
 use crate::spec::ProcessEnv;
 use crate::store::Part;
 use crate::sys::{Channel, Lines, Signals, Stderr, clock, socket};
 
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+struct PreparedServer {
+    job: LocalJob,
+    replanner: Replanner,
+    listener: UnixListener,
+}
 
 /// `requests` is a socket to the relay.
 pub(super) fn run(
@@ -31,7 +38,7 @@ pub(super) fn run(
     let mut tell =
         |kind| link.send(&Reply::Event(JobEvent::of_server(clock::now(), 0, server, kind)));
     let prepared = prepare(&preparation, process_env, &mut |remark| tell(remark.into()));
-    let (mut job, listener) = match prepared {
+    let PreparedServer { mut job, replanner, listener } = match prepared {
         Ok(prepared) => prepared,
         Err(error) => {
             tell(EventKind::Refused(error.refusal()));
@@ -48,7 +55,19 @@ pub(super) fn run(
     let signals = Signals::watch()?;
     let began = Instant::now();
     let mut front = Front::fork(&signals, Stderr::Nowhere, |front| {
-        ServerLoop::new(&spec, job.supervisor(), front, &listener, link, &mut journal).run();
+        let server_loop = ServerLoop {
+            supervisor: job.supervisor().with_stop_rules(job.policy.stop_rules()),
+            replanner,
+            log_scanner: FailureLogScanner::default(),
+            stack_socket: StackSocket::open(journal.record()),
+            front,
+            listener: &listener,
+            journal: &mut journal,
+            contact: Some(Contact::first(link)),
+            lost_after: spec.silence_limit(),
+            recent_events: Vec::new(),
+        };
+        server_loop.run();
     })?;
     let checks = job.checks.take().map(|checks| checks.start(&front));
     let exit = front.relay(drop);
@@ -68,7 +87,7 @@ fn prepare(
     preparation: &Preparation,
     process_env: &ProcessEnv,
     remark: &mut dyn FnMut(Remark),
-) -> Result<(LocalJob, UnixListener), PrepareError> {
+) -> Result<PreparedServer, PrepareError> {
     let Preparation { spec, table, slot } = preparation;
     let listener = listen(&slot.socket_name()).map_err(|error| {
         let problem =
@@ -78,11 +97,12 @@ fn prepare(
     let process_env = process_env.for_spec(spec)?;
     let mut preparer = Preparer::new(spec, &process_env, remark);
     let planned = preparer.plan_cluster_part(table, slot.server)?;
+    let replanner = Replanner::of(&planned);
     let checked = preparer.check(planned)?;
     let job = LocalJob::new(checked, spec, process_env.store());
     check_folders(&job.plan)?;
     job.claim()?;
-    Ok((job, listener))
+    Ok(PreparedServer { job, replanner, listener })
 }
 
 /// Binds the supervisor's socket, trying for half a second. The previous supervisor's parent

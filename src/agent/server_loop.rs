@@ -1,97 +1,64 @@
 //! The supervisor's loop on a server of a cluster job. The loop takes orders from the latest
-//! connection. Without a coordinator it never restarts anything, and only ends.
+//! connection, and tells a new connection what it has missed.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant, SystemTime};
 
-use libc::{SIGKILL, SIGTERM};
-
-use crate::event::{EventKind, Exit, JobCause, JobEvent, between};
+use crate::event::{EventKind, JobEvent, between};
 use crate::history::evidence::FailureLogScanner;
-use crate::launch::{FrontLine, Interruption, Order, StackSocket, Supervisor};
-use crate::remote::{Reply, Request};
-use crate::spec::JobSpec;
+use crate::job::prepare::Replanner;
+use crate::launch::{ControlInput, FrontLine, Interruption, Order, StackSocket, Supervisor};
+use crate::remote::{Preparation, Reply, Request};
 use crate::store::Journal;
 use crate::sys::{Channel, clock, socket, wait_for};
 
-/// How long the devices are held, with nothing running, for a coordinator that may come back to
-/// restart.
-const HOLD_DEVICES: Duration = Duration::from_secs(5);
 const LAST_EVENTS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct ServerLoop<'a> {
-    spec: &'a JobSpec,
-    supervisor: Supervisor<'a>,
-    log_scanner: FailureLogScanner,
-    stack_socket: StackSocket,
-    front: FrontLine<'a>,
-    listener: &'a UnixListener,
-    journal: &'a mut Journal,
-    contact: Contact,
-    /// The events since the last start was ordered. The coordinator had all earlier ones by then.
-    recent_events: Vec<JobEvent>,
-    /// What the last order to start said.
-    start_order: Option<StartOrder>,
+    pub supervisor: Supervisor<'a>,
+    pub replanner: Replanner,
+    pub log_scanner: FailureLogScanner,
+    pub stack_socket: StackSocket,
+    pub front: FrontLine<'a>,
+    pub listener: &'a UnixListener,
+    pub journal: &'a mut Journal,
+    pub contact: Option<Contact>,
+    /// How long the coordinator may be silent before its connection is dropped.
+    pub lost_after: Duration,
+    /// The events since the last start. The coordinator had all earlier ones by then.
+    pub recent_events: Vec<JobEvent>,
 }
 
-enum Contact {
-    /// A new connection, which has not yet said which events it has missed.
-    Joining {
-        link: Channel,
-        heard: Instant,
-    },
-    Joined {
-        link: Channel,
-        heard: Instant,
-    },
-    Alone {
-        since: Instant,
-    },
+/// The connection to the coordinator, by way of a relay.
+pub(super) struct Contact {
+    link: Channel,
+    heard: Instant,
+    /// Whether the connection has had the events that it missed, so that new ones may follow.
+    has_joined: bool,
 }
 
-#[derive(Clone, Copy)]
-struct StartOrder {
-    attempt: u32,
-    is_last: bool,
-    time_limit: Option<Instant>,
-}
-
-impl<'a> ServerLoop<'a> {
-    pub fn new(
-        spec: &'a JobSpec,
-        supervisor: Supervisor<'a>,
-        front: FrontLine<'a>,
-        listener: &'a UnixListener,
-        link: Channel,
-        journal: &'a mut Journal,
-    ) -> Self {
-        let contact = Contact::Joined { link, heard: Instant::now() };
-        Self {
-            spec,
-            supervisor,
-            log_scanner: FailureLogScanner::default(),
-            stack_socket: StackSocket::open(journal.record()),
-            front,
-            listener,
-            journal,
-            contact,
-            recent_events: Vec::new(),
-            start_order: None,
-        }
+impl Contact {
+    /// The connection over which the server was prepared.
+    pub fn first(link: Channel) -> Self {
+        Self { link, heard: Instant::now(), has_joined: true }
     }
 
+    fn receive(&mut self) -> Option<serde_json::Result<Request>> {
+        let request = self.link.lines.receive()?;
+        self.heard = Instant::now();
+        Some(request)
+    }
+}
+
+impl ServerLoop<'_> {
     pub fn run(mut self) {
         self.supervisor.obey(Order::Prepare);
         loop {
             self.take_interruptions();
             self.take_requests();
             self.check_contact();
-            let mut pause = self.supervisor.advance();
-            if let Contact::Alone { since } = self.contact {
-                let own_pause = self.advance_alone(since);
-                pause = self.supervisor.advance().min(own_pause);
-            }
+            let pause = self.supervisor.advance();
             self.publish();
             if self.supervisor.is_finished() {
                 break;
@@ -100,8 +67,8 @@ impl<'a> ServerLoop<'a> {
             self.sleep(pause.min(stacks_pause));
         }
         self.journal.close();
-        if let Some(link) = self.contact.link() {
-            link.deliver(LAST_EVENTS_TIMEOUT);
+        if let Some(contact) = &mut self.contact {
+            contact.link.deliver(LAST_EVENTS_TIMEOUT);
         }
     }
 
@@ -114,104 +81,60 @@ impl<'a> ServerLoop<'a> {
             interruptions.push(Interruption::StopAsked);
         }
         for interruption in interruptions {
-            match interruption {
-                Interruption::PassOn(signal) => self.supervisor.obey(Order::PassOn(signal)),
-                Interruption::End(signal) => self.end(JobCause::Signal { signal }, SIGTERM),
-                Interruption::StopAsked => self.end(JobCause::Stopped, SIGTERM),
-                Interruption::FrontDied => {
-                    self.end(JobCause::launcher_died(Exit::Signal(SIGKILL)), SIGKILL)
-                }
-            }
+            self.supervisor.step(ControlInput::Interruption(interruption));
         }
-    }
-
-    /// Ends this server's part for good, and tells the coordinator why.
-    fn end(&mut self, cause: JobCause, signal: i32) {
-        self.stop(cause.clone(), signal);
-        self.supervisor.obey(Order::Finish(cause));
-    }
-
-    fn stop(&mut self, cause: JobCause, signal: i32) {
-        self.supervisor.report(EventKind::Stopping { cause: cause.clone() });
-        self.supervisor.stop(cause, signal);
     }
 
     fn take_requests(&mut self) {
         if let Some(socket) = socket::accept(self.listener) {
-            self.contact = Contact::Joining { link: Channel::new(socket), heard: Instant::now() };
+            let link = Channel::new(socket);
+            self.contact = Some(Contact { link, heard: Instant::now(), has_joined: false });
+            self.supervisor.step(ControlInput::Connected);
         }
-        while let Some(request) = self.contact.receive() {
+        while let Some(request) = self.contact.as_mut().and_then(Contact::receive) {
             match request {
                 Ok(Request::Join(join)) => self.replay(join.after),
-                Ok(Request::Order(order)) => self.obey(order),
+                Ok(Request::Order(order)) => self.supervisor.obey(order),
+                Ok(Request::PrepareServer(preparation)) => self.plan_again(&preparation),
                 Ok(Request::Ping(asked)) => {
                     let quiet_for =
                         self.supervisor.last_output().map(|at| between(at, SystemTime::now()));
-                    self.contact.send([Reply::Pong { asked, at: clock::now(), quiet_for }]);
+                    self.send(&Reply::Pong { asked, at: clock::now(), quiet_for });
                 }
-                Ok(_) | Err(_) => self.contact.send([Reply::unexpected_request()]),
+                Ok(_) | Err(_) => self.send(&Reply::unexpected_request()),
             }
         }
     }
 
-    fn obey(&mut self, order: Order) {
-        if let Order::Start { attempt, is_last, time_left } = order
-            && self.start_order.is_none_or(|last| last.attempt < attempt)
-        {
-            let time_limit = time_left.map(|time_left| Instant::now() + time_left);
-            self.start_order = Some(StartOrder { attempt, is_last, time_limit });
-            self.recent_events.clear();
+    fn send(&mut self, reply: &Reply) {
+        if let Some(contact) = &mut self.contact {
+            contact.link.send(reply);
         }
-        self.supervisor.obey(order);
+    }
+
+    /// Takes on the table with a spare in it, while the devices stay locked.
+    fn plan_again(&mut self, preparation: &Preparation) {
+        match self.replanner.plan(&preparation.spec, &preparation.table) {
+            // The supervisor borrows its plan. A job has about one plan for each of its spares.
+            Ok(plan) => self.supervisor.replace_plan(Box::leak(Box::new(plan))),
+            Err(error) => self.supervisor.report(EventKind::Refused(error.refusal())),
+        }
     }
 
     fn replay(&mut self, after: Option<SystemTime>) {
-        let alone = Contact::Alone { since: Instant::now() };
-        self.contact = match std::mem::replace(&mut self.contact, alone) {
-            Contact::Joining { link, heard } => Contact::Joined { link, heard },
-            unchanged => unchanged,
-        };
+        let Some(contact) = &mut self.contact else { return };
+        contact.has_joined = true;
         let missed = self.recent_events.iter().filter(|event| Some(event.at) > after);
-        self.contact.send(missed.cloned().map(Reply::Event).chain([Reply::Joined]));
+        let joined = Reply::Joined { at: clock::now() };
+        contact.link.send_all(missed.cloned().map(Reply::Event).chain([joined]));
     }
 
     fn check_contact(&mut self) {
-        let (Contact::Joining { link, heard } | Contact::Joined { link, heard }) = &self.contact
-        else {
-            return;
-        };
-        if link.lines.is_closed() || heard.elapsed() >= self.spec.silence_limit() {
-            self.contact = Contact::Alone { since: Instant::now() };
-            // A detached job's ranks never die for want of their coordinator.
-            if self.supervisor.is_busy() && !self.spec.detach {
-                self.stop(JobCause::CoordinatorLost, SIGTERM);
-            }
+        let Some(Contact { link, heard, .. }) = &self.contact else { return };
+        if link.lines.is_closed() || heard.elapsed() >= self.lost_after {
+            self.contact = None;
+            self.supervisor.step(ControlInput::Disconnected);
         }
-    }
-
-    /// Without a coordinator, keeps the job's time limit and finishes when nothing runs. Returns
-    /// how long until the next call.
-    fn advance_alone(&mut self, alone_since: Instant) -> Duration {
-        if !self.supervisor.is_busy() {
-            let may_restart = self.start_order.is_some_and(|order| !order.is_last);
-            let rest = HOLD_DEVICES.saturating_sub(alone_since.elapsed());
-            if may_restart && !rest.is_zero() {
-                return rest;
-            }
-            let cause = self.supervisor.last_cause().cloned();
-            self.supervisor.obey(Order::Finish(cause.unwrap_or(JobCause::CoordinatorLost)));
-            return Duration::MAX;
-        }
-        let (Some(start_order), Some(limit)) = (&mut self.start_order, self.spec.timeout) else {
-            return Duration::MAX;
-        };
-        if start_order.time_limit.take_if(|at| *at <= Instant::now()).is_some() {
-            self.end(JobCause::TimedOut { limit }, SIGTERM);
-            return Duration::ZERO;
-        }
-        start_order
-            .time_limit
-            .map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()))
     }
 
     fn publish(&mut self) {
@@ -221,14 +144,17 @@ impl<'a> ServerLoop<'a> {
             // The warning goes first, since a command that detached the job ends at its start.
             events.splice(..0, self.supervisor.take_events());
         }
-        if matches!(self.contact, Contact::Joined { .. }) {
-            self.contact.send(events.iter().cloned().map(Reply::Event));
+        if let Some(Contact { link, has_joined: true, .. }) = &mut self.contact {
+            link.send_all(events.iter().cloned().map(Reply::Event));
+        }
+        if events.iter().any(|event| event.kind == EventKind::Starting) {
+            self.recent_events.clear();
         }
         self.recent_events.extend(events);
     }
 
     fn sleep(&mut self, pause: Duration) {
-        let unsent = self.contact.link().and_then(Channel::flush);
+        let unsent = self.contact.as_mut().and_then(|contact| contact.link.flush());
         let mut sources = self.front.sources();
         sources.extend([
             Some(self.listener.as_fd()),
@@ -236,35 +162,11 @@ impl<'a> ServerLoop<'a> {
             self.stack_socket.source(),
         ]);
         let mut silence_left = None;
-        if let Contact::Joining { link, heard } | Contact::Joined { link, heard } = &self.contact {
+        if let Some(Contact { link, heard, .. }) = &self.contact {
             sources.push(link.lines.source());
-            silence_left = Some(self.spec.silence_limit().saturating_sub(heard.elapsed()));
+            silence_left = Some(self.lost_after.saturating_sub(heard.elapsed()));
         }
         let pauses = [Some(pause), unsent, silence_left, self.journal.pause()];
         wait_for(&sources, pauses.into_iter().flatten().min());
-    }
-}
-
-impl Contact {
-    fn link(&mut self) -> Option<&mut Channel> {
-        match self {
-            Self::Joining { link, .. } | Self::Joined { link, .. } => Some(link),
-            Self::Alone { .. } => None,
-        }
-    }
-
-    fn receive(&mut self) -> Option<serde_json::Result<Request>> {
-        let (Self::Joining { link, heard } | Self::Joined { link, heard }) = self else {
-            return None;
-        };
-        let request = link.lines.receive()?;
-        *heard = Instant::now();
-        Some(request)
-    }
-
-    fn send(&mut self, replies: impl IntoIterator<Item = Reply>) {
-        if let Some(link) = self.link() {
-            link.send_all(replies);
-        }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LogScan, RankFailure, Sample};
+use super::{JobCause, LogScan, RankFailure, Sample};
 
 /// A report travels among the events, so that a coordinator that reconnects gets both in order.
 ///
@@ -20,6 +20,9 @@ pub enum ServerReport {
     InstanceFailed { failure: Box<RankFailure> },
     /// No process of an instance that restarts alone is left on the server.
     InstanceStopped { restarts: u32 },
+    /// The coordinator has ordered the attempt to stop. Without this, a coordinator that takes over
+    /// would take the attempt's end for a success.
+    StopOrdered { stop_ordered: JobCause },
     /// What was found in the logs of an attempt that failed.
     LogsScanned { logs: Vec<LogScan> },
 }

@@ -83,7 +83,7 @@ impl Jobs {
     }
 
     /// The files of these entries of this machine.
-    fn open(&self, entries: &[Entry]) -> Vec<Run> {
+    pub(crate) fn open(&self, entries: &[Entry]) -> Vec<Run> {
         let mut runs = self.store.runs();
         runs.retain(|run| entries.iter().any(|entry| entry.is_of(&run.record)));
         runs

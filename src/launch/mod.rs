@@ -6,6 +6,7 @@
 //! descendant.
 
 mod attempt;
+mod control;
 mod descendant_pids;
 mod error;
 mod follow;
@@ -25,6 +26,9 @@ mod supervisor;
 mod watch;
 
 pub(crate) use attempt::SupervisorConfig;
+#[cfg(test)]
+pub(crate) use control::{ControlAction, ServerControl};
+pub(crate) use control::{ControlInput, Order, StopRules};
 pub(crate) use error::{FileTask, StartError};
 pub(crate) use follow::{Follower, Mailbox, Output, Update};
 pub(crate) use front::{Front, FrontLine, Interruption};
@@ -35,4 +39,4 @@ pub(crate) use progress::ProgressConfig;
 pub(crate) use roster::roster;
 pub(crate) use spawn::exec;
 pub(crate) use stacks::socket::{NoStacks, StackSocket, ask_for_stacks};
-pub(crate) use supervisor::{Order, Supervisor};
+pub(crate) use supervisor::Supervisor;

@@ -1,48 +1,18 @@
-//! The supervisor owns a server's ranks and locks through all attempts. It obeys orders and reports
-//! events.
+//! The supervisor owns a server's ranks and locks through all attempts. It does what its
+//! [`ServerControl`] decides, and reports events.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::Signal;
-use serde::{Deserialize, Serialize};
 
 use super::attempt::{Attempt, SupervisorConfig};
+use super::control::{ControlAction, ControlInput, Order, ServerControl, StopRules};
 use super::roster::roster;
 use super::stacks::Sampler;
-use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome};
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, between};
 use crate::plan::Plan;
 use crate::store::Locks;
 use crate::sys::clock;
-use crate::table::RoleInstance;
-
-/// What the coordinator tells a supervisor. An order that comes twice is carried out once, so an
-/// order that may have been lost can be sent again.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Order {
-    /// Plan, check and lock, and answer `prepared` or `refused`.
-    Prepare,
-    /// Start an attempt. A server that loses its coordinator goes by `is_last` and `time_left`.
-    Start { attempt: u32, is_last: bool, time_left: Option<Duration> },
-    /// Stop an attempt, and answer `ended`. If the attempt has not started, it never will.
-    Stop { attempt: u32, signal: i32, cause: JobCause },
-    /// A signal for the ranks that ends nothing.
-    PassOn(i32),
-    /// End one instance, which has had `restarts` restarts, and report `InstanceStopped`.
-    Halt { attempt: u32, instance: RoleInstance, restarts: u32 },
-    /// Start a halted instance again.
-    Resume { attempt: u32, instance: RoleInstance, restarts: u32 },
-    /// Read the stacks, save them, and report `Stacks`.
-    Dump,
-    /// Let go of the devices, once nothing runs.
-    Finish(JobCause),
-}
-
-enum SupervisorState<'a> {
-    /// Nothing runs. This holds the cause of the last attempt's end, if there was an attempt.
-    Idle(Option<JobCause>),
-    Busy(Box<Attempt<'a>>),
-    Finished,
-}
 
 /// The state of the checks that the front makes while the job runs.
 enum Checks {
@@ -58,11 +28,11 @@ pub(crate) struct Supervisor<'a> {
     plan: &'a Plan,
     config: &'a SupervisorConfig,
     locks: &'a Locks,
-    state: SupervisorState<'a>,
-    /// The last attempt that was started or called off.
-    attempt: Option<u32>,
-    /// Why the job ends, once `Order::Finish` has come.
+    control: ServerControl,
+    running: Option<Attempt<'a>>,
+    /// Why the job ends, from when that is decided until the devices are free.
     final_cause: Option<JobCause>,
+    is_finished: bool,
     began: Instant,
     checks: Checks,
     events: Vec<JobEvent>,
@@ -74,13 +44,19 @@ impl<'a> Supervisor<'a> {
             plan,
             config,
             locks,
-            state: SupervisorState::Idle(None),
-            attempt: None,
+            control: ServerControl::new(clock::now(), StopRules::default()),
+            running: None,
             final_cause: None,
+            is_finished: false,
             began: Instant::now(),
             checks: Checks::Done,
             events: Vec::new(),
         }
+    }
+
+    /// For a server whose coordinator is on another machine.
+    pub fn with_stop_rules(self, rules: StopRules) -> Self {
+        Self { control: ServerControl::new(clock::now(), rules), ..self }
     }
 
     /// Has the job's end wait a moment for `take_findings`.
@@ -96,85 +72,88 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    /// Uses another plan for the same devices, from the next attempt on.
+    pub fn replace_plan(&mut self, plan: &'a Plan) {
+        self.plan = plan;
+        self.report_prepared();
+    }
+
     pub fn obey(&mut self, order: Order) {
-        match order {
-            Order::Prepare => self.report_prepared(),
-            Order::Start { attempt, .. } if self.is_new(attempt) => {
-                self.attempt = Some(attempt);
-                self.report(EventKind::Starting);
-                let started = Attempt::start(self.plan, self.config, attempt);
-                self.state = SupervisorState::Busy(Box::new(started));
-            }
-            Order::Start { .. } => {}
-            Order::Stop { attempt, cause, .. } if self.is_new(attempt) => {
-                self.attempt = Some(attempt);
-                self.report(EventKind::Ended(AttemptEnd::default()));
-                self.state = SupervisorState::Idle(Some(cause));
-            }
-            Order::Stop { signal, cause, .. } => self.stop(cause, signal),
-            Order::PassOn(signal) => {
-                if let SupervisorState::Busy(attempt) = &self.state
-                    && let Some(signal) = Signal::from_named_raw(signal)
-                {
-                    attempt.pass_on(signal);
+        self.step(ControlInput::Order(order));
+    }
+
+    pub fn step(&mut self, input: ControlInput) {
+        for action in self.control.step(clock::now(), input) {
+            match action {
+                ControlAction::Report(kind) => self.report(kind),
+                ControlAction::Start => {
+                    let number = self.control.attempt();
+                    self.running = Some(Attempt::start(self.plan, self.config, number));
                 }
-            }
-            Order::Halt { attempt, instance, restarts } => {
-                if let Some(running) = self.running_attempt(attempt) {
-                    running.halt(&instance, restarts);
+                ControlAction::Stop { cause, signal } => {
+                    if let Some(attempt) = &mut self.running {
+                        attempt.stop(cause, Signal::from_named_raw(signal).unwrap_or(Signal::TERM));
+                    }
                 }
-            }
-            Order::Resume { attempt, instance, restarts } => {
-                if let Some(running) = self.running_attempt(attempt) {
-                    running.resume(&instance, restarts);
-                }
-            }
-            Order::Dump => {
-                if let SupervisorState::Busy(attempt) = &mut self.state {
-                    attempt.dump();
-                }
-            }
-            Order::Finish(cause) => {
-                self.stop(cause.clone(), libc::SIGTERM);
-                self.final_cause.get_or_insert(cause);
+                ControlAction::Forward(Order::Prepare) => self.report_prepared(),
+                ControlAction::Forward(order) => self.forward(order),
+                ControlAction::Finish(cause) => self.final_cause = Some(cause),
             }
         }
     }
 
-    /// Ends whatever runs.
-    pub fn stop(&mut self, cause: JobCause, signal: i32) {
-        if let SupervisorState::Busy(attempt) = &mut self.state {
-            attempt.stop(cause, Signal::from_named_raw(signal).unwrap_or(Signal::TERM));
+    fn forward(&mut self, order: Order) {
+        let Some(attempt) = &mut self.running else { return };
+        match order {
+            Order::PassOn(signal) => {
+                if let Some(signal) = Signal::from_named_raw(signal) {
+                    attempt.pass_on(signal);
+                }
+            }
+            Order::Halt { instance, restarts, .. } => attempt.halt(&instance, restarts),
+            Order::Resume { instance, restarts, .. } => attempt.resume(&instance, restarts),
+            Order::Dump => attempt.dump(),
+            _ => {}
         }
     }
 
     /// Acts on whatever has happened. Returns the longest that the caller may sleep.
     pub fn advance(&mut self) -> Duration {
-        if let SupervisorState::Busy(attempt) = &mut self.state {
-            if let Some(pause) = attempt.advance() {
-                return pause;
+        let mut pause = self.advance_attempt();
+        if let Some(deadline) = self.control.deadline() {
+            let rest = between(clock::now(), deadline);
+            if rest.is_zero() {
+                self.step(ControlInput::Tick);
             }
-            let cause = attempt.finish();
-            self.events.append(&mut attempt.events);
-            self.state = SupervisorState::Idle(Some(cause));
+            pause = pause.min(rest);
         }
         if let Some(rest) = self.wait_for_findings() {
             return rest;
         }
-        if matches!(self.state, SupervisorState::Idle(_))
-            && let Some(cause) = self.final_cause.take()
-        {
+        if let Some(cause) = self.final_cause.take() {
             // The front shares the locks, and may be suspended.
             self.locks.release();
             self.report(EventKind::Finished(JobOutcome::of(cause, self.began.elapsed())));
-            self.state = SupervisorState::Finished;
+            self.is_finished = true;
         }
+        pause
+    }
+
+    fn advance_attempt(&mut self) -> Duration {
+        let Some(attempt) = &mut self.running else { return Duration::MAX };
+        if let Some(pause) = attempt.advance() {
+            return pause;
+        }
+        let cause = attempt.finish();
+        self.collect_events();
+        self.running = None;
+        self.step(ControlInput::AttemptEnded(cause));
         Duration::MAX
     }
 
     pub fn report(&mut self, kind: EventKind) {
         self.collect_events();
-        let attempt = self.attempt.unwrap_or(0);
+        let attempt = self.control.attempt();
         self.events.push(JobEvent::of_server(clock::now(), attempt, self.plan.server_index, kind));
     }
 
@@ -184,26 +163,16 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn sample(&self) -> Sampler {
-        match &self.state {
-            SupervisorState::Busy(attempt) => attempt.sample(),
-            SupervisorState::Idle(_) | SupervisorState::Finished => Sampler::start(Vec::new()),
-        }
-    }
-
-    pub fn is_busy(&self) -> bool {
-        matches!(self.state, SupervisorState::Busy(_))
+        self.running.as_ref().map_or_else(|| Sampler::start(Vec::new()), Attempt::sample)
     }
 
     pub fn is_finished(&self) -> bool {
-        matches!(self.state, SupervisorState::Finished)
+        self.is_finished
     }
 
     /// Why the last attempt ended, if it has.
     pub fn last_cause(&self) -> Option<&JobCause> {
-        match &self.state {
-            SupervisorState::Idle(cause) => cause.as_ref(),
-            SupervisorState::Busy(_) | SupervisorState::Finished => None,
-        }
+        self.control.last_cause()
     }
 
     /// When a process last wrote to its log, by this machine's clock.
@@ -226,21 +195,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn collect_events(&mut self) {
-        if let SupervisorState::Busy(attempt) = &mut self.state {
+        if let Some(attempt) = &mut self.running {
             self.events.append(&mut attempt.events);
         }
-    }
-
-    fn running_attempt(&mut self, attempt: u32) -> Option<&mut Attempt<'a>> {
-        match &mut self.state {
-            SupervisorState::Busy(own) if self.attempt == Some(attempt) => Some(own),
-            _ => None,
-        }
-    }
-
-    fn is_new(&self, attempt: u32) -> bool {
-        let is_free = matches!(self.state, SupervisorState::Idle(_)) && self.final_cause.is_none();
-        is_free && self.attempt < Some(attempt)
     }
 
     fn report_prepared(&mut self) {

@@ -9,8 +9,8 @@ use crate::doctor::{CheckOptions, CheckResults, CheckStatus, Finding, compare};
 use crate::format::Document;
 use crate::generate::HostEntry;
 use crate::remote::{
-    CheckRequest, Evict, Question, ServerSlot, SharedTable, SketchHost, Ssh, ask, ask_all,
-    load_shared,
+    CheckRequest, DialPeers, Evict, Question, ServerSlot, SharedTable, SketchHost, Ssh, ask,
+    ask_all, load_shared,
 };
 use crate::spec::JobSpec;
 use crate::table::RankTable;
@@ -26,7 +26,7 @@ pub(crate) struct ServerChecker {
     is_checking: bool,
     job_id: String,
     /// Each host's results from the start of the job.
-    baseline: BTreeMap<String, CheckResults>,
+    pub baseline: BTreeMap<String, CheckResults>,
 }
 
 /// A spare that is fit to take a server's place.
@@ -39,13 +39,7 @@ pub(crate) struct Candidate {
 impl ServerChecker {
     /// Checks all servers at once for the baseline, if the job has spares.
     pub fn new(spec: &JobSpec, table: &SharedTable, hosts: &BTreeMap<usize, String>) -> Self {
-        let mut checker = Self {
-            ssh: Ssh::from(spec),
-            check_options: spec.check_options(table.is_shape),
-            is_checking: !spec.no_check,
-            job_id: spec.job_id.as_ref().map(ToString::to_string).unwrap_or_default(),
-            baseline: BTreeMap::new(),
-        };
+        let mut checker = Self::with_baseline(spec, table, BTreeMap::new());
         if !spec.spares.is_empty() && checker.is_checking {
             let questions = hosts
                 .iter()
@@ -58,6 +52,25 @@ impl ServerChecker {
             }
         }
         checker
+    }
+
+    pub fn with_baseline(
+        spec: &JobSpec,
+        table: &SharedTable,
+        baseline: BTreeMap<String, CheckResults>,
+    ) -> Self {
+        Self {
+            ssh: Ssh::from(spec),
+            check_options: spec.check_options(table.is_shape),
+            is_checking: !spec.no_check,
+            job_id: spec.job_id.as_ref().map(ToString::to_string).unwrap_or_default(),
+            baseline,
+        }
+    }
+
+    /// Finds out whether a machine answers, by a question that costs it nothing.
+    pub fn probe(&self, host: &str) -> Result<(), String> {
+        self.ask(host, DialPeers(Vec::new())).map(drop)
     }
 
     fn request(&self, index: usize, table: &str) -> CheckRequest {

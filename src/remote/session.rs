@@ -61,7 +61,10 @@ pub(crate) enum Reply {
     Pulse,
 
     /// The connection has reached the server's supervisor.
-    Joined,
+    /// `at` is by the server's clock.
+    Joined {
+        at: SystemTime,
+    },
     /// The server has no supervisor for this run.
     Vacant,
     Event(JobEvent),

@@ -14,6 +14,7 @@ mod logs;
 mod merge;
 mod msrun;
 mod rank_check;
+mod resume;
 mod schema;
 mod show;
 mod stacks;
@@ -87,6 +88,9 @@ pub(super) enum Command {
     /// End a job, and wait until it is gone
     #[command(after_help = stop::EXAMPLES)]
     Stop(stop::Args),
+    /// Start a new coordinator for a detached job that is lost
+    #[command(after_help = resume::EXAMPLES)]
+    Resume(resume::Args),
     /// Explain a rule, a check, a kind of fault or an error code, with its cure
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Args),
@@ -128,6 +132,7 @@ impl Command {
             Self::Diagnose(args) => diagnose::run(&args, context),
             Self::Wait(args) => wait::run(&args, context),
             Self::Stop(args) => stop::run(&args, context),
+            Self::Resume(args) => resume::run(&args, context),
             Self::Explain(args) => explain::run(&args),
             Self::Schema(args) => schema::run(&args),
             Self::Completions(args) => completions::run(&args),

@@ -39,7 +39,7 @@ impl Coordinator {
 
     /// Waits for every server's answer, so that one run shows every refusal.
     fn review_preparing(&mut self) {
-        self.prepare_vacant_servers();
+        self.prepare_servers();
         let is_pending =
             |server: &ServerState| server.work != Work::Idle && server.refusal.is_none();
         if self.listened_for(self.since) > READY_TIMEOUT {
@@ -61,7 +61,9 @@ impl Coordinator {
     fn review_running(&mut self) {
         if !self.is_any_server_busy() {
             self.close(JobCause::Succeeded);
-        } else if let Some(cause) = self.time_out() {
+        } else if let Some(cause) = self.time_out()
+            && !self.awaits_backlogs()
+        {
             self.stop_for(StopReason::TimedOut, TimedCause { cause, at: self.now }, SIGTERM);
         } else {
             self.review_instances();
@@ -90,6 +92,11 @@ impl Coordinator {
             self.diagnose(&first_cause.cause);
         } else {
             self.spare_pool.forget_blame();
+        }
+        self.spare_pool.note_failed_starts();
+        if first_cause.cause == JobCause::CoordinatorLost {
+            // Nothing has failed, so this restart is not one of the user's.
+            self.policy.max_restarts = self.policy.max_restarts.saturating_add(1);
         }
         if reason >= StopReason::Unrecoverable || self.attempt >= self.policy.max_restarts {
             if reason < StopReason::Unrecoverable {
@@ -128,10 +135,11 @@ impl Coordinator {
         if !self.review_spares() {
             return;
         }
-        self.prepare_vacant_servers();
+        self.prepare_servers();
         let Some((&index, late)) = self.servers.iter().find(|(_, server)| !self.is_ready(server))
         else {
-            if self.now >= until {
+            let are_old_ranks_gone = self.spare_pool.old_ranks_gone_at() <= Some(self.now);
+            if self.now >= until && are_old_ranks_gone {
                 self.attempt += 1;
                 self.start();
             }
@@ -158,12 +166,14 @@ impl Coordinator {
         }
     }
 
-    fn prepare_vacant_servers(&mut self) {
+    fn prepare_servers(&mut self) {
         for index in
             self.servers_where(|server| server.is_connected() && self.should_prepare(server))
         {
-            self.server(index).work = Work::Preparing;
-            self.server(index).has_old_table = false;
+            let server = self.server(index);
+            server.work =
+                if server.work == Work::Idle { Work::Replanning } else { Work::Preparing };
+            server.has_old_table = false;
             self.send(index, Order::Prepare);
         }
     }
@@ -171,6 +181,7 @@ impl Coordinator {
     fn should_prepare(&self, server: &ServerState) -> bool {
         match server.work {
             Work::Absent => true,
+            Work::Idle => server.has_old_table,
             Work::Refused { at } => self.first_start.is_some() && self.now >= at + REFUSAL_PAUSE,
             _ => false,
         }
@@ -196,11 +207,8 @@ impl Coordinator {
             .filter(|event| matches!(event.kind, EventKind::Prepared(_)));
         let latest: BTreeMap<_, _> = rosters.map(|event| (event.server, event)).collect();
         self.evidence.events = latest.into_values().collect();
-        let rosters = self.evidence.events.iter().filter_map(|event| match &event.kind {
-            EventKind::Prepared(roster) => Some((event.server?, roster)),
-            _ => None,
-        });
-        self.instances = Instances::new(rosters, self.now);
+        self.instances = self.fresh_instances();
+        self.must_save = true;
         self.hang_state = HangState::default();
         self.spare_pool.begin_attempt();
         self.emit(None, EventKind::Starting);
@@ -211,14 +219,20 @@ impl Coordinator {
         }
     }
 
+    pub(super) fn fresh_instances(&self) -> Instances {
+        let rosters = self.evidence.events.iter().filter_map(|event| match &event.kind {
+            EventKind::Prepared(roster) => Some((event.server?, roster)),
+            _ => None,
+        });
+        Instances::new(rosters, self.now)
+    }
+
     /// Sends a server the order that the phase calls for, perhaps not for the first time.
     pub(super) fn repeat_order(&mut self, index: usize) {
         let attempt = self.attempt;
-        let work = &self.servers[&index].work;
-        let is_busy = *work == Work::Busy;
+        let is_busy = self.servers[&index].work == Work::Busy;
         let order = match &self.phase {
             Phase::Closing { cause } => Order::Finish(cause.clone()),
-            Phase::Pausing { cause, .. } if *work == Work::Leaving => Order::Finish(cause.clone()),
             Phase::Running if is_busy => Order::Start {
                 attempt,
                 is_last: attempt >= self.policy.max_restarts,
@@ -246,13 +260,9 @@ impl Coordinator {
 
     /// Takes a server's own reason for stopping.
     pub(super) fn note_cause(&mut self, index: usize, TimedCause { cause, at }: TimedCause) {
-        let (reason, cause) = match cause {
+        let cause = match cause {
             JobCause::Succeeded => return,
-            JobCause::Failed(_) => (StopReason::RankFailed, cause),
-            JobCause::Hung { .. } => (StopReason::Hung, cause),
-            JobCause::NotStarted(_) => (StopReason::Unrecoverable, cause),
-            JobCause::TimedOut { .. } => (StopReason::TimedOut, cause),
-            JobCause::Stopped => (StopReason::Asked, cause),
+            JobCause::CoordinatorLost if self.policy.has_spares => cause,
             // These come at a shutdown. To the job, a server without its launcher is lost.
             JobCause::Signal { .. }
             | JobCause::LauncherDied { .. }
@@ -261,10 +271,31 @@ impl Coordinator {
                 if self.server(index).work != Work::Busy {
                     return;
                 }
-                (StopReason::ServerLost, self.loss_of(index, cause.to_string()))
+                self.loss_of(index, cause.to_string())
             }
+            cause => cause,
         };
-        self.stop_for(reason, TimedCause { cause, at }, SIGTERM);
+        if let JobCause::NotStarted(refusal) = &cause {
+            self.spare_pool.failed_starts.insert(index, refusal.message.clone());
+        }
+        self.stop_for(self.reason_for(&cause), TimedCause { cause, at }, SIGTERM);
+    }
+
+    pub(super) fn reason_for(&self, cause: &JobCause) -> StopReason {
+        match cause {
+            JobCause::CoordinatorLost => StopReason::CoordinatorAway,
+            JobCause::Failed(_) => StopReason::RankFailed,
+            // What has started once may start again, or on a spare.
+            JobCause::NotStarted(_) if self.attempt > 0 => StopReason::RankFailed,
+            JobCause::NotStarted(_) => StopReason::Unrecoverable,
+            JobCause::Hung { .. } => StopReason::Hung,
+            JobCause::ServerLost { .. } => StopReason::ServerLost,
+            JobCause::Succeeded => StopReason::Done,
+            JobCause::TimedOut { .. } => StopReason::TimedOut,
+            JobCause::Stopped | JobCause::Signal { .. } | JobCause::LauncherDied { .. } => {
+                StopReason::Asked
+            }
+        }
     }
 
     pub(super) fn interrupt(&mut self, interruption: Interruption) {
@@ -343,6 +374,7 @@ impl Coordinator {
         let restarting = EventKind::Restarting { cause: cause.clone(), pause };
         self.actions.push(Action::Emit(JobEvent::of_job(self.now, self.attempt + 1, restarting)));
         self.enter(Phase::Pausing { until: self.now + pause, cause });
+        self.must_save = true;
         self.examine_servers();
     }
 

@@ -17,14 +17,25 @@ impl Coordinator {
     /// A tick comes at every beat, so a longer gap means that this process was suspended.
     pub(super) fn notice_own_suspension(&mut self) {
         let Some(beat) = self.policy.reach.beat() else { return };
-        if between(self.last_review.max(self.listening_since), self.now) > 2 * beat {
+        let gap = between(self.last_review.max(self.listening_since), self.now);
+        if gap > 2 * beat {
             self.listening_since = self.now;
+            self.note_suspension(gap + beat);
         }
     }
 
     pub(super) fn is_in_contact(&self, server: &ServerState) -> bool {
         let Some(beat) = self.policy.reach.beat() else { return true };
         server.is_connected() && between(server.last_heard, self.now) <= 3 * beat
+    }
+
+    pub(super) fn hears_any_server(&self) -> bool {
+        self.servers.values().any(|server| self.is_in_contact(server))
+    }
+
+    /// If no server answers, and no spare either, the fault is probably at our end.
+    pub(super) fn is_cut_off(&self) -> bool {
+        !self.hears_any_server() && !self.spare_pool.is_reachable
     }
 
     /// The time since `moment` in which we could have heard a server.
@@ -35,8 +46,7 @@ impl Coordinator {
     pub(super) fn review_lost_servers(&mut self) {
         let Some(lost_after) = self.policy.reach.lost_after() else { return };
         let is_under_way = self.first_start.is_some() && self.policy.reach.is_detached();
-        if is_under_way && !self.servers.values().any(|server| self.is_in_contact(server)) {
-            // If no server answers, we are probably cut off ourselves.
+        if is_under_way && self.is_cut_off() {
             self.listening_since = self.now;
         }
         for index in self.servers_where(|server| self.listened_for(server.last_heard) > lost_after)
@@ -117,21 +127,33 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn rejoin(&mut self, index: usize) {
+    pub(super) fn rejoin(&mut self, index: usize, sent_at: SystemTime) {
+        self.read_backlog(index);
         self.note_connected(index);
-        if self.server(index).work == Work::Lost {
-            self.server(index).work = Work::Busy;
+        self.renew_lease(index, sent_at);
+        let server = self.server(index);
+        match server.work {
+            Work::Lost => server.work = Work::Busy,
+            // The new table may have been lost with the old connection.
+            Work::Replanning => {
+                server.work = Work::Idle;
+                server.has_old_table = true;
+            }
+            _ => {}
         }
         self.repeat_order(index);
     }
 
     pub(super) fn find_vacant(&mut self, index: usize) {
+        self.read_backlog(index);
         let last_heard = self.server(index).last_heard;
         self.note_connected(index);
         let work = std::mem::replace(&mut self.server(index).work, Work::Absent);
         if work == Work::Busy {
             let detail = "its launcher was killed, or the machine restarted";
             self.stop_for_loss(index, detail.to_owned(), last_heard);
+            // The machine itself answers.
+            self.emit(Some(index), EventKind::Reconnected);
         }
     }
 
@@ -161,11 +183,17 @@ impl Coordinator {
 
     /// Gives a server up for this attempt.
     pub(super) fn lose(&mut self, index: usize, detail: String) {
+        let was_away = self.has_let_leases_run_out();
         if self.server(index).is_connected() {
             self.disconnect(index);
         }
+        self.server(index).work = Work::Lost;
+        if was_away {
+            self.report_unreachable(index, &detail);
+            let away = TimedCause { cause: JobCause::CoordinatorLost, at: self.now };
+            return self.stop_for(StopReason::CoordinatorAway, away, libc::SIGTERM);
+        }
         let server = self.server(index);
-        server.work = Work::Lost;
         server.unreachable_reason = Some(detail.clone());
         // The loss is dated by the last answer, since peers may have failed because of it long
         // before we could tell.

@@ -7,7 +7,7 @@ use libc::SIGTERM;
 
 use super::pauses::{QUICK_FAILURE, pause_after};
 use super::{Coordinator, Phase, StopReason, TimedCause};
-use crate::event::{EventKind, JobCause, JobEvent, RankFailure, Roster, between};
+use crate::event::{EventKind, JobCause, JobEvent, RankFailure, Roster, ServerReport, between};
 use crate::launch::Order;
 use crate::table::RoleInstance;
 
@@ -65,6 +65,39 @@ impl Instances {
             }
         }
         instances
+    }
+
+    /// How often each instance has been restarted alone.
+    pub fn restarts(&self) -> Vec<(RoleInstance, u32)> {
+        self.restartable.iter().map(|(name, instance)| (name.clone(), instance.restarts)).collect()
+    }
+
+    pub fn set_restarts(&mut self, restarts: Vec<(RoleInstance, u32)>) {
+        for (name, count) in restarts {
+            if let Some(instance) = self.restartable.get_mut(&name) {
+                instance.restarts = count;
+            }
+        }
+    }
+
+    /// Drops a server's events of the instances' runs that a restart has followed.
+    pub fn without_earlier_runs(&self, events: Vec<JobEvent>) -> Vec<JobEvent> {
+        let mut restarted = BTreeSet::new();
+        let mut kept = Vec::new();
+        for event in events.into_iter().rev() {
+            if let Some(name) = &event.instance
+                && let Some(instance) = self.restartable.get(name)
+                && let EventKind::Report(ServerReport::InstanceStopped { restarts }) = event.kind
+                && restarts < instance.restarts
+            {
+                restarted.insert(name.clone());
+            }
+            if event.instance.as_ref().is_none_or(|name| !restarted.contains(name)) {
+                kept.push(event);
+            }
+        }
+        kept.reverse();
+        kept
     }
 
     pub fn deadline(&self) -> Option<SystemTime> {
@@ -138,8 +171,9 @@ impl Coordinator {
     ) {
         if let Some(instance) = name.and_then(|name| self.instances.restartable.get_mut(name))
             && instance.restarts == restarts
-            && let Some((servers, _)) = &mut instance.halting
         {
+            // After a takeover, this may come before the failure that another server reports.
+            let (servers, _) = instance.halting.get_or_insert((instance.servers.clone(), self.now));
             servers.remove(&server);
         }
     }
@@ -154,6 +188,7 @@ impl Coordinator {
                 instance.halting = None;
                 instance.restarts += 1;
                 instance.started = self.now;
+                self.must_save = true;
                 servers_to_resume.extend(&instance.servers);
             }
         }

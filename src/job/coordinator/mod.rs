@@ -6,7 +6,9 @@ mod attempts;
 mod contact;
 mod hangs;
 mod instances;
+mod leases;
 mod pauses;
+mod resume;
 #[cfg(test)]
 mod scripts;
 mod server;
@@ -19,12 +21,13 @@ use std::time::{Duration, SystemTime};
 
 use self::hangs::HangState;
 use self::instances::Instances;
+pub(crate) use self::resume::{Checkpoint, History};
 use self::server::{ServerState, Work};
 use self::spares::SparePool;
 pub(crate) use self::spares::SpareTask;
 use crate::diagnose::Evidence;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Refusal, ServerReport};
-use crate::launch::{Interruption, Order};
+use crate::launch::{Interruption, Order, StopRules};
 use crate::spec::{JobSpec, Limits};
 
 /// How long an attempt waits for its servers, which may have a slow set-up script or be rebooting.
@@ -37,6 +40,8 @@ pub(crate) struct Policy {
     /// The job's time limit, counted from the first start.
     pub timeout: Option<Duration>,
     pub reach: Reach,
+    /// With spares, each server holds a lease.
+    pub has_spares: bool,
     /// The limits on silence. Without them, the job is not watched for hangs.
     pub hang_limits: Option<Limits>,
 }
@@ -56,9 +61,11 @@ pub(crate) enum Reach {
 pub(crate) enum Input {
     /// An event from a server. Its time has been converted to our clock.
     Event(JobEvent),
-    Heartbeat(usize),
+    /// A sign of life, with the time at which it was sent, by the server's clock.
+    Heartbeat(usize, SystemTime),
     /// A new connection has reached the server's supervisor, after the events that we had missed.
-    Joined(usize),
+    /// The time is as in a heartbeat.
+    Joined(usize, SystemTime),
     /// The server answers, and has no supervisor for this job, or none any more.
     Vacant(usize),
     /// A connection has ended, or could not be made.
@@ -85,6 +92,8 @@ pub(crate) enum Action {
         server: usize,
         spare: String,
     },
+    /// Keep this for a later coordinator, before any action that follows.
+    Save(Checkpoint),
     Emit(JobEvent),
     Finish(JobOutcome),
 }
@@ -92,6 +101,8 @@ pub(crate) enum Action {
 /// Why an attempt is being stopped. A later variant outranks an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum StopReason {
+    /// A server's lease has run out, and nothing has failed.
+    CoordinatorAway,
     RankFailed,
     Hung,
     ServerLost,
@@ -156,6 +167,10 @@ pub(crate) struct Coordinator {
     hang_state: HangState,
     spare_pool: SparePool,
     instances: Instances,
+    /// When this process last woke from a suspension that may have outlasted the leases.
+    woke_at: Option<SystemTime>,
+    /// Whether this step has changed what a [`Checkpoint`] holds.
+    must_save: bool,
     /// The time of the step that is being taken, and what it has decided so far.
     now: SystemTime,
     actions: Vec<Action>,
@@ -176,8 +191,24 @@ impl From<&JobSpec> for Policy {
             grace: spec.supervisor_config().grace,
             timeout: spec.time_limit(),
             reach,
+            has_spares: !spec.spares.is_empty(),
             hang_limits: spec.limits(),
         }
+    }
+}
+
+impl Policy {
+    /// What the servers of a cluster job do when they do not hear this coordinator.
+    pub fn stop_rules(&self) -> StopRules {
+        StopRules {
+            needs_connection: !self.reach.is_detached(),
+            lease: self.lease(),
+            time_limit: self.timeout,
+        }
+    }
+
+    fn lease(&self) -> Option<Duration> {
+        if self.has_spares { self.reach.lost_after() } else { None }
     }
 }
 
@@ -226,6 +257,8 @@ impl Coordinator {
             hang_state: HangState::default(),
             spare_pool: SparePool::new(spares),
             instances: Instances::default(),
+            woke_at: None,
+            must_save: false,
             now,
             actions: Vec::new(),
         }
@@ -237,15 +270,17 @@ impl Coordinator {
         }
         self.now = now;
         self.notice_own_suspension();
-        let is_from_server = matches!(input, Input::Event(_) | Input::Joined(_) | Input::Vacant(_));
+        let is_from_server =
+            matches!(input, Input::Event(_) | Input::Joined(..) | Input::Vacant(_));
         match input {
             // Heartbeats are most of the inputs, and decide nothing before the next tick.
-            Input::Heartbeat(server) => {
+            Input::Heartbeat(server, sent_at) => {
                 self.server(server).last_heard = now;
-                return Vec::new();
+                self.renew_lease(server, sent_at);
+                return std::mem::take(&mut self.actions);
             }
             Input::Event(event) => self.take_event(event),
-            Input::Joined(server) => self.rejoin(server),
+            Input::Joined(server, sent_at) => self.rejoin(server, sent_at),
             Input::Vacant(server) => self.find_vacant(server),
             Input::Closed { server, error } => self.lose_link(server, error),
             Input::Interruption(interruption) => self.interrupt(interruption),
@@ -257,6 +292,7 @@ impl Coordinator {
         // comes at every beat, which is often enough for silences and connections.
         if !is_from_server {
             self.last_contact_review = now;
+            self.probe_spare();
             self.review_lost_servers();
         }
         self.review_phases();
@@ -265,17 +301,22 @@ impl Coordinator {
             self.review_links();
         }
         self.review_evictions();
+        self.save_if_changed();
         std::mem::take(&mut self.actions)
     }
 
     /// When a `Tick` is due.
     pub fn deadline(&self) -> Option<SystemTime> {
         let own = match self.phase {
-            Phase::Running => [self.time_limit(), self.hang_deadline(), self.instances.deadline()]
-                .into_iter()
-                .flatten()
-                .min(),
+            Phase::Running => {
+                let time_limit = if self.awaits_backlogs() { None } else { self.time_limit() };
+                [time_limit, self.hang_deadline(), self.instances.deadline()]
+                    .into_iter()
+                    .flatten()
+                    .min()
+            }
             Phase::Pausing { until, .. } => {
+                let until = until.max(self.spare_pool.old_ranks_gone_at().unwrap_or(until));
                 let pause_end = (until > self.last_review).then_some(until);
                 pause_end.into_iter().chain(self.time_limit()).min()
             }
@@ -303,6 +344,9 @@ impl Coordinator {
             return;
         };
         self.server(index).last_heard = self.now;
+        if let Some(backlog) = &mut self.server(index).backlog {
+            return backlog.push(event);
+        }
         let is_current = event.attempt == self.attempt;
         match &event.kind {
             // The coordinator emits the job's own `Starting`, `Stopping` and `Finished`.
@@ -353,6 +397,8 @@ impl Coordinator {
             ServerReport::InstanceStopped { restarts } => {
                 self.note_instance_stopped(index, event.instance.as_ref(), *restarts);
             }
+            // Only a coordinator that takes over needs this, and reads it in the backlog.
+            ServerReport::StopOrdered { .. } => {}
             ServerReport::LogsScanned { .. } => self.evidence.events.push(event.clone()),
         }
     }
@@ -410,6 +456,8 @@ impl Coordinator {
         ) {
             self.evidence.events.push(event.clone());
         }
-        self.actions.push(Action::Emit(event));
+        if !self.was_published(&event) {
+            self.actions.push(Action::Emit(event));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use crate::event::Refusal;
+use crate::event::{EventKind, JobEvent, Refusal};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Link {
@@ -34,8 +34,8 @@ pub(super) enum Work {
     Busy,
     /// Ranks may still run, but the attempt no longer waits for the server.
     Lost,
-    /// The supervisor has been told to finish, so that a new supervisor can take the new table.
-    Leaving,
+    /// The supervisor has been sent the table with a spare in it.
+    Replanning,
 }
 
 #[derive(Debug)]
@@ -50,6 +50,10 @@ pub(super) struct ServerState {
     pub refusal: Option<Refusal>,
     /// Whether any server has been replaced since this server was last told to prepare.
     pub has_old_table: bool,
+    /// After a takeover: the server's earlier events, until all of them have come.
+    pub backlog: Option<Vec<JobEvent>>,
+    /// After a takeover: the server's events of this attempt that have been published already.
+    pub published: Vec<EventKind>,
 }
 
 impl ServerState {
@@ -62,6 +66,8 @@ impl ServerState {
             unreachable_reason: None,
             refusal: None,
             has_old_table: false,
+            backlog: None,
+            published: Vec::new(),
         }
     }
 
@@ -74,6 +80,6 @@ impl ServerState {
     }
 
     pub fn has_supervisor(&self) -> bool {
-        self.may_run_ranks() || matches!(self.work, Work::Idle | Work::Leaving)
+        self.may_run_ranks() || matches!(self.work, Work::Idle | Work::Replanning)
     }
 }

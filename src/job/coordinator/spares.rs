@@ -17,6 +17,7 @@ const MACHINE_FAULTS: [FaultKind; 5] = [
 ];
 /// A server that has just come back may refuse for a moment.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(15);
+const PROBE_PAUSE: Duration = Duration::from_secs(5);
 const EVICTION_PAUSE: Duration = Duration::from_secs(5);
 
 /// Slow work, which is answered by an [`Input::Done`](super::Input::Done).
@@ -29,20 +30,12 @@ pub(crate) enum SpareTask {
     CheckSpare { server: usize, spare: String },
     /// Stop what a replaced server still runs. The fault is why that could not be done.
     Evict { server: usize, host: String },
-}
-
-impl SpareTask {
-    pub fn server(&self) -> usize {
-        let (Self::Examine(server) | Self::CheckSpare { server, .. } | Self::Evict { server, .. }) =
-            self;
-        *server
-    }
+    /// Find out whether a spare answers, while no server does.
+    Probe { spare: String },
 }
 
 #[derive(Default)]
 pub(super) struct SparePool {
-    /// Whether the job has ever had spares.
-    is_in_use: bool,
     spares: VecDeque<String>,
     /// The spares that failed their check. They get another chance after the next attempt.
     passed_over: Vec<String>,
@@ -58,24 +51,63 @@ pub(super) struct SparePool {
     /// of the code.
     hung_at: Vec<Frame>,
     pending: Vec<SpareTask>,
-    /// Replaced servers that may still run ranks, and when to try to stop them next.
-    evictions: Vec<(SpareTask, SystemTime)>,
+    /// The replaced machines whose stop is not confirmed, by host.
+    evictions: BTreeMap<String, Eviction>,
+    /// The servers on which a process of this attempt could not start, and why.
+    pub failed_starts: BTreeMap<usize, String>,
+    /// Whether a spare has answered, while no server does.
+    pub is_reachable: bool,
+    /// Counts through the spares, until one answers.
+    probed_spare: usize,
+    next_probe: Option<SystemTime>,
     /// When a server was last replaced, or we were last cut off from all.
     last_disruption: Option<SystemTime>,
 }
 
+struct Eviction {
+    server: usize,
+    /// When the machine has stopped its ranks by itself, at the latest.
+    ranks_gone_at: SystemTime,
+    /// `None` while a try is under way.
+    next_try: Option<SystemTime>,
+}
+
 impl SparePool {
     pub fn new(spares: &[String]) -> Self {
-        Self {
-            is_in_use: !spares.is_empty(),
-            spares: spares.iter().cloned().collect(),
-            ..Self::default()
-        }
+        Self { spares: spares.iter().cloned().collect(), ..Self::default() }
     }
 
     pub fn begin_attempt(&mut self) {
         self.spares.extend(self.passed_over.drain(..));
         self.kept.clear();
+    }
+
+    /// The spares that are not among the job's servers.
+    pub fn unused_spares(&self) -> Vec<String> {
+        let in_check = self.pending.iter().filter_map(|task| match task {
+            SpareTask::CheckSpare { spare, .. } => Some(spare),
+            _ => None,
+        });
+        in_check.chain(&self.spares).chain(&self.passed_over).cloned().collect()
+    }
+
+    pub fn unconfirmed_evictions(&self) -> Vec<(usize, String)> {
+        self.evictions.iter().map(|(host, eviction)| (eviction.server, host.clone())).collect()
+    }
+
+    /// When no replaced machine can run ranks any more. No attempt may start before that.
+    pub fn old_ranks_gone_at(&self) -> Option<SystemTime> {
+        self.evictions.values().map(|eviction| eviction.ranks_gone_at).max()
+    }
+
+    /// A start that fails on one server only is that server's fault.
+    pub fn note_failed_starts(&mut self) {
+        let mut failed = std::mem::take(&mut self.failed_starts);
+        if failed.len() == 1
+            && let Some((index, why)) = failed.pop_first()
+        {
+            self.mark_unfit(index, format!("a restart could not start there: {why}"));
+        }
     }
 
     /// Notes that an attempt has ended with no diagnosis.
@@ -107,7 +139,7 @@ impl SparePool {
     }
 
     fn mark_unfit(&mut self, index: usize, reason: impl Into<String>) {
-        if self.is_in_use && !self.kept.contains(&index) {
+        if !self.kept.contains(&index) {
             self.unfit.entry(index).or_insert_with(|| reason.into());
         }
     }
@@ -123,7 +155,7 @@ impl Coordinator {
         self.spare_pool.unkillable.insert(index);
         self.spare_pool.kept.remove(&index);
         self.spare_pool.mark_unfit(index, "it holds a process that cannot be killed");
-        if !self.spare_pool.is_in_use {
+        if !self.policy.has_spares {
             self.give_up_restarts();
         }
     }
@@ -141,30 +173,21 @@ impl Coordinator {
 
     /// Returns whether the servers are those with which the next attempt is to run.
     pub(super) fn review_spares(&mut self) -> bool {
-        if !self.spare_pool.is_in_use {
+        if !self.policy.has_spares {
             return true;
         }
-        // If no server answers, we are probably cut off ourselves.
-        if self.servers.len() > 1 && !self.servers.values().any(|server| self.is_in_contact(server))
-        {
+        if self.servers.len() > 1 && self.is_cut_off() {
             let SparePool { unfit, unkillable, last_disruption, .. } = &mut self.spare_pool;
             unfit.retain(|index, _| unkillable.contains(index));
             *last_disruption = Some(self.now);
         }
         self.mark_late_servers();
-        if self.spare_pool.pending.iter().any(|task| !matches!(task, SpareTask::Evict { .. })) {
+        let is_check =
+            |task| matches!(task, &SpareTask::Examine(_) | &SpareTask::CheckSpare { .. });
+        if self.spare_pool.pending.iter().any(is_check) {
             return false;
         }
-        let Some(&index) = self.spare_pool.unfit.keys().next() else {
-            self.finish_outdated_supervisors();
-            return true;
-        };
-        // An attached job's server stops its own ranks when it loses us, and takes that long.
-        let may_still_run = self.servers[&index].may_run_ranks()
-            && self.listened_for(self.since) < self.policy.grace;
-        if may_still_run && !self.spare_pool.spares.is_empty() {
-            return false;
-        }
+        let Some(&index) = self.spare_pool.unfit.keys().next() else { return true };
         match self.spare_pool.spares.pop_front() {
             Some(spare) => self.run_task(SpareTask::CheckSpare { server: index, spare }),
             None => {
@@ -222,9 +245,19 @@ impl Coordinator {
                 self.emit(None, EventKind::warning(warning));
                 self.spare_pool.passed_over.push(spare);
             }
-            (SpareTask::Evict { host, .. }, Ok(_)) => self.emit(None, EventKind::Evicted { host }),
-            (task @ SpareTask::Evict { .. }, Err(_)) => {
-                self.spare_pool.evictions.push((task, self.now + EVICTION_PAUSE))
+            (SpareTask::Evict { host, .. }, Ok(_)) => {
+                self.spare_pool.evictions.remove(&host);
+                self.emit(None, EventKind::Evicted { host });
+            }
+            (SpareTask::Evict { host, .. }, Err(_)) => {
+                if let Some(eviction) = self.spare_pool.evictions.get_mut(&host) {
+                    eviction.next_try = Some(self.now + EVICTION_PAUSE);
+                }
+            }
+            (SpareTask::Probe { .. }, answer) => {
+                let pool = &mut self.spare_pool;
+                pool.is_reachable = answer.is_ok();
+                pool.probed_spare += usize::from(answer.is_err());
             }
             (SpareTask::Examine(_) | SpareTask::CheckSpare { .. }, _) => {}
         }
@@ -244,41 +277,59 @@ impl Coordinator {
 
         let reason = self.spare_pool.unfit.remove(&index).unwrap_or_default();
         let may_run = old.may_run_ranks();
+        // A server without its supervisor may still have processes that the supervisor has left.
+        let is_idle = matches!(old.work, Work::Idle | Work::Replanning);
+        let gone_at = if is_idle { self.now } else { self.ranks_gone_at(old.last_heard) };
         let host = old.host;
         let replacement = Replacement { host: host.clone(), spare, reason, table, may_run };
         self.emit(Some(index), EventKind::Replaced(replacement));
-        self.run_task(SpareTask::Evict { server: index, host });
+        self.evict(index, host, gone_at);
+        self.must_save = true;
     }
 
-    /// A supervisor keeps its plan for life, so each supervisor with the old table must be
-    /// replaced.
-    fn finish_outdated_supervisors(&mut self) {
-        for index in self.servers_where(|server| {
-            server.has_old_table && server.work == Work::Idle && server.is_connected()
-        }) {
-            self.server(index).work = Work::Leaving;
-            self.repeat_order(index);
-        }
+    pub(super) fn evict(&mut self, server: usize, host: String, ranks_gone_at: SystemTime) {
+        let eviction = Eviction { server, ranks_gone_at, next_try: Some(self.now) };
+        self.spare_pool.evictions.insert(host, eviction);
     }
 
     pub(super) fn review_evictions(&mut self) {
         if matches!(self.phase, Phase::Over) {
             return;
         }
-        for (task, due) in std::mem::take(&mut self.spare_pool.evictions) {
-            if due <= self.now {
-                self.run_task(task);
-            } else {
-                self.spare_pool.evictions.push((task, due));
+        let mut due = Vec::new();
+        for (host, eviction) in &mut self.spare_pool.evictions {
+            if eviction.next_try.take_if(|at| *at <= self.now).is_some() {
+                due.push(SpareTask::Evict { server: eviction.server, host: host.clone() });
             }
         }
+        for task in due {
+            self.run_task(task);
+        }
+    }
+
+    /// While no server answers, a spare that does shows that the fault is not at our end.
+    pub(super) fn probe_spare(&mut self) {
+        let is_under_way =
+            matches!(self.phase, Phase::Running | Phase::Stopping { .. } | Phase::Pausing { .. });
+        if self.spare_pool.spares.is_empty() || !is_under_way || self.hears_any_server() {
+            self.spare_pool.is_reachable = false;
+            return;
+        }
+        let pool = &mut self.spare_pool;
+        let is_probing = pool.pending.iter().any(|task| matches!(task, SpareTask::Probe { .. }));
+        if is_probing || pool.next_probe > Some(self.now) {
+            return;
+        }
+        pool.next_probe = Some(self.now + PROBE_PAUSE);
+        let spare = pool.spares[pool.probed_spare % pool.spares.len()].clone();
+        self.run_task(SpareTask::Probe { spare });
     }
 
     /// Says why a job with spares ends, since its user would expect it to go on.
     pub(super) fn explain_giving_up(&mut self) {
-        if self.spare_pool.is_in_use {
+        if self.policy.has_spares {
             let why = if self.spare_pool.unkillable.is_empty() {
-                format!("--max-restarts {} is used up", self.policy.max_restarts)
+                "--max-restarts is used up".to_owned()
             } else {
                 "a server holds a process that cannot be killed".to_owned()
             };

@@ -11,6 +11,7 @@ mod ports;
 mod preflight;
 mod preparer;
 mod python;
+mod replan;
 mod roles;
 mod server;
 mod server_devices;
@@ -24,6 +25,7 @@ pub use in_place::{exec_rank, plan_job};
 #[cfg(feature = "cli")]
 pub(crate) use options::BUILT_IN_CHECK;
 pub(crate) use preparer::Preparer;
+pub(crate) use replan::Replanner;
 pub(crate) use server::Scope;
 pub(crate) use tool_checks::ToolChecks;
 

@@ -55,8 +55,9 @@ pub(super) fn detach(
                 }
                 _ => {}
             }
+            let is_taken_over = matches!(event.kind, EventKind::TakenOver { .. });
             observer(Update::Event(event));
-            if recap.has_started_everywhere() && !is_interrupted {
+            if (recap.has_started_everywhere() || is_taken_over) && !is_interrupted {
                 return Ok(Launched::Detached { pid: launcher.as_raw_pid() as u32, is_recorded });
             }
         }
@@ -75,7 +76,9 @@ fn pass_on_signals(signals: &Signals, launcher: Pid) -> bool {
         if let Some(Interruption::End(_)) = Interruption::of_signal(number)
             && let Some(signal) = Signal::from_named_raw(number)
         {
-            children::signal_process(launcher, signal);
+            // A detached coordinator would leave its job running at these two. SIGIO asks for a stop.
+            let is_shutdown = signal == Signal::TERM || signal == Signal::HUP;
+            children::signal_process(launcher, if is_shutdown { Signal::IO } else { signal });
             has_signalled = true;
         }
     }

@@ -2,16 +2,18 @@
 //! disk.
 
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use log::debug;
 
 use super::event_file::EventFile;
 use crate::event::{EventKind, JobEvent, JobOutcome, Recap, between};
-use crate::job::coordinator::{Action, Coordinator, Input, SpareTask};
+use crate::job::coordinator::{Action, Checkpoint, Coordinator, Input, SpareTask};
 use crate::launch::{Interruption, Order};
 use crate::store::Journal;
 use crate::sys::{clock, wait_for};
+
+const SAVE_RETRY: Duration = Duration::from_secs(2);
 
 /// How a driver reaches its servers and whoever watches the job. No call waits for either.
 pub(super) trait Transport {
@@ -21,6 +23,14 @@ pub(super) trait Transport {
     /// Only a job with spares runs tasks and replaces servers.
     fn run_task(&mut self, _: SpareTask) {}
     fn replace(&mut self, _server: usize, _spare: String) {}
+    /// What a later coordinator needs, with this checkpoint in it.
+    fn resume_data(&self, _: Checkpoint) -> Vec<u8> {
+        Vec::new()
+    }
+    /// Whether this process is to end, and leave the job running.
+    fn must_leave(&self) -> bool {
+        false
+    }
     /// The inputs that have come. Interruptions are first, so that nothing starts after one.
     fn poll(&mut self) -> Vec<Input>;
     fn publish(&mut self, events: Vec<JobEvent>);
@@ -57,29 +67,27 @@ struct Driver<'a, T> {
     /// Events that have been emitted, and not yet recorded or published.
     events: Vec<JobEvent>,
     outcome: Option<JobOutcome>,
+    /// Resume data that could not be saved, and when that was last tried.
+    unsaved: Option<(Vec<u8>, Instant)>,
 }
 
+/// Runs the job to its end. There is no outcome if this process has left the job running.
 pub(super) fn drive(
     coordinator: Coordinator,
     transport: &mut impl Transport,
     sinks: &mut EventSinks,
-) -> JobOutcome {
-    let launched = EventKind::Launched {
-        job_id: sinks.journal.record().job_id.clone(),
-        run: sinks.journal.run_id().to_owned(),
-        is_detached: sinks.is_detached,
-    };
-    let events = vec![JobEvent::of_job(clock::now(), 0, launched)];
-    let mut driver = Driver { coordinator, transport, sinks, events, outcome: None };
+) -> Option<JobOutcome> {
+    let events = vec![sinks.first_event()];
+    let mut driver = Driver { coordinator, transport, sinks, events, outcome: None, unsaved: None };
     driver.step(Input::Tick);
     loop {
-        // Orders go out before anything is written, since a disk can be slow.
+        // Orders go out before any event is written, since a disk can be slow.
         while driver.outcome.is_none() && driver.take_inputs() {}
         driver.record_and_publish();
-        match driver.outcome {
-            Some(outcome) => return outcome,
-            None => driver.sleep(),
+        if driver.outcome.is_some() || driver.transport.must_leave() {
+            return driver.outcome;
         }
+        driver.sleep();
     }
 }
 
@@ -101,11 +109,15 @@ impl<T: Transport> Driver<'_, T> {
     }
 
     fn step(&mut self, input: Input) {
-        if !matches!(input, Input::Heartbeat(_) | Input::Tick) {
+        if !matches!(input, Input::Heartbeat(..) | Input::Tick) {
             debug!("input: {input:?}");
         }
         for action in self.coordinator.step(clock::now(), input) {
-            if !matches!(action, Action::Emit(JobEvent { server: Some(_), .. })) {
+            let is_routine = matches!(
+                action,
+                Action::Emit(JobEvent { server: Some(_), .. }) | Action::Send(_, Order::Renew(_))
+            );
+            if !is_routine {
                 debug!("action: {action:?}");
             }
             match action {
@@ -114,19 +126,32 @@ impl<T: Transport> Driver<'_, T> {
                 Action::Send(server, order) => self.transport.send(server, order),
                 Action::Run(task) => self.transport.run_task(task),
                 Action::Replace { server, spare } => self.transport.replace(server, spare),
+                Action::Save(checkpoint) => self.save(self.transport.resume_data(checkpoint)),
                 Action::Emit(event) => self.events.push(event),
                 Action::Finish(outcome) => self.outcome = Some(outcome),
             }
         }
     }
 
+    /// The job goes on if this fails, but cannot be resumed until a later try works.
+    fn save(&mut self, resume_data: Vec<u8>) {
+        self.unsaved = None;
+        if let Err(error) = self.sinks.journal.save_resume_data(&resume_data) {
+            debug!("cannot save the resume data: {error}");
+            self.unsaved = Some((resume_data, Instant::now()));
+        }
+    }
+
     fn record_and_publish(&mut self) {
+        if let Some((data, _)) = self.unsaved.take_if(|(_, tried)| tried.elapsed() >= SAVE_RETRY) {
+            self.save(data);
+        }
         let mut events = std::mem::take(&mut self.events);
         let faults = self.sinks.write(&events);
         if let Some(at) = self.transport.take_last_output() {
             self.sinks.journal.note_output(at);
         }
-        if self.outcome.is_some() {
+        if self.outcome.is_some() || self.transport.must_leave() {
             self.sinks.close();
         }
         // The faults go first, since a command that detached the job ends at the news of its start.
@@ -147,6 +172,20 @@ impl<T: Transport> Driver<'_, T> {
 }
 
 impl EventSinks {
+    fn first_event(&self) -> JobEvent {
+        let recap = self.journal.recap();
+        let kind = if recap.has_started {
+            EventKind::TakenOver { pid: std::process::id() }
+        } else {
+            EventKind::Launched {
+                job_id: self.journal.record().job_id.clone(),
+                run: self.journal.run_id().to_owned(),
+                is_detached: self.is_detached,
+            }
+        };
+        JobEvent::of_job(clock::now(), recap.attempt, kind)
+    }
+
     /// Returns what went wrong. The user's file is first, so that it is whole when `wait` returns.
     fn write(&mut self, events: &[JobEvent]) -> Vec<EventKind> {
         let unwritten = self.event_files.iter_mut().filter_map(|file| file.write(events).err());

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,20 @@ pub(super) struct Unwritable {
 impl EventFile {
     pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Self>, StartError> {
         paths.iter().map(|path| Self::open(path)).collect()
+    }
+
+    /// Opens the files of a job that is taken over, to add to them.
+    pub fn continue_all(paths: &[PathBuf]) -> Result<Vec<Self>, StartError> {
+        let mut options = File::options();
+        // With read access, opening a pipe does not wait for its reader.
+        options.read(true).append(true).create(true).custom_flags(libc::O_NONBLOCK);
+        let mut files = Vec::new();
+        for path in paths {
+            let file =
+                options.open(path).map_err(|error| FileTask::OpenEvents.failed(path, error))?;
+            files.push(Self { path: path.clone(), file: Some(file), unwritten: Vec::new() });
+        }
+        Ok(files)
     }
 
     /// An earlier file is renamed, as an earlier log is. An empty file stays, since a reader may be

@@ -6,7 +6,10 @@ mod driver;
 mod event_file;
 mod handle;
 mod launch;
+mod links;
 mod local;
+mod resume;
+mod resume_data;
 mod swaps;
 
 #[cfg(feature = "cli")]
@@ -16,3 +19,4 @@ pub(crate) use driver::JobSummary;
 pub use handle::{Job, JobError};
 pub(crate) use launch::Launch;
 pub(crate) use local::LocalJob;
+pub(crate) use resume::resume;

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::doctor::CheckResults;
 use crate::event::{EventKind, JobEvent, Recap};
 use crate::files;
@@ -23,67 +25,71 @@ const POLL: Duration = Duration::from_millis(25);
 type TaskResult = (SpareTask, Result<Option<Candidate>, String>);
 
 /// What a swap changes.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ClusterLayout {
     /// The spec, as each server gets it.
     pub spec: JobSpec,
     pub table: SharedTable,
     /// Each server's login, by its position in the table.
     pub hosts: BTreeMap<usize, String>,
+    /// The slots of the machines that have been replaced, by login.
+    pub old_slots: HashMap<String, ServerSlot>,
+    /// What each former spare was like when it joined.
+    pub baselines: HashMap<String, CheckResults>,
+}
+
+impl ClusterLayout {
+    /// The slot of the machine that is this server now.
+    pub(super) fn slot(&self, run: &str, server: usize) -> ServerSlot {
+        let predecessors = self.old_slots.values().filter(|old| old.server == server).count();
+        ServerSlot { run: run.to_owned(), server, predecessors: predecessors as u32 }
+    }
 }
 
 pub(super) struct Swaps {
-    checker: Arc<ServerChecker>,
+    pub checker: Arc<ServerChecker>,
     sender: Sender<TaskResult>,
     results: Receiver<TaskResult>,
     running_tasks: usize,
     /// The last spare to have been found fit.
     candidate: Option<Candidate>,
-    /// What each former spare was like when it joined.
-    baselines: HashMap<String, CheckResults>,
-    /// The slots of the machines that have been replaced.
-    old_slots: HashMap<String, ServerSlot>,
 }
 
 impl Swaps {
     pub fn new(checker: Arc<ServerChecker>) -> Self {
         let (sender, results) = mpsc::channel();
-        Self {
-            checker,
-            sender,
-            results,
-            running_tasks: 0,
-            candidate: None,
-            baselines: HashMap::new(),
-            old_slots: HashMap::new(),
-        }
+        Self { checker, sender, results, running_tasks: 0, candidate: None }
     }
 
-    pub fn start(&mut self, task: SpareTask, slot: ServerSlot, job: &ClusterLayout) {
-        let host = match &task {
-            SpareTask::Evict { host, .. } => host.clone(),
-            SpareTask::Examine(server) | SpareTask::CheckSpare { server, .. } => {
-                job.hosts[server].clone()
-            }
-        };
-        let slot = self.old_slots.get(&host).cloned().unwrap_or(slot);
-        let before = self.baselines.get(&host).cloned();
+    pub fn start(&mut self, task: SpareTask, job: &ClusterLayout) {
         let checker = Arc::clone(&self.checker);
-        let table = job.table.text.clone();
+        let work: Box<dyn FnOnce() -> Result<Option<Candidate>, String> + Send> = match task.clone()
+        {
+            SpareTask::Examine(server) => {
+                let host = job.hosts[&server].clone();
+                let before = job.baselines.get(&host).cloned();
+                let table = job.table.text.clone();
+                Box::new(move || {
+                    checker
+                        .find_new_fault(server, &host, &table, before.as_ref())
+                        .map_or(Ok(None), Err)
+                })
+            }
+            SpareTask::CheckSpare { server, spare } => {
+                let table = job.table.text.clone();
+                Box::new(move || checker.check_spare(server, &spare, &table).map(Some))
+            }
+            SpareTask::Evict { host, .. } => {
+                let slot = job.old_slots[&host].clone();
+                Box::new(move || checker.evict(&host, &slot).map_or(Ok(None), Err))
+            }
+            SpareTask::Probe { spare } => Box::new(move || checker.probe(&spare).map(|()| None)),
+        };
         let sender = self.sender.clone();
         let own_task = task.clone();
         self.running_tasks += 1;
-        let spawned = std::thread::Builder::new().spawn(move || {
-            let outcome = match &own_task {
-                SpareTask::Examine(server) => checker
-                    .find_new_fault(*server, &host, &table, before.as_ref())
-                    .map_or(Ok(None), Err),
-                SpareTask::CheckSpare { server, spare } => {
-                    checker.check_spare(*server, spare, &table).map(Some)
-                }
-                SpareTask::Evict { .. } => checker.evict(&host, &slot).map_or(Ok(None), Err),
-            };
-            let _ = sender.send((own_task, outcome));
-        });
+        let spawned =
+            std::thread::Builder::new().spawn(move || sender.send((own_task, work())).is_ok());
         if let Err(error) = spawned {
             let outcome = if matches!(task, SpareTask::Examine(_)) {
                 Ok(None)
@@ -102,20 +108,18 @@ impl Swaps {
         let mut inputs = Vec::new();
         while let Ok((task, outcome)) = self.results.try_recv() {
             self.running_tasks -= 1;
-            let outcome = match outcome {
-                Ok(Some(candidate)) => {
+            let outcome = match (&task, outcome) {
+                (&SpareTask::CheckSpare { server, .. }, Ok(Some(candidate))) => {
                     for warning in &candidate.warnings {
                         let kind = EventKind::warning(warning);
-                        let event =
-                            JobEvent::of_server(clock::now(), recap.attempt, task.server(), kind);
+                        let event = JobEvent::of_server(clock::now(), recap.attempt, server, kind);
                         inputs.push(Input::Event(event));
                     }
                     let path = save(&candidate.table.to_json(), recap);
                     self.candidate = Some(candidate);
                     Ok(path)
                 }
-                Ok(None) => Ok(None),
-                Err(fault) => Err(fault),
+                (_, outcome) => outcome.map(|_| None),
             };
             inputs.push(Input::Done(task, outcome));
         }
@@ -135,8 +139,8 @@ impl Swaps {
             job.spec.master_addr = None;
         }
         job.table.text = table.to_json();
-        self.baselines.insert(spare, check_results);
-        self.old_slots.insert(old_host, slot);
+        job.baselines.insert(spare, check_results);
+        job.old_slots.insert(old_host, slot);
     }
 }
 

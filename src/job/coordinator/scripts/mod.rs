@@ -1,6 +1,7 @@
 //! The coordinator's answers to scripts of inputs.
 
 mod hangs;
+mod resume;
 mod spares;
 
 use std::time::{Duration, SystemTime};
@@ -58,7 +59,14 @@ pub(super) fn stuck_end() -> AttemptEnd {
 }
 
 fn policy(reach: Reach, max_restarts: u32) -> Policy {
-    Policy { max_restarts, grace: Duration::from_secs(30), timeout: None, reach, hang_limits: None }
+    Policy {
+        max_restarts,
+        grace: Duration::from_secs(30),
+        timeout: None,
+        reach,
+        has_spares: false,
+        hang_limits: None,
+    }
 }
 
 /// A job of two servers, and all that its coordinator has decided.
@@ -74,6 +82,7 @@ impl Script {
         let now = SystemTime::UNIX_EPOCH;
         let spares: Vec<String> = spares.iter().map(ToString::to_string).collect();
         let hosts = [(0, "a".to_owned()), (1, "b".to_owned())].into();
+        let policy = Policy { has_spares: !spares.is_empty(), ..policy };
         let coordinator = Coordinator::new(now, policy, &hosts, &spares);
         let mut script = Self { coordinator, now, attempt: 0, actions: Vec::new() };
         script.give(Input::Tick).give(Input::Vacant(0)).give(Input::Vacant(1));
@@ -120,6 +129,10 @@ impl Script {
         self
     }
 
+    fn join(&mut self, server: usize) -> &mut Self {
+        self.give(Input::Joined(server, self.now))
+    }
+
     fn close(&mut self, server: usize) -> &mut Self {
         self.give(Input::Closed { server, error: Refusal::new("reset") })
     }
@@ -133,7 +146,7 @@ impl Script {
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
             for server in answering {
-                self.give(Input::Heartbeat(*server));
+                self.give(Input::Heartbeat(*server, self.now));
             }
             self.give(Input::Tick);
         }
@@ -324,7 +337,7 @@ fn a_server_that_fell_silent_first_is_the_cause_of_its_peers_failure() {
 #[test]
 fn a_restart_first_stops_what_still_runs_on_a_lost_server() {
     let mut job = Script::running(ATTACHED, 1);
-    job.close(1).end(&[0]).pass(500, &[0]).give(Input::Joined(1));
+    job.close(1).end(&[0]).pass(500, &[0]).join(1);
     assert_eq!((job.attempt, job.stop_signals(1)), (0, vec![SIGTERM]));
     assert_eq!(job.end(&[1]).attempt, 1);
 }
@@ -355,7 +368,7 @@ fn a_detached_job_connects_again_and_carries_on() {
     let mut job = Script::running(DETACHED, 0);
     job.pass(5, &[0, 1]).close(1);
     assert_eq!(job.actions.last(), Some(&Action::Connect(1)));
-    job.pass(30, &[0]).give(Input::Joined(1)).pass(200, &[0, 1]).end(&[0, 1]);
+    job.pass(30, &[0]).join(1).pass(200, &[0, 1]).end(&[0, 1]);
     assert_eq!(job.outcome().cause, JobCause::Succeeded);
 }
 
@@ -366,7 +379,7 @@ fn a_coordinator_that_was_cut_off_or_suspended_blames_nobody() {
     let mut suspended = Script::running(DETACHED, 0);
     suspended.now += Duration::from_secs(3600);
     for mut job in [cut_off, suspended] {
-        job.give(Input::Joined(0)).pass(60, &[0]).give(Input::Joined(1)).end(&[0, 1]);
+        job.join(0).pass(60, &[0]).join(1).end(&[0, 1]);
         assert_eq!(job.outcome().cause, JobCause::Succeeded);
     }
 }
@@ -401,4 +414,22 @@ fn an_instance_resumes_only_when_it_is_gone_everywhere_and_never_after_a_stop() 
     job.report_stopped(1, &instance, 1);
     assert!(!job.pass(5, &[0, 1]).has_resumed(2));
     assert_eq!(job.end(&[0, 1]).outcome().cause, JobCause::Stopped);
+}
+
+#[test]
+fn a_start_that_fails_uses_a_restart_unless_it_is_the_first() {
+    let not_started = EventKind::Stopping { cause: JobCause::NotStarted(Refusal::new("no log")) };
+    let mut job = Script::running(ATTACHED, 3);
+    assert_eq!(job.hear(1, not_started.clone()).end(&[0, 1]).outcome().exit_status, 125);
+
+    let mut job = Script::running(ATTACHED, 3);
+    job.fail(0).end(&[0, 1]).hear(1, not_started).end(&[0, 1]).pass(1, &[0, 1]);
+    assert_eq!(job.attempt, 2);
+}
+
+#[test]
+fn a_server_that_has_lost_only_its_launcher_is_not_left_marked_as_silent() {
+    let mut job = Script::running(DETACHED, 1);
+    job.give(Input::Vacant(1));
+    assert_eq!(job.events().last(), Some(&EventKind::Reconnected));
 }

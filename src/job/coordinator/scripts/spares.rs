@@ -47,10 +47,10 @@ fn a_server_that_fails_a_check_gets_the_first_fit_spare_and_all_get_the_new_tabl
     assert!(job.has_warned("the spare x is passed over: no driver"));
     job.finish(check_spare(1, "y"), None);
     assert!(job.actions.contains(&Action::Replace { server: 1, spare: "y".to_owned() }));
-    assert!(matches!(job.orders_to(0).last(), Some(Order::Finish(_))));
+    assert_eq!(job.orders_to(0).last(), Some(&&Order::Prepare), "server 0 keeps its supervisor");
     job.give(Input::Vacant(1)).hear(1, prepared());
     assert_eq!(job.attempt, 0, "server 0 still has the old table");
-    assert_eq!(job.give(Input::Vacant(0)).hear(0, prepared()).attempt, 1);
+    assert_eq!(job.hear(0, prepared()).attempt, 1);
 }
 
 #[test]
@@ -59,21 +59,44 @@ fn healthy_servers_stay_and_the_job_says_why_it_gives_up() {
     assert_eq!(job.fail_and_examine(None).attempt, 1);
     assert_eq!(job.fail(0).end(&[0, 1]).outcome().cause, failure_on(0));
     assert_eq!(job.runs(&check_spare(0, "x")), 0);
-    assert!(job.has_warned("--max-restarts 1 is used up"));
+    assert!(job.has_warned("--max-restarts is used up"));
 }
 
 #[test]
-fn a_lost_server_is_replaced_after_the_grace_period_and_evicted_once_it_answers() {
-    let mut job = with_spares(ATTACHED, &["x"]);
-    job.close(1).end(&[0]).finish(SpareTask::Examine(0), None);
-    assert_eq!(job.pass(29, &[0]).runs(&check_spare(1, "x")), 0, "its ranks may still run");
+fn a_spare_starts_when_the_old_server_has_confirmed_its_stop_or_its_lease_is_long_over() {
     let evict = SpareTask::Evict { server: 1, host: "b".to_owned() };
-    job.pass(2, &[0]).finish(check_spare(1, "x"), None).finish(evict.clone(), Some("no route"));
-    assert_eq!(job.pass(4, &[0]).runs(&evict), 1);
-    assert_eq!(job.pass(2, &[0]).runs(&evict), 2);
-    job.finish(evict.clone(), None);
-    assert_eq!(job.events().last(), Some(&EventKind::Evicted { host: "b".to_owned() }));
-    assert_eq!(job.pass(20, &[0]).runs(&evict), 2);
+    for is_confirmed in [false, true] {
+        let mut job = with_spares(ATTACHED, &["x"]);
+        job.close(1)
+            .end(&[0])
+            .finish(SpareTask::Examine(0), None)
+            .finish(check_spare(1, "x"), None);
+        job.give(Input::Vacant(1)).hear(1, prepared()).hear(0, prepared());
+        job.finish(evict.clone(), Some("no route"));
+        assert_eq!(job.pass(4, &[0, 1]).runs(&evict), 1);
+        assert_eq!(job.pass(2, &[0, 1]).runs(&evict), 2);
+        assert_eq!(job.pass(116, &[0, 1]).attempt, 0, "the old ranks may still run");
+        if is_confirmed {
+            job.finish(evict.clone(), None);
+        } else {
+            job.pass(3, &[0, 1]);
+        }
+        assert_eq!(job.attempt, 1);
+    }
+}
+
+#[test]
+fn a_restart_that_cannot_start_costs_the_server_unless_it_fails_everywhere() {
+    let not_started = EventKind::Stopping { cause: JobCause::NotStarted(Refusal::new("no log")) };
+    for (failing, checks) in [(&[1][..], 1), (&[0, 1], 0)] {
+        let mut job = Script::running_with(policy(ATTACHED, 2), &["x"]);
+        job.fail_and_examine(None);
+        for server in failing {
+            job.hear(*server, not_started.clone());
+        }
+        job.end(&[0, 1]).finish(SpareTask::Examine(0), None).finish(SpareTask::Examine(1), None);
+        assert_eq!(job.runs(&check_spare(1, "x")), checks);
+    }
 }
 
 #[test]
@@ -104,7 +127,7 @@ fn a_coordinator_that_has_lost_every_server_replaces_none() {
     let mut job = with_spares(ATTACHED, &["x"]);
     job.close(0).close(1).pass(200, &[]);
     assert_eq!(job.runs(&check_spare(0, "x")) + job.runs(&check_spare(1, "x")), 0);
-    assert_eq!(job.give(Input::Joined(0)).give(Input::Joined(1)).end(&[0, 1]).attempt, 1);
+    assert_eq!(job.join(0).join(1).end(&[0, 1]).attempt, 1);
 }
 
 /// A diagnosis of this kind, whose culprit is at one and the same line.
