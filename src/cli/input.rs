@@ -6,11 +6,14 @@ use clap::ValueHint;
 
 use super::context::Context;
 use super::output::{self, Palette};
+use super::render::plan::word;
 use super::{CliError, render};
 use crate::files::reason;
 use crate::input::{Source, TableInput, read_bounded};
 use crate::text::{count, shown};
-use crate::{Document, Loaded, RankTable, Report, Severity, ValidateOptions};
+use crate::{
+    Document, Loaded, RankTable, Report, Severity, TransformError, ValidateOptions, extract,
+};
 
 #[derive(clap::Args)]
 pub(super) struct TableArg {
@@ -81,13 +84,19 @@ impl TableInput {
 
     /// Why the file yields no table.
     pub(super) fn has_no_job(&self, report: &Report) -> CliError {
-        match report.dialect() { Some(dialect) if report.is_valid() => format!(
-                "{} is a {dialect}, not one whole job; take one out with `ranktable convert --part`",
-                self.label
-            )
-            .into(),
-            _ => self.refuse(report, ""),
-        }
+        let dialect = match report.dialect() {
+            Some(dialect) if report.is_valid() => dialect,
+            _ => return self.refuse(report, ""),
+        };
+        let file = word(self.resolved.as_deref().unwrap_or(Path::new("-")).as_os_str());
+        let part = match extract(&self.document, None) {
+            Err(TransformError::NoPart { known, .. }) if !known.is_empty() => {
+                format!(" --part {}", word(known[0].as_ref()))
+            }
+            _ => String::new(),
+        };
+        let cure = format!("take one out with `ranktable convert {file}{part}`");
+        format!("{} is a {dialect}, not one whole job; {cure}", self.label).into()
     }
 
     /// Shows a table's errors, as the reason for a refusal. `remedy` is appended to its message.

@@ -20,10 +20,10 @@ pub(super) struct SshArgs {
     #[arg(long, help_heading = HEADING)]
     pub ssh: bool,
     /// The ssh program and its options, such as 'ssh -F cfg -l admin'
-    #[arg(long, value_name = "COMMAND", default_value = "ssh", help_heading = HEADING)]
+    #[arg(long, value_name = "COMMAND", default_value_t = Ssh::default().command.join(" "), help_heading = HEADING)]
     ssh_command: String,
     /// How a server's shell runs ranktable, such as 'docker exec -i box ranktable'
-    #[arg(long, value_name = "COMMAND", default_value = "ranktable", help_heading = HEADING)]
+    #[arg(long, value_name = "COMMAND", default_value_t = Ssh::default().remote, help_heading = HEADING)]
     remote_command: String,
 }
 

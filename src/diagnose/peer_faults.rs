@@ -218,7 +218,7 @@ pub(super) fn quietest(processes: &Processes) -> Option<(usize, Duration)> {
     spans.sort_by(|one, other| other.1.total_cmp(&one.1));
     let [(index, longest), (_, next), _, ..] = spans[..] else { return None };
     let stands_out = longest >= LONG_QUIET && longest > 4.0 * next && processes[index].is_silent();
-    stands_out.then(|| (index, Duration::from_secs_f64(longest)))
+    stands_out.then_some((index, Duration::try_from_secs_f64(longest).ok()?))
 }
 
 /// The collective call in which a process timed out.

@@ -153,7 +153,7 @@ impl CheckTarget<'_> {
             }
             match self.send(fabric, device, peer) {
                 Err(why) => (None, PING.unknown(why)),
-                Ok((_, (sent, answered))) if sent == answered && sent > 0 => {
+                Ok((_, (sent, answered))) if sent == answered => {
                     ping.has_passed = true;
                     (Some(ping), PING.passed(format!("reach server {name} over {fabric}")))
                 }

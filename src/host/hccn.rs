@@ -48,10 +48,11 @@ pub(super) fn is_tls_on(text: &str) -> Option<bool> {
     }
 }
 
-/// The numbers of packets that were sent and answered.
+/// The numbers of packets that were sent and answered. A ping that sent none has tested nothing.
 pub(super) fn ping(text: &str) -> Option<(u32, u32)> {
     let (sent, rest) = text.lines().find_map(|line| line.split_once(" packets transmitted,"))?;
-    Some((sent.trim().parse().ok()?, rest.split_whitespace().next()?.parse().ok()?))
+    let sent = sent.trim().parse().ok().filter(|sent| *sent > 0)?;
+    Some((sent, rest.split_whitespace().next()?.parse().ok()?))
 }
 
 /// Each device's saved address, or the text that stands in its place. An IPv4 address outranks an

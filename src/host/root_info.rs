@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::Machine;
 use crate::files::reason;
 use crate::format::decode;
+use crate::text::garbled_line;
 
 pub(crate) const ROOT_INFO_FILE: &str = "/etc/hccl_rootinfo.json";
 
@@ -27,7 +28,9 @@ pub(crate) enum RootInfoError {
     #[error("cannot read {ROOT_INFO_FILE}: {}", reason(.0))]
     Unreadable(io::Error),
     #[error("{ROOT_INFO_FILE} is not JSON: {0}")]
-    Malformed(#[from] serde_json::Error),
+    Malformed(serde_json::Error),
+    #[error("cannot read {ROOT_INFO_FILE}: {0}")]
+    Garbled(String),
     #[error("{ROOT_INFO_FILE} is not of version 2.0, and may be an old rank table")]
     OtherVersion,
     #[error("the rank_count of {ROOT_INFO_FILE} is not the number of its entries with a device_id")]
@@ -45,7 +48,9 @@ impl Machine {
 }
 
 pub(super) fn parse(text: &str) -> Result<RootInfo, RootInfoError> {
-    let file: Value = serde_json::from_str(text)?;
+    let file: Value = serde_json::from_str(text).map_err(|error| {
+        garbled_line(text).map_or(RootInfoError::Malformed(error), RootInfoError::Garbled)
+    })?;
     if file["version"] != "2.0" {
         return Err(RootInfoError::OtherVersion);
     }

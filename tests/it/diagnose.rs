@@ -166,3 +166,25 @@ fn every_real_excerpt_gets_its_label() {
         assert_eq!(found["kind"] == row[3], row[2] == "cause", "{row:?}");
     }
 }
+
+#[test]
+fn a_damaged_time_of_silence_is_ignored() {
+    use std::io::Write;
+
+    let log = |rank: u32, seconds: f64, text: &str| {
+        let mut scanner = ranktable::LogScanner::new(format!("worker_{rank}.log"));
+        scanner.write_all(text.as_bytes()).unwrap();
+        let mut stored = serde_json::to_value(scanner.finish()).unwrap();
+        let clue = serde_json::json!({"subject": {}, "fact": {"Quiet": seconds}, "text": ""});
+        stored["clues"].as_array_mut().unwrap().push(clue);
+        serde_json::from_value(stored).unwrap()
+    };
+    let kind_after = |seconds: f64| {
+        let timed_out = "EI0006: Getting socket times out.\n";
+        let mut evidence = ranktable::Evidence::default();
+        evidence.logs = vec![log(0, seconds, ""), log(1, 1.0, ""), log(2, 1.0, timed_out)];
+        ranktable::diagnose(&evidence).kind
+    };
+    assert_eq!(kind_after(100.0), ranktable::FaultKind::Hang);
+    assert_eq!(kind_after(1e300), ranktable::FaultKind::Undecided);
+}

@@ -29,6 +29,18 @@ fn from_many_lost_pings_one_device_or_server_is_named() {
 }
 
 #[test]
+fn a_ping_that_sent_no_packet_proves_nothing() {
+    let sandbox = servers().set("DEAD", "10.1.1.3");
+    let doctor = "doctor --hosts '10.0.0.[1-2]' --ping";
+    sandbox.run(doctor).exits(1).says("at fault: no ping passes");
+    // Only its ping to a neighbour shows that device 2 of the first server is healthy.
+    let nothing_sent = "echo '0 packets transmitted, 0 received, 0.00% packet loss'";
+    sandbox.answer("hccn_tool -i 2 -ping -g address 10.1.0.1", nothing_sent);
+    let out = sandbox.run(doctor).exits(1).says("pings are lost").out;
+    assert!(!out.contains("at fault: no ping passes"), "{out}");
+}
+
+#[test]
 fn a_host_makes_as_many_calls_in_a_large_cluster_as_in_a_small_one() {
     let calls = [3, 9].map(|hosts| {
         let sandbox = servers();
@@ -157,6 +169,9 @@ fn real_950_servers_get_a_2_0_table_that_launches_and_passes() {
     }
     sandbox.write("../host/etc/hccl_rootinfo.json", r#"{"version": "1.0"}"#);
     sandbox.run("doctor --no-table").exits(1).says("not of version 2.0");
+    let unmarked: Vec<u8> = ROOT_INFO.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    sandbox.write("../host/etc/hccl_rootinfo.json", unmarked);
+    sandbox.run("doctor --no-table").exits(1).says("UTF-16").says("save the file as UTF-8");
 }
 
 #[test]

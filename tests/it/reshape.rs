@@ -126,6 +126,10 @@ fn one_job_is_taken_out_of_a_global_table() {
         &json!({"status": "completed", "version": "1.0", "server_group_list": groups}),
     );
     sandbox.run("convert").exits(2).says("one of: 2.0, 2.1");
+    sandbox.write("it's global.json", sandbox.read("rank_table.json"));
+    let refusal = sandbox.shell(r#"ranktable show "it's global.json""#).exits(2).says("--part 2.0");
+    let advice = refusal.err.split('`').nth(1).unwrap();
+    assert_eq!(listing(&sandbox.shell(advice).ok().json()), ["10.0.0.1 1 10.1.0.1 0"]);
     let part = sandbox.run("convert --part 2.1").ok().says("group_id").json();
     assert_eq!(
         (listing(&part), &part["server_list"][0]["container_ip"]),

@@ -133,3 +133,13 @@ fn ctrl_c_or_sigkill_of_the_command_leaves_no_rank() {
         eventually("the end of all", || sandbox.survivors().is_empty());
     }
 }
+
+#[test]
+fn the_flags_have_the_defaults_of_the_library() {
+    let ranktable::Ssh { command, remote, .. } = ranktable::Ssh::default();
+    let help = Sandbox::new().run("doctor --help").ok().out;
+    let help = help.split_whitespace().collect::<Vec<_>>().join(" ");
+    for default in [command.join(" "), remote] {
+        assert!(help.contains(&format!("[default: {default}]")), "{help}");
+    }
+}
