@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+use super::fields::Key;
 use crate::format::{Node, canonical_json, canonical_members};
 use crate::table::{Device, Dialect, Fields, Form, PhysicalDeviceId, RankId, RankTable, Server};
-use crate::text::{brief, leading_integer};
+use crate::text::{brief, count, leading_integer};
 
 #[derive(Clone, Copy)]
 pub(super) struct Located<'d, T> {
@@ -46,8 +47,8 @@ pub(super) struct Carried {
 #[derive(Clone, Copy)]
 pub(super) struct Keys {
     pub modelled: &'static [&'static str],
-    /// The carried keys that HCCL acts on.
-    pub read: &'static [&'static str],
+    /// The keys that HCCL acts on.
+    pub read: &'static [Key],
 }
 
 pub(super) struct ServerEntry<'d> {
@@ -110,6 +111,11 @@ impl<'d> ServerEntry<'d> {
     /// The server's id, fit for a message.
     pub fn name(&self) -> String {
         self.id.as_ref().map_or_else(|| "with no id".to_owned(), |id| brief(&id.value))
+    }
+
+    /// The start of a message, such as `server a has 3 devices`.
+    pub fn size_text(&self) -> String {
+        format!("server {} has {}", self.name(), count(self.devices.len(), "device"))
     }
 }
 
@@ -261,7 +267,7 @@ fn carry(object: Node<'_>, keys: Option<Keys>) -> Fields {
         if modelled.contains(&&*key) {
             continue;
         }
-        let is_read = read.contains(&&*key);
+        let is_read = read.iter().any(|known| known.name == key);
         let text = if is_read && key.ends_with("port") { value.as_str() } else { None };
         let port = text.and_then(|text| leading_integer(&text));
         let json = port.map_or_else(|| canonical_json(value), |port| format!("\"{port}\""));

@@ -117,7 +117,7 @@ pub(crate) struct Example {
 }
 
 /// How the two examples differ. Each pair has the bad value first.
-enum Variation {
+pub(super) enum Variation {
     /// What takes the place of the last `anchor` in `base`.
     Text {
         base: &'static str,
@@ -139,7 +139,7 @@ pub(crate) struct ExampleTable {
 }
 
 impl Example {
-    const fn new(change: Variation) -> Self {
+    pub(super) const fn new(change: Variation) -> Self {
         Self { change, chip: None, reader: None, site_schema: None }
     }
 
@@ -166,18 +166,6 @@ impl Example {
 
     pub(super) const fn without_addresses(servers: &'static [&'static [u32]]) -> Self {
         Self::new(Variation::Shape([servers, servers], [false, true]))
-    }
-
-    pub(super) const fn path(bad: &'static str, good: &'static str) -> Self {
-        Self::new(Variation::Path([bad, good]))
-    }
-
-    pub(super) const fn mode(bad: u32, good: u32) -> Self {
-        Self::new(Variation::Mode([bad, good]))
-    }
-
-    pub(super) const fn padding(bad: usize, good: usize) -> Self {
-        Self::new(Variation::Padding([bad, good]))
     }
 
     pub(super) const fn on(self, chip: Chip) -> Self {

@@ -1,11 +1,11 @@
 //! Reads an object's keys as HCCL does, and reports keys that are missing, misspelt, repeated or of
 //! the wrong type.
 
-use std::borrow::Cow;
+use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 
-use super::cluster::Located;
+use super::cluster::{Located, Text};
 use super::example::{Example, V1_0, V1_2};
 use super::findings::{Findings, fingerprint, words};
 use super::rule::Rule;
@@ -123,7 +123,7 @@ const COMMON_EXTRA_KEYS: &[&str] = &[
 
 #[derive(Clone, Copy)]
 pub(super) struct Key {
-    name: &'static str,
+    pub name: &'static str,
     is_required: bool,
     /// The only value that a missing key could have.
     only_value: Option<&'static str>,
@@ -329,7 +329,7 @@ pub(super) fn wrong_type(
 impl<'d> Field<'d> {
     /// A string's value. A number in its place is reported and read as its digits.
     #[inline(always)]
-    pub fn text(self, findings: &mut Findings) -> Option<Located<'d, Cow<'d, str>>> {
+    pub fn text(self, findings: &mut Findings) -> Option<Text<'d>> {
         let node = self.value?;
         let is_readable = node.kind() == Kind::String || self.report_non_string(node, findings);
         is_readable.then(|| Located { value: node.text(), node })
@@ -350,23 +350,25 @@ impl<'d> Field<'d> {
         is_readable || (node.kind() == Kind::Bare && slip.edit(node.whole_text()).is_some())
     }
 
-    /// A string of `shortest` to `longest` bytes.
-    pub fn name(
-        self,
-        shortest: usize,
-        longest: usize,
-        findings: &mut Findings,
-    ) -> Option<Located<'d, Cow<'d, str>>> {
+    /// A string whose number of bytes is in `lengths`.
+    pub fn name(self, lengths: RangeInclusive<usize>, findings: &mut Findings) -> Option<Text<'d>> {
         let name = self.text(findings)?;
         let length = name.value.len();
-        if !(shortest..=longest).contains(&length) {
-            let key = self.key;
-            findings
-                .at(&NAME_LENGTH, name.node)
-                .cause((key, length))
-                .say(|| format!("{key} has {length} bytes, but must have {shortest} to {longest}"));
+        if !lengths.contains(&length) {
+            findings.at(&NAME_LENGTH, name.node).cause((self.key, length)).say(|| {
+                let (shortest, longest) = lengths.into_inner();
+                format!("{} has {length} bytes, but must have {shortest} to {longest}", self.key)
+            });
         }
         Some(name)
+    }
+
+    /// A string that must be exactly one of `choices`.
+    pub fn check_one_of(self, choices: &[&str], rule: &'static Rule, findings: &mut Findings) {
+        if let Some(text) = self.text(findings).filter(|text| !choices.contains(&&*text.value)) {
+            let message = || format!("{} {} is not known", self.key, quoted(&text.value));
+            findings.at(rule, text.node).say(message);
+        }
     }
 
     /// An array, which may be empty.

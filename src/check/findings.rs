@@ -38,23 +38,23 @@ pub(super) struct RuleFinding {
 }
 
 /// What a finding says.
-pub(super) struct Words {
+pub(super) struct FindingText {
     message: String,
     help: Option<String>,
     related: Option<(Span, String)>,
 }
 
-pub(super) fn words(message: impl Into<String>) -> Words {
-    Words { message: message.into(), help: None, related: None }
+pub(super) fn words(message: impl Into<String>) -> FindingText {
+    FindingText { message: message.into(), help: None, related: None }
 }
 
-impl From<String> for Words {
-    fn from(message: String) -> Self {
+impl<T: Into<String>> From<T> for FindingText {
+    fn from(message: T) -> Self {
         words(message)
     }
 }
 
-impl Words {
+impl FindingText {
     /// Replaces the rule's general cure.
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
@@ -129,7 +129,7 @@ impl Findings {
         if self.limit.is_none() {
             self.limit = Some(self.kept.len());
             let scope = self.scope.take();
-            self.at(rule, place).say(|| words(message));
+            self.at(rule, place).say(|| message);
             self.scope = scope;
         }
     }
@@ -190,7 +190,7 @@ impl Draft<'_> {
     }
 
     /// Records the finding. `compose` is called only if the finding is kept.
-    pub fn say<W: Into<Words>>(self, compose: impl FnOnce() -> W) {
+    pub fn say<W: Into<FindingText>>(self, compose: impl FnOnce() -> W) {
         let Self { findings, cure, mut class, span, missing, cause, edit } = self;
         let scope = if class.refused_on.is_empty() { None } else { findings.scope };
         if let Some(scope) = scope {
@@ -217,7 +217,7 @@ impl Draft<'_> {
         if let Some(cause) = cause {
             findings.causes.insert((class, cause), findings.kept.len());
         }
-        let Words { message, help, related } = compose().into();
+        let FindingText { message, help, related } = compose().into();
         let mut help = help.unwrap_or_else(|| cure.to_owned());
         if let Some(scope) = scope {
             help = format!("{}. {}", help.trim_end_matches('.'), scope.remark);

@@ -74,7 +74,7 @@ fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'st
     edits.retain(|(rule, _)| !(options.allows(rule) || (is_valid && is_about_keys(rule))));
     if edits.iter().any(|(rule, _)| *rule == PADDED_ID.name) {
         edits.retain(|(rule, _)| *rule != PADDED_ID.name);
-        edits.extend(trim_ids(document.root()?).map(|edit| (PADDED_ID.name, edit)));
+        edits.extend(trim_ids(document).map(|edit| (PADDED_ID.name, edit)));
     }
     Some(edits)
 }

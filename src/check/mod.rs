@@ -123,7 +123,7 @@ fn inspect<'d>(
 
 /// Why the file's writer seems not to have finished. Other faults will not go away by waiting.
 pub(crate) fn why_not_ready(document: &Document) -> Option<String> {
-    match (document.root(), document.breakage().map(|breakage| breakage.kind)) {
+    match (document.root(), document.breakage.map(|breakage| breakage.kind)) {
         (Some(root), _) if forms::header::is_unfinished(root) => {
             Some(format!("its status is {}", crate::text::quoted(&root.get("status")?.text())))
         }

@@ -9,7 +9,7 @@ use super::findings::{Findings, words};
 use super::rule::Rule;
 use super::severity::Severity::{Error, Warning};
 use crate::format::{Edit, Kind, Node};
-use crate::text::{ascii_twin, brief, leading_integer, quoted};
+use crate::text::{ascii_twins, brief, leading_integer, quoted};
 
 pub(super) const RULES: &[&Rule] = &[&BAD_NUMBER, &LOOSE_NUMBER];
 
@@ -36,14 +36,15 @@ const LOOSE_NUMBER: Rule = Rule {
 
 /// What HCCL does with a JSON number that needs more than 32 bits.
 #[derive(Clone, Copy, PartialEq)]
-enum Overflow {
+pub(super) enum Overflow {
     Refused,
+    /// The number wraps, as a port of version 2.0 does.
     Wraps,
 }
 
 /// The number that a person would read in `text`, if there is no doubt about it.
 fn intended_integer(text: &str) -> Option<u32> {
-    let plain: String = text.chars().map(ascii_twin).collect();
+    let plain = ascii_twins(text);
     let plain = plain.trim_matches(|c: char| c.is_whitespace() || crate::text::is_unprintable(c));
     let whole =
         plain.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
@@ -124,13 +125,12 @@ impl<'d> Field<'d> {
         self.json_number(Overflow::Refused, findings)
     }
 
-    /// A JSON number that wraps at 32 bits, as the ports of version 2.0 do.
-    pub fn wrapping_number(self, findings: &mut Findings) -> Option<Located<'d, u32>> {
-        self.json_number(Overflow::Wraps, findings)
-    }
-
     #[inline]
-    fn json_number(self, overflow: Overflow, findings: &mut Findings) -> Option<Located<'d, u32>> {
+    pub fn json_number(
+        self,
+        overflow: Overflow,
+        findings: &mut Findings,
+    ) -> Option<Located<'d, u32>> {
         let node = self.value?;
         if node.kind() == Kind::Number
             && let Some(value) = plain_digits(node.source().as_bytes())
@@ -162,9 +162,8 @@ impl<'d> Field<'d> {
             }
         };
         if overflow == Overflow::Refused && u32::try_from(whole).is_err() {
-            let message =
-                || format!("{key} {} is not a number from 0 to {}", brief(source), u32::MAX);
-            findings.at(&BAD_NUMBER, node).cause((key, source)).say(message);
+            let draft = findings.at(&BAD_NUMBER, node).cause((key, source));
+            draft.say(|| format!("{key} {} is not a number from 0 to {}", brief(source), u32::MAX));
             return None;
         }
         let value = whole as u32;

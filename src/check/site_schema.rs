@@ -2,19 +2,47 @@
 
 use std::sync::Arc;
 
+use jsonschema::Draft;
+use jsonschema::error::ValidationErrorKind;
+use schemars::transform::{RecursiveTransform, Transform};
+use serde_json::json;
+
+use super::findings::{Findings, KEPT_PER_RULE, words};
+use super::rules::site_schema::SITE_SCHEMA;
+use crate::format::{Node, canonical_json};
+use crate::text::{brief, printable, quoted};
+
 #[derive(Debug, Clone)]
-pub(crate) struct SiteSchema(pub(super) Arc<jsonschema::Validator>);
+pub(crate) struct SiteSchema(Arc<jsonschema::Validator>);
 
 impl SiteSchema {
     pub fn new(schema: &serde_json::Value) -> Result<Self, String> {
         let validator = jsonschema::validator_for(&with_formats_asserted(schema));
         validator.map(|validator| Self(Arc::new(validator))).map_err(|error| match error.kind() {
-            jsonschema::error::ValidationErrorKind::Referencing(_) => {
-                let reference = error.to_string().split('\'').nth(1).map(crate::text::quoted).unwrap_or_default();
+            ValidationErrorKind::Referencing(_) => {
+                let reference = error.to_string().split('\'').nth(1).map(quoted).unwrap_or_default();
                 format!("the reference {reference} cannot be resolved, and nothing is fetched; copy its target into the schema")
             }
-            _ => format!("it is not a valid JSON Schema: {}", crate::text::printable(&error.to_string())),
+            _ => format!("it is not a valid JSON Schema: {}", printable(&error.to_string())),
         })
+    }
+
+    pub(super) fn check(&self, root: Node<'_>, findings: &mut Findings) {
+        let Ok(table) = serde_json::from_str(&canonical_json(root)) else { return };
+        for (count, error) in self.0.iter_errors(&table).enumerate() {
+            // Finding a place takes a walk, which is wasted on a fault that is only counted.
+            let pointer = if count < KEPT_PER_RULE { error.instance_path().as_str() } else { "" };
+            let place = root.at_pointer(pointer).unwrap_or(root);
+            findings.at(&SITE_SCHEMA, place).say(|| {
+                let is_scalar = !error.instance().is_object() && !error.instance().is_array();
+                let value = if is_scalar { brief(place.source()) } else { "this value".to_owned() };
+                let message: String =
+                    error.masked_with(value).to_string().chars().take(300).collect();
+                let keyword = brief(&as_written(error.schema_path().as_str()));
+                words(printable(&message))
+                    .help(format!("change it to meet {keyword} of the schema"))
+            });
+        }
     }
 }
 
@@ -23,9 +51,6 @@ impl SiteSchema {
 /// second time, inside ours. So each `format` is repeated in a subschema of the dialect that
 /// asserts it.
 fn with_formats_asserted(schema: &serde_json::Value) -> serde_json::Value {
-    use jsonschema::Draft;
-    use schemars::transform::{RecursiveTransform, Transform};
-
     let mut schema = schema.clone();
     let is_newer = Draft::default().detect(&schema) >= Draft::Draft201909;
     if is_newer && let Ok(root) = (&mut schema).try_into() {
@@ -35,8 +60,6 @@ fn with_formats_asserted(schema: &serde_json::Value) -> serde_json::Value {
 }
 
 fn assert_format(schema: &mut schemars::Schema) {
-    use serde_json::json;
-
     const ASSERTING: &str = "https://json-schema.org/draft/2020-12/meta/format-assertion";
     let Some(format) = schema.get("format") else { return };
     // Only a reference has jsonschema load its copy of the dialect.
@@ -52,7 +75,7 @@ fn assert_format(schema: &mut schemars::Schema) {
 }
 
 /// The path of a keyword, without the subschema that `assert_format` adds.
-pub(super) fn as_written(path: &str) -> String {
+fn as_written(path: &str) -> String {
     let added = path.strip_suffix("/format").and_then(|rest| rest.rsplit_once("/allOf/"));
     match added {
         Some((parent, index)) if !index.contains('/') => format!("{parent}/format"),

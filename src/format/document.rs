@@ -7,7 +7,8 @@ use super::locate::Locator;
 use super::node::{Node, Tree};
 use super::raw::{Kind, Span};
 use super::reader::{self, Breakage, BreakageKind, InputLimit, Parsed};
-use super::slip::{Slip, SlipKind};
+use super::slip::Slip;
+use super::slip::SlipKind::{ByteOrderMark, TrailingData};
 use crate::text::is_garbled;
 
 /// The keys whose values name a server, a pod or a network. The other values that we use are
@@ -29,8 +30,8 @@ const NAME_KEYS: [&str; 6] =
 pub struct Document {
     tree: Tree,
     decoding: Decoding,
-    slips: Vec<Slip>,
-    breakage: Option<Breakage>,
+    pub(crate) slips: Vec<Slip>,
+    pub(crate) breakage: Option<Breakage>,
 }
 
 impl Document {
@@ -99,13 +100,9 @@ impl Document {
 
     /// The top-level value, if HCCL can parse the file.
     fn root_for_hccl(&self) -> Option<Node<'_>> {
-        let is_skipped =
-            |slip: &Slip| matches!(slip.kind, SlipKind::ByteOrderMark | SlipKind::TrailingData);
-        if self.is_utf16() || self.first_bad_bytes().is_some() || !self.slips.iter().all(is_skipped)
-        {
-            return None;
-        }
-        self.root()
+        let is_skipped = |slip: &Slip| matches!(slip.kind, ByteOrderMark | TrailingData);
+        let is_utf8 = !self.is_utf16() && self.first_bad_bytes().is_none();
+        if is_utf8 && self.slips.iter().all(is_skipped) { self.root() } else { None }
     }
 
     /// The top-level value, unless reading broke off.
@@ -126,9 +123,9 @@ impl Document {
         Locator::new(&self.tree)
     }
 
-    /// Every key and value, in the file's order.
-    fn nodes(&self) -> impl Iterator<Item = Node<'_>> {
-        (1..self.tree.nodes.len() as u32).map(|index| Node { tree: &self.tree, index })
+    /// The top-level value, and then every key and value, in the file's order.
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = Node<'_>> {
+        (0..self.tree.nodes.len() as u32).map(|index| Node { tree: &self.tree, index })
     }
 
     pub(crate) fn is_utf16(&self) -> bool {
@@ -158,17 +155,10 @@ impl Document {
         memchr::memchr3(0xEF, b'\\', 0, self.text().as_bytes())?;
         let is_name = |node: &Node| node.key().position_in(NAME_KEYS.iter()).is_some();
         self.nodes()
+            .skip(1)
             .filter(|node| matches!(node.kind(), Kind::String | Kind::Bare))
             .filter(|node| self.has_bad_bytes() || is_name(node))
             .find(|node| node.text().contains(is_garbled))
-    }
-
-    pub(crate) fn slips(&self) -> &[Slip] {
-        &self.slips
-    }
-
-    pub(crate) fn breakage(&self) -> Option<Breakage> {
-        self.breakage
     }
 }
 

@@ -110,20 +110,11 @@ pub fn hostfile(table: &RankTable, mpi: Mpi) -> Result<String, TransformError> {
 
 /// The keys that a document has, at any depth.
 fn keys_of(document: &Document) -> BTreeSet<String> {
-    fn gather(node: Node<'_>, keys: &mut BTreeSet<String>) {
-        for (key, value) in node.members() {
-            if !keys.contains(&*key.text()) {
-                keys.insert(key.text().into_owned());
-            }
-            gather(value, keys);
-        }
-        for item in node.items() {
-            gather(item, keys);
-        }
-    }
     let mut keys = BTreeSet::new();
-    if let Some(root) = document.root() {
-        gather(root, &mut keys);
+    for (key, _) in document.nodes().flat_map(Node::members) {
+        if !keys.contains(&*key.text()) {
+            keys.insert(key.text().into_owned());
+        }
     }
     keys
 }

@@ -58,9 +58,9 @@ pub(super) fn check(table: &Cluster, chip: Option<Chip>, findings: &mut Findings
         findings.within(IGNORED_BY_HCCL, |findings| check_members(field, table, findings))
         && list.items().count() > 1
     {
-        findings.at(&SPANS_CLUSTERS, list.key()).say(|| {
-            words("this MindSpore cross-cluster table spans clusters, which HCCL cannot connect")
-        });
+        findings
+            .at(&SPANS_CLUSTERS, list.key())
+            .say(|| "this MindSpore cross-cluster table spans clusters, which HCCL cannot connect");
     }
 }
 

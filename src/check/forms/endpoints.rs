@@ -150,7 +150,7 @@ impl<'d> Endpoints<'d> {
             else {
                 continue;
             };
-            plane_id.name(0, 1024, findings);
+            plane_id.name(0..=1024, findings);
             self.check_ports(ports, findings);
             let Some(kind) = keyword(&ADDR_TYPE_KNOWN, addr_type, ADDR_TYPES, findings) else {
                 continue;
@@ -186,7 +186,7 @@ impl<'d> Endpoints<'d> {
         let start = self.ports.len();
         let mut is_readable = true;
         for item in list.items() {
-            let Some(port) = Field { key: "a port", value: Some(item) }.name(1, 32, findings)
+            let Some(port) = Field { key: "a port", value: Some(item) }.name(1..=32, findings)
             else {
                 is_readable = false;
                 continue;
@@ -292,7 +292,7 @@ pub(super) fn check_control_plane(node: Node<'_>, findings: &mut Findings) {
     // HCCL's own limit is one too high.
     if port.value == 65536 {
         let draft = findings.at(&PORT_RANGE, port.node).tolerated().cause(());
-        return draft.say(|| words("listen_port 65536 is not a port"));
+        return draft.say(|| "listen_port 65536 is not a port");
     }
     check_port(listen_port.key, port, findings);
 }

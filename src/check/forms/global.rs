@@ -141,7 +141,7 @@ fn read_server<'d>(
         findings
             .at(&MOTOR_LIMITS, id.node)
             .cause("id")
-            .say(|| words("this inference server's id is not an address"));
+            .say(|| "this inference server's id is not an address");
     }
     cluster.close_server(ServerEntry::new(node, id, list.unwrap_or(node)));
 }

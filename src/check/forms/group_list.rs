@@ -294,7 +294,7 @@ impl<'d> GroupReader<'d> {
         field: Field<'d>,
         findings: &mut Findings,
     ) -> Option<Text<'d>> {
-        let name = field.name(0, 127, findings)?;
+        let name = field.name(0..=127, findings)?;
         if let Some(first) = self.names.insert((field.key, name.value.clone()), name.node) {
             findings.at(rule, name.node).cause(&name.value).say(|| {
                 words(format!("{} {} is used twice", field.key, quoted(&name.value)))
@@ -340,7 +340,7 @@ fn check_devices_per_server(
 ) {
     let Some((stated, servers)) = stated.zip(servers) else { return };
     if servers.value == 0 {
-        findings.at(&servers::SERVER_COUNT, servers.node).say(|| words("server_num is 0"));
+        findings.at(&servers::SERVER_COUNT, servers.node).say(|| "server_num is 0");
     } else if ![1, 2, 4, 8, 16]
         .iter()
         .any(|per_server| per_server * servers.value as usize == devices)

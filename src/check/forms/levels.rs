@@ -172,7 +172,7 @@ impl<'d> Network<'d> {
             findings
                 .at(&LAYER_ZERO_REQUIRED, list)
                 .cause(())
-                .say(|| words("this rank has no level on layer 0"));
+                .say(|| "this rank has no level on layer 0");
         }
         if let Some((rack, id)) = rack.zip(local_id)
             && let Some(first) = self.local_ids.insert((rack, id.value), id.node)
@@ -199,7 +199,7 @@ impl<'d> Network<'d> {
             None => Some(Located { value: CLOS, node }),
         };
         let level = Level { net_type, addresses: endpoints.read(address_list, findings) };
-        let id = instance_id.name(1, 1024, findings);
+        let id = instance_id.name(1..=1024, findings);
         let layer = at_most(7, &NET_LAYER_RANGE, net_layer, findings)?;
         let Some(id) = id else { return Some((layer, None)) };
         let position =

@@ -6,13 +6,12 @@ use crate::check::cluster::{
 };
 use crate::check::example::{Example, V1_1};
 use crate::check::fields::{Field, Shape, always, optional, required, required_if};
-use crate::check::findings::{Condition, Findings, words};
+use crate::check::findings::{Condition, Findings};
 use crate::check::rule::Rule;
 use crate::check::rules::{self, devices, settings};
 use crate::check::severity::Severity::Error;
 use crate::format::{Kind, Node};
 use crate::table::{Chips, Form};
-use crate::text::quoted;
 
 pub(in crate::check) const RULES: &[&Rule] = &[&HETEROG_MODE, &HETEROG_SUB_VERSION, &CPU_RANK];
 
@@ -61,12 +60,12 @@ const TABLE: Shape<6> = Shape(
 );
 const NODE: Shape<2> = Shape("node", [required("node_addr"), required("ranks")]);
 const CARRIED: Carried = Carried {
-    table: Some(Keys {
-        modelled: &["version", "status", "node_list"],
-        read: &["collective_id", "mode", "heterog_sub_version"],
-    }),
+    table: Some(Keys { modelled: &["version", "status", "node_list"], read: &TABLE.1 }),
     server: Some(Keys { modelled: &["node_addr", "ranks"], read: &[] }),
-    device: Some(Keys { modelled: &["rank_id", "device_id", "rank_ip", "sdid"], read: &["port"] }),
+    device: Some(Keys {
+        modelled: &["rank_id", "device_id", "rank_ip", "sdid"],
+        read: &[optional("port")],
+    }),
 };
 const UNCHECKED: Condition =
     Condition { checked_on: Chips::NONE, remark: "HCCL does not check this in version 1.1" };
@@ -80,16 +79,9 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     };
     header::check_version(version, Form::V1_1, findings);
     header::check_status(status.value, findings);
-    collective_id.name(0, 127, findings);
-    for (rule, field, choices) in
-        [(&HETEROG_MODE, mode, &["tcp", "rdma"][..]), (&HETEROG_SUB_VERSION, sub_version, &["1.2"])]
-    {
-        if let Some(text) = field.text(findings).filter(|text| !choices.contains(&&*text.value)) {
-            findings
-                .at(rule, text.node)
-                .say(|| format!("{} {} is not known", field.key, quoted(&text.value)));
-        }
-    }
+    collective_id.name(0..=127, findings);
+    mode.check_one_of(&["tcp", "rdma"], &HETEROG_MODE, findings);
+    sub_version.check_one_of(&["1.2"], &HETEROG_SUB_VERSION, findings);
     let Some(list) = node_list.list(findings) else { return cluster };
     for node in list.node.items() {
         let Some([address, ranks]) = NODE.read(node, findings) else {
@@ -161,7 +153,7 @@ fn read_id<'d>(
     device_id: Field<'d>,
     findings: &mut Findings,
 ) -> Option<Located<'d, u32>> {
-    let message = || words("this rank has no device, which marks it as one on the host's CPU");
+    let message = || "this rank has no device, which marks it as one on the host's CPU";
     if device_id.value.is_none() {
         findings.at(&CPU_RANK, rank).missing("device_id").cause(()).say(message);
     }

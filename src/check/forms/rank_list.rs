@@ -7,14 +7,13 @@ use crate::check::cluster::{Carried, Cluster, DeviceEntry, DeviceIp, Keys, Locat
 use crate::check::example::{Example, V2_0};
 use crate::check::fields::{Field, Shape, WRONG_TYPE, always, optional, report_missing, required};
 use crate::check::findings::{Condition, Findings, words};
-use crate::check::numbers::{at_most, check_count};
+use crate::check::numbers::{Overflow, at_most, check_count};
 use crate::check::rule::Rule;
 use crate::check::rules::devices::DEVICE_ID_RANGE;
 use crate::check::rules::{ranks, settings};
 use crate::check::severity::Severity::{Error, Warning};
 use crate::format::{Kind, Node};
 use crate::table::{Chips, Form};
-use crate::text::quoted;
 
 pub(in crate::check) const RULES: &[&Rule] = &[
     &RANK_COUNT,
@@ -131,20 +130,10 @@ const RANK: Shape<8> = Shape(
 const CARRIED: Carried = Carried {
     table: Some(Keys {
         modelled: &["version", "status", "rank_count", "rank_list"],
-        read: &["detour"],
+        read: &TABLE.1,
     }),
     server: None,
-    device: Some(Keys {
-        modelled: &["rank_id", "device_id"],
-        read: &[
-            "local_id",
-            "level_list",
-            "replaced_local_id",
-            "device_port",
-            "host_port",
-            "control_plane",
-        ],
-    }),
+    device: Some(Keys { modelled: &["rank_id", "device_id"], read: &RANK.1 }),
 };
 const STATUS_UNREAD: Condition =
     Condition { checked_on: Chips::NONE, remark: "HCCL does not read the status of a 2.0 table" };
@@ -181,18 +170,12 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     };
     header::check_version(version, Form::V2_0, findings);
     findings.within(STATUS_UNREAD, |findings| header::check_status(status.value, findings));
-    if let Some(detour) =
-        detour.text(findings).filter(|detour| !matches!(&*detour.value, "true" | "false" | ""))
-    {
-        findings
-            .at(&DETOUR_VALUE, detour.node)
-            .say(|| format!("detour {} is not known", quoted(&detour.value)));
-    }
+    detour.check_one_of(&["true", "false", ""], &DETOUR_VALUE, findings);
     let stated = rank_count.number(findings);
     if let Some(zero) =
         stated.filter(|count| count.value == 0 && root.first_of("rank_list").is_none())
     {
-        findings.at(&RANK_COUNT, zero.node).say(|| words("the table has no ranks"));
+        findings.at(&RANK_COUNT, zero.node).say(|| "the table has no ranks");
         return cluster;
     }
     let Some(list) = rank_list.list(findings) else { return cluster };
@@ -232,7 +215,7 @@ impl<'d> RankReader<'d> {
             None => {}
         }
         for field in [device_port, host_port] {
-            if let Some(port) = field.wrapping_number(findings) {
+            if let Some(port) = field.json_number(Overflow::Wraps, findings) {
                 settings::check_port(field.key, port, findings);
             }
         }

@@ -4,7 +4,7 @@ use super::header;
 use crate::check::cluster::{
     Carried, Cluster, DeviceEntry, DeviceIp, Keys, Located, ServerEntry, Settings,
 };
-use crate::check::fields::{Field, Shape, always, optional, required, required_if};
+use crate::check::fields::{Field, Key, Shape, always, optional, required, required_if};
 use crate::check::findings::{Findings, words};
 use crate::check::numbers::check_count;
 use crate::check::rules::settings::{self, IGNORED_VALUE};
@@ -34,25 +34,18 @@ const fn device_shape(has_rank: bool) -> Shape<11> {
     )
 }
 
-const DEVICE_SETTINGS: &[&str] = &[
-    "device_port",
-    "device_vnic_port",
-    "host_port",
-    "net_position",
-    "net_protocol",
-    "backup_device_ip",
-    "backup_device_port",
-];
+const DEVICE_KEYS: &[Key] = &device_shape(true).1;
 
 pub(super) fn carried(form: Form) -> Carried {
     let table: &[&str] = &["version", "status", "server_count", "server_list", "super_pod_list"];
     let device: &[&str] = &["device_id", "device_ip", "rank_id", "super_device_id"];
     // Version 1.0 ignores the last key of both lists, so that key is carried like any other.
     let unread = usize::from(form == Form::V1_0);
+    let settings = &DEVICE_KEYS[device.len()..];
     Carried {
         table: Some(Keys { modelled: &table[..table.len() - unread], read: &[] }),
         server: Some(Keys { modelled: &["server_id", "host_ip", "device"], read: &[] }),
-        device: Some(Keys { modelled: &device[..device.len() - unread], read: DEVICE_SETTINGS }),
+        device: Some(Keys { modelled: &device[..device.len() - unread], read: settings }),
     }
 }
 

@@ -92,7 +92,7 @@ fn read_entry<'d>(
     findings: &mut Findings,
 ) -> Option<(ServerEntry<'d>, DeviceEntry<'d>)> {
     let [server_id, device_id, device_ip, cluster_id, pod_id, sdid] = ENTRY.read(node, findings)?;
-    let super_pod = pod_id.name(1, 127, findings).map(|id| id.value);
+    let super_pod = pod_id.name(1..=127, findings).map(|id| id.value);
     let server =
         ServerEntry { super_pod, ..ServerEntry::new(node, server_id.server_id(findings), node) };
     let id = device_id.device_id(Chip::highest_device_id, findings);

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use foldhash::{HashMap, HashMapExt};
+use itertools::Itertools;
 
 use crate::check::cluster::{Cluster, DeviceIp, Located};
 use crate::check::example::{Example, V1_0};
@@ -13,7 +14,7 @@ use crate::check::rule::Rule;
 use crate::check::severity::Severity::{Error, Warning};
 use crate::format::{Edit, Node};
 use crate::table::{Chips, Form, is_example_address, parse_address};
-use crate::text::{ascii_twin, count, is_unprintable, quoted};
+use crate::text::{ascii_twins, count, is_unprintable, quoted};
 
 pub(in crate::check) const RULES: &[&Rule] = &[
     &IP_SYNTAX,
@@ -116,17 +117,13 @@ fn is_mask(part: &str) -> bool {
 
 /// `text` without the white space and full-width characters that typing or pasting put there.
 pub(in crate::check) fn tidied(text: &str) -> String {
-    let plain: String = text.chars().map(ascii_twin).collect();
-    let parts = plain
-        .split(',')
-        .map(|part| part.trim_matches(|c: char| c.is_whitespace() || is_unprintable(c)));
-    parts.collect::<Vec<_>>().join(",")
+    let is_blank = |c: char| c.is_whitespace() || is_unprintable(c);
+    ascii_twins(text).split(',').map(|part| part.trim_matches(is_blank)).join(",")
 }
 
 /// What is wrong with text that is not an address, where it is a known habit.
 pub(in crate::check) fn known_flaw(text: &str) -> Option<&'static str> {
-    let before =
-        |mark: char| text.rsplit_once(mark).and_then(|(address, _)| parse_address(address));
+    let before = |mark: char| parse_address(text.rsplit_once(mark)?.0);
     let is_dotted =
         text.split('.').all(|part| part.parse::<u8>().is_ok()) && text.matches('.').count() == 3;
     let flaw = if text.is_empty() {
@@ -180,10 +177,7 @@ fn report_syntax(
 
 impl<'d> Field<'d> {
     /// A host's address. The inner value is `None` if the key is there but faulty.
-    pub(in crate::check) fn host_address(
-        self,
-        findings: &mut Findings,
-    ) -> Option<Located<'d, Option<IpAddr>>> {
+    pub fn host_address(self, findings: &mut Findings) -> Option<Located<'d, Option<IpAddr>>> {
         let node = self.value?;
         let Some(text) = self.text(findings) else { return Some(Located { value: None, node }) };
         let value = parse_address(&text.value);
@@ -195,7 +189,7 @@ impl<'d> Field<'d> {
 
     /// Classifies a device's address by presence and type. `check` reads its text later.
     #[inline]
-    pub(in crate::check) fn device_ip(self, findings: &mut Findings) -> DeviceIp<'d> {
+    pub fn device_ip(self, findings: &mut Findings) -> DeviceIp<'d> {
         let Some(node) = self.value else { return DeviceIp::Absent };
         let is_empty = node.plain().map(<[u8]>::is_empty);
         match is_empty.or_else(|| Some(self.text(findings)?.value.is_empty())) {
@@ -264,8 +258,12 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
             DeviceIp::Absent => (1, device.node),
             DeviceIp::Unread(_) | DeviceIp::Faulty => continue,
         };
-        if cluster.form == Form::V1_1 && !matches!(device.ip, DeviceIp::Given(_)) {
-            checker.check_node_address(index, findings);
+        // In 1.1, a rank with no address of its own has its node's.
+        if cluster.form == Form::V1_1
+            && !matches!(device.ip, DeviceIp::Given(_))
+            && let Some(Located { value: Some(address), node }) = cluster.server_of(index).host_ip
+        {
+            checker.family(address, node, findings);
         }
         let (expected, first) = *first_count.get_or_insert((amount, node));
         if amount != expected {
@@ -354,14 +352,6 @@ impl<'d> AddressChecker<'_, 'd> {
         match address {
             IpAddr::V4(v4) => self.v4.push((v4.to_bits(), this)),
             IpAddr::V6(v6) => self.v6.push((v6.to_bits(), this)),
-        }
-    }
-
-    /// In 1.1, a rank with no address of its own has its node's.
-    fn check_node_address(&mut self, index: usize, findings: &mut Findings) {
-        if let Some(Located { value: Some(address), node }) = self.cluster.server_of(index).host_ip
-        {
-            self.family(address, node, findings);
         }
     }
 

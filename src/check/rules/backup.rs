@@ -160,7 +160,7 @@ fn check_pair(
         findings
             .at(&BACKUP_IP_SELF, place)
             .cause(())
-            .say(|| words("the backup address is the device's own"));
+            .say(|| "the backup address is the device's own");
     } else if !is_pair {
         findings.at(&BACKUP_IP_PAIR, place).cause(()).say(|| {
             let owner = format!("device {} of server {}", owner_id.value, server.name());

@@ -7,7 +7,7 @@ use crate::check::findings::{Findings, words};
 use crate::check::rule::Rule;
 use crate::check::severity::Severity::Error;
 use crate::table::{Chip, Chips, Form};
-use crate::text::{count, list, numbered};
+use crate::text::{list, numbered};
 
 pub(in crate::check) const RULES: &[&Rule] = &[
     &DEVICE_ID_RANGE,
@@ -99,7 +99,7 @@ pub(in crate::check) fn check_id(
 
 impl<'d> Field<'d> {
     #[inline(always)]
-    pub(in crate::check) fn device_id(
+    pub fn device_id(
         self,
         highest: impl Fn(Chip) -> u32,
         findings: &mut Findings,
@@ -128,7 +128,7 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
                 .at(&DEVICE_COUNT_910, server.list)
                 .limit_of(Chips::A910)
                 .cause(())
-                .say(|| format!("server {} has {}", server.name(), count(devices.len(), "device")));
+                .say(|| server.size_text());
         }
         if let Some(ids) = ids {
             check_wiring(server, ids, cluster.servers.len() == 1, findings);
@@ -186,8 +186,7 @@ fn check_equal(cluster: &Cluster, findings: &mut Findings) {
     for server in rest.iter().filter(|server| server.devices.len() != first.devices.len()) {
         let draft = findings.at(&DEVICES_PER_SERVER_EQUAL, server.list).cause(());
         draft.limit_of(Chips::A910 | Chips::A310P).say(|| {
-            let own =
-                format!("server {} has {}", server.name(), count(server.devices.len(), "device"));
+            let own = server.size_text();
             format!("{own}, but server {} has {}", first.name(), first.devices.len())
         });
     }

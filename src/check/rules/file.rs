@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 
 use crate::check::cluster::Reading;
-use crate::check::example::Example;
+use crate::check::example::{Example, Variation};
 use crate::check::findings::{Findings, words};
 use crate::check::rule::Rule;
 use crate::check::severity::Severity::Error;
@@ -20,7 +20,7 @@ const FILE_PATH: Rule = Rule {
     demand: "The path ends in .json, and holds .json nowhere else.",
     why: "For the 1.x forms HCCL resolves symlinks and then wants the first \".json\" of the whole path to be its end.",
     cure: "rename the file, or the folder whose name holds \".json\"",
-    example: Example::path("/jobs/rank_table.json.bak", "/jobs/rank_table.json"),
+    example: Example::new(Variation::Path(["/jobs/rank_table.json.bak", "/jobs/rank_table.json"])),
 };
 
 const FILE_SIZE: Rule = Rule {
@@ -29,7 +29,7 @@ const FILE_SIZE: Rule = Rule {
     demand: "A 1.x table has at most 40 MiB without its white space.",
     why: "HCCL passes the table around as one string of at most that length: about 600,000 ranks.",
     cure: "remove keys that HCCL does not read, or split the job",
-    example: Example::padding(41, 1),
+    example: Example::new(Variation::Padding([41, 1])),
 };
 
 const MAX_MINIFIED: usize = 40 << 20;
@@ -73,7 +73,7 @@ pub(in crate::check) fn check(
         if size > MAX_MINIFIED {
             let message =
                 format!("the table has {size} bytes without white space, and HCCL takes 40 MiB");
-            findings.at(&FILE_SIZE, start).say(|| words(message));
+            findings.at(&FILE_SIZE, start).say(|| message);
         }
     }
 }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::check::ValidateOptions;
 use crate::check::cluster::{Cluster, Reading};
-use crate::check::example::{Example, V1_0};
+use crate::check::example::{Example, V1_0, Variation};
 use crate::check::fields::Field;
 use crate::check::findings::{Findings, words};
 use crate::check::rule::Rule;
@@ -30,7 +30,7 @@ const MINDIE_FILE_MODE: Rule = Rule {
     demand: "For MindIE, the file's mode has no bit outside 0640.",
     why: "MindIE refuses the usual 0644, and also a symlink or another user's file.",
     cure: "run `chmod 640` on the file, or set MINDIE_CHECK_INPUTFILES_PERMISSION=0",
-    example: Example::mode(0o644, 0o640).for_mindie(),
+    example: Example::new(Variation::Mode([0o644, 0o640])).for_mindie(),
 };
 
 const MINDIE_SHAPE: Rule = Rule {
@@ -150,14 +150,13 @@ fn check_shape(cluster: &Cluster, findings: &mut Findings) {
     let expected = first.devices.len();
     for server in cluster.servers.iter().filter(|server| server.devices.len() != expected) {
         findings.at(&MINDIE_SHAPE, server.list).cause(()).say(|| {
-            let own =
-                format!("server {} has {}", server.name(), count(server.devices.len(), "device"));
+            let own = server.size_text();
             format!("{own} and the first has {expected}, but MindIE wants them equal")
         });
     }
     let later = &cluster.devices[first.devices.end..];
     if let Some(zero) = later.iter().find_map(|device| device.rank.filter(|rank| rank.value == 0)) {
-        findings.at(&MINDIE_MASTER, zero.node).say(|| words("rank 0 is not on the first server"));
+        findings.at(&MINDIE_MASTER, zero.node).say(|| "rank 0 is not on the first server");
     }
 }
 
@@ -192,7 +191,7 @@ fn check_addresses(cluster: &Cluster, findings: &mut Findings) {
             let draft = findings.at(&MINDIE_DEVICE_IP, ip.unwrap_or(device.node)).cause(());
             draft
                 .missing_if(ip.is_none(), "device_ip")
-                .say(|| words("MindIE needs one plain address for each device"));
+                .say(|| "MindIE needs one plain address for each device");
         }
     }
 }

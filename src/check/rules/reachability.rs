@@ -172,8 +172,7 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
         .filter(|(_, bits)| *bits != 0);
     let first = layouts.next();
     let other = layouts.find(|(_, bits)| Some(*bits) != first.map(|(_, bits)| bits));
-    let uses_host =
-        |device: &DeviceEntry| device.setting(|settings| settings.uses_host_nic).is_some();
+    let uses_host = |device: &DeviceEntry| device.setting(|own| own.uses_host_nic).is_some();
     let checked =
         cluster.iter().filter(|(_, devices)| devices.len() == 8 && !devices.iter().all(uses_host));
     let mut ids = checked.clone().filter_map(|(server, _)| server.id.as_ref());

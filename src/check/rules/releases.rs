@@ -1,6 +1,6 @@
 //! Tables that the CANN releases from 8.0 on do not all take.
 
-use std::collections::BTreeMap;
+use itertools::Itertools;
 
 use crate::check::cluster::{Cluster, DeviceIp};
 use crate::check::example::{Example, V1_2};
@@ -33,7 +33,7 @@ const NEWER_CANN: Rule = Rule {
 
 /// Warns that some CANN release refuses the table. `message` names the release.
 pub(super) fn report(message: &str, place: impl Into<Span>, chips: Chips, findings: &mut Findings) {
-    findings.at(&NEWER_CANN, place).warning_on(chips).cause(message).say(|| words(message));
+    findings.at(&NEWER_CANN, place).warning_on(chips).cause(message).say(|| message);
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
@@ -57,11 +57,8 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
             });
         }
     }
-    let mut sizes = BTreeMap::<&str, usize>::new();
-    for pod in cluster.servers.iter().filter_map(|server| server.super_pod.as_deref()) {
-        *sizes.entry(pod).or_default() += 1;
-    }
-    if let Some((least, most)) = sizes.values().min().zip(sizes.values().max())
+    let sizes = cluster.servers.iter().filter_map(|server| server.super_pod.as_deref()).counts();
+    if let Some((least, most)) = sizes.values().minmax().into_option()
         && let Some(list) = cluster.root.get("super_pod_list")
         && least != most
     {

@@ -10,7 +10,7 @@ use crate::check::fields::Field;
 use crate::check::findings::{Findings, words};
 use crate::check::rule::Rule;
 use crate::check::severity::Severity::{Error, Warning};
-use crate::format::{Edit, Node};
+use crate::format::{Document, Edit, Node};
 use crate::table::Form;
 use crate::text::quoted;
 
@@ -83,7 +83,7 @@ const HOST_IP_DUPLICATE: Rule = Rule {
 };
 
 impl<'d> Field<'d> {
-    pub(in crate::check) fn server_id(self, findings: &mut Findings) -> Option<Text<'d>> {
+    pub fn server_id(self, findings: &mut Findings) -> Option<Text<'d>> {
         let id = self.text(findings)?;
         let length = id.value.len();
         if !(1..=64).contains(&length) {
@@ -104,14 +104,9 @@ fn trim_edit(id: Node) -> Option<Edit> {
 
 /// The edits that trim server ids. Super pods and clusters refer to a server by its id, so an id is
 /// trimmed everywhere or nowhere. Two ids that would become equal are not trimmed.
-pub(in crate::check) fn trim_ids(root: Node) -> impl Iterator<Item = Edit> {
-    let mut ids = Vec::new();
-    let mut pending = vec![root];
-    while let Some(node) = pending.pop() {
-        ids.extend(node.get("server_id"));
-        pending.extend(node.items().chain(node.members().map(|(_, value)| value)));
-    }
-    let alike = ids.into_iter().into_group_map_by(|id| id.text().trim().to_owned()).into_values();
+pub(in crate::check) fn trim_ids(document: &Document) -> impl Iterator<Item = Edit> {
+    let ids = document.nodes().filter_map(|node| node.get("server_id"));
+    let alike = ids.into_group_map_by(|id| id.text().trim().to_owned()).into_values();
     alike.filter(|ids| ids.iter().map(|id| id.text()).all_equal()).flatten().filter_map(trim_edit)
 }
 

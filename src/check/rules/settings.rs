@@ -90,7 +90,7 @@ pub(in crate::check) fn check_port(key: &str, port: Located<u32>, findings: &mut
 }
 
 impl<'d> Field<'d> {
-    pub(in crate::check) fn port(self, findings: &mut Findings) -> Option<Located<'d, u32>> {
+    pub fn port(self, findings: &mut Findings) -> Option<Located<'d, u32>> {
         let port = self.decimal(findings)?;
         check_port(self.key, port, findings);
         Some(port)

@@ -184,14 +184,13 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
     let mut members = HashMap::default();
     let mut skipped = Skipped::Nothing;
     for pod in pods.items() {
-        let has_empty_id =
-            pod.get("super_pod_id").is_some_and(|id| id.as_str().is_some_and(|id| id.is_empty()));
+        let has_empty_id = pod.get("super_pod_id").and_then(Node::as_str).as_deref() == Some("");
         let shape = Shape(
             "super pod",
             [required("super_pod_id"), required_if(!has_empty_id, "server_list")],
         );
         let fields = shape.read(pod, findings);
-        let id = fields.and_then(|[id, _]| id.name(0, 127, findings));
+        let id = fields.and_then(|[id, _]| id.name(0..=127, findings));
         if has_empty_id && let Some(id) = &id {
             skipped = Skipped::EmptyId(id.node);
             continue;
@@ -237,9 +236,8 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
 
 fn report_unknown(name: &Text, cluster: &Cluster, findings: &mut Findings) {
     if cluster.is_whole && !findings.is_partial {
-        let message =
-            || format!("server {} is not in the top-level server_list", quoted(&name.value));
-        findings.at(&SUPER_POD_SERVER_KNOWN, name.node).say(message);
+        let draft = findings.at(&SUPER_POD_SERVER_KNOWN, name.node);
+        draft.say(|| format!("server {} is not in the top-level server_list", quoted(&name.value)));
     }
 }
 
@@ -247,9 +245,7 @@ fn check_cover(cluster: &Cluster, skipped: Skipped, findings: &mut Findings) {
     if let Skipped::EmptyId(id) = skipped
         && cluster.servers.iter().all(|server| server.super_pod.is_some())
     {
-        findings
-            .at(&EMPTY_POD_ID, id)
-            .say(|| words("this super pod has an empty id, so HCCL skips it"));
+        findings.at(&EMPTY_POD_ID, id).say(|| "this super pod has an empty id, so HCCL skips it");
     }
     if findings.is_partial {
         return;
@@ -272,7 +268,7 @@ fn check_device_ids(cluster: &Cluster, findings: &mut Findings) {
             let Some(sdid) = device.setting(|settings| settings.super_device_id) else {
                 let draft =
                     findings.at(&SUPER_DEVICE_ID_REQUIRED, device.node).missing("super_device_id");
-                draft.cause(()).say(|| words("this device has no super_device_id"));
+                draft.cause(()).say(|| "this device has no super_device_id");
                 continue;
             };
             if sdid.value == Some(NO_SDID) {

@@ -2,7 +2,7 @@
 
 use crate::check::example::{Example, V1_0};
 use crate::check::fields::INPUT_LIMIT;
-use crate::check::findings::{Findings, Words, words};
+use crate::check::findings::{FindingText, Findings, words};
 use crate::check::rule::Rule;
 use crate::check::severity::Severity::Error;
 use crate::format::{Breakage, BreakageKind, Document, Edit, InputLimit, Slip, SlipKind, Span};
@@ -39,7 +39,7 @@ const TRAILING_DATA: Rule = Rule {
 };
 
 pub(in crate::check) fn check(document: &Document, findings: &mut Findings) {
-    let breakage = document.breakage();
+    let breakage = document.breakage;
     if let Some(Breakage { kind: BreakageKind::Limit(limit), span, .. }) = breakage {
         let message = match limit {
             InputLimit::Size => "the file is larger than the limit of 256 MiB",
@@ -65,7 +65,7 @@ pub(in crate::check) fn check(document: &Document, findings: &mut Findings) {
         }
     }
     check_encoding(document, findings);
-    for slip in document.slips() {
+    for slip in &document.slips {
         // Before a breakage, these kinds may be only its first symptoms.
         let is_doubtful =
             matches!(slip.kind, SlipKind::MissingComma | SlipKind::BareKey | SlipKind::BareValue);
@@ -117,7 +117,7 @@ fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {
     draft.cause((slip.kind, edit.is_some())).fix(edit).say(|| describe_slip(slip.kind, source));
 }
 
-fn describe_slip(kind: SlipKind, source: &str) -> Words {
+fn describe_slip(kind: SlipKind, source: &str) -> FindingText {
     let first = source.chars().next().unwrap_or(' ');
     match kind {
         SlipKind::ByteOrderMark => {
@@ -159,7 +159,7 @@ fn describe_slip(kind: SlipKind, source: &str) -> Words {
     }
 }
 
-fn describe_breakage(breakage: Breakage, text: &str) -> Words {
+fn describe_breakage(breakage: Breakage, text: &str) -> FindingText {
     let found = printable(&text[breakage.span.range()]);
     let message = match breakage.kind {
         BreakageKind::Empty => words("the file is empty")

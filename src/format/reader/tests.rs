@@ -54,7 +54,7 @@ fn is_same(ours: &Value, theirs: &Value) -> bool {
 
 fn assert_agrees(bytes: &[u8]) {
     let document = Document::parse(bytes);
-    let is_clean = !document.has_bad_bytes() && document.slips().is_empty();
+    let is_clean = !document.has_bad_bytes() && document.slips.is_empty();
     let ours = if is_clean { document.root().map(canonical_json) } else { None };
     let shown = String::from_utf8_lossy(bytes);
     match (ours, serde_json::from_slice::<Value>(bytes)) {
@@ -71,7 +71,7 @@ proptest! {
     #[test]
     fn sound_json_is_read_and_summed_as_serde_json_writes_it(value in value()) {
         let document = Document::parse(format!("{value:#}"));
-        prop_assert!(document.slips().is_empty());
+        prop_assert!(document.slips.is_empty());
         prop_assert_eq!(canonical_json(document.root().unwrap()), value.to_string());
     }
 
