@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::values::{Remainder, TableStatus};
-use crate::table::RankTable;
+use super::values::TableStatus;
+use crate::table::{Fields, RankTable};
 
 /// The ranks of one job on Ascend 950, and their addresses on each layer of the network.
 #[derive(Serialize, JsonSchema)]
@@ -21,7 +21,8 @@ pub(super) struct Table<'t> {
     #[schemars(length(min = 1, max = 65536))]
     rank_list: Vec<Rank<'t>>,
     #[serde(flatten)]
-    rest: Remainder<'t, TableSettings>,
+    #[schemars(with = "TableSettings")]
+    rest: &'t Fields,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -38,7 +39,8 @@ struct Rank<'t> {
     #[schemars(range(max = 64))]
     device_id: u32,
     #[serde(flatten)]
-    rest: Remainder<'t, RankSettings>,
+    #[schemars(with = "RankSettings")]
+    rest: &'t Fields,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -109,20 +111,18 @@ struct Address {
 impl<'t> From<&'t RankTable> for Table<'t> {
     fn from(table: &'t RankTable) -> Self {
         let devices = table.servers.iter().flat_map(|server| &server.devices);
-        let mut rank_list: Vec<Rank> = devices
-            .map(|device| Rank {
-                rank_id: device.rank.0,
-                device_id: device.id.0,
-                rest: (&device.fields).into(),
-            })
-            .collect();
+        let mut rank_list = Vec::from_iter(devices.map(|device| Rank {
+            rank_id: device.rank.0,
+            device_id: device.id.0,
+            rest: &device.fields,
+        }));
         rank_list.sort_by_key(|rank| rank.rank_id);
         Self {
             version: "2.0",
             status: Some(TableStatus::Completed),
             rank_count: rank_list.len(),
             rank_list,
-            rest: (&table.fields).into(),
+            rest: &table.fields,
         }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::values::{ADDRESS, ADDRESSES, Decimal, Remainder, TableStatus};
-use crate::table::{self, RankTable};
+use super::values::{ADDRESS, ADDRESSES, Decimal, TableStatus};
+use crate::table::{self, Fields, RankTable};
 
 /// The servers of one Ascend job, and the rank of each of their devices.
 #[derive(Serialize, JsonSchema)]
@@ -41,7 +41,8 @@ struct Body<'t> {
     #[schemars(length(min = 1))]
     server_list: Vec<Server<'t>>,
     #[serde(flatten)]
-    rest: Remainder<'t>,
+    #[schemars(skip)]
+    rest: &'t Fields,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -59,7 +60,8 @@ struct Server<'t> {
     #[schemars(length(min = 1))]
     device: Vec<Device<'t>>,
     #[serde(flatten)]
-    rest: Remainder<'t>,
+    #[schemars(skip)]
+    rest: &'t Fields,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -76,7 +78,8 @@ struct Device<'t> {
     /// The device's place in the whole job: 0 to N-1, each once.
     rank_id: Decimal,
     #[serde(flatten)]
-    rest: Remainder<'t, DeviceSettings>,
+    #[schemars(with = "DeviceSettings")]
+    rest: &'t Fields,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -145,7 +148,7 @@ impl<'t> From<&'t RankTable> for Body<'t> {
             status: TableStatus::Completed,
             server_count: Some(Decimal(table.servers.len() as u32)),
             server_list: table.servers.iter().map(Server::from).collect(),
-            rest: (&table.fields).into(),
+            rest: &table.fields,
         }
     }
 }
@@ -157,7 +160,7 @@ impl<'t> From<&'t table::Server> for Server<'t> {
             host_ip: server.host_ip(),
             container_ip: server.container_ip(),
             device: server.devices.iter().map(Device::from).collect(),
-            rest: (&server.fields).into(),
+            rest: &server.fields,
         }
     }
 }
@@ -169,7 +172,7 @@ impl<'t> From<&'t table::Device> for Device<'t> {
             device_ip: device.ip(),
             super_device_id: device.super_device_id.map(Decimal),
             rank_id: Decimal(device.rank.0),
-            rest: (&device.fields).into(),
+            rest: &device.fields,
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The scalars that the forms share.
 
 use std::borrow::Cow;
-use std::marker::PhantomData;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::ser::Error;
@@ -40,37 +39,14 @@ pub(super) const ADDRESS: &str = "^[0-9A-Fa-f.:]+(%.+)?$";
 /// Any number of addresses, joined by commas.
 pub(super) const ADDRESSES: &str = "^([0-9A-Fa-f.:]+(%[^,]+)?(,|$))*$";
 
-/// The fields that a table carries along, written as they came. `Known` is the schema of the
-/// fields that HCCL reads.
-pub(super) struct Remainder<'t, Known = NoneKnown>(&'t Fields, PhantomData<Known>);
-
-#[derive(JsonSchema)]
-pub(super) struct NoneKnown {}
-
-impl<'t, Known> From<&'t Fields> for Remainder<'t, Known> {
-    fn from(fields: &'t Fields) -> Self {
-        Self(fields, PhantomData)
-    }
-}
-
-impl<Known> Serialize for Remainder<'_, Known> {
+/// The fields that a table carries along are written as they came.
+impl Serialize for Fields {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.0.iter().next().is_none() {
+        if self.iter().next().is_none() {
             return serializer.collect_map(std::iter::empty::<((), ())>());
         }
-        let parsed =
-            self.0.iter().map(|field| Ok((&field.key, serde_json::from_str(&field.json)?)));
+        let parsed = self.iter().map(|field| Ok((&field.key, serde_json::from_str(&field.json)?)));
         let members: serde_json::Result<Vec<(&String, serde_json::Value)>> = parsed.collect();
         serializer.collect_map(members.map_err(S::Error::custom)?)
-    }
-}
-
-impl<Known: JsonSchema> JsonSchema for Remainder<'_, Known> {
-    fn schema_name() -> Cow<'static, str> {
-        Known::schema_name()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        Known::json_schema(generator)
     }
 }
