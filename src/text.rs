@@ -28,9 +28,7 @@ pub(crate) fn count(amount: usize, noun: &str) -> String {
 
 /// `0-3, 8, 10-11`, sorted, and cut short after a dozen runs.
 pub(crate) fn ranges(ids: impl IntoIterator<Item = impl Into<u32>>) -> String {
-    let mut ids: Vec<u32> = ids.into_iter().map(Into::into).collect();
-    ids.sort_unstable();
-    ids.dedup();
+    let ids: Vec<u32> = ids.into_iter().map(Into::into).sorted_unstable().dedup().collect();
     let runs = ids.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -166,8 +166,8 @@ fn failed_transfer<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
 pub(super) fn end_of_waits<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
     let silent = processes.select(|process| process.is_silent() && process.rank.is_some());
     // A rank that was stopped may itself have been waiting.
-    let is_end =
-        |peer: &LoggedProcess| peer.is_silent() && (!peer.was_stopped() || silent.len() == 1);
+    let is_alone = silent.len() == 1;
+    let is_end = |peer: &LoggedProcess| peer.is_silent() && (!peer.was_stopped() || is_alone);
     let ends = processes.waits().into_values().filter(|report| is_end(&processes[report.peer]));
     let ends = ends.sorted_by_key(|report| report.reporter);
     if let Some(verdict) = Verdict::from_reports(FaultKind::Hang, ends) {

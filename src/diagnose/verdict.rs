@@ -1,6 +1,5 @@
 //! What a step has found, and how that becomes a [`Diagnosis`].
 
-use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::processes::{ClueRef, LoggedProcess, PeerReport, Processes};
@@ -182,11 +181,8 @@ fn finding(kind: FaultKind, blame: Guilt, process: &LoggedProcess, source: ClueR
 /// A chain of processes in which each waits for the next, and the last is a culprit.
 fn wait_chain(processes: &Processes, guilts: &[Option<Guilt>]) -> Vec<usize> {
     let is_culprit = |index: &usize| guilts[*index] == Some(Guilt::Cause);
-    let mut waiters = HashMap::<usize, usize>::default();
-    for report in processes.waits().into_values().filter(|report| !is_culprit(&report.reporter)) {
-        let waiter = waiters.entry(report.peer).or_insert(report.reporter);
-        *waiter = report.reporter.min(*waiter);
-    }
+    let waits = processes.waits().into_values().filter(|report| !is_culprit(&report.reporter));
+    let waiters = waits.map(|report| (report.peer, report.reporter)).into_grouping_map().min();
     let end = waiters.keys().copied().filter(is_culprit).min();
     let backwards = std::iter::successors(end, |awaited| waiters.get(awaited).copied());
     let mut chain: Vec<usize> = backwards.take(LONGEST_CHAIN).collect();

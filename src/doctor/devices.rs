@@ -81,7 +81,7 @@ impl CheckTarget<'_> {
             .clone()
             .filter(|process| !own.is_some_and(|own| own.may_have(process.pid)))
             .collect();
-        let is_explained = listed.count() > 0 || own.is_some_and(OwnProcesses::uses_devices);
+        let is_explained = listed.count() > 0 || own.is_some_and(|own| own.uses_devices);
         if !others.is_empty() {
             DEVICE_FREE.failed(format!("in use by {}", list(others, 3)))
         } else if !is_explained && let Some(used) = npu.foreign_megabytes() {

@@ -95,9 +95,8 @@ pub(super) fn by_device(
 ) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for (device, result) in results {
-        let is_same =
-            |known: &Finding| known.status == result.status && known.message == result.message;
-        match findings.iter_mut().find(|known| is_same(known)) {
+        let mut same_status = findings.iter_mut().filter(|known| known.status == result.status);
+        match same_status.find(|known| known.message == result.message) {
             Some(known) => known.device_ids.push(device),
             None => findings.push(Finding { device_ids: vec![device], ..result }),
         }

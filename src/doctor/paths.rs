@@ -6,6 +6,7 @@
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::checks::PING;
@@ -56,9 +57,7 @@ impl Dial {
 }
 
 fn in_rank_order(server: &Server) -> Vec<&Device> {
-    let mut devices: Vec<&Device> = server.devices.iter().collect();
-    devices.sort_by_key(|device| device.rank);
-    devices
+    server.devices.iter().sorted_by_key(|device| device.rank).collect()
 }
 
 impl CheckTarget<'_> {
@@ -202,10 +201,9 @@ impl CheckTarget<'_> {
             return false;
         }
         // The two chips of one A3 card cannot ping each other.
-        let shares_card =
-            |other: &Device| self.table.form == Form::V1_2 && other.id.0 == device.id.0 ^ 1;
+        let twin = (self.table.form == Form::V1_2).then_some(device.id.0 ^ 1);
         let mut others = self.present().into_iter();
-        let neighbour = others.find(|other| other.id != device.id && !shares_card(other));
+        let neighbour = others.find(|other| other.id != device.id && Some(other.id.0) != twin);
         let answer = neighbour.and_then(|other| self.send(fabric, device, other).ok());
         answer.is_some_and(|(_, (sent, answered))| sent == answered)
     }

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use itertools::Itertools;
+
 use super::checks::ENVIRONMENT;
 use super::{CheckTarget, Finding};
 use crate::host::VISIBLE_DEVICES;
@@ -137,9 +139,7 @@ impl CheckTarget<'_> {
     }
 
     fn no_such_interface(&self) -> String {
-        let mut names: Vec<&str> = self.host.interfaces.iter().map(|own| &*own.name).collect();
-        names.sort_unstable();
-        names.dedup();
+        let names = self.host.interfaces.iter().map(|own| &own.name).sorted().dedup();
         format!("names no interface of this machine, which has {}", list(names, 8))
     }
 

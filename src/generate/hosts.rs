@@ -120,9 +120,9 @@ fn split_patterns(list: &str) -> impl Iterator<Item = &str> {
 
 /// The hosts that a pattern stands for. More than `room` hosts are refused.
 fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
-    let malformed =
-        || format!("{} is not a host or a range of hosts such as node[01-16]", quoted(pattern));
-    let too_many = || format!("{} makes more hosts than the limit of {MAX_RANKS}", quoted(pattern));
+    let fault = |what: &str| format!("{} {what}", quoted(pattern));
+    let malformed = || fault("is not a host or a range of hosts such as node[01-16]");
+    let too_many = || fault(&format!("makes more hosts than the limit of {MAX_RANKS}"));
     let (_, host) = split_login(pattern);
     let login = &pattern[..pattern.len() - host.len()];
     if let Some((first, end)) = split_address_range(host) {

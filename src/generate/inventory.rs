@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::cell::{Cell, number_in};
 use super::hosts::identity;
 use super::sheet::{Column, Layout, Row, Sheet};
-use super::{GenerateError, NewTable, Target};
+use super::{GenerateError, NewTable, Target, request};
 use crate::table::{
     Device, Fields, Form, PhysicalDeviceId, RankId, RankTable, Server, parse_address,
 };
@@ -62,9 +62,7 @@ pub fn from_inventory(bytes: Vec<u8>, target: Target) -> Result<NewTable, Genera
         return Err(GenerateError::no_topology("a 2.0 table cannot be made from an inventory"));
     }
     if form == Form::V1_0 && has_pods {
-        return Err(GenerateError::Request(
-            "version 1.0 has no super pods; ask for 1.2".to_owned(),
-        ));
+        return Err(request("version 1.0 has no super pods; ask for 1.2"));
     }
     let names = sheet.rows.iter().filter_map(server_cell).filter(|cell| !cell.text.is_empty());
     let mut builder = TableBuilder {

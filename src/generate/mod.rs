@@ -91,6 +91,10 @@ fn advice(fault: &Diagnostic) -> String {
     format!("{demand} See `ranktable explain {}`", fault.rule)
 }
 
+fn request(message: impl Into<String>) -> GenerateError {
+    GenerateError::Request(message.into())
+}
+
 impl GenerateError {
     pub(crate) fn no_topology(refusal: &str) -> Self {
         Self::Request(format!(

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use serde_json::{Value, json};
 
 use super::hosts::check_distinct;
-use super::{GenerateError, HostEntry, NewTable, Subnet, Target};
+use super::{GenerateError, HostEntry, NewTable, Subnet, Target, request};
 use crate::table::{
     Device, Fields, Form, MAX_RANKS, PhysicalDeviceId, RankId, RankTable, Server, address_text,
 };
@@ -71,10 +71,6 @@ impl ClusterSpec {
             (_, ids) => Ok(Some(ids)),
         }
     }
-}
-
-fn request(message: impl Into<String>) -> GenerateError {
-    GenerateError::Request(message.into())
 }
 
 /// Makes the table of a planned or an example cluster. The same spec always gives the same table,
@@ -152,17 +148,17 @@ fn notes_on(spec: &ClusterSpec, form: Form) -> Vec<&'static str> {
 pub(crate) fn lay_out(spec: &ClusterSpec) -> Result<Vec<Server>, GenerateError> {
     let server_count = spec.server_count()?;
     let device_count = spec.device_count()?;
-    let size_of =
-        |host: Option<&HostEntry>| device_count.or_else(|| host?.slots).unwrap_or(DEFAULT_DEVICES);
+    let usual_size = device_count.unwrap_or(DEFAULT_DEVICES);
+    let size_of = |host: &HostEntry| device_count.or(host.slots).unwrap_or(DEFAULT_DEVICES);
     let ranks = if spec.hosts.is_empty() {
-        server_count as u128 * size_of(None) as u128
+        server_count as u128 * usual_size as u128
     } else {
-        spec.hosts.iter().map(|host| size_of(Some(host)) as u128).sum()
+        spec.hosts.iter().map(|host| size_of(host) as u128).sum()
     };
     if ranks > MAX_RANKS as u128 {
         return Err(GenerateError::TooManyRanks(ranks));
     }
-    let largest = spec.hosts.iter().map(|host| size_of(Some(host))).max().unwrap_or(size_of(None));
+    let largest = spec.hosts.iter().map(size_of).max().unwrap_or(usual_size);
     if largest > MAX_DEVICES {
         return Err(request(format!(
             "{largest} devices on a server are past the limit of {MAX_DEVICES}; pass the number that one server has"
@@ -174,7 +170,7 @@ pub(crate) fn lay_out(spec: &ClusterSpec) -> Result<Vec<Server>, GenerateError> 
     for index in 0..server_count {
         let host = spec.hosts.get(index);
         let loopback = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index as u32);
-        let ids = (0..size_of(host))
+        let ids = (0..host.map_or(usual_size, size_of))
             .map(|at| spec.device_ids.get(at).copied().unwrap_or(PhysicalDeviceId(at as u32)));
         servers.push(Server {
             id: host.map_or_else(
@@ -226,19 +222,13 @@ fn assign_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), Ge
 }
 
 fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), GenerateError> {
+    let total = servers.len();
     let size = match pods {
         None => DEFAULT_POD_SIZE,
-        Some(pods)
-            if pods > 0
-                && servers.len().is_multiple_of(pods)
-                && servers.len() / pods <= MAX_POD_SIZE =>
-        {
-            servers.len() / pods
-        }
+        Some(pods @ 1..) if total % pods == 0 && total / pods <= MAX_POD_SIZE => total / pods,
         Some(_) => {
             return Err(request(format!(
-                "--super-pods must divide the {} servers into pods of at most {MAX_POD_SIZE}",
-                servers.len()
+                "--super-pods must divide the {total} servers into pods of at most {MAX_POD_SIZE}"
             )));
         }
     };

@@ -129,22 +129,21 @@ impl Sheet {
 
     fn read_rows(header: &Rc<SheetHeader>, text: &str, key: Column) -> Result<Self, String> {
         let key_position = header.position_of(key).unwrap_or(0);
-        let looks_like_data =
-            |cells: &[&str]| cells.get(key_position).is_some_and(|cell| number_in(cell).is_some());
+        let key_in = |cells: &[&str]| number_in(cells.get(key_position)?);
         let separator = char::from(header.separator);
         let mut rows = Vec::new();
         let mut above = Vec::new();
         let mut comments = Vec::new();
         for (number, record) in records(text, header.separator) {
             for line in record.iter().flat_map(|cell| cell.lines().skip(1)) {
-                if looks_like_data(&line.split(separator).map(clean).collect::<Vec<_>>()) {
+                if key_in(&line.split(separator).map(clean).collect::<Vec<_>>()).is_some() {
                     return Err(format!(
                         "row {number} has a quote that is not closed, so the rows below it are one cell; close or remove it"
                     ));
                 }
             }
             let cells = cells_of(&record, header.separator, header.names.len());
-            if number < header.row && looks_like_data(&cells) {
+            if number < header.row && key_in(&cells).is_some() {
                 above.push(number as u32);
             }
             if number <= header.row || cells.is_empty() || cells == header.names {

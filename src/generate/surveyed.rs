@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::root_infos::from_root_infos;
-use super::{GenerateError, NewTable, Target};
+use super::{GenerateError, NewTable, Target, request};
 use crate::check::Reader;
 use crate::host::{DeviceFacts, Survey};
 use crate::table::{Chip, Device, Fields, Form, RankId, RankTable, Server};
@@ -20,22 +20,18 @@ pub(crate) fn from_surveys(
     if let Some((chip, host)) = first
         && let Some((other, elsewhere)) = chips.find(|(other, _)| *other != chip)
     {
-        return Err(GenerateError::Request(format!(
+        return Err(request(format!(
             "{host} has a {chip} and {elsewhere} a {other}; use servers of one chip"
         )));
     }
     let target = Target { chip: first.map(|(chip, _)| chip).or(target.chip), ..target };
-    let mut notes: Vec<String> = surveys.iter().flat_map(|survey| survey.notes.clone()).collect();
-    notes.sort();
-    notes.dedup();
+    let mut notes = surveys.iter().flat_map(|own| own.notes.clone()).sorted().dedup().collect_vec();
     let form = match target.resolved_form()? {
         Form::V2_0 if target.chip == Some(Chip::Ascend950) => {
             return from_root_infos(surveys, target);
         }
         Form::V2_0 => {
-            return Err(GenerateError::Request(
-                "version 2.0 is the 950's alone; leave --table-version out".to_owned(),
-            ));
+            return Err(request("version 2.0 is the 950's alone; leave --table-version out"));
         }
         Form::V1_2 if target.form.is_none() && !are_in_pods(surveys.iter()) => {
             notes.push(
@@ -113,12 +109,8 @@ fn are_in_pods<'s>(surveys: impl Iterator<Item = &'s Survey>) -> bool {
 
 /// What is missing, and the cure.
 fn missing_addresses(survey: &Survey) -> Option<(String, String)> {
-    let bare: Vec<_> = survey
-        .devices
-        .iter()
-        .filter(|device| device.addresses.is_empty())
-        .map(|device| device.id)
-        .collect();
+    let bare = survey.devices.iter().filter(|device| device.addresses.is_empty());
+    let bare = bare.map(|device| device.id).collect_vec();
     let first = *bare.first()?;
     let name = survey.host_ip;
     let devices = numbered("device", bare);

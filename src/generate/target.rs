@@ -1,6 +1,6 @@
 //! The chip and the reader that a new table is for, and the check that they will take the table.
 
-use super::{GenerateError, NewTable};
+use super::{GenerateError, NewTable, request};
 use crate::check::{Reader, ValidateOptions, validate};
 use crate::format::Document;
 use crate::table::{Chip, Form, RankTable};
@@ -25,9 +25,9 @@ impl Target {
     pub(crate) fn resolved_form(self) -> Result<Form, GenerateError> {
         match (self.form, self.chip) {
             (Some(form @ (Form::V1_0 | Form::V1_2 | Form::V2_0)), _) => Ok(form),
-            (Some(form), _) => Err(GenerateError::Request(format!(
-                "the {form} form is only read; ask for 1.0, 1.2 or 2.0"
-            ))),
+            (Some(form), _) => {
+                Err(request(format!("the {form} form is only read; ask for 1.0, 1.2 or 2.0")))
+            }
             (None, Some(Chip::Ascend950)) => Ok(Form::V2_0),
             (None, Some(Chip::Ascend910_93)) => Ok(Form::V1_2),
             (None, _) => Ok(Form::V1_0),

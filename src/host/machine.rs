@@ -7,10 +7,12 @@ use std::net::{IpAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use itertools::Itertools;
 use procfs_core::FromRead;
 use procfs_core::net::{RouteEntries, RouteEntry};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
+use smart_default::SmartDefault;
 
 use super::{Host, Interface, Route};
 use crate::table::PhysicalDeviceId;
@@ -21,26 +23,18 @@ use crate::table::PhysicalDeviceId;
 /// let host = ranktable::Machine::default().host();
 /// println!("{} NPUs", host.devices().len());
 /// ```
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, SmartDefault)]
 #[non_exhaustive]
 pub struct Machine {
     /// Where `/dev`, `/etc`, `/sys`, `/run` and the driver's folder are looked for. By default `/`.
+    #[default("/")]
     pub root: PathBuf,
     /// Folders, joined as in `PATH`, in which the driver's tools are looked for before their usual
     /// ones.
     pub tool_path: OsString,
     /// How long one call of such a tool may take. By default 10 seconds.
+    #[default(Duration::from_secs(10))]
     pub tool_timeout: Duration,
-}
-
-impl Default for Machine {
-    fn default() -> Self {
-        Self {
-            root: PathBuf::from("/"),
-            tool_path: OsString::new(),
-            tool_timeout: Duration::from_secs(10),
-        }
-    }
 }
 
 impl Machine {
@@ -75,18 +69,16 @@ impl Machine {
     /// good.
     pub(crate) fn devices(&self) -> Vec<PhysicalDeviceId> {
         let entries = fs::read_dir(self.root.join("dev")).into_iter().flatten().flatten();
-        let mut ids: Vec<_> =
-            entries.filter_map(|entry| device_id(entry.file_name().to_str()?)).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        ids
+        let ids = entries.filter_map(|entry| device_id(entry.file_name().to_str()?));
+        ids.sorted_unstable().dedup().collect()
     }
 }
 
 pub(super) fn device_id(node: &str) -> Option<PhysicalDeviceId> {
-    let digits = node
-        .strip_prefix("davinci")
-        .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
+    let digits = node.strip_prefix("davinci")?;
+    if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
     digits.parse().ok().map(PhysicalDeviceId)
 }
 

@@ -8,7 +8,8 @@ use procfs_core::{FromRead, LoadAverage};
 pub(crate) struct OwnProcesses {
     /// The last pid that the kernel has given out.
     last_pid: i32,
-    uses_devices: bool,
+    /// Whether any descendant has opened the driver's nodes.
+    pub uses_devices: bool,
 }
 
 impl OwnProcesses {
@@ -20,11 +21,6 @@ impl OwnProcesses {
                 .map_or(0, |load| load.latest_pid as i32),
             uses_devices: pids.any(|pid| is_descendant(pid) == Some(true) && has_device_open(pid)),
         }
-    }
-
-    /// Whether any descendant has opened the driver's nodes.
-    pub fn uses_devices(&self) -> bool {
-        self.uses_devices
     }
 
     /// Whether a process that npu-smi has listed could be a descendant.

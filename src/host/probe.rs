@@ -97,11 +97,11 @@ impl Machine {
         arguments: &str,
         parse: fn(&str) -> Option<T>,
     ) -> Probe<T> {
-        self.ask(HCCN_TOOL, &format!("-i {device} {arguments}"), self.tool_timeout)?.read(parse)
+        self.ask(HCCN_TOOL, &format!("-i {device} {arguments}"), self.tool_timeout, parse)
     }
 
     fn smi<T>(&self, arguments: &str, parse: fn(&str) -> Option<T>) -> Probe<T> {
-        self.ask(NPU_SMI, arguments, self.tool_timeout)?.read(parse)
+        self.ask(NPU_SMI, arguments, self.tool_timeout, parse)
     }
 
     /// Asks `hccn_tool`. `hccn.conf` can be stale, so it is read only if the tool is missing.
@@ -147,8 +147,7 @@ impl Machine {
 
     /// The 950's tool wants its mode first, and a logical id.
     pub(crate) fn is_tls_on_950(&self, logical_id: usize) -> Probe<bool> {
-        self.ask(HCCN_TOOL, &format!("-g -tls -i {logical_id}"), self.tool_timeout)?
-            .read(hccn::is_tls_on)
+        self.ask(HCCN_TOOL, &format!("-g -tls -i {logical_id}"), self.tool_timeout, hccn::is_tls_on)
     }
 
     /// Returns the numbers of packets that were sent and answered.
@@ -164,7 +163,7 @@ impl Machine {
 
     /// Each packet that is lost takes its own time-out.
     fn send_pings(&self, arguments: &str) -> Probe<(u32, u32)> {
-        self.ask(HCCN_TOOL, arguments, 3 * self.tool_timeout)?.read(hccn::ping)
+        self.ask(HCCN_TOOL, arguments, 3 * self.tool_timeout, hccn::ping)
     }
 
     pub(crate) fn short_listing(&self, devices: &[PhysicalDeviceId]) -> Probe<Cards> {

@@ -52,26 +52,14 @@ pub(crate) enum ToolError {
     Failed(String),
 }
 
-/// What a tool printed, on both streams.
-pub(super) struct Answer {
-    command: String,
-    status: Option<i32>,
-    text: String,
-}
-
-impl Answer {
-    /// Parses the output, whatever the exit status. The status says little: the tool exits 0 for a
-    /// link that is down, and 13 for an address that is not set.
-    pub fn read<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, ToolError> {
-        parse(&self.text).ok_or_else(|| {
-            let said = error_line(&self.text);
-            ToolError::Failed(match self.status {
-                Some(0) => format!("`{}` printed {said}, which is not understood", self.command),
-                Some(status) => format!("`{}` failed with status {status}: {said}", self.command),
-                None => format!("`{}` was killed by a signal", self.command),
-            })
-        })
-    }
+/// Says that a tool's output could not be parsed. `status` is `None` after a signal.
+fn not_understood(command: &str, status: Option<i32>, text: &str) -> ToolError {
+    let said = error_line(text);
+    ToolError::Failed(match status {
+        Some(0) => format!("`{command}` printed {said}, which is not understood"),
+        Some(status) => format!("`{command}` failed with status {status}: {said}"),
+        None => format!("`{command}` was killed by a signal"),
+    })
 }
 
 /// The quoted line that says why a tool failed, with its meaning where that is known.
@@ -100,14 +88,15 @@ impl Machine {
             .ok_or(ToolError::Missing(tool))
     }
 
-    /// Runs a tool. `hccn_tool` refuses calls that overlap, so a busy tool is tried again until the
-    /// time is up.
-    pub(super) fn ask(
+    /// Runs a tool, and parses what it printed on both streams. `hccn_tool` refuses calls that
+    /// overlap, so a busy tool is tried again until the time is up.
+    pub(super) fn ask<T>(
         &self,
         tool: &'static str,
         arguments: &str,
         timeout: Duration,
-    ) -> Result<Answer, ToolError> {
+        parse: fn(&str) -> Option<T>,
+    ) -> Result<T, ToolError> {
         let program = self.find(tool)?;
         let command = format!("{tool} {arguments}");
         let seconds = timeout.as_secs_f64();
@@ -128,7 +117,9 @@ impl Machine {
                 })
             })?;
             if !BUSY_MESSAGES.iter().any(|message| text.contains(message)) {
-                return Ok(Answer { command, status, text });
+                // The status says little: the tool exits 0 for a link that is down, and 13 for an
+                // address that is not set.
+                return parse(&text).ok_or_else(|| not_understood(&command, status, &text));
             }
             if Instant::now() + 4 * pause > deadline {
                 return Err(ToolError::Failed(format!("`{command}` stayed busy for {seconds} s")));

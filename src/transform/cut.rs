@@ -19,11 +19,8 @@ fn servers_named(table: &RankTable, host: &str) -> Vec<usize> {
     if !by_id.is_empty() {
         return by_id;
     }
-    table
-        .servers
-        .iter()
-        .positions(|server| server.addresses().any(|own| Some(own) == address))
-        .collect()
+    let has_address = |server: &Server| server.addresses().any(|own| Some(own) == address);
+    table.servers.iter().positions(has_address).collect()
 }
 
 impl Selector {

@@ -25,8 +25,8 @@ fn groups(root: &Value) -> Vec<Part> {
         let servers: Vec<Value> =
             items(&group["server_list"]).filter(has_devices).cloned().collect();
         let name = text(&group["group_id"]);
-        let part =
-            |name, servers| Part { name, servers, super_pods: group["super_pod_list"].clone() };
+        let pods = &group["super_pod_list"];
+        let part = |name, servers| Part { name, servers, super_pods: pods.clone() };
         if servers.iter().filter(has_rank_0).count() > 1 {
             for (index, server) in servers.into_iter().enumerate() {
                 parts.push(part(format!("{name}.{index}"), vec![server]));

@@ -172,8 +172,8 @@ fn render_files(
 
 /// One process's lines, or each one's under its name.
 fn blocks(plan: &Plan, lines: fn(&Process) -> Vec<u8>) -> Vec<u8> {
-    let named =
-        |process: &Process| [format!("# {}\n", process.name).into_bytes(), lines(process)].concat();
+    let heading = |process: &Process| format!("# {}\n", process.name).into_bytes();
+    let named = |process: &Process| [heading(process), lines(process)].concat();
     match &plan.processes[..] {
         [only] => lines(only),
         all => all.iter().map(named).collect::<Vec<_>>().join(&b'\n'),

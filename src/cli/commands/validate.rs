@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::{ValueEnum, ValueHint};
+use itertools::Itertools;
 
 use crate::check::SiteSchema;
 use crate::cli::context::Context;
@@ -15,7 +16,7 @@ use crate::cli::{CliError, Status, flags, render};
 use crate::files::is_stdio;
 use crate::format::decode;
 use crate::input::{Source, TableInput};
-use crate::text::{SAVE_AS_UTF8, count, garbled_line, list, shown};
+use crate::text::{SAVE_AS_UTF8, count, garbled_line, shown};
 use crate::{Chip, Fixed, Reader, Report, Severity, ValidateOptions};
 
 pub(super) const EXAMPLES: &str = "\
@@ -201,20 +202,19 @@ fn mend(
     args: &Args,
 ) -> Result<TableInput, CliError> {
     let text = fixed.document.text();
-    let mut edits = list(
-        fixed.edits.iter().map(|(rule, amount)| format!("{} for {rule}", count(*amount, "edit"))),
-        usize::MAX,
-    );
+    let by_rule = fixed.edits.iter().map(|(rule, amount)| (rule, count(*amount, "edit")));
+    let mut edits = by_rule.map(|(rule, edits)| format!("{edits} for {rule}")).join(", ");
     if input.document.is_utf16() {
         edits += "; converted from UTF-16 to UTF-8";
     }
     if args.dry_run {
-        let patch =
-            |palette| render::patch::patch(&input.label, input.document.text(), text, palette);
-        if args.format == Format::Text {
-            output::print(patch(Palette::stdout()))?;
+        let is_result = args.format == Format::Text;
+        let palette = if is_result { Palette::stdout() } else { Palette::stderr() };
+        let patch = render::patch::patch(&input.label, input.document.text(), text, palette);
+        if is_result {
+            output::print(patch)?;
         } else {
-            output::say_raw(&patch(Palette::stderr()));
+            output::say_raw(&patch);
         }
         output::say(format_args!("would mend {}: {edits}", input.label));
         return Ok(input);

@@ -32,10 +32,8 @@ impl<'d> Excerpt<'d> {
         let mut marks: Vec<(Span, Option<&str>)> =
             related.chain([(diagnostic.span, None)]).collect();
         marks.sort_by_key(|(span, _)| span.start);
-        let lines_in =
-            |range: Range<usize>| memchr::memchr_iter(b'\n', &source.as_bytes()[range]).count();
-        let first_line =
-            diagnostic.line - lines_in(marks[0].0.start as usize..diagnostic.span.start as usize);
+        let above = &source[marks[0].0.start as usize..diagnostic.span.start as usize];
+        let first_line = diagnostic.line - line_breaks(above);
         let mut excerpt = Self { text: String::new(), first_line, marks: Vec::new(), column: 1 };
         // The part of the source that was copied last, and where in the excerpt it begins.
         let mut copied: Option<(Range<usize>, usize)> = None;
@@ -46,7 +44,7 @@ impl<'d> Excerpt<'d> {
                     if own.contains(&start) { own.clone() } else { window_around(source, start) };
                 if let Some((last, _)) = &copied {
                     window.start = window.start.max(last.end);
-                    excerpt.skip(source, last.end..window.start, lines_in(last.end..window.start));
+                    excerpt.skip(&source[last.end..window.start]);
                 } else if source[..window.start].ends_with(|c| !is_break(c)) {
                     excerpt.text += CUT;
                 }
@@ -54,13 +52,13 @@ impl<'d> Excerpt<'d> {
                 excerpt.text += &visible(&source[window]);
             }
             let Some((window, base)) = &copied else { continue };
-            let offset =
-                |at: usize| base + visible(&source[window.start..at.min(window.end)]).len();
+            let [start, end] = [start, end]
+                .map(|at| base + visible(&source[window.start..at.min(window.end)]).len());
             if label.is_none() {
                 excerpt.column +=
-                    excerpt.text[..offset(start)].chars().rev().take_while(|c| *c != '\n').count();
+                    excerpt.text[..start].chars().rev().take_while(|c| *c != '\n').count();
             }
-            excerpt.marks.push((offset(start)..offset(end), label));
+            excerpt.marks.push((start..end, label));
         }
         let is_cut =
             copied.is_some_and(|(window, _)| source[window.end..].starts_with(|c| !is_break(c)));
@@ -69,8 +67,8 @@ impl<'d> Excerpt<'d> {
         excerpt
     }
 
-    fn skip(&mut self, source: &str, gap: Range<usize>, lines: usize) {
-        let gap = &source[gap];
+    fn skip(&mut self, gap: &str) {
+        let lines = line_breaks(gap);
         if !gap.is_empty() {
             self.text += if gap.starts_with(is_break) && lines > 0 { " " } else { CUT };
         }
@@ -86,6 +84,10 @@ impl<'d> Excerpt<'d> {
             self.text += CUT;
         }
     }
+}
+
+fn line_breaks(text: &str) -> usize {
+    memchr::memchr_iter(b'\n', text.as_bytes()).count()
 }
 
 fn is_break(character: char) -> bool {

@@ -114,9 +114,7 @@ fn lines(servers: &[ServerSketch], width: usize) -> String {
         first += run.len();
     }
     if !has_pods {
-        for row in &mut rows {
-            row.remove(0);
-        }
+        narrow(&mut rows, "super pod");
     }
     // A row must not wrap, so a narrow terminal loses the least useful columns.
     for title in ["first address", "devices", "server_id"] {

@@ -131,10 +131,7 @@ impl<'a> Merger<'a> {
             let other = self.processes[*position].logs[0].label();
             folder_names(&other).filter(|name| folders.contains(name)).count()
         });
-        match most_similar[..] {
-            [only] => Some(only),
-            _ => None,
-        }
+        most_similar.into_iter().exactly_one().ok()
     }
 }
 

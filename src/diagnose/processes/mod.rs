@@ -257,9 +257,8 @@ impl<'a> LoggedProcess<'a> {
 
     pub fn instance(&self) -> Option<RoleInstance> {
         let own = self.fact(|fact| if let Fact::Instance(own) = fact { Some(own) } else { None });
-        let from_path =
-            || self.logs.iter().find_map(|log| Some(file_names::role_log(&log.path)?.0));
-        own.cloned().or_else(from_path)
+        let mut in_paths = self.logs.iter().filter_map(|log| file_names::role_log(&log.path));
+        own.cloned().or_else(|| Some(in_paths.next()?.0))
     }
 
     fn user_device(&self) -> Option<u32> {
