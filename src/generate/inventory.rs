@@ -5,43 +5,15 @@ use itertools::Itertools;
 
 use super::cell::{Cell, number_in};
 use super::hosts::identity;
-use super::sheet::{Column, Layout, Row, Sheet};
+use super::sheet::{
+    BACKUP_IP, CONTAINER_IP, DEVICE_ID, DEVICE_IP, HOST_IP, POD_ID, PORTS, RANK_ID, Row, SDID,
+    SERVER_ID, Sheet,
+};
 use super::{GenerateError, NewTable, Target, request};
 use crate::table::{
     Device, Fields, Form, PhysicalDeviceId, RankId, RankTable, Server, parse_address,
 };
 use crate::text::{ascii_twins, quoted};
-
-// The first name of each column is the table's own key.
-const SERVER_ID: Column =
-    &["server_id", "server", "server_name", "host", "host_name", "node", "server_ip"];
-const HOST_IP: Column = &["host_ip"];
-const CONTAINER_IP: Column = &["container_ip"];
-const POD_ID: Column = &["super_pod_id", "super_pod"];
-const DEVICE_ID: Column = &["device_id", "device", "npu_id", "npu"];
-const DEVICE_IP: Column = &["device_ip", "npu_ip"];
-const RANK_ID: Column = &["rank_id", "rank"];
-const SDID: Column = &["super_device_id", "sdid"];
-const BACKUP_IP: Column = &["backup_device_ip"];
-const PORTS: [Column; 4] =
-    [&["device_port"], &["device_vnic_port"], &["host_port"], &["backup_device_port"]];
-const COLUMNS: [Column; 13] = [
-    SERVER_ID,
-    HOST_IP,
-    CONTAINER_IP,
-    POD_ID,
-    DEVICE_ID,
-    DEVICE_IP,
-    RANK_ID,
-    SDID,
-    BACKUP_IP,
-    PORTS[0],
-    PORTS[1],
-    PORTS[2],
-    PORTS[3],
-];
-
-const LAYOUT: Layout = Layout { known: &COLUMNS, key: DEVICE_ID, one_of: &[SERVER_ID, HOST_IP] };
 
 /// Makes a table of a spreadsheet saved as CSV, which has a row for each device and columns named
 /// like the table's fields.
@@ -53,7 +25,7 @@ const LAYOUT: Layout = Layout { known: &COLUMNS, key: DEVICE_ID, one_of: &[SERVE
 /// # Ok::<(), ranktable::GenerateError>(())
 /// ```
 pub fn from_inventory(bytes: Vec<u8>, target: Target) -> Result<NewTable, GenerateError> {
-    let sheet = Sheet::read(bytes, &LAYOUT).map_err(GenerateError::Input)?;
+    let sheet = Sheet::read(bytes).map_err(GenerateError::Input)?;
     let has_pods =
         sheet.rows.iter().any(|row| row.filled(POD_ID).is_some() || row.filled(SDID).is_some());
     let form =

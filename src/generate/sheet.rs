@@ -17,16 +17,36 @@ const HEADER_WITHIN: usize = 100;
 const MAX_ROW_BYTES: usize = 1 << 20;
 
 /// The names that a column may have, in any case and spacing.
-pub(super) type Column = &'static [&'static str];
+type Column = &'static [&'static str];
 
-/// The columns of a kind of sheet.
-pub(super) struct Layout {
-    pub known: &'static [Column],
-    /// The column in which each row of data has a number.
-    pub key: Column,
-    /// The header must also have one of these columns.
-    pub one_of: &'static [Column],
-}
+// The first name of each column is the table's own key.
+pub(super) const SERVER_ID: Column =
+    &["server_id", "server", "server_name", "host", "host_name", "node", "server_ip"];
+pub(super) const HOST_IP: Column = &["host_ip"];
+pub(super) const CONTAINER_IP: Column = &["container_ip"];
+pub(super) const POD_ID: Column = &["super_pod_id", "super_pod"];
+pub(super) const DEVICE_ID: Column = &["device_id", "device", "npu_id", "npu"];
+pub(super) const DEVICE_IP: Column = &["device_ip", "npu_ip"];
+pub(super) const RANK_ID: Column = &["rank_id", "rank"];
+pub(super) const SDID: Column = &["super_device_id", "sdid"];
+pub(super) const BACKUP_IP: Column = &["backup_device_ip"];
+pub(super) const PORTS: [Column; 4] =
+    [&["device_port"], &["device_vnic_port"], &["host_port"], &["backup_device_port"]];
+const COLUMNS: [Column; 13] = [
+    SERVER_ID,
+    HOST_IP,
+    CONTAINER_IP,
+    POD_ID,
+    DEVICE_ID,
+    DEVICE_IP,
+    RANK_ID,
+    SDID,
+    BACKUP_IP,
+    PORTS[0],
+    PORTS[1],
+    PORTS[2],
+    PORTS[3],
+];
 
 pub(super) struct Sheet {
     pub rows: Vec<Row>,
@@ -105,7 +125,7 @@ fn cells_of(record: &StringRecord, separator: u8, width: usize) -> Vec<&str> {
 }
 
 impl Sheet {
-    pub fn read(bytes: Vec<u8>, layout: &Layout) -> Result<Self, String> {
+    pub fn read(bytes: Vec<u8>) -> Result<Self, String> {
         if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xD0\xCF\x11\xE0") {
             return Err("this is a workbook; save the sheet as CSV".to_owned());
         }
@@ -117,18 +137,18 @@ impl Sheet {
                 index + 1
             ));
         }
-        let mut header = SheetHeader::find(&text, layout)?;
+        let mut header = SheetHeader::find(&text)?;
         header.drop_repeated_columns()?;
-        let unused = header.unused_columns(layout.known)?;
-        let mut sheet = Self::read_rows(&Rc::new(header), &text, layout.key)?;
+        let unused = header.unused_columns()?;
+        let mut sheet = Self::read_rows(&Rc::new(header), &text)?;
         if !unused.is_empty() {
             sheet.notes.push(format!("columns that are not used: {}", list(unused, 8)));
         }
         Ok(sheet)
     }
 
-    fn read_rows(header: &Rc<SheetHeader>, text: &str, key: Column) -> Result<Self, String> {
-        let key_position = header.position_of(key).unwrap_or(0);
+    fn read_rows(header: &Rc<SheetHeader>, text: &str) -> Result<Self, String> {
+        let key_position = header.position_of(DEVICE_ID).unwrap_or(0);
         let key_in = |cells: &[&str]| number_in(cells.get(key_position)?);
         let separator = char::from(header.separator);
         let mut rows = Vec::new();
@@ -178,16 +198,16 @@ impl Sheet {
 
 impl SheetHeader {
     /// The first row that has the columns, with the first separator that gives such a row.
-    fn find(text: &str, layout: &Layout) -> Result<Self, String> {
+    fn find(text: &str) -> Result<Self, String> {
         for &separator in SEPARATORS {
             for (row, record) in records(text, separator).take(HEADER_WITHIN) {
                 let [whole, split] = [0, usize::MAX].map(|width| {
                     let names = cells_of(&record, separator, width);
-                    Self::new(row, separator, &names, record.len(), layout.known)
+                    Self::new(row, separator, &names, record.len())
                 });
                 let header = if split.columns.len() > whole.columns.len() { split } else { whole };
-                let has = |column: &Column| header.position_of(column).is_some();
-                if has(&layout.key) && layout.one_of.iter().any(has) {
+                let has = |column: Column| header.position_of(column).is_some();
+                if has(DEVICE_ID) && (has(SERVER_ID) || has(HOST_IP)) {
                     return Ok(header);
                 }
             }
@@ -197,9 +217,9 @@ impl SheetHeader {
         Err(garbled_line(text).map_or(message.to_owned(), |fault| format!("{message}; {fault}")))
     }
 
-    fn new(row: u64, separator: u8, names: &[&str], cells: usize, known: &[Column]) -> Self {
+    fn new(row: u64, separator: u8, names: &[&str], cells: usize) -> Self {
         let spellings =
-            known.iter().flat_map(|column| column.iter().map(|name| (normalized(name), *column)));
+            COLUMNS.iter().flat_map(|column| column.iter().map(|name| (normalized(name), *column)));
         let spellings: foldhash::HashMap<String, Column> = spellings.collect();
         let named = names.iter().enumerate();
         let columns = named
@@ -231,9 +251,9 @@ impl SheetHeader {
     }
 
     /// The columns that are not used, as a message names them.
-    fn unused_columns(&self, known: &[Column]) -> Result<Vec<String>, String> {
+    fn unused_columns(&self) -> Result<Vec<String>, String> {
         let absent: Vec<Column> =
-            known.iter().copied().filter(|column| self.position_of(column).is_none()).collect();
+            COLUMNS.iter().copied().filter(|column| self.position_of(column).is_none()).collect();
         let mut unused = Vec::new();
         for (position, name) in self.names.iter().enumerate() {
             if name.is_empty() || self.columns.iter().any(|(_, own)| *own == position) {
