@@ -88,7 +88,7 @@ impl TableInput {
             Some(dialect) if report.is_valid() => dialect,
             _ => return self.refuse(report, ""),
         };
-        let file = word(self.resolved.as_deref().unwrap_or(Path::new("-")).as_os_str());
+        let file = if self.resolved.is_some() { word(self.label.as_ref()) } else { "-".to_owned() };
         let part = match extract(&self.document, None) {
             Err(TransformError::NoPart { known, .. }) if !known.is_empty() => {
                 format!(" --part {}", word(known[0].as_ref()))
