@@ -225,7 +225,9 @@ fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), Ge
     let total = servers.len();
     let size = match pods {
         None => DEFAULT_POD_SIZE,
-        Some(pods @ 1..) if total % pods == 0 && total / pods <= MAX_POD_SIZE => total / pods,
+        Some(pods @ 1..) if total.is_multiple_of(pods) && total / pods <= MAX_POD_SIZE => {
+            total / pods
+        }
         Some(_) => {
             return Err(request(format!(
                 "--super-pods must divide the {total} servers into pods of at most {MAX_POD_SIZE}"
