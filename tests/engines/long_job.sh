@@ -31,6 +31,9 @@ job_has .state running || fail "the cut ended the job: $(ranktable status long)"
 kill -KILL "$(job .pid)"
 await 10 job_has .state lost
 await 60 is_past_step $(($(step) + 10))
+ranktable resume long
+job_has .state running || fail "resume did not take the job over: $(ranktable status long)"
+await 60 is_past_step $(($(step) + 10))
 job_has '.processes | map(.pid) | @csv' "$pids" || fail "ranks were restarted"
 touch 'done'
 ranktable wait long

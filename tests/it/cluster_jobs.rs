@@ -17,7 +17,7 @@ until [ -e done ]; do
     sleep 0.05
 done
 "#;
-const UNREACHABLE: &str = "echo 'ssh: connect to host: No route to host' >&2; exit 255";
+pub const UNREACHABLE: &str = "echo 'ssh: connect to host: No route to host' >&2; exit 255";
 
 fn two_servers() -> Sandbox {
     let sandbox = with_ssh(cluster());
@@ -29,25 +29,25 @@ fn launch(flags: &str) -> String {
     format!("launch --ssh --job-id long --events events {flags} -- sh rank.sh")
 }
 
-fn detached(flags: &str) -> Sandbox {
+pub fn detached(flags: &str) -> Sandbox {
     let sandbox = two_servers();
     sandbox.run(&launch(&format!("--detach {flags}"))).ok().says("ranktable stop long");
     wait_for_attempt(&sandbox, 0);
     sandbox
 }
 
-fn wait_for_attempt(sandbox: &Sandbox, attempt: u32) {
+pub fn wait_for_attempt(sandbox: &Sandbox, attempt: u32) {
     for rank in 0..4 {
         sandbox.wait_for(&format!("up{attempt}.{rank}"));
     }
 }
 
 /// As a reset would, for the second server.
-fn break_connection(sandbox: &Sandbox) {
+pub fn break_connection(sandbox: &Sandbox) {
     signal(sandbox.pid_in("../10.0.0.2.agent"), libc::SIGKILL);
 }
 
-fn coordinator(sandbox: &Sandbox) -> i64 {
+pub fn coordinator(sandbox: &Sandbox) -> i64 {
     sandbox.last_job()["pid"].as_i64().unwrap()
 }
 

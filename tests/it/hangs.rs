@@ -168,7 +168,7 @@ fn a_server_that_is_blamed_twice_is_replaced_by_the_first_sound_spare() {
 fn a_fault_of_the_code_swaps_nothing() {
     let sandbox = with_spares("[ $RANK_ID = 1 ] && echo 'KeyError: x' && exit 3; sleep 100");
     let ran = sandbox.run(&format!("{LAUNCH} --max-restarts 2 --spares 10.0.0.3 -- sh rank.sh"));
-    ran.exits(3).says("gives up: --max-restarts 2 is used up");
+    ran.exits(3).says("gives up: --max-restarts is used up");
     assert!(of_kind(&sandbox, "replaced").is_empty());
 }
 

@@ -34,6 +34,7 @@ mod properties;
 mod published;
 mod released;
 mod reshape;
+mod resume;
 mod rewriting;
 mod roles;
 mod saved_files;
