@@ -16,7 +16,7 @@ use super::render::jobs::{self, Depth};
 use super::render::meter::Meter;
 use crate::history::{Entry, Fault, Jobs, Listener, last_attempt, latest_run};
 use crate::input::Source;
-use crate::remote::{Progress, logins_of};
+use crate::remote::{LinkError, Progress, logins_of};
 use crate::text::{brief, list, numbered, printable, quoted};
 use crate::{RankTable, ValidateOptions};
 
@@ -63,11 +63,13 @@ pub(super) fn read_table(path: Option<&Path>, context: &Context) -> Result<RankT
 pub(super) struct Reporter {
     meter: Meter,
     pub is_complete: bool,
+    /// A command may meet one fault many times, and prints it once.
+    printed: BTreeSet<String>,
 }
 
 impl Reporter {
     pub fn new() -> Self {
-        Self { meter: Meter::new("answered"), is_complete: true }
+        Self { meter: Meter::new("answered"), is_complete: true, printed: BTreeSet::new() }
     }
 
     /// The exit status of a command that has no finding to report.
@@ -98,6 +100,9 @@ impl Reporter {
 
 impl Listener for Reporter {
     fn fault(&mut self, fault: Fault) {
+        if !self.printed.insert(fault.to_string()) {
+            return;
+        }
         if let Fault::Unreadable(record) = fault {
             return output::warning(record);
         }
@@ -107,6 +112,10 @@ impl Listener for Reporter {
 
     fn progress(&mut self, progress: Progress) {
         output::say_raw(&self.meter.update(progress));
+    }
+
+    fn reconnecting(&mut self, host: &str, error: &LinkError) {
+        output::note(format_args!("connecting to {} again: {error}", printable(host)));
     }
 
     fn stopping_is_slow(&mut self) {
@@ -121,13 +130,13 @@ fn default_run(mut entries: Vec<Entry>) -> Result<Vec<Entry>, CliError> {
     }
     let latest = entries
         .iter()
-        .max_by_key(|entry| (entry.listing.may_run(), &entry.listing.record.started_at));
+        .max_by_key(|entry| (entry.listing.is_active(), &entry.listing.record.started_at));
     let latest = latest.ok_or(
         "there is no job; start one with `ranktable launch`, or pass --ssh to ask its servers",
     )?;
     let job_id = latest.listing.record.job_id.clone();
     if !running.is_empty() {
-        entries.retain(|entry| entry.listing.may_run() || entry.host.is_some());
+        entries.retain(|entry| entry.listing.is_active() || entry.host.is_some());
     }
     Ok(latest_run(entries, &job_id))
 }
@@ -140,7 +149,7 @@ pub(super) fn check_attempt(attempt: Option<u32>, run: &[Entry]) -> Result<(), C
 }
 
 pub(super) fn running_ids(entries: &[Entry]) -> BTreeSet<String> {
-    let running = entries.iter().filter(|entry| entry.listing.may_run());
+    let running = entries.iter().filter(|entry| entry.listing.is_active());
     running.map(|entry| entry.listing.record.job_id.clone()).collect()
 }
 

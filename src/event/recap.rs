@@ -4,6 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+use serde_with::{As, Same, Seq};
+
 use super::{
     AttemptEnd, Diagnosis, EventKind, JobCause, JobEvent, JobOutcome, LogFile, Member, Refusal,
     Replacement, Roster, Stacks,
@@ -11,7 +14,7 @@ use super::{
 
 /// The job's servers, and how far its latest attempt has come on each. Earlier attempts are
 /// forgotten, so that a long history takes no more memory.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Recap {
     pub has_started: bool,
     pub attempt: u32,
@@ -22,6 +25,7 @@ pub(crate) struct Recap {
     /// The rosters as the attempt began. A spare may since have been prepared for the next attempt.
     pub attempt_rosters: BTreeMap<usize, Roster>,
     /// The processes that have started or wait to start, by server and position.
+    #[serde(with = "As::<Seq<(Same, Same)>>")]
     pub processes: BTreeMap<(usize, usize), ProcessState>,
     pub ends: BTreeMap<usize, AttemptEnd>,
     /// What the checks of each server's machine have found.
@@ -39,7 +43,7 @@ pub(crate) struct Recap {
 }
 
 /// What one process has done in the latest attempt.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ProcessState {
     pub pid: Option<u32>,
     pub exit_status: Option<u8>,
@@ -51,7 +55,7 @@ pub(crate) struct ProcessState {
 }
 
 /// A server whose place a spare has taken.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ReplacedServer {
     pub server: usize,
     /// The last attempt that the old machine ran.
@@ -139,10 +143,18 @@ impl Recap {
                 self.silences.remove(&server);
             }
             EventKind::Warning { message, check: Some(_) } => {
-                self.findings.push((server, message.clone()));
+                let finding = (server, message.clone());
+                if !self.findings.contains(&finding) {
+                    self.findings.push(finding);
+                }
             }
             _ => {}
         }
+    }
+
+    /// Whether all processes of the latest attempt have started on the server.
+    pub fn has_started_on(&self, server: usize) -> bool {
+        self.running.contains(&server)
     }
 
     pub fn has_started_everywhere(&self) -> bool {
@@ -150,7 +162,6 @@ impl Recap {
     }
 
     /// The first server on which the attempt has ended before all of its processes had started.
-    #[cfg(feature = "cli")]
     pub fn not_started_on(&self) -> Option<usize> {
         self.ends.keys().copied().find(|server| !self.running.contains(server))
     }

@@ -1,8 +1,8 @@
 //! Copies of a run's logs, in a folder for each server.
 
-use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -12,30 +12,48 @@ use crate::files::reason;
 use crate::remote::LogSource;
 use crate::text::shown;
 
+/// What to do with a file that has other content than the log.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Overwrite {
+    Refuse,
+    Allow,
+}
+
 pub(super) struct Collection {
     folder: PathBuf,
+    overwrite: Overwrite,
     last_attempt: u32,
     /// The copy that each server is sending. A copy gets its name only when it is whole, since that
     /// may be the name of the log itself.
     open: BTreeMap<usize, (PathBuf, NamedTempFile)>,
-    written: Vec<PathBuf>,
+    written: BTreeSet<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot write {}: {}; pass another --collect", shown(.path), reason(.source))]
-pub(crate) struct CollectError {
-    path: PathBuf,
-    source: io::Error,
+pub(crate) enum CollectError {
+    #[error("cannot write {}: {}; pass another --collect", shown(.path), reason(.source))]
+    Unwritable { path: PathBuf, source: io::Error },
+    #[error(
+        "{} exists with other content; pass --force to replace it, or another --collect",
+        shown(.path)
+    )]
+    Exists { path: PathBuf },
 }
 
 impl Collection {
-    pub fn new(folder: &Path, last_attempt: u32) -> Self {
-        Self { folder: folder.to_owned(), last_attempt, open: BTreeMap::new(), written: Vec::new() }
+    pub fn new(folder: &Path, overwrite: Overwrite, last_attempt: u32) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            overwrite,
+            last_attempt,
+            open: BTreeMap::new(),
+            written: BTreeSet::new(),
+        }
     }
 
     pub fn add(&mut self, source: &LogSource, bytes: &[u8]) -> Result<(), CollectError> {
         let path = self.path_of(source);
-        let failed = |source| CollectError { path: path.clone(), source };
+        let failed = |source| CollectError::Unwritable { path: path.clone(), source };
         let mut copy = match self.open.remove(&source.server) {
             Some((open, copy)) if open == path => copy,
             Some((open, copy)) => {
@@ -49,19 +67,32 @@ impl Collection {
         Ok(())
     }
 
-    /// Returns the copies' paths.
-    pub fn finish(mut self) -> Result<Vec<PathBuf>, CollectError> {
+    /// Gives the open copies their names.
+    pub fn close_copies(&mut self) -> Result<(), CollectError> {
         while let Some((_, (path, copy))) = self.open.pop_first() {
             self.keep(path, copy)?;
         }
-        self.written.sort();
-        Ok(self.written)
+        Ok(())
+    }
+
+    pub fn into_paths(self) -> Vec<PathBuf> {
+        self.written.into_iter().collect()
     }
 
     fn keep(&mut self, path: PathBuf, copy: NamedTempFile) -> Result<(), CollectError> {
-        copy.persist(&path)
-            .map_err(|error| CollectError { path: path.clone(), source: error.error })?;
-        self.written.push(path);
+        // A spare and the server that it replaced may be one machine, which sends each log twice.
+        if self.written.contains(&path) {
+            return Ok(());
+        }
+        let failed = |source| CollectError::Unwritable { path: path.clone(), source };
+        if self.overwrite == Overwrite::Refuse
+            && path.exists()
+            && !(path.is_file() && begins_with(copy.path(), &path).map_err(failed)?)
+        {
+            return Err(CollectError::Exists { path });
+        }
+        copy.persist(&path).map_err(|refused| failed(refused.error))?;
+        self.written.insert(path);
         Ok(())
     }
 
@@ -77,6 +108,23 @@ impl Collection {
             path.as_mut_os_string().push(format!(".attempt-{}", source.attempt));
         }
         path
+    }
+}
+
+/// Whether the new file begins with all of the old file, as the copy of a log that has grown does.
+fn begins_with(new: &Path, old: &Path) -> io::Result<bool> {
+    let mut new = File::open(new)?;
+    let mut old = BufReader::new(File::open(old)?);
+    let mut bytes = Vec::new();
+    loop {
+        let expected = old.fill_buf()?;
+        let length = expected.len();
+        bytes.clear();
+        (&mut new).take(length as u64).read_to_end(&mut bytes)?;
+        if length == 0 || bytes != expected {
+            return Ok(length == 0);
+        }
+        old.consume(length);
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{Entry, Fault, Listener, LogSelection, last_attempt, latest_run};
+use super::{Entry, Fault, Listener, LogSelection, Overwrite, last_attempt, latest_run};
 use crate::diagnose::diagnose;
 use crate::event::{Diagnosis, Stacks};
 use crate::generate::HostEntry;
@@ -121,12 +121,13 @@ impl Jobs {
     /// machine, that includes its coordinator and any servers that were not named.
     pub fn stop(&self, job: &str) -> Result<Vec<JobStatus>, JobsError> {
         self.with_entries(job, |mut entries, faults| {
-            entries.retain(|entry| entry.listing.may_run());
+            entries.retain(|entry| entry.listing.needs_stop());
             statuses(self.stop_runs(&entries, faults))
         })
     }
 
-    /// Returns when the job is over.
+    /// Returns when the job is over. If servers are asked, it fails unless their records prove how the
+    /// whole job ended.
     pub fn wait(&self, job: &str) -> Result<Vec<JobStatus>, JobsError> {
         self.with_run(job, |run, faults| statuses(self.wait_for(&run, faults)))
     }
@@ -172,10 +173,26 @@ impl Jobs {
         })
     }
 
-    /// Copies the logs of all attempts into a folder for each server, and returns the copies' paths.
+    /// Copies the logs of all attempts into a folder for each server, and returns the copies' paths. It
+    /// fails at a file that has other content.
     pub fn collect_logs(&self, job: &str, folder: &Path) -> Result<Vec<PathBuf>, JobsError> {
+        self.collect(job, folder, Overwrite::Refuse)
+    }
+
+    /// As [`collect_logs`](Self::collect_logs), but replaces files that have other content.
+    pub fn force_collect_logs(&self, job: &str, folder: &Path) -> Result<Vec<PathBuf>, JobsError> {
+        self.collect(job, folder, Overwrite::Allow)
+    }
+
+    fn collect(
+        &self,
+        job: &str,
+        folder: &Path,
+        overwrite: Overwrite,
+    ) -> Result<Vec<PathBuf>, JobsError> {
         self.with_run(job, |run, faults| {
-            let copies = self.copy_logs(&run, &LogSelection::all(LogForm::Files), folder, faults);
+            let selection = LogSelection::all(LogForm::Files);
+            let copies = self.copy_logs(&run, &selection, folder, overwrite, faults);
             copies.unwrap_or_else(|error| {
                 faults.0.push(error.into());
                 Vec::new()

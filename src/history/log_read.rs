@@ -4,16 +4,19 @@ use std::collections::HashSet;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::followed_log::FollowedLog;
 use crate::event::{EventKind, LogFile};
 use crate::files::{common_folder, reason};
 use crate::launch::LogReader;
 use crate::remote::{LogForm, LogPiece, LogQuery, LogSource};
-use crate::store::{EventReader, LogFinder, Run, Store};
+use crate::store::{EventReader, LogFinder, Run, Store, Summary};
 use crate::text::shown;
 
 const POLL: Duration = Duration::from_millis(100);
+/// How long a new supervisor is given to record an attempt that the asker has heard of.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Takes a piece of a log, or `None` now and then while nothing is written. It breaks to end the
 /// reading.
@@ -48,21 +51,32 @@ struct Start {
 
 /// How far the wanted attempt has come on this server, by the events that have been read.
 struct AttemptWatch {
+    summary: Summary,
     events: EventReader,
-    attempt: Option<u32>,
     has_started: bool,
     has_ended: bool,
 }
 
 impl AttemptWatch {
+    fn new(run: &Run) -> Self {
+        let summary = run.summary();
+        Self { events: run.events_after(&summary), summary, has_started: false, has_ended: false }
+    }
+
     /// Reads the events that were written since the last call.
-    fn update(&mut self, run: &Run) {
-        self.has_ended |= run.wait(Duration::ZERO);
-        for event in &mut self.events {
-            if Some(event.attempt) >= self.attempt {
-                self.has_started |= event.kind == EventKind::Running;
-                self.has_ended |= matches!(event.kind, EventKind::Ended(_));
-            }
+    fn update(&mut self, run: &mut Run, query: &LogQuery) {
+        if run.wait(Duration::ZERO) {
+            // A job that still runs has made its files again.
+            run.refresh();
+            *self = Self::new(run);
+            self.has_ended = !run.is_running();
+        }
+        self.summary.catch_up(&mut self.events);
+        let recap = &self.summary.recap;
+        let wanted = query.attempt.unwrap_or(recap.attempt);
+        if recap.attempt >= wanted {
+            self.has_started = recap.has_started_on(query.server);
+            self.has_ended |= recap.attempt > wanted || !recap.ends.is_empty();
         }
     }
 }
@@ -73,6 +87,14 @@ pub(crate) fn read_logs(
     sink: &mut Sink<'_>,
 ) -> Result<(), NoLogs> {
     let mut runs = store.runs_of(&query.run, query.server);
+    let began = Instant::now();
+    while awaits_record(&runs, query) && began.elapsed() < RECORD_TIMEOUT {
+        if sink(None).is_break() {
+            return Ok(());
+        }
+        std::thread::sleep(POLL);
+        runs = store.runs_of(&query.run, query.server);
+    }
     let mut logs = Vec::new();
     for run in &runs {
         logs.extend(logs_of(run, query)?);
@@ -87,11 +109,18 @@ pub(crate) fn read_logs(
     Ok(())
 }
 
+/// Whether the attempt to follow belongs to a supervisor that has no record yet.
+fn awaits_record(runs: &[Run], query: &LogQuery) -> bool {
+    matches!(query.form, LogForm::Lines { should_follow: true, .. })
+        && !runs.iter().any(|run| run.is_running() || Some(run.record.restarts) >= query.attempt)
+}
+
 /// The starts in the wanted attempt, or in all attempts.
 fn starts_of(run: &Run, wanted: Option<u32>) -> Result<Vec<Start>, NoLogs> {
-    let mut events = run.events().peekable();
+    let summary = run.summary();
+    let recap = &summary.recap;
     let mut starts = Vec::new();
-    if events.peek().is_none() {
+    if !recap.has_started {
         let last = run.record.restarts;
         match wanted {
             Some(attempt) if attempt < last => return Err(NoLogs::OnlyLast { last }),
@@ -106,9 +135,22 @@ fn starts_of(run: &Run, wanted: Option<u32>) -> Result<Vec<Start>, NoLogs> {
             }
         }
     }
+    if wanted == Some(recap.attempt) {
+        for ((_, process), state) in &recap.processes {
+            let file = state.log.clone();
+            starts.push(Start { attempt: recap.attempt, process: *process, file });
+        }
+    }
+    if wanted >= Some(recap.attempt) {
+        return Ok(starts);
+    }
     // An instance that is restarted alone keeps its log.
     let mut seen = HashSet::new();
-    for event in events {
+    for event in run.events_from(wanted.map_or(0, |attempt| summary.offset_of(attempt))) {
+        if event.kind == EventKind::Starting && wanted.is_some_and(|wanted| event.attempt > wanted)
+        {
+            break;
+        }
         if let EventKind::Started { process, log, .. } | EventKind::Awaiting { process, log, .. } =
             event.kind
             && wanted.is_none_or(|wanted| wanted == event.attempt)
@@ -152,8 +194,13 @@ fn logs_of(run: &Run, query: &LogQuery) -> Result<Vec<Log>, NoLogs> {
 
 impl Log {
     /// Opens the log, or tells the sink why it cannot be read.
-    fn open(&self, tail: Option<usize>, sink: &mut Sink<'_>) -> ControlFlow<(), Option<LogReader>> {
-        match self.try_open(tail) {
+    fn open<R>(
+        &self,
+        open: impl FnOnce(&Path) -> io::Result<R>,
+        sink: &mut Sink<'_>,
+    ) -> ControlFlow<(), Option<R>> {
+        let gone = || io::Error::other("it has been removed or moved away");
+        match self.found.as_deref().ok_or_else(gone).and_then(open) {
             Ok(reader) => ControlFlow::Continue(Some(reader)),
             Err(error) => {
                 let source = self.source.clone();
@@ -167,30 +214,39 @@ impl Log {
         }
     }
 
-    fn try_open(&self, tail: Option<usize>) -> io::Result<LogReader> {
-        let found = self
-            .found
-            .as_ref()
-            .ok_or_else(|| io::Error::other("it has been removed or moved away"))?;
-        let mut reader = LogReader::open(found)?;
-        if let Some(count) = tail {
-            reader.skip_to_tail(count)?;
-        }
-        Ok(reader)
+    fn send(
+        &self,
+        bytes: Option<Vec<u8>>,
+        next_offset: Option<u64>,
+        sink: &mut Sink<'_>,
+    ) -> ControlFlow<()> {
+        let Some(bytes) = bytes else { return ControlFlow::Continue(()) };
+        sink(Some(LogPiece::Text { source: self.source.clone(), bytes, next_offset }))
     }
+}
 
-    fn send(&self, bytes: Option<Vec<u8>>, sink: &mut Sink<'_>) -> ControlFlow<()> {
-        match bytes {
-            Some(bytes) => sink(Some(LogPiece::Text { source: self.source.clone(), bytes })),
-            None => ControlFlow::Continue(()),
-        }
+fn open_whole(path: &Path, form: LogForm) -> io::Result<LogReader> {
+    let mut reader = LogReader::open(path)?;
+    if let LogForm::Lines { tail: Some(count), .. } = form {
+        reader.skip_to_tail(count)?;
     }
+    Ok(reader)
+}
+
+/// Opens a log at the offset that an earlier connection has reached, or else at its tail.
+fn open_followed(path: &Path, offset: Option<u64>, tail: Option<usize>) -> io::Result<FollowedLog> {
+    let mut reader = FollowedLog::open(path, offset.unwrap_or(0))?;
+    if let (None, Some(count)) = (offset, tail) {
+        reader.skip_to_tail(count)?;
+    }
+    Ok(reader)
 }
 
 /// Sends a log up to its present end, since a rank may write faster than the log can be sent.
 fn send_whole(log: &Log, form: LogForm, sink: &mut Sink<'_>) -> ControlFlow<()> {
-    let tail = if let LogForm::Lines { tail, .. } = form { tail } else { None };
-    let Some(mut reader) = log.open(tail, sink)? else { return ControlFlow::Continue(()) };
+    let Some(mut reader) = log.open(|path| open_whole(path, form), sink)? else {
+        return ControlFlow::Continue(());
+    };
     reader.end_here();
     loop {
         let has_read = reader.read();
@@ -199,7 +255,7 @@ fn send_whole(log: &Log, form: LogForm, sink: &mut Sink<'_>) -> ControlFlow<()> 
             LogForm::Lines { .. } if has_read => reader.take_lines(),
             LogForm::Lines { .. } => reader.take_rest(),
         };
-        log.send(piece, sink)?;
+        log.send(piece, None, sink)?;
         if !has_read {
             return ControlFlow::Continue(());
         }
@@ -207,51 +263,52 @@ fn send_whole(log: &Log, form: LogForm, sink: &mut Sink<'_>) -> ControlFlow<()> 
 }
 
 fn follow(
-    run: Run,
+    mut run: Run,
     query: &LogQuery,
     mut logs: Vec<Log>,
     tail: Option<usize>,
     sink: &mut Sink<'_>,
 ) -> ControlFlow<()> {
-    let mut watch = AttemptWatch {
-        events: run.events(),
-        attempt: query.attempt,
-        has_started: false,
-        has_ended: false,
-    };
-    watch.update(&run);
+    let mut watch = AttemptWatch::new(&run);
+    watch.update(&mut run, query);
     // The asker may have heard of the attempt before it has started on this server.
-    while logs.is_empty() && !watch.has_started && !watch.has_ended {
+    while !watch.has_started && !watch.has_ended && run.grace().is_some() {
         sink(None)?;
         std::thread::sleep(POLL);
-        watch.update(&run);
+        watch.update(&mut run, query);
     }
-    if logs.is_empty() {
-        logs = logs_of(&run, query).unwrap_or_default();
+    run.refresh();
+    if let Ok(started) = logs_of(&run, query)
+        && started.len() > logs.len()
+    {
+        logs = started;
     }
     let mut readers = Vec::new();
     for log in &logs {
-        if let Some(reader) = log.open(tail, sink)? {
+        let offset = query.offsets.get(&log.source.name).copied();
+        if let Some(reader) = log.open(|path| open_followed(path, offset, tail), sink)? {
+            log.send(Some(Vec::new()), Some(reader.offset), sink)?;
             readers.push((log, reader));
         }
     }
     loop {
         let mut has_read = false;
         for (log, reader) in &mut readers {
-            has_read |= reader.read();
-            log.send(reader.take_lines(), sink)?;
+            let lines = reader.take_lines();
+            has_read |= lines.is_some();
+            log.send(lines, Some(reader.offset), sink)?;
         }
         if has_read {
             continue;
         }
         if watch.has_ended {
             for (log, reader) in &mut readers {
-                log.send(reader.take_rest(), sink)?;
+                log.send(reader.take_rest(), Some(reader.offset), sink)?;
             }
             return ControlFlow::Continue(());
         }
         sink(None)?;
         run.wait(POLL);
-        watch.update(&run);
+        watch.update(&mut run, query);
     }
 }

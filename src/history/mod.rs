@@ -7,15 +7,18 @@
 mod collection;
 mod ending;
 pub(crate) mod evidence;
+mod followed_log;
 mod jobs;
 mod log_fetch;
 mod log_read;
 mod on_server;
 mod parts;
 mod stacks;
+mod verdict;
 
 use std::collections::BTreeMap;
 
+pub(crate) use collection::Overwrite;
 pub use jobs::{JobStatus, Jobs, JobsError};
 pub(crate) use log_fetch::LogSelection;
 pub(crate) use log_read::read_logs;
@@ -24,7 +27,7 @@ pub(crate) use stacks::samples_as_server;
 
 use self::parts::ask_hosts;
 use crate::remote::{LinkError, ListRuns, Progress};
-use crate::store::{Listing, LogFinder, Part, Record, Run, Store, UnreadableRecord};
+use crate::store::{Listing, LogFinder, Part, Run, Store, UnreadableRecord};
 use crate::text::{brief, printable};
 
 /// A run, or one server's part of it.
@@ -33,12 +36,6 @@ pub(crate) struct Entry {
     /// The server that answered, or `None` for this machine.
     pub host: Option<String>,
     pub listing: Listing,
-}
-
-impl Entry {
-    fn is_of(&self, record: &Record) -> bool {
-        self.listing.record.name() == record.name()
-    }
 }
 
 /// What could not be found out or done. The rest of the work goes on.
@@ -50,6 +47,10 @@ pub(crate) enum Fault {
     Server { host: String, error: LinkError },
     #[error(transparent)]
     Stuck(#[from] on_server::Stuck),
+    #[error("{host} has no record of the job, so it is not known whether its ranks have ended")]
+    NoRecord { host: String },
+    #[error(transparent)]
+    NoEvidence(#[from] verdict::NoEvidence),
     #[error(transparent)]
     NoLogs(#[from] log_read::NoLogs),
     #[error(
@@ -70,6 +71,15 @@ pub(crate) trait Listener {
     fn progress(&mut self, _: Progress) {}
     /// The ranks have been asked to end, and take their time.
     fn stopping_is_slow(&mut self) {}
+    /// The connection over which logs are followed has broken, and is being made again.
+    fn reconnecting(&mut self, _host: &str, _: &LinkError) {}
+}
+
+/// Holds faults back, until it is known whether they matter.
+impl Listener for Vec<Fault> {
+    fn fault(&mut self, fault: Fault) {
+        self.push(fault);
+    }
 }
 
 impl Jobs {
@@ -85,8 +95,15 @@ impl Jobs {
     /// The files of these entries of this machine.
     pub(crate) fn open(&self, entries: &[Entry]) -> Vec<Run> {
         let mut runs = self.store.runs();
-        runs.retain(|run| entries.iter().any(|entry| entry.is_of(&run.record)));
+        runs.retain(|run| entries.iter().any(|entry| entry.listing.name == run.name()));
         runs
+    }
+
+    /// The present entries of the launches that these entries belong to.
+    fn list_again(&self, run: &[Entry], listener: &mut dyn Listener) -> Vec<Entry> {
+        let mut now = self.entries(listener);
+        now.retain(|new| run.iter().any(|old| old.listing.run == new.listing.run));
+        now
     }
 }
 
@@ -112,8 +129,8 @@ fn without_duplicates(entries: Vec<Entry>, hosts: &[String]) -> Vec<Entry> {
     for (position, entry) in entries.into_iter().enumerate() {
         let record = &entry.listing.record;
         let is_own = entry.host.as_ref() == hosts.get(record.server_index);
-        if is_own || !by_record.contains_key(&record.name()) {
-            by_record.insert(record.name(), (position, entry));
+        if is_own || !by_record.contains_key(&entry.listing.name) {
+            by_record.insert(entry.listing.name.clone(), (position, entry));
         }
     }
     let in_order: BTreeMap<usize, Entry> = by_record.into_values().collect();
@@ -143,6 +160,8 @@ pub(crate) fn latest_run(mut entries: Vec<Entry>, job_id: &str) -> Vec<Entry> {
         && listing.part == Part::Server
     {
         entries.retain(|entry| entry.listing.run == listing.run);
+        // A spare, or a server that came back, has a later record for the same position.
+        entries.sort_by_key(|entry| entry.listing.record.restarts);
         return keep_last(entries, |entry| entry.listing.record.server_index);
     }
     keep_last(entries, |entry| entry.host.clone())

@@ -10,8 +10,6 @@ pub(super) enum Machines {
     Current,
     /// The machines that ran this attempt. Spares may have replaced some of them since.
     OfAttempt(u32),
-    /// The machines that may run ranks with no coordinator to end them.
-    Orphaned,
 }
 
 /// Where a run's ranks are.
@@ -31,7 +29,6 @@ pub(super) struct RunPart<'a> {
     pub host: &'a str,
     pub run: &'a str,
     pub server: usize,
-    /// The server's processes. They are not given for [`Machines::Orphaned`].
     pub processes: &'a [ProcessRecord],
 }
 
@@ -58,12 +55,6 @@ impl Jobs {
 
 fn cluster_parts(listing: &Listing, machines: Machines) -> Vec<RunPart<'_>> {
     let run = &listing.run;
-    if let Machines::Orphaned = machines {
-        let servers = listing.orphaned_servers();
-        return servers
-            .map(|(server, host)| RunPart { host, run, server, processes: &[] })
-            .collect();
-    }
     let mut parts = Vec::new();
     for (server, processes) in listing.by_server() {
         let mut host = server.host.as_str();

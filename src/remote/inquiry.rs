@@ -49,15 +49,23 @@ struct OpenQuestion {
 impl<Q: Question> Inquiry<Q> {
     /// Takes each host with its question. A response names its question by position.
     pub fn new<'h>(ssh: &Ssh, questions: impl IntoIterator<Item = (&'h str, Q)>) -> Self {
-        let mut connections = Connections::new(ssh.clone(), LONG_WAIT_TIMEOUT);
-        let mut unanswered = BTreeMap::new();
+        let mut inquiry = Self {
+            connections: Connections::new(ssh.clone(), LONG_WAIT_TIMEOUT),
+            unanswered: BTreeMap::new(),
+            received: VecDeque::new(),
+        };
         for (index, (host, question)) in questions.into_iter().enumerate() {
-            connections.connect(index, host);
-            let timeout = question.timeout();
-            let request = Request::Ask(Box::new(question.into()));
-            unanswered.insert(index, OpenQuestion { request, timeout, heard: None });
+            inquiry.ask(index, host, question);
         }
-        Self { connections, unanswered, received: VecDeque::new() }
+        inquiry
+    }
+
+    /// Asks over a new connection. An earlier question at that position must have had its answer.
+    pub fn ask(&mut self, index: usize, host: &str, question: Q) {
+        self.connections.connect(index, host);
+        let timeout = question.timeout();
+        let request = Request::Ask(Box::new(question.into()));
+        self.unanswered.insert(index, OpenQuestion { request, timeout, heard: None });
     }
 
     pub fn is_over(&self) -> bool {

@@ -40,6 +40,8 @@ pub(crate) struct LogQuery {
     /// `NAME` or `NAME.N`.
     pub role: Option<String>,
     pub form: LogForm,
+    /// For each process whose log was followed over an earlier connection: where to go on.
+    pub offsets: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -67,6 +69,8 @@ pub(crate) enum LogPiece {
         source: LogSource,
         #[serde(with = "As::<Base64>")]
         bytes: Vec<u8>,
+        /// If the log is followed, the offset at which the next piece begins. The first piece is then empty.
+        next_offset: Option<u64>,
     },
     Unreadable {
         source: LogSource,

@@ -17,6 +17,9 @@ pub(super) struct Header {
     pub run: String,
     pub grace: Duration,
     pub part: Part,
+    /// In a server's part of a cluster job, how many servers the job has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_count: Option<usize>,
 }
 
 /// How much of a job a record stands for.

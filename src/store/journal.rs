@@ -1,46 +1,51 @@
-//! Turns a job's events into its record and its event file. A failed write is reported, and
-//! never stops the job.
+//! Turns a job's events into its record and its event file. A failed write is reported and tried
+//! again, and never stops the job.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use rustix::fs::{CWD, FileType, Mode, mknodat};
-
+use super::files::{OpenFiles, is_missing, make_folder};
 use super::folder::Store;
 use super::header::{EVENTS_VERSION, Header, Part};
 use super::record::{JobState, Record};
-use super::resume::{self, RunLock};
-use super::run::{CONTROL, EVENTS, LAST_OUTPUT, Run};
+use super::resume::{self, RESUME, RunLock};
+use super::run::{CONTROL, LAST_OUTPUT, Run, ends_within_line};
+use super::summary::Summary;
 use crate::event::{EventKind, JobEvent, Recap};
 use crate::files::reason;
 use crate::text::shown;
 
 /// Ranks tend to start and to end together, so the record is saved once for all of them.
 const SAVE_DELAY: Duration = Duration::from_millis(200);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// How often a launcher looks whether its files have been removed.
+pub(crate) const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 
 /// Writes one run's files. No file is made before the first attempt, so that a refused launch leaves
 /// no record.
 pub(crate) struct Journal {
     /// Without a store, nothing is kept.
     store: Option<Store>,
+    /// The record's path.
+    path: PathBuf,
     header: Header,
     record: Record,
-    recap: Recap,
-    files: Option<Files>,
-    /// Lines that the event file does not have yet.
+    /// The summary's offset counts the unwritten bytes too.
+    summary: Summary,
+    files: Option<OpenFiles>,
+    /// The bytes that the event file does not have yet.
     unwritten: Vec<u8>,
+    /// The latest content of the resume file, from which a missing file is made again.
+    resume_data: RefCell<Option<Vec<u8>>>,
     save_at: Option<Instant>,
+    check_at: Instant,
+    /// Whether the coordinator has told this server how the whole job ends.
+    knows_end_of_job: bool,
     has_reported_fault: bool,
-}
-
-struct Files {
-    record: PathBuf,
-    events: File,
-    control: File,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,14 +63,19 @@ pub(crate) struct Unrecorded {
 impl Journal {
     /// The journal of a job that begins with this record.
     pub fn new(store: Option<Store>, record: Record, grace: Duration, part: Part) -> Self {
+        let run = record.name();
         Self {
+            path: store.as_ref().map(|store| store.path_for(&record)).unwrap_or_default(),
             store,
-            header: Header { events_version: EVENTS_VERSION, run: record.name(), grace, part },
+            header: Header { events_version: EVENTS_VERSION, run, grace, part, server_count: None },
             record,
-            recap: Recap::default(),
+            summary: Summary::default(),
             files: None,
             unwritten: Vec::new(),
+            resume_data: RefCell::new(None),
             save_at: None,
+            check_at: Instant::now() + CHECK_INTERVAL,
+            knows_end_of_job: false,
             has_reported_fault: false,
         }
     }
@@ -73,41 +83,59 @@ impl Journal {
     /// The journal of a run whose coordinator is gone, for this process to continue.
     pub fn reopen(store: Store, run: Run, lock: RunLock) -> io::Result<Self> {
         let header = run.header.clone().ok_or(io::ErrorKind::NotFound)?;
-        let mut recap = Recap::default();
-        for event in run.events() {
-            recap.note(&event);
-        }
-        let control = make_fifo(&run.path.with_extension(CONTROL))?;
-        Ok(Self {
-            store: Some(store),
-            header,
-            record: Record { pid: std::process::id(), state: JobState::Running, ..run.record },
-            recap,
-            files: Some(Files { record: run.path, events: lock.events, control }),
-            // The last line may have been cut short.
-            unwritten: b"\n".to_vec(),
+        let mut summary = run.summary();
+        summary.offset = lock.events.metadata()?.len();
+        let resume_data = RefCell::new(run.resume_data().ok());
+        let record = Record { pid: std::process::id(), state: JobState::Running, ..run.record };
+        let mut journal = Self {
+            path: run.path,
+            summary,
+            resume_data,
             save_at: Some(Instant::now()),
-            has_reported_fault: false,
-        })
+            header: header.clone(),
+            ..Self::new(Some(store), record, header.grace, header.part)
+        };
+        if ends_within_line(&lock.events)? {
+            journal.unwritten.push(b'\n');
+            journal.summary.offset += 1;
+        }
+        journal.files = Some(OpenFiles::with_events(&journal.path, lock.events)?);
+        Ok(journal)
     }
 
     /// What the events so far add up to.
     pub fn recap(&self) -> &Recap {
-        &self.recap
+        &self.summary.recap
     }
 
     /// Saves what [`Run::resume_data`] gives to a later coordinator, and waits until the disk has it.
     pub fn save_resume_data(&self, content: &[u8]) -> io::Result<()> {
-        let Some(store) = &self.store else { return Ok(()) };
-        make_folder(store)?;
-        // A whole job's files have the run's name.
-        resume::save(&store.path_of(&self.header.run), content)
+        if self.store.is_none() {
+            return Ok(());
+        }
+        self.resume_data.replace(Some(content.to_vec()));
+        make_folder(&self.path)?;
+        resume::save(&self.path, content)
     }
 
     /// Makes the job a part of a run that another machine has launched.
     pub fn within(mut self, run: &str) -> Self {
         self.header.run = run.to_owned();
         self
+    }
+
+    /// Notes how many servers the job has, so that `--hosts` can tell whether it has asked them all.
+    #[expect(dead_code, reason = "no server is told the number yet")]
+    pub fn among(mut self, server_count: usize) -> Self {
+        self.header.server_count = Some(server_count);
+        self
+    }
+
+    /// Notes that this server ends because the coordinator has ended the whole job. The server's
+    /// record is then evidence for all servers.
+    #[expect(dead_code, reason = "the server's loop does not call this yet")]
+    pub fn note_end_of_job(&mut self) {
+        self.knows_end_of_job = true;
     }
 
     pub fn record(&self) -> &Record {
@@ -133,7 +161,9 @@ impl Journal {
 
     /// How long until `write` should be called again.
     pub fn pause(&self) -> Option<Duration> {
-        self.save_at.map(|at| at.saturating_duration_since(Instant::now()))
+        let check_at = self.files.as_ref().map(|_| self.check_at);
+        let due = self.save_at.into_iter().chain(check_at).min()?;
+        Some(due.saturating_duration_since(Instant::now()))
     }
 
     /// Takes note of the events, and saves the record if that is due. Only the first fault is
@@ -143,37 +173,42 @@ impl Journal {
         for event in events {
             self.note(event);
         }
-        match self.flush(&store) {
-            Err(source) if !self.has_reported_fault => {
-                self.has_reported_fault = true;
-                Err(Unrecorded { folder: store.folder, source })
-            }
-            _ => Ok(()),
+        let Err(source) = self.flush(&store) else { return Ok(()) };
+        self.save_at = Some(Instant::now() + RETRY_DELAY);
+        if std::mem::replace(&mut self.has_reported_fault, true) {
+            return Ok(());
         }
+        Err(Unrecorded { folder: store.folder, source })
     }
 
     /// Tells whoever waits that this launcher is gone.
     pub fn close(&mut self) {
-        if let Some(store) = &self.store
-            && matches!(self.header.part, Part::Whole(_))
-            && self.recap.finished.is_some()
-        {
-            resume::remove(&store.path_of(&self.header.run));
+        let Some(store) = self.store.take() else { return };
+        if self.summary.recap.finished.is_some() {
+            self.resume_data.take();
+            resume::remove(&self.path);
         }
+        if self.save_at.is_some() {
+            self.save_at = Some(Instant::now());
+            if self.flush(&store).is_err() {
+                self.record.update(&self.summary.recap);
+                let _ = self.record.overwrite(&self.path);
+            }
+        }
+        self.save_at = None;
         self.files = None;
     }
 
     pub fn note_output(&self, at: SystemTime) {
-        let Some(files) = &self.files else { return };
-        let mark = File::create(files.record.with_extension(LAST_OUTPUT));
-        let _ = mark.and_then(|mark| mark.set_modified(at));
+        if self.files.is_some() {
+            let _ = mark_output(&self.path, at);
+        }
     }
 
     /// Completes the files of a supervisor that died before it wrote the `finished` event.
     pub fn finish_for_supervisor(&self, event: &JobEvent) {
-        let Some(store) = &self.store else { return };
         let EventKind::Finished(outcome) = &event.kind else { return };
-        let Ok(mut run) = Run::open(&store.path_of(&self.record.name())) else { return };
+        let Ok(mut run) = Run::open(&self.path) else { return };
         run.record.close(event.at, outcome);
         let _ = run.append(event);
         let _ = run.record.write(&run.path);
@@ -181,70 +216,79 @@ impl Journal {
     }
 
     fn note(&mut self, event: &JobEvent) {
-        self.recap.note(event);
-        self.unwritten.extend(event.to_line());
+        if self.summary.offset == 0 {
+            self.unwritten = serde_json::to_vec(&self.header).unwrap_or_default();
+            self.unwritten.push(b'\n');
+            self.summary.offset = self.unwritten.len() as u64;
+        }
+        self.add_line(event);
+        if self.knows_end_of_job && matches!(event.kind, EventKind::Finished(_)) {
+            self.add_line(&JobEvent::of_job(event.at, event.attempt, event.kind.clone()));
+        }
+        let recap = &self.summary.recap;
         let delay = match &event.kind {
             EventKind::Started { .. } | EventKind::Awaiting { .. } | EventKind::Exited { .. } => {
                 SAVE_DELAY
             }
             EventKind::Starting => Duration::ZERO,
-            EventKind::Running if self.recap.has_started_everywhere() => Duration::ZERO,
-            EventKind::Finished(_) if self.recap.has_started => Duration::ZERO,
+            EventKind::Running if recap.has_started_everywhere() => Duration::ZERO,
+            EventKind::Finished(_) if recap.has_started => Duration::ZERO,
             _ => return,
         };
         let due = Instant::now() + delay;
         self.save_at = Some(self.save_at.map_or(due, |earlier| earlier.min(due)));
     }
 
+    fn add_line(&mut self, event: &JobEvent) {
+        let line = event.to_line();
+        self.summary.note(event, self.summary.offset + line.len() as u64);
+        self.unwritten.extend(line);
+    }
+
     fn flush(&mut self, store: &Store) -> io::Result<()> {
-        let is_due = self.save_at.take_if(|at| *at <= Instant::now()).is_some();
-        if self.files.is_none() && is_due {
-            self.files = Some(self.create(store)?);
+        let now = Instant::now();
+        let is_save_due = self.save_at.take_if(|at| *at <= now).is_some();
+        let is_check_due = is_save_due || self.check_at <= now;
+        if is_check_due {
+            self.check_at = now + CHECK_INTERVAL;
+        }
+        if self.files.is_none() && is_save_due {
+            self.files = Some(OpenFiles::create(&self.path)?);
+            store.prune(&self.path);
         }
         let Some(files) = &mut self.files else { return Ok(()) };
-        let appended = files.events.write_all(&std::mem::take(&mut self.unwritten));
-        if is_due {
-            self.record.update(&self.recap);
-            self.record.write(&files.record)?;
+        if is_check_due {
+            files.restore()?;
         }
-        appended
-    }
-
-    fn create(&self, store: &Store) -> io::Result<Files> {
-        make_folder(store)?;
-        let name = self.record.name();
-        let record = store.path_of(&name);
-        let control = make_fifo(&record.with_extension(CONTROL))?;
-        let events = File::create(record.with_extension(EVENTS))?;
-        // The lock is that of `RunLock`. On a disk that has no locks, the job still runs.
-        let _ = events.try_lock();
-        let mut files = Files { record, events, control };
-        let mut line = serde_json::to_vec(&self.header)?;
-        line.push(b'\n');
-        files.events.write_all(&line)?;
-        if matches!(self.header.part, Part::Whole(_)) {
-            File::create(files.record.with_extension(LAST_OUTPUT))?
-                .set_modified(SystemTime::UNIX_EPOCH)?;
+        files.append(&mut self.unwritten)?;
+        self.summary.save_if_due(&self.path);
+        if is_save_due || (is_check_due && is_missing(&self.path)) {
+            self.record.update(&self.summary.recap);
+            self.record.write(&self.path)?;
         }
-        store.prune(&name);
-        Ok(files)
+        if is_check_due {
+            files.removed_control = None;
+        }
+        if is_check_due && matches!(self.header.part, Part::Whole(_)) {
+            self.restore_coordinator_files()?;
+        }
+        Ok(())
+    }
+
+    /// Makes the files that only a whole cluster job has, where they are missing.
+    fn restore_coordinator_files(&self) -> io::Result<()> {
+        if is_missing(&self.path.with_extension(LAST_OUTPUT)) {
+            mark_output(&self.path, SystemTime::UNIX_EPOCH)?;
+        }
+        if let Some(content) = &*self.resume_data.borrow()
+            && is_missing(&self.path.with_extension(RESUME))
+        {
+            resume::save(&self.path, content)?;
+        }
+        Ok(())
     }
 }
 
-/// The folder is the user's alone, since a command line can hold secrets.
-fn make_folder(store: &Store) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(&store.folder)
-}
-
-fn make_fifo(path: &Path) -> io::Result<File> {
-    let _ = fs::remove_file(path);
-    mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
-    // The FIFO is opened for writing too, so that it never reads as closed.
-    File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)
-}
-
-impl Drop for Files {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(self.record.with_extension(CONTROL));
-    }
+fn mark_output(record: &Path, at: SystemTime) -> io::Result<()> {
+    File::create(record.with_extension(LAST_OUTPUT))?.set_modified(at)
 }

@@ -1,20 +1,23 @@
 //! A run as `status` shows it: its record, and what the event file and the logs add.
 
+use std::fs;
 use std::time::SystemTime;
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use super::header::Part;
 use super::logs::LogFinder;
 use super::record::{JobState, ProcessRecord, Record, stamp};
-use super::run::{CONTROL, LAST_OUTPUT, Run};
-use crate::event::{EventKind, JobEvent, Recap, Replacement};
+use super::run::{LAST_OUTPUT, Run};
+use super::summary::{EndedAttempt, Summary};
+use crate::event::{Recap, Replacement};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Listing {
     /// The record, with the logs under the names that they have now.
     pub record: Record,
+    /// The name of the record's file.
+    pub name: String,
     pub run: String,
     pub part: Part,
     pub last_output_at: Option<String>,
@@ -22,6 +25,14 @@ pub(crate) struct Listing {
     pub servers: Vec<ListedServer>,
     pub stall: Option<Stall>,
     pub former_servers: Vec<FormerServer>,
+    /// The latest attempts that have ended.
+    pub attempts: Vec<EndedAttempt>,
+    /// In a server's part of a cluster job: how many servers the job has, if that was stored.
+    pub server_count: Option<usize>,
+    /// Whether the record's end is that of the whole job, as the coordinator decided it.
+    pub is_end_of_job: bool,
+    /// Whether `ranktable resume` can take the job over.
+    pub is_resumable: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -88,18 +99,58 @@ impl Listing {
         self.record.state == JobState::Running
             || (is_detached && self.orphaned_servers().count() > 0)
     }
+
+    /// Whether the job runs, with or without a coordinator. A job that has ended is not active, even
+    /// if a server never answered: that server may be dead for good.
+    #[cfg(feature = "cli")]
+    pub fn is_active(&self) -> bool {
+        !self.record.has_ended() && self.may_run()
+    }
+
+    /// Whether some machine has not shown yet that nothing of the run is left.
+    pub fn needs_stop(&self) -> bool {
+        !self.record.has_ended() || self.orphaned_servers().count() > 0
+    }
+
+    /// Completes the list of attempts, and names each server by its login at that time.
+    fn complete_attempts(&mut self) {
+        let record = &self.record;
+        // The events have no end if a command has completed the record.
+        if let Some(ended_at) = &record.ended_at
+            && self.attempts.last().is_none_or(|last| last.attempt < record.restarts)
+        {
+            self.attempts.push(EndedAttempt {
+                attempt: record.restarts,
+                ended_at: ended_at.clone(),
+                cause: record.cause.clone(),
+                server_index: None,
+                host: None,
+                diagnosis: None,
+            });
+        }
+        let Part::Whole(cluster) = &self.part else { return };
+        let mut attempts = std::mem::take(&mut self.attempts);
+        for ended in &mut attempts {
+            let Some(server) = ended.server_index else { continue };
+            let former = self.former_host(server, ended.attempt).map(str::to_owned);
+            ended.host = former.or_else(|| cluster.hosts.get(&server).cloned());
+        }
+        self.attempts = attempts;
+    }
 }
 
 impl Run {
     pub fn listing(&self, finder: &mut LogFinder) -> Listing {
-        let mut recap = Recap::default();
-        for event in self.events() {
-            recap.note(&event);
-        }
+        let Summary { recap, ended_attempts, is_end_of_job, .. } = self.summary();
         let mut record = self.record.clone();
+        record.catch_up(&recap);
         let mut part = self.part().clone();
         let mut servers = Vec::new();
         let last_output = if let Part::Whole(cluster) = &mut part {
+            if record.has_ended() && self.has_resume_data() {
+                // The coordinator was killed between its last event and this step.
+                super::resume::remove(&self.path);
+            }
             for old in &recap.replacements {
                 cluster.hosts.insert(old.server, old.replacement.spare.clone());
             }
@@ -126,15 +177,22 @@ impl Run {
             last_attempt: old.last_attempt,
             replacement: old.replacement,
         });
-        Listing {
+        let mut listing = Listing {
+            is_resumable: record.state == JobState::Lost && self.has_resume_data(),
             record,
+            name: self.name(),
             run: self.id(),
             part,
             last_output_at: last_output.map(stamp),
             servers,
             stall,
             former_servers: former_servers.collect(),
-        }
+            attempts: ended_attempts.into(),
+            server_count: self.header.as_ref().and_then(|header| header.server_count),
+            is_end_of_job,
+        };
+        listing.complete_attempts();
+        listing
     }
 
     fn server(&self, index: usize, host: &str, recap: &Recap) -> ListedServer {
@@ -149,37 +207,7 @@ impl Run {
             },
         }
     }
-
-    /// Completes a cluster job's record from the records of its orphaned servers. `ends` must come
-    /// from all of these servers that still know the job.
-    pub fn complete(&mut self, listing: &Listing, ends: &[Record]) -> io::Result<()> {
-        for end in ends.iter().flat_map(|end| &end.processes) {
-            if let Some(own) = self.record.processes.iter_mut().find(|own| own.name == end.name) {
-                own.exit_status = end.exit_status;
-            }
-        }
-        if self.record.state == JobState::Lost {
-            let deciding = Record::deciding(ends.iter()).filter(|end| end.state != JobState::Lost);
-            self.record.state = deciding.map_or(JobState::Failed, |end| end.state);
-            self.record.exit_status = deciding.map_or(Some(125), |end| end.exit_status);
-            self.record.ended_at =
-                deciding.map_or(Some(stamp(SystemTime::now())), |end| end.ended_at.clone());
-            self.record.cause =
-                deciding.map_or(Some(UNKNOWN_END.to_owned()), |end| end.cause.clone());
-        }
-        for (server, host) in listing.orphaned_servers() {
-            for kind in [EventKind::Reconnected, EventKind::Evicted { host: host.to_owned() }] {
-                let attempt = self.record.restarts;
-                self.append(&JobEvent::of_server(SystemTime::now(), attempt, server, kind))?;
-            }
-        }
-        let _ = fs::remove_file(self.path.with_extension(CONTROL));
-        super::resume::remove(&self.path);
-        self.record.write(&self.path)
-    }
 }
-
-const UNKNOWN_END: &str = "its coordinator and a server's launcher were both lost";
 
 /// Gives the record's logs the names that they have now.
 fn find_logs(record: &mut Record, recap: &Recap, finder: &mut LogFinder) {

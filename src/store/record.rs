@@ -1,5 +1,6 @@
 //! What is kept on disk about one launch. Every later release must be able to read it.
 
+use std::io::Write;
 use std::path::Path;
 use std::time::SystemTime;
 use std::{fs, io};
@@ -104,10 +105,21 @@ impl Record {
         }
     }
 
-    /// The name of the run's files, without the extension. Names sort by the time of the launch.
+    /// A name for the launch. The name of a whole job changes when a new coordinator takes over.
     pub fn name(&self) -> String {
         let started = self.started_at.replace(['-', ':', '.'], "");
         format!("{}{started}-{}", prefix_of(&self.host), self.pid)
+    }
+
+    /// Lets the events stand in for a record whose last changes could not be saved.
+    pub(super) fn catch_up(&mut self, recap: &Recap) {
+        if !self.has_ended() && recap.has_started && recap.attempt >= self.restarts {
+            self.update(recap);
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.state, JobState::Running | JobState::Lost)
     }
 
     /// Brings the record up to date with the job's events.
@@ -173,12 +185,29 @@ impl Record {
         files::replace(path, &serde_json::to_vec_pretty(self)?, None)
     }
 
+    /// Writes over the old record, for a disk that has no room for a new file. Without its indentation,
+    /// the new record nearly always fits.
+    pub(super) fn overwrite(&self, path: &Path) -> io::Result<()> {
+        let mut file = fs::File::options().write(true).open(path)?;
+        let room = file.metadata()?.len() as usize;
+        let mut json = serde_json::to_vec(self)?;
+        if json.len() > room {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        json.resize(room, b' ');
+        file.write_all(&json)
+    }
+
     /// Picks the server's record that says how the job ended: the first that went wrong, else the
-    /// last to succeed.
-    pub fn deciding<'r>(parts: impl Iterator<Item = &'r Self> + Clone) -> Option<&'r Self> {
-        let gone_wrong = parts.clone().filter(|part| part.state != JobState::Succeeded);
+    /// last to succeed. There is none unless all of the records have ended, in the same attempt.
+    pub fn deciding<'r>(parts: &[&'r Self]) -> Option<&'r Self> {
+        let attempt = parts.first()?.restarts;
+        if !parts.iter().all(|part| part.has_ended() && part.restarts == attempt) {
+            return None;
+        }
+        let gone_wrong = parts.iter().filter(|part| part.state != JobState::Succeeded);
         let first = gone_wrong.min_by_key(|part| &part.ended_at);
-        first.or_else(|| parts.max_by_key(|part| &part.ended_at))
+        first.or_else(|| parts.iter().max_by_key(|part| &part.ended_at)).copied()
     }
 }
 

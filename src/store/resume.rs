@@ -21,7 +21,7 @@ pub(crate) struct RunLock {
 impl RunLock {
     /// Fails with `WouldBlock` while another process has the lock.
     pub(super) fn take(record: &Path) -> io::Result<Self> {
-        let events = File::options().append(true).open(record.with_extension(EVENTS))?;
+        let events = File::options().read(true).append(true).open(record.with_extension(EVENTS))?;
         events.try_lock()?;
         Ok(Self { events })
     }
@@ -33,6 +33,10 @@ impl Run {
         let lock = RunLock::take(&self.path)?;
         self.refresh();
         Ok(lock)
+    }
+
+    pub(super) fn has_resume_data(&self) -> bool {
+        self.path.with_extension(RESUME).exists()
     }
 
     pub fn resume_data(&self) -> io::Result<Vec<u8>> {

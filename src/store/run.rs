@@ -4,8 +4,8 @@
 //! a reader, the job lives. A byte written to the FIFO asks the job to stop.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -36,6 +36,15 @@ pub(crate) struct EventReader {
     file: Option<BufReader<File>>,
     /// The start of a line whose end has not been written yet.
     line: Vec<u8>,
+    /// How far the file has been read.
+    position: u64,
+}
+
+impl EventReader {
+    /// Where the next event begins.
+    pub(super) fn offset(&self) -> u64 {
+        self.position - self.line.len() as u64
+    }
 }
 
 impl Iterator for EventReader {
@@ -44,7 +53,8 @@ impl Iterator for EventReader {
     /// Skips the header, and any line that a full disk has cut short.
     fn next(&mut self) -> Option<JobEvent> {
         let file = self.file.as_mut()?;
-        while file.read_until(b'\n', &mut self.line).ok()? > 0 {
+        while let length @ 1.. = file.read_until(b'\n', &mut self.line).ok()? {
+            self.position += length as u64;
             if let Ok(event) = serde_json::from_slice(&self.line) {
                 self.line.clear();
                 return Some(event);
@@ -65,6 +75,14 @@ pub(super) fn open_control(record: &Path) -> Option<File> {
     control.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo()).then_some(control)
 }
 
+/// Whether an event file ends within a line, as after a full disk or a crash.
+pub(super) fn ends_within_line(events: &File) -> io::Result<bool> {
+    let Some(last) = events.metadata()?.len().checked_sub(1) else { return Ok(false) };
+    let mut byte = [0];
+    events.read_exact_at(&mut byte, last)?;
+    Ok(byte != *b"\n")
+}
+
 fn read_header(record: &Path) -> Option<Header> {
     let file = File::open(record.with_extension(EVENTS)).ok()?;
     let line = BufReader::new(file).lines().next()?.ok()?;
@@ -75,20 +93,33 @@ fn read_header(record: &Path) -> Option<Header> {
 impl Run {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         // The FIFO comes first, because a launcher completes its record before it closes the FIFO.
-        let mut control = open_control(path);
-        let mut record = Record::read(path)?;
-        if record.state != JobState::Running {
-            control = None;
-        } else if control.is_none() {
-            record.state = JobState::Lost;
+        let control = open_control(path);
+        let record = Record::read(path)?;
+        let mut run = Self { record, path: path.to_owned(), header: read_header(path), control };
+        if !run.is_running() {
+            run.control = None;
+        } else if run.control.is_none() {
+            run.record.state = JobState::Lost;
+            // The disk may have had room for the last events, but not for a new record.
+            let summary = run.summary();
+            run.record.catch_up(&summary.recap);
         }
-        Ok(Self { record, path: path.to_owned(), header: read_header(path), control })
+        Ok(run)
     }
 
-    /// Reads the record again, unless it has been removed meanwhile.
+    /// The name of the run's files, which never changes.
+    pub fn name(&self) -> String {
+        self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// Reads the record again. If the record has been removed, only the FIFO tells whether the job runs.
     pub fn refresh(&mut self) {
-        if let Ok(now) = Self::open(&self.path) {
-            *self = now;
+        match Self::open(&self.path) {
+            Ok(now) => *self = now,
+            Err(_) if self.is_running() && self.wait(Duration::ZERO) => {
+                self.record.state = JobState::Lost;
+            }
+            Err(_) => {}
         }
     }
 
@@ -111,22 +142,34 @@ impl Run {
 
     /// The run's events, from the first on.
     pub fn events(&self) -> EventReader {
+        self.events_from(0)
+    }
+
+    /// The run's events, from this offset in the event file on.
+    pub fn events_from(&self, offset: u64) -> EventReader {
         let mut file = None;
-        if self.header.is_some() {
-            file = File::open(self.path.with_extension(EVENTS)).ok();
+        if self.header.is_some()
+            && let Ok(mut events) = File::open(self.path.with_extension(EVENTS))
+            && events.seek(SeekFrom::Start(offset)).is_ok()
+        {
+            file = Some(BufReader::new(events));
         }
-        EventReader { file: file.map(BufReader::new), line: Vec::new() }
+        EventReader { file, line: Vec::new(), position: offset }
     }
 
     pub(super) fn append(&self, event: &JobEvent) -> io::Result<()> {
-        let mut file = File::options().append(true).open(self.path.with_extension(EVENTS))?;
+        let path = self.path.with_extension(EVENTS);
+        let mut file = File::options().read(true).append(true).open(path)?;
+        if ends_within_line(&file)? {
+            file.write_all(b"\n")?;
+        }
         file.write_all(&event.to_line())
     }
 
     /// Writes to the FIFO. The write fails only if the job has just ended.
     pub fn ask_to_stop(&self) {
         if let Some(mut control) = self.control.as_ref() {
-            log::debug!("asking run {} to stop, through its FIFO", self.record.name());
+            log::debug!("asking run {} to stop, through its FIFO", self.id());
             let _ = control.write(b"\n");
         }
     }
@@ -181,7 +224,7 @@ mod tests {
             |attempt| JobEvent::of_job(SystemTime::now(), attempt, EventKind::Starting).to_line();
         let mut file = tempfile::NamedTempFile::new().unwrap();
         let opened = BufReader::new(file.reopen().unwrap());
-        let mut reader = EventReader { file: Some(opened), line: Vec::new() };
+        let mut reader = EventReader { file: Some(opened), line: Vec::new(), position: 0 };
         let mut append = |parts: &[&[u8]]| {
             file.write_all(&parts.concat()).unwrap();
             reader.by_ref().map(|event| event.attempt).collect::<Vec<_>>()

@@ -14,7 +14,7 @@ use crate::cli::output::{self, Palette};
 use crate::cli::render::prefix::{prefix, prefixed};
 use crate::cli::runs::{PlaceArgs, Reporter, check_attempt};
 use crate::cli::{CliError, Status};
-use crate::history::{Entry, LogSelection};
+use crate::history::{Entry, LogSelection, Overwrite};
 use crate::remote::{LogForm, LogSource};
 use crate::text::{brief, count, list, numbered, quoted, shown};
 
@@ -49,6 +49,9 @@ pub(in crate::cli) struct Args {
     /// Copy the logs into this folder, with a folder for each server
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with_all = ["follow", "tail"])]
     collect: Option<PathBuf>,
+    /// With --collect, replace files that have other content
+    #[arg(long, requires = "collect")]
+    force: bool,
     /// How to print the result. JSON is an object on each line
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
@@ -66,7 +69,9 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         check(&selection, &run)?;
     }
     if let Some(folder) = &args.collect {
-        report(&jobs.copy_logs(&run, &selection, folder, &mut reporter)?, folder, args.format)?;
+        let overwrite = if args.force { Overwrite::Allow } else { Overwrite::Refuse };
+        let copies = jobs.copy_logs(&run, &selection, folder, overwrite, &mut reporter)?;
+        report(&copies, folder, args.format)?;
         return Ok(reporter.status());
     }
     let mut printed = Ok(());

@@ -7,13 +7,15 @@ use crate::cli::flags::Format;
 use crate::cli::render::jobs::{self, Depth};
 use crate::cli::runs::{PlaceArgs, Reporter, print};
 use crate::cli::{Status, output};
+use crate::history::{Entry, Jobs, Listener, latest_run};
+use crate::store::{JobState, Part};
 use crate::text::numbered;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   # A line for each job that was launched here, on this machine or a cluster
   ranktable status
-  # Every run of one job, with each rank
+  # Every run of one job, with its command, its attempts and each rank
   ranktable status 10087
   # From another machine: the jobs of every server of the table
   ranktable status --ssh";
@@ -29,6 +31,20 @@ pub(in crate::cli) struct Args {
     place: PlaceArgs,
 }
 
+/// Reports a job that its named servers show as succeeded or stopped, with too little evidence.
+fn check_evidence(jobs: &Jobs, run: Vec<Entry>, reporter: &mut Reporter) {
+    let looks_fine = run.iter().all(|Entry { host, listing }| {
+        let is_fine = matches!(listing.record.state, JobState::Succeeded | JobState::Stopped);
+        is_fine && host.is_some() && listing.part == Part::Server
+    });
+    if looks_fine
+        && !run.is_empty()
+        && let Err(missing) = jobs.verdict(&run)
+    {
+        reporter.fault(missing.into());
+    }
+}
+
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
     let jobs = args.place.jobs(context)?;
@@ -41,6 +57,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         if entries.is_empty() && others.is_empty() {
             return Err(reporter.unknown_job(job_id, "`ranktable status` lists them"));
         }
+        check_evidence(&jobs, latest_run(entries.clone(), job_id), &mut reporter);
         depth = Depth::Full;
     }
     if args.format == Format::Json {

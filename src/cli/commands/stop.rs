@@ -32,7 +32,8 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
     let jobs = args.place.jobs(context)?;
     let running = choose(jobs.entries(&mut reporter), args.job_id.as_deref(), &reporter)?;
-    if running.is_empty() {
+    let stopped = jobs.stop_runs(&running, &mut reporter);
+    if stopped.is_empty() && !running.iter().any(|entry| entry.listing.may_run()) {
         output::note(match (&args.job_id, reporter.is_complete) {
             (Some(_), true) => "that job has ended already",
             (Some(_), false) => {
@@ -42,7 +43,6 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             (None, false) => "no job runs on the servers that answered",
         });
     }
-    let stopped = jobs.stop_runs(&running, &mut reporter);
     print(&stopped, Depth::Lines, args.format)?;
     Ok(reporter.status())
 }
@@ -62,7 +62,13 @@ fn choose(
             )
             .into());
         }
-        entries.retain(|entry| entry.listing.may_run());
+        // With no job running, only the last job is meant. An earlier job's server may be dead for good.
+        let listings = entries.iter().map(|entry| &entry.listing);
+        let meant = listings.max_by_key(|own| (own.is_active(), &own.record.started_at));
+        let run = meant.map(|listing| listing.run.clone());
+        entries.retain(|Entry { listing, .. }| {
+            listing.is_active() || (Some(&listing.run) == run.as_ref() && listing.needs_stop())
+        });
         return Ok(entries);
     };
     entries.retain(|entry| entry.listing.is_named(job_id));
@@ -74,6 +80,6 @@ fn choose(
         };
         return Err(reporter.unknown_job(job_id, &hint));
     }
-    entries.retain(|entry| entry.listing.may_run());
+    entries.retain(|entry| entry.listing.needs_stop());
     Ok(entries)
 }

@@ -5,7 +5,6 @@ use crate::cli::context::Context;
 use crate::cli::flags::Format;
 use crate::cli::render::jobs::Depth;
 use crate::cli::runs::{PlaceArgs, Reporter, print};
-use crate::store::Record;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -35,9 +34,5 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let run = reporter.choose_run(entries, args.job_id.as_deref())?;
     let ended = jobs.wait_for(&run, &mut reporter);
     print(&ended, Depth::Lines, args.format)?;
-    let deciding = Record::deciding(ended.iter().map(|entry| &entry.listing.record));
-    Ok(match deciding.and_then(|record| record.exit_status) {
-        Some(0) if !reporter.is_complete => UNKNOWN,
-        status => status.unwrap_or(UNKNOWN),
-    })
+    Ok(jobs.verdict(&ended).ok().and_then(|record| record.exit_status).unwrap_or(UNKNOWN))
 }

@@ -33,7 +33,7 @@ pub(in crate::cli) fn jobs(
     palette: Palette,
 ) -> String {
     let (running, mut finished): (Vec<&Listing>, Vec<&Listing>) =
-        listings.iter().partition(|listing| listing.may_run());
+        listings.iter().partition(|listing| listing.is_active());
     finished.sort_by_key(|listing| {
         listing.record.ended_at.as_ref().unwrap_or(&listing.record.started_at)
     });
@@ -67,6 +67,19 @@ pub(in crate::cli) fn json(listing: &Listing) -> Value {
     job["run"] = json!(listing.run);
     job["last_output_at"] = json!(listing.last_output_at);
     job["stalled_since"] = json!(listing.stall.as_ref().map(|stall| &stall.since));
+    job["program"] = json!(program(&listing.record));
+    job["attempts"] = json!(listing.attempts);
+    job["is_resumable"] = json!(listing.is_resumable);
+    let mut servers = Vec::new();
+    for server in &listing.servers {
+        servers.push(json!({
+            "server_index": server.index,
+            "host": server.host,
+            "no_answer": server.silence,
+            "may_run": server.is_orphaned,
+        }));
+    }
+    job["servers"] = servers.into();
     let mut replaced = Vec::new();
     for old in &listing.former_servers {
         let mut replacement = json!(old.replacement);
@@ -80,6 +93,23 @@ pub(in crate::cli) fn json(listing: &Listing) -> Value {
         process["server_index"] = server.into();
     }
     job
+}
+
+/// The program and its script, without their folders. A job with roles has no single program.
+fn program(record: &Record) -> Option<String> {
+    if has_roles(record) {
+        return None;
+    }
+    let (program, arguments) = record.command.split_first()?;
+    let is_name = |word: &&String| !word.starts_with('-') && !word.contains(char::is_whitespace);
+    let mut names = arguments.iter().filter(is_name);
+    let script = names.clone().find(|name| name.ends_with(".py") || name.ends_with(".sh"));
+    let words = std::iter::once(program).chain(script.or_else(|| names.next()));
+    Some(words.map(|word| word.trim_end_matches('/').rsplit('/').next().unwrap_or(word)).join(" "))
+}
+
+fn has_roles(record: &Record) -> bool {
+    record.processes.iter().any(|process| process.instance.is_some())
 }
 
 fn headline(listing: &Listing, now: SystemTime, palette: Palette) -> String {
@@ -108,8 +138,11 @@ fn headline(listing: &Listing, now: SystemTime, palette: Palette) -> String {
         (_, Some(end)) => ending(listing, end, now),
         (_, None) => loss(listing),
     };
-    let mut text =
-        format!("job {} ({place}, {ranks}) {state} {summary}\n", printable(&record.job_id));
+    let program = program(record).map_or(String::new(), |name| format!(", {}", brief(&name)));
+    let mut text = format!(
+        "job {} ({place}, {ranks}{program}) {state} {summary}\n",
+        printable(&record.job_id)
+    );
     if let Some(stall) = &listing.stall {
         let stalled = palette.paint(YELLOW, "stalled:");
         text += &format!("  {stalled} no progress for {}", age(&stall.since, now));
@@ -188,10 +221,14 @@ fn loss(listing: &Listing) -> String {
     let since = date(&listing.record.started_at);
     let job = printable(&listing.record.job_id);
     if listing.may_run() {
-        format!(
+        let mut text = format!(
             "after {since}: its coordinator is gone, so it restarts no more; its ranks may run on, and \
              `ranktable wait {job}`, `logs` and `stop` ask its servers"
-        )
+        );
+        if listing.is_resumable {
+            text += &format!("; `ranktable resume {job}` takes it over");
+        }
+        text
     } else {
         format!("after {since}: its launcher was killed, or the machine restarted")
     }
@@ -202,6 +239,11 @@ fn detail(listing: &Listing) -> String {
     let launcher = if matches!(listing.part, Part::Whole(_)) { "coordinator" } else { "launcher" };
     let mut text =
         format!("  started {}, {launcher} pid {}\n", date(&record.started_at), record.pid);
+    if !record.command.is_empty() && !has_roles(record) {
+        let words = record.command.iter().map(|word| shlex::try_quote(word).unwrap_or(word.into()));
+        text += &format!("  command: {}\n", printable(&words.collect_vec().join(" ")));
+    }
+    text += &attempts(listing);
     if listing.servers.is_empty() {
         return text + &rows(record, &record.processes, "  ");
     }
@@ -210,6 +252,33 @@ fn detail(listing: &Listing) -> String {
             server.silence.as_ref().map_or(String::new(), |why| format!(": {}", printable(why)));
         text += &format!("  server {} ({}){silence}\n", server.index, printable(&server.host));
         text += &rows(record, processes, "    ");
+    }
+    text
+}
+
+/// A line for each attempt that has ended, and what the logs say of its failure.
+fn attempts(listing: &Listing) -> String {
+    let mut text = String::new();
+    if let Some(first) = listing.attempts.first()
+        && first.attempt > 0
+    {
+        text += &format!("  not listed: {}\n", count(first.attempt as usize, "earlier attempt"));
+    }
+    for ended in &listing.attempts {
+        text += &format!("  attempt {} ended {}", ended.attempt, date(&ended.ended_at));
+        if let Some(server) = ended.server_index {
+            text += &format!(" on server {server}");
+        }
+        if let Some(host) = &ended.host {
+            text += &format!(" ({})", printable(host));
+        }
+        if let Some(cause) = &ended.cause {
+            text += &format!(": {}", printable(cause));
+        }
+        text += "\n";
+        if let Some(diagnosis) = &ended.diagnosis {
+            text += &format!("    {}\n", printable(diagnosis));
+        }
     }
     text
 }
