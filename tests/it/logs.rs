@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::launch::two_ranks;
 use crate::profiles::cluster;
 use crate::ssh::with_ssh;
-use crate::support::{Sandbox, eventually};
+use crate::support::{Sandbox, eventually, signal};
 
 /// Every rank writes two lines. Then rank 1 fails the first attempt.
 const RANK: &str = r#"
@@ -88,4 +88,52 @@ fn an_earlier_runs_record_names_its_own_log() {
     let status = sandbox.run("status demo --format json").json();
     let log = status["jobs"][0]["processes"][0]["log"].as_str().unwrap();
     assert_eq!(sandbox.read(log.trim_start_matches("/sandbox/")), "first\n");
+}
+
+#[test]
+fn following_connects_again_and_gives_each_line_once() {
+    let sandbox = with_ssh(cluster());
+    let rank = "echo 0; echo 1; until [ -e go ]; do sleep 0.05; done; seq 2 4";
+    sandbox.run(&format!("launch --ssh --detach -- sh -c '{rank}'")).ok();
+    eventually("the lines", || sandbox.run("logs --rank 3").out.contains("] 1"));
+    sandbox.write("seen", "");
+    let follower =
+        sandbox.program("sh").args(["-c", "ranktable logs -f -n 1 --rank 3 >seen"]).spawn();
+    eventually("the tail", || !sandbox.read("seen").is_empty());
+    signal(sandbox.pid_in("../10.0.0.2.agent"), libc::SIGKILL);
+    sandbox.write("go", "");
+    sandbox.finish(follower.unwrap()).ok();
+    assert_eq!(
+        sandbox.read("seen"),
+        [1, 2, 3, 4].map(|line| format!("[rank 3] {line}\n")).concat()
+    );
+}
+
+#[test]
+fn collecting_replaces_other_content_only_with_force() {
+    let sandbox = two_ranks();
+    sandbox.run("launch -- echo first").ok();
+    sandbox.run("logs --collect all").ok();
+    sandbox.run("logs --collect all").ok();
+    sandbox.run("launch -- echo second").ok();
+    sandbox.run("logs --collect all").exits(2).says("pass --force");
+    assert_eq!(sandbox.read("all/server_0/train_0.log"), "first\n");
+    sandbox.run("logs --collect all --force").ok();
+    assert_eq!(sandbox.read("all/server_0/train_0.log"), "second\n");
+}
+
+#[test]
+fn collecting_reaches_a_server_that_a_spare_has_replaced() {
+    let sandbox = with_ssh(Sandbox::new().with_npus(0..1));
+    for host in ["10.0.0.1", "10.0.0.2"] {
+        sandbox.write(&format!("../{host}.sh"), "export XDG_STATE_HOME=$XDG_STATE_HOME-$host");
+    }
+    let launch = "launch --hosts 10.0.0.1 --spares 10.0.0.2 --max-restarts 3 --profile none";
+    sandbox
+        .run(&format!("{launch} -- sh -c 'echo on $SERVER; [ $SERVER = 1 ] || kill -9 $$'"))
+        .ok();
+    sandbox.run("logs --collect all").ok();
+    assert_eq!(sandbox.read("all/server_0/train_0.log.attempt-0"), "on 0\n");
+    assert_eq!(sandbox.read("all/server_0/train_0.log"), "on 1\n");
+    assert_eq!(sandbox.last_job()["attempts"][0]["host"], "10.0.0.1");
 }

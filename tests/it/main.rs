@@ -15,6 +15,7 @@ mod findings;
 mod generate;
 mod hangs;
 mod hard_input;
+mod history;
 mod hosts;
 mod interface;
 mod inventory;
