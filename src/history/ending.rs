@@ -36,8 +36,9 @@ impl Action {
 }
 
 impl Jobs {
-    /// Ends these runs of one job, waits until nothing of them is left, and lists them anew.
-    pub(crate) fn stop_runs(&self, runs: &[Entry], listener: &mut dyn Listener) -> Vec<Entry> {
+    /// Ends what may be left of these runs of one job, waits until nothing is, and lists those runs anew.
+    pub(crate) fn stop_runs(&self, all: &[Entry], listener: &mut dyn Listener) -> Vec<Entry> {
+        let runs = &all.iter().filter(|run| run.listing.needs_stop()).cloned().collect_vec();
         if self.is_local() {
             return self.stop_here(runs, listener);
         }
@@ -47,13 +48,13 @@ impl Jobs {
         });
         // The named servers may be only some of the job's. A coordinator here knows the others.
         let here = Self::in_store(self.store.clone());
-        let launched = here.list_again(runs, listener);
+        let launched = here.list_again(all, listener);
         here.stop_here(&launched, listener);
-        if let Some(last) = runs.last()
+        if let Some(last) = all.iter().max_by_key(|run| &run.listing.record.started_at)
             && last.listing.part == Part::Server
             && !launched.iter().any(|own| matches!(own.listing.part, Part::Whole(_)))
         {
-            let run = latest_run(self.list_again(runs, &mut Vec::new()), &last.listing.run);
+            let run = latest_run(all.to_vec(), &last.listing.run);
             if let Err(missing) = self.check_all_servers_known(&run) {
                 listener.fault(missing.into());
             }

@@ -120,10 +120,7 @@ impl Jobs {
     /// Ends the job, and returns when nothing of it is left. If the job was launched from this
     /// machine, that includes its coordinator and any servers that were not named.
     pub fn stop(&self, job: &str) -> Result<Vec<JobStatus>, JobsError> {
-        self.with_entries(job, |mut entries, faults| {
-            entries.retain(|entry| entry.listing.needs_stop());
-            statuses(self.stop_runs(&entries, faults))
-        })
+        self.with_entries(job, |entries, faults| statuses(self.stop_runs(&entries, faults)))
     }
 
     /// Returns when the job is over. If servers are asked, it fails unless their records prove how the

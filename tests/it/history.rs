@@ -44,6 +44,9 @@ fn a_server_without_a_record_is_no_evidence_of_success() {
     fs::remove_dir_all(sandbox.path("../state-2")).unwrap();
     sandbox.run("wait --ssh j").exits(125).says("a record from 1 of 2 servers");
     sandbox.run("status --ssh j").exits(2).says("it is not known");
+    let elsewhere = r#"ssh="env XDG_STATE_HOME=$XDG_STATE_HOME ssh"
+        XDG_STATE_HOME=$PWD/elsewhere ranktable stop j --ssh --ssh-command "$ssh""#;
+    sandbox.shell(elsewhere).exits(2).says("a record from 1 of 2 servers");
     sandbox.run("wait j").exits(125).says("server 1 (10.0.0.2) has no record");
     let job = sandbox.last_job();
     assert_eq!((&job["state"], &job["exit_status"]), (&json!("failed"), &json!(125)));

@@ -75,6 +75,8 @@ fn a_record_of_format_1_opens_and_its_pid_is_never_signalled() {
     let sandbox = two_ranks();
     sandbox.run("launch -- true").ok();
     let name = format!("../state/ranktable/{}", sandbox.list("../state/ranktable")[0]);
+    // The first release stored no event file.
+    std::fs::remove_file(sandbox.path(&name).with_extension("jsonl")).unwrap();
     let mut bystander = sandbox.program("sleep").arg("600").spawn().unwrap();
     let record = std::fs::read_to_string(repository("fixtures/records/format-1.json")).unwrap();
     sandbox.write(&name, record.replace("4242", &bystander.id().to_string()));

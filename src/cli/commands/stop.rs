@@ -31,9 +31,9 @@ pub(in crate::cli) struct Args {
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
     let jobs = args.place.jobs(context)?;
-    let running = choose(jobs.entries(&mut reporter), args.job_id.as_deref(), &reporter)?;
-    let stopped = jobs.stop_runs(&running, &mut reporter);
-    if stopped.is_empty() && !running.iter().any(|entry| entry.listing.may_run()) {
+    let runs = choose(jobs.entries(&mut reporter), args.job_id.as_deref(), &reporter)?;
+    let stopped = jobs.stop_runs(&runs, &mut reporter);
+    if stopped.is_empty() && !runs.iter().any(|entry| entry.listing.may_run()) {
         output::note(match (&args.job_id, reporter.is_complete) {
             (Some(_), true) => "that job has ended already",
             (Some(_), false) => {
@@ -47,7 +47,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     Ok(reporter.status())
 }
 
-/// The runs to stop: every run of the named or only job that may still have processes.
+/// The runs to stop: every run of the named job, or else the running or last run.
 fn choose(
     mut entries: Vec<Entry>,
     job_id: Option<&str>,
@@ -67,7 +67,7 @@ fn choose(
         let meant = listings.max_by_key(|own| (own.is_active(), &own.record.started_at));
         let run = meant.map(|listing| listing.run.clone());
         entries.retain(|Entry { listing, .. }| {
-            listing.is_active() || (Some(&listing.run) == run.as_ref() && listing.needs_stop())
+            listing.is_active() || Some(&listing.run) == run.as_ref()
         });
         return Ok(entries);
     };
@@ -80,6 +80,5 @@ fn choose(
         };
         return Err(reporter.unknown_job(job_id, &hint));
     }
-    entries.retain(|entry| entry.listing.needs_stop());
     Ok(entries)
 }
