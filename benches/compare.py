@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import hangs
+import history
 import launcher
 import logs
 import roles
@@ -24,6 +25,8 @@ GROUPS = {
     "tables": tables.figures,
     "launcher": launcher.figures,
     "logs": logs.figures,
+    "history": history.figures,
+    "coordinator": history.coordinator_figures,
     "hangs": hangs.figures,
     "roles": roles.figures,
     "machine": waiting.machine_figures,
