@@ -46,12 +46,12 @@ pub(super) fn run(
             return Ok(());
         }
     };
-    let Preparation { spec, table, slot } = preparation;
+    let Preparation { spec, table, server_count, slot } = preparation;
     // The supervisor is a fork, and would keep the table for the whole job.
     drop(table);
     outlive_the_login()?;
 
-    let mut journal = job.journal(Part::Server).within(&slot.run);
+    let mut journal = job.journal(Part::Server).within(&slot.run).among(server_count);
     let signals = Signals::watch()?;
     let began = Instant::now();
     let mut front = Front::fork(&signals, Stderr::Nowhere, |front| {
@@ -66,6 +66,7 @@ pub(super) fn run(
             contact: Some(Contact::first(link)),
             lost_after: spec.silence_limit(),
             recent_events: Vec::new(),
+            job_cause: None,
         };
         server_loop.run();
     })?;
@@ -88,7 +89,7 @@ fn prepare(
     process_env: &ProcessEnv,
     remark: &mut dyn FnMut(Remark),
 ) -> Result<PreparedServer, PrepareError> {
-    let Preparation { spec, table, slot } = preparation;
+    let Preparation { spec, table, slot, .. } = preparation;
     let listener = listen(&slot.socket_name()).map_err(|error| {
         let problem =
             format!("an earlier supervisor of this job may still run there: {}", reason(&error));

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::event::{EventKind, JobEvent, between};
+use crate::event::{EventKind, JobCause, JobEvent, between};
 use crate::history::evidence::FailureLogScanner;
 use crate::job::prepare::Replanner;
 use crate::launch::{ControlInput, FrontLine, Interruption, Order, StackSocket, Supervisor};
@@ -28,6 +28,8 @@ pub(super) struct ServerLoop<'a> {
     pub lost_after: Duration,
     /// The events since the last start. The coordinator had all earlier ones by then.
     pub recent_events: Vec<JobEvent>,
+    /// Why the whole job ends, once the coordinator has said so.
+    pub job_cause: Option<JobCause>,
 }
 
 /// The connection to the coordinator, by way of a relay.
@@ -94,7 +96,7 @@ impl ServerLoop<'_> {
         while let Some(request) = self.contact.as_mut().and_then(Contact::receive) {
             match request {
                 Ok(Request::Join(join)) => self.replay(join.after),
-                Ok(Request::Order(order)) => self.supervisor.obey(order),
+                Ok(Request::Order(order)) => self.obey(order),
                 Ok(Request::PrepareServer(preparation)) => self.plan_again(&preparation),
                 Ok(Request::Ping(asked)) => {
                     let quiet_for =
@@ -104,6 +106,16 @@ impl ServerLoop<'_> {
                 Ok(_) | Err(_) => self.send(&Reply::unexpected_request()),
             }
         }
+    }
+
+    fn obey(&mut self, order: Order) {
+        // The order that ends a replaced server comes with no `Join`, and says nothing of the job.
+        if let Order::Finish(cause) = &order
+            && self.contact.as_ref().is_some_and(|contact| contact.has_joined)
+        {
+            self.job_cause = Some(cause.clone());
+        }
+        self.supervisor.obey(order);
     }
 
     fn send(&mut self, reply: &Reply) {
@@ -139,6 +151,11 @@ impl ServerLoop<'_> {
 
     fn publish(&mut self) {
         let mut events = self.log_scanner.take_events(&mut self.supervisor);
+        if let Some(JobEvent { kind: EventKind::Finished(outcome), .. }) = events.last()
+            && self.job_cause.as_ref() == Some(&outcome.cause)
+        {
+            self.journal.note_end_of_job();
+        }
         if let Err(fault) = self.journal.write(&events) {
             self.supervisor.report(EventKind::Unrecorded { message: fault.to_string() });
             // The warning goes first, since a command that detached the job ends at its start.

@@ -123,6 +123,8 @@ pub(crate) struct Join {
 pub(crate) struct Preparation {
     pub spec: JobSpec,
     pub table: SharedTable,
+    /// How many servers run a part of the job.
+    pub server_count: usize,
     pub slot: ServerSlot,
 }
 

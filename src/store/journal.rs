@@ -125,7 +125,6 @@ impl Journal {
     }
 
     /// Notes how many servers the job has, so that `--hosts` can tell whether it has asked them all.
-    #[expect(dead_code, reason = "no server is told the number yet")]
     pub fn among(mut self, server_count: usize) -> Self {
         self.header.server_count = Some(server_count);
         self
@@ -133,7 +132,6 @@ impl Journal {
 
     /// Notes that this server ends because the coordinator has ended the whole job. The server's
     /// record is then evidence for all servers.
-    #[expect(dead_code, reason = "the server's loop does not call this yet")]
     pub fn note_end_of_job(&mut self) {
         self.knows_end_of_job = true;
     }

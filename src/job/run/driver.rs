@@ -2,7 +2,7 @@
 //! disk.
 
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use log::debug;
 
@@ -12,8 +12,6 @@ use crate::job::coordinator::{Action, Checkpoint, Coordinator, Input, SpareTask}
 use crate::launch::{Interruption, Order};
 use crate::store::Journal;
 use crate::sys::{clock, wait_for};
-
-const SAVE_RETRY: Duration = Duration::from_secs(2);
 
 /// How a driver reaches its servers and whoever watches the job. No call waits for either.
 pub(super) trait Transport {
@@ -67,8 +65,6 @@ struct Driver<'a, T> {
     /// Events that have been emitted, and not yet recorded or published.
     events: Vec<JobEvent>,
     outcome: Option<JobOutcome>,
-    /// Resume data that could not be saved, and when that was last tried.
-    unsaved: Option<(Vec<u8>, Instant)>,
 }
 
 /// Runs the job to its end. There is no outcome if this process has left the job running.
@@ -78,7 +74,7 @@ pub(super) fn drive(
     sinks: &mut EventSinks,
 ) -> Option<JobOutcome> {
     let events = vec![sinks.first_event()];
-    let mut driver = Driver { coordinator, transport, sinks, events, outcome: None, unsaved: None };
+    let mut driver = Driver { coordinator, transport, sinks, events, outcome: None };
     driver.step(Input::Tick);
     loop {
         // Orders go out before any event is written, since a disk can be slow.
@@ -126,26 +122,22 @@ impl<T: Transport> Driver<'_, T> {
                 Action::Send(server, order) => self.transport.send(server, order),
                 Action::Run(task) => self.transport.run_task(task),
                 Action::Replace { server, spare } => self.transport.replace(server, spare),
-                Action::Save(checkpoint) => self.save(self.transport.resume_data(checkpoint)),
+                Action::Save(checkpoint) => self.save(checkpoint),
                 Action::Emit(event) => self.events.push(event),
                 Action::Finish(outcome) => self.outcome = Some(outcome),
             }
         }
     }
 
-    /// The job goes on if this fails, but cannot be resumed until a later try works.
-    fn save(&mut self, resume_data: Vec<u8>) {
-        self.unsaved = None;
+    /// If this fails, the journal tries again. Until that works, the job cannot be resumed.
+    fn save(&mut self, checkpoint: Checkpoint) {
+        let resume_data = self.transport.resume_data(checkpoint);
         if let Err(error) = self.sinks.journal.save_resume_data(&resume_data) {
             debug!("cannot save the resume data: {error}");
-            self.unsaved = Some((resume_data, Instant::now()));
         }
     }
 
     fn record_and_publish(&mut self) {
-        if let Some((data, _)) = self.unsaved.take_if(|(_, tried)| tried.elapsed() >= SAVE_RETRY) {
-            self.save(data);
-        }
         let mut events = std::mem::take(&mut self.events);
         let faults = self.sinks.write(&events);
         if let Some(at) = self.transport.take_last_output() {

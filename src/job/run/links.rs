@@ -176,6 +176,7 @@ impl Links {
             Order::Prepare => Request::PrepareServer(Box::new(Preparation {
                 spec: self.job.spec.clone(),
                 table: self.job.table.clone(),
+                server_count: self.job.hosts.len(),
                 slot: self.slot(server),
             })),
             order => Request::Order(order),
