@@ -12,7 +12,7 @@ use super::error::LinkError;
 use super::session::{Reply, Request};
 use super::ssh::Ssh;
 use crate::host::Capture;
-use crate::sys::{Channel, children};
+use crate::sys::{Channel, LargeMessage, children};
 use crate::text::printable;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -65,8 +65,8 @@ impl Connection {
         self.is_greeted
     }
 
-    pub fn send(&mut self, request: &Request) {
-        self.channel.send(request);
+    pub fn send(&mut self, request: &Request, large: &mut LargeMessage) {
+        self.channel.send_sharing(request, large);
     }
 
     pub fn source(&self) -> Option<BorrowedFd<'_>> {

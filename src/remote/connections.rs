@@ -10,7 +10,7 @@ use super::connection::{Connection, ConnectionEvent};
 use super::error::LinkError;
 use super::session::Request;
 use super::ssh::Ssh;
-use crate::sys::readable;
+use crate::sys::{LargeMessage, readable};
 
 /// How many connections may be in their handshake at once. A jump host's sshd starts to refuse at
 /// ten.
@@ -26,6 +26,7 @@ pub(crate) struct Connections {
     silence: Duration,
     queue: VecDeque<Dial>,
     open: BTreeMap<usize, (Dial, Connection)>,
+    large_message: LargeMessage,
 }
 
 #[derive(Clone)]
@@ -39,7 +40,13 @@ struct Dial {
 
 impl Connections {
     pub fn new(ssh: Ssh, silence: Duration) -> Self {
-        Self { ssh, silence, queue: VecDeque::new(), open: BTreeMap::new() }
+        Self {
+            ssh,
+            silence,
+            queue: VecDeque::new(),
+            open: BTreeMap::new(),
+            large_message: LargeMessage::default(),
+        }
     }
 
     /// Opens a connection, in place of any that the server has.
@@ -56,7 +63,7 @@ impl Connections {
     /// The request is dropped if the server has no connection.
     pub fn send(&mut self, server: usize, request: &Request) {
         if let Some((_, connection)) = self.open.get_mut(&server) {
-            connection.send(request);
+            connection.send(request, &mut self.large_message);
         }
     }
 

@@ -101,7 +101,11 @@ impl Ssh {
         let unanswered = silence.as_secs() / KEEP_ALIVE_SECONDS + 3;
         let mut command = Command::new(self.program());
         // Our options come after the user's, since for each option ssh takes the first value.
-        command.args(self.command.iter().skip(1));
+        command.args(self.command.iter().skip(1).map(|word| without_master(word)));
+        // A master would carry other jobs' connections, and end with this job. A master that runs
+        // already is still used. If a wrapper script or -M makes a master all the same,
+        // ControlPersist moves it to a process of its own.
+        command.args(["-o", "ControlMaster=no", "-o", "ControlPersist=1"]);
         command.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
         command.arg("-o").arg(format!("ServerAliveInterval={KEEP_ALIVE_SECONDS}"));
         command.arg("-o").arg(format!("ServerAliveCountMax={unanswered}"));
@@ -113,5 +117,16 @@ impl Ssh {
         // SAFETY: the function makes only async-signal-safe calls and allocates nothing.
         unsafe { command.pre_exec(Signals::leave_terminal_but_die_with_parent) };
         command
+    }
+}
+
+/// The user's word, but with `no` as the value if it sets `ControlMaster`.
+fn without_master(word: &str) -> String {
+    let option = word.strip_prefix("-o").unwrap_or(word).trim_start();
+    match option.split_once(['=', ' ', '\t']) {
+        Some((name, value)) if name.eq_ignore_ascii_case("ControlMaster") => {
+            format!("{}no", &word[..word.len() - value.len()])
+        }
+        _ => word.to_owned(),
     }
 }

@@ -1,8 +1,11 @@
 //! Lines of JSON between two processes. The end of file is how each learns of the other's death.
 
+use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -17,12 +20,27 @@ const MARK: &[u8] = b"@ranktable ";
 /// How often a peer that takes nothing is offered the rest again.
 const QUICKEST_RETRY: Duration = Duration::from_millis(1);
 const SLOWEST_RETRY: Duration = Duration::from_millis(250);
+/// A message of more bytes is large, and its room is given back once it has gone.
+const KEPT_BYTES: usize = 16 << 10;
 
 pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
-    let mut line = MARK.to_vec();
-    let _ = serde_json::to_writer(&mut line, message);
-    line.push(b'\n');
+    let mut line = Vec::new();
+    append(&mut line, message);
     line
+}
+
+fn append(buffer: &mut Vec<u8>, message: &impl Serialize) {
+    buffer.extend(MARK);
+    let _ = serde_json::to_writer(&mut *buffer, message);
+    buffer.push(b'\n');
+}
+
+/// Frees the room that a large message has needed. A new buffer leaves the allocator one whole
+/// block, which shrinking would split.
+fn free_spare_room(buffer: &mut Vec<u8>) {
+    if buffer.capacity() > 2 * KEPT_BYTES && buffer.len() <= KEPT_BYTES {
+        *buffer = buffer.to_vec();
+    }
 }
 
 /// Returns `None` for a line without our mark.
@@ -89,9 +107,10 @@ impl Lines {
             }
             self.scanned = self.received.len();
             if !is_readable(self.source()) {
+                free_spare_room(&mut self.received);
                 return None;
             }
-            self.received.reserve(16 << 10);
+            self.received.reserve(KEPT_BYTES);
             let spare = rustix::buffer::spare_capacity(&mut self.received);
             match rustix::io::read(&self.source, spare) {
                 Ok(1..) | Err(Errno::AGAIN | Errno::INTR) => {}
@@ -106,9 +125,20 @@ pub(crate) struct Channel {
     pub lines: Lines,
     /// The pipe to write to. `None` if `lines` reads a socket, which serves for writing too.
     pipe: Option<OwnedFd>,
-    unsent: Vec<u8>,
+    unsent: VecDeque<Piece>,
     last_sent: Instant,
 }
+
+/// Bytes that wait to be sent.
+struct Piece {
+    bytes: Arc<Vec<u8>>,
+    rest: Range<usize>,
+}
+
+/// The last large message that some channel is still sending. A coordinator sends every server the
+/// whole table at once, and must not keep a copy for each.
+#[derive(Default)]
+pub(crate) struct LargeMessage(Weak<Vec<u8>>);
 
 impl Channel {
     pub fn new(socket: impl Into<OwnedFd>) -> Self {
@@ -117,7 +147,7 @@ impl Channel {
 
     /// Makes a channel of a socket that has already been read from.
     pub fn from_lines(lines: Lines) -> Self {
-        Self { lines, pipe: None, unsent: Vec::new(), last_sent: Instant::now() }
+        Self { lines, pipe: None, unsent: VecDeque::new(), last_sent: Instant::now() }
     }
 
     pub fn of_pipes(from: impl Into<OwnedFd>, to: impl Into<OwnedFd>) -> io::Result<Self> {
@@ -142,23 +172,52 @@ impl Channel {
     }
 
     pub fn send_all(&mut self, messages: impl IntoIterator<Item = impl Serialize>) {
+        let mut lines = Vec::new();
         for message in messages {
-            self.unsent.extend(encode(&message));
+            append(&mut lines, &message);
         }
+        self.enqueue(lines.len(), Arc::new(lines));
         self.flush();
+    }
+
+    /// As `send`. If the message begins as the `large` message does, the two share that memory.
+    pub fn send_sharing(&mut self, message: &impl Serialize, large: &mut LargeMessage) {
+        let mut line = encode(message);
+        if let Some(earlier) = large.0.upgrade() {
+            let blocks = line.chunks_exact(1024).zip(earlier.chunks_exact(1024));
+            let shared = 1024 * blocks.take_while(|(own, other)| own == other).count();
+            self.enqueue(shared, earlier);
+            line = line[shared..].to_vec();
+        }
+        let line = Arc::new(line);
+        if line.len() > KEPT_BYTES {
+            large.0 = Arc::downgrade(&line);
+        }
+        self.enqueue(line.len(), line);
+        self.flush();
+    }
+
+    fn enqueue(&mut self, length: usize, bytes: Arc<Vec<u8>>) {
+        if length > 0 {
+            self.unsent.push_back(Piece { bytes, rest: 0..length });
+        }
     }
 
     /// Sends what the socket takes. If bytes are left, returns when to call this again.
     pub fn flush(&mut self) -> Option<Duration> {
-        while !self.unsent.is_empty() {
+        while let Some(piece) = self.unsent.front_mut() {
+            let bytes = &piece.bytes[piece.rest.clone()];
             let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
             let sent = match &self.pipe {
-                Some(pipe) => rustix::io::write(pipe, &self.unsent),
-                None => rustix::net::send(&self.lines.source, &self.unsent, flags),
+                Some(pipe) => rustix::io::write(pipe, bytes),
+                None => rustix::net::send(&self.lines.source, bytes, flags),
             };
             match sent {
                 Ok(length) => {
-                    self.unsent.drain(..length);
+                    piece.rest.start += length;
+                    if piece.rest.is_empty() {
+                        self.unsent.pop_front();
+                    }
                     self.last_sent = Instant::now();
                 }
                 Err(Errno::AGAIN | Errno::INTR) => {
@@ -178,5 +237,36 @@ impl Channel {
         {
             std::thread::sleep(pause);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_messages_share_their_room_and_give_it_back() {
+        let mut large = LargeMessage::default();
+        let mut links = Vec::new();
+        for server in 0..3 {
+            let (mut sender, receiver) = Channel::pair().unwrap();
+            let message = format!("{}{server}", "x".repeat(4 << 20));
+            sender.send_sharing(&message, &mut large);
+            sender.send_sharing(&"next", &mut large);
+            links.push((sender, receiver, message));
+        }
+        assert_eq!(large.0.strong_count(), 3);
+        for (sender, receiver, message) in &mut links {
+            let mut received = Vec::new();
+            while received.len() < 2 {
+                sender.flush();
+                while let Some(text) = receiver.lines.receive::<String>() {
+                    received.push(text.unwrap());
+                }
+            }
+            assert!(received == [message, "next"]);
+            assert!(receiver.lines.received.capacity() <= 2 * KEPT_BYTES);
+        }
+        assert_eq!(large.0.strong_count(), 0);
     }
 }

@@ -45,6 +45,17 @@ expect_refusal 'rank 3 exited with code 7' launch "${ssh[@]}" -- sh -c '[ $RANK_
 [[ ! -e ran ]] || fail "a refused job ran"
 sleepers_are 0 0 || fail "a failed job left ranks"
 
+# The end of the first job must not cut the second job's connection.
+printf '%s\n' 'ControlMaster auto' "ControlPath $PWD/m-%h" "Include $PWD/ssh_config" >shared_config
+for options in '-F shared_config' '-F shared_config -o ControlMaster=auto'; do
+    rm -f first second
+    one_host=(launch --hosts 10.77.0.1 --ssh-command "ssh $options")
+    ranktable "${one_host[@]}" --device-ids 0 -- sh -c 'touch first; until [ -e second ]; do sleep 0.1; done' &
+    await 30 test -e first
+    ranktable "${one_host[@]}" --device-ids 1 -- sh -c 'touch second; sleep 3'
+    wait $!
+done
+
 for signal in INT KILL; do
     ranktable launch "${ssh[@]}" -- "${sleeper[@]}" &
     await 30 sleepers_are 4 4
