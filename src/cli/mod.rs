@@ -31,7 +31,7 @@ use error::CliError;
 use flags::Seconds;
 
 use crate::spec::{ProcessEnv, checked_root};
-use crate::sys::stop_with_input;
+use crate::sys::{hide_values, stop_with_input};
 use crate::{Machine, Refusal};
 
 const TRACE_VARIABLE: &str = "RANKTABLE_LOG";
@@ -85,6 +85,12 @@ pub fn main() -> ExitCode {
     let command = arguments.iter().skip(1).find_map(|word| command_traits::find(word.to_str()?));
     let refusal_status = command.map_or(command_traits::FAILED, |command| command.refusal_status);
     let parsed = definition.try_get_matches_from_mut(&arguments);
+    if let Some((_, given)) = parsed.as_ref().ok().and_then(ArgMatches::subcommand)
+        && let Ok(Some(assignments)) = given.try_get_raw("env")
+    {
+        // A value of `-e` may be a secret, and every fork has a copy of the command line.
+        hide_values(&assignments.collect::<Vec<_>>());
+    }
     let is_json = asks_for_json(parsed.as_ref().ok(), &arguments);
     let outcome =
         parsed.map_err(Failure::Usage).and_then(|matches| run(definition, matches, arguments));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::process::{Exit, Member, signal_name};
+use super::process::{Exit, Member, Stray, signal_name};
 use super::time;
 use crate::table::PhysicalDeviceId;
 use crate::text::{list, span};
@@ -70,6 +70,18 @@ pub enum JobCause {
         silent_for: Duration,
         /// The suspect ranks and their places, in words. The `stalled` event has them as data.
         suspects: Vec<String>,
+    },
+    /// The ranks had succeeded, but what they left running was still at work after a time limit.
+    #[non_exhaustive]
+    LeftoverStopped {
+        /// The server's position in the table.
+        server: usize,
+        /// The processes that were stopped.
+        strays: Vec<Stray>,
+        /// The time limit, in seconds.
+        #[serde(with = "time::seconds")]
+        #[schemars(with = "f64")]
+        limit: Duration,
     },
     /// The launcher got a signal.
     #[non_exhaustive]
@@ -206,7 +218,10 @@ impl JobCause {
                 Exit::Signal(*signal).status()
             }
             Self::Stopped => Exit::Signal(libc::SIGTERM).status(),
-            Self::ServerLost { .. } | Self::CoordinatorLost | Self::LauncherDied { .. } => REFUSED,
+            Self::ServerLost { .. }
+            | Self::CoordinatorLost
+            | Self::LauncherDied { .. }
+            | Self::LeftoverStopped { .. } => REFUSED,
         }
     }
 }
@@ -235,6 +250,14 @@ impl fmt::Display for JobCause {
                     write!(formatter, ": {}", list(suspects, 3))?;
                 }
                 Ok(())
+            }
+            Self::LeftoverStopped { strays, limit, .. } => {
+                let strays = list(strays, 8);
+                write!(
+                    formatter,
+                    "the ranks left {strays} running, still at work after {}",
+                    span(*limit)
+                )
             }
             Self::Signal { signal } => {
                 write!(formatter, "the launcher got {}", signal_name(*signal))

@@ -1,5 +1,7 @@
 //! One run of a plan's processes, from the first start until no descendant is left.
 
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -8,6 +10,7 @@ use super::descendant_pids::DescendantPids;
 use super::error::StartError;
 use super::grace_signal::GraceSignal;
 use super::group_owners::GroupOwners;
+use super::leftovers::{LEFTOVER_LIMIT, LeftoverRule, LeftoverWatch, Verdict};
 use super::process_set::ProcessSet;
 use super::progress::ProgressConfig;
 use super::stacks::Sampler;
@@ -17,7 +20,7 @@ use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure,
 use crate::host::has_clients;
 use crate::plan::{Plan, Process};
 use crate::sys::children::{Descendant, KILL_TIMEOUT, number};
-use crate::sys::{children, clock};
+use crate::sys::{Mark, children, clock};
 use crate::table::RoleInstance;
 
 /// A grandchild is adopted without a SIGCHLD, so while stopping we look for new ones this often.
@@ -34,16 +37,19 @@ const HUNG_GRACE: Duration = Duration::from_secs(1);
 pub(crate) struct SupervisorConfig {
     /// The time between the signal that asks a process to end and SIGKILL.
     pub grace: Duration,
-    /// Wait for what successful ranks leave running, and fail if that fails.
-    pub wait_children: bool,
+    pub leftover_rule: LeftoverRule,
     pub progress_config: Option<ProgressConfig>,
+    /// The mark of the processes, once the run has an id.
+    pub mark: Option<Mark>,
+    /// The tables without which no attempt starts.
+    pub tables: Vec<PathBuf>,
 }
 
 enum AttemptPhase {
     Running,
     /// Every rank has succeeded, and something else is still running.
     Lingering {
-        deadline: Instant,
+        watch: LeftoverWatch,
         notice: Option<Instant>,
     },
     Stopping {
@@ -76,12 +82,15 @@ pub(super) struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub fn start(plan: &'a Plan, config: &'a SupervisorConfig, number: u32) -> Self {
+        if let Some(mark) = config.mark {
+            mark.set_as_supervisor();
+        }
         let mut attempt = Self {
             plan,
             config,
             number,
             began: Instant::now(),
-            process_set: ProcessSet::new(plan, number),
+            process_set: ProcessSet::new(plan, config, number),
             instance_failure: None,
             group_owners: GroupOwners::default(),
             descendant_pids: DescendantPids::default(),
@@ -117,11 +126,23 @@ impl<'a> Attempt<'a> {
             }
             AttemptPhase::Running if has_ranks || has_pending_starts => self.advance_running(),
             AttemptPhase::Running => {
-                let deadline = now + self.config.grace;
-                self.phase = AttemptPhase::Lingering { deadline, notice: Some(now + QUIET_WAIT) };
+                let watch = LeftoverWatch::new(self.config.leftover_rule, self.config.grace, now);
+                self.phase = AttemptPhase::Lingering { watch, notice: Some(now + QUIET_WAIT) };
                 Duration::ZERO
             }
-            &mut AttemptPhase::Lingering { deadline, notice } => self.linger(now, deadline, notice),
+            AttemptPhase::Lingering { watch, notice } => {
+                let leftovers = leftovers_beside(&members);
+                let usage =
+                    leftovers.iter().map(|leftover| (number(leftover.pid), leftover.usage()));
+                let verdict = watch.judge(now, usage.collect());
+                let is_notice_due = notice.take_if(|notice| now >= *notice).is_some();
+                let until_notice = notice.map_or(Duration::MAX, |notice| notice - now);
+                if is_notice_due {
+                    let strays = children::list().iter().map(Descendant::stray).collect();
+                    self.report(EventKind::Waiting { strays }, None);
+                }
+                self.linger(verdict, &leftovers).min(until_notice)
+            }
             AttemptPhase::Stopping { deadline, .. } if now >= *deadline => {
                 self.begin_killing();
                 Duration::ZERO
@@ -252,7 +273,7 @@ impl<'a> Attempt<'a> {
             if has_failed && let Some(index) = member.or(owner) {
                 self.note_failure(index, pid, exit);
             }
-            if self.config.wait_children
+            if self.config.leftover_rule == LeftoverRule::Wait
                 && self.cause.is_none()
                 && let Some(index) = member
             {
@@ -263,7 +284,8 @@ impl<'a> Attempt<'a> {
 
     /// The rank that left this unreaped child running, if its failure is to count.
     fn owner_of_leftover(&self, child: Pid) -> Option<usize> {
-        if !self.config.wait_children || self.process_set.has_pending_starts() {
+        if self.config.leftover_rule != LeftoverRule::Wait || self.process_set.has_pending_starts()
+        {
             return None;
         }
         match children::group_of(child).and_then(|group| self.group_owners.owner_of(group)) {
@@ -338,35 +360,29 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    fn linger(
-        &mut self,
-        now: Instant,
-        mut deadline: Instant,
-        mut notice: Option<Instant>,
-    ) -> Duration {
-        if notice.take_if(|notice| now >= *notice).is_some() {
-            let strays = children::list().iter().map(Descendant::stray).collect();
-            self.report(EventKind::Waiting { strays }, None);
-        }
-        if now >= deadline {
-            let members = self.running_pids();
-            let mut strays = children::list();
-            strays.retain(|child| !members.contains(&child.pid));
-            // A scheduler may still be serving the workers of other servers.
-            let is_serving = self
-                .running()
-                .filter_map(|index| self.plan.processes[index].listens_on)
-                .any(has_clients);
-            if !is_serving && (strays.is_empty() || !self.config.wait_children) {
-                self.end.leftovers = strays.iter().map(Descendant::stray).collect();
+    /// Acts on the verdict about the leftovers. Returns how long the caller may sleep.
+    fn linger(&mut self, verdict: Verdict, leftovers: &[Descendant]) -> Duration {
+        let children = leftovers.iter().filter(|leftover| leftover.is_child);
+        let strays = children.map(Descendant::stray).collect();
+        match verdict {
+            Verdict::Wait(pause) => return pause,
+            Verdict::Stop if self.is_serving() => return QUIET_WAIT,
+            Verdict::Stop => {
+                self.end.leftovers = strays;
                 self.cause = Some(JobCause::Succeeded);
                 self.begin_stopping(Signal::TERM, self.config.grace.min(LEFTOVER_GRACE));
-                return Duration::ZERO;
             }
-            deadline = now + self.config.grace.max(QUIET_WAIT);
+            Verdict::Overdue => {
+                let server = self.plan.server_index;
+                self.fail(JobCause::LeftoverStopped { server, strays, limit: LEFTOVER_LIMIT });
+            }
         }
-        self.phase = AttemptPhase::Lingering { deadline, notice };
-        notice.map_or(deadline, |notice| notice.min(deadline)).saturating_duration_since(now)
+        Duration::ZERO
+    }
+
+    /// Whether a scheduler is still serving the workers of other servers.
+    fn is_serving(&self) -> bool {
+        self.running().filter_map(|index| self.plan.processes[index].listens_on).any(has_clients)
     }
 
     fn begin_stopping(&mut self, signal: Signal, grace: Duration) {
@@ -384,4 +400,18 @@ impl<'a> Attempt<'a> {
         self.end.killed = self.running().collect();
         self.phase = AttemptPhase::Killing { deadline: Instant::now() + KILL_TIMEOUT };
     }
+}
+
+/// All descendants but the plan's own processes and what runs below those.
+fn leftovers_beside(members: &[Pid]) -> Vec<Descendant> {
+    let mut planned: HashSet<u32> = members.iter().copied().map(number).collect();
+    let mut leftovers = Vec::new();
+    for descendant in children::descendants() {
+        if members.contains(&descendant.pid) || planned.contains(&descendant.parent()) {
+            planned.insert(number(descendant.pid));
+        } else {
+            leftovers.push(descendant);
+        }
+    }
+    leftovers
 }

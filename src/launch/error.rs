@@ -54,6 +54,7 @@ pub(crate) enum FileTask {
     UseFolder,
     CreateFolder,
     WriteTable,
+    FindTable,
     OpenLog,
     OpenEvents,
 }
@@ -64,6 +65,7 @@ impl FileTask {
             Self::UseFolder => "write to",
             Self::CreateFolder => "create",
             Self::WriteTable => "write",
+            Self::FindTable => "find the table",
             Self::OpenLog => "open the log",
             Self::OpenEvents => "open the event file",
         }
@@ -74,6 +76,7 @@ impl FileTask {
             Self::UseFolder => "choose another folder",
             Self::CreateFolder => "choose a folder that you can write to",
             Self::WriteTable => "pass a --log-dir that you can write to",
+            Self::FindTable => "put it back, since each restart reads it",
             Self::OpenLog => "pass another --log-dir or --log-name",
             Self::OpenEvents => "pass another --events",
         }

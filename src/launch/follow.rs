@@ -169,14 +169,11 @@ impl FollowerThread {
     fn take_event(&mut self, event: JobEvent) {
         let is_running = event.kind == EventKind::Running;
         match (&event.kind, event.server) {
-            // A process that has waited, or is restarted alone, is followed already.
             (
                 EventKind::Started { process, log, .. } | EventKind::Awaiting { process, log, .. },
                 Some(server),
-            ) if (self.is_shown)(*process, event.rank)
-                && self.logs.iter().all(|log| (log.server, log.process) != (server, *process)) =>
-            {
-                self.announced.push(FollowedLog { server, process: *process, source: log.clone() });
+            ) if (self.is_shown)(*process, event.rank) => {
+                self.announce(FollowedLog { server, process: *process, source: log.clone() });
             }
             (EventKind::Starting | EventKind::Restarting { .. } | EventKind::Finished(_), _) => {
                 self.drain()
@@ -192,6 +189,22 @@ impl FollowerThread {
         self.deliver(Update::Event(event));
         if is_running {
             self.open_logs();
+        }
+    }
+
+    /// A process that has waited, or is restarted alone, is followed already. Its log is a new file
+    /// only if the earlier log was removed.
+    fn announce(&mut self, log: FollowedLog<LogFile>) {
+        let is_its_own =
+            |own: &FollowedLog<_>| (own.server, own.process) == (log.server, log.process);
+        match self.logs.iter().position(is_its_own) {
+            None => self.announced.push(log),
+            Some(position) if self.logs[position].source.reads(&log.source) => {}
+            Some(position) => {
+                self.logs.remove(position);
+                self.announced.push(log);
+                self.open_logs();
+            }
         }
     }
 

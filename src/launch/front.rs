@@ -141,7 +141,9 @@ impl FrontLine<'_> {
         while let Some(Ok(message)) = self.channel.lines.receive() {
             match message {
                 FromFront::Signal(signal) => signals.push(signal),
-                FromFront::Findings(warnings) => self.findings = Some(warnings),
+                FromFront::Findings(warnings) => {
+                    self.findings.get_or_insert_default().extend(warnings)
+                }
             }
         }
         let mut interruptions: Vec<_> =

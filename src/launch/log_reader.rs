@@ -7,6 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use crate::event::LogFile;
+
 /// The most that is read at once, and the length at which an open line is cut.
 const CHUNK: usize = 16 << 10;
 /// How long an open line, such as a progress bar, is held back.
@@ -33,6 +35,10 @@ impl LogReader {
             open_line: Vec::new(),
             open_since: None,
         })
+    }
+
+    pub fn reads(&self, log: &LogFile) -> bool {
+        self.file.metadata().is_ok_and(|metadata| log.is(&metadata))
     }
 
     /// Moves on to the start of the last `count` lines.

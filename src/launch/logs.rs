@@ -1,8 +1,8 @@
 //! Log files. Ranks write straight to them, so that there is no pipe to fill or to be left open.
 
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -12,6 +12,9 @@ use super::error::{FileTask, StartError};
 use crate::event::LogFile;
 use crate::text::is_unprintable;
 
+/// With a uid behind it, the name of the folder for logs in the temporary folder. On every server,
+/// only its owner can enter it.
+pub(crate) const PRIVATE_FOLDER: &str = "ranktable-logs-";
 const TAIL_BYTES: u64 = 256 << 10;
 const TAIL_LINES: usize = 10;
 const LINE_CHARACTERS: usize = 240;
@@ -25,7 +28,25 @@ pub(super) fn is_own_stream(path: &Path) -> bool {
 }
 
 pub(super) fn create_folder(folder: &Path) -> Result<(), StartError> {
+    if let Some(private) = folder.ancestors().find(|path| is_private_folder(path)) {
+        make_private(private).map_err(|error| FileTask::UseFolder.failed(private, error))?;
+    }
     fs::create_dir_all(folder).map_err(|error| FileTask::CreateFolder.failed(folder, error))
+}
+
+fn is_private_folder(path: &Path) -> bool {
+    let uid = path.file_name().and_then(|name| name.to_str()?.strip_prefix(PRIVATE_FOLDER));
+    uid.is_some_and(|uid| uid.parse::<u32>().is_ok())
+}
+
+/// Anyone can write to the temporary folder, so the name may be another user's folder or link.
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let found = fs::symlink_metadata(folder)?;
+    if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::other("it is a link, or belongs to another user"));
+    }
+    fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
 pub(super) fn open(path: &Path) -> Result<(File, LogFile), StartError> {

@@ -3,7 +3,7 @@
 //! There are two processes, both subreapers. The [`Front`] follows the logs and passes signals down
 //! a socket. Its child, in a session of its own, has the [`Supervisor`], which owns the ranks and
 //! never writes to the terminal. If either process dies, even by SIGKILL, the other kills every
-//! descendant.
+//! descendant. If both die, [`end_orphans`] finds the descendants by their mark.
 
 mod attempt;
 mod control;
@@ -14,8 +14,10 @@ mod front;
 mod grace_signal;
 mod group_owners;
 mod halt;
+mod leftovers;
 mod log_reader;
 mod logs;
+mod orphans;
 mod prepare;
 mod process_set;
 mod progress;
@@ -32,9 +34,17 @@ pub(crate) use control::{ControlInput, Order, StopRules};
 pub(crate) use error::{FileTask, StartError};
 pub(crate) use follow::{Follower, Mailbox, Output, Update};
 pub(crate) use front::{Front, FrontLine, Interruption};
+#[cfg(feature = "cli")]
+pub(crate) use leftovers::LEFTOVER_LIMIT;
+pub(crate) use leftovers::LeftoverRule;
 pub(crate) use log_reader::LogReader;
+#[cfg(feature = "cli")]
+pub(crate) use logs::PRIVATE_FOLDER;
 pub(crate) use logs::open_anew;
-pub(crate) use prepare::{check_folders, check_logs, check_programs, write_files};
+pub(crate) use orphans::{end_orphans, orphans};
+pub(crate) use prepare::{
+    check_folders, check_logs, check_programs, is_executable, tables_of, write_files,
+};
 pub(crate) use progress::ProgressConfig;
 pub(crate) use roster::roster;
 pub(crate) use spawn::exec;

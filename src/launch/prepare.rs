@@ -1,15 +1,17 @@
 //! The checks and files that come before the first process starts.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use rustix::fs::Access;
 
 use super::error::{FileTask, LookupHint, StartError};
 use super::logs::{create_folder, is_own_stream};
 use crate::files;
-use crate::plan::{Plan, Process};
+use crate::plan::{Plan, PlannedFile, Process};
 
 /// What glibc searches when `PATH` is not set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -54,7 +56,7 @@ fn has_slash(program: &Path) -> bool {
     program.as_os_str().as_bytes().contains(&b'/')
 }
 
-fn is_executable(path: &Path) -> bool {
+pub(crate) fn is_executable(path: &Path) -> bool {
     path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
 }
 
@@ -112,13 +114,42 @@ pub(crate) fn check_folders(plan: &Plan) -> Result<(), StartError> {
 
 /// Makes the plan's folders and files.
 pub(crate) fn write_files(plan: &Plan) -> Result<(), StartError> {
+    create_folders(plan)?;
+    plan.files.iter().try_for_each(write_file)
+}
+
+/// The tables that the plan's processes are told to read, and that exist now.
+pub(crate) fn tables_of(plan: &Plan) -> Vec<PathBuf> {
+    let named = plan.processes.iter().filter_map(|process| {
+        process.env.get("RANK_TABLE_FILE").map(|table| process.cwd.join(table))
+    });
+    named.dedup().filter(|table| table.is_file()).collect()
+}
+
+/// Writes again whatever of the plan's folders and files has been removed or changed. One of the
+/// `tables` may be the user's own file, which is only looked for.
+pub(super) fn restore_files(plan: &Plan, tables: &[PathBuf]) -> Result<(), StartError> {
+    create_folders(plan)?;
+    for file in &plan.files {
+        if !fs::read(&file.path).is_ok_and(|content| content == file.content.as_bytes()) {
+            write_file(file)?;
+        }
+    }
+    for table in tables {
+        fs::metadata(table).map_err(|error| FileTask::FindTable.failed(table, error))?;
+    }
+    Ok(())
+}
+
+fn create_folders(plan: &Plan) -> Result<(), StartError> {
     let file_folders = plan.files.iter().filter_map(|file| file.path.parent());
     for folder in plan.folders.iter().map(PathBuf::as_path).chain(file_folders) {
         create_folder(folder)?;
     }
-    for file in &plan.files {
-        files::replace(&file.path, file.content.as_bytes(), Some(file.mode))
-            .map_err(|error| FileTask::WriteTable.failed(&file.path, error))?;
-    }
     Ok(())
+}
+
+fn write_file(file: &PlannedFile) -> Result<(), StartError> {
+    files::replace(&file.path, file.content.as_bytes(), Some(file.mode))
+        .map_err(|error| FileTask::WriteTable.failed(&file.path, error))
 }

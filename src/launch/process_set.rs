@@ -4,12 +4,15 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
+use super::attempt::SupervisorConfig;
 use super::error::StartError;
 use super::halt::{Halt, HaltStatus};
+use super::prepare::restore_files;
 use super::watch::Watched;
 use super::{logs, spawn};
 use crate::event::{EventKind, Exit, LogFile, ServerReport};
@@ -49,6 +52,7 @@ struct InstanceState {
 pub(super) struct ProcessSet<'a> {
     plan: &'a Plan,
     attempt: u32,
+    config: &'a SupervisorConfig,
     slots: Vec<ProcessSlot>,
     instances: BTreeMap<&'a RoleInstance, InstanceState>,
     /// Events to report, each with the position of the process that it is about.
@@ -56,13 +60,14 @@ pub(super) struct ProcessSet<'a> {
 }
 
 impl<'a> ProcessSet<'a> {
-    pub fn new(plan: &'a Plan, attempt: u32) -> Self {
+    pub fn new(plan: &'a Plan, config: &'a SupervisorConfig, attempt: u32) -> Self {
         let alone = plan.processes.iter().filter(|process| process.max_restarts > 0);
         let instances = alone
             .filter_map(|process| Some((process.instance.as_ref()?, InstanceState::default())));
         Self {
             plan,
             attempt,
+            config,
             slots: Vec::new(),
             instances: instances.collect(),
             events: Vec::new(),
@@ -70,6 +75,7 @@ impl<'a> ProcessSet<'a> {
     }
 
     pub fn start(&mut self) -> Result<(), StartError> {
+        restore_files(self.plan, &self.config.tables)?;
         for process in &self.plan.processes {
             let (log, log_file) = logs::open(&process.log)?;
             self.slots.push(ProcessSlot { log, log_file, state: SlotState::Ended, group: None });
@@ -91,7 +97,8 @@ impl<'a> ProcessSet<'a> {
             }
             let process = &self.plan.processes[index];
             let probe = Process { argv: process.wait_for.clone(), ..process.clone() };
-            let pid = spawn::spawn(&probe, &[], &File::options().write(true).open("/dev/null")?)?;
+            let null = File::options().write(true).open("/dev/null")?;
+            let pid = spawn::spawn(&probe, &[], &null, self.config.mark)?;
             self.slots[index].state = SlotState::Probing(pid);
             self.slots[index].group = Some(pid);
         }
@@ -184,7 +191,14 @@ impl<'a> ProcessSet<'a> {
             return Ok(());
         }
         *state = InstanceState { restarts, ..InstanceState::default() };
+        restore_files(self.plan, &self.config.tables)?;
         for index in self.members(instance) {
+            let slot = &mut self.slots[index];
+            if slot.log.metadata().is_ok_and(|log| log.nlink() == 0) {
+                let (log, log_file) = logs::open(&self.plan.processes[index].log)?;
+                slot.log = log;
+                slot.log_file = log_file;
+            }
             self.start_or_wait(index)?;
         }
         Ok(())
@@ -257,7 +271,7 @@ impl<'a> ProcessSet<'a> {
             .filter(|name| restarts > 0 && process.env.contains_key(**name));
         let counters: Vec<_> = names.map(|name| (*name, restarts.to_string())).collect();
         let slot = &mut self.slots[index];
-        let pid = spawn::spawn(process, &counters, &slot.log)?;
+        let pid = spawn::spawn(process, &counters, &slot.log, self.config.mark)?;
         slot.state = SlotState::Running(pid);
         slot.group = Some(pid);
         let log = slot.log_file.clone();

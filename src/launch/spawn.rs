@@ -19,7 +19,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use super::error::StartError;
 use super::prepare::locate;
 use crate::plan::Process;
-use crate::sys::{Signals, children};
+use crate::sys::{Mark, Signals, children};
 
 /// `execvpe` copies the arguments' pointers to the stack, for a script with no `#!` line.
 const STACK_BYTES: usize = 64 << 10;
@@ -46,6 +46,7 @@ struct ChildTask<'a> {
     input: File,
     log: &'a File,
     supervisor: Pid,
+    mark: Option<Mark>,
     error: Option<io::Error>,
 }
 
@@ -54,8 +55,9 @@ pub(super) fn spawn(
     process: &Process,
     extra: &[(&str, String)],
     log: &File,
+    mark: Option<Mark>,
 ) -> Result<Pid, StartError> {
-    try_spawn(process, extra, log).map_err(|error| spawn_error(process, error))
+    try_spawn(process, extra, log, mark).map_err(|error| spawn_error(process, error))
 }
 
 /// A variable's value as the process will have it. An empty value counts as unset.
@@ -71,12 +73,18 @@ pub(crate) fn exec(process: &Process) -> StartError {
     spawn_error(process, error)
 }
 
-fn try_spawn(process: &Process, extra: &[(&str, String)], log: &File) -> io::Result<Pid> {
+fn try_spawn(
+    process: &Process,
+    extra: &[(&str, String)],
+    log: &File,
+    mark: Option<Mark>,
+) -> io::Result<Pid> {
     let mut task = ChildTask {
         image: ExecImage::of(process, extra)?,
         input: File::open("/dev/null")?,
         log,
         supervisor: getpid(),
+        mark,
         error: None,
     };
     let length = STACK_BYTES / size_of::<u128>() + process.argv.len();
@@ -115,6 +123,9 @@ impl ChildTask<'_> {
         rustix::stdio::dup2_stdout(self.log)?;
         rustix::stdio::dup2_stderr(self.log)?;
         Signals::reset_in_child();
+        if let Some(mark) = self.mark {
+            mark.set();
+        }
         self.image.exec()
     }
 }

@@ -13,7 +13,7 @@ use smart_default::SmartDefault;
 use crate::doctor::CheckOptions;
 use crate::generate::HostEntry;
 use crate::host::Machine;
-use crate::launch::{ProgressConfig, SupervisorConfig};
+use crate::launch::{LeftoverRule, ProgressConfig, SupervisorConfig};
 use crate::plan::{DevicesPerProcess, Environment, JobId, Original, Profile, Role};
 use crate::table::{Chip, PhysicalDeviceId, RankId};
 
@@ -145,6 +145,9 @@ pub struct JobSpec {
     pub grace: Duration,
     /// Wait for what successful ranks leave running, and fail if that fails.
     pub wait_children: bool,
+    /// Stop what successful ranks leave running after the grace period, even if it is at work.
+    /// `wait_children` outranks this.
+    pub stop_children: bool,
     /// How often to start the whole job again after a failure.
     pub max_restarts: u32,
     /// End the job with 124 this long after its first start.
@@ -154,6 +157,9 @@ pub struct JobSpec {
     /// Only a change of this file is progress, and not output.
     #[serde(with = "As::<Option<AnyPath>>")]
     pub progress_file: Option<PathBuf>,
+    /// A program and its arguments, to run at each restart, stall and swap, and at the end. It gets
+    /// a summary as one more argument, and the event's JSON on standard input.
+    pub notify: Vec<String>,
     pub(crate) detach: bool,
 
     /// Run on every server of the table.
@@ -232,8 +238,20 @@ impl JobSpec {
             });
         SupervisorConfig {
             grace: self.grace.min(FOR_EVER),
-            wait_children: self.wait_children,
+            leftover_rule: self.leftover_rule(),
             progress_config,
+            mark: None,
+            tables: Vec::new(),
+        }
+    }
+
+    pub(crate) fn leftover_rule(&self) -> LeftoverRule {
+        if self.wait_children {
+            LeftoverRule::Wait
+        } else if self.stop_children {
+            LeftoverRule::Stop
+        } else {
+            LeftoverRule::WaitWhileBusy
         }
     }
 

@@ -3,9 +3,11 @@
 use std::fmt;
 
 use super::folder::Store;
-use crate::event::Refusal;
+use super::record::JobState;
+use super::run::Run;
+use crate::event::{Refusal, Stray};
 use crate::table::PhysicalDeviceId;
-use crate::text::{numbered, printable};
+use crate::text::{list, numbered, printable};
 
 /// The job that holds a lock. The lock has a note of it, which reads `job ID (pid N, uid N)`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub(crate) enum Holder {
 pub(crate) struct DevicesInUse {
     pub devices: Vec<PhysicalDeviceId>,
     pub holder: Holder,
+    /// The holder's processes, if its launcher is gone.
+    pub orphans: Vec<Stray>,
     /// The holder's job id, if `ranktable stop` with it would end the holder and no other job.
     pub stoppable: Option<String>,
 }
@@ -83,11 +87,11 @@ impl DevicesInUse {
     /// Looks for the holder among the user's own jobs.
     pub fn seen_from(mut self, store: Option<&Store>) -> Self {
         let mut running = store.map(Store::runs).unwrap_or_default();
-        running.retain(|run| run.is_running());
-        let holding = running
-            .iter()
-            .find(|run| Holder::of(&run.record.job_id, run.record.pid) == self.holder);
-        if let Some(holding) = holding {
+        let is_holder = |run: &Run| Holder::of(&run.record.job_id, run.record.pid) == self.holder;
+        running.retain(|run| {
+            run.is_running() || (run.record.state == JobState::Lost && is_holder(run))
+        });
+        if let Some(holding) = running.iter().find(|run| is_holder(run)) {
             let mut same_id =
                 running.iter().filter(|run| run.record.job_id == holding.record.job_id);
             if same_id.all(|run| run.id() == holding.id()) {
@@ -100,7 +104,11 @@ impl DevicesInUse {
     pub fn refusal(&self) -> Refusal {
         let devices = numbered("device", self.devices.iter().copied());
         let verb = if self.devices.len() == 1 { "is" } else { "are" };
-        let problem = format!("{devices} {verb} in use by {} [device-free]", self.holder);
+        let mut problem = format!("{devices} {verb} in use by {}", self.holder);
+        if !self.orphans.is_empty() {
+            problem += &format!(", whose launcher has left {} running", list(&self.orphans, 4));
+        }
+        problem += " [device-free]";
         let ending = match &self.stoppable {
             Some(job_id) => format!("end it with `ranktable stop {}`", printable(job_id)),
             None => "ask its owner to end it".to_owned(),

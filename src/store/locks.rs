@@ -1,14 +1,16 @@
-//! A `flock` for each device and port. The kernel drops it with its last holder, so no lock outlives its
-//! job.
+//! A `flock` for each device and port. The kernel drops it with the launcher, so no lock outlives its
+//! job. If processes of the job outlive the launcher, the mark in the lock's note finds them.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::holder::{DevicesInUse, Holder};
+use crate::event::Stray;
 use crate::files::reason;
+use crate::sys::{Mark, children};
 use crate::table::PhysicalDeviceId;
 use crate::text::shown;
 
@@ -22,6 +24,7 @@ const OPEN_FOLDERS: [&str; 2] = ["dev/shm", "tmp"];
 #[derive(Default)]
 pub(crate) struct Locks {
     held: Vec<Lock>,
+    orphan_search: OrphanSearch,
     /// The reason why some device could not be locked in any folder.
     pub fault: Option<LockError>,
 }
@@ -60,6 +63,28 @@ enum Claim {
     HeldBy(Holder),
 }
 
+/// Looks for the processes of the jobs that left their mark in a lock.
+#[derive(Default)]
+struct OrphanSearch {
+    /// The marks that no process has. A search reads all of `/proc`, and many locks have one mark.
+    unused: Vec<Mark>,
+    found: Vec<Stray>,
+}
+
+impl OrphanSearch {
+    /// The job of a lock that no launcher holds, if processes of that job still live.
+    fn holder(&mut self, file: &File) -> Option<Holder> {
+        let (holder, mark) = read_note(file);
+        let mark = mark.filter(|mark| !self.unused.contains(mark))?;
+        self.found = mark.orphans();
+        if self.found.is_empty() {
+            self.unused.push(mark);
+            return None;
+        }
+        Some(holder)
+    }
+}
+
 impl Locks {
     /// Takes all of the locks or none.
     pub fn take(
@@ -82,7 +107,8 @@ impl Locks {
                 let also_held =
                     later.filter(|other| holder_of(folder, *other).as_ref() == Some(&holder));
                 let devices = [device].into_iter().chain(also_held).collect();
-                return Err(DevicesInUse { devices, holder, stoppable: None });
+                let orphans = locks.orphan_search.found;
+                return Err(DevicesInUse { devices, holder, orphans, stoppable: None });
             }
         }
         Ok(locks)
@@ -103,10 +129,11 @@ impl Locks {
     }
 
     /// Names this process as the holder. It may be a fork of the process that took the locks.
-    pub fn name_holder(&self, job_id: &str) {
+    /// From now on, the locks also hold while an orphan with this mark lives.
+    pub fn name_holder(&self, job_id: &str, mark: Mark) {
         let own = Holder::of(job_id, std::process::id());
         for Lock { file, .. } in &self.held {
-            write_note(file, &own);
+            write_note(file, &format!("{}{}", own.note(), serde_json::json!(mark)));
         }
     }
 
@@ -114,7 +141,7 @@ impl Locks {
         let held_before = self.held.len();
         let mut first_error = None;
         for path in paths_of(folder, subject) {
-            match claim(&path, subject, own) {
+            match claim(&path, subject, own, &mut self.orphan_search) {
                 Ok(Claim::Taken(file)) => {
                     log::debug!("took the lock {}", shown(&path));
                     self.held.push(Lock { path, file });
@@ -135,9 +162,14 @@ impl Locks {
         Ok(())
     }
 
-    /// Releases the locks for every process that shares them.
+    /// Releases the locks for every process that shares them. If a descendant has survived SIGKILL,
+    /// the mark stays and keeps the devices for it.
     pub fn release(&self) {
+        let has_survivors = !children::descendants().is_empty();
         for Lock { path, file } in &self.held {
+            if !has_survivors {
+                write_note(file, &read_note(file).0.note());
+            }
             log::debug!("releasing the lock {}", shown(path));
             let _ = file.unlock();
         }
@@ -153,10 +185,18 @@ impl Locks {
 
 /// The job that holds a device, if any does. No lock file is created.
 pub(crate) fn holder_of(folder: &Path, device: PhysicalDeviceId) -> Option<Holder> {
-    let mut files = paths_of(folder, Lockable::Device(device))
-        .filter_map(|path| open_existing(&path, Access::Read).ok());
-    let held = files.find(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
-    held.as_ref().map(read_note)
+    let mut orphan_search = OrphanSearch::default();
+    for path in paths_of(folder, Lockable::Device(device)) {
+        let Ok(file) = open_existing(&path, Access::Read) else { continue };
+        if matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
+            return Some(read_note(&file).0);
+        }
+        let _ = file.unlock();
+        if let Some(holder) = orphan_search.holder(&file) {
+            return Some(holder);
+        }
+    }
+    None
 }
 
 fn paths_of(folder: &Path, subject: Lockable) -> impl Iterator<Item = PathBuf> {
@@ -177,14 +217,22 @@ fn paths_of(folder: &Path, subject: Lockable) -> impl Iterator<Item = PathBuf> {
     folders.into_iter().map(move |folder| folder.join(&name))
 }
 
-fn claim(path: &Path, subject: Lockable, own: &Holder) -> io::Result<Claim> {
+fn claim(
+    path: &Path,
+    subject: Lockable,
+    own: &Holder,
+    orphan_search: &mut OrphanSearch,
+) -> io::Result<Claim> {
     let file = open(path)?;
     // `holder_of` takes a shared lock for an instant, which must not pass for a job.
     let tries = if matches!(subject, Lockable::Device(_)) { 4 } else { 1 };
     for tries_left in (0..tries).rev() {
         match file.try_lock() {
             Ok(()) => {
-                write_note(&file, own);
+                if let Some(holder) = orphan_search.holder(&file) {
+                    return Ok(Claim::HeldBy(holder));
+                }
+                write_note(&file, &own.note());
                 return Ok(Claim::Taken(file));
             }
             Err(TryLockError::WouldBlock) if tries_left == 0 => {}
@@ -192,7 +240,7 @@ fn claim(path: &Path, subject: Lockable, own: &Holder) -> io::Result<Claim> {
             Err(TryLockError::Error(error)) => return Err(error),
         }
     }
-    Ok(Claim::HeldBy(read_note(&file)))
+    Ok(Claim::HeldBy(read_note(&file).0))
 }
 
 #[derive(PartialEq)]
@@ -224,14 +272,16 @@ fn open(path: &Path) -> io::Result<File> {
     }
 }
 
-fn read_note(file: &File) -> Holder {
-    let mut note = String::new();
-    let _ = file.take(256).read_to_string(&mut note);
-    Holder::from_note(&note).unwrap_or(Holder::Unknown)
+/// The holder is on the first line, and the mark of its processes on the second.
+fn read_note(file: &File) -> (Holder, Option<Mark>) {
+    let mut bytes = [0; 512];
+    let length = file.read_at(&mut bytes, 0).unwrap_or(0);
+    let note = String::from_utf8_lossy(&bytes[..length]);
+    let (holder, mark) = note.split_once('\n').unwrap_or((&note, ""));
+    (Holder::from_note(holder).unwrap_or(Holder::Unknown), serde_json::from_str(mark).ok())
 }
 
 /// Without write access the lock still holds. Only the note is missing.
-fn write_note(file: &File, holder: &Holder) {
-    let note = holder.note();
+fn write_note(file: &File, note: &str) {
     let _ = file.write_all_at(note.as_bytes(), 0).and_then(|()| file.set_len(note.len() as u64));
 }

@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use log::debug;
 use procfs_core::FromRead;
-use procfs_core::process::{Stat, Status};
+use procfs_core::process::{Io, Stat, Status};
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, kill_process_group,
     waitid, waitpid,
@@ -29,7 +29,27 @@ pub(crate) struct Descendant {
     stat: Stat,
 }
 
+/// What a process and its reaped children have used so far.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub cpu: Duration,
+    /// The bytes that were read and written, through files or pipes.
+    pub bytes: u64,
+    pub waits_for_disk: bool,
+}
+
 impl Descendant {
+    pub fn usage(&self) -> Usage {
+        let Stat { utime, stime, cutime, cstime, .. } = self.stat;
+        let ticks = (utime + stime).saturating_add_signed(cutime + cstime);
+        let io = Io::from_file(format!("/proc/{}/io", self.stat.pid));
+        Usage {
+            cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+            bytes: io.map_or(0, |io| io.rchar + io.wchar + io.read_bytes + io.write_bytes),
+            waits_for_disk: self.stat.state == 'D',
+        }
+    }
+
     pub fn ignores(&self, signal: Signal) -> bool {
         self.stat.sigignore >> (signal.as_raw() - 1) & 1 == 1
     }

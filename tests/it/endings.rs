@@ -51,6 +51,42 @@ fn when_all_succeed_what_is_left_is_stopped_and_named() {
 }
 
 #[test]
+fn a_leftover_that_works_is_waited_for_unless_the_user_says_stop() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "copy.sh",
+        "for part in $(seq $1); do echo $part >> copy; sleep 0.1; done; touch copied",
+    );
+    sandbox
+        .run("launch --devices 1 --grace 1 --stop-children -- sh -c 'sh copy.sh 6000 &'")
+        .ok()
+        .says("stopped what the ranks left running: sh (pid ");
+    assert_gone(&sandbox);
+    sandbox
+        .run("launch --devices 1 --grace 2 -- sh -c 'sh copy.sh 40 &'")
+        .ok()
+        .says("waiting for sh (pid ")
+        .says("--stop-children");
+    assert!(sandbox.path("copied").exists());
+    sandbox.run("launch --stop-children --wait-children -- true").exits(125);
+}
+
+#[test]
+fn a_restart_without_its_table_or_its_program_does_not_start() {
+    for (file, status, text) in
+        [("rank_table.json", 125, "cannot find the table"), ("run", 127, "cannot start rank 0")]
+    {
+        let sandbox = two_ranks();
+        sandbox.shell("ln -s /bin/sh run").ok();
+        let script = format!("[ $RANK_ID = 0 ] || rm {file}; exit $RANK_ID");
+        sandbox
+            .run(&format!("launch --max-restarts 1 -- ./run -c '{script}'"))
+            .exits(status)
+            .says(text);
+    }
+}
+
+#[test]
 fn a_signal_becomes_the_status_and_a_hang_up_reaches_the_ranks_as_sigterm() {
     for (number, name) in [(SIGINT, "INT"), (SIGTERM, "TERM"), (SIGHUP, "TERM")] {
         let (sandbox, front) = family(

@@ -143,3 +143,32 @@ fn the_flags_have_the_defaults_of_the_library() {
         assert!(help.contains(&format!("[default: {default}]")), "{help}");
     }
 }
+
+#[test]
+fn a_restart_writes_the_table_and_the_folders_anew() {
+    let sandbox = with_ssh(cluster());
+    let rank = r#"
+[ $RANKTABLE_RESTART_COUNT = 0 ] || exec cat $RANK_TABLE_FILE
+[ $RANK_ID = 0 ] || { touch ../up$RANK_ID; exec sleep 600; }
+cd ..; until [ -e up1 -a -e up2 -a -e up3 ]; do sleep 0.05; done; rm -r logs in?; exit 1"#;
+    sandbox.write("rank.sh", rank);
+    sandbox.run("launch --ssh --max-restarts 1 --chdir in@RANK_ID@ -- sh ../rank.sh").ok();
+}
+
+#[test]
+fn a_leftover_is_named_with_its_server() {
+    let sandbox = with_ssh(cluster());
+    sandbox
+        .run("launch --ssh --grace 2 -- sh -c '[ $RANK_ID != 3 ] || { sleep 600 & }'")
+        .ok()
+        .says("10.0.0.2: the ranks have succeeded; waiting for sleep (pid ");
+}
+
+#[test]
+fn no_connection_becomes_a_master() {
+    let sandbox = with_ssh(cluster());
+    let ssh = "ssh -oControlMaster=auto -o 'controlmaster yes' -o ControlPath=m";
+    sandbox.run(&format!("launch --ssh --ssh-command \"{ssh}\" -- true")).ok();
+    let options = "-oControlMaster=no -o controlmaster no -o ControlPath=m -o ControlMaster=no ";
+    assert!(sandbox.read("../calls").lines().all(|call| call.starts_with(options)));
+}

@@ -180,9 +180,12 @@ pub(in crate::cli) struct RunArgs {
     /// The time between SIGTERM and SIGKILL
     #[arg(long, value_name = "SECONDS", default_value_t = Seconds(JobSpec::DEFAULT_GRACE), help_heading = RUNNING)]
     pub grace: Seconds,
-    /// Wait for what the ranks leave running, as scripts that end in & do
+    /// Wait with no limit for what the ranks leave running, as scripts that end in & do
     #[arg(long, help_heading = RUNNING)]
     pub wait_children: bool,
+    /// Stop what the ranks leave running after the grace period, even if it is at work
+    #[arg(long, conflicts_with = "wait_children", help_heading = RUNNING)]
+    pub stop_children: bool,
     /// Start the whole job again after a failure, up to N times
     #[arg(long, alias = "max_restarts", value_name = "N", default_value = "0")]
     pub max_restarts: u32,
@@ -195,6 +198,10 @@ pub(in crate::cli) struct RunArgs {
     /// Count only a change of this file as progress, and not output
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath, help_heading = RUNNING)]
     pub progress_file: Option<PathBuf>,
+    /// Run this program at each restart, stall and swap, and at the end. It gets a summary as one
+    /// more argument, and the event's JSON on standard input
+    #[arg(long, value_name = "COMMAND", value_parser = command_words, help_heading = RUNNING)]
+    pub notify: Option<CommandWords>,
     #[command(flatten)]
     pub ssh: SshArgs,
     #[command(flatten)]
@@ -211,6 +218,17 @@ pub(in crate::cli) struct RunArgs {
     ))]
     #[arg(long, value_name = "TIME", value_parser = flags::silence, help_heading = SERVERS)]
     pub lost_after: Option<Duration>,
+}
+
+/// A program and its arguments, from one value of a flag.
+#[derive(Clone)]
+pub(in crate::cli) struct CommandWords(pub Vec<String>);
+
+fn command_words(text: &str) -> Result<CommandWords, &'static str> {
+    let words = shlex::split(text).filter(|words| !words.is_empty());
+    words
+        .map(CommandWords)
+        .ok_or("it is empty or has an open quote; write it as './notify.sh team'")
 }
 
 fn shown_ranks(text: &str) -> Result<Shown, String> {

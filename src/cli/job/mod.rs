@@ -120,6 +120,8 @@ impl RunArgs {
             skip_ranks: skipped.copied().map(RankId).collect(),
             grace: self.grace.0,
             wait_children: self.wait_children,
+            stop_children: self.stop_children,
+            notify: self.notify.clone().map(|words| words.0).unwrap_or_default(),
             max_restarts: self.max_restarts,
             timeout: self.timeout,
             hang_timeout: self.hang_timeout,

@@ -14,6 +14,7 @@ use crate::event::{
 };
 use crate::files::common_folder;
 use crate::job::run::JobSummary;
+use crate::launch::LeftoverRule;
 use crate::text::{brief, count, list, numbered, printable, span};
 use crate::{Exit, FaultKind, JobId, JobSpec};
 
@@ -28,7 +29,7 @@ pub(in crate::cli) struct Setting {
     pub hosts: BTreeMap<usize, String>,
     pub grace: Duration,
     pub max_restarts: u32,
-    pub wait_children: bool,
+    pub leftover_rule: LeftoverRule,
     pub has_spares: bool,
     pub is_detached: bool,
     /// The palette of standard error.
@@ -42,13 +43,13 @@ impl Setting {
         spec: &JobSpec,
         palette: Palette,
     ) -> Self {
-        let JobSpec { grace, max_restarts, wait_children, detach: is_detached, .. } = *spec;
+        let JobSpec { grace, max_restarts, detach: is_detached, .. } = *spec;
         Self {
             job_id: job_id.clone(),
             hosts,
             grace,
             max_restarts,
-            wait_children,
+            leftover_rule: spec.leftover_rule(),
             has_spares: !spec.spares.is_empty(),
             is_detached,
             palette,
@@ -141,9 +142,10 @@ impl Setting {
         for (server, end) in &recap.ends {
             if !end.leftovers.is_empty() {
                 let strays = list(&end.leftovers, 8);
-                let message = format!(
-                    "stopped what the ranks left running: {strays}; pass --wait-children to wait for it"
-                );
+                let mut message = format!("stopped what the ranks left running: {strays}");
+                if self.leftover_rule != LeftoverRule::Stop {
+                    message += "; pass --wait-children to wait for it";
+                }
                 text += &self.warning(Some(*server), &message);
             }
             if end.is_disk_full && recap.diagnosis.is_none() {
@@ -251,6 +253,13 @@ impl Setting {
             JobCause::LauncherDied { exit_status, signal } => {
                 let exit = Exit::of(*exit_status, *signal);
                 self.error(None, &format!("the supervisor {exit}, so job {job} was killed"))
+            }
+            JobCause::LeftoverStopped { server, .. } => {
+                let message = format!(
+                    "{cause}; that work was stopped and may be incomplete; pass --wait-children to \
+                     wait with no limit, or --stop-children if it is only a monitor"
+                );
+                self.error(Some(*server), &message)
             }
             JobCause::CoordinatorLost => self.error(None, &cause.to_string()),
         }

@@ -1,6 +1,6 @@
 //! A running job's events, in sentences.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use super::ending::{Setting, log_folder};
@@ -12,7 +12,7 @@ use crate::Stray;
 use crate::cli::output::{BOLD, Palette};
 use crate::event::{EventKind, JobCause, JobEvent, Recap};
 use crate::host::host_name;
-use crate::launch::{Output, Update};
+use crate::launch::{LEFTOVER_LIMIT, LeftoverRule, Output, Update};
 use crate::remote::Progress;
 use crate::text::{brief, list, printable, span};
 
@@ -34,7 +34,7 @@ pub(in crate::cli) struct Narrator {
     recap: Recap,
     /// The progress meter, until every server has been checked.
     meter: Option<Meter>,
-    /// The warnings that have been shown, since most come from every server alike.
+    /// The warnings and the leftovers' names that have been shown, since most come from every server alike.
     warnings: HashSet<String>,
 }
 
@@ -113,7 +113,7 @@ impl Narrator {
             EventKind::Stopping { cause } if self.recap.live_members().next().is_some() => {
                 self.stopping(cause)
             }
-            EventKind::Waiting { strays } if !setting.is_cluster() => self.waiting(strays),
+            EventKind::Waiting { strays } => self.waiting(event.server, strays),
             EventKind::Disconnected { detail } => {
                 self.note(&format!("{host}{detail}; connecting again"))
             }
@@ -212,20 +212,32 @@ impl Narrator {
         ))
     }
 
-    fn waiting(&self, strays: &[Stray]) -> String {
+    fn waiting(&mut self, server: Option<usize>, strays: &[Stray]) -> String {
         let mut strays = strays.to_vec();
+        let mut leftover_names = BTreeSet::new();
         for stray in &mut strays {
-            if let Some((_, member)) = self.recap.live_members().find(|(pid, _)| *pid == stray.pid)
-            {
-                stray.name = format!("the {}", member.name);
+            match self.recap.live_members().find(|(pid, _)| *pid == stray.pid) {
+                Some((_, member)) => stray.name = format!("the {}", member.name),
+                None => drop(leftover_names.insert(stray.name.clone())),
             }
         }
-        let limit = if self.setting.wait_children {
-            String::new()
-        } else {
-            format!(" up to {}", span(self.setting.grace))
+        let has_leftovers = !leftover_names.is_empty();
+        let is_news = has_leftovers && self.warnings.insert(list(leftover_names, 8));
+        if self.setting.is_cluster() && !is_news {
+            return String::new();
+        }
+        let strays = list(strays, 8);
+        let grace = span(self.setting.grace);
+        let wait = match self.setting.leftover_rule {
+            LeftoverRule::Wait => format!("for {strays}"),
+            LeftoverRule::WaitWhileBusy if has_leftovers => format!(
+                "for {strays} while it is at work, up to {}; --stop-children would stop it after {grace}",
+                span(LEFTOVER_LIMIT)
+            ),
+            _ => format!("up to {grace} for {strays}"),
         };
-        self.note(&format!("the ranks have succeeded; waiting{limit} for {}", list(strays, 8)))
+        let host = self.setting.host_label(server);
+        self.note(&format!("{host}the ranks have succeeded; waiting {wait}"))
     }
 
     fn restarting(&self, attempt: u32, cause: &JobCause, pause: Duration) -> String {

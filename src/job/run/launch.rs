@@ -6,6 +6,7 @@ use super::cluster::ClusterJob;
 use super::detach::{Launched, Observer, detach};
 use super::driver::JobSummary;
 use super::local::LocalJob;
+use super::notify::Notifier;
 use crate::job::prepare::{PrepareError, Preparer};
 use crate::launch::{StartError, Update};
 use crate::sys::Stderr;
@@ -31,6 +32,7 @@ impl Launch {
                 "leave out --detach",
             ));
         }
+        Notifier::check(preparer)?;
         let store = preparer.process_env.store();
         let job = if spec.is_cluster() {
             ReadyJob::Cluster(Box::new(ClusterJob::new(preparer.plan_cluster()?, store)))

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::driver::{EventSinks, JobSummary, Transport, drive};
 use super::event_file::EventFile;
+use super::notify::Notifier;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
 use crate::history::evidence::FailureLogScanner;
 use crate::host::host_name;
@@ -15,12 +16,12 @@ use crate::job::coordinator::{Coordinator, Input, Policy};
 use crate::job::prepare::{CheckedPlan, ToolChecks};
 use crate::launch::{
     Follower, Front, FrontLine, Order, StackSocket, StartError, Supervisor, SupervisorConfig,
-    Update, write_files,
+    Update, tables_of, write_files,
 };
 use crate::plan::Plan;
 use crate::spec::JobSpec;
 use crate::store::{Journal, Locks, Part, Record, Store};
-use crate::sys::{Signals, Stderr, clock};
+use crate::sys::{Mark, Signals, Stderr, clock};
 
 /// A plan that has passed its checks, and how to run it.
 pub(crate) struct LocalJob {
@@ -35,6 +36,7 @@ pub(crate) struct LocalJob {
     pub event_files: Vec<PathBuf>,
     pub is_detached: bool,
     pub checks: Option<ToolChecks>,
+    notifier: Notifier,
 }
 
 impl LocalJob {
@@ -45,9 +47,13 @@ impl LocalJob {
             .filter(|position| shown.includes(*position, plan.processes[*position].rank))
             .collect();
         Self {
+            notifier: Notifier::new(spec, &plan.job_id),
+            supervisor_config: SupervisorConfig {
+                tables: tables_of(&plan),
+                ..spec.supervisor_config()
+            },
             plan,
             policy,
-            supervisor_config: spec.supervisor_config(),
             followed,
             locks,
             store,
@@ -57,9 +63,12 @@ impl LocalJob {
         }
     }
 
-    /// Puts this process's name in the locks, and makes the plan's folders and files.
-    pub(crate) fn claim(&self) -> Result<(), StartError> {
-        self.locks.name_holder(self.plan.job_id.as_str());
+    /// Puts this process's name and the run's mark in the locks, and makes the plan's folders and
+    /// files.
+    pub(crate) fn claim(&mut self, run: &str) -> Result<(), StartError> {
+        let mark = Mark::of(run, self.plan.server_index);
+        self.supervisor_config.mark = Some(mark);
+        self.locks.name_holder(self.plan.job_id.as_str(), mark);
         write_files(&self.plan)
     }
 
@@ -79,13 +88,10 @@ impl LocalJob {
         mut self,
         observer: impl FnMut(Update) + Send + 'static,
     ) -> Result<JobSummary, StartError> {
-        self.claim()?;
+        let journal = self.journal(Part::Alone);
+        self.claim(journal.run_id())?;
         let event_files = EventFile::open_all(&self.event_files)?;
-        let mut sinks = EventSinks {
-            journal: self.journal(Part::Alone),
-            event_files,
-            is_detached: self.is_detached,
-        };
+        let mut sinks = EventSinks { journal, event_files, is_detached: self.is_detached };
         let signals = Signals::watch()?;
         let began = Instant::now();
         let mut front =
@@ -95,10 +101,15 @@ impl LocalJob {
         // If this fails, dropping the front has the supervisor kill the job.
         let followed = self.followed.clone();
         let follower = Follower::start(move |process, _| followed.contains(&process), observer)?;
+        let mut notifier = self.notifier;
+        if let Ok(sender) = front.findings_sender() {
+            notifier.on_warning(move |warning| sender.deliver(vec![warning]));
+        }
         let mut recap = Recap::default();
         let mut outcome = None;
         let exit = front.relay(|event| {
             recap.note(&event);
+            notifier.note(&event);
             if let EventKind::Finished(finished) = &event.kind {
                 outcome = Some(finished.clone());
             }
@@ -112,6 +123,7 @@ impl LocalJob {
             let event =
                 JobEvent::of_job(clock::now(), recap.attempt, EventKind::Finished(outcome.clone()));
             sinks.finish_for_supervisor(&event);
+            notifier.note(&event);
             follower.mailbox.send(Update::Event(event));
             outcome
         };
@@ -120,6 +132,10 @@ impl LocalJob {
         }
         drop(front);
         drop(self.locks);
+        if let Some(warning) = notifier.finish() {
+            let event = JobEvent::of_job(clock::now(), recap.attempt, warning);
+            follower.mailbox.send(Update::Event(event));
+        }
         let is_output_cut = !follower.drain(&signals, &outcome.cause);
         Ok(JobSummary { outcome, recap, is_output_cut })
     }

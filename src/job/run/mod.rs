@@ -10,6 +10,7 @@ mod links;
 mod local;
 mod resume;
 mod resume_data;
+mod notify;
 mod swaps;
 
 #[cfg(feature = "cli")]
