@@ -9,7 +9,7 @@ use super::reply_writer::ReplyWriter;
 use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
 use crate::doctor::{CheckResults, Dial, checksum_of};
 use crate::event::JobCause;
-use crate::history::{await_as_server, list_as_server, read_logs, samples_as_server};
+use crate::history::{await_as_server, list_as_server, read_logs, samples_as_server, stop_orphans};
 use crate::input::Source;
 use crate::job::prepare::PrepareError;
 use crate::launch::Order;
@@ -19,6 +19,7 @@ use crate::remote::{
     WINDOW, load_shared,
 };
 use crate::spec::ProcessEnv;
+use crate::store::{Run, Store};
 use crate::sys::{Channel, Lines, socket};
 
 /// The longest that `listen` waits. If the network is cut, the connection is never seen to close.
@@ -70,10 +71,9 @@ pub(super) fn answer(
         AnyQuestion::ReadStacks(question) => reply_to(*question, |ReadStacks { run, server }| {
             Ok(samples_as_server(&store, &run, server)?)
         }),
-        AnyQuestion::Evict(question) => reply_to(*question, |Evict(slot)| {
-            evict(&slot, &mut client);
-            Ok(())
-        }),
+        AnyQuestion::Evict(question) => {
+            reply_to(*question, |Evict(slot)| evict(&slot, &store, &mut client))
+        }
     };
     replies.send(&reply);
 }
@@ -107,15 +107,17 @@ fn listen(question: Listen, client: &mut Client, process_env: &ProcessEnv) {
 }
 
 /// Tells the supervisor on a replaced server to end, and waits until it has.
-fn evict(slot: &ServerSlot, client: &mut Client) {
+fn evict(slot: &ServerSlot, store: &Store, client: &mut Client) -> Result<(), Box<dyn Error>> {
     while let Some(socket) = socket::connect(&slot.socket_name()) {
         let mut supervisor = Channel::new(socket);
         supervisor.send(&Request::Order(Order::Finish(JobCause::CoordinatorLost)));
         supervisor.lines.wait::<Reply>(Some(PULSE));
         if client.pulse().is_break() {
-            return;
+            return Ok(());
         }
     }
+    let grace = store.runs_of(&slot.run, slot.server).last().and_then(Run::grace);
+    Ok(stop_orphans(&slot.run, slot.server, grace.unwrap_or_default(), &mut || client.pulse())?)
 }
 
 /// The command that waits for a long answer. `pulse` and `send` break once it has gone.

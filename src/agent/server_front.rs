@@ -13,11 +13,12 @@ use crate::files::reason;
 use crate::history::evidence::FailureLogScanner;
 use crate::job::prepare::{PrepareError, Preparer, Replanner};
 use crate::job::run::LocalJob;
-use crate::launch::{Front, StackSocket, check_folders};
+use crate::launch::{Front, StackSocket, check_folders, end_orphans};
 use crate::remote::{Preparation, Reply};
 use crate::spec::ProcessEnv;
 use crate::store::Part;
 use crate::sys::{Channel, Lines, Signals, Stderr, clock, socket};
+use crate::text::list;
 
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -95,14 +96,19 @@ fn prepare(
             format!("an earlier supervisor of this job may still run there: {}", reason(&error));
         PrepareError::new(problem, "wait for it to end")
     })?;
+    let orphans = end_orphans(&slot.run, slot.server, spec.supervisor_config().grace);
+    if !orphans.is_empty() {
+        let problem = format!("SIGKILL did not end {} of an earlier attempt", list(orphans, 8));
+        return Err(PrepareError::new(problem, "check `npu-smi info`"));
+    }
     let process_env = process_env.for_spec(spec)?;
     let mut preparer = Preparer::new(spec, &process_env, remark);
     let planned = preparer.plan_cluster_part(table, slot.server)?;
     let replanner = Replanner::of(&planned);
     let checked = preparer.check(planned)?;
-    let job = LocalJob::new(checked, spec, process_env.store());
+    let mut job = LocalJob::new(checked, spec, process_env.store());
     check_folders(&job.plan)?;
-    job.claim()?;
+    job.claim(&slot.run)?;
     Ok(PreparedServer { job, replanner, listener })
 }
 

@@ -7,6 +7,7 @@ use rustix::fs::Access;
 
 use super::CliError;
 use crate::files::reason;
+use crate::launch::PRIVATE_FOLDER;
 use crate::plan::Role;
 use crate::spec::{JobSpec, ProcessEnv};
 
@@ -30,7 +31,7 @@ impl Context {
     /// A folder for logs, if the job's own is read-only. torchrun writes no log, so it can run there.
     pub fn spare_log_dir(&self, spec: &JobSpec) -> Option<PathBuf> {
         let is_read_only = rustix::fs::access(&spec.cwd, Access::WRITE_OK).is_err();
-        let own = format!("ranktable-logs-{}/@JOB_ID@", rustix::process::getuid().as_raw());
+        let own = format!("{PRIVATE_FOLDER}{}/@JOB_ID@", rustix::process::getuid().as_raw());
         is_read_only.then(|| std::env::temp_dir().join(own))
     }
 

@@ -83,7 +83,7 @@ impl Recap {
                 let since = event.at.checked_sub(*silent_for).unwrap_or(event.at);
                 self.stall = Some((since, *stacks.clone()));
             }
-            EventKind::Resumed => self.stall = None,
+            EventKind::Resumed | EventKind::TakenOver { .. } => self.stall = None,
             EventKind::Evicted { host } => {
                 for ReplacedServer { replacement, .. } in &mut self.replacements {
                     if replacement.host == *host {

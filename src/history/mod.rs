@@ -22,7 +22,7 @@ pub(crate) use collection::Overwrite;
 pub use jobs::{JobStatus, Jobs, JobsError};
 pub(crate) use log_fetch::LogSelection;
 pub(crate) use log_read::read_logs;
-pub(crate) use on_server::{await_as_server, list_as_server};
+pub(crate) use on_server::{await_as_server, list_as_server, stop_orphans};
 pub(crate) use stacks::samples_as_server;
 
 use self::parts::ask_hosts;

@@ -4,10 +4,12 @@ use std::io::ErrorKind;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use crate::event::Stray;
+use crate::launch::{end_orphans, orphans};
 use crate::remote::AwaitRun;
 use crate::spec::ANSWER_TIMEOUT;
 use crate::store::{CHECK_INTERVAL, JobState, Listing, LogFinder, Part, Run, Store};
-use crate::text::{printable, span};
+use crate::text::{list, printable, span};
 
 const TICK: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(50);
@@ -17,16 +19,16 @@ const FRONT_TIMEOUT: Duration = Duration::from_secs(2);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "job {} has not ended {} after the order to stop; see whether its launcher (pid {pid}) or that one's \
-     child is suspended",
-    printable(.job_id),
-    span(*.waited)
-)]
-pub(crate) struct Stuck {
-    job_id: String,
-    pid: u32,
-    waited: Duration,
+pub(crate) enum Stuck {
+    #[error(
+        "job {} has not ended {} after the order to stop; see whether its launcher (pid {pid}) or the \
+         launcher's child is suspended",
+        printable(.job_id),
+        span(*.waited)
+    )]
+    Launcher { job_id: String, pid: u32, waited: Duration },
+    #[error("SIGKILL did not end {}; check `npu-smi info`", list(.0, 8))]
+    Orphans(Vec<Stray>),
 }
 
 pub(crate) fn list_as_server(store: &Store) -> Vec<Listing> {
@@ -80,7 +82,6 @@ pub(super) fn wait_for_end(
 ) -> Result<(), Stuck> {
     // After the grace period, the servers have one time-out to end and one to release their devices.
     let limit = run.grace().map(|grace| grace + 2 * ANSWER_TIMEOUT + TICK);
-    complete_if_lost(run);
     while run.is_running() && on_tick().is_continue() {
         if run.wait(TICK) {
             read_end(run);
@@ -91,14 +92,45 @@ pub(super) fn wait_for_end(
         } else if let Some(limit) = limit
             && asked.is_some_and(|asked| asked.elapsed() > limit)
         {
-            return Err(Stuck {
+            return Err(Stuck::Launcher {
                 job_id: run.record.job_id.clone(),
                 pid: run.record.pid,
                 waited: limit,
             });
         }
     }
+    if is_lost_here(run) {
+        let server = run.record.server_index;
+        if asked.is_some() {
+            stop_orphans(&run.id(), server, run.grace().unwrap_or_default(), on_tick)?;
+        }
+        while !orphans(&run.id(), server).is_empty() {
+            if on_tick().is_break() {
+                return Ok(());
+            }
+            std::thread::sleep(TICK);
+        }
+        write_locked(run, Run::complete_without_launcher);
+    }
     Ok(())
+}
+
+/// Ends the processes that have outlived their launcher, and calls `on_tick` meanwhile.
+pub(crate) fn stop_orphans(
+    run: &str,
+    server: usize,
+    grace: Duration,
+    on_tick: &mut dyn FnMut() -> ControlFlow<()>,
+) -> Result<(), Stuck> {
+    let left = std::thread::scope(|scope| {
+        let stopping = scope.spawn(|| end_orphans(run, server, grace));
+        while !stopping.is_finished() {
+            let _ = on_tick();
+            std::thread::sleep(POLL);
+        }
+        stopping.join().unwrap_or_default()
+    });
+    if left.is_empty() { Ok(()) } else { Err(Stuck::Orphans(left)) }
 }
 
 /// Reads the record of a run whose FIFO has just closed.
@@ -108,13 +140,6 @@ fn read_end(run: &mut Run) {
     while is_lost_here(run) && began.elapsed() < FRONT_TIMEOUT {
         std::thread::sleep(POLL);
         run.refresh();
-    }
-    complete_if_lost(run);
-}
-
-fn complete_if_lost(run: &mut Run) {
-    if is_lost_here(run) {
-        write_locked(run, Run::complete_without_launcher);
     }
 }
 

@@ -75,6 +75,8 @@ pub(super) struct Attempt<'a> {
     descendant_pids: DescendantPids,
     watch: Watch,
     phase: AttemptPhase,
+    /// Whether the roles that end the job have succeeded. Only their leftovers then count.
+    is_done: bool,
     cause: Option<JobCause>,
     end: AttemptEnd,
     pub events: Vec<JobEvent>,
@@ -96,6 +98,7 @@ impl<'a> Attempt<'a> {
             descendant_pids: DescendantPids::default(),
             watch: Watch::new(config.progress_config.clone()),
             phase: AttemptPhase::Running,
+            is_done: false,
             cause: None,
             end: AttemptEnd::default(),
             events: Vec::new(),
@@ -118,6 +121,8 @@ impl<'a> Attempt<'a> {
         let now = Instant::now();
         let members = self.running_pids();
         let has_ranks = self.running_ranks().next().is_some();
+        let is_lingering = matches!(self.phase, AttemptPhase::Lingering { .. });
+        let leftovers = if is_lingering { self.leftovers(&members) } else { Vec::new() };
         let pause = match &mut self.phase {
             // No rank can go on without the failed rank, so the stop waits for no order.
             AttemptPhase::Running | AttemptPhase::Lingering { .. } if self.cause.is_some() => {
@@ -126,19 +131,25 @@ impl<'a> Attempt<'a> {
             }
             AttemptPhase::Running if has_ranks || has_pending_starts => self.advance_running(),
             AttemptPhase::Running => {
-                let watch = LeftoverWatch::new(self.config.leftover_rule, self.config.grace, now);
-                self.phase = AttemptPhase::Lingering { watch, notice: Some(now + QUIET_WAIT) };
+                self.begin_lingering();
+                Duration::ZERO
+            }
+            AttemptPhase::Lingering { .. } if self.is_done && leftovers.is_empty() => {
+                self.cause = Some(JobCause::Succeeded);
                 Duration::ZERO
             }
             AttemptPhase::Lingering { watch, notice } => {
-                let leftovers = leftovers_beside(&members);
                 let usage =
                     leftovers.iter().map(|leftover| (number(leftover.pid), leftover.usage()));
                 let verdict = watch.judge(now, usage.collect());
                 let is_notice_due = notice.take_if(|notice| now >= *notice).is_some();
                 let until_notice = notice.map_or(Duration::MAX, |notice| notice - now);
                 if is_notice_due {
-                    let strays = children::list().iter().map(Descendant::stray).collect();
+                    let mut awaited = children::list();
+                    if self.is_done {
+                        awaited.retain(|child| leftovers.iter().any(|own| own.pid == child.pid));
+                    }
+                    let strays = awaited.iter().map(Descendant::stray).collect();
                     self.report(EventKind::Waiting { strays }, None);
                 }
                 self.linger(verdict, &leftovers).min(until_notice)
@@ -171,6 +182,13 @@ impl<'a> Attempt<'a> {
 
     /// Ends the attempt for a reason from outside.
     pub fn stop(&mut self, cause: JobCause, signal: Signal) {
+        if cause == JobCause::Succeeded && signal != Signal::KILL && self.cause.is_none() {
+            self.is_done = true;
+            if matches!(self.phase, AttemptPhase::Running) {
+                self.begin_lingering();
+            }
+            return;
+        }
         let longest =
             if matches!(cause, JobCause::Hung { .. }) { HUNG_GRACE } else { Duration::MAX };
         if matches!(self.cause, None | Some(JobCause::Succeeded)) {
@@ -270,7 +288,12 @@ impl<'a> Attempt<'a> {
             let member = self.check_start(noted).flatten();
             let is_service = member.is_some_and(|index| self.plan.processes[index].is_service);
             let has_failed = exit != Exit::Code(0) || is_service;
-            if has_failed && let Some(index) = member.or(owner) {
+            // A service may fail once its peers on other servers have been stopped.
+            let is_expected = self.is_done && is_service;
+            if has_failed
+                && !is_expected
+                && let Some(index) = member.or(owner)
+            {
                 self.note_failure(index, pid, exit);
             }
             if self.config.leftover_rule == LeftoverRule::Wait
@@ -360,17 +383,40 @@ impl<'a> Attempt<'a> {
         })
     }
 
+    fn begin_lingering(&mut self) {
+        let now = Instant::now();
+        let watch = LeftoverWatch::new(self.config.leftover_rule, self.config.grace, now);
+        self.phase = AttemptPhase::Lingering { watch, notice: Some(now + QUIET_WAIT) };
+    }
+
+    /// What the ranks have left running. The daemons of a service are stopped with that service.
+    fn leftovers(&mut self, members: &[Pid]) -> Vec<Descendant> {
+        let mut leftovers = leftovers_beside(members);
+        let processes = &self.plan.processes;
+        if let Some(service) = processes.iter().position(|process| process.is_service) {
+            self.group_owners.note_new_groups(self.plan, service);
+            leftovers.retain(|leftover| {
+                let group = children::group_of(leftover.pid);
+                let owner = group.and_then(|group| self.group_owners.owner_of(group));
+                owner.is_some_and(|owner| !processes[owner].is_service)
+            });
+        }
+        leftovers
+    }
+
     /// Acts on the verdict about the leftovers. Returns how long the caller may sleep.
     fn linger(&mut self, verdict: Verdict, leftovers: &[Descendant]) -> Duration {
         let children = leftovers.iter().filter(|leftover| leftover.is_child);
         let strays = children.map(Descendant::stray).collect();
         match verdict {
             Verdict::Wait(pause) => return pause,
-            Verdict::Stop if self.is_serving() => return QUIET_WAIT,
+            Verdict::Stop if !self.is_done && self.is_serving() => return QUIET_WAIT,
             Verdict::Stop => {
                 self.end.leftovers = strays;
                 self.cause = Some(JobCause::Succeeded);
-                self.begin_stopping(Signal::TERM, self.config.grace.min(LEFTOVER_GRACE));
+                // Services that still run get their whole grace period.
+                let longest = if self.is_done { Duration::MAX } else { LEFTOVER_GRACE };
+                self.begin_stopping(Signal::TERM, self.config.grace.min(longest));
             }
             Verdict::Overdue => {
                 let server = self.plan.server_index;

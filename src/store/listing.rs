@@ -11,6 +11,7 @@ use super::record::{JobState, ProcessRecord, Record, stamp};
 use super::run::{LAST_OUTPUT, Run};
 use super::summary::{EndedAttempt, Summary};
 use crate::event::{Recap, Replacement};
+use crate::sys::Mark;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Listing {
@@ -33,6 +34,8 @@ pub(crate) struct Listing {
     pub is_end_of_job: bool,
     /// Whether `ranktable resume` can take the job over.
     pub is_resumable: bool,
+    /// Whether processes on this machine have outlived the run's launcher.
+    pub has_orphans: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -97,6 +100,7 @@ impl Listing {
     pub fn may_run(&self) -> bool {
         let is_detached = matches!(&self.part, Part::Whole(cluster) if cluster.is_detached);
         self.record.state == JobState::Running
+            || self.has_orphans
             || (is_detached && self.orphaned_servers().count() > 0)
     }
 
@@ -177,7 +181,10 @@ impl Run {
             last_attempt: old.last_attempt,
             replacement: old.replacement,
         });
+        let has_orphans = record.state == JobState::Lost
+            && !Mark::of(&self.id(), record.server_index).orphans().is_empty();
         let mut listing = Listing {
+            has_orphans,
             is_resumable: record.state == JobState::Lost && self.has_resume_data(),
             record,
             name: self.name(),

@@ -163,6 +163,7 @@ impl Record {
             | JobCause::NotStarted(_)
             | JobCause::ServerLost { .. }
             | JobCause::CoordinatorLost
+            | JobCause::LeftoverStopped { .. }
             | JobCause::Hung { .. }
             | JobCause::TimedOut { .. } => JobState::Failed,
         };

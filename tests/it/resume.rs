@@ -99,7 +99,8 @@ fn with_spares_the_ranks_stop_without_their_coordinator_and_that_uses_no_restart
 
 #[test]
 fn a_server_that_is_out_of_reach_has_stopped_its_ranks_before_its_spare_starts() {
-    let flags = "--no-check --max-restarts 1 --spares 10.0.0.3 --lost-after 5 --grace 1";
+    let flags = "--no-check --max-restarts 1 --spares 10.0.0.3 --lost-after 5 --grace 1 \
+        --notify \"sh -c 'cat >>told'\"";
     let sandbox = detached(flags);
     sandbox.write("../10.0.0.2.sh", UNREACHABLE);
     break_connection(&sandbox);
@@ -109,6 +110,7 @@ fn a_server_that_is_out_of_reach_has_stopped_its_ranks_before_its_spare_starts()
     let parts = sandbox.run("status --hosts 10.0.0.1 --format json").ok().json();
     let of_first = parts["jobs"].as_array().unwrap().iter().filter(|job| job["server_index"] == 0);
     assert_eq!(of_first.count(), 1, "a healthy server keeps its supervisor, and so its locks");
+    eventually("the notification", || sandbox.read("told").contains("\"replaced\""));
     sandbox.write("done", "");
     sandbox.run("wait long").ok();
 }

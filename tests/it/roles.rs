@@ -236,3 +236,23 @@ fn what_would_silently_do_something_else_gets_a_warning() {
     let ran = sandbox.run(&format!("launch --devices 2 {own}")).ok();
     assert_eq!(ran.sorted_lines(), ["[rank 0] 0", "[rank 1] 1"]);
 }
+
+#[test]
+fn what_the_role_that_ends_the_job_leaves_at_work_is_waited_for_and_a_services_daemon_is_not() {
+    let job = "grace = 1
+        [role.service]\non = ['0:0']\ncommand = ['sh', 'service.sh']
+        [role.driver]\non = ['0:1']\nends-job = true\ncommand = ['sh', 'driver.sh']";
+    let sandbox = with_job(with_ssh(cluster()), job);
+    let daemon = "(setsid sh -c 'while :; do echo >>beat; sleep 0.1; done' &); exec sleep 600";
+    sandbox.write("service.sh", daemon);
+    let copy = "(for n in $(seq $STEPS); do echo $n >>copy; sleep 0.1; done; touch copied) &";
+    sandbox.write("driver.sh", copy);
+    sandbox.run("launch --ssh -e STEPS=30").ok().says("waiting for");
+    assert!(sandbox.path("copied").exists());
+
+    let launcher = sandbox.start("launch --ssh -e STEPS=9999 --events events");
+    sandbox.wait_for_event("events", "waiting");
+    sandbox.run("stop").ok();
+    sandbox.finish(launcher).exits(143);
+    sandbox.wait_for_no_survivors();
+}

@@ -34,12 +34,14 @@ enum Format {
 }
 
 /// Flags that `env` takes and ignores, so that it can replace `launch` in any command line.
-const IDLE_FLAGS: [&str; 16] = [
+const IDLE_FLAGS: [&str; 18] = [
     "show",
     "events",
     "detach",
     "grace",
     "wait_children",
+    "stop_children",
+    "notify",
     "timeout",
     "hang_timeout",
     "progress_file",

@@ -96,7 +96,7 @@ impl Setting {
             format!("detached as pid {pid}")
         };
         if !is_recorded {
-            return format!("{place}; with no record of it here, end it with `kill {pid}`");
+            return format!("{place}; with no record of it here, end it with `kill -INT {pid}`");
         }
         format!(
             "{place}; see `ranktable status {job}`, `ranktable logs -f {job}` and `ranktable stop {job}`"

@@ -36,6 +36,8 @@ pub(in crate::cli) struct Narrator {
     meter: Option<Meter>,
     /// The warnings and the leftovers' names that have been shown, since most come from every server alike.
     warnings: HashSet<String>,
+    /// The restarts after a lease ran out, which `--max-restarts` does not count.
+    free_restarts: u32,
 }
 
 impl Narrator {
@@ -49,6 +51,7 @@ impl Narrator {
             recap: Recap::default(),
             meter,
             warnings: HashSet::new(),
+            free_restarts: 0,
         }
     }
 
@@ -62,6 +65,9 @@ impl Narrator {
             && let Some(server) = event.server
         {
             self.setting.hosts.insert(server, swap.spare.clone());
+        }
+        if let EventKind::Restarting { cause: JobCause::CoordinatorLost, .. } = event.kind {
+            self.free_restarts += 1;
         }
         let text = self.sentence(&event);
         // A script that detaches a job reads this line as the command's result.
@@ -254,10 +260,12 @@ impl Narrator {
         } else {
             format!(" in {}", span(pause))
         };
-        let note = format!(
-            "restart {attempt} of {}{when}; the earlier logs are kept",
-            setting.max_restarts
-        );
+        let restart = if *cause == JobCause::CoordinatorLost {
+            "a restart that is not counted".to_owned()
+        } else {
+            format!("restart {} of {}", attempt - self.free_restarts, setting.max_restarts)
+        };
+        let note = format!("{restart}{when}; the earlier logs are kept");
         setting.other_processes(&self.recap)
             + &setting.verdict(cause, Duration::ZERO, &self.recap)
             + &self.note(&note)

@@ -72,12 +72,24 @@ impl Coordinator {
     }
 
     fn review_stopping(&mut self, reason: StopReason, timeout: Duration) {
+        if self.is_waiting_for_leftovers()
+            && let Some(cause) = self.time_out()
+        {
+            return self.stop_for(
+                StopReason::TimedOut,
+                TimedCause { cause, at: self.now },
+                SIGTERM,
+            );
+        }
         // A job that is to end does so even if we are cut off.
         let is_ending = reason >= StopReason::TimedOut || self.time_out().is_some();
         let waited =
             if is_ending { between(self.since, self.now) } else { self.listened_for(self.since) };
         if waited >= timeout && !matches!(self.policy.reach, Reach::Here) {
             for index in self.busy_servers() {
+                if reason == StopReason::Done && self.servers[&index].has_leftovers {
+                    continue;
+                }
                 self.lose(
                     index,
                     format!("it did not answer within {} of the order to stop", span(timeout)),
@@ -215,6 +227,7 @@ impl Coordinator {
         for index in self.all_servers() {
             self.server(index).work = Work::Busy;
             self.server(index).refusal = None;
+            self.server(index).has_leftovers = false;
             self.repeat_order(index);
         }
     }
@@ -287,7 +300,7 @@ impl Coordinator {
             JobCause::Failed(_) => StopReason::RankFailed,
             // What has started once may start again, or on a spare.
             JobCause::NotStarted(_) if self.attempt > 0 => StopReason::RankFailed,
-            JobCause::NotStarted(_) => StopReason::Unrecoverable,
+            JobCause::NotStarted(_) | JobCause::LeftoverStopped { .. } => StopReason::Unrecoverable,
             JobCause::Hung { .. } => StopReason::Hung,
             JobCause::ServerLost { .. } => StopReason::ServerLost,
             JobCause::Succeeded => StopReason::Done,
@@ -322,6 +335,13 @@ impl Coordinator {
     }
 
     pub(super) fn stop_for(&mut self, reason: StopReason, new: TimedCause, signal: i32) {
+        if self.is_waiting_for_leftovers()
+            && reason >= StopReason::Unrecoverable
+            && reason != StopReason::Done
+        {
+            // The leftovers' work is cut short, so the job has not succeeded after all.
+            self.phase = Phase::Running;
+        }
         match &mut self.phase {
             Phase::Running => {
                 self.emit(None, EventKind::Stopping { cause: new.cause.clone() });
@@ -346,6 +366,12 @@ impl Coordinator {
             }
             Phase::Preparing | Phase::Pausing { .. } | Phase::Closing { .. } | Phase::Over => {}
         }
+    }
+
+    /// Whether the roles that end the job have succeeded, and have left processes that still run.
+    pub(super) fn is_waiting_for_leftovers(&self) -> bool {
+        matches!(self.phase, Phase::Stopping { reason: StopReason::Done, .. })
+            && self.servers.values().any(|server| server.work == Work::Busy && server.has_leftovers)
     }
 
     fn kill(&mut self) {

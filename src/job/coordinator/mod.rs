@@ -320,6 +320,7 @@ impl Coordinator {
                 let pause_end = (until > self.last_review).then_some(until);
                 pause_end.into_iter().chain(self.time_limit()).min()
             }
+            Phase::Stopping { .. } if self.is_waiting_for_leftovers() => self.time_limit(),
             Phase::Preparing | Phase::Stopping { .. } | Phase::Closing { .. } => None,
             Phase::Over => return None,
         };
@@ -374,6 +375,7 @@ impl Coordinator {
                 self.publish(event);
                 return self.note_success(index, process, at);
             }
+            EventKind::Waiting { .. } if is_current => self.server(index).has_leftovers = true,
             EventKind::Refused(refusal) => return self.refuse(index, refusal.clone()),
             EventKind::Note { .. } | EventKind::Warning { .. } => event.attempt = self.attempt,
             _ => {}

@@ -50,6 +50,8 @@ pub(super) struct ServerState {
     pub refusal: Option<Refusal>,
     /// Whether any server has been replaced since this server was last told to prepare.
     pub has_old_table: bool,
+    /// Whether the server has said that it waits for what its ranks have left running.
+    pub has_leftovers: bool,
     /// After a takeover: the server's earlier events, until all of them have come.
     pub backlog: Option<Vec<JobEvent>>,
     /// After a takeover: the server's events of this attempt that have been published already.
@@ -66,6 +68,7 @@ impl ServerState {
             unreachable_reason: None,
             refusal: None,
             has_old_table: false,
+            has_leftovers: false,
             backlog: None,
             published: Vec::new(),
         }

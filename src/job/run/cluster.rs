@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
 use libc::{SIGHUP, SIGTERM};
@@ -10,9 +10,10 @@ use libc::{SIGHUP, SIGTERM};
 use super::driver::{EventSinks, JobSummary, Transport, drive};
 use super::event_file::EventFile;
 use super::links::Links;
+use super::notify::Notifier;
 use super::resume_data::ResumeData;
 use super::swaps::{ClusterLayout, Swaps};
-use crate::event::{JobCause, JobEvent, JobOutcome, Recap};
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
 use crate::host::host_name;
 use crate::job::coordinator::{Checkpoint, Coordinator, Input, Policy, SpareTask};
 use crate::job::prepare::ClusterPlan;
@@ -89,6 +90,10 @@ pub(super) fn coordinate(
     unsafe { libc::signal(libc::SIGTSTP, libc::SIG_IGN) };
     let follower = Follower::start(|_, _| false, observer)?;
     let connections = Connections::new(Ssh::of(&logins(&layout)), layout.spec.silence_limit());
+    let job_id = layout.spec.job_id.clone().expect("a cluster's plan has a job id");
+    let mut notifier = Notifier::new(&layout.spec, &job_id);
+    let (warning_sender, warnings) = mpsc::channel();
+    notifier.on_warning(move |warning| drop(warning_sender.send(warning)));
     let run = sinks.journal.run_id().to_owned();
     let mut links = Links::new(layout, run, connections, follower.mailbox.clone())?;
     let recap = sinks.journal.recap().clone();
@@ -96,15 +101,28 @@ pub(super) fn coordinate(
         links.ask_for_backlogs();
     }
     let swaps = Swaps::new(Arc::new(checker));
-    let mut transport = SshTransport { links, swaps, signals: &signals, recap, must_leave: false };
+    let mut transport = SshTransport {
+        links,
+        swaps,
+        signals: &signals,
+        recap,
+        notifier,
+        warnings,
+        must_leave: false,
+    };
     let outcome = drive(coordinator, &mut transport, &mut sinks);
 
-    let SshTransport { links, recap, .. } = transport;
+    let SshTransport { links, recap, notifier, .. } = transport;
     let Some(outcome) = outcome else {
+        notifier.finish();
         let outcome = JobOutcome::of(JobCause::Signal { signal: SIGTERM }, Duration::ZERO);
         return Ok(JobSummary { outcome, recap, is_output_cut: false });
     };
     let drainer = std::thread::Builder::new().spawn(move || links.drain_output());
+    if let Some(warning) = notifier.finish() {
+        let event = JobEvent::of_job(clock::now(), recap.attempt, warning);
+        follower.mailbox.send(Update::Event(event));
+    }
     let is_output_cut = !follower.drain(&signals, &outcome.cause) || drainer.is_err();
     Ok(JobSummary { outcome, recap, is_output_cut })
 }
@@ -114,6 +132,8 @@ struct SshTransport<'s> {
     swaps: Swaps,
     signals: &'s Signals,
     recap: Recap,
+    notifier: Notifier,
+    warnings: mpsc::Receiver<EventKind>,
     must_leave: bool,
 }
 
@@ -169,6 +189,7 @@ impl Transport for SshTransport<'_> {
     fn publish(&mut self, events: Vec<JobEvent>) {
         for event in events {
             self.recap.note(&event);
+            self.notifier.note(&event);
             self.links.mailbox.send(Update::Event(event));
         }
         self.links.pass_on_output();
@@ -182,6 +203,10 @@ impl Transport for SshTransport<'_> {
 
     fn pause(&mut self) -> Option<Duration> {
         self.links.pause().into_iter().chain(self.swaps.pause()).min()
+    }
+
+    fn take_warning(&mut self) -> Option<EventKind> {
+        self.warnings.try_recv().ok()
     }
 
     fn take_last_output(&mut self) -> Option<SystemTime> {

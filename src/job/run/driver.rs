@@ -36,6 +36,10 @@ pub(super) trait Transport {
     fn sources(&self) -> Vec<Option<BorrowedFd<'_>>>;
     /// How long until `poll` should be called in any case.
     fn pause(&mut self) -> Option<Duration>;
+    /// A warning from outside the coordinator, for the job's events.
+    fn take_warning(&mut self) -> Option<EventKind> {
+        None
+    }
     /// The time of output on another machine, when that has moved on.
     fn take_last_output(&mut self) -> Option<SystemTime> {
         None
@@ -139,6 +143,10 @@ impl<T: Transport> Driver<'_, T> {
 
     fn record_and_publish(&mut self) {
         let mut events = std::mem::take(&mut self.events);
+        if let Some(warning) = self.transport.take_warning() {
+            let attempt = self.sinks.journal.recap().attempt;
+            events.insert(0, JobEvent::of_job(clock::now(), attempt, warning));
+        }
         let faults = self.sinks.write(&events);
         if let Some(at) = self.transport.take_last_output() {
             self.sinks.journal.note_output(at);

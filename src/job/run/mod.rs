@@ -8,9 +8,9 @@ mod handle;
 mod launch;
 mod links;
 mod local;
+mod notify;
 mod resume;
 mod resume_data;
-mod notify;
 mod swaps;
 
 #[cfg(feature = "cli")]
