@@ -1,4 +1,4 @@
-"""The Python package against the real binary. .ci/packages runs this on the installed wheel."""
+"""The Python package against the real binary. .ci/wheels runs this on the installed wheel."""
 
 import dataclasses
 import json
