@@ -14,9 +14,9 @@ import tempfile
 from pathlib import Path
 
 import hangs
-import history
 import launcher
 import logs
+import long_jobs
 import roles
 import tables
 import waiting
@@ -25,8 +25,8 @@ GROUPS = {
     "tables": tables.figures,
     "launcher": launcher.figures,
     "logs": logs.figures,
-    "history": history.figures,
-    "coordinator": history.coordinator_figures,
+    "history": long_jobs.figures,
+    "coordinator": long_jobs.coordinator_figures,
     "hangs": hangs.figures,
     "roles": roles.figures,
     "machine": waiting.machine_figures,
