@@ -20,4 +20,5 @@ pub(crate) use driver::JobSummary;
 pub use handle::{Job, JobError};
 pub(crate) use launch::Launch;
 pub(crate) use local::LocalJob;
+#[cfg(feature = "cli")]
 pub(crate) use resume::resume;

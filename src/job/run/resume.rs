@@ -20,6 +20,7 @@ use crate::sys::{Stderr, clock};
 use crate::text::{printable, shown};
 
 /// Takes over the run, and returns the new coordinator's pid. This process must have one thread.
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line calls it"))]
 pub(crate) fn resume(store: Store, mut run: Run) -> Result<u32, Refusal> {
     let job = printable(&run.record.job_id).into_owned();
     check_is_lost(&run, &job)?;
