@@ -85,6 +85,7 @@ impl Coordinator {
         let is_ending = reason >= StopReason::TimedOut || self.time_out().is_some();
         let waited =
             if is_ending { between(self.since, self.now) } else { self.listened_for(self.since) };
+        let timeout = if self.awaits_last_services() { timeout + READY_TIMEOUT } else { timeout };
         if waited >= timeout && !matches!(self.policy.reach, Reach::Here) {
             for index in self.busy_servers() {
                 if reason == StopReason::Done && self.servers[&index].has_leftovers {
@@ -372,6 +373,14 @@ impl Coordinator {
     pub(super) fn is_waiting_for_leftovers(&self) -> bool {
         matches!(self.phase, Phase::Stopping { reason: StopReason::Done, .. })
             && self.servers.values().any(|server| server.work == Work::Busy && server.has_leftovers)
+    }
+
+    /// Whether a detached job has succeeded and is stopping its services. Those on a silent server
+    /// would run for ever, so the job waits for that server as a restart does.
+    pub(super) fn awaits_last_services(&self) -> bool {
+        matches!(self.phase, Phase::Stopping { reason: StopReason::Done, .. })
+            && self.policy.reach.is_detached()
+            && self.time_out().is_none()
     }
 
     fn kill(&mut self) {

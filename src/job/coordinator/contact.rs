@@ -45,6 +45,9 @@ impl Coordinator {
 
     pub(super) fn review_lost_servers(&mut self) {
         let Some(lost_after) = self.policy.reach.lost_after() else { return };
+        if self.awaits_last_services() {
+            return;
+        }
         let is_under_way = self.first_start.is_some() && self.policy.reach.is_detached();
         if is_under_way && self.is_cut_off() {
             self.listening_since = self.now;

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR1};
 
-use super::{Action, Coordinator, Input, Policy, Reach};
+use super::{Action, Coordinator, Input, Policy, Reach, StopReason, TimedCause};
 use crate::event::{
     AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome, Member, RankFailure, Refusal, Roster,
     ServerReport, Stray,
@@ -382,6 +382,34 @@ fn a_coordinator_that_was_cut_off_or_suspended_blames_nobody() {
         job.join(0).pass(60, &[0]).join(1).end(&[0, 1]);
         assert_eq!(job.outcome().cause, JobCause::Succeeded);
     }
+}
+
+/// A detached job whose work has succeeded on server 0, while the service's server 1 is cut off.
+fn succeeded_beside_a_silent_service() -> Script {
+    let mut job = Script::running(DETACHED, 0);
+    job.close(1);
+    let success = TimedCause { cause: JobCause::Succeeded, at: job.now };
+    job.coordinator.stop_for(StopReason::Done, success, SIGTERM);
+    job.end(&[0]).pass(300, &[0]);
+    job
+}
+
+#[test]
+fn a_detached_job_that_has_succeeded_waits_to_stop_a_silent_service() {
+    let mut job = succeeded_beside_a_silent_service();
+    job.join(1).pass(20, &[0, 1]);
+    assert_eq!(job.stop_signals(1), [SIGTERM]);
+    let outcome = job.end(&[1]).outcome();
+    assert_eq!((outcome.cause, outcome.unreached), (JobCause::Succeeded, vec![]));
+}
+
+#[test]
+fn the_wait_for_a_silent_service_ends_after_ten_minutes_or_at_a_stop() {
+    let mut patient = succeeded_beside_a_silent_service();
+    assert_eq!(patient.pass(345, &[0]).outcome().unreached, [1]);
+    let mut stopped = succeeded_beside_a_silent_service();
+    stopped.interrupt(Interruption::StopAsked).pass(1, &[0]);
+    assert_eq!(stopped.outcome().unreached, [1]);
 }
 
 #[test]
