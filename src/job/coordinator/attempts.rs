@@ -167,7 +167,8 @@ impl Coordinator {
     }
 
     fn is_ready(&self, server: &ServerState) -> bool {
-        server.work == Work::Idle && !server.has_old_table && self.is_in_contact(server)
+        let can_start = server.work == Work::Idle && !server.has_old_table && !server.is_exiting;
+        can_start && self.is_in_contact(server)
     }
 
     fn review_closing(&mut self) {

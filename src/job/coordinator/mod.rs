@@ -353,6 +353,9 @@ impl Coordinator {
             // The coordinator emits the job's own `Starting`, `Stopping` and `Finished`.
             EventKind::Starting | EventKind::Finished(_) => return,
             EventKind::Stopping { cause } => {
+                if matches!(cause, JobCause::Signal { .. } | JobCause::LauncherDied { .. }) {
+                    self.server(index).is_exiting = true;
+                }
                 if is_current || *cause == JobCause::Stopped {
                     self.note_cause(index, TimedCause { cause: cause.clone(), at: event.at });
                 }
@@ -366,6 +369,7 @@ impl Coordinator {
             }
             EventKind::Prepared(_) => {
                 self.server(index).work = Work::Idle;
+                self.server(index).is_exiting = false;
                 self.finish_if_closing(index);
                 event.attempt = self.attempt;
             }

@@ -52,6 +52,8 @@ pub(super) struct ServerState {
     pub has_old_table: bool,
     /// Whether the server has said that it waits for what its ranks have left running.
     pub has_leftovers: bool,
+    /// Whether the supervisor has said that it will exit, so that the next attempt needs a new one.
+    pub is_exiting: bool,
     /// After a takeover: the server's earlier events, until all of them have come.
     pub backlog: Option<Vec<JobEvent>>,
     /// After a takeover: the server's events of this attempt that have been published already.
@@ -69,6 +71,7 @@ impl ServerState {
             refusal: None,
             has_old_table: false,
             has_leftovers: false,
+            is_exiting: false,
             backlog: None,
             published: Vec::new(),
         }

@@ -384,6 +384,17 @@ fn a_coordinator_that_was_cut_off_or_suspended_blames_nobody() {
     }
 }
 
+#[test]
+fn a_restart_waits_for_a_new_supervisor_where_the_old_one_is_exiting() {
+    let mut job = Script::running(DETACHED, 1);
+    let shutdown = EventKind::Stopping { cause: JobCause::Signal { signal: SIGTERM } };
+    job.hear(1, shutdown).end(&[1, 0]).pass(1, &[0, 1]);
+    assert_eq!(job.attempt, 0);
+    job.give(Input::Vacant(1)).hear(1, prepared());
+    assert_eq!(job.attempt, 1);
+    assert_eq!(job.end(&[0, 1]).outcome().cause, JobCause::Succeeded);
+}
+
 /// A detached job whose work has succeeded on server 0, while the service's server 1 is cut off.
 fn succeeded_beside_a_silent_service() -> Script {
     let mut job = Script::running(DETACHED, 0);
