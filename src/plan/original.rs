@@ -13,6 +13,9 @@ pub(crate) enum Original {
         run_id: Option<String>,
         /// Whether the command's first word stands for the Python that torchrun is installed in.
         finds_python: bool,
+        /// Whether the command has the word `--local-rank=${local_rank}`, as
+        /// `torch.distributed.launch` adds it. PyTorch before 2.0 spells it `--local_rank`.
+        passes_local_rank: bool,
     },
     Msrun,
 }

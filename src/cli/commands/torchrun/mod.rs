@@ -1,5 +1,8 @@
 //! `ranktable torchrun`: torchrun's command line as a [`JobSpec`].
 
+mod meeting;
+mod streams;
+
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -8,16 +11,14 @@ use std::time::Duration;
 use clap::ValueHint;
 use clap::builder::BoolishValueParser;
 
+use self::meeting::STATIC;
+use self::streams::{Streams, streams};
 use super::launch::start;
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Format, Ids};
 use crate::cli::job::{CommonArgs, RunArgs};
-use crate::cli::render::prefix::Prefix;
 use crate::cli::{CliError, Status, output};
-use crate::host::resolve;
 use crate::plan::Original;
-use crate::spec::Shown;
-use crate::text::quoted;
 use crate::{JobSpec, Profile};
 
 pub(super) const EXAMPLES: &str = "\
@@ -30,11 +31,6 @@ Examples:
 The PET_* variables are read as torchrun reads them. The flags of `launch` work too.";
 
 const HEADING: &str = "torchrun's own";
-const STATIC: &str = "static";
-const C10D_PORT: u16 = 29400;
-const TEE_PREFIX: &str = "[${role_name}${local_rank}]:";
-/// In `--redirects` and `--tee`: standard output and standard error.
-const BOTH_STREAMS: u8 = 3;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true, infer_long_args = true)]
@@ -173,12 +169,6 @@ enum RankCount {
     Auto,
 }
 
-#[derive(Clone)]
-enum Streams {
-    OfAll(u8),
-    ByLocalRank(Vec<(usize, u8)>),
-}
-
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     args.ignored.check()?;
     let torchrun = &args.torchrun;
@@ -215,56 +205,6 @@ impl TorchrunFlags {
         };
     }
 
-    fn set_meeting_point(&self, spec: &mut JobSpec) -> Result<(), CliError> {
-        let is_several = self.servers.map_or(spec.hosts.len(), NonZeroUsize::get) > 1;
-        if let Some(own) = self.local_addr.as_deref() {
-            spec.host_ip = resolve(own);
-            if spec.host_ip.is_none() {
-                let problem = format!("--local-addr {} has no address", quoted(own));
-                return Err(CliError::new(problem, "correct it"));
-            }
-        }
-        if self.standalone && is_several {
-            return Err(CliError::new(
-                "--standalone is for one node",
-                "leave it out, and pass --master-addr or --hosts",
-            ));
-        }
-        if ![STATIC, "c10d"].contains(&self.rdzv_backend.as_str()) && !self.standalone {
-            let problem = format!("--rdzv-backend {} is not supported", quoted(&self.rdzv_backend));
-            return Err(CliError::new(
-                problem,
-                "use static or c10d, with node 0 as --rdzv-endpoint",
-            ));
-        }
-        let endpoint = self.rdzv_endpoint.as_deref().filter(|text| !text.is_empty());
-        if (self.standalone || endpoint.is_some())
-            && (self.master_addr.is_some() || self.master_port.is_some())
-        {
-            let winner = if self.standalone { "--standalone" } else { "--rdzv-endpoint" };
-            output::note(format_args!(
-                "{winner} outranks --master-addr and --master-port, as in torchrun"
-            ));
-        }
-        let (address, port) = if self.standalone {
-            (self.local_addr.clone(), None)
-        } else if let Some(endpoint) = endpoint {
-            split_endpoint(endpoint)?
-        } else {
-            (self.master_addr.clone(), self.master_port)
-        };
-        let needs_address = is_several && !spec.is_cluster() && spec.table.is_none();
-        spec.master_addr = address.or(needs_address.then(|| "127.0.0.1".to_owned()));
-        spec.master_port = port.filter(|port| *port != 0);
-        if is_several && port == Some(0) {
-            return Err(CliError::new(
-                "port 0 is any free one, which other nodes cannot know",
-                "name a port",
-            ));
-        }
-        Ok(())
-    }
-
     fn set_command(&self, spec: &mut JobSpec, script: &[OsString]) -> Result<(), CliError> {
         let interpreter: &[&str] = match (self.run_path, self.no_python, self.module) {
             (false, true, true) => {
@@ -284,36 +224,9 @@ impl TorchrunFlags {
             role: self.role_name.clone(),
             run_id,
             finds_python: !interpreter.is_empty(),
+            passes_local_rank: false,
         });
         Ok(())
-    }
-
-    fn shown(&self, ranks: Option<NonZeroUsize>) -> Shown {
-        if self.redirects.is_none() && self.local_ranks_filter.is_none() {
-            return Shown::All;
-        }
-        // No node has more devices than this.
-        let local_ranks = 0..ranks.map_or(64, NonZeroUsize::get).min(1 << 16);
-        let hidden = |rank| Streams::of(&self.redirects, rank) & !Streams::of(&self.tee, rank);
-        if local_ranks.clone().any(|rank| ![0, BOTH_STREAMS].contains(&hidden(rank))) {
-            output::warning(
-                "a rank's two streams share one log, so --redirects cannot hide one alone; both are shown",
-            );
-        }
-        let picked = self.local_ranks_filter.as_ref();
-        let is_picked = |rank: &usize| picked.is_none_or(|ids| ids.0.contains(&(*rank as u32)));
-        Shown::Positions(
-            local_ranks.filter(is_picked).filter(|rank| hidden(*rank) != BOTH_STREAMS).collect(),
-        )
-    }
-
-    fn prefix(&self, context: &Context) -> Prefix {
-        let inherited = context.variable("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
-        let named = self.log_line_prefix_template.clone().filter(|text| !text.is_empty());
-        let template = named.or(inherited.map(|text| text.to_string_lossy().into_owned()));
-        let is_teed = self.tee.as_ref().is_some_and(|tee| !matches!(tee, Streams::OfAll(0)));
-        let template = template.or(is_teed.then(|| TEE_PREFIX.to_owned())).unwrap_or_default();
-        Prefix::Template(template.replace("${role_name}", &self.role_name))
     }
 }
 
@@ -351,20 +264,6 @@ impl IgnoredFlags {
     }
 }
 
-impl Streams {
-    /// The streams that a flag names for one local rank.
-    fn of(flag: &Option<Self>, local_rank: usize) -> u8 {
-        match flag {
-            None => 0,
-            Some(Self::OfAll(streams)) => *streams,
-            Some(Self::ByLocalRank(ranks)) => ranks
-                .iter()
-                .find(|(rank, _)| *rank == local_rank)
-                .map_or(0, |(_, streams)| *streams),
-        }
-    }
-}
-
 fn node_count(text: &str) -> Result<NonZeroUsize, String> {
     let (least, most) = text.split_once(':').unwrap_or((text, text));
     match (least.trim().parse::<NonZeroUsize>(), most.trim().parse::<NonZeroUsize>()) {
@@ -386,33 +285,4 @@ fn rank_count(text: &str) -> Result<RankCount, &'static str> {
             .map(RankCount::Fixed)
             .map_err(|_| "write a number from 1 up, auto, npu or cpu"),
     }
-}
-
-fn streams(text: &str) -> Result<Streams, &'static str> {
-    if let Some(streams) = stream_mask(text) {
-        return Ok(Streams::OfAll(streams));
-    }
-    let by_rank = text.split(',').map(rank_and_mask).collect::<Option<_>>();
-    by_rank.map(Streams::ByLocalRank).ok_or("write 0, 1, 2 or 3, or 0:3,1:3 for each local rank")
-}
-
-fn stream_mask(text: &str) -> Option<u8> {
-    text.parse().ok().filter(|streams| *streams <= BOTH_STREAMS)
-}
-
-fn rank_and_mask(pair: &str) -> Option<(usize, u8)> {
-    let (rank, streams) = pair.split_once(':')?;
-    Some((rank.parse().ok()?, stream_mask(streams)?))
-}
-
-/// `HOST`, `HOST:PORT` or `[ADDRESS]:PORT`.
-fn split_endpoint(endpoint: &str) -> Result<(Option<String>, Option<u16>), String> {
-    let endpoint = endpoint.trim();
-    let (host, port) = match endpoint.rsplit_once(':') {
-        Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
-        _ => (endpoint, Some(C10D_PORT)),
-    };
-    let port =
-        port.ok_or_else(|| format!("--rdzv-endpoint {} is not HOST:PORT", quoted(endpoint)))?;
-    Ok((Some(host.trim_matches(['[', ']']).to_owned()), Some(port)))
 }
