@@ -6,7 +6,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut checksum = crc32fast::Hasher::new();
     for entry in walkdir::WalkDir::new("src").sort_by_file_name() {
         let path = entry?.into_path();
-        if path.extension().is_some_and(|extension| extension == "rs") {
+        if path.extension().is_some_and(|extension| extension == "rs" || extension == "py") {
             checksum.update(&std::fs::read(path)?);
         }
     }

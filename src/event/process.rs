@@ -27,6 +27,9 @@ pub struct Roster {
     /// The folders in which CANN keeps the logs of these processes.
     #[serde(default)]
     pub cann_logs: Vec<String>,
+    /// Whether the server hosts PyTorch's store for other servers, until all ranks have ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hosts_store: bool,
 }
 
 /// One process of a server.

@@ -27,7 +27,7 @@ pub(crate) use own_processes::OwnProcesses;
 pub(crate) use probe::{Addresses, HCCN_CONF, HCCN_TOOL, Overview, Probe};
 pub(crate) use root_info::{ROOT_INFO_FILE, RootInfo, RootInfoError};
 use serde::{Deserialize, Serialize};
-pub(crate) use sockets::{has_clients, is_bindable, taken_ports};
+pub(crate) use sockets::{client_count, is_bindable, taken_ports};
 pub(crate) use survey::{DeviceFacts, Survey, SurveyOptions};
 pub(crate) use tools::{Capture, ToolError, cancel_tools, in_parallel};
 pub(crate) use visible::VISIBLE_DEVICES;

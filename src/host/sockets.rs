@@ -22,10 +22,10 @@ fn sockets() -> impl Iterator<Item = TcpNetEntry> {
     tables.flat_map(|path| TcpNetEntries::from_file(path, &SYSTEM)).flat_map(|table| table.0)
 }
 
-/// Whether anyone is connected to this machine's `port`.
-pub(crate) fn has_clients(port: u16) -> bool {
-    sockets()
-        .any(|socket| socket.state == TcpState::Established && socket.local_address.port() == port)
+/// The number of connections to this machine's `port`.
+pub(crate) fn client_count(port: u16) -> usize {
+    let own = sockets().filter(|socket| socket.local_address.port() == port);
+    own.filter(|socket| socket.state == TcpState::Established).count()
 }
 
 /// Whether a server could listen on `port`. An outgoing connection holds its port too.
@@ -83,10 +83,10 @@ mod tests {
     fn a_listener_is_told_from_a_client_of_the_same_port() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        assert!(!has_clients(port));
+        assert_eq!(client_count(port), 0);
         let client = TcpStream::connect(("127.0.0.1", port)).unwrap();
         let _served = listener.accept().unwrap();
-        assert!(has_clients(port));
+        assert_eq!(client_count(port), 1);
         let taken = taken_ports([port, client.local_addr().unwrap().port()]);
         assert!(taken[0].1.ends_with(&format!("(pid {})", std::process::id())), "{taken:?}");
         assert_eq!(taken[1].1, format!("an outgoing connection of {}", taken[0].1));

@@ -14,10 +14,11 @@ use super::leftovers::{LEFTOVER_LIMIT, LeftoverRule, LeftoverWatch, Verdict};
 use super::process_set::ProcessSet;
 use super::progress::ProgressConfig;
 use super::stacks::Sampler;
+use super::store_helper::RunningStore;
 use super::watch::Watch;
-use super::{logs, roster};
+use super::{error_file, logs, roster};
 use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure, ServerReport};
-use crate::host::has_clients;
+use crate::host::client_count;
 use crate::plan::{Plan, Process};
 use crate::sys::children::{Descendant, KILL_TIMEOUT, number};
 use crate::sys::{Mark, children, clock};
@@ -68,6 +69,7 @@ pub(super) struct Attempt<'a> {
     number: u32,
     began: Instant,
     process_set: ProcessSet<'a>,
+    store: Option<RunningStore<'a>>,
     /// The latest failure in an instance that restarts alone. It becomes the attempt's cause if
     /// that instance cannot be killed.
     instance_failure: Option<Box<RankFailure>>,
@@ -93,6 +95,7 @@ impl<'a> Attempt<'a> {
             number,
             began: Instant::now(),
             process_set: ProcessSet::new(plan, config, number),
+            store: None,
             instance_failure: None,
             group_owners: GroupOwners::default(),
             descendant_pids: DescendantPids::default(),
@@ -103,8 +106,12 @@ impl<'a> Attempt<'a> {
             end: AttemptEnd::default(),
             events: Vec::new(),
         };
+        for process in &plan.processes {
+            error_file::clear(process);
+        }
         let started = attempt.process_set.start();
         if attempt.check_start(started).is_some() {
+            attempt.start_store();
             attempt.report(EventKind::Running, None);
         }
         attempt
@@ -121,6 +128,9 @@ impl<'a> Attempt<'a> {
         let now = Instant::now();
         let members = self.running_pids();
         let has_ranks = self.running_ranks().next().is_some();
+        if !has_ranks {
+            self.end_store_if_unused();
+        }
         let is_lingering = matches!(self.phase, AttemptPhase::Lingering { .. });
         let leftovers = if is_lingering { self.leftovers(&members) } else { Vec::new() };
         let pause = match &mut self.phase {
@@ -149,8 +159,11 @@ impl<'a> Attempt<'a> {
                     if self.is_done {
                         awaited.retain(|child| leftovers.iter().any(|own| own.pid == child.pid));
                     }
-                    let strays = awaited.iter().map(Descendant::stray).collect();
-                    self.report(EventKind::Waiting { strays }, None);
+                    awaited.retain(|child| Some(child.pid) != self.store_pid());
+                    if !awaited.is_empty() {
+                        let strays = awaited.iter().map(Descendant::stray).collect();
+                        self.report(EventKind::Waiting { strays }, None);
+                    }
                 }
                 self.linger(verdict, &leftovers).min(until_notice)
             }
@@ -231,6 +244,11 @@ impl<'a> Attempt<'a> {
     /// Reports the end, and returns its cause as far as this server knows it.
     pub fn finish(&mut self) -> JobCause {
         let mut end = std::mem::take(&mut self.end);
+        if self.cause.as_ref().is_some_and(|cause| *cause != JobCause::Succeeded) {
+            for (process, log) in self.plan.processes.iter().zip(self.process_set.logs()) {
+                error_file::copy_to_log(process, log);
+            }
+        }
         if let Some(JobCause::Failed(failure)) = &self.cause
             && failure.server == self.plan.server_index
             && let Some(log) = self.process_set.logs().nth(failure.process)
@@ -261,6 +279,27 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    fn start_store(&mut self) {
+        let Some(helper) = &self.plan.store_helper else { return };
+        match RunningStore::start(helper, self.config.mark) {
+            Ok(store) => self.store = Some(store),
+            Err(warning) => self.report(EventKind::warning(warning), None),
+        }
+    }
+
+    fn store_pid(&self) -> Option<Pid> {
+        self.store.as_ref().map(|store| store.pid)
+    }
+
+    /// After our ranks have succeeded, those of other servers may still need the store.
+    fn end_store_if_unused(&self) {
+        if let Some(store) = &self.store
+            && (!store.serves_other_servers() || self.is_done || self.cause.is_some())
+        {
+            store.kill();
+        }
+    }
+
     fn running(&self) -> impl Iterator<Item = usize> {
         self.process_set.running()
     }
@@ -284,6 +323,12 @@ impl<'a> Attempt<'a> {
             let is_member = self.running_pids().contains(&pid);
             let owner = if is_member { None } else { self.owner_of_leftover(pid) };
             let Ok(Some(exit)) = children::reap(pid, WaitOptions::NOHANG) else { return true };
+            if let Some(store) = self.store.take_if(|store| store.pid == pid) {
+                if self.cause.is_none() && self.running_ranks().next().is_some() {
+                    self.report(EventKind::warning(store.warning(exit)), None);
+                }
+                continue;
+            }
             let noted = self.process_set.note_exit(pid, exit, self.cause.is_none());
             let member = self.check_start(noted).flatten();
             let is_service = member.is_some_and(|index| self.plan.processes[index].is_service);
@@ -391,7 +436,8 @@ impl<'a> Attempt<'a> {
 
     /// What the ranks have left running. The daemons of a service are stopped with that service.
     fn leftovers(&mut self, members: &[Pid]) -> Vec<Descendant> {
-        let mut leftovers = leftovers_beside(members);
+        let own: Vec<Pid> = members.iter().copied().chain(self.store_pid()).collect();
+        let mut leftovers = leftovers_beside(&own);
         let processes = &self.plan.processes;
         if let Some(service) = processes.iter().position(|process| process.is_service) {
             self.group_owners.note_new_groups(self.plan, service);
@@ -415,7 +461,9 @@ impl<'a> Attempt<'a> {
                 self.end.leftovers = strays;
                 self.cause = Some(JobCause::Succeeded);
                 // Services that still run get their whole grace period.
-                let longest = if self.is_done { Duration::MAX } else { LEFTOVER_GRACE };
+                let has_services =
+                    self.running().any(|index| self.plan.processes[index].is_service);
+                let longest = if has_services { Duration::MAX } else { LEFTOVER_GRACE };
                 self.begin_stopping(Signal::TERM, self.config.grace.min(longest));
             }
             Verdict::Overdue => {
@@ -426,9 +474,11 @@ impl<'a> Attempt<'a> {
         Duration::ZERO
     }
 
-    /// Whether a scheduler is still serving the workers of other servers.
+    /// Whether a scheduler or the store is still serving the ranks of other servers.
     fn is_serving(&self) -> bool {
-        self.running().filter_map(|index| self.plan.processes[index].listens_on).any(has_clients)
+        let mut ports = self.running().filter_map(|index| self.plan.processes[index].listens_on);
+        ports.any(|port| client_count(port) > 0)
+            || self.store.as_ref().is_some_and(RunningStore::has_clients)
     }
 
     fn begin_stopping(&mut self, signal: Signal, grace: Duration) {

@@ -9,6 +9,7 @@ mod attempt;
 mod control;
 mod descendant_pids;
 mod error;
+mod error_file;
 mod follow;
 mod front;
 mod grace_signal;
@@ -24,6 +25,7 @@ mod progress;
 mod roster;
 mod spawn;
 mod stacks;
+mod store_helper;
 mod supervisor;
 mod watch;
 

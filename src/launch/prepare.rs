@@ -1,8 +1,9 @@
 //! The checks and files that come before the first process starts.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, DirBuilder};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -142,6 +143,10 @@ pub(super) fn restore_files(plan: &Plan, tables: &[PathBuf]) -> Result<(), Start
 }
 
 fn create_folders(plan: &Plan) -> Result<(), StartError> {
+    if let Some(folder) = &plan.private_folder {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        created.map_err(|error| FileTask::CreateFolder.failed(folder, error))?;
+    }
     let file_folders = plan.files.iter().filter_map(|file| file.path.parent());
     for folder in plan.folders.iter().map(PathBuf::as_path).chain(file_folders) {
         create_folder(folder)?;

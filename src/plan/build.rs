@@ -14,8 +14,8 @@ use super::role::{Role, Word};
 use super::server::server_at;
 use super::values::define_values;
 use super::{
-    DevicesPerProcess, Environment, JobId, Plan, PlanFault, PlanOptions, PlannedFile, Process,
-    Profile, TableFile, cpus, habits, outputs,
+    DevicesPerProcess, Environment, JobId, Original, Plan, PlanFault, PlanOptions, PlannedFile,
+    Process, Profile, StoreHelper, StoreHost, TableFile, cpus, habits, outputs,
 };
 use crate::host::{Host, VISIBLE_DEVICES};
 use crate::table::{Form, RankTable, RoleInstance, UserDeviceId};
@@ -26,6 +26,7 @@ const LOG_NAME: &str = "train_@RANK_ID@.log";
 const TABLE_MODE: u32 = 0o640;
 const RANK_PLACEHOLDERS: [&str; 4] =
     ["RANK_ID", "LOCAL_RANK", "ASCEND_DEVICE_ID", "PHYSICAL_DEVICE_ID"];
+const ERROR_FILE: &str = "TORCHELASTIC_ERROR_FILE";
 pub(super) const RESTART_COUNT: &str = "RANKTABLE_RESTART_COUNT";
 
 /// Fills in the placeholders of a role's command, also those of other roles.
@@ -113,8 +114,17 @@ pub(super) fn plan_part(
             warnings.extend(habits::arithmetic(rank));
         }
     }
+    let store_helper = match (&options.store_host, processes.first()) {
+        (StoreHost::Helper(python), Some(rank)) if meeting.is_here => {
+            StoreHelper::new(python, rank, table.servers.len())
+        }
+        _ => None,
+    };
+    let is_msrun = options.original.as_ref().is_some_and(Original::is_msrun);
     let plan = Plan {
         warnings,
+        store_helper,
+        private_folder: is_msrun.then_some(builder.log_dir),
         hosts_meeting: meeting.is_here,
         locks: devices.filter(|id| host.devices.contains(id)).map(|id| host.node_of(*id)).collect(),
         processes,
@@ -293,6 +303,14 @@ impl PlanBuilder<'_> {
         self.process(None, profiles::scheduler(self.view)?, placeholders)
     }
 
+    fn error_file(&mut self, rank: &Rank) -> Option<PathBuf> {
+        if !matches!(self.view.options.original, Some(Original::Torchrun { .. })) {
+            return None;
+        }
+        self.folders.insert(self.log_dir.clone());
+        Some(self.log_dir.join(format!("error_{}.json", rank.id)))
+    }
+
     fn instance(&self) -> Option<RoleInstance> {
         let named = self.role_context.filter(|role_context| !role_context.role.name.is_empty());
         named.map(|role_context| RoleInstance {
@@ -360,6 +378,10 @@ impl PlanBuilder<'_> {
         if options.original.is_none() || options.variable("JOB_ID").is_none() {
             variables.set("JOB_ID", self.view.job_id);
         }
+        let error_file = rank.and_then(|rank| self.error_file(rank));
+        if let Some(path) = &error_file {
+            variables.set_os(ERROR_FILE, path);
+        }
         profiles::set_host_interface(self.view, &mut variables);
         if options.max_restarts > 0 {
             variables.set(RESTART_COUNT, 0);
@@ -408,6 +430,7 @@ impl PlanBuilder<'_> {
             cpus: None,
             listens_on: variables.listens_on,
             limits: options.limits.clone(),
+            error_file,
             env,
             unset,
             cwd,

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::{Original, PlanFault, PlanOptions, Profile, TableFile};
+use super::{Original, PlanFault, PlanOptions, Profile, StoreHost, TableFile};
 use crate::host::Host;
 use crate::table::{Form, RankId, RankTable, parse_address};
 use crate::text::{is_host_name, quoted};
@@ -130,11 +130,19 @@ impl MeetingInputs<'_> {
         routed.or_else(|| self.host.own_address(None).ok())
     }
 
+    /// Whether the meeting point may be on any server.
+    fn is_anywhere(&self) -> bool {
+        let is_c10d =
+            matches!(self.options.original, Some(Original::Torchrun { is_c10d: true, .. }));
+        let launchers_meet = matches!(self.options.store_host, StoreHost::Rendezvous(_));
+        self.options.is_index_open || (is_c10d && launchers_meet)
+    }
+
     /// A doubtful address is no refusal: it may be forwarded, and two servers may be one machine.
     fn warning(&self, meeting: &Meeting) -> Option<String> {
         let address = meeting.address.as_ref()?;
         let peer = meeting.peer?;
-        if !self.options.profile.meets() || self.host.interfaces.is_empty() {
+        if !self.options.profile.meets() || self.host.interfaces.is_empty() || self.is_anywhere() {
             return None;
         }
         let index = self.index;
@@ -171,9 +179,10 @@ impl Meeting {
         let address = inputs.address()?;
         let peer = address.as_deref().and_then(parse_address).or(options.master_ip);
         let server = inputs.server(peer);
+        let is_msrun = options.original.as_ref().is_some_and(Original::is_msrun);
         let is_here = match peer {
             // msrun starts the scheduler on whichever node has the address.
-            Some(peer) if options.original == Some(Original::Msrun) && !peer.is_loopback() => {
+            Some(peer) if is_msrun && !peer.is_loopback() => {
                 inputs.is_own(peer) && (server == index || !inputs.has_addresses())
             }
             _ => server == index,
@@ -183,7 +192,7 @@ impl Meeting {
             peer,
             port: options.master_port.unwrap_or(options.profile.usual_port()),
             server,
-            is_here,
+            is_here: is_here && !options.has_scheduler,
             own_address: inputs.own_address(peer, is_here),
             spread: inputs.spread(),
             warning: None,

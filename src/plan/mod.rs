@@ -22,6 +22,7 @@ mod role;
 mod server;
 mod settings;
 mod share;
+mod store;
 mod values;
 
 use std::collections::BTreeMap;
@@ -46,6 +47,7 @@ pub(crate) use server::{ServerChoice, identify};
 pub(crate) use settings::Overrides;
 pub(crate) use settings::with_process_settings;
 pub use share::DevicesPerProcess;
+pub(crate) use store::{NO_TORCH, StoreHelper, StoreHost, store_process};
 
 use crate::host::{Host, Limit};
 use crate::table::{PhysicalDeviceId, RankId, RankTable, RoleInstance, UserDeviceId};
@@ -119,6 +121,12 @@ pub struct Plan {
     /// Whether the job's meeting point is on this server.
     #[serde(skip)]
     pub(crate) hosts_meeting: bool,
+    /// The helper that hosts PyTorch's store, if it starts with this server's ranks.
+    #[serde(skip)]
+    pub(crate) store_helper: Option<StoreHelper>,
+    /// A folder that only its owner may enter, if the job has to make it.
+    #[serde(skip)]
+    pub(crate) private_folder: Option<PathBuf>,
     /// Variables that count the restarts, which only the launcher knows.
     #[serde(skip)]
     pub(crate) restart_variables: Vec<&'static str>,
@@ -169,6 +177,9 @@ pub struct Process {
     /// The resource limits that the set-up scripts have changed.
     #[serde(skip)]
     pub(crate) limits: Vec<Limit>,
+    /// Where PyTorch's `@record` saves the process's exception.
+    #[serde(skip)]
+    pub(crate) error_file: Option<PathBuf>,
 }
 
 impl Plan {
@@ -185,6 +196,8 @@ impl Plan {
             notes: Vec::new(),
             warnings: Vec::new(),
             hosts_meeting: false,
+            store_helper: None,
+            private_folder: None,
             restart_variables: vec![build::RESTART_COUNT, "TORCHELASTIC_RESTART_COUNT"],
         }
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
-use super::{DevicesPerProcess, Environment, JobId, Original, Profile, Role};
+use super::{DevicesPerProcess, Environment, JobId, Original, Profile, Role, StoreHost};
 use crate::host::{Host, Limit, VISIBLE_DEVICES};
 use crate::table::{PhysicalDeviceId, RankId};
 use crate::text::parse_ranges;
@@ -91,6 +91,11 @@ pub struct PlanOptions {
     /// The resource limits that the set-up scripts have changed.
     pub(crate) limits: Vec<Limit>,
     pub(crate) original: Option<Original>,
+    pub(crate) store_host: StoreHost,
+    /// Whether nothing says which server this is. The plan is then made as that of the first.
+    pub(crate) is_index_open: bool,
+    /// Whether another launcher on this machine has already started MindSpore's scheduler.
+    pub(crate) has_scheduler: bool,
     pub(crate) roles: Vec<Role>,
     /// The only role or instance to run: `NAME` or `NAME.N`.
     pub(crate) only_role: Option<String>,

@@ -16,16 +16,25 @@ pub(crate) enum Original {
         /// Whether the command has the word `--local-rank=${local_rank}`, as
         /// `torch.distributed.launch` adds it. PyTorch before 2.0 spells it `--local_rank`.
         passes_local_rank: bool,
+        /// Whether the launchers may number their nodes by themselves.
+        is_c10d: bool,
     },
-    Msrun,
+    Msrun {
+        /// The job's size, where a launcher sees only its own share. The shares may differ.
+        workers: Option<usize>,
+    },
 }
 
 impl Original {
+    pub fn is_msrun(&self) -> bool {
+        matches!(self, Self::Msrun { .. })
+    }
+
     /// A word of the command as a rank gets it. Our own placeholders mean nothing there.
     pub(super) fn fill(&self, word: &OsStr, local_rank: u32) -> OsString {
         match self {
             Self::Torchrun { .. } => OsString::from_vec(with_macro(word.as_bytes(), local_rank)),
-            Self::Msrun => word.to_owned(),
+            Self::Msrun { .. } => word.to_owned(),
         }
     }
 }

@@ -56,6 +56,8 @@ enum Lockable {
     Device(PhysicalDeviceId),
     /// A job listens only seconds after its start. By then a second job may have found the port free.
     Port(u16),
+    /// The turn to choose among the free devices.
+    Choice,
 }
 
 enum Claim {
@@ -121,6 +123,15 @@ impl Locks {
         // A port's lock only helps jobs to keep apart.
         locks.fault = None;
         Ok(locks)
+    }
+
+    /// Waits briefly until no other job is choosing devices. Jobs that choose at the same time see
+    /// each other's half-taken sets, and end up with scattered devices or with none.
+    pub fn take_turn_to_choose(folder: &Path, job_id: &str) -> Self {
+        let _ = fs::create_dir_all(folder);
+        let mut locks = Self::default();
+        let _ = locks.take_one(folder, Lockable::Choice, &Holder::of(job_id, std::process::id()));
+        locks
     }
 
     pub fn join(&mut self, other: Self) {
@@ -202,6 +213,7 @@ pub(crate) fn holder_of(folder: &Path, device: PhysicalDeviceId) -> Option<Holde
 fn paths_of(folder: &Path, subject: Lockable) -> impl Iterator<Item = PathBuf> {
     let name = match subject {
         Lockable::Device(device) => format!("ranktable-davinci{device}.lock"),
+        Lockable::Choice => "ranktable-choice.lock".to_owned(),
         Lockable::Port(port) => {
             // Containers may share the folder, and each have ports of their own.
             let network = fs::metadata("/proc/self/ns/net").map_or(0, |network| network.ino());
@@ -224,8 +236,12 @@ fn claim(
     orphan_search: &mut OrphanSearch,
 ) -> io::Result<Claim> {
     let file = open(path)?;
-    // `holder_of` takes a shared lock for an instant, which must not pass for a job.
-    let tries = if matches!(subject, Lockable::Device(_)) { 4 } else { 1 };
+    let tries = match subject {
+        // `holder_of` takes a shared lock for an instant, which must not pass for a job.
+        Lockable::Device(_) => 4,
+        Lockable::Port(_) => 1,
+        Lockable::Choice => 300,
+    };
     for tries_left in (0..tries).rev() {
         match file.try_lock() {
             Ok(()) => {

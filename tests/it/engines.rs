@@ -24,6 +24,12 @@ fn pytorch_and_mindspore_all_reduce_across_two_launches() {
 }
 
 #[test]
+#[ignore = "needs root, sshd, and PyTorch and MindSpore from .ci/install"]
+fn separate_launchers_meet_and_the_store_outlives_rank_0() {
+    run("rendezvous.sh", "the launchers met");
+}
+
+#[test]
 #[ignore = "needs root, and debugpy from .ci/install"]
 fn pdb_and_debugpy_debug_one_rank() {
     run("debuggers.sh", "both debuggers stopped");

@@ -36,6 +36,7 @@ mod profiles;
 mod properties;
 mod published;
 mod released;
+mod rendezvous;
 mod reshape;
 mod resume;
 mod rewriting;

@@ -67,8 +67,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         "torchrun --numa-binding node x.py",
         "torchrun --nnodes 3 --hosts a,b x.py",
         "torchrun --monitor-interval 5 --nproc-per-node npu x.py",
-        "msrun --worker_num 12 x.py",
-        "msrun --worker_num 16 x.py",
+        "msrun --worker_num 4 x.py",
         "msrun --sim_level 1 x.py",
         "msrun --bind_core '{}' x.py",
     ]));

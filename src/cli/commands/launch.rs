@@ -73,7 +73,8 @@ pub(super) fn start(
     if run.dry_run {
         return dry_run(&mut preparer, format).map(|()| 0);
     }
-    let launch = Launch::prepare(&mut preparer).map_err(CliError::of_job)?;
+    let mut launch = Launch::prepare(&mut preparer).map_err(CliError::of_job)?;
+    let rendezvous = launch.take_rendezvous();
     let setting = Setting::new(launch.job_id(), launch.hosts(), spec, Palette::stderr());
     let mut narrator = Narrator::new(setting.clone(), prefix, Palette::stdout());
     let launched = launch.run(move |update| match narrator.tell(update) {
@@ -94,6 +95,9 @@ pub(super) fn start(
                 report += &error::json_line(refusal);
             }
             say_last(report);
+            if let Some(rendezvous) = rendezvous {
+                rendezvous.finish(summary.outcome.exit_status, output::note);
+            }
             Ok(summary.outcome.exit_status)
         }
     }
@@ -113,7 +117,8 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
             "--hang-timeout has no effect: a service that nobody calls is silent; name a --progress-file",
         );
     }
-    if spec.wait.is_some() && spec.no_table && !spec.pick_free {
+    let may_meet = spec.original.is_some() && spec.servers.is_some() && !spec.is_cluster();
+    if spec.wait.is_some() && spec.no_table && !spec.pick_free && !may_meet {
         output::warning("--wait has no effect: there is no table to wait for, and no --pick-free");
     }
 }

@@ -31,6 +31,7 @@ Without `--join True` it returns once the workers have started, as msrun does. T
 const USUAL_WORKERS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 /// The programs that msrun runs as they are. Any other first word is a script for `python`.
 const PROGRAMS: [&str; 3] = ["python", "python3", "pytest"];
+const RECOVERY_FEATURES: [&str; 6] = ["TTP:1", "UCE:1", "ARF:1", "TSP:1", "HCCE:1", "RSC:1"];
 
 #[derive(clap::Args)]
 #[command(args_override_self = true, infer_long_args = true, allow_negative_numbers = true)]
@@ -56,10 +57,10 @@ struct MsrunFlags {
     /// Workers in the whole job [default: 8, or all that the hosts have]
     #[arg(long = "worker_num", alias = "worker-num", value_name = "N")]
     worker_num: Option<NonZeroUsize>,
-    /// Workers on each node [default: 8, or an equal share for each host]
+    /// Workers on this node [default: 8, or an equal share for each host]
     #[arg(long = "local_worker_num", aliases = ["local-worker-num", "devices"], value_name = "N")]
     devices: Option<NonZeroUsize>,
-    /// This node's index [default: from --hosts, or from the scheduler]
+    /// This node's index [default: from --hosts or Slurm; else the scheduler numbers the workers]
     #[arg(long = "node_rank", aliases = ["node-rank", "server-index"], value_name = "N")]
     server_index: Option<i64>,
     /// Where the scheduler runs [default: the first host, else 127.0.0.1]
@@ -105,9 +106,10 @@ struct MsrunFlags {
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let msrun = &args.msrun;
     msrun.refuse_simulation(context)?;
+    warn_of_recovery(context);
     let mut spec = args.run.add_to(args.common.spec(context)?)?;
     spec.profile = Profile::MindsporeDynamic;
-    spec.original = Some(Original::Msrun);
+    spec.original = Some(Original::Msrun { workers: None });
     spec.no_table = spec.table.is_none();
     spec.detach |= !msrun.join;
     spec.bind_cpus |= msrun.binds_cores()?;
@@ -122,6 +124,18 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         spec.show = msrun.tail_worker_log.clone();
     }
     start(&spec, &args.run, args.format, Prefix::Template(String::new()), context)
+}
+
+/// With one of these features, msrun hands its workers to MindCluster's taskd.
+fn warn_of_recovery(context: &Context) {
+    let Some(features) = context.variable("MS_ENABLE_TFT") else { return };
+    let features = features.to_string_lossy();
+    if let Some(feature) = RECOVERY_FEATURES.iter().find(|feature| features.contains(**feature)) {
+        output::warning(format_args!(
+            "$MS_ENABLE_TFT has {feature}, but MindCluster's taskd cannot restart these workers; run \
+             msrun itself for that, or pass --max-restarts"
+        ));
+    }
 }
 
 impl MsrunFlags {
@@ -174,15 +188,16 @@ impl MsrunFlags {
         }
         let all = self.worker_num.unwrap_or(USUAL_WORKERS).get();
         let local = self.devices.unwrap_or(USUAL_WORKERS);
-        if !all.is_multiple_of(local.get()) {
+        if all < local.get() {
             let workers = count(local.get(), "worker");
             return Err(CliError::new(
-                format!("--worker_num {all} is not a whole number of nodes with {workers} each"),
-                "correct --local_worker_num, or for unequal nodes pass --hostfile with slots=N",
+                format!("--worker_num is {all}, but this node alone is to have {workers}"),
+                format!("pass --local_worker_num {all}"),
             ));
         }
+        spec.original = Some(Original::Msrun { workers: Some(all) });
         spec.devices = Some(local);
-        spec.servers = NonZeroUsize::new(all / local);
+        spec.servers = NonZeroUsize::new(all.div_ceil(local.get()));
         if all > local.get() {
             spec.master_addr.get_or_insert_with(|| "127.0.0.1".to_owned());
         } else if spec.server_index.take().is_some_and(|index| index > 0) {

@@ -42,6 +42,7 @@ impl Instances {
     pub fn new<'r>(rosters: impl Iterator<Item = (usize, &'r Roster)>, now: SystemTime) -> Self {
         let mut instances = Self::default();
         for (server, roster) in rosters {
+            instances.has_endless_processes |= roster.hosts_store;
             for (process, member) in roster.processes.iter().enumerate() {
                 instances.has_endless_processes |= member.is_service || member.max_restarts > 0;
                 if member.rank.is_some() && !member.is_service {

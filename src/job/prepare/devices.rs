@@ -145,6 +145,7 @@ impl Preparer<'_> {
         };
         let folder = self.process_env.lock_dir();
         let job_id = self.spec.job_id.as_ref().map_or("starting", |id| id.as_str());
+        let _turn = Locks::take_turn_to_choose(&folder, job_id);
         loop {
             let holders = candidates.iter().filter_map(|id| Some((*id, holder_of(&folder, *id)?)));
             users.extend(holders.map(|(id, holder)| (id, holder.to_string())));

@@ -1,6 +1,7 @@
 //! From a job's spec to a plan that has passed its checks: what `env`, `exec` and `launch` share.
 //! Nothing here prints: notes and warnings go to the caller.
 
+mod claims;
 mod cluster;
 mod devices;
 mod error;
@@ -11,6 +12,7 @@ mod ports;
 mod preflight;
 mod preparer;
 mod python;
+mod rendezvous;
 mod replan;
 mod roles;
 mod server;
@@ -25,6 +27,7 @@ pub use in_place::{exec_rank, plan_job};
 #[cfg(feature = "cli")]
 pub(crate) use options::BUILT_IN_CHECK;
 pub(crate) use preparer::Preparer;
+pub(crate) use rendezvous::Rendezvous;
 pub(crate) use replan::Replanner;
 pub(crate) use server::Scope;
 pub(crate) use tool_checks::ToolChecks;
@@ -34,7 +37,7 @@ use super::coordinator::Policy;
 use crate::doctor::CheckOptions;
 use crate::host::{Host, resolve};
 use crate::launch::{StartError, check_logs};
-use crate::plan::{Plan, PlanOptions, Profile, build_plan};
+use crate::plan::{Original, Plan, PlanOptions, Profile, StoreHost, build_plan};
 use crate::remote::SharedTable;
 use crate::store::Locks;
 use crate::table::{Form, RankTable, is_example_address};
@@ -60,6 +63,7 @@ pub(crate) struct CheckedPlan {
     pub locks: Locks,
     /// The slow checks, which are made beside the job.
     pub checks: Option<ToolChecks>,
+    pub rendezvous: Option<Rendezvous>,
 }
 
 impl Preparer<'_> {
@@ -126,6 +130,7 @@ impl Preparer<'_> {
         }
         options.table_file = file;
         options.table_is_named = origin == TableOrigin::Named;
+        options.store_host = self.store_host(&table, &options);
         let index = self.choose_server(scope, &table, &host, &mut options)?;
         log::debug!("planning server {index} of {}", table.servers().len());
         if origin != TableOrigin::Flags {
@@ -146,6 +151,12 @@ impl Preparer<'_> {
             let problem = format!("no role that is to run is on server {index}");
             return Err(PrepareError::new(problem, "pass another --server-index, or --ssh"));
         }
+        if options.is_index_open && spec.profile == Profile::MindsporeDynamic {
+            self.note(
+                "with no --node_rank the scheduler numbers the workers, so ranks in messages and in \
+                 the logs' names count from 0 on this node",
+            );
+        }
         for note in &plan.notes {
             self.note(note);
         }
@@ -154,6 +165,21 @@ impl Preparer<'_> {
         }
         let check_options = spec.check_options(origin.is_shape());
         Ok(ServerPlan { plan, table, host, options, check_options, ignores_npus, locks })
+    }
+
+    fn store_host(&self, table: &RankTable, options: &PlanOptions) -> StoreHost {
+        // A rank that something else starts expects the store on rank 0.
+        let is_torchrun = matches!(options.original, Some(Original::Torchrun { .. }));
+        if !is_torchrun || !options.skip_ranks.is_empty() {
+            return StoreHost::Rank0;
+        }
+        match python::with_torchrun(options) {
+            None => StoreHost::Rank0,
+            Some(python) if self.spec.is_cluster() || table.servers().len() == 1 => {
+                StoreHost::Helper(python)
+            }
+            Some(python) => StoreHost::Rendezvous(python),
+        }
     }
 
     /// Whether the built-in check is to run on an example cluster. Such a table describes no real
@@ -176,10 +202,11 @@ impl Preparer<'_> {
         check_logs(&planned.plan)?;
         self.preflight(&planned)?;
         self.lock_devices(&mut planned)?;
+        let rendezvous = self.meet_other_launchers(&mut planned)?;
         self.settle_ports(&mut planned)?;
         let policy = self.policy(&planned);
         let checks = self.tool_checks(&planned);
-        Ok(CheckedPlan { policy, checks, plan: planned.plan, locks: planned.locks })
+        Ok(CheckedPlan { policy, checks, rendezvous, plan: planned.plan, locks: planned.locks })
     }
 
     fn lock_devices(&self, planned: &mut ServerPlan) -> Result<(), StartError> {

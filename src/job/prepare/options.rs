@@ -2,7 +2,7 @@
 
 use super::{PrepareError, Preparer, python, sourced};
 use crate::files::reason;
-use crate::plan::{JobId, Original, PlanOptions, with_process_settings};
+use crate::plan::{JobId, PlanOptions, with_process_settings};
 use crate::spec::JobSpec;
 
 /// The hidden command that a rank runs when the job names none.
@@ -54,9 +54,7 @@ impl Preparer<'_> {
         let (environment, limits) = sourced::run_all(&spec.source, &spec.cwd, environment)?;
         options.sourced = Some(environment);
         options.limits = limits;
-        if let Some(Original::Torchrun { finds_python: true, .. }) = spec.original {
-            options.command[0] = python::of_torchrun(&options);
-        }
+        python::complete_command(&mut options);
         Ok(options)
     }
 

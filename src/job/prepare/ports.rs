@@ -31,7 +31,8 @@ impl Preparer<'_> {
         self.settle_host_ports(planned);
         self.settle_device_port(planned);
         let ServerPlan { plan, table, host, options, .. } = planned;
-        if options.env.len() != variables_before || options.master_port != port_before {
+        let has_moved = options.env.len() != variables_before || options.master_port != port_before;
+        if has_moved || options.has_scheduler {
             *plan = build_plan(table, plan.server_index, host, options)?;
         }
         Ok(())
@@ -50,7 +51,9 @@ impl Preparer<'_> {
 
     fn settle_meeting_port(&mut self, planned: &mut ServerPlan) -> Result<(), PrepareError> {
         let spec = self.spec;
-        let own = planned.plan.processes.iter().find_map(|process| process.listens_on);
+        let of_helper = planned.plan.store_helper.as_ref().map(|helper| helper.port);
+        let own =
+            planned.plan.processes.iter().find_map(|process| process.listens_on).or(of_helper);
         let mut texts = spec.command.iter().chain(spec.env.iter().map(|(_, value)| value));
         let is_passed_on = texts.any(|text| text.to_string_lossy().contains("@MASTER_PORT@"));
         let is_needed = own.is_some() || (is_passed_on && planned.plan.hosts_meeting);
@@ -59,6 +62,11 @@ impl Preparer<'_> {
         }
         let port = own.or(spec.master_port).unwrap_or(spec.profile.usual_port());
         let Err(clash) = self.reserve(planned, port, 1) else { return Ok(()) };
+        if planned.options.is_index_open && clash.is_of(planned.plan.job_id.as_str()) {
+            planned.options.has_scheduler = true;
+            self.note(format!("{}, so the workers join its scheduler", clash.describe(port)));
+            return Ok(());
+        }
         let is_named = spec.master_port.is_some()
             || !spec.roles.is_empty()
             || spec.env.iter().any(|(name, _)| is_meeting_port(name));
@@ -104,8 +112,7 @@ impl Preparer<'_> {
                 }
             }
         }
-        let is_own =
-            matches!(&clash, PortClash::Reserved(job) if job.is_job(planned.plan.job_id.as_str()));
+        let is_own = clash.is_of(planned.plan.job_id.as_str());
         let has_hccl = named.is_some() || !planned.host.devices().is_empty();
         if has_hccl && (planned.is_whole_job() || !is_own) {
             self.warn_of_clash(&format!("HCCL's {}", clash.describe(base)), BASE_VARIABLE);
@@ -159,12 +166,17 @@ fn is_meeting_port(variable: &str) -> bool {
     matches!(variable, "MASTER_PORT" | "MS_SCHED_PORT" | "CM_CHIEF_PORT")
 }
 
-fn meeting_port_in_use(port: u16, holder: &str) -> PrepareError {
+pub(super) fn meeting_port_in_use(port: u16, holder: &str) -> PrepareError {
     let problem = format!("the meeting point's port {port} is in use by {holder}");
     PrepareError::of_check(PORT_FREE.name, problem, "move it with --master-port")
 }
 
 impl PortClash {
+    /// Whether another launcher of the same job has the port.
+    fn is_of(&self, job_id: &str) -> bool {
+        matches!(self, Self::Reserved(holder) if holder.is_job(job_id))
+    }
+
     fn describe(&self, first: u16) -> String {
         match self {
             Self::Reserved(holder) => format!("port {first} is reserved by {holder}"),

@@ -1,35 +1,98 @@
 //! The Python in which torchrun would run a script: its own.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use crate::plan::PlanOptions;
+use crate::plan::{Original, PlanOptions};
 
 const NAMES: [&str; 2] = ["python3", "python"];
 const LONGEST_LINE: u64 = 4096;
+const LOCAL_RANK_WORD: &str = "--local-rank=${local_rank}";
+/// How PyTorch before 2.0 spells that word.
+const OLD_LOCAL_RANK_WORD: &str = "--local_rank=${local_rank}";
+/// Reads PyTorch's version without the seconds that importing it takes.
+const PRINT_VERSION: &str = "
+import importlib.util, os, runpy
+folder = os.path.dirname(importlib.util.find_spec('torch').origin)
+print('torch', runpy.run_path(os.path.join(folder, 'version.py'))['__version__'])
+";
 
-/// The Python of the torchrun on the ranks' `PATH`, or else the first Python there.
-pub(super) fn of_torchrun(options: &PlanOptions) -> OsString {
-    if let Some(named) = options.variable("PYTHON_EXEC") {
-        log::debug!("the Python is the one that $PYTHON_EXEC names");
-        return named.to_owned();
+/// Fills in the parts of torchrun's command that depend on this server's installation.
+pub(super) fn complete_command(options: &mut PlanOptions) {
+    let Some(Original::Torchrun { finds_python, passes_local_rank, .. }) = options.original else {
+        return;
+    };
+    let python = of_ranks(options);
+    log::debug!("the ranks' Python is {python:?}");
+    if passes_local_rank
+        && torch_major_version(&python, options).is_some_and(|major| major < 2)
+        && let Some(word) = options.command.iter_mut().find(|word| *word == LOCAL_RANK_WORD)
+    {
+        *word = OLD_LOCAL_RANK_WORD.into();
     }
-    let path = options.variable("PATH").unwrap_or_default();
-    let own = find("torchrun", path).and_then(|torchrun| interpreter(&torchrun, path));
-    let source = if own.is_some() { "torchrun's own" } else { "the first on the PATH" };
-    let found = own.or_else(|| NAMES.into_iter().find_map(|name| find(name, path)));
-    log::debug!("the Python is {source}: {found:?}");
-    found.map_or(NAMES[0].into(), PathBuf::into_os_string)
+    if finds_python {
+        options.command[0] = python.into();
+    }
 }
 
-fn find(program: &str, path: &OsStr) -> Option<PathBuf> {
-    let mut files = std::env::split_paths(path).map(|folder| folder.join(program));
+/// A Python that torchrun is installed in: the ranks' own, if that is one.
+pub(super) fn with_torchrun(options: &PlanOptions) -> Option<PathBuf> {
+    let path = search_path(options);
+    let named = options.variable("PYTHON_EXEC").and_then(|name| find(name, &path));
+    let has_torchrun = |python: &PathBuf| python.with_file_name("torchrun").is_file();
+    named.filter(has_torchrun).or_else(|| of_torchrun(&path))
+}
+
+fn of_ranks(options: &PlanOptions) -> PathBuf {
+    if let Some(named) = options.variable("PYTHON_EXEC") {
+        return named.into();
+    }
+    let path = search_path(options);
+    let first = || NAMES.into_iter().find_map(|name| find(name, &path));
+    of_torchrun(&path).or_else(first).unwrap_or_else(|| NAMES[0].into())
+}
+
+fn of_torchrun(path: &[PathBuf]) -> Option<PathBuf> {
+    interpreter(&find("torchrun", path)?, path)
+}
+
+/// The ranks' `PATH`. If this binary was called from a Python environment that is not on it, that
+/// environment comes first, as it would for its own torchrun.
+fn search_path(options: &PlanOptions) -> Vec<PathBuf> {
+    let mut folders: Vec<PathBuf> =
+        std::env::split_paths(options.variable("PATH").unwrap_or_default()).collect();
+    // The binary may be a link in the environment, or lie there behind a link.
+    let as_called =
+        std::env::args_os().next().filter(|name| name.as_encoded_bytes().contains(&b'/'));
+    let binaries = as_called.map(PathBuf::from).into_iter().chain(std::env::current_exe());
+    let mut own_folders = binaries.filter_map(|binary| binary.parent()?.canonicalize().ok());
+    if let Some(own) = own_folders.find(|folder| folder.join("torchrun").is_file())
+        && !folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| folder == own))
+    {
+        folders.insert(0, own);
+    }
+    folders
+}
+
+fn torch_major_version(python: &Path, options: &PlanOptions) -> Option<u32> {
+    let mut command = Command::new(python);
+    command.args(["-c", PRINT_VERSION]).envs(options.base()).envs(options.env.iter().cloned());
+    let output = command.stdin(Stdio::null()).output().ok()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let (_, version) = text.rsplit_once("torch ")?;
+    version.split('.').next()?.parse().ok()
+}
+
+/// An absolute `program` is found whatever the path.
+fn find(program: impl AsRef<OsStr>, path: &[PathBuf]) -> Option<PathBuf> {
+    let mut files = path.iter().map(|folder| folder.join(program.as_ref()));
     std::path::absolute(files.find(|file| file.is_file())?).ok()
 }
 
-fn interpreter(script: &Path, path: &OsStr) -> Option<PathBuf> {
+fn interpreter(script: &Path, path: &[PathBuf]) -> Option<PathBuf> {
     let mut line = String::new();
     BufReader::new(File::open(script).ok()?.take(LONGEST_LINE)).read_line(&mut line).ok()?;
     let mut words = line.strip_prefix("#!")?.split_whitespace();

@@ -3,8 +3,8 @@
 use super::{PrepareError, Preparer};
 use crate::host::Host;
 use crate::plan::{
-    PlanOptions, ServerChoice, TableFile, engine_place, identify, process_count, ranks_on,
-    server_of_rank,
+    Original, PlanOptions, ServerChoice, StoreHost, TableFile, engine_place, identify,
+    process_count, ranks_on, server_of_rank,
 };
 use crate::table::{RankId, RankTable};
 use crate::text::count;
@@ -74,18 +74,30 @@ impl Preparer<'_> {
         Ok(choice.find(table, host, &options.inherited, self.remark)?)
     }
 
-    /// With no table there are no addresses to go by, so only an engine can give the index.
+    /// With no table there are no addresses to go by, so only an engine can give the index. Else it
+    /// is left open, for the launchers' meeting or MindSpore's scheduler.
     fn engine_server(
         &mut self,
         servers: usize,
         host: &Host,
-        options: &PlanOptions,
+        options: &mut PlanOptions,
     ) -> Result<usize, PrepareError> {
-        let Some((index, reason)) = engine_place(&options.inherited, &host.name, servers)? else {
-            return Err(PrepareError::new(
-                format!("the job has {}, and nothing says which this is", count(servers, "server")),
-                "pass --node-rank N here, or start all from one machine with --hosts",
-            ));
+        let mut place = engine_place(&options.inherited, &host.name, servers);
+        let mut can_be_open = matches!(options.store_host, StoreHost::Rendezvous(_));
+        if let Some(Original::Msrun { workers: Some(workers) }) = options.original {
+            // With unequal shares, an index does not say which ranks a node has.
+            let has_equal_shares = servers * self.spec.devices.map_or(0, usize::from) == workers;
+            if place.is_err() || !has_equal_shares {
+                place = Ok(None);
+            }
+            can_be_open = true;
+        }
+        let Some((index, reason)) = place? else {
+            if !can_be_open {
+                return Err(no_index(servers));
+            }
+            options.is_index_open = true;
+            return Ok(0);
         };
         self.note(format!("this is server {index}: {reason}"));
         Ok(index)
@@ -144,4 +156,11 @@ impl Preparer<'_> {
         options.keep_mpi = engine.is_mpi || options.inherited.contains_key("PMIX_RANK");
         Ok(chosen)
     }
+}
+
+pub(super) fn no_index(servers: usize) -> PrepareError {
+    PrepareError::new(
+        format!("the job has {}, and nothing says which this is", count(servers, "server")),
+        "pass --node-rank N here, or start all from one machine with --hosts",
+    )
 }

@@ -7,7 +7,7 @@ use super::detach::{Launched, Observer, detach};
 use super::driver::JobSummary;
 use super::local::LocalJob;
 use super::notify::Notifier;
-use crate::job::prepare::{PrepareError, Preparer};
+use crate::job::prepare::{PrepareError, Preparer, Rendezvous};
 use crate::launch::{StartError, Update};
 use crate::sys::Stderr;
 
@@ -16,6 +16,7 @@ pub(crate) struct Launch {
     job: ReadyJob,
     /// For a detached job: where its trace goes.
     detached: Option<Stderr>,
+    rendezvous: Option<Rendezvous>,
 }
 
 enum ReadyJob {
@@ -34,18 +35,21 @@ impl Launch {
         }
         Notifier::check(preparer)?;
         let store = preparer.process_env.store();
+        let mut rendezvous = None;
         let job = if spec.is_cluster() {
             ReadyJob::Cluster(Box::new(ClusterJob::new(preparer.plan_cluster()?, store)))
         } else {
             let planned = preparer.plan_launch()?;
-            ReadyJob::Here(Box::new(LocalJob::new(preparer.check(planned)?, spec, store)))
+            let mut checked = preparer.check(planned)?;
+            rendezvous = checked.rendezvous.take();
+            ReadyJob::Here(Box::new(LocalJob::new(checked, spec, store)))
         };
         if !spec.has_command() {
             preparer.note(
                 "no command was given, so each rank runs the built-in check; put yours after `--`",
             );
         }
-        Ok(Self { job, detached: spec.detach.then(|| trace_file(preparer)) })
+        Ok(Self { job, rendezvous, detached: spec.detach.then(|| trace_file(preparer)) })
     }
 
     #[cfg(feature = "cli")]
@@ -65,14 +69,28 @@ impl Launch {
         }
     }
 
+    /// For a caller that reports the job's end before it waits for the other launchers.
+    #[cfg(feature = "cli")]
+    pub fn take_rendezvous(&mut self) -> Option<Rendezvous> {
+        if self.detached.is_some() { None } else { self.rendezvous.take() }
+    }
+
     /// This process must have one thread. `observer` may block without stalling the job.
     pub fn run(
         self,
         observer: impl FnMut(Update) + Send + 'static,
     ) -> Result<Launched, StartError> {
-        match self.detached {
-            Some(stderr) => detach(stderr, |observer| self.job.run(observer), observer),
-            None => self.job.run(Box::new(observer)).map(Box::new).map(Launched::Ended),
+        let Self { job, detached, rendezvous } = self;
+        let run = |observer: Observer| {
+            let summary = job.run(observer)?;
+            if let Some(rendezvous) = rendezvous {
+                rendezvous.finish(summary.outcome.exit_status, |_| {});
+            }
+            Ok(summary)
+        };
+        match detached {
+            Some(stderr) => detach(stderr, run, observer),
+            None => run(Box::new(observer)).map(Box::new).map(Launched::Ended),
         }
     }
 }

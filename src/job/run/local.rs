@@ -41,7 +41,7 @@ pub(crate) struct LocalJob {
 
 impl LocalJob {
     pub fn new(checked: CheckedPlan, spec: &JobSpec, store: Store) -> Self {
-        let CheckedPlan { plan, policy, locks, checks } = checked;
+        let CheckedPlan { plan, policy, locks, checks, .. } = checked;
         let shown = spec.shown();
         let followed = (0..plan.processes.len())
             .filter(|position| shown.includes(*position, plan.processes[*position].rank))

@@ -1,7 +1,7 @@
 //! MindSpore's dynamic cluster: workers, and one scheduler that they register with.
 
 use super::{Rank, ServerView, Variables};
-use crate::plan::PlanFault;
+use crate::plan::{Original, PlanFault};
 
 pub(super) fn set(
     view: &ServerView,
@@ -11,9 +11,11 @@ pub(super) fn set(
     set_common(view, variables)?;
     variables.set("MS_ROLE", "MS_WORKER");
     // Without a numeric id, the scheduler numbers the workers in the order in which they register.
-    variables.set("MS_NODE_ID", rank.id);
-    variables.set("RANK_ID", rank.id);
-    variables.set("RANK_SIZE", view.world_size);
+    if !view.options.is_index_open {
+        variables.set("MS_NODE_ID", rank.id);
+        variables.set("RANK_ID", rank.id);
+    }
+    variables.set("RANK_SIZE", worker_count(view));
     match view.options.original {
         Some(_) => variables.set("DEVICE_ID", rank.device),
         None => variables.set_device(rank.device),
@@ -32,9 +34,16 @@ pub(in crate::plan) fn scheduler(view: &ServerView) -> Result<Variables, PlanFau
     // msrun sets RANK_ID too, for scripts that read it before they look at their role.
     variables.set("RANK_ID", 0);
     if view.options.original.is_some() {
-        variables.set("RANK_SIZE", view.world_size);
+        variables.set("RANK_SIZE", worker_count(view));
     }
     Ok(variables)
+}
+
+fn worker_count(view: &ServerView) -> usize {
+    match view.options.original {
+        Some(Original::Msrun { workers: Some(workers) }) => workers,
+        _ => view.world_size,
+    }
 }
 
 fn set_common(view: &ServerView, variables: &mut Variables) -> Result<(), PlanFault> {
@@ -46,7 +55,7 @@ fn set_common(view: &ServerView, variables: &mut Variables) -> Result<(), PlanFa
     }
     variables.set("MS_SCHED_HOST", view.meeting.literal_address("MS_SCHED_HOST")?);
     variables.set("MS_SCHED_PORT", view.meeting.port);
-    variables.set("MS_WORKER_NUM", view.world_size);
+    variables.set("MS_WORKER_NUM", worker_count(view));
     // msrun hands on what importing MindSpore has set in its own process.
     for (name, value) in [("HCCL_CONNECT_TIMEOUT", 600), ("OMP_NUM_THREADS", 1)] {
         if view.options.original.is_some() && view.options.variable(name).is_none() {

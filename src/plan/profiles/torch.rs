@@ -1,7 +1,7 @@
 //! What torchrun sets.
 
 use super::{Rank, ServerView, Variables};
-use crate::plan::{Original, PlanFault};
+use crate::plan::{Original, PlanFault, StoreHost};
 
 pub(super) fn set(
     view: &ServerView,
@@ -9,6 +9,7 @@ pub(super) fn set(
     variables: &mut Variables,
 ) -> Result<(), PlanFault> {
     let ServerView { meeting, options, .. } = view;
+    let has_helper = options.store_host != StoreHost::Rank0;
     let servers = view.table.servers.len();
     variables.set("MASTER_ADDR", meeting.address()?);
     variables.set("MASTER_PORT", meeting.port);
@@ -41,12 +42,11 @@ pub(super) fn set(
         if let Some(as_written) = &options.master_addr {
             variables.set("MASTER_ADDR", as_written);
         }
-        // torchrun's agent would host the store. Here rank 0 does.
-        variables.set("TORCHELASTIC_USE_AGENT_STORE", "False");
+        variables.set("TORCHELASTIC_USE_AGENT_STORE", if has_helper { "True" } else { "False" });
         if options.variable("TORCH_NCCL_ASYNC_ERROR_HANDLING").is_none() {
             variables.set("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1);
         }
     }
-    variables.listens_on = (rank.id.0 == 0).then_some(meeting.port);
+    variables.listens_on = (rank.id.0 == 0 && !has_helper).then_some(meeting.port);
     Ok(())
 }

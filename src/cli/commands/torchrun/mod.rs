@@ -225,6 +225,7 @@ impl TorchrunFlags {
             run_id,
             finds_python: !interpreter.is_empty(),
             passes_local_rank: false,
+            is_c10d: self.rdzv_backend != STATIC,
         });
         Ok(())
     }
