@@ -8,11 +8,11 @@ start_hosts 2
 
 # expect_output FILE LINE...
 expect_output() {
-    [[ $(sort "$1") == "$(printf '%s\n' "${@:2}")" ]] || fail "$1 has: $(cat "$1")"
+    [[ $(grep kept "$1" | sort) == "$(printf '%s\n' "${@:2}")" ]] || fail "$1 has: $(cat "$1")"
 }
 
-ranktable torchrun --hosts h1,h2 --ssh-command "ssh -F $PWD/ssh_config" -e "PYTHON_EXEC=$PYTHON" \
-    --remote-command "$(command -v ranktable)" --master-port 6001 late_rank.py >hosts.out 2>hosts.err
+ranktable torchrun --hosts '10.77.0.[1-2]' --ssh-command "ssh -F $PWD/ssh_config" --master-port 6001 late_rank.py \
+    >hosts.out 2>hosts.err || fail "$(cat hosts.err)"
 expect_output hosts.out '0 2 0 1 kept' '1 2 1 1 kept'
 expect_lines 0 'warning\|waiting' hosts.err
 

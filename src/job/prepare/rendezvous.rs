@@ -70,7 +70,9 @@ impl Preparer<'_> {
         {
             return Err(meeting_port_in_use(port, &holder));
         }
-        let may_host = !own.is_index_fixed || planned.plan.hosts_meeting;
+        // Node 0 may be behind a forwarded address, and so not know that it has the endpoint.
+        let is_first = own.index.is_some() && planned.plan.hosts_meeting;
+        let may_host = is_first || (own.has_endpoint && !own.is_index_fixed);
         let task = json!({ "address": address, "port": port, "may_host": may_host, "claim": own });
         let helper = store_process(&python, rank, &task);
         let Ok(mut rendezvous) = Rendezvous::start(&helper) else {
@@ -120,6 +122,8 @@ fn own_claim(planned: &ServerPlan, address: &str) -> Claim {
     };
     let is_own =
         |address: std::net::IpAddr| address.is_loopback() || host.interface_of(address).is_some();
+    // A new pod's name may not resolve yet.
+    let has_name = address.split('.').next() == host.name.split('.').next();
     let has_table = !matches!(options.table_file, TableFile::Absent);
     Claim {
         host_name: host.name.clone(),
@@ -128,7 +132,7 @@ fn own_claim(planned: &ServerPlan, address: &str) -> Claim {
         ranks: plan.processes.len(),
         index: (!options.is_index_open).then_some(plan.server_index),
         is_index_fixed: !options.is_index_open && (has_table || !is_c10d),
-        has_endpoint: resolve(address).is_some_and(is_own),
+        has_endpoint: has_name || resolve(address).is_some_and(is_own),
     }
 }
 
