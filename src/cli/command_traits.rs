@@ -7,6 +7,7 @@ pub(super) const FAILED: u8 = 2;
 pub(super) const REFUSED: u8 = 125;
 
 const MAIN: &str = "Commands";
+pub(super) const MODULES: &str = "In place of `python -m`";
 const LAUNCHED: &str = "For a job that has been launched";
 const TABLES: &str = "More for tables";
 const ONE_RANK: &str = "For one rank";
@@ -49,6 +50,8 @@ pub(super) const COMMANDS: &[CommandTraits] = &[
     row("diagnose", MAIN, FAILED, JobFileUse::SshOnly),
     row("gen", MAIN, FAILED, JobFileUse::None),
     row("validate", MAIN, FAILED, JobFileUse::None),
+    row("torch.distributed.launch", MODULES, REFUSED, JobFileUse::FlagsOnly),
+    row("torch.distributed.run", MODULES, REFUSED, JobFileUse::FlagsOnly),
     row("status", LAUNCHED, FAILED, JobFileUse::SshOnly),
     row("logs", LAUNCHED, FAILED, JobFileUse::SshOnly),
     row("stacks", LAUNCHED, FAILED, JobFileUse::SshOnly),

@@ -6,6 +6,9 @@ use clap::Command;
 
 use super::command_traits::COMMANDS;
 
+/// The least width of the column of names, so that most groups line up.
+const NAME_WIDTH: usize = 11;
+
 /// Puts the commands under headings in the help. clap has headings only for flags.
 pub(super) fn with_groups(cli: Command) -> Command {
     let styles = cli.get_styles();
@@ -15,10 +18,11 @@ pub(super) fn with_groups(cli: Command) -> Command {
     for group in COMMANDS.chunk_by(|one, next| one.heading == next.heading) {
         let heading = group[0].heading;
         let _ = writeln!(template, "\n{header}{heading}:{header:#}");
+        let width = group.iter().map(|command| command.name.len()).fold(NAME_WIDTH, usize::max);
         for command in group.iter().filter_map(|command| cli.find_subcommand(command.name)) {
             let name = command.get_name();
             let about = command.get_about().cloned().unwrap_or_default();
-            let _ = writeln!(template, "  {literal}{name:11}{literal:#}  {about}");
+            let _ = writeln!(template, "  {literal}{name:width$}{literal:#}  {about}");
         }
     }
     let _ = write!(template, "\n{header}Options:{header:#}\n{{options}}{{after-help}}");

@@ -92,8 +92,11 @@ pub fn main() -> ExitCode {
         hide_values(&assignments.collect::<Vec<_>>());
     }
     let is_json = asks_for_json(parsed.as_ref().ok(), &arguments);
-    let outcome =
-        parsed.map_err(Failure::Usage).and_then(|matches| run(definition, matches, arguments));
+    let outcome = match parsed {
+        Ok(matches) => run(definition, matches, arguments),
+        Err(error) => Err(commands::refuse_python_form(&arguments)
+            .map_or(Failure::Usage(error), Failure::Command)),
+    };
     let refusal = match outcome {
         Ok(status) => return ExitCode::from(status),
         Err(Failure::Command(error)) => error.print(refusal_status),

@@ -1,9 +1,12 @@
-//! `ranktable torchrun` and `ranktable msrun`. `engines` holds both to the real tools.
+//! `ranktable torchrun`, its two modules, and `ranktable msrun`. `engines` holds them to the real
+//! tools.
+
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::ssh::with_ssh;
-use crate::support::{Sandbox, snapshot};
+use crate::support::{Sandbox, rows, shared, snapshot};
 
 fn first_rank(sandbox: &Sandbox, line: &str) -> Value {
     let (command, rest) = line.split_once(' ').unwrap();
@@ -23,6 +26,69 @@ fn all_that_follows_the_script_is_the_scripts() {
     assert_eq!((&rank["env"]["WORLD_SIZE"], &rank["unset"]), (&json!("2"), &json!([])));
     let worker = first_rank(&sandbox, &format!("msrun train.py {words}"));
     assert_eq!(worker["argv"], json!([&["python", "train.py"][..], &passed].concat()));
+}
+
+#[test]
+fn only_the_launch_module_passes_the_local_rank_as_an_argument() {
+    let sandbox = Sandbox::new().set("PYTHON_EXEC", "py");
+    sandbox.write("job.toml", "grace = 5");
+    for (line, argv) in [
+        ("torch.distributed.launch x.py a", "py -u x.py --local-rank=0 a"),
+        ("torch.distributed.launch --nproc 2 -m x -- a", "py -u -m x --local-rank=0 a"),
+        ("torch.distributed.launch x.py --use_env", "py -u x.py --local-rank=0 --use_env"),
+        ("torch.distributed.launch --job job.toml --use_env x.py a", "py -u x.py a"),
+        ("torch.distributed.launch --use-env --no_python sh x", "sh x"),
+        ("torch.distributed.run --job job.toml x.py a", "py -u x.py a"),
+        ("torchrun --use_env x.py a", "py -u x.py a"),
+    ] {
+        let words: Vec<&str> = argv.split(' ').collect();
+        assert_eq!(first_rank(&sandbox, line)["argv"], json!(words), "{line}");
+    }
+    sandbox.run("torch.distributed.launch --no_python true").exits(125).says("add --use-env");
+}
+
+#[test]
+fn python_before_a_module_is_refused_with_the_line_to_write() {
+    let sandbox = Sandbox::new();
+    for typed in ["-m", "python -m", "/opt/bin/python3.9 -u -m"] {
+        for module in ["torch.distributed.launch", "torch.distributed.run"] {
+            let ran = sandbox.run(&format!("{typed} {module} --nproc_per_node 2 x.py")).exits(125);
+            ran.says(&format!("`ranktable {module}`"));
+        }
+    }
+    sandbox.run("torchrun --wrong -m torch.distributed.run").exits(125).says("--wrong");
+}
+
+#[test]
+#[ignore = "needs root, ../shared/reference, and PyTorch and MindSpore from .ci/install"]
+fn public_launcher_lines_are_taken_unless_the_original_refuses_them() {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.py", "");
+    let tools = std::env::var("TOOLS").unwrap();
+    // The lines name made-up addresses, so they run where there is no route out.
+    let isolated = "unshare --net sh -c 'ip link set lo up && exec \"$@\"' sh timeout 100";
+    let mut all = 0;
+    let mut taken = 0;
+    for row in rows(&shared("reference/launcher-lines.tsv")) {
+        let launcher = &row[0];
+        let count: u32 = row[1].parse().unwrap();
+        let arguments = &row[2];
+        let command = launcher.trim_start_matches("python -m ");
+        let ours = sandbox.shell(&format!("{isolated} ranktable {command} --dry-run {arguments}"));
+        all += count;
+        if ours.status == 0 {
+            taken += count;
+            continue;
+        }
+        let line = format!("{isolated} {tools}/frameworks/bin/{launcher} {arguments}");
+        let theirs = sandbox.slow_shell(&line, Duration::from_secs(120));
+        let is_refused =
+            ["ValueError", "error: argument"].iter().any(|text| theirs.err.contains(text));
+        assert!(theirs.status != 0 && is_refused, "{}{}", ours.transcript(), theirs.transcript());
+        println!("{}{}", ours.transcript(), theirs.err.lines().last().unwrap());
+    }
+    println!("{taken} of {all} lines are taken");
+    assert!(taken * 100 >= all * 97, "{taken} of {all}");
 }
 
 #[test]

@@ -26,6 +26,7 @@ mod wait;
 
 use clap::Subcommand;
 
+pub(super) use self::torchrun::modules::refuse_python_form;
 use super::Status;
 use super::context::Context;
 
@@ -67,6 +68,12 @@ pub(super) enum Command {
     /// Launch with msrun's own command line
     #[command(after_help = msrun::EXAMPLES)]
     Msrun(msrun::Args),
+    /// Launch with this module's own command line
+    #[command(name = "torch.distributed.launch", after_help = torchrun::modules::LAUNCH_EXAMPLES)]
+    DistributedLaunch(Box<torchrun::modules::LaunchArgs>),
+    /// The same as `torchrun`
+    #[command(name = "torch.distributed.run", after_help = torchrun::modules::RUN_EXAMPLES)]
+    DistributedRun(Box<torchrun::Args>),
     /// Become one rank: for a debugger, or under mpirun or srun
     #[command(after_help = exec::EXAMPLES)]
     Exec(exec::Args),
@@ -123,7 +130,8 @@ impl Command {
             Self::Doctor(args) => doctor::run(&args, context),
             Self::Env(args) => env::run(&args, context),
             Self::Launch(args) => launch::run(&args, context),
-            Self::Torchrun(args) => torchrun::run(&args, context),
+            Self::Torchrun(args) | Self::DistributedRun(args) => torchrun::run(&args, context),
+            Self::DistributedLaunch(args) => torchrun::modules::run_launch(&args, context),
             Self::Msrun(args) => msrun::run(&args, context),
             Self::Exec(args) => exec::run(&args, context),
             Self::Status(args) => status::run(&args, context),

@@ -1,6 +1,7 @@
 //! `ranktable torchrun`: torchrun's command line as a [`JobSpec`].
 
 mod meeting;
+pub(super) mod modules;
 mod streams;
 
 use std::ffi::OsString;
@@ -98,6 +99,10 @@ struct TorchrunFlags {
     /// Run the script in Python, whatever --no-python and --module say
     #[arg(long, alias = "run_path", env = "PET_RUN_PATH", value_parser = BoolishValueParser::new())]
     run_path: bool,
+    /// Pass no --local-rank to the script, which reads $LOCAL_RANK
+    // torchrun always does so, and has no such flag. A line that still has the flag is taken.
+    #[arg(long, alias = "use_env", hide = true)]
+    use_env: bool,
     /// The folder for logs [default: logs/<JOB_ID>]
     #[arg(long, alias = "log_dir", env = "PET_LOG_DIR", value_name = "DIR", value_hint = ValueHint::DirPath)]
     log_dir: Option<PathBuf>,
@@ -169,7 +174,19 @@ enum RankCount {
     Auto,
 }
 
+/// How a rank learns its index on its node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LocalRank {
+    Variable,
+    /// From the script's first argument, and from the variable too.
+    Argument,
+}
+
 pub(super) fn run(args: &Args, context: &Context) -> Status {
+    launch(args, LocalRank::Variable, context)
+}
+
+fn launch(args: &Args, local_rank: LocalRank, context: &Context) -> Status {
     args.ignored.check()?;
     let torchrun = &args.torchrun;
     let mut spec = args.run.add_to(args.common.spec(context)?)?;
@@ -181,7 +198,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     spec.grace = torchrun.shutdown_timeout.unwrap_or(spec.grace);
     torchrun.set_ranks(&mut spec, context);
     torchrun.set_meeting_point(&mut spec)?;
-    torchrun.set_command(&mut spec, &args.script)?;
+    torchrun.set_command(&mut spec, &args.script, local_rank)?;
     if args.run.show.is_none() {
         spec.show = torchrun.shown(spec.devices);
     }
@@ -205,7 +222,12 @@ impl TorchrunFlags {
         };
     }
 
-    fn set_command(&self, spec: &mut JobSpec, script: &[OsString]) -> Result<(), CliError> {
+    fn set_command(
+        &self,
+        spec: &mut JobSpec,
+        script: &[OsString],
+        local_rank: LocalRank,
+    ) -> Result<(), CliError> {
         let interpreter: &[&str] = match (self.run_path, self.no_python, self.module) {
             (false, true, true) => {
                 return Err(CliError::new("--module needs Python", "leave out --no-python"));
@@ -216,6 +238,10 @@ impl TorchrunFlags {
         };
         spec.command = interpreter.iter().map(OsString::from).collect();
         spec.command.extend(flags::as_argparse_passes(script));
+        let passes_local_rank = local_rank == LocalRank::Argument;
+        if passes_local_rank {
+            spec.command.insert(interpreter.len() + 1, "--local-rank=${local_rank}".into());
+        }
         // torchrun makes an id up where it picks the port.
         let is_unnamed =
             spec.master_port.is_some() || spec.servers.is_some_and(|count| count.get() > 1);
@@ -224,7 +250,7 @@ impl TorchrunFlags {
             role: self.role_name.clone(),
             run_id,
             finds_python: !interpreter.is_empty(),
-            passes_local_rank: false,
+            passes_local_rank,
             is_c10d: self.rdzv_backend != STATIC,
         });
         Ok(())
