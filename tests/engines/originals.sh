@@ -12,11 +12,15 @@ chmod +x report.sh
 compare() {
     for side in theirs ours; do
         rm -rf "$side" && mkdir "$side"
-        local launchers=() ours=()
-        if [[ $side == ours ]]; then ours=(ranktable); fi
+        local launchers=() prefix=()
+        if [[ $side == ours ]]; then
+            prefix=(ranktable)
+        elif [[ $2 == torch.* ]]; then
+            prefix=(python3 -m)
+        fi
         for ((node = 0; node < $1; node++)); do
             local line=("${@:2}")
-            REPORTS=$side "${ours[@]}" "${line[@]//NODE/$node}" >"$side.$node.out" 2>&1 &
+            REPORTS=$side "${prefix[@]}" "${line[@]//NODE/$node}" >"$side.$node.out" 2>&1 &
             launchers+=($!)
         done
         for pid in "${launchers[@]}"; do wait "$pid" || fail "${*:2}: $(cat "$side".*.out)"; done
@@ -35,6 +39,8 @@ compare 2 torchrun --nnodes 2:2 --node-rank NODE --rdzv-endpoint 127.0.0.1:6003 
 PET_NNODES=2 PET_NPROC_PER_NODE=2 PET_MASTER_PORT=6004 OMP_NUM_THREADS=3 compare 2 torchrun --node-rank NODE report_rank.py
 ANY_MEETING_POINT=1 compare 1 torchrun --standalone --nproc-per-node 2 report_rank.py
 ANY_MEETING_POINT=1 compare 1 torchrun --rdzv-backend c10d --rdzv-endpoint localhost:0 --local-addr 127.0.0.1 report_rank.py
+compare 1 torch.distributed.launch --nproc_per_node 2 --master_port 6006 report_rank.py "${arguments[@]}"
+compare 1 torch.distributed.launch --use_env --master_port 6007 -m report_rank a
 
 compare 1 msrun --worker_num 2 --local_worker_num 2 --join True report_rank.py "${arguments[@]}"
 compare 1 msrun --worker_num=4 --local_worker_num=2 --node_rank=0 --master_addr=localhost --master_port=6005 \

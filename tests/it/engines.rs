@@ -72,6 +72,12 @@ fn torchrun_and_msrun_are_held_to_the_originals() {
 }
 
 #[test]
+#[ignore = "needs root, and PyTorch and MindSpore from .ci/install"]
+fn a_script_sees_only_the_differences_that_the_manual_lists() {
+    run("oracle.sh", "the manual lists every difference");
+}
+
+#[test]
 #[ignore = "needs root, and kube-apiserver and etcd from .ci/install"]
 fn kubernetes() {
     run("kubernetes.sh", "the Job's own command ran");
