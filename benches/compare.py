@@ -17,6 +17,7 @@ import hangs
 import launcher
 import logs
 import long_jobs
+import pytorch
 import roles
 import tables
 import waiting
@@ -24,6 +25,7 @@ import waiting
 GROUPS = {
     "tables": tables.figures,
     "launcher": launcher.figures,
+    "pytorch": pytorch.figures,
     "logs": logs.figures,
     "history": long_jobs.figures,
     "coordinator": long_jobs.coordinator_figures,
