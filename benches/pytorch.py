@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,14 +31,14 @@ time.sleep(0.3 + random.random() / 10 if rank == "0" else 60)
 note("death")
 os._exit(1)
 """
-# Both scripts print a line when they are ready to be measured, and end with their input.
+# Both scripts print their pid when they are ready to be measured.
 IDLE_JOB = """
-import os, sys, torch.distributed as dist
+import os, time, torch.distributed as dist
 dist.init_process_group("gloo")
 print(os.getpid(), os.getppid(), flush=True)
-sys.stdin.read()
+time.sleep(60)
 """
-BARE_IMPORT = "import sys, torch; print(flush=True); sys.stdin.read()"
+BARE_IMPORT = "import os, time, torch; print(os.getpid(), flush=True); time.sleep(60)"
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,22 @@ def cost(process: Path) -> Cost:
     return Cost(int(kilobytes) * 1024 / 1e6, cpu_nanoseconds(process) / 1e9)
 
 
+@contextmanager
+def first_line(*command: str) -> Iterator[str]:
+    """The first line that a command prints. The command runs until the block ends."""
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
+        assert process.stdout
+        try:
+            yield process.stdout.readline()
+        finally:
+            process.terminate()
+
+
 def store_cost() -> Cost:
-    command = ["ranktable", "torchrun", "idle.py"]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as front:
-        assert front.stdout
-        rank, supervisor = front.stdout.readline().decode().split()
+    with first_line("ranktable", "torchrun", "idle.py") as line:
+        rank, supervisor = line.split()
         for task in Path("/proc", supervisor, "task").iterdir():
             for child in (task / "children").read_text().split():
                 if child != rank and "libtorch" in Path("/proc", child, "maps").read_text():
@@ -85,12 +96,8 @@ def store_cost() -> Cost:
 
 
 def import_cost() -> Cost:
-    pipe = subprocess.PIPE
-    command = ["python3", "-c", BARE_IMPORT]
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as python:
-        assert python.stdout
-        python.stdout.readline()
-        return cost(Path("/proc", str(python.pid)))
+    with first_line("python3", "-c", BARE_IMPORT) as line:
+        return cost(Path("/proc", line.strip()))
 
 
 def median_ratio(name: str, pairs: list[tuple[float, float]], limit: float, unit: str) -> Figure:
