@@ -219,6 +219,7 @@ SCENARIOS = [
         [f"{ONE} --max-restarts 1"],
         "store_after_restart",
         original={"0 old key": True, "0 new key": 1},
+        differences={"0 old key": Differs("new-store", False)},
     ),
     Scenario(
         "unequal-nodes",
@@ -257,7 +258,6 @@ SCENARIOS = [
         "isatty",
         input="terminal",
         original={"0.0 isatty": [True, False, False]},
-        differences={"0.0 isatty": Differs("msrun-streams", [True, True, True])},
     ),
     Scenario(
         "msrun-worker-fails",
