@@ -35,10 +35,10 @@ os._exit(1)
 IDLE_JOB = """
 import os, time, torch.distributed as dist
 dist.init_process_group("gloo")
-print(os.getpid(), os.getppid(), flush=True)
+print("pids", os.getpid(), os.getppid(), flush=True)
 time.sleep(60)
 """
-BARE_IMPORT = "import os, time, torch; print(os.getpid(), flush=True); time.sleep(60)"
+BARE_IMPORT = "import os, time, torch; print('pids', os.getpid(), flush=True); time.sleep(60)"
 
 
 @dataclass(frozen=True)
@@ -73,21 +73,20 @@ def cost(process: Path) -> Cost:
 
 
 @contextmanager
-def first_line(*command: str) -> Iterator[str]:
-    """The first line that a command prints. The command runs until the block ends."""
+def printed_pids(*command: str) -> Iterator[list[str]]:
+    """The pids that a command prints. The command runs until the block ends."""
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     ) as process:
         assert process.stdout
         try:
-            yield process.stdout.readline()
+            yield next(line for line in process.stdout if line.startswith("pids")).split()[1:]
         finally:
             process.terminate()
 
 
 def store_cost() -> Cost:
-    with first_line("ranktable", "torchrun", "idle.py") as line:
-        rank, supervisor = line.split()
+    with printed_pids("ranktable", "torchrun", "idle.py") as (rank, supervisor):
         for task in Path("/proc", supervisor, "task").iterdir():
             for child in (task / "children").read_text().split():
                 if child != rank and "libtorch" in Path("/proc", child, "maps").read_text():
@@ -96,8 +95,8 @@ def store_cost() -> Cost:
 
 
 def import_cost() -> Cost:
-    with first_line("python3", "-c", BARE_IMPORT) as line:
-        return cost(Path("/proc", line.strip()))
+    with printed_pids("python3", "-c", BARE_IMPORT) as (pid,):
+        return cost(Path("/proc", pid))
 
 
 def median_ratio(name: str, pairs: list[tuple[float, float]], limit: float, unit: str) -> Figure:

@@ -96,7 +96,7 @@ def run(scenario, side, port, folder):
         streams = open_streams(scenario.input, folder, stack)
         for index, line in enumerate(scenario.launchers):
             words = command(scenario, line, side, port)
-            variables = {**os.environ, "LAUNCHER": str(index)}
+            variables = {**os.environ, "LAUNCHER": str(index), "PWD": str(folder / "work")}
             launchers.append(subprocess.Popen(words, cwd=folder / "work", env=variables, **streams))
         if scenario.signal:
             wait_until(lambda: len(list(folder.glob("ready.*"))) == 2, PATIENCE)

@@ -87,7 +87,7 @@ def arguments():
 
 def variables():
     for name, value in os.environ.items():
-        is_new_each_run = name == "TORCHELASTIC_ERROR_FILE"
+        is_new_each_run = name in ("PWD", "TORCHELASTIC_ERROR_FILE")
         note(f"${name}", "set" if is_new_each_run else value)
 
 

@@ -55,7 +55,7 @@ def signals(ranks, value):
 
 
 def added_variables(rank):
-    names = ["JOB_ID", "PYTHONUNBUFFERED", "RANKTABLE_RESTART_COUNT"]
+    names = ["JOB_ID", "PYTHONUNBUFFERED"]
     return {f"{rank} ${name}": Differs("variables", ANY) for name in names}
 
 
