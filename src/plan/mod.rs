@@ -37,7 +37,7 @@ use itertools::Itertools;
 pub use job_id::JobId;
 pub(crate) use layout::{process_count, ranks_on, server_of_rank};
 pub use options::{PlanOptions, TableFile};
-pub(crate) use original::Original;
+pub(crate) use original::{Original, WhichPython};
 pub use profile::Profile;
 pub(crate) use role::{Role, Word};
 use serde::{Serialize, Serializer};

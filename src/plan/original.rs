@@ -11,8 +11,8 @@ pub(crate) enum Original {
         role: String,
         /// `TORCHELASTIC_RUN_ID`. By default the job's id.
         run_id: Option<String>,
-        /// Whether the command's first word stands for the Python that torchrun is installed in.
-        finds_python: bool,
+        /// The Python that the command's first word stands for, if it stands for one.
+        python: Option<WhichPython>,
         /// Whether the command has the word `--local-rank=${local_rank}`, as
         /// `torch.distributed.launch` adds it. PyTorch before 2.0 spells it `--local_rank`.
         passes_local_rank: bool,
@@ -23,6 +23,14 @@ pub(crate) enum Original {
         /// The job's size, where a launcher sees only its own share. The shares may differ.
         workers: Option<usize>,
     },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum WhichPython {
+    /// The Python that torchrun is installed in.
+    OfTorchrun,
+    /// The Python that `python -m` would run.
+    FirstOnPath,
 }
 
 impl Original {

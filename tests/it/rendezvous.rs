@@ -109,3 +109,18 @@ fn msrun_makes_a_private_log_folder_and_tells_of_lost_recovery() {
     sandbox.run(&format!("{line} old x.py")).ok();
     assert_eq!([sandbox.mode("new"), sandbox.mode("old")], [0o700, 0o755]);
 }
+
+#[test]
+fn a_module_runs_in_the_first_python_and_passes_the_local_rank_as_its_pytorch_does() {
+    let sandbox = Sandbox::new();
+    add_environment(&sandbox, "base", "echo torch 2.1.0");
+    let line = "PATH=$PWD/venv:$PWD/base:$PATH ranktable torch.distributed.launch --dry-run \
+                --format json x.py";
+    for (version, word) in [("1.11.0", "--local_rank=0"), ("2.0.1+cpu", "--local-rank=0")] {
+        add_environment(&sandbox, "venv", &format!("echo torch {version}"));
+        sandbox.shell("rm venv/torchrun").ok();
+        let argv = &sandbox.shell(line).ok().json()["processes"][0]["argv"];
+        assert!(argv[0].as_str().unwrap().ends_with("/venv/python3"), "{argv}");
+        assert_eq!(argv[3], word);
+    }
+}

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::plan::{Original, PlanOptions};
+use crate::plan::{Original, PlanOptions, WhichPython};
 
 const NAMES: [&str; 2] = ["python3", "python"];
 const LONGEST_LINE: u64 = 4096;
@@ -22,10 +22,11 @@ print('torch', runpy.run_path(os.path.join(folder, 'version.py'))['__version__']
 
 /// Fills in the parts of torchrun's command that depend on this server's installation.
 pub(super) fn complete_command(options: &mut PlanOptions) {
-    let Some(Original::Torchrun { finds_python, passes_local_rank, .. }) = options.original else {
+    let Some(Original::Torchrun { python: which, passes_local_rank, .. }) = options.original else {
         return;
     };
-    let python = of_ranks(options);
+    let Some(which) = which else { return };
+    let python = of_ranks(which, options);
     log::debug!("the ranks' Python is {python:?}");
     if passes_local_rank
         && torch_major_version(&python, options).is_some_and(|major| major < 2)
@@ -33,9 +34,7 @@ pub(super) fn complete_command(options: &mut PlanOptions) {
     {
         *word = OLD_LOCAL_RANK_WORD.into();
     }
-    if finds_python {
-        options.command[0] = python.into();
-    }
+    options.command[0] = python.into();
 }
 
 /// A Python that torchrun is installed in: the ranks' own, if that is one.
@@ -46,13 +45,19 @@ pub(super) fn with_torchrun(options: &PlanOptions) -> Option<PathBuf> {
     named.filter(has_torchrun).or_else(|| of_torchrun(&path))
 }
 
-fn of_ranks(options: &PlanOptions) -> PathBuf {
+fn of_ranks(which: WhichPython, options: &PlanOptions) -> PathBuf {
     if let Some(named) = options.variable("PYTHON_EXEC") {
         return named.into();
     }
     let path = search_path(options);
-    let first = || NAMES.into_iter().find_map(|name| find(name, &path));
-    of_torchrun(&path).or_else(first).unwrap_or_else(|| NAMES[0].into())
+    if which == WhichPython::OfTorchrun
+        && let Some(python) = of_torchrun(&path)
+    {
+        return python;
+    }
+    let first =
+        path.chunks(1).find_map(|folder| NAMES.into_iter().find_map(|name| find(name, folder)));
+    first.unwrap_or_else(|| NAMES[0].into())
 }
 
 fn of_torchrun(path: &[PathBuf]) -> Option<PathBuf> {

@@ -19,7 +19,7 @@ use crate::cli::context::Context;
 use crate::cli::flags::{self, Format, Ids};
 use crate::cli::job::{CommonArgs, RunArgs};
 use crate::cli::{CliError, Status, output};
-use crate::plan::Original;
+use crate::plan::{Original, WhichPython};
 use crate::{JobSpec, Profile};
 
 pub(super) const EXAMPLES: &str = "\
@@ -183,10 +183,10 @@ enum LocalRank {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    launch(args, LocalRank::Variable, context)
+    launch(args, WhichPython::OfTorchrun, LocalRank::Variable, context)
 }
 
-fn launch(args: &Args, local_rank: LocalRank, context: &Context) -> Status {
+fn launch(args: &Args, python: WhichPython, local_rank: LocalRank, context: &Context) -> Status {
     args.ignored.check()?;
     let torchrun = &args.torchrun;
     let mut spec = args.run.add_to(args.common.spec(context)?)?;
@@ -198,7 +198,7 @@ fn launch(args: &Args, local_rank: LocalRank, context: &Context) -> Status {
     spec.grace = torchrun.shutdown_timeout.unwrap_or(spec.grace);
     torchrun.set_ranks(&mut spec, context);
     torchrun.set_meeting_point(&mut spec)?;
-    torchrun.set_command(&mut spec, &args.script, local_rank)?;
+    torchrun.set_command(&mut spec, &args.script, python, local_rank)?;
     if args.run.show.is_none() {
         spec.show = torchrun.shown(spec.devices);
     }
@@ -226,6 +226,7 @@ impl TorchrunFlags {
         &self,
         spec: &mut JobSpec,
         script: &[OsString],
+        python: WhichPython,
         local_rank: LocalRank,
     ) -> Result<(), CliError> {
         let interpreter: &[&str] = match (self.run_path, self.no_python, self.module) {
@@ -249,7 +250,7 @@ impl TorchrunFlags {
         spec.original = Some(Original::Torchrun {
             role: self.role_name.clone(),
             run_id,
-            finds_python: !interpreter.is_empty(),
+            python: (!interpreter.is_empty()).then_some(python),
             passes_local_rank,
             is_c10d: self.rdzv_backend != STATIC,
         });

@@ -8,6 +8,7 @@ use super::{Args, LocalRank, launch};
 use crate::cli::command_traits::{self, MODULES};
 use crate::cli::context::Context;
 use crate::cli::{CliError, Status};
+use crate::plan::WhichPython;
 
 pub(in crate::cli) const LAUNCH_EXAMPLES: &str = "\
 Examples:
@@ -30,10 +31,14 @@ pub(in crate::cli) struct LaunchArgs {
     shared: Args,
 }
 
+pub(in crate::cli) fn run(args: &Args, context: &Context) -> Status {
+    launch(args, WhichPython::FirstOnPath, LocalRank::Variable, context)
+}
+
 pub(in crate::cli) fn run_launch(args: &LaunchArgs, context: &Context) -> Status {
     let flags = &args.shared.torchrun;
     if flags.use_env {
-        return launch(&args.shared, LocalRank::Variable, context);
+        return launch(&args.shared, WhichPython::FirstOnPath, LocalRank::Variable, context);
     }
     if flags.no_python {
         return Err(CliError::new(
@@ -41,7 +46,7 @@ pub(in crate::cli) fn run_launch(args: &LaunchArgs, context: &Context) -> Status
             "add --use-env, and let the program read $LOCAL_RANK",
         ));
     }
-    launch(&args.shared, LocalRank::Argument, context)
+    launch(&args.shared, WhichPython::FirstOnPath, LocalRank::Argument, context)
 }
 
 /// The refusal of `ranktable python -m MODULE` and `ranktable -m MODULE`, if that is the command
