@@ -1,11 +1,15 @@
 //! Reads the events of a job that ranktable launched, and turns them into clues like a log's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, UNIX_EPOCH};
 
+use itertools::Itertools;
+
 use super::stacks::group_stacks;
+use super::workers::Launched;
 use crate::event::{
-    Clue, EventKind, Fact, JobCause, JobEvent, LogScan, Member, Recap, ServerReport, Subject,
+    Clue, EventKind, Fact, JobCause, JobEvent, LogScan, Member, Participant, Recap, ServerReport,
+    StackGroup, Subject,
 };
 use crate::text::span;
 
@@ -96,6 +100,63 @@ impl LastAttempt {
         }
     }
 
+    /// Takes the logs of wrappers out of `logs`, and returns their clues divided among the workers.
+    pub fn divide_wrappers(&self, logs: &mut Vec<&LogScan>) -> Vec<LogScan> {
+        let by_owner = logs.iter().copied().into_group_map_by(|log| log.owner);
+        let mut divided = Vec::new();
+        let mut wrappers = BTreeSet::new();
+        let rosters = self.recap.rosters.values();
+        let mut next_position = rosters.map(|roster| roster.processes.len()).max().unwrap_or(0);
+        for event_scan in &self.event_scans {
+            let Some(owner) = event_scan.owner else { continue };
+            let member = &self.recap.rosters[&owner.0].processes[owner.1];
+            let mut own_logs = by_owner.get(&Some(owner)).cloned().unwrap_or_default();
+            own_logs.retain(|log| !std::ptr::eq(*log, event_scan));
+            let suspects = &self.suspect_workers(owner);
+            let launched = Launched { owner, member, event_scan, suspects };
+            if launched.is_wrapper(&own_logs) {
+                divided.extend(launched.divide(&own_logs, &mut next_position));
+                wrappers.insert(owner);
+            }
+        }
+        logs.retain(|log| log.owner.is_none_or(|owner| !wrappers.contains(&owner)));
+        divided
+    }
+
+    fn suspects_on(&self, server: usize) -> Vec<Suspect<'_>> {
+        let Some((_, stacks)) = &self.recap.stall else { return Vec::new() };
+        let server_id = &self.recap.rosters[&server].server_id;
+        let mut suspects = Vec::new();
+        for group in stacks.suspect_groups() {
+            let here = group.members.iter().filter(|who| who.server.as_ref() == Some(server_id));
+            suspects.extend(here.map(|who| Suspect { who, group, reason: &stacks.reason }));
+        }
+        suspects
+    }
+
+    /// The clues about the suspects that are workers of this process.
+    fn suspect_workers(&self, (server, position): (usize, usize)) -> Vec<Clue> {
+        let members = &self.recap.rosters[&server].processes;
+        let mut clues = Vec::new();
+        for suspect in self.suspects_on(server) {
+            let who = suspect.who;
+            if members.iter().any(|member| is_same_process(who, member)) {
+                continue;
+            }
+            let wrapper = members.iter().position(|member| {
+                let has_device =
+                    who.device.is_none_or(|id| member.physical_device_ids.contains(&id));
+                member.rank.is_some() && member.instance == who.instance && has_device
+            });
+            if wrapper == Some(position) {
+                let subject = Subject { rank: who.rank, pid: who.pid };
+                clues.push(suspect.clue(&who.to_string(), subject));
+                clues.extend(who.device.map(|id| Clue::bare(subject, Fact::Device(id))));
+            }
+        }
+        clues
+    }
+
     fn scan_of(&self, owner: (usize, usize), member: &Member) -> LogScan {
         let (server, position) = owner;
         let server_id = &self.recap.rosters[&server].server_id;
@@ -113,19 +174,9 @@ impl LastAttempt {
             let exit = failure.exit();
             clues.push(with_text(Fact::FailedFirst(exit), format!("{name} {exit}")));
         }
-        if let Some((_, stacks)) = &self.recap.stall {
-            for group in stacks.suspect_groups() {
-                let has_member = group.members.iter().any(|suspect| {
-                    suspect.rank == member.rank
-                        && suspect.instance == member.instance
-                        && suspect.server.as_ref() == Some(server_id)
-                });
-                if has_member {
-                    let frame = group.own_frame().cloned();
-                    let place = frame.as_ref().map_or(String::new(), |own| format!(" in {own}"));
-                    let fact = Fact::HangSuspect { reason: stacks.reason.clone(), frame };
-                    clues.push(with_text(fact, format!("{name} stood{place}; {}", group.state)));
-                }
+        for suspect in self.suspects_on(server) {
+            if is_same_process(suspect.who, member) {
+                clues.push(suspect.clue(name, subject));
             }
         }
         if let Some(end) = self.recap.ends.get(&server) {
@@ -140,6 +191,32 @@ impl LastAttempt {
         }
         LogScan { path: member.log.clone(), owner: Some(owner), clues, ..LogScan::default() }
     }
+}
+
+/// A rank that the stacks of a hang single out.
+struct Suspect<'a> {
+    who: &'a Participant,
+    group: &'a StackGroup,
+    reason: &'a str,
+}
+
+impl Suspect<'_> {
+    fn clue(&self, name: &str, subject: Subject) -> Clue {
+        let frame = self.group.own_frame().cloned();
+        let place = frame.as_ref().map_or(String::new(), |own| format!(" in {own}"));
+        let text = format!("{name} stood{place}; {}", self.group.state);
+        let fact = Fact::HangSuspect { reason: self.reason.to_owned(), frame };
+        Clue { text, ..Clue::bare(subject, fact) }
+    }
+}
+
+/// Whether the stacks name the launched process itself, and not one of its workers.
+fn is_same_process(who: &Participant, member: &Member) -> bool {
+    let only_device = member.physical_device_ids.iter().copied().exactly_one().ok();
+    !member.is_wrapper
+        && who.rank == member.rank
+        && who.instance == member.instance
+        && who.device == only_device
 }
 
 /// Why the attempt with this number ended.

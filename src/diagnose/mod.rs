@@ -15,6 +15,7 @@ mod stacks;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod workers;
 
 use std::collections::BTreeSet;
 
@@ -72,6 +73,8 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
         }
     }
     logs.retain(|log| log.owner.is_none_or(|owner| !attempt.unrelated.contains(&owner)));
+    let of_wrappers = attempt.divide_wrappers(&mut logs);
+    logs.extend(&of_wrappers);
 
     let mut notes = attempt.notes.clone();
     let mut rank_map = evidence.table.as_ref().map(RankMap::from_table).unwrap_or_default();

@@ -137,6 +137,15 @@ pub(crate) const ENVIRONMENT: Check = Check {
     cure: "unset or correct the variable",
 };
 
+pub(crate) const NESTED_LAUNCHER: Check = Check {
+    name: "nested-launcher",
+    demand: "The command of several ranks on one server is not itself a launcher.",
+    why: "Each rank would start ranks of its own, so 8 devices would get 64 processes. `launch` knows \
+          torchrun, accelerate, deepspeed, msrun, mpirun, ms-swift, LLaMA-Factory and ranktable. It \
+          does not look into script files.",
+    cure: "pass --profile wrapper, which runs the command once on each server",
+};
+
 pub(crate) const SAME_TABLE: Check = Check {
     name: "same-table",
     demand: "With --ssh, the copies of the table on all servers have one checksum.",
@@ -194,6 +203,7 @@ impl Check {
         &CANN,
         &ROOT_INFO,
         &ENVIRONMENT,
+        &NESTED_LAUNCHER,
         &REACHABLE,
         &SAME_TABLE,
         &SAME_RANKTABLE,

@@ -6,6 +6,7 @@ pub(crate) mod checks;
 mod comparison;
 mod devices;
 mod finding;
+pub(crate) mod launchers;
 mod links;
 mod paths;
 mod ports;

@@ -53,6 +53,8 @@ pub(crate) enum Fact {
     Device(PhysicalDeviceId),
     /// The device, as the process itself numbers it.
     UserDevice(u32),
+    /// The process's position among the workers of its launcher.
+    LocalRank(u32),
     DeviceAddress(String),
     Member {
         group: String,

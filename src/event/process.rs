@@ -47,6 +47,12 @@ pub struct Member {
     /// Whether the process must run until the job ends, so that any exit is a failure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_service: bool,
+    /// Whether the process is a front end that starts the workers itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_wrapper: bool,
+    /// For a process that may start one worker on each of its devices: the first worker's rank.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub first_worker_rank: u32,
     /// How often the instance of the process may be restarted alone.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub max_restarts: u32,

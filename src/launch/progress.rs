@@ -1,14 +1,17 @@
 //! Whether an attempt makes progress on this server. Only the coordinator knows if the job does.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::spawn::variable;
 use crate::plan::Process;
+use crate::table::RankId;
 
 /// New output that is longer than this counts as progress, and is not read.
 const MOST_RETRY_BYTES: u64 = 16 << 10;
@@ -44,7 +47,8 @@ pub(super) struct ProgressWatch {
     has_reported_silence: bool,
     log_lengths: Vec<u64>,
     file_state: Option<FileState>,
-    collectives: Vec<Collectives>,
+    /// The key is a process's position, and its rank or that of one of its workers.
+    collectives: BTreeMap<(usize, RankId), Collectives>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,7 +76,7 @@ impl ProgressWatch {
             has_reported_silence: false,
             log_lengths: Vec::new(),
             file_state: file_state(&config),
-            collectives: Vec::new(),
+            collectives: BTreeMap::new(),
             config,
         }
     }
@@ -120,31 +124,51 @@ impl ProgressWatch {
     }
 
     fn have_collectives_advanced(&mut self, watched: &[(&Process, &File)]) -> bool {
-        self.collectives.resize(watched.len(), Vec::new());
         let mut has_advanced = false;
         for (position, (process, _)) in watched.iter().enumerate() {
-            let latest = self.collectives_of(process);
-            // A file that is being rewritten reads as empty.
-            if !latest.is_empty() && latest != self.collectives[position] {
-                self.collectives[position] = latest;
-                has_advanced = true;
+            let Some(files) = self.status_files(process) else { continue };
+            for rank in possible_ranks(process) {
+                let latest = files.collectives_of(rank);
+                let known = self.collectives.entry((position, rank)).or_default();
+                // A file that is being rewritten reads as empty.
+                if !latest.is_empty() && latest != *known {
+                    *known = latest;
+                    has_advanced = true;
+                }
             }
         }
         has_advanced
     }
 
-    /// Reads torch_npu's status file. Only the content counts, since torch_npu rewrites the file
-    /// every two seconds whatever happens.
-    pub fn collectives_of(&self, process: &Process) -> Collectives {
-        let is_on =
-            variable(process, "TORCH_HCCL_STATUS_SAVE_ENABLE").is_some_and(|value| value == "1");
-        if !is_on {
-            return Vec::new();
+    /// torch_npu's status files for the process, if it writes any.
+    pub fn status_files(&self, process: &Process) -> Option<StatusFiles> {
+        if variable(process, "TORCH_HCCL_STATUS_SAVE_ENABLE")? != "1" {
+            return None;
         }
-        let Some(rank) = process.rank else { return Vec::new() };
         let folder = variable(process, "TORCH_HCCL_STATUS_SAVE_PATH").unwrap_or("/tmp".into());
+        Some(StatusFiles { folder: process.cwd.join(folder), began: self.began })
+    }
+}
+
+/// The process's own rank, and the ranks of the workers that it may have started.
+fn possible_ranks(process: &Process) -> Vec<RankId> {
+    let first = process.first_worker_rank;
+    let workers = (first..).take(process.physical_device_ids.len()).map(RankId);
+    process.rank.into_iter().chain(workers).unique().collect()
+}
+
+/// The folder of torch_npu's status files. A file from before `began` is another attempt's.
+pub(super) struct StatusFiles {
+    folder: PathBuf,
+    began: SystemTime,
+}
+
+impl StatusFiles {
+    /// Reads a rank's file. Only the content counts, since torch_npu rewrites the file every two
+    /// seconds whatever happens.
+    pub fn collectives_of(&self, rank: RankId) -> Collectives {
         let start = format!("torch_hccl_status-{rank}_");
-        let entries = fs::read_dir(process.cwd.join(folder)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let own = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&start));
         let files = own.filter_map(|entry| {
             let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;

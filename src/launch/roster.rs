@@ -27,11 +27,14 @@ fn cann_logs(process: &Process) -> Option<String> {
 }
 
 pub(super) fn member(process: &Process) -> Member {
+    let may_have_workers = process.is_wrapper || process.physical_device_ids.len() != 1;
     Member {
         name: process.name.clone(),
         rank: process.rank,
         instance: process.instance.clone(),
         is_service: process.is_service,
+        is_wrapper: process.is_wrapper,
+        first_worker_rank: if may_have_workers { process.first_worker_rank } else { 0 },
         max_restarts: process.max_restarts,
         physical_device_ids: process.physical_device_ids.clone(),
         log: process.log.to_string_lossy().into_owned(),

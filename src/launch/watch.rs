@@ -3,19 +3,19 @@
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::Write as _;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
 
 use super::error::FileTask;
 use super::logs;
 use super::progress::{Activity, ProgressConfig, ProgressWatch};
-use super::stacks::{ProcessTree, Sampler, Usage};
+use super::stacks::{Measurement, ProcessTree, Sampler, Target};
 use crate::event::{EventKind, Participant, Sample, ServerReport};
 use crate::plan::{Plan, Process};
 use crate::sys::children;
-
-/// An idle rank uses less than one part in `IDLE_SHARE` of a core, and `IDLE_BYTES` a second.
-const IDLE_SHARE: u32 = 50;
-const IDLE_BYTES: f64 = 32e3;
+use crate::table::RankId;
 
 /// A process that has been started.
 pub(super) struct Watched<'s> {
@@ -27,9 +27,7 @@ pub(super) struct Watched<'s> {
 
 pub(super) struct Watch {
     progress: Option<ProgressWatch>,
-    /// What each process had used at `measured_at`.
-    usage: Vec<Usage>,
-    measured_at: Instant,
+    usage: Arc<Measurement>,
     /// The read of the stacks that the coordinator has ordered.
     dump: Option<Sampler>,
 }
@@ -38,8 +36,7 @@ impl Watch {
     pub fn new(config: Option<ProgressConfig>) -> Self {
         Self {
             progress: config.map(ProgressWatch::new),
-            usage: Vec::new(),
-            measured_at: Instant::now(),
+            usage: Arc::new(Measurement::of(&[])),
             dump: None,
         }
     }
@@ -68,40 +65,42 @@ impl Watch {
 
     pub fn begin_dump(&mut self, plan: &Plan, watched: &[Watched]) {
         let trees = process_trees(watched);
-        let window = self.measured_at.elapsed();
-        let earlier = self.measure(&trees);
-        let mut ranks = Vec::new();
-        for (position, (entry, tree)) in watched.iter().zip(trees).enumerate() {
+        let earlier = std::mem::replace(&mut self.usage, Arc::new(Measurement::of(&trees)));
+        let mut targets = Vec::new();
+        for (entry, tree) in watched.iter().zip(trees) {
             if entry.process.is_watched()
-                && let Some(sample) = self.blank_sample(plan, entry)
+                && let Some(target) = self.target(plan, entry, tree)
             {
-                let before = earlier.get(position).copied().unwrap_or_default();
-                let is_busy = is_busy(before, self.usage[position], window);
-                ranks.push((Sample { is_busy, ..sample }, tree));
+                let usage = Some([Arc::clone(&earlier), Arc::clone(&self.usage)]);
+                targets.push(Target { usage, ..target });
             }
         }
-        self.dump = Some(Sampler::start(ranks));
+        self.dump = Some(Sampler::start(targets));
     }
 
     /// Starts reading the stacks for `ranktable stacks`.
     pub fn sample(&self, plan: &Plan, watched: &[Watched]) -> Sampler {
         let entries = watched.iter().zip(process_trees(watched));
-        let ranks =
-            entries.filter_map(|(entry, tree)| Some((self.blank_sample(plan, entry)?, tree)));
-        Sampler::start(ranks.collect())
+        Sampler::start(entries.filter_map(|(entry, tree)| self.target(plan, entry, tree)).collect())
     }
 
-    /// What is known of a rank without reading it. `None` unless the process is a running rank.
-    fn blank_sample(&self, plan: &Plan, Watched { process, pid, .. }: &Watched) -> Option<Sample> {
+    /// `None` unless the process is a running rank.
+    fn target(&self, plan: &Plan, entry: &Watched, tree: ProcessTree) -> Option<Target> {
+        let process = entry.process;
+        // A wrapper with no workers stands for its first worker. Its own rank counts servers, and
+        // may be that of a worker elsewhere.
+        let rank =
+            if process.is_wrapper { RankId(process.first_worker_rank) } else { process.rank? };
         let who = Participant {
-            rank: Some(process.rank?),
+            rank: Some(rank),
             server: Some(plan.server_id.clone()),
-            device: process.physical_device_ids.first().copied(),
-            pid: Some((*pid)?),
+            device: process.physical_device_ids.iter().copied().exactly_one().ok(),
+            pid: Some(entry.pid?),
             instance: process.instance.clone(),
         };
-        let collectives = self.progress.as_ref().map(|progress| progress.collectives_of(process));
-        Some(Sample { who, collectives: collectives.unwrap_or_default(), ..Sample::default() })
+        let status_files =
+            self.progress.as_ref().and_then(|progress| progress.status_files(process));
+        Some(Target { who, process: process.clone(), tree, status_files, usage: None })
     }
 
     fn check_progress(&mut self, watched: &[Watched]) -> Option<EventKind> {
@@ -109,36 +108,17 @@ impl Watch {
         let logs: Vec<_> = counted.map(|entry| (entry.process, entry.log)).collect();
         let Activity { quiet_for, has_begun } = self.progress.as_mut()?.check(&logs)?;
         if quiet_for.is_some() {
-            self.measure(&process_trees(watched));
+            self.usage = Arc::new(Measurement::of(&process_trees(watched)));
         }
         Some(EventKind::Report(ServerReport::Progress { quiet_for, has_begun }))
     }
-
-    /// Measures what each process has used. Returns the previous measurement.
-    fn measure(&mut self, trees: &[ProcessTree]) -> Vec<Usage> {
-        self.measured_at = Instant::now();
-        std::mem::replace(&mut self.usage, trees.iter().map(ProcessTree::usage).collect())
-    }
-}
-
-fn is_busy(before: Usage, now: Usage, window: Duration) -> bool {
-    now.cpu.saturating_sub(before.cpu) * IDLE_SHARE > window
-        || now.bytes.saturating_sub(before.bytes) as f64 > IDLE_BYTES * window.as_secs_f64()
 }
 
 fn process_trees(watched: &[Watched]) -> Vec<ProcessTree> {
     let descendants = children::descendants();
-    let mut trees = Vec::new();
-    for entry in watched {
-        let mut pids = Vec::from_iter(entry.pid);
-        for descendant in &descendants {
-            if pids.contains(&descendant.parent()) {
-                pids.push(children::number(descendant.pid));
-            }
-        }
-        trees.push(ProcessTree(pids));
-    }
-    trees
+    let processes = descendants.iter().map(|own| (children::number(own.pid), own.parent()));
+    let trees = watched.iter().map(|entry| Some(ProcessTree::new(entry.pid?, processes.clone())));
+    trees.map(Option::unwrap_or_default).collect()
 }
 
 /// Writes the stacks beside the logs. The report has them too, so a failure here loses nothing.

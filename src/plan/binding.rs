@@ -57,7 +57,7 @@ pub(super) fn bind(
     let narrows_server =
         options.profile == Profile::Torch && !options.physical_ids && !is_dense && is_all_here;
     let narrows_each = options.devices_per_process != DevicesPerProcess::default()
-        || options.profile == Profile::None;
+        || matches!(options.profile, Profile::None | Profile::Wrapper);
     let mut bindings = Vec::new();
     for slot in wanted.iter().map(|index| &slots[*index]) {
         bindings.push(if slot.devices.is_empty() {

@@ -178,6 +178,10 @@ fn shared_placeholders(view: &ServerView, role_context: Option<&RoleContext>) ->
     placeholders.try_set("HOST_IP", view.meeting.own_address());
     placeholders.try_set("HOST_IFNAME", view.meeting.own_interface(view.host));
     placeholders.set("HOST_NAME", &view.host.name);
+    if view.options.profile == Profile::Wrapper {
+        // As a variable, this would make a front end take itself for a worker.
+        placeholders.set("WORLD_SIZE", view.table.rank_count().to_string());
+    }
     if let Some(role_context) = role_context {
         placeholders.set("SERVER_COUNT", role_context.server_count.to_string());
         placeholders.set("ROLE", &role_context.role.name);
@@ -289,6 +293,7 @@ impl PlanBuilder<'_> {
             rank: Some(rank.id),
             physical_device_ids: slot.devices.clone(),
             user_device_ids: binding.user_ids,
+            first_worker_rank: slot.devices_before,
             ..process
         })
     }
@@ -425,6 +430,8 @@ impl PlanBuilder<'_> {
             argv,
             wait_for,
             is_service: rank.is_some() && role.is_some_and(|role| !role.ends_job),
+            is_wrapper: options.profile == Profile::Wrapper,
+            first_worker_rank: 0,
             max_restarts: role.map_or(0, |role| role.max_restarts),
             log,
             cpus: None,

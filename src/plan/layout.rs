@@ -9,6 +9,8 @@ pub(super) struct Slot {
     pub rank: RankId,
     /// The process's devices, in rising order.
     pub devices: Vec<PhysicalDeviceId>,
+    /// How many of the table's devices belong to processes of lower rank.
+    pub devices_before: u32,
 }
 
 /// A server's devices in rank order, cut into each process's share.
@@ -66,7 +68,14 @@ pub(super) fn slots(
             ids.extend(devices.iter().map(|device| device.id));
             ids.sort_unstable();
         }
-        slots.push(Slot { rank, devices: ids });
+        let devices_before = match share {
+            DevicesPerProcess::Count(size) => rank.0 as usize * size.get(),
+            DevicesPerProcess::All | DevicesPerProcess::None => {
+                let earlier = all.iter().flatten().take(rank.0 as usize);
+                earlier.map(|(_, server)| table.servers[*server].devices.len()).sum()
+            }
+        };
+        slots.push(Slot { rank, devices: ids, devices_before: devices_before as u32 });
     }
     Ok(slots)
 }

@@ -97,7 +97,7 @@ impl MeetingInputs<'_> {
     /// The server that hosts the meeting point. PyTorch's store is always on rank 0's server. Other
     /// frameworks meet at the address that they are given.
     fn server(&self, peer: Option<IpAddr>) -> usize {
-        if self.given.is_none() || !self.has_addresses() || self.options.profile == Profile::Torch {
+        if self.given.is_none() || !self.has_addresses() || self.options.profile.has_torch_store() {
             return self.server_of_rank_0();
         }
         self.table
@@ -155,7 +155,7 @@ impl MeetingInputs<'_> {
         } else if is_own && is_spread && !meeting.is_here {
             let host = meeting.server;
             format!("that is this machine, which is right only if server {host} runs here too")
-        } else if peer.is_loopback() && is_spread && self.options.profile != Profile::Torch {
+        } else if peer.is_loopback() && is_spread && !self.options.profile.has_torch_store() {
             // PyTorch's store listens on every address.
             "no other machine can reach that address".to_owned()
         } else {

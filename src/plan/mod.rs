@@ -171,6 +171,12 @@ pub struct Process {
     /// Whether the process is to run until the job ends, so that any exit is a failure.
     #[serde(skip)]
     pub(crate) is_service: bool,
+    /// Whether the process is a front end that starts the workers itself.
+    #[serde(skip)]
+    pub(crate) is_wrapper: bool,
+    /// The rank of the process's first worker, if every process starts one worker on each device.
+    #[serde(skip)]
+    pub(crate) first_worker_rank: u32,
     /// How often the process's instance may be restarted alone.
     #[serde(skip)]
     pub(crate) max_restarts: u32,

@@ -126,10 +126,11 @@ impl PlanOptions {
 
     /// How the profile shares out a server's devices.
     pub(crate) fn share(&self) -> DevicesPerProcess {
-        if self.profile == Profile::MindIe {
-            DevicesPerProcess::All
-        } else {
-            self.devices_per_process
+        match (self.profile, self.devices_per_process) {
+            (Profile::MindIe, _) | (Profile::Wrapper, DevicesPerProcess::Count(_)) => {
+                DevicesPerProcess::All
+            }
+            (_, share) => share,
         }
     }
 }

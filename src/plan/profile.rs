@@ -27,11 +27,20 @@ pub enum Profile {
     MindIe,
     /// Only `JOB_ID`, and each process's own devices in `ASCEND_RT_VISIBLE_DEVICES`.
     None,
+    /// A front end that starts its own workers, such as ms-swift: one process a server.
+    Wrapper,
 }
 
 impl Profile {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Ascend, Self::TfCm, Self::MindsporeDynamic, Self::Torch, Self::MindIe, Self::None];
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Ascend,
+        Self::TfCm,
+        Self::MindsporeDynamic,
+        Self::Torch,
+        Self::MindIe,
+        Self::Wrapper,
+        Self::None,
+    ];
 
     /// The name that `--profile` takes.
     pub fn name(self) -> &'static str {
@@ -41,20 +50,26 @@ impl Profile {
             Self::MindsporeDynamic => "mindspore-dynamic",
             Self::Torch => "torch",
             Self::MindIe => "mindie",
+            Self::Wrapper => "wrapper",
             Self::None => "none",
         }
     }
 
     /// Whether the framework's ranks need a meeting point.
     pub(crate) fn meets(self) -> bool {
-        matches!(self, Self::TfCm | Self::MindsporeDynamic | Self::Torch)
+        matches!(self, Self::TfCm | Self::MindsporeDynamic | Self::Torch | Self::Wrapper)
+    }
+
+    /// Whether the meeting point is PyTorch's store.
+    pub(crate) fn has_torch_store(self) -> bool {
+        matches!(self, Self::Torch | Self::Wrapper)
     }
 
     pub(crate) fn usual_port(self) -> u16 {
         match self {
             Self::TfCm => 6000,
             Self::MindsporeDynamic => 8118,
-            Self::Ascend | Self::Torch | Self::MindIe | Self::None => 29500,
+            Self::Ascend | Self::Torch | Self::MindIe | Self::Wrapper | Self::None => 29500,
         }
     }
 
@@ -64,7 +79,7 @@ impl Profile {
             Self::Ascend => true,
             Self::Torch => table_is_named,
             Self::MindIe => servers > 1,
-            Self::TfCm | Self::MindsporeDynamic | Self::None => false,
+            Self::TfCm | Self::MindsporeDynamic | Self::Wrapper | Self::None => false,
         }
     }
 }

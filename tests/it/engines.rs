@@ -112,3 +112,9 @@ fn ray() {
 fn an_instance_comes_back_behind_a_proxy() {
     run("serving.sh", "the others answered");
 }
+
+#[test]
+#[ignore = "needs root, sshd, jq, and PyTorch and accelerate from .ci/install"]
+fn accelerate_trains_on_two_hosts_and_survives_a_killed_worker() {
+    run("accelerate.sh", "accelerate trained on");
+}

@@ -165,6 +165,20 @@ fn a_server_that_is_blamed_twice_is_replaced_by_the_first_sound_spare() {
 }
 
 #[test]
+fn a_spare_takes_over_a_wrapper_and_its_meeting_point() {
+    let sandbox = with_spares("");
+    let script = "echo $SERVER $NODE_RANK $MASTER_ADDR >>met
+        [ $SERVER = 0 ] && echo '[rank1]: Device[1] lost heartbeat.' && exit 1; sleep 0.3";
+    sandbox.write("wrapper.sh", script);
+    let flags = "--profile wrapper --max-restarts 2 --spares 10.0.0.3";
+    let ran = sandbox.run(&format!("{LAUNCH} {flags} -- sh wrapper.sh")).ok();
+    ran.says("cause: rank 1").says("10.0.0.3 replaced 10.0.0.1 as server 0");
+    for line in ["2 0 10.0.0.3", "1 1 10.0.0.3"] {
+        assert!(sandbox.read("met").contains(line), "{}", sandbox.read("met"));
+    }
+}
+
+#[test]
 fn a_fault_of_the_code_swaps_nothing() {
     let sandbox = with_spares("[ $RANK_ID = 1 ] && echo 'KeyError: x' && exit 3; sleep 100");
     let ran = sandbox.run(&format!("{LAUNCH} --max-restarts 2 --spares 10.0.0.3 -- sh rank.sh"));

@@ -49,3 +49,4 @@ mod ssh;
 mod support;
 mod typing;
 mod validate;
+mod wrappers;

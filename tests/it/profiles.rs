@@ -32,7 +32,7 @@ fn each_profile_sets_its_variables_and_removes_those_that_would_mislead() {
         .split(' ')
         .fold(cluster(), |sandbox, name| sandbox.set(name, "1"))
         .set("RANK_TABLE_FILE", "rank_table.json");
-    for profile in ["ascend", "tf-cm", "mindspore-dynamic", "torch", "mindie"] {
+    for profile in ["ascend", "tf-cm", "mindspore-dynamic", "torch", "mindie", "wrapper"] {
         let server = |index| {
             sandbox
                 .run(&format!("env --profile {profile} --server-index {index} --job-id demo"))

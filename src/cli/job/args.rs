@@ -37,7 +37,8 @@ pub(in crate::cli) struct JobArgs {
     /// shell is involved
     #[arg(last = true)]
     pub command: Vec<OsString>,
-    /// The framework to set variables for [default: ascend]
+    /// The framework to set variables for. `wrapper` runs a command that starts its own workers
+    /// once on each server [default: ascend]
     #[arg(long, value_parser = PossibleValuesParser::new(Profile::ALL.map(Profile::name)).try_map(|name| name.parse::<Profile>()))]
     pub profile: Option<Profile>,
     /// Only this role of the job file, or one instance of it

@@ -8,7 +8,8 @@ use itertools::Itertools;
 use super::file_names::{self, is_run_log};
 use super::{ClueRef, LoggedProcess};
 use crate::diagnose::rank_map::RankMap;
-use crate::event::{Fact, LogScan};
+use crate::event::{Clue, Fact, LogScan};
+use crate::table::PhysicalDeviceId;
 
 /// For each folder, the server whose logs are in it, or `None` if it has logs of several servers.
 struct FolderServers(HashMap<String, Option<String>>);
@@ -61,11 +62,19 @@ fn pieces_of<'a>(log: &'a LogScan, rank_map: &RankMap) -> Vec<LoggedProcess<'a>>
         }
         piece.clues.push(ClueRef { log, clue });
     }
+    if log.owner.is_some() && !log.clues.iter().filter_map(device_in).all_equal() {
+        // The process has several devices, and it is not known which of them matters.
+        pieces.entry((None, None)).or_default().device = None;
+    }
     if pieces.is_empty() && (plog.is_some() || file_names::numbered(&log.path).is_some()) {
         pieces.entry((None, None)).or_default().pid = plog.map(|(pid, _)| pid);
     }
     let started = plog.and_then(|(_, started)| started);
     pieces.into_values().map(|piece| LoggedProcess { logs: vec![log], started, ..piece }).collect()
+}
+
+fn device_in(clue: &Clue) -> Option<PhysicalDeviceId> {
+    if let Fact::Device(id) = clue.fact { Some(id) } else { None }
 }
 
 impl FolderServers {

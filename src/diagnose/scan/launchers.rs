@@ -33,6 +33,7 @@ pub(super) struct LauncherReport {
 pub(super) struct TorchrunSummary {
     section: Option<Section>,
     rank: Option<RankId>,
+    local_rank: Option<u32>,
     host: Option<String>,
     at: Option<Stamp>,
 }
@@ -64,10 +65,12 @@ impl TorchrunSummary {
             self.host = Some(host.to_owned()).filter(|host| host.len() < 256);
         } else if let Some(rank) = number_after(text, "rank      :") {
             self.rank = Some(RankId(rank));
+            self.local_rank = number_after(text, "local_rank:");
         }
         let exit = exit_after(text, "exitcode  :")?;
         let subject = Subject { rank: self.rank.take(), pid: number_after(text, "(pid:") };
         let mut facts = Vec::from_iter(self.host.take().map(Fact::HostName));
+        facts.extend(self.local_rank.take().map(Fact::LocalRank));
         match (section, exit) {
             (Section::RootCause, _) => facts.push(Fact::FailedFirst(exit)),
             // torchrun's own SIGKILL follows its SIGTERM.
@@ -110,7 +113,9 @@ fn report_by_pid(text: &str) -> Option<LauncherReport> {
         (before.rsplit(' ').next()?.parse().ok()?, Fact::FailedFirst(Exit::Signal(signal)))
     };
     let subject = Subject { rank: None, pid: Some(pid) };
-    Some(LauncherReport { subject, at: stamp_in(text), facts: vec![fact] })
+    let mut facts = Vec::from_iter(number_after(text, "local_rank:").map(Fact::LocalRank));
+    facts.push(fact);
+    Some(LauncherReport { subject, at: stamp_in(text), facts })
 }
 
 /// Reads the exit code after `key`. Python gives a signal as a negative code.

@@ -1,21 +1,26 @@
 //! The checks before starting, as refusals and warnings.
 
+use itertools::Itertools;
+
 use super::error::shell_word;
 use super::tool_checks::ToolChecks;
 use super::{PrepareError, Preparer, ServerPlan};
 use crate::check::{Reader, ValidateOptions, validate};
-use crate::doctor::checks::ENVIRONMENT;
+use crate::doctor::checks::{ENVIRONMENT, NESTED_LAUNCHER};
+use crate::doctor::launchers::RankCommand;
 use crate::doctor::{CheckStatus, CheckTarget, Finding};
 use crate::files::is_stdio;
 use crate::format::Document;
 use crate::input::DEFAULT_TABLE;
 use crate::launch::check_programs;
-use crate::plan::{Environment, Plan, Profile};
+use crate::plan::{Environment, Plan, Process, Profile};
 use crate::table::PhysicalDeviceId;
 use crate::text::brief;
 
 impl Preparer<'_> {
     pub(super) fn preflight(&mut self, planned: &ServerPlan) -> Result<(), PrepareError> {
+        self.check_for_launchers(planned)?;
+        self.warn_of_unequal_servers(planned);
         check_programs(&planned.plan, self.process_env.variable("PATH").map(AsRef::as_ref))?;
         self.check_machine(planned)?;
         if planned.plan.profile == Profile::MindIe && !self.spec.no_check {
@@ -27,6 +32,52 @@ impl Preparer<'_> {
             self.note("this machine has no NPU; the ranks run anyway");
         }
         Ok(())
+    }
+
+    /// Refuses a launcher as the command of several ranks, since each would start all the ranks.
+    fn check_for_launchers(&self, planned: &ServerPlan) -> Result<(), PrepareError> {
+        if self.spec.is_waived(NESTED_LAUNCHER.name) {
+            return Ok(());
+        }
+        let ranks = planned.plan.processes.iter().filter(|process| process.rank.is_some());
+        for (_, ranks) in &ranks.chunk_by(|process| &process.instance) {
+            let ranks = ranks.collect_vec();
+            let [first, _, ..] = ranks[..] else { continue };
+            let command = planned.command_of(first);
+            if !command.starts_ranks(planned.host.devices().len()) {
+                continue;
+            }
+            let program = command.program();
+            let problem = format!(
+                "{program} is a launcher, so each of the {} ranks on this server would start ranks \
+                 of its own",
+                ranks.len()
+            );
+            let mut cure = NESTED_LAUNCHER.cure.to_owned();
+            if ["torchrun", "msrun"].contains(&program) || program.starts_with("torch.") {
+                cure += &format!("; or run `ranktable {program}` with {program}'s own arguments");
+            }
+            cure += &format!("; or pass --allow {}", NESTED_LAUNCHER.name);
+            return Err(PrepareError::of_check(NESTED_LAUNCHER.name, problem, cure));
+        }
+        Ok(())
+    }
+
+    /// accelerate gives every server the same share of `--num_processes`.
+    fn warn_of_unequal_servers(&mut self, planned: &ServerPlan) {
+        let has_total =
+            self.spec.command.iter().any(|word| word.to_string_lossy().contains("@WORLD_SIZE@"));
+        let mut wrappers = planned.plan.processes.iter().filter(|process| process.is_wrapper);
+        if has_total
+            && wrappers.any(|process| planned.command_of(process).is_accelerate())
+            && !planned.table.servers().iter().map(|server| server.devices().len()).all_equal()
+        {
+            self.warn(
+                "the servers have unequal numbers of devices, but accelerate divides \
+                 --num_processes equally; run it with `sh -c`, and pass --num_processes \
+                 $((NNODES * NPROC_PER_NODE))",
+            );
+        }
     }
 
     /// The checks that run no tool. Only a missing device or an example address is a refusal.
@@ -132,6 +183,13 @@ impl ServerPlan {
             .flat_map(|process| &process.physical_device_ids)
             .copied()
             .collect()
+    }
+
+    fn command_of(&self, process: &Process) -> RankCommand {
+        let mut environment = self.options.inherited.clone();
+        environment.retain(|name, _| !process.unset.contains(name));
+        environment.extend(process.env.clone());
+        RankCommand::new(&process.argv, environment)
     }
 
     fn ranks_environment(&self) -> Environment {

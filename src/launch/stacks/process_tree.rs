@@ -1,9 +1,10 @@
 //! A rank and its descendants, and which of these processes shows where the rank is.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use procfs_core::FromRead;
 use procfs_core::process::{Io, Stat};
@@ -15,44 +16,98 @@ use crate::event::{Frame, Sample};
 const WRAPPER_FILES: [&str; 3] =
     ["/subprocess.py", "torch/distributed/elastic/", "multiprocessing/popen_fork.py"];
 const MOST_WORKERS: usize = 32;
+/// An idle rank uses less than one part in `IDLE_SHARE` of a core, and `IDLE_BYTES` a second.
+const IDLE_SHARE: u32 = 50;
+const IDLE_BYTES: f64 = 32e3;
 
-/// The pids of a rank and its descendants, parents before their children.
-#[derive(Clone)]
-pub(in crate::launch) struct ProcessTree(pub Vec<u32>);
+/// A rank and its descendants, parents before their children.
+#[derive(Clone, Default)]
+pub(in crate::launch) struct ProcessTree(Vec<Node>);
 
-/// The CPU time and the I/O of a process tree since it began.
+#[derive(Clone, Copy)]
+struct Node {
+    pid: u32,
+    parent: u32,
+}
+
+/// What each process had used at one instant.
+pub(in crate::launch) struct Measurement {
+    at: Instant,
+    by_pid: HashMap<u32, Usage>,
+}
+
+/// The CPU time and the I/O of a process since it began.
 #[derive(Clone, Copy, Default)]
-pub(in crate::launch) struct Usage {
-    pub cpu: Duration,
-    pub bytes: u64,
+struct Usage {
+    cpu: Duration,
+    bytes: u64,
+}
+
+impl Measurement {
+    pub fn of(trees: &[ProcessTree]) -> Self {
+        let pids = trees.iter().flat_map(ProcessTree::pids);
+        Self { at: Instant::now(), by_pid: pids.map(|pid| (pid, usage(pid))).collect() }
+    }
+
+    /// Whether the tree has used CPU or disk between `earlier` and this measurement.
+    pub(super) fn shows_work(&self, earlier: &Self, tree: &ProcessTree) -> bool {
+        let mut used = Usage::default();
+        for pid in tree.pids() {
+            let before = earlier.by_pid.get(&pid).copied().unwrap_or_default();
+            let now = self.by_pid.get(&pid).copied().unwrap_or_default();
+            used.cpu += now.cpu.saturating_sub(before.cpu);
+            used.bytes += now.bytes.saturating_sub(before.bytes);
+        }
+        let window = self.at - earlier.at;
+        used.cpu * IDLE_SHARE > window || used.bytes as f64 > IDLE_BYTES * window.as_secs_f64()
+    }
+}
+
+fn usage(pid: u32) -> Usage {
+    let ticks =
+        stat(pid).map_or(0, |stat| stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64);
+    Usage {
+        cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+        bytes: Io::from_file(format!("/proc/{pid}/io")).map_or(0, |io| io.rchar + io.wchar),
+    }
 }
 
 impl ProcessTree {
-    pub fn usage(&self) -> Usage {
-        let stats = self.0.iter().filter_map(|pid| stat(*pid));
-        let ticks: u64 =
-            stats.map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64).sum();
-        let counts = self.0.iter().filter_map(|pid| Io::from_file(format!("/proc/{pid}/io")).ok());
-        Usage {
-            cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
-            bytes: counts.map(|io| io.rchar + io.wchar).sum(),
+    /// The tree below `root`. `processes` gives pids and their parents, parents first.
+    pub fn new(root: u32, processes: impl Iterator<Item = (u32, u32)>) -> Self {
+        let mut nodes = vec![Node { pid: root, parent: 0 }];
+        for (pid, parent) in processes {
+            if nodes.iter().any(|node| node.pid == parent) {
+                nodes.push(Node { pid, parent });
+            }
         }
+        Self(nodes)
+    }
+
+    pub(super) fn subtree(&self, root: u32) -> Self {
+        Self::new(root, self.pids_and_parents())
+    }
+
+    pub(super) fn pids(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().map(|node| node.pid)
+    }
+
+    pub(super) fn pids_and_parents(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.0.iter().map(|node| (node.pid, node.parent))
     }
 
     /// Fills in the kernel's view of the process. This call never blocks.
     pub(super) fn kernel_sample(&self, sample: Sample) -> Sample {
-        let frozen = self
-            .0
-            .iter()
-            .find(|pid| stat(**pid).is_some_and(|stat| matches!(stat.state, 'T' | 't')));
-        let pid = frozen.or(self.0.last()).copied().unwrap_or_default();
+        let frozen =
+            self.pids().find(|pid| stat(*pid).is_some_and(|stat| matches!(stat.state, 'T' | 't')));
+        let pid = frozen.or(self.pids().last()).unwrap_or_default();
         with_state(pid, sample)
     }
 
     /// Reads the Python frames too. This call may block for as long as the process or its disk
     /// does.
     pub(super) fn read(&self, sample: Sample) -> Sample {
-        let mut pythons = self.0.iter().copied().filter(|pid| is_python(*pid));
+        let mut pythons = self.pids().filter(|pid| is_python(*pid));
         let Some(mut pid) = pythons.next() else {
             return Sample {
                 unread: Some("it is not a Python program".to_owned()),
@@ -108,7 +163,7 @@ fn is_python(pid: u32) -> bool {
             .is_ok_and(|maps| maps.contains("/libpython"))
 }
 
-fn is_tracker(pid: u32) -> bool {
+pub(super) fn is_tracker(pid: u32) -> bool {
     let words = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&words).contains("resource_tracker")
 }

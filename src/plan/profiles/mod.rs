@@ -5,6 +5,7 @@ mod mindie;
 mod mindspore;
 mod tf_cm;
 mod torch;
+mod wrapper;
 
 use std::ffi::OsStr;
 use std::fmt::Display;
@@ -35,6 +36,7 @@ impl Profile {
             Self::MindsporeDynamic => mindspore::set(view, rank, variables),
             Self::Torch => torch::set(view, rank, variables),
             Self::MindIe => mindie::set(view, variables),
+            Self::Wrapper => wrapper::set(view, rank, variables),
             Self::None => Ok(()),
         }
     }
@@ -58,7 +60,7 @@ impl Profile {
             "TORCHELASTIC_USE_AGENT_STORE" | "TORCHELASTIC_ERROR_FILE" => true,
             // TensorFlow 1's estimator prefers POD_NAME to RANK_ID.
             "POD_NAME" => matches!(self, Self::Ascend | Self::TfCm),
-            _ => false,
+            _ => self == Self::Wrapper && wrapper::MISLEADING.contains(&name),
         }
     }
 }

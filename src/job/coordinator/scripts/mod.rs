@@ -35,6 +35,8 @@ pub(super) fn failure_on(server: usize) -> JobCause {
         rank: None,
         instance: None,
         is_service: false,
+        is_wrapper: false,
+        first_worker_rank: 0,
         max_restarts: 0,
         physical_device_ids: Vec::new(),
         log: String::new(),
