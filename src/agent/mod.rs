@@ -9,6 +9,7 @@
 
 mod answers;
 mod hosted;
+mod input_feeder;
 mod relay;
 mod reply_writer;
 mod server_front;

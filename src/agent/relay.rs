@@ -13,7 +13,7 @@ use log::debug;
 
 use super::reply_writer::ReplyWriter;
 use crate::event::EventKind;
-use crate::launch::{Follower, Mailbox, Update};
+use crate::launch::{Follower, Mailbox, Output, SpoolAddress, SpoolReader, Update};
 use crate::remote::{AGENT, Join, Preparation, Reply, Request, ServerSlot, WINDOW};
 use crate::spec::ProcessEnv;
 use crate::store::Part;
@@ -89,10 +89,10 @@ fn follow(join: &Join, replies: ReplyWriter) -> io::Result<(Sender<()>, Follower
     let follower = Follower::start(
         move |position, rank| shown.includes(position, rank),
         move |update| {
-            if let Update::Output(output) = update
+            if let Update::Output(Output { process, stream, text, .. }) = update
                 && granted.recv().is_ok()
             {
-                replies.send(&Reply::Output { process: output.process, text: output.text });
+                replies.send(&Reply::Output { process, stream, text });
             }
         },
     )?;
@@ -138,8 +138,10 @@ impl Relay<'_> {
                 (Ok(Request::Leave), _) => self.mailbox = None,
                 (
                     Ok(
-                        request
-                        @ (Request::Ping(_) | Request::Order(_) | Request::PrepareServer(_)),
+                        request @ (Request::Ping(_)
+                        | Request::Order(_)
+                        | Request::Input { .. }
+                        | Request::PrepareServer(_)),
                     ),
                     SupervisorLink::Supervising(channel),
                 ) => {
@@ -149,8 +151,8 @@ impl Relay<'_> {
                 (Ok(Request::Ping(asked)), _) => {
                     self.replies.send(&Reply::Pong { asked, at: clock::now(), quiet_for: None });
                 }
-                // The order was sent before the coordinator heard of the supervisor's end.
-                (Ok(Request::Order(_)), _) => {}
+                // The request was sent before the coordinator heard of the supervisor's end.
+                (Ok(Request::Order(_) | Request::Input { .. }), _) => {}
                 (Ok(_) | Err(_), _) => self.replies.send(&Reply::unexpected_request()),
             }
         }
@@ -164,6 +166,7 @@ impl Relay<'_> {
         {
             match reply {
                 Ok(Reply::Hello(_)) => {}
+                Ok(Reply::Spool(address)) => self.follow_spool(&address),
                 Ok(Reply::Event(event)) => {
                     self.supervisor_link =
                         std::mem::take(&mut self.supervisor_link).after(&event.kind);
@@ -185,6 +188,15 @@ impl Relay<'_> {
         }
         self.replies.send(&Reply::refusal("its supervisor was killed"));
         false
+    }
+
+    /// If the spool cannot be opened, the logs are followed, with both streams in one.
+    fn follow_spool(&self, address: &SpoolAddress) {
+        match (SpoolReader::open(address), &self.mailbox) {
+            (Ok(reader), Some(mailbox)) => mailbox.follow_spool(self.join.slot.server, reader),
+            (Ok(_), None) => {}
+            (Err(error), _) => debug!("cannot open the spool: {error}"),
+        }
     }
 
     fn sleep(&mut self) {

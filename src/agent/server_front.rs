@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use rustix::process::set_parent_process_death_signal;
 
+use super::input_feeder::InputFeeder;
 use super::server_loop::{Contact, ServerLoop};
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Remark};
 use crate::files::reason;
 use crate::history::evidence::FailureLogScanner;
 use crate::job::prepare::{PrepareError, Preparer, Replanner};
 use crate::job::run::LocalJob;
-use crate::launch::{Front, StackSocket, check_folders, end_orphans};
+use crate::launch::{Front, JobStreams, StackSocket, check_folders, end_orphans};
 use crate::remote::{Preparation, Reply};
 use crate::spec::ProcessEnv;
 use crate::store::Part;
@@ -55,6 +56,9 @@ pub(super) fn run(
     let mut journal = job.journal(Part::Server).within(&slot.run).among(server_count);
     let signals = Signals::watch()?;
     let began = Instant::now();
+    let streams = job.supervisor_config.streams.as_deref();
+    // The closure takes the feeder. A writer left in the front would hide the input's end.
+    let input = streams.and_then(JobStreams::take_input_writer).map(InputFeeder::new);
     let mut front = Front::fork(&signals, Stderr::Nowhere, |front| {
         let server_loop = ServerLoop {
             supervisor: job.supervisor().with_stop_rules(job.policy.stop_rules()),
@@ -68,6 +72,8 @@ pub(super) fn run(
             lost_after: spec.silence_limit(),
             recent_events: Vec::new(),
             job_cause: None,
+            streams,
+            input,
         };
         server_loop.run();
     })?;
@@ -109,6 +115,7 @@ fn prepare(
     let mut job = LocalJob::new(checked, spec, process_env.store());
     check_folders(&job.plan)?;
     job.claim(&slot.run)?;
+    job.open_streams(JobStreams::over_ssh)?;
     Ok(PreparedServer { job, replanner, listener })
 }
 

@@ -5,10 +5,13 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::input_feeder::InputFeeder;
 use crate::event::{EventKind, JobCause, JobEvent, between};
 use crate::history::evidence::FailureLogScanner;
 use crate::job::prepare::Replanner;
-use crate::launch::{ControlInput, FrontLine, Interruption, Order, StackSocket, Supervisor};
+use crate::launch::{
+    ControlInput, FrontLine, Interruption, JobStreams, Order, StackSocket, Supervisor,
+};
 use crate::remote::{Preparation, Reply, Request};
 use crate::store::Journal;
 use crate::sys::{Channel, clock, socket, wait_for};
@@ -30,6 +33,10 @@ pub(super) struct ServerLoop<'a> {
     pub recent_events: Vec<JobEvent>,
     /// Why the whole job ends, once the coordinator has said so.
     pub job_cause: Option<JobCause>,
+    /// Set if the ranks use the launcher's standard streams.
+    pub streams: Option<&'a JobStreams>,
+    /// Set if this server has the rank that reads the launcher's input.
+    pub input: Option<InputFeeder>,
 }
 
 /// The connection to the coordinator, by way of a relay.
@@ -56,11 +63,15 @@ impl Contact {
 impl ServerLoop<'_> {
     pub fn run(mut self) {
         self.supervisor.obey(Order::Prepare);
+        // The relay passes input on only after the `prepared` event.
+        self.publish();
+        self.offer_streams();
         loop {
             self.take_interruptions();
             self.take_requests();
             self.check_contact();
             let pause = self.supervisor.advance();
+            self.feed_input();
             self.publish();
             if self.supervisor.is_finished() {
                 break;
@@ -95,7 +106,15 @@ impl ServerLoop<'_> {
         }
         while let Some(request) = self.contact.as_mut().and_then(Contact::receive) {
             match request {
-                Ok(Request::Join(join)) => self.replay(join.after),
+                Ok(Request::Join(join)) => {
+                    self.offer_streams();
+                    self.replay(join.after);
+                }
+                Ok(Request::Input { offset, bytes }) => {
+                    if let Some(input) = &mut self.input {
+                        input.add(offset, bytes);
+                    }
+                }
                 Ok(Request::Order(order)) => self.obey(order),
                 Ok(Request::PrepareServer(preparation)) => self.plan_again(&preparation),
                 Ok(Request::Ping(asked)) => {
@@ -105,6 +124,26 @@ impl ServerLoop<'_> {
                 }
                 Ok(_) | Err(_) => self.send(&Reply::unexpected_request()),
             }
+        }
+    }
+
+    /// Tells a new connection where the output is, and whether input is wanted.
+    fn offer_streams(&mut self) {
+        if let Some(streams) = self.streams {
+            self.send(&Reply::Spool(streams.spool_address()));
+        }
+        if let Some(input) = &self.input {
+            self.send(&Reply::InputRead { offset: input.read() });
+            self.send(&Reply::InputWanted);
+        }
+    }
+
+    fn feed_input(&mut self) {
+        if let Some(input) = &mut self.input
+            && input.advance()
+        {
+            let offset = input.read();
+            self.send(&Reply::InputRead { offset });
         }
     }
 
@@ -183,7 +222,8 @@ impl ServerLoop<'_> {
             sources.push(link.lines.source());
             silence_left = Some(self.lost_after.saturating_sub(heard.elapsed()));
         }
-        let pauses = [Some(pause), unsent, silence_left, self.journal.pause()];
+        let input = self.input.as_ref().and_then(InputFeeder::pause);
+        let pauses = [Some(pause), unsent, input, silence_left, self.journal.pause()];
         wait_for(&sources, pauses.into_iter().flatten().min());
     }
 }

@@ -3,6 +3,7 @@
 mod allocator;
 mod command_traits;
 mod commands;
+mod console;
 mod context;
 mod error;
 mod flags;

@@ -5,15 +5,21 @@
 use std::fmt::Display;
 use std::fs;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::{AnsiColor, Style};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use serde::Serialize;
 
 use super::CliError;
 use crate::files::{self, is_stdio, reason};
+use crate::launch::{Destinations, Stream};
+use crate::sys::{WindowSize, is_writable_within};
 use crate::text::shown;
 
 pub(super) const RED: Style = AnsiColor::Red.on_default().bold();
@@ -21,6 +27,10 @@ pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 pub(super) const GREEN: Style = AnsiColor::Green.on_default().bold();
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const DIM: Style = Style::new().dimmed();
+pub(super) const ERASE_LINE: &[u8] = b"\r\x1b[K";
+
+/// Whether a rank's unfinished line is the last thing where our messages go.
+static IS_LINE_OPEN: AtomicBool = AtomicBool::new(false);
 
 /// Colour, where the stream is a terminal and `NO_COLOR` is not set.
 #[derive(Clone, Copy)]
@@ -70,7 +80,47 @@ pub(super) fn print_json(result: &impl Serialize) -> Result<(), CliError> {
     print(serde_json::to_string_pretty(result)? + "\n")
 }
 
+fn descriptor(stream: Stream) -> BorrowedFd<'static> {
+    match stream {
+        Stream::Out => rustix::stdio::stdout(),
+        Stream::Err => rustix::stdio::stderr(),
+    }
+}
+
+pub(super) fn destinations() -> Destinations {
+    let streams = Stream::BOTH.map(descriptor);
+    let [out, err] =
+        streams.map(|stream| rustix::fs::fstat(stream).map(|file| (file.st_dev, file.st_ino)));
+    Destinations { sizes: streams.map(WindowSize::of), are_same: out.is_ok() && out == err }
+}
+
+/// Writes a rank's bytes, with no buffer. A rank may have made the stream non-blocking, since a
+/// terminal's input and output share their flags.
+pub(super) fn write_whole(stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(descriptor(stream), bytes) {
+            Ok(length) => bytes = &bytes[length..],
+            Err(Errno::AGAIN | Errno::INTR) => {
+                is_writable_within(descriptor(stream), Duration::MAX);
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Notes a rank's bytes that land among our messages, so that the next message starts its own line.
+pub(super) fn note_line_state(bytes: &[u8]) {
+    if !bytes.is_empty() {
+        let is_at_start = bytes.ends_with(b"\n") || bytes.ends_with(ERASE_LINE);
+        IS_LINE_OPEN.store(!is_at_start, Ordering::Relaxed);
+    }
+}
+
 pub(super) fn say_raw(text: &str) {
+    if !text.is_empty() && IS_LINE_OPEN.swap(false, Ordering::Relaxed) {
+        let _ = io::stderr().write_all(b"\n");
+    }
     let _ = io::stderr().write_all(text.as_bytes());
 }
 

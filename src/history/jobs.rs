@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::whole_lines::WholeLines;
 use super::{Entry, Fault, Listener, LogSelection, Overwrite, last_attempt, latest_run};
 use crate::diagnose::diagnose;
 use crate::event::{Diagnosis, Stacks};
@@ -163,9 +164,14 @@ impl Jobs {
     ) -> Result<(), JobsError> {
         let selection = LogSelection::all(LogForm::Lines { tail: None, should_follow: follow });
         self.with_run(job, |run, faults| {
-            let _ = self.logs_of(run, selection, faults, &mut |text| match text {
-                Some((source, bytes)) => take(&source.name, bytes),
-                None => ControlFlow::Continue(()),
+            let mut whole_lines = WholeLines::default();
+            let _ = self.logs_of(run, selection, faults, &mut |text| {
+                if let Some((source, bytes)) = text
+                    && let Some(lines) = whole_lines.add(source, bytes)
+                {
+                    return take(&source.name, &lines);
+                }
+                ControlFlow::Continue(())
             });
         })
     }

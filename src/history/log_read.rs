@@ -6,10 +6,9 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::followed_log::FollowedLog;
 use crate::event::{EventKind, LogFile};
 use crate::files::{common_folder, reason};
-use crate::launch::LogReader;
+use crate::launch::{LogReader, TICKS_AFTER_OUTPUT};
 use crate::remote::{LogForm, LogPiece, LogQuery, LogSource};
 use crate::store::{EventReader, LogFinder, Run, Store, Summary};
 use crate::text::shown;
@@ -194,11 +193,11 @@ fn logs_of(run: &Run, query: &LogQuery) -> Result<Vec<Log>, NoLogs> {
 
 impl Log {
     /// Opens the log, or tells the sink why it cannot be read.
-    fn open<R>(
+    fn open(
         &self,
-        open: impl FnOnce(&Path) -> io::Result<R>,
+        open: impl FnOnce(&Path) -> io::Result<LogReader>,
         sink: &mut Sink<'_>,
-    ) -> ControlFlow<(), Option<R>> {
+    ) -> ControlFlow<(), Option<LogReader>> {
         let gone = || io::Error::other("it has been removed or moved away");
         match self.found.as_deref().ok_or_else(gone).and_then(open) {
             Ok(reader) => ControlFlow::Continue(Some(reader)),
@@ -216,27 +215,20 @@ impl Log {
 
     fn send(
         &self,
-        bytes: Option<Vec<u8>>,
+        bytes: Vec<u8>,
         next_offset: Option<u64>,
         sink: &mut Sink<'_>,
     ) -> ControlFlow<()> {
-        let Some(bytes) = bytes else { return ControlFlow::Continue(()) };
         sink(Some(LogPiece::Text { source: self.source.clone(), bytes, next_offset }))
     }
 }
 
-fn open_whole(path: &Path, form: LogForm) -> io::Result<LogReader> {
-    let mut reader = LogReader::open(path)?;
-    if let LogForm::Lines { tail: Some(count), .. } = form {
-        reader.skip_to_tail(count)?;
-    }
-    Ok(reader)
-}
-
 /// Opens a log at the offset that an earlier connection has reached, or else at its tail.
-fn open_followed(path: &Path, offset: Option<u64>, tail: Option<usize>) -> io::Result<FollowedLog> {
-    let mut reader = FollowedLog::open(path, offset.unwrap_or(0))?;
-    if let (None, Some(count)) = (offset, tail) {
+fn open_at(path: &Path, offset: Option<u64>, tail: Option<usize>) -> io::Result<LogReader> {
+    let mut reader = LogReader::open(path)?;
+    if let Some(offset) = offset {
+        reader.offset = offset;
+    } else if let Some(count) = tail {
         reader.skip_to_tail(count)?;
     }
     Ok(reader)
@@ -244,21 +236,21 @@ fn open_followed(path: &Path, offset: Option<u64>, tail: Option<usize>) -> io::R
 
 /// Sends a log up to its present end, since a rank may write faster than the log can be sent.
 fn send_whole(log: &Log, form: LogForm, sink: &mut Sink<'_>) -> ControlFlow<()> {
-    let Some(mut reader) = log.open(|path| open_whole(path, form), sink)? else {
+    let tail = if let LogForm::Lines { tail, .. } = form { tail } else { None };
+    let Some(mut reader) = log.open(|path| open_at(path, None, tail), sink)? else {
         return ControlFlow::Continue(());
     };
     reader.end_here();
-    loop {
-        let has_read = reader.read();
-        let piece = match form {
-            LogForm::Files => Some(reader.take_bytes()),
-            LogForm::Lines { .. } if has_read => reader.take_lines(),
-            LogForm::Lines { .. } => reader.take_rest(),
-        };
-        log.send(piece, None, sink)?;
-        if !has_read {
-            return ControlFlow::Continue(());
+    while let Some(bytes) = reader.read() {
+        log.send(bytes, None, sink)?;
+    }
+    match form {
+        // An empty log is copied too.
+        LogForm::Files => log.send(Vec::new(), None, sink),
+        LogForm::Lines { .. } if tail != Some(0) && reader.is_in_line() => {
+            log.send(b"\n".into(), None, sink)
         }
+        LogForm::Lines { .. } => ControlFlow::Continue(()),
     }
 }
 
@@ -286,26 +278,34 @@ fn follow(
     let mut readers = Vec::new();
     for log in &logs {
         let offset = query.offsets.get(&log.source.name).copied();
-        if let Some(reader) = log.open(|path| open_followed(path, offset, tail), sink)? {
-            log.send(Some(Vec::new()), Some(reader.offset), sink)?;
+        if let Some(reader) = log.open(|path| open_at(path, offset, tail), sink)? {
+            log.send(Vec::new(), Some(reader.offset), sink)?;
             readers.push((log, reader));
         }
     }
+    let mut last_read = Instant::now();
     loop {
         let mut has_read = false;
         for (log, reader) in &mut readers {
-            let lines = reader.take_lines();
-            has_read |= lines.is_some();
-            log.send(lines, Some(reader.offset), sink)?;
+            if let Some(bytes) = reader.read() {
+                has_read = true;
+                log.send(bytes, Some(reader.offset), sink)?;
+            }
         }
         if has_read {
+            last_read = Instant::now();
             continue;
         }
+        let mut unfinished = readers.iter().filter(|(_, reader)| reader.is_in_line());
         if watch.has_ended {
-            for (log, reader) in &mut readers {
-                log.send(reader.take_rest(), Some(reader.offset), sink)?;
-            }
-            return ControlFlow::Continue(());
+            return unfinished
+                .try_for_each(|(log, reader)| log.send(b"\n".into(), Some(reader.offset), sink));
+        }
+        // An empty piece wakes the asker, which shows an unfinished line only after a moment.
+        if last_read.elapsed() < TICKS_AFTER_OUTPUT
+            && let Some((log, reader)) = unfinished.next()
+        {
+            log.send(Vec::new(), Some(reader.offset), sink)?;
         }
         sink(None)?;
         run.wait(POLL);

@@ -7,7 +7,6 @@
 mod collection;
 mod ending;
 pub(crate) mod evidence;
-mod followed_log;
 mod jobs;
 mod log_fetch;
 mod log_read;
@@ -15,6 +14,7 @@ mod on_server;
 mod parts;
 mod stacks;
 mod verdict;
+pub(crate) mod whole_lines;
 
 use std::collections::BTreeMap;
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -15,6 +16,7 @@ use super::process_set::ProcessSet;
 use super::progress::ProgressConfig;
 use super::stacks::Sampler;
 use super::store_helper::RunningStore;
+use super::streams::JobStreams;
 use super::watch::Watch;
 use super::{error_file, logs, roster};
 use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure, ServerReport};
@@ -44,6 +46,8 @@ pub(crate) struct SupervisorConfig {
     pub mark: Option<Mark>,
     /// The tables without which no attempt starts.
     pub tables: Vec<PathBuf>,
+    /// Without these, the processes have no input, and write straight to their logs.
+    pub streams: Option<Arc<JobStreams>>,
 }
 
 enum AttemptPhase {
@@ -243,6 +247,9 @@ impl<'a> Attempt<'a> {
 
     /// Reports the end, and returns its cause as far as this server knows it.
     pub fn finish(&mut self) -> JobCause {
+        for warning in self.process_set.finish_logs() {
+            self.report(EventKind::warning(warning), None);
+        }
         let mut end = std::mem::take(&mut self.end);
         if self.cause.as_ref().is_some_and(|cause| *cause != JobCause::Succeeded) {
             for (process, log) in self.plan.processes.iter().zip(self.process_set.logs()) {

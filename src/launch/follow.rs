@@ -1,6 +1,8 @@
-//! A thread that follows the logs and calls the observer, which may block for as long as it likes.
-//! The logs are the queue: a slow observer falls behind in them, and holds nothing else up.
+//! A thread that follows the ranks' output and calls the observer, which may block for as long as
+//! it likes. The logs or the spool are the queue: a slow observer falls behind in them, and holds
+//! nothing else up.
 
+use std::collections::BTreeSet;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -12,6 +14,8 @@ use rustix::fs::inotify;
 
 use super::front::Interruption;
 use super::log_reader::LogReader;
+use super::spool::{Piece, SpoolReader};
+use super::streams::Stream;
 use crate::event::{EventKind, JobCause, JobEvent, LogFile};
 use crate::store::LogFinder;
 use crate::sys::{Signals, WakingReceiver, WakingSender, is_readable, wait_for, waking_channel};
@@ -28,21 +32,42 @@ const SLOW_POLL: Duration = Duration::from_millis(250);
 const STALL_TIMEOUT: Duration = Duration::from_secs(8);
 /// After a signal the user wants the prompt back, more than the rest of the output.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// A line is held in memory until it is finished, or has this many bytes.
+pub(crate) const LONGEST_LINE: usize = 4 << 20;
+/// How long other lines may wait for the end of an unfinished line that is being shown.
+pub(crate) const LONGEST_LINE_WAIT: Duration = Duration::from_secs(2);
+/// For how long after the last output an observer with unfinished lines is told that time passes.
+pub(crate) const TICKS_AFTER_OUTPUT: Duration = LONGEST_LINE_WAIT.saturating_mul(2);
+const TICK: Duration = Duration::from_millis(100);
+/// How many pieces are taken from the spool between two looks at the mailbox.
+const SPOOL_PIECES: usize = 8;
 
 /// What an observer is told.
 pub(crate) enum Update {
     Event(JobEvent),
     Output(Output),
+    /// Time has passed while a line is unfinished.
+    Tick,
 }
 
-/// Whole lines from one process's log.
+/// Bytes that one process has written.
 pub(crate) struct Output {
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command line shows it"))]
     pub server: usize,
     pub process: usize,
+    /// A log has both streams, and counts as standard output.
+    pub stream: Stream,
+    /// Empty if the process has ended in the middle of a line.
     pub text: Vec<u8>,
-    /// Set for lines from another machine. Dropping the receipt lets that machine send more.
+    /// Set for bytes from another machine. Dropping the receipt lets that machine send more.
     pub _receipt: Option<Box<dyn Send>>,
+}
+
+/// How long a job that has succeeded waits for a reader that takes nothing.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    Limited,
+    /// The output is the job's result, as in `torchrun eval.py | less`.
+    Endless,
 }
 
 pub(crate) struct Follower {
@@ -53,7 +78,24 @@ pub(crate) struct Follower {
 }
 
 /// Sends updates to the thread, which delivers what is left and ends when the last mailbox is gone.
-pub(crate) type Mailbox = WakingSender<Update>;
+#[derive(Clone)]
+pub(crate) struct Mailbox(WakingSender<Message>);
+
+enum Message {
+    Update(Update),
+    Spool(FollowedSpool),
+}
+
+impl Mailbox {
+    pub fn send(&self, update: Update) {
+        self.0.send(Message::Update(update));
+    }
+
+    /// Has the thread read a server's spool in place of the logs.
+    pub fn follow_spool(&self, server: usize, reader: SpoolReader) {
+        self.0.send(Message::Spool(FollowedSpool { server, reader, attempt_limit: 0 }));
+    }
+}
 
 impl Follower {
     /// Starts the thread. It follows the log of each process that `is_shown` picks by position and
@@ -72,17 +114,21 @@ impl Follower {
             announced: Vec::new(),
             logs: Vec::new(),
             watch: LogWatch::Never,
+            spool: None,
+            unfinished: BTreeSet::new(),
+            last_output: Instant::now(),
+            last_tick: Instant::now(),
         };
         std::thread::Builder::new().spawn(move || {
             thread.run(&updates);
             drop(done_writer);
         })?;
-        Ok(Self { mailbox, delivered, done })
+        Ok(Self { mailbox: Mailbox(mailbox), delivered, done })
     }
 
     /// Waits for the rest of the output of a job that ended with `cause`. Returns whether the
     /// observer took all of it.
-    pub fn drain(self, signals: &Signals, cause: &JobCause) -> bool {
+    pub fn drain(self, signals: &Signals, cause: &JobCause, patience: Patience) -> bool {
         drop(self.mailbox);
         let is_interrupted = matches!(cause, JobCause::Signal { .. });
         let timeout = if is_interrupted { SIGNAL_TIMEOUT } else { STALL_TIMEOUT };
@@ -102,7 +148,8 @@ impl Follower {
 
             // A reader that is slow but not stalled gets more time, unless a report is waiting.
             let delivered = self.delivered.load(Ordering::Relaxed);
-            if delivered > delivered_before && *cause == JobCause::Succeeded {
+            let is_awaited = delivered > delivered_before || patience == Patience::Endless;
+            if is_awaited && *cause == JobCause::Succeeded {
                 deadline = Instant::now() + STALL_TIMEOUT;
             }
             delivered_before = delivered;
@@ -124,6 +171,13 @@ struct FollowedLog<Source> {
     source: Source,
 }
 
+struct FollowedSpool {
+    server: usize,
+    reader: SpoolReader,
+    /// The output of this attempt and later ones waits until the observer has heard of their start.
+    attempt_limit: u32,
+}
+
 struct FollowerThread {
     is_shown: Box<dyn Fn(usize, Option<RankId>) -> bool + Send>,
     observer: Box<dyn FnMut(Update) + Send>,
@@ -132,52 +186,104 @@ struct FollowerThread {
     announced: Vec<FollowedLog<LogFile>>,
     logs: Vec<FollowedLog<LogReader>>,
     watch: LogWatch,
+    spool: Option<FollowedSpool>,
+    /// The server, process and stream of each line that has been delivered in part.
+    unfinished: BTreeSet<(usize, usize, Stream)>,
+    last_output: Instant,
+    last_tick: Instant,
 }
 
 impl FollowerThread {
-    fn run(mut self, updates: &WakingReceiver<Update>) {
+    fn run(mut self, mail: &WakingReceiver<Message>) {
         loop {
-            match updates.messages.try_recv() {
-                Ok(Update::Event(event)) => self.take_event(event),
-                Ok(output) => self.deliver(output),
-                Err(TryRecvError::Disconnected) => return self.drain(),
+            match mail.messages.try_recv() {
+                Ok(Message::Update(Update::Event(event))) => self.take_event(event),
+                Ok(Message::Update(update)) => self.deliver(update),
+                Ok(Message::Spool(spool)) => self.spool = Some(spool),
+                Err(TryRecvError::Disconnected) => {
+                    self.drain();
+                    return self.end_lines(|_| true);
+                }
                 Err(TryRecvError::Empty) => {
                     let pause = self.rearm();
-                    if !self.read_logs() {
-                        self.sleep(updates, pause);
-                        updates.clear_wakeups();
+                    if !self.read_output() {
+                        self.sleep(mail, pause);
+                        mail.clear_wakeups();
                     }
                 }
+            }
+            if self.until_tick() == Some(Duration::ZERO) {
+                (self.observer)(Update::Tick);
+                self.last_tick = Instant::now();
             }
         }
     }
 
-    fn sleep(&self, updates: &WakingReceiver<Update>, pause: Option<Duration>) {
-        let held = self.logs.iter().filter_map(|log| log.source.open_line_timeout());
+    fn sleep(&self, mail: &WakingReceiver<Message>, pause: Option<Duration>) {
         let watcher = match &self.watch {
             LogWatch::Inotify(watcher) => Some(watcher.as_fd()),
             _ => None,
         };
-        wait_for(&[Some(updates.as_fd()), watcher], held.chain(pause).min());
+        let spool = self.spool.as_ref().and_then(|spool| spool.reader.source());
+        let timeout = self.until_tick().into_iter().chain(pause).min();
+        wait_for(&[Some(mail.as_fd()), watcher, spool], timeout);
+    }
+
+    fn until_tick(&self) -> Option<Duration> {
+        let is_recent = self.last_tick < self.last_output + TICKS_AFTER_OUTPUT;
+        let is_needed = is_recent && !self.unfinished.is_empty();
+        is_needed.then(|| TICK.saturating_sub(self.last_tick.elapsed()))
     }
 
     fn deliver(&mut self, update: Update) {
+        if let Update::Output(Output { server, process, stream, text, .. }) = &update {
+            if text.last().is_some_and(|last| *last != b'\n') {
+                self.unfinished.insert((*server, *process, *stream));
+            } else {
+                self.unfinished.remove(&(*server, *process, *stream));
+            }
+        }
         (self.observer)(update);
+        self.last_output = Instant::now();
         self.delivered.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn deliver_text(&mut self, server: usize, process: usize, stream: Stream, text: Vec<u8>) {
+        self.deliver(Update::Output(Output { server, process, stream, text, _receipt: None }));
+    }
+
+    /// Ends the unfinished lines of the servers that `has_ended` picks.
+    fn end_lines(&mut self, has_ended: impl Fn(usize) -> bool) {
+        for (server, process, stream) in self.unfinished.clone() {
+            if has_ended(server) {
+                self.deliver_text(server, process, stream, Vec::new());
+            }
+        }
     }
 
     fn take_event(&mut self, event: JobEvent) {
         let is_running = event.kind == EventKind::Running;
+        if let Some(spool) = &mut self.spool {
+            match event.kind {
+                EventKind::Starting | EventKind::Restarting { .. } => {
+                    spool.attempt_limit = event.attempt;
+                }
+                EventKind::Running | EventKind::Ended(_) => spool.attempt_limit = event.attempt + 1,
+                EventKind::Finished(_) => spool.attempt_limit = u32::MAX,
+                _ => {}
+            }
+        }
         match (&event.kind, event.server) {
             (
                 EventKind::Started { process, log, .. } | EventKind::Awaiting { process, log, .. },
                 Some(server),
-            ) if (self.is_shown)(*process, event.rank) => {
+            ) if self.spool.is_none() && (self.is_shown)(*process, event.rank) => {
                 self.announce(FollowedLog { server, process: *process, source: log.clone() });
             }
             (EventKind::Starting | EventKind::Restarting { .. } | EventKind::Finished(_), _) => {
                 self.drain()
             }
+            (EventKind::Lost { .. }, Some(lost)) => self.end_lines(|server| server == lost),
             (
                 EventKind::Stopping { .. }
                 | EventKind::Waiting { .. }
@@ -211,7 +317,7 @@ impl FollowerThread {
     /// What led up to an event should be seen before it, but a flood must not hold the event back.
     fn catch_up(&mut self) {
         for _ in 0..16 {
-            if !self.read_logs() {
+            if !self.read_output() {
                 return;
             }
         }
@@ -244,33 +350,41 @@ impl FollowerThread {
         }
     }
 
-    /// Reads once from each log, so that no log can starve the others. Returns whether anything was
-    /// read.
-    fn read_logs(&mut self) -> bool {
+    /// Reads a little from the spool, or once from each log so that no log can starve the others.
+    /// Returns whether anything was read.
+    fn read_output(&mut self) -> bool {
         let mut has_read = false;
+        for _ in 0..SPOOL_PIECES {
+            let Some(FollowedSpool { server, reader, attempt_limit }) = &mut self.spool else {
+                break;
+            };
+            let Some(Piece { process, stream, text, .. }) = reader.next_before(*attempt_limit)
+            else {
+                break;
+            };
+            let server = *server;
+            self.deliver_text(server, process, stream, text);
+            has_read = true;
+        }
         for index in 0..self.logs.len() {
-            has_read |= self.logs[index].source.read();
-            self.pass_on(index, LogReader::take_lines);
+            let FollowedLog { server, process, ref mut source } = self.logs[index];
+            if let Some(text) = source.read() {
+                self.deliver_text(server, process, Stream::Out, text);
+                has_read = true;
+            }
         }
         has_read
     }
 
+    /// Delivers the rest of what this machine's processes have written. They have ended.
     fn drain(&mut self) {
         self.open_logs();
-        while self.read_logs() {}
-        for index in 0..self.logs.len() {
-            self.pass_on(index, LogReader::take_rest);
-        }
+        while self.read_output() {}
+        let of_logs = self.logs.first().map(|log| log.server);
+        let own = self.spool.as_ref().map(|spool| spool.server).or(of_logs);
+        self.end_lines(|server| Some(server) == own);
         self.logs.clear();
         self.watch = LogWatch::Never;
-    }
-
-    fn pass_on(&mut self, index: usize, take: fn(&mut LogReader) -> Option<Vec<u8>>) {
-        let FollowedLog { server, process, source } = &mut self.logs[index];
-        if let Some(text) = take(source) {
-            let output = Output { server: *server, process: *process, text, _receipt: None };
-            self.deliver(Update::Output(output));
-        }
     }
 }
 

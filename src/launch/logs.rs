@@ -1,4 +1,5 @@
-//! Log files. Ranks write straight to them, so that there is no pipe to fill or to be left open.
+//! Log files. Ranks write straight to them, unless a [`Copier`](super::copier::Copier) must keep
+//! their streams apart.
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io;

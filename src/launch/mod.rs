@@ -7,6 +7,7 @@
 
 mod attempt;
 mod control;
+mod copier;
 mod descendant_pids;
 mod error;
 mod error_file;
@@ -24,8 +25,10 @@ mod process_set;
 mod progress;
 mod roster;
 mod spawn;
+mod spool;
 mod stacks;
 mod store_helper;
+mod streams;
 mod supervisor;
 mod watch;
 
@@ -34,7 +37,11 @@ pub(crate) use attempt::SupervisorConfig;
 pub(crate) use control::{ControlAction, ServerControl};
 pub(crate) use control::{ControlInput, Order, StopRules};
 pub(crate) use error::{FileTask, StartError};
-pub(crate) use follow::{Follower, Mailbox, Output, Update};
+#[cfg(feature = "cli")]
+pub(crate) use follow::LONGEST_LINE_WAIT;
+pub(crate) use follow::{
+    Follower, LONGEST_LINE, Mailbox, Output, Patience, TICKS_AFTER_OUTPUT, Update,
+};
 pub(crate) use front::{Front, FrontLine, Interruption};
 #[cfg(feature = "cli")]
 pub(crate) use leftovers::LEFTOVER_LIMIT;
@@ -50,5 +57,7 @@ pub(crate) use prepare::{
 pub(crate) use progress::ProgressConfig;
 pub(crate) use roster::roster;
 pub(crate) use spawn::exec;
+pub(crate) use spool::{SpoolAddress, SpoolReader};
 pub(crate) use stacks::socket::{NoStacks, StackSocket, ask_for_stacks};
+pub(crate) use streams::{Destinations, JobStreams, Route, Stream};
 pub(crate) use supervisor::Supervisor;

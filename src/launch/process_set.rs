@@ -4,12 +4,14 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::ControlFlow;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
 use super::attempt::SupervisorConfig;
+use super::copier::{Copier, CopierBuilder};
 use super::error::StartError;
 use super::halt::{Halt, HaltStatus};
 use super::prepare::restore_files;
@@ -36,6 +38,8 @@ enum SlotState {
 struct ProcessSlot {
     log: File,
     log_file: LogFile,
+    /// What the process writes its two streams to, if not straight to the log.
+    outputs: Option<[OwnedFd; 2]>,
     state: SlotState,
     /// The process group of the last run or probe.
     group: Option<Pid>,
@@ -54,6 +58,7 @@ pub(super) struct ProcessSet<'a> {
     attempt: u32,
     config: &'a SupervisorConfig,
     slots: Vec<ProcessSlot>,
+    copier: Option<Copier>,
     instances: BTreeMap<&'a RoleInstance, InstanceState>,
     /// Events to report, each with the position of the process that it is about.
     pub events: Vec<(EventKind, usize)>,
@@ -69,6 +74,7 @@ impl<'a> ProcessSet<'a> {
             attempt,
             config,
             slots: Vec::new(),
+            copier: None,
             instances: instances.collect(),
             events: Vec::new(),
         }
@@ -78,12 +84,34 @@ impl<'a> ProcessSet<'a> {
         restore_files(self.plan, &self.config.tables)?;
         for process in &self.plan.processes {
             let (log, log_file) = logs::open(&process.log)?;
-            self.slots.push(ProcessSlot { log, log_file, state: SlotState::Ended, group: None });
+            self.slots.push(ProcessSlot {
+                log,
+                log_file,
+                outputs: None,
+                state: SlotState::Ended,
+                group: None,
+            });
         }
+        self.start_copier()?;
         for index in 0..self.slots.len() {
             self.start_or_wait(index)?;
         }
         Ok(())
+    }
+
+    fn start_copier(&mut self) -> Result<(), StartError> {
+        let Some(streams) = &self.config.streams else { return Ok(()) };
+        let mut builder = CopierBuilder::new(streams.clone());
+        for (index, slot) in self.slots.iter_mut().enumerate() {
+            slot.outputs = builder.add(index, &slot.log)?;
+        }
+        self.copier = Some(builder.start(self.attempt)?);
+        Ok(())
+    }
+
+    /// Brings the last output to the logs, once the processes have ended. Returns any warnings.
+    pub fn finish_logs(&mut self) -> Vec<String> {
+        self.copier.take().map(Copier::finish).unwrap_or_default()
     }
 
     /// Starts the probes that are due. Returns how long until the next call.
@@ -97,8 +125,8 @@ impl<'a> ProcessSet<'a> {
             }
             let process = &self.plan.processes[index];
             let probe = Process { argv: process.wait_for.clone(), ..process.clone() };
-            let null = File::options().write(true).open("/dev/null")?;
-            let pid = spawn::spawn(&probe, &[], &null, self.config.mark)?;
+            let null = File::options().read(true).write(true).open("/dev/null")?;
+            let pid = spawn::spawn(&probe, &[], [null.as_fd(); 3], self.config.mark)?;
             self.slots[index].state = SlotState::Probing(pid);
             self.slots[index].group = Some(pid);
         }
@@ -271,7 +299,14 @@ impl<'a> ProcessSet<'a> {
             .filter(|name| restarts > 0 && process.env.contains_key(**name));
         let counters: Vec<_> = names.map(|name| (*name, restarts.to_string())).collect();
         let slot = &mut self.slots[index];
-        let pid = spawn::spawn(process, &counters, &slot.log, self.config.mark)?;
+        let null = File::open("/dev/null")?;
+        let input = self.config.streams.as_ref().and_then(|streams| streams.input_of(process));
+        let input = input.map_or(null.as_fd(), AsFd::as_fd);
+        let stdio = match &slot.outputs {
+            Some([out, err]) => [input, out.as_fd(), err.as_fd()],
+            None => [input, slot.log.as_fd(), slot.log.as_fd()],
+        };
+        let pid = spawn::spawn(process, &counters, stdio, self.config.mark)?;
         slot.state = SlotState::Running(pid);
         slot.group = Some(pid);
         let log = slot.log_file.clone();

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_void};
-use std::fs::File;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::{io, ptr};
 
@@ -40,11 +40,13 @@ struct CStringArray {
     pointers: Vec<*const c_char>,
 }
 
+/// A process's standard input, output and error.
+pub(super) type Stdio<'a> = [BorrowedFd<'a>; 3];
+
 /// What the child is to do, and what stopped it.
 struct ChildTask<'a> {
     image: ExecImage<'a>,
-    input: File,
-    log: &'a File,
+    stdio: Stdio<'a>,
     supervisor: Pid,
     mark: Option<Mark>,
     error: Option<io::Error>,
@@ -54,10 +56,10 @@ struct ChildTask<'a> {
 pub(super) fn spawn(
     process: &Process,
     extra: &[(&str, String)],
-    log: &File,
+    stdio: Stdio<'_>,
     mark: Option<Mark>,
 ) -> Result<Pid, StartError> {
-    try_spawn(process, extra, log, mark).map_err(|error| spawn_error(process, error))
+    try_spawn(process, extra, stdio, mark).map_err(|error| spawn_error(process, error))
 }
 
 /// A variable's value as the process will have it. An empty value counts as unset.
@@ -76,13 +78,12 @@ pub(crate) fn exec(process: &Process) -> StartError {
 fn try_spawn(
     process: &Process,
     extra: &[(&str, String)],
-    log: &File,
+    stdio: Stdio<'_>,
     mark: Option<Mark>,
 ) -> io::Result<Pid> {
     let mut task = ChildTask {
         image: ExecImage::of(process, extra)?,
-        input: File::open("/dev/null")?,
-        log,
+        stdio,
         supervisor: getpid(),
         mark,
         error: None,
@@ -119,9 +120,10 @@ impl ChildTask<'_> {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         rustix::process::setpgid(None, None)?;
-        rustix::stdio::dup2_stdin(&self.input)?;
-        rustix::stdio::dup2_stdout(self.log)?;
-        rustix::stdio::dup2_stderr(self.log)?;
+        let [input, out, err] = self.stdio;
+        rustix::stdio::dup2_stdin(input)?;
+        rustix::stdio::dup2_stdout(out)?;
+        rustix::stdio::dup2_stderr(err)?;
         Signals::reset_in_child();
         if let Some(mark) = self.mark {
             mark.set();

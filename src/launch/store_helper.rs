@@ -2,6 +2,7 @@
 //! has no log and no events, and its end fails nothing.
 
 use std::fs::File;
+use std::os::fd::AsFd;
 
 use rustix::process::{Pid, Signal};
 
@@ -19,8 +20,8 @@ pub(super) struct RunningStore<'a> {
 impl<'a> RunningStore<'a> {
     /// An error is a warning for the user.
     pub fn start(helper: &'a StoreHelper, mark: Option<Mark>) -> Result<Self, String> {
-        let null = File::options().write(true).open("/dev/null").map_err(warning)?;
-        let pid = spawn::spawn(&helper.process, &[], &null, mark).map_err(warning)?;
+        let null = File::options().read(true).write(true).open("/dev/null").map_err(warning)?;
+        let pid = spawn::spawn(&helper.process, &[], [null.as_fd(); 3], mark).map_err(warning)?;
         Ok(Self { helper, pid })
     }
 

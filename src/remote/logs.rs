@@ -46,7 +46,8 @@ pub(crate) struct LogQuery {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum LogForm {
-    /// Whole lines. With `should_follow`, they come until the attempt has ended on that server.
+    /// Lines, perhaps in several pieces each. With `should_follow`, they come until the attempt has
+    /// ended on that server.
     Lines { tail: Option<usize>, should_follow: bool },
     /// Each file byte for byte, in one piece or more.
     Files,

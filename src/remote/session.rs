@@ -13,7 +13,7 @@ use super::logs::LogPiece;
 use super::questions::AnyQuestion;
 use super::shared_table::SharedTable;
 use crate::event::{JobEvent, Refusal};
-use crate::launch::Order;
+use crate::launch::{Order, SpoolAddress, Stream};
 use crate::spec::{JobSpec, Shown};
 
 /// The hidden command that runs an agent.
@@ -39,6 +39,12 @@ pub(crate) enum Request {
     Order(Order),
     /// A heartbeat, with the sender's time.
     Ping(SystemTime),
+    /// The launcher's standard input from `offset` on, for rank 0. No bytes mean its end.
+    Input {
+        offset: u64,
+        #[serde(with = "As::<Base64>")]
+        bytes: Vec<u8>,
+    },
     /// Send the rest of the output, and then `Done`.
     Leave,
 
@@ -70,8 +76,17 @@ pub(crate) enum Reply {
     Event(JobEvent),
     Output {
         process: usize,
+        stream: Stream,
         #[serde(with = "As::<Base64>")]
         text: Vec<u8>,
+    },
+    /// From a supervisor to its relay: the ranks' output is to be read from here.
+    Spool(SpoolAddress),
+    /// This server has rank 0, which takes the launcher's standard input.
+    InputWanted,
+    /// Rank 0 has read the input up to here.
+    InputRead {
+        offset: u64,
     },
     /// `at` is by the server's clock, and `quiet_for` is the time since a rank last wrote there.
     Pong {

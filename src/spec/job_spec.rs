@@ -13,8 +13,10 @@ use smart_default::SmartDefault;
 use crate::doctor::CheckOptions;
 use crate::generate::HostEntry;
 use crate::host::Machine;
-use crate::launch::{LeftoverRule, ProgressConfig, SupervisorConfig};
-use crate::plan::{DevicesPerProcess, Environment, JobId, Original, Profile, Role};
+use crate::launch::{
+    Destinations, LeftoverRule, Patience, ProgressConfig, Route, SupervisorConfig,
+};
+use crate::plan::{DevicesPerProcess, Environment, JobId, Original, Plan, Profile, Role};
 use crate::table::{Chip, PhysicalDeviceId, RankId};
 
 /// How long a server has to answer, on top of the grace period, while the job is stopping.
@@ -126,6 +128,8 @@ pub struct JobSpec {
     pub(crate) callers_events: Option<PathBuf>,
     #[default(Shown::Ranks(Vec::new()))]
     pub(crate) show: Shown,
+    /// Set if the ranks use the launcher's standard streams, as under the original launcher.
+    pub(crate) destinations: Option<Destinations>,
 
     /// The chip that the table is checked against.
     pub chip: Option<Chip>,
@@ -202,8 +206,8 @@ pub(crate) enum Shown {
     Ranks(Vec<RankId>),
     /// Every process but the helpers.
     EveryRank,
-    /// On each server, the processes at these positions.
-    Positions(Vec<usize>),
+    /// The routes of the two streams of each local rank.
+    ByLocalRank(Vec<[Route; 2]>),
 }
 
 impl JobSpec {
@@ -242,6 +246,7 @@ impl JobSpec {
             progress_config,
             mark: None,
             tables: Vec::new(),
+            streams: None,
         }
     }
 
@@ -279,6 +284,33 @@ impl JobSpec {
         CheckOptions { is_shape_only, chip: self.chip, allow: self.allow.clone() }
     }
 
+    /// Where the two streams of each process of `plan` go.
+    pub(crate) fn routes(&self, plan: &Plan) -> Vec<[Route; 2]> {
+        // msrun gives its workers a file, and shows that file.
+        let route = if self.original.as_ref().is_some_and(Original::is_msrun) {
+            Route::Copied
+        } else {
+            Route::Direct
+        };
+        let mut routes = Vec::new();
+        let mut local_rank = 0;
+        for process in &plan.processes {
+            let own = match &self.show {
+                Shown::ByLocalRank(ranks) if process.rank.is_some() => {
+                    ranks.get(local_rank).copied()
+                }
+                shown => shown.includes(local_rank, process.rank).then_some([route; 2]),
+            };
+            routes.push(own.unwrap_or([Route::Hidden; 2]));
+            local_rank += usize::from(process.rank.is_some());
+        }
+        routes
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        if self.destinations.is_some() { Patience::Endless } else { Patience::Limited }
+    }
+
     /// A detached job has no terminal to show anything on.
     pub(crate) fn shown(&self) -> Shown {
         if self.detach { Shown::Ranks(Vec::new()) } else { self.show.clone() }
@@ -291,7 +323,9 @@ impl Shown {
             Self::All => true,
             Self::Ranks(ranks) => rank.is_some_and(|rank| ranks.contains(&rank)),
             Self::EveryRank => rank.is_some(),
-            Self::Positions(positions) => positions.contains(&position),
+            Self::ByLocalRank(ranks) => {
+                rank.is_some() && ranks.get(position).is_some_and(|own| *own != [Route::Hidden; 2])
+            }
         }
     }
 }

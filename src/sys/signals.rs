@@ -151,6 +151,18 @@ pub(crate) fn stop_with_input(pipe: BorrowedFd<'_>) -> io::Result<()> {
     Ok(())
 }
 
+/// Makes a write of this thread beyond `ulimit -f` fail, in place of ending the process.
+pub(crate) fn block_file_size_signal() {
+    let set = set_of(std::iter::once(libc::SIGXFSZ));
+    // SAFETY: the set is initialised.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &set, ptr::null_mut()) };
+}
+
+pub(crate) fn is_writable_within(sink: BorrowedFd<'_>, timeout: Duration) -> bool {
+    let mut sinks = [PollFd::from_borrowed_fd(sink, PollFlags::OUT)];
+    poll(&mut sinks, Timespec::try_from(timeout).ok().as_ref()).is_ok_and(|ready| ready > 0)
+}
+
 /// Sleeps until one of `sources` can be read or the time is up. Returns whether one can.
 pub(crate) fn wait_for(sources: &[Option<BorrowedFd<'_>>], timeout: Option<Duration>) -> bool {
     let mut sources: Vec<PollFd> =

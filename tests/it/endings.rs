@@ -279,7 +279,9 @@ fn binary_output_progress_bars_and_a_full_disk_do_no_harm() {
     let ran = sandbox
         .run("launch -- sh -c 'head -c 3000000 /dev/zero; head -c 300000 /dev/urandom; exit 2'")
         .exits(2);
-    assert!(ran.out.lines().all(|line| line.len() < 110_000) && !ran.err.contains(['\0', '\x1b']));
+    assert!(
+        ran.out.lines().all(|line| line.starts_with("[rank ")) && !ran.err.contains(['\0', '\x1b'])
+    );
     assert_eq!(
         sandbox.run(r"launch --show 0 -- printf '10%%\r20%%\r\nend\n'").ok().out,
         "[rank 0] 10%\r[rank 0] 20%\r\n[rank 0] end\n"

@@ -47,6 +47,7 @@ mod sharing;
 mod show;
 mod ssh;
 mod support;
+mod terminal;
 mod typing;
 mod validate;
 mod wrappers;

@@ -150,7 +150,8 @@ fn output_has_no_prefix_unless_asked() {
     assert_eq!(shown("--tee 3 --role t"), "[t0]:0 [t1]:1");
     assert_eq!(shown("--redirects 3"), "");
     assert_eq!(shown("-r 0:3"), "1");
-    assert_eq!(shown("--local-ranks-filter 1 --log-line-prefix-template '${rank}>'"), "1>1");
+    assert_eq!(shown("--local-ranks-filter 1 -t 1 --log-line-prefix-template '${rank}>'"), "1>1");
+    assert_eq!(shown("--log-line-prefix-template '${rank}>'"), "0 1");
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! `ranktable launch`
 
+use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::cli::console::{Console, Passing};
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
@@ -68,6 +70,9 @@ pub(super) fn start(
 ) -> Status {
     end_at_signals_as_first_process();
     warn_of_idle_flags(spec, run);
+    let destinations = output::destinations();
+    let shares_streams = spec.original.is_some() && !spec.detach;
+    let spec = &JobSpec { destinations: shares_streams.then_some(destinations), ..spec.clone() };
     let mut preparer =
         Preparer { spec, process_env: &context.process_env, remark: &mut say_remark };
     if run.dry_run {
@@ -77,9 +82,15 @@ pub(super) fn start(
     let rendezvous = launch.take_rendezvous();
     let setting = Setting::new(launch.job_id(), launch.hosts(), spec, Palette::stderr());
     let mut narrator = Narrator::new(setting.clone(), prefix, Palette::stdout());
+    let is_unchanged = shares_streams && launch.hosts().len() <= 1;
+    let passing = if is_unchanged { Passing::Unchanged } else { Passing::InLines };
+    let mut console = Console::new(passing, destinations);
+    let has_write_failed = console.has_write_failed.clone();
     let launched = launch.run(move |update| match narrator.tell(update) {
         Some(Text::Result(text)) => drop(output::print(text)),
-        Some(Text::Message(text)) => output::say_raw(&text),
+        Some(Text::Message(text)) => console.say(&text),
+        Some(Text::Output(piece, prefix)) => console.pass_on(&piece, &prefix),
+        Some(Text::Tick) => console.tick(),
         None => {}
     });
     match launched.map_err(CliError::of_job)? {
@@ -97,6 +108,10 @@ pub(super) fn start(
             say_last(report);
             if let Some(rendezvous) = rendezvous {
                 rendezvous.finish(summary.outcome.exit_status, output::note);
+            }
+            // Under the original launcher, the rank's own write would have failed.
+            if shares_streams && has_write_failed.load(Ordering::Relaxed) {
+                return Ok(summary.outcome.exit_status.max(1));
             }
             Ok(summary.outcome.exit_status)
         }

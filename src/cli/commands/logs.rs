@@ -8,13 +8,16 @@ use clap::ValueHint;
 use serde_json::json;
 
 use crate::RankId;
+use crate::cli::console::line_merger;
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Format, Ids};
 use crate::cli::output::{self, Palette};
-use crate::cli::render::prefix::{prefix, prefixed};
+use crate::cli::render::prefix::prefix;
 use crate::cli::runs::{PlaceArgs, Reporter, check_attempt};
 use crate::cli::{CliError, Status};
+use crate::history::whole_lines::WholeLines;
 use crate::history::{Entry, LogSelection, Overwrite};
+use crate::launch::Stream;
 use crate::remote::{LogForm, LogSource};
 use crate::text::{brief, count, list, numbered, quoted, shown};
 
@@ -74,10 +77,24 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         report(&copies, folder, args.format)?;
         return Ok(reporter.status());
     }
+    let palette = Palette::stdout();
+    let mut merger = line_merger(Stream::Out);
+    let mut whole_lines = WholeLines::default();
     let mut printed = Ok(());
     let _ = jobs.logs_of(run, selection, &mut reporter, &mut |text| {
-        if let Some((source, bytes)) = text {
-            printed = output::print(lines(source, bytes, args.format));
+        if args.format == Format::Text {
+            if let Some((source, bytes)) = text {
+                let key = (source.server, source.attempt, source.name.clone());
+                merger.add(&key, &prefix(&brief(&source.name), palette), bytes);
+            }
+            if args.follow {
+                merger.tick();
+            }
+            printed = output::print(merger.take_output());
+        } else if let Some((source, bytes)) = text
+            && let Some(lines) = whole_lines.add(source, bytes)
+        {
+            printed = output::print(json_lines(source, &lines));
         }
         if printed.is_ok() && output::is_read() {
             ControlFlow::Continue(())
@@ -86,6 +103,8 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         }
     });
     printed?;
+    merger.end_all();
+    output::print(merger.take_output())?;
     Ok(reporter.status())
 }
 
@@ -131,10 +150,7 @@ fn check(selection: &LogSelection, run: &[Entry]) -> Result<(), CliError> {
     .into())
 }
 
-fn lines(source: &LogSource, bytes: &[u8], format: Format) -> Vec<u8> {
-    if format == Format::Text {
-        return prefixed(&prefix(&brief(&source.name), Palette::stdout()), bytes);
-    }
+fn json_lines(source: &LogSource, bytes: &[u8]) -> String {
     let LogSource { server, attempt, name, rank, instance, .. } = source;
     let mut lines = String::new();
     for text in String::from_utf8_lossy(bytes).lines() {
@@ -146,7 +162,7 @@ fn lines(source: &LogSource, bytes: &[u8], format: Format) -> Vec<u8> {
         }
         lines += &format!("{object}\n");
     }
-    lines.into()
+    lines
 }
 
 fn report(files: &[PathBuf], folder: &Path, format: Format) -> Result<(), CliError> {

@@ -11,6 +11,7 @@ pub(super) mod findings;
 pub(super) mod grid;
 pub(super) mod ide;
 pub(super) mod jobs;
+pub(super) mod line_merger;
 pub(super) mod meter;
 pub(super) mod narration;
 pub(super) mod patch;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::ending::{Setting, log_folder};
 use super::meter::Meter;
 use super::plan::membership;
-use super::prefix::{Prefix, prefixed};
+use super::prefix::Prefix;
 use super::{jobs, nearby, stacks};
 use crate::Stray;
 use crate::cli::output::{BOLD, Palette};
@@ -23,6 +23,9 @@ const FIRST_SERVERS: usize = 4;
 pub(in crate::cli) enum Text {
     Result(Vec<u8>),
     Message(String),
+    /// A rank's bytes, and the prefix of its lines.
+    Output(Output, String),
+    Tick,
 }
 
 pub(in crate::cli) struct Narrator {
@@ -57,7 +60,8 @@ impl Narrator {
 
     pub fn tell(&mut self, update: Update) -> Option<Text> {
         let event = match update {
-            Update::Output(output) => return self.output(&output).map(Text::Result),
+            Update::Output(output) => return self.output(output),
+            Update::Tick => return Some(Text::Tick),
             Update::Event(event) => event,
         };
         self.recap.note(&event);
@@ -81,10 +85,13 @@ impl Narrator {
         (!text.is_empty()).then_some(Text::Message(text))
     }
 
-    fn output(&self, output: &Output) -> Option<Vec<u8>> {
+    fn output(&self, output: Output) -> Option<Text> {
         let member = self.recap.member(output.server, output.process)?;
         let host = self.setting.hosts.get(&output.server).unwrap_or(&self.own_host);
-        Some(prefixed(&self.prefix.of(member, output.process, host, self.palette), &output.text))
+        let earlier = self.recap.rosters.get(&output.server)?.processes.iter().take(output.process);
+        let local_rank = earlier.filter(|member| member.rank.is_some()).count();
+        let prefix = self.prefix.of(member, local_rank, output.stream, host, self.palette);
+        Some(Text::Output(output, prefix))
     }
 
     fn with_meter(&mut self, text: String) -> String {

@@ -94,6 +94,7 @@ pub(super) fn coordinate(
     let mut notifier = Notifier::new(&layout.spec, &job_id);
     let (warning_sender, warnings) = mpsc::channel();
     notifier.on_warning(move |warning| drop(warning_sender.send(warning)));
+    let patience = layout.spec.patience();
     let run = sinks.journal.run_id().to_owned();
     let mut links = Links::new(layout, run, connections, follower.mailbox.clone())?;
     let recap = sinks.journal.recap().clone();
@@ -123,7 +124,7 @@ pub(super) fn coordinate(
         let event = JobEvent::of_job(clock::now(), recap.attempt, warning);
         follower.mailbox.send(Update::Event(event));
     }
-    let is_output_cut = !follower.drain(&signals, &outcome.cause) || drainer.is_err();
+    let is_output_cut = !follower.drain(&signals, &outcome.cause, patience) || drainer.is_err();
     Ok(JobSummary { outcome, recap, is_output_cut })
 }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant, SystemTime};
 
+use super::input_sender::InputSender;
 use super::swaps::ClusterLayout;
 use crate::event::{Refusal, between};
 use crate::job::coordinator::{Input, Policy};
@@ -54,6 +55,8 @@ pub(super) struct Links {
     receipts: WakingReceiver<usize>,
     /// Output that is held back until the events that came before it have been passed on.
     output: Vec<Output>,
+    /// Set if rank 0 gets our standard input.
+    input: Option<InputSender>,
     last_output: SystemTime,
     marked_output: SystemTime,
 }
@@ -66,7 +69,9 @@ impl Links {
         mailbox: Mailbox,
     ) -> io::Result<Self> {
         let (receipt_sender, receipts) = waking_channel()?;
+        let input = if job.spec.destinations.is_some() { Some(InputSender::new()?) } else { None };
         Ok(Self {
+            input,
             beat: Policy::from(&job.spec).reach.beat().unwrap_or_default(),
             job,
             run,
@@ -94,7 +99,14 @@ impl Links {
             }
         }
         let events = self.connections.poll();
-        events.into_iter().filter_map(|(server, event)| self.take_event(server, event)).collect()
+        let inputs = events
+            .into_iter()
+            .filter_map(|(server, event)| self.take_event(server, event))
+            .collect();
+        if let Some((server, request)) = self.input.as_mut().and_then(InputSender::poll) {
+            self.connections.send(server, &request);
+        }
+        inputs
     }
 
     fn take_event(&mut self, server: usize, event: ConnectionEvent) -> Option<Input> {
@@ -133,9 +145,17 @@ impl Links {
                 self.last_output = written.map_or(self.last_output, |at| at.max(self.last_output));
                 state.has_joined.then_some(Input::Heartbeat(server, at))
             }
-            ConnectionEvent::Reply(Reply::Output { process, text }) => {
+            ConnectionEvent::Reply(Reply::Output { process, stream, text }) => {
                 let receipt = Box::new(Receipt { server, sender: self.receipt_sender.clone() });
-                self.output.push(Output { server, process, text, _receipt: Some(receipt) });
+                self.output.push(Output { server, process, stream, text, _receipt: Some(receipt) });
+                None
+            }
+            ConnectionEvent::Reply(Reply::InputWanted) => {
+                self.input.as_mut()?.note_wanted(server);
+                None
+            }
+            ConnectionEvent::Reply(Reply::InputRead { offset }) => {
+                self.input.as_mut()?.note_read(offset);
                 None
             }
             ConnectionEvent::Reply(Reply::Done) => {
@@ -202,16 +222,19 @@ impl Links {
     pub fn sources(&self) -> Vec<Option<BorrowedFd<'_>>> {
         let mut sources = self.connections.sources();
         sources.push(Some(self.receipts.as_fd()));
+        sources.push(self.input.as_ref().and_then(InputSender::source));
         sources
     }
 
     pub fn pause(&mut self) -> Option<Duration> {
         let beat = self.next_beat.saturating_duration_since(Instant::now());
-        self.connections.pause().into_iter().chain([beat]).min()
+        let input = self.input.as_ref().and_then(InputSender::pause);
+        [self.connections.pause(), Some(beat), input].into_iter().flatten().min()
     }
 
     /// Receives the rest of the output, until all has come or this process ends.
     pub fn drain_output(mut self) {
+        self.input = None;
         for server in self.connections.greeted() {
             self.connections.send(server, &Request::Leave);
         }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::driver::{EventSinks, JobSummary, Transport, drive};
@@ -15,8 +16,8 @@ use crate::host::host_name;
 use crate::job::coordinator::{Coordinator, Input, Policy};
 use crate::job::prepare::{CheckedPlan, ToolChecks};
 use crate::launch::{
-    Follower, Front, FrontLine, Order, StackSocket, StartError, Supervisor, SupervisorConfig,
-    Update, tables_of, write_files,
+    Destinations, Follower, Front, FrontLine, JobStreams, Order, Patience, Route, StackSocket,
+    StartError, Supervisor, SupervisorConfig, Update, tables_of, write_files,
 };
 use crate::plan::Plan;
 use crate::spec::JobSpec;
@@ -37,6 +38,10 @@ pub(crate) struct LocalJob {
     pub is_detached: bool,
     pub checks: Option<ToolChecks>,
     notifier: Notifier,
+    /// Set if the ranks use the launcher's standard streams.
+    destinations: Option<Destinations>,
+    routes: Vec<[Route; 2]>,
+    patience: Patience,
 }
 
 impl LocalJob {
@@ -48,6 +53,9 @@ impl LocalJob {
             .collect();
         Self {
             notifier: Notifier::new(spec, &plan.job_id),
+            destinations: spec.destinations,
+            routes: spec.routes(&plan),
+            patience: spec.patience(),
             supervisor_config: SupervisorConfig {
                 tables: tables_of(&plan),
                 ..spec.supervisor_config()
@@ -72,6 +80,18 @@ impl LocalJob {
         write_files(&self.plan)
     }
 
+    /// Makes the ranks' standard streams with `open`, if the ranks use those of the launcher.
+    pub(crate) fn open_streams(
+        &mut self,
+        open: fn(&Plan, Destinations, Vec<[Route; 2]>) -> std::io::Result<JobStreams>,
+    ) -> Result<(), StartError> {
+        if let Some(destinations) = self.destinations {
+            let streams = open(&self.plan, destinations, self.routes.clone())?;
+            self.supervisor_config.streams = Some(Arc::new(streams));
+        }
+        Ok(())
+    }
+
     pub(crate) fn supervisor(&self) -> Supervisor<'_> {
         Supervisor::new(&self.plan, &self.supervisor_config, &self.locks)
             .expecting_findings(self.checks.is_some())
@@ -90,6 +110,7 @@ impl LocalJob {
     ) -> Result<JobSummary, StartError> {
         let journal = self.journal(Part::Alone);
         self.claim(journal.run_id())?;
+        self.open_streams(JobStreams::of_this_process)?;
         let event_files = EventFile::open_all(&self.event_files)?;
         let mut sinks = EventSinks { journal, event_files, is_detached: self.is_detached };
         let signals = Signals::watch()?;
@@ -101,6 +122,9 @@ impl LocalJob {
         // If this fails, dropping the front has the supervisor kill the job.
         let followed = self.followed.clone();
         let follower = Follower::start(move |process, _| followed.contains(&process), observer)?;
+        if let Some(streams) = &self.supervisor_config.streams {
+            follower.mailbox.follow_spool(self.plan.server_index, streams.spool_reader()?);
+        }
         let mut notifier = self.notifier;
         if let Ok(sender) = front.findings_sender() {
             notifier.on_warning(move |warning| sender.deliver(vec![warning]));
@@ -136,7 +160,7 @@ impl LocalJob {
             let event = JobEvent::of_job(clock::now(), recap.attempt, warning);
             follower.mailbox.send(Update::Event(event));
         }
-        let is_output_cut = !follower.drain(&signals, &outcome.cause);
+        let is_output_cut = !follower.drain(&signals, &outcome.cause, self.patience);
         Ok(JobSummary { outcome, recap, is_output_cut })
     }
 

@@ -5,6 +5,7 @@ mod detach;
 mod driver;
 mod event_file;
 mod handle;
+mod input_sender;
 mod launch;
 mod links;
 mod local;

@@ -106,10 +106,10 @@ struct TorchrunFlags {
     /// The folder for logs [default: logs/<JOB_ID>]
     #[arg(long, alias = "log_dir", env = "PET_LOG_DIR", value_name = "DIR", value_hint = ValueHint::DirPath)]
     log_dir: Option<PathBuf>,
-    /// With 3, output goes to the logs alone. 0:3,1:3 says so for each local rank
+    /// The streams that go only to the logs: 1 is output, 2 is errors, 3 is both. 0:3,1:2 is by local rank
     #[arg(short, long, env = "PET_REDIRECTS", value_name = "STREAMS", value_parser = streams)]
     redirects: Option<Streams>,
-    /// With 3, output is shown with each rank's prefix
+    /// The streams that are shown with each rank's prefix, written as for --redirects
     #[arg(short, long, env = "PET_TEE", value_name = "STREAMS", value_parser = streams)]
     tee: Option<Streams>,
     /// That prefix, with ${rank}, ${local_rank}, ${role_name} and ${hostname}

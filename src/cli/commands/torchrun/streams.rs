@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 
 use super::TorchrunFlags;
 use crate::cli::context::Context;
-use crate::cli::output;
 use crate::cli::render::prefix::Prefix;
+use crate::launch::{Route, Stream};
 use crate::spec::Shown;
 
 const TEE_PREFIX: &str = "[${role_name}${local_rank}]:";
@@ -20,45 +20,54 @@ pub(super) enum Streams {
 
 impl TorchrunFlags {
     pub(super) fn shown(&self, ranks: Option<NonZeroUsize>) -> Shown {
-        if self.redirects.is_none() && self.local_ranks_filter.is_none() {
-            return Shown::All;
+        if self.redirects.is_none() && self.tee.is_none() && self.local_ranks_filter.is_none() {
+            return Shown::EveryRank;
         }
         // No node has more devices than this.
         let local_ranks = 0..ranks.map_or(64, NonZeroUsize::get).min(1 << 16);
-        let hidden = |rank| Streams::of(&self.redirects, rank) & !Streams::of(&self.tee, rank);
-        if local_ranks.clone().any(|rank| ![0, BOTH_STREAMS].contains(&hidden(rank))) {
-            output::warning(
-                "a rank's two streams share one log, so --redirects cannot hide one alone; both are shown",
-            );
-        }
-        let picked = self.local_ranks_filter.as_ref();
-        let is_picked = |rank: &usize| picked.is_none_or(|ids| ids.0.contains(&(*rank as u32)));
-        Shown::Positions(
-            local_ranks.filter(is_picked).filter(|rank| hidden(*rank) != BOTH_STREAMS).collect(),
-        )
+        let routes = local_ranks.map(|rank| Stream::BOTH.map(|stream| self.route(rank, stream)));
+        Shown::ByLocalRank(routes.collect())
     }
 
+    fn route(&self, local_rank: usize, stream: Stream) -> Route {
+        let filter = self.local_ranks_filter.as_ref();
+        if filter.is_some_and(|ids| !ids.0.contains(&(local_rank as u32))) {
+            Route::Hidden
+        } else if Streams::names(&self.tee, local_rank, stream) {
+            Route::Copied
+        } else if Streams::names(&self.redirects, local_rank, stream) {
+            Route::Hidden
+        } else {
+            Route::Direct
+        }
+    }
+
+    /// As under torchrun, only the streams that `--tee` names get a prefix.
     pub(super) fn prefix(&self, context: &Context) -> Prefix {
         let inherited = context.variable("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
         let named = self.log_line_prefix_template.clone().filter(|text| !text.is_empty());
         let template = named.or(inherited.map(|text| text.to_string_lossy().into_owned()));
-        let is_teed = self.tee.as_ref().is_some_and(|tee| !matches!(tee, Streams::OfAll(0)));
-        let template = template.or(is_teed.then(|| TEE_PREFIX.to_owned())).unwrap_or_default();
-        Prefix::Template(template.replace("${role_name}", &self.role_name))
+        let template = template.as_deref().unwrap_or(TEE_PREFIX);
+        let tee = self.tee.clone();
+        Prefix::Tee {
+            template: template.replace("${role_name}", &self.role_name),
+            is_teed: Box::new(move |local_rank, stream| Streams::names(&tee, local_rank, stream)),
+        }
     }
 }
 
 impl Streams {
-    /// The streams that a flag names for one local rank.
-    fn of(flag: &Option<Self>, local_rank: usize) -> u8 {
-        match flag {
+    /// Whether a flag names this stream of a local rank.
+    fn names(flag: &Option<Self>, local_rank: usize, stream: Stream) -> bool {
+        let mask = match flag {
             None => 0,
             Some(Self::OfAll(streams)) => *streams,
             Some(Self::ByLocalRank(ranks)) => ranks
                 .iter()
                 .find(|(rank, _)| *rank == local_rank)
                 .map_or(0, |(_, streams)| *streams),
-        }
+        };
+        mask & (1 << stream as u8) != 0
     }
 }
 
