@@ -494,6 +494,9 @@ impl<'a> Attempt<'a> {
         // The logs are read after the signal, which must not wait for a disk, and before any rank
         // has woken to it.
         self.end.quiet_ms = self.process_set.logs().map(logs::quiet_ms).collect();
+        if let Some(store) = &self.store {
+            store.kill_unless_needed(&self.running_pids(), signal);
+        }
         let now = Instant::now();
         self.phase =
             AttemptPhase::Stopping { grace_signal, rescan: now + RESCAN, deadline: now + grace };

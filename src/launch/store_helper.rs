@@ -39,6 +39,15 @@ impl<'a> RunningStore<'a> {
         children::signal(self.pid, Signal::KILL);
     }
 
+    /// Only a rank that outlives the signal can still use the store. Otherwise the helper ends
+    /// together with the ranks, which makes a restart sooner.
+    pub fn kill_unless_needed(&self, ranks: &[Pid], signal: Signal) {
+        let mut running = children::list().into_iter().filter(|child| ranks.contains(&child.pid));
+        if !running.any(|rank| rank.catches(signal) || rank.ignores(signal)) {
+            self.kill();
+        }
+    }
+
     /// The warning for a helper that has ended while ranks run.
     pub fn warning(&self, exit: Exit) -> String {
         let python = self.helper.process.argv[0].to_string_lossy();
