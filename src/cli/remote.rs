@@ -63,7 +63,7 @@ impl SshArgs {
         let command = shlex::split(&self.ssh_command).filter(|words| !words.is_empty());
         let command = command
             .ok_or("--ssh-command is empty or has an open quote; write it as 'ssh -F cfg'")?;
-        Ok(Ssh { command, remote: self.remote_command.clone(), cwd: None })
+        Ok(Ssh { command, remote: self.remote_command.clone(), container: None, cwd: None })
     }
 }
 

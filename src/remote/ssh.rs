@@ -23,13 +23,20 @@ pub struct Ssh {
     pub command: Vec<String>,
     /// Shell text that runs ranktable on a server. By default `ranktable`.
     pub remote: String,
+    /// The running container in which ranktable runs on each server.
+    pub container: Option<String>,
     /// The folder from which paths in `command` count, if it is not the current one.
     pub(crate) cwd: Option<PathBuf>,
 }
 
 impl Default for Ssh {
     fn default() -> Self {
-        Self { command: vec!["ssh".to_owned()], remote: "ranktable".to_owned(), cwd: None }
+        Self {
+            command: vec!["ssh".to_owned()],
+            remote: "ranktable".to_owned(),
+            container: None,
+            cwd: None,
+        }
     }
 }
 
@@ -77,7 +84,12 @@ pub(crate) fn logins_of(table: &RankTable, given: &[HostEntry]) -> Result<Vec<St
 
 impl From<&JobSpec> for Ssh {
     fn from(spec: &JobSpec) -> Self {
-        Self { command: spec.ssh_command.clone(), remote: spec.remote_command.clone(), cwd: None }
+        Self {
+            command: spec.ssh_command.clone(),
+            remote: spec.remote_command.clone(),
+            container: spec.container.clone(),
+            cwd: None,
+        }
     }
 }
 
@@ -87,6 +99,7 @@ impl Ssh {
         Self {
             command: logins.ssh_command.clone(),
             remote: logins.remote_command.clone(),
+            container: None,
             cwd: Some(logins.cwd.clone().into()),
         }
     }

@@ -174,6 +174,8 @@ pub struct JobSpec {
     pub spares: Vec<HostEntry>,
     /// Names of variables that travel to the servers, perhaps with `*`.
     pub forward_env: Vec<String>,
+    /// Start the ranks from each login's environment, and send only what `forward_env` names.
+    pub clean_env: bool,
     /// The variables that `forward_env` has matched on the launching machine.
     pub(crate) forwarded: Environment,
     /// The ssh program and its options. By default `ssh`.
@@ -182,6 +184,8 @@ pub struct JobSpec {
     /// How a server's shell runs ranktable. By default `ranktable`.
     #[default("ranktable")]
     pub remote_command: String,
+    /// The running container in which each server's part runs.
+    pub container: Option<String>,
     /// How long a server may be silent. By default 90 seconds.
     #[default(JobSpec::DEFAULT_LOST_AFTER)]
     pub lost_after: Duration,
