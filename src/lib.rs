@@ -77,7 +77,7 @@ pub use diff::{Change, Diff, FieldChange, diff};
 pub use doctor::{CheckStatus, Finding};
 pub use event::{
     AttemptEnd, Diagnosis, EventKind, Exit, FaultKind, Frame, Guilt, JobCause, JobEvent,
-    JobOutcome, LogFile, LogFinding, LogScan, Member, Participant, RankFailure, Refusal,
+    JobOutcome, LogFile, LogFinding, LogScan, Member, NamedFile, Participant, RankFailure, Refusal,
     Replacement, Roster, StackGroup, Stacks, Stray,
 };
 pub use explain::{Explanation, explain};

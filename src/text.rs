@@ -161,6 +161,13 @@ pub(crate) fn shown(path: impl AsRef<Path>) -> String {
     printable(&path.as_ref().to_string_lossy()).into_owned()
 }
 
+/// A word of a command that the user is to paste.
+pub(crate) fn shell_word(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "_-+./@".contains(c));
+    let word = printable(word);
+    if is_plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 /// `0.3s`, `42s`, `4m12s`, `3h05m`, `6d02h`.
 pub(crate) fn span(duration: Duration) -> String {
     match duration.as_secs() {

@@ -10,13 +10,14 @@ use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
 use crate::doctor::{CheckResults, Dial, checksum_of};
 use crate::event::JobCause;
 use crate::history::{await_as_server, list_as_server, read_logs, samples_as_server, stop_orphans};
+use crate::host::checksum_file;
 use crate::input::Source;
 use crate::job::prepare::PrepareError;
 use crate::launch::Order;
 use crate::remote::{
-    AnyQuestion, CheckRequest, ChooseDevices, DialPeers, Evict, Listen, LogPiece, PULSE, Question,
-    ReadStacks, Reply, Request, ScannedLogs, ServerDevices, ServerSlot, SketchHost, SurveyHost,
-    WINDOW, load_shared,
+    AnyQuestion, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers, Evict, Listen, LogPiece,
+    PULSE, Question, ReadStacks, Reply, Request, ScannedLogs, ServerDevices, ServerSlot,
+    SketchHost, SurveyHost, WINDOW, load_shared,
 };
 use crate::spec::ProcessEnv;
 use crate::store::{Run, Store};
@@ -70,6 +71,9 @@ pub(super) fn answer(
         }),
         AnyQuestion::ReadStacks(question) => reply_to(*question, |ReadStacks { run, server }| {
             Ok(samples_as_server(&store, &run, server)?)
+        }),
+        AnyQuestion::ChecksumFiles(question) => reply_to(*question, |ChecksumFiles(paths)| {
+            Ok(paths.iter().filter_map(|path| checksum_file(path)).collect())
         }),
         AnyQuestion::Evict(question) => {
             reply_to(*question, |Evict(slot)| evict(&slot, &store, &mut client))

@@ -9,10 +9,11 @@ use rustix::process::set_parent_process_death_signal;
 
 use super::input_feeder::InputFeeder;
 use super::server_loop::{Contact, ServerLoop};
+use crate::doctor::checks::SAME_FILES;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Remark};
 use crate::files::reason;
 use crate::history::evidence::FailureLogScanner;
-use crate::job::prepare::{PrepareError, Preparer, Replanner};
+use crate::job::prepare::{PrepareError, Preparer, Replanner, named_files};
 use crate::job::run::LocalJob;
 use crate::launch::{Front, JobStreams, StackSocket, check_folders, end_orphans};
 use crate::remote::{Preparation, Reply};
@@ -111,7 +112,10 @@ fn prepare(
     let mut preparer = Preparer::new(spec, &process_env, remark);
     let planned = preparer.plan_cluster_part(table, slot.server)?;
     let replanner = Replanner::of(&planned);
-    let checked = preparer.check(planned)?;
+    let mut checked = preparer.check(planned)?;
+    if !spec.is_waived(SAME_FILES.name) {
+        checked.plan.named_files = named_files(&checked.plan, &spec.cwd);
+    }
     let mut job = LocalJob::new(checked, spec, process_env.store());
     check_folders(&job.plan)?;
     job.claim(&slot.run)?;

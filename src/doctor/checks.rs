@@ -154,6 +154,16 @@ pub(crate) const SAME_TABLE: Check = Check {
     cure: "copy one table to all servers, or use `launch --ssh`, which does that",
 };
 
+pub(crate) const SAME_FILES: Check = Check {
+    name: "same-files",
+    demand: "With --hosts or --ssh, all servers have the same copy of the job's script.",
+    why: "A server with an older script trains with it, and the job still succeeds. `launch` compares \
+          the files in the job's folder that the command names, up to 8 MiB each. A .py or .sh file \
+          that differs is refused. Any other file may be an output, so it gets a warning. Modules \
+          that the script imports are not compared.",
+    cure: "copy the file to all servers, with the rsync line that the message gives",
+};
+
 pub(crate) const SAME_RANKTABLE: Check = Check {
     name: "same-ranktable",
     demand: "With --ssh, all servers have one version of ranktable.",
@@ -206,6 +216,7 @@ impl Check {
         &NESTED_LAUNCHER,
         &REACHABLE,
         &SAME_TABLE,
+        &SAME_FILES,
         &SAME_RANKTABLE,
     ];
 }

@@ -10,6 +10,7 @@ pub(crate) mod launchers;
 mod links;
 mod paths;
 mod ports;
+pub(crate) mod same_files;
 mod software;
 mod variables;
 

@@ -20,7 +20,7 @@ pub use clue::LogScan;
 pub(crate) use clue::{Clue, Fact, Peer, PeerFault, Sign, Specificity, Stamp, Subject};
 pub use diagnosis::{Diagnosis, FaultKind, Frame, Guilt, LogFinding, Participant};
 pub(crate) use process::signal_name;
-pub use process::{AttemptEnd, Exit, LogFile, Member, Roster, Stray};
+pub use process::{AttemptEnd, Exit, LogFile, Member, NamedFile, Roster, Stray};
 pub(crate) use recap::Recap;
 pub(crate) use remark::Remark;
 pub(crate) use report::ServerReport;

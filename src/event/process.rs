@@ -30,6 +30,30 @@ pub struct Roster {
     /// Whether the server hosts PyTorch's store for other servers, until all ranks have ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hosts_store: bool,
+    /// In a job on several machines, the files in the job's folder that the commands name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<NamedFile>,
+}
+
+/// A server's copy of a file that a command names.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct NamedFile {
+    /// The file's absolute path.
+    pub path: String,
+    /// Equal copies have equal checksums. A file that does not exist has none.
+    pub checksum: Option<String>,
+}
+
+impl NamedFile {
+    pub(crate) fn unread(path: &str) -> Self {
+        Self { path: path.to_owned(), checksum: None }
+    }
+
+    /// Any other file may be an output, which is allowed to differ among servers.
+    pub(crate) fn is_script(&self) -> bool {
+        self.path.ends_with(".py") || self.path.ends_with(".sh")
+    }
 }
 
 /// One process of a server.

@@ -1,5 +1,6 @@
 //! Facts about one machine. `Machine` gathers them; the parsers are pure functions over text.
 
+mod checksum;
 mod hccn;
 mod limits;
 mod machine;
@@ -19,6 +20,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
+pub(crate) use checksum::checksum_file;
 use ipnetwork::IpNetwork;
 pub(crate) use limits::{Limit, changed_limits};
 pub use machine::Machine;

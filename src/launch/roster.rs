@@ -12,6 +12,7 @@ pub(crate) fn roster(plan: &Plan) -> Roster {
         server_id: plan.server_id.clone(),
         command: last_rank.map(words).unwrap_or_default(),
         processes: plan.processes.iter().map(member).collect(),
+        files: plan.named_files.clone(),
         hosts_store: plan.store_helper.as_ref().is_some_and(|store| store.serves_other_servers),
         cann_logs: plan.processes.iter().filter_map(cann_logs).unique().collect(),
     }

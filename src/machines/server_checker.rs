@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::check::{ValidateOptions, validate};
+use crate::doctor::checks::SAME_FILES;
+use crate::doctor::same_files::copies;
 use crate::doctor::{CheckOptions, CheckResults, CheckStatus, Finding, compare};
+use crate::event::NamedFile;
 use crate::format::Document;
 use crate::generate::HostEntry;
 use crate::remote::{
-    CheckRequest, DialPeers, Evict, Question, ServerSlot, SharedTable, SketchHost, Ssh, ask,
-    ask_all, load_shared,
+    CheckRequest, ChecksumFiles, DialPeers, Evict, Question, ServerSlot, SharedTable, SketchHost,
+    Ssh, ask, ask_all, load_shared,
 };
 use crate::spec::JobSpec;
 use crate::table::RankTable;
@@ -34,6 +37,15 @@ pub(crate) struct Candidate {
     pub table: RankTable,
     pub check_results: CheckResults,
     pub warnings: Vec<String>,
+}
+
+/// What a spare's files are compared with.
+pub(crate) struct FilesToMatch {
+    /// The server that is to be replaced, and the files that it had when it was prepared.
+    pub host: String,
+    pub at_start: Vec<NamedFile>,
+    /// Other servers that use those files.
+    pub peers: Vec<String>,
 }
 
 impl ServerChecker {
@@ -169,6 +181,39 @@ impl ServerChecker {
         let warnings =
             unknown.map(|line| format!("the spare {spare} could not be checked: {line}")).collect();
         Ok(Candidate { table: new, check_results: found, warnings })
+    }
+
+    /// Compares the spare's files with those that the other servers have now, since the user may
+    /// have mended the script. Returns the warnings, or as an error why the spare is unfit.
+    pub(crate) fn compare_files(
+        &self,
+        spare: &str,
+        files: &FilesToMatch,
+    ) -> Result<Vec<String>, String> {
+        if files.at_start.is_empty() {
+            return Ok(Vec::new());
+        }
+        let paths: Vec<String> = files.at_start.iter().map(|file| file.path.clone()).collect();
+        let of_spare = self.ask(spare, ChecksumFiles(paths.clone()))?;
+        let questions = files.peers.iter().map(|peer| (&peer[..], ChecksumFiles(paths.clone())));
+        let answers = ask_all(&self.ssh, questions, &mut drop);
+        let mut hosts: Vec<(&str, &[NamedFile])> = Vec::new();
+        for (peer, answer) in files.peers.iter().zip(&answers) {
+            hosts.extend(answer.iter().map(|copies| (&peer[..], &copies[..])));
+        }
+        if hosts.is_empty() {
+            hosts.push((&files.host, &files.at_start));
+        }
+        hosts.push((spare, &of_spare));
+        let mut warnings = Vec::new();
+        for differing in copies(&hosts).iter().filter(|copies| copies.stands_out(spare)) {
+            let finding = format!("{} [{}]", differing.describe(), SAME_FILES.name);
+            if differing.file.is_script() {
+                return Err(finding);
+            }
+            warnings.push(finding);
+        }
+        Ok(warnings)
     }
 
     fn validate(&self, table: &str) -> Result<(), String> {

@@ -49,6 +49,7 @@ pub(crate) use settings::with_process_settings;
 pub use share::DevicesPerProcess;
 pub(crate) use store::{NO_TORCH, StoreHelper, StoreHost, store_process};
 
+use crate::event::NamedFile;
 use crate::host::{Host, Limit};
 use crate::table::{PhysicalDeviceId, RankId, RankTable, RoleInstance, UserDeviceId};
 
@@ -124,6 +125,9 @@ pub struct Plan {
     /// The helper that hosts PyTorch's store, if it starts with this server's ranks.
     #[serde(skip)]
     pub(crate) store_helper: Option<StoreHelper>,
+    /// The files that are compared with other servers' copies, once the server has read them.
+    #[serde(skip)]
+    pub(crate) named_files: Vec<NamedFile>,
     /// A folder that only its owner may enter, if the job has to make it.
     #[serde(skip)]
     pub(crate) private_folder: Option<PathBuf>,
@@ -203,6 +207,7 @@ impl Plan {
             warnings: Vec::new(),
             hosts_meeting: false,
             store_helper: None,
+            named_files: Vec::new(),
             private_folder: None,
             restart_variables: vec![build::RESTART_COUNT, "TORCHELASTIC_RESTART_COUNT"],
         }

@@ -22,8 +22,8 @@ pub(crate) use error::LinkError;
 pub(crate) use inquiry::{Inquiry, Progress, Response, ask, ask_all};
 pub(crate) use logs::{LogForm, LogPiece, LogQuery, LogSource, ScanTarget, ScannedLogs};
 pub(crate) use questions::{
-    AnyQuestion, AwaitRun, CheckRequest, ChooseDevices, DialPeers, Evict, ListRuns, Listen,
-    Question, ReadStacks, ServerDevices, SketchHost, SurveyHost,
+    AnyQuestion, AwaitRun, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers, Evict, ListRuns,
+    Listen, Question, ReadStacks, ServerDevices, SketchHost, SurveyHost,
 };
 pub(crate) use session::{
     AGENT, Build, Join, PULSE, Preparation, Reply, Request, ServerSlot, WINDOW,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::logs::{LogQuery, ScanTarget, ScannedLogs};
 use super::session::ServerSlot;
 use crate::doctor::{CheckOptions, CheckResults, Dial};
-use crate::event::Sample;
+use crate::event::{NamedFile, Sample};
 use crate::host::{Survey, SurveyOptions};
 use crate::spec::JobSpec;
 use crate::store::Listing;
@@ -69,6 +69,7 @@ questions! {
     LogQuery -> (), |_| QUICK_TIMEOUT;
     ScanTarget -> ScannedLogs, |_| LONG_WAIT_TIMEOUT;
     ReadStacks -> Vec<Sample>, |_| QUICK_TIMEOUT;
+    ChecksumFiles -> Vec<NamedFile>, |_| QUICK_TIMEOUT;
     Evict -> (), |_| QUICK_TIMEOUT;
 }
 
@@ -144,6 +145,10 @@ pub(crate) struct ReadStacks {
     pub run: String,
     pub server: usize,
 }
+
+/// The server's copies of these files, as they are now.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ChecksumFiles(pub Vec<String>);
 
 /// End what a machine that has been replaced still runs.
 #[derive(Serialize, Deserialize)]

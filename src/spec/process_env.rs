@@ -24,7 +24,12 @@ pub(crate) struct ProcessEnv {
 
 pub(crate) fn cannot_enter(folder: &Path, error: &io::Error) -> Refusal {
     Refusal::new(format!("cannot enter {}: {}", shown(folder), reason(error)))
-        .with_cure("ranks start in the same folder on every server, so create it")
+        .with_cure("ranks start in the same folder on every server, so create it, or pass an absolute --chdir and --log-dir")
+}
+
+fn needs_own_folder(spec: &JobSpec) -> bool {
+    let is_absolute = |path: &Option<PathBuf>| path.as_deref().is_some_and(Path::is_absolute);
+    !is_absolute(&spec.chdir) || !is_absolute(&spec.log_dir)
 }
 
 pub(crate) fn checked_root(path: PathBuf) -> Result<PathBuf, Refusal> {
@@ -54,7 +59,11 @@ impl ProcessEnv {
 
     /// Enters the folder of a spec from another process, and takes on its host root and timeout.
     pub(crate) fn for_spec(&self, spec: &JobSpec) -> Result<Self, Refusal> {
-        std::env::set_current_dir(&spec.cwd).map_err(|error| cannot_enter(&spec.cwd, &error))?;
+        let mut entered = std::env::set_current_dir(&spec.cwd);
+        if entered.is_err() && spec.is_cluster() && !needs_own_folder(spec) {
+            entered = std::env::set_current_dir("/");
+        }
+        entered.map_err(|error| cannot_enter(&spec.cwd, &error))?;
         let mut process_env = self.clone();
         process_env.machine.tool_timeout = spec.tool_timeout;
         if let Some(root) = &spec.host_root {

@@ -41,6 +41,7 @@ mod reshape;
 mod resume;
 mod rewriting;
 mod roles;
+mod same_files;
 mod saved_files;
 mod secrets;
 mod sharing;

@@ -52,7 +52,8 @@ impl Coordinator {
         if self.servers.values().any(is_pending) {
             return;
         }
-        match self.servers.values().find_map(|server| server.refusal.clone()) {
+        let of_server = self.servers.values().find_map(|server| server.refusal.clone());
+        match of_server.or(self.refusal.take()) {
             Some(refusal) => self.close(JobCause::NotStarted(refusal)),
             None => self.start(),
         }

@@ -73,6 +73,11 @@ pub(crate) enum Input {
         server: usize,
         error: Refusal,
     },
+    /// What a comparison of the servers has found. This comes before the last server's roster.
+    Compared {
+        refusal: Option<Refusal>,
+        warnings: Vec<String>,
+    },
     /// A task has ended, with its fault, or for a fit spare with the new table's path.
     Done(SpareTask, Result<Option<String>, String>),
     Interruption(Interruption),
@@ -162,6 +167,8 @@ pub(crate) struct Coordinator {
     last_review: SystemTime,
     /// When the silences and connections of all servers were last reviewed.
     last_contact_review: SystemTime,
+    /// A refusal that is no one server's.
+    refusal: Option<Refusal>,
     /// The rosters, and the events of this attempt.
     evidence: Evidence,
     hang_state: HangState,
@@ -253,6 +260,7 @@ impl Coordinator {
             listening_since: now,
             last_review: now,
             last_contact_review: now,
+            refusal: None,
             evidence: Evidence::default(),
             hang_state: HangState::default(),
             spare_pool: SparePool::new(spares),
@@ -285,6 +293,12 @@ impl Coordinator {
             Input::Closed { server, error } => self.lose_link(server, error),
             Input::Interruption(interruption) => self.interrupt(interruption),
             Input::Done(task, outcome) => self.finish_task(task, outcome),
+            Input::Compared { refusal, warnings } => {
+                self.refusal = refusal;
+                for warning in warnings {
+                    self.emit(None, EventKind::warning(warning));
+                }
+            }
             Input::Tick => {}
         }
         self.last_review = now;

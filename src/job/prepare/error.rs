@@ -9,6 +9,7 @@ use crate::input::{TableInput, UnreadableTable};
 use crate::launch::StartError;
 use crate::plan::PlanFault;
 use crate::remote::{NoHosts, SharedTableUnread};
+pub(super) use crate::text::shell_word;
 
 /// A refusal. Where the fault is in the table, the file comes with it, so that the command line
 /// can show each error in its place.
@@ -76,12 +77,6 @@ impl ValidatedFile {
         let place = format!("{label}:{}:{}", error.line, error.column);
         Refusal::new(format!("{place}: {} [{}]", error.message, error.rule)).with_cure(&error.help)
     }
-}
-
-/// A file's name for a command that the user is to paste.
-pub(super) fn shell_word(name: &str) -> String {
-    let is_plain = name.chars().all(|c| c.is_alphanumeric() || "_-+./".contains(c));
-    if is_plain { name.to_owned() } else { format!("'{}'", name.replace('\'', r"'\''")) }
 }
 
 impl From<PlanFault> for PrepareError {

@@ -7,6 +7,7 @@ mod devices;
 mod error;
 mod forwarding;
 mod in_place;
+mod named_files;
 mod options;
 mod ports;
 mod preflight;
@@ -24,6 +25,7 @@ mod tool_checks;
 pub(crate) use cluster::ClusterPlan;
 pub(crate) use error::PrepareError;
 pub use in_place::{exec_rank, plan_job};
+pub(crate) use named_files::named_files;
 #[cfg(feature = "cli")]
 pub(crate) use options::BUILT_IN_CHECK;
 pub(crate) use preparer::Preparer;

@@ -9,6 +9,7 @@ use libc::{SIGHUP, SIGTERM};
 
 use super::driver::{EventSinks, JobSummary, Transport, drive};
 use super::event_file::EventFile;
+use super::file_check::FileCheck;
 use super::links::Links;
 use super::notify::Notifier;
 use super::resume_data::ResumeData;
@@ -105,6 +106,7 @@ pub(super) fn coordinate(
     let mut transport = SshTransport {
         links,
         swaps,
+        file_check: (!recap.has_started).then(FileCheck::default),
         signals: &signals,
         recap,
         notifier,
@@ -131,6 +133,8 @@ pub(super) fn coordinate(
 struct SshTransport<'s> {
     links: Links,
     swaps: Swaps,
+    /// `None` once the check has been made.
+    file_check: Option<FileCheck>,
     signals: &'s Signals,
     recap: Recap,
     notifier: Notifier,
@@ -152,7 +156,7 @@ impl Transport for SshTransport<'_> {
     }
 
     fn run_task(&mut self, task: SpareTask) {
-        self.swaps.start(task, &self.links.job);
+        self.swaps.start(task, &self.links.job, &self.recap);
     }
 
     fn replace(&mut self, server: usize, spare: String) {
@@ -181,7 +185,15 @@ impl Transport for SshTransport<'_> {
         }
         // At a shutdown ssh is signalled too, and its end says nothing of the servers.
         if !self.must_leave {
-            inputs.extend(self.links.poll());
+            for input in self.links.poll() {
+                if let Some(check) = &mut self.file_check
+                    && let Some(findings) = check.note(&input, &self.links.job)
+                {
+                    inputs.push(findings);
+                    self.file_check = None;
+                }
+                inputs.push(input);
+            }
             inputs.extend(self.swaps.poll(&self.recap));
         }
         inputs

@@ -4,6 +4,7 @@ mod cluster;
 mod detach;
 mod driver;
 mod event_file;
+mod file_check;
 mod handle;
 mod input_sender;
 mod launch;

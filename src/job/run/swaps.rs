@@ -9,11 +9,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::doctor::CheckResults;
-use crate::event::{EventKind, JobEvent, Recap};
+use crate::event::{EventKind, JobEvent, NamedFile, Recap};
 use crate::files;
 use crate::files::common_folder;
 use crate::job::coordinator::{Input, SpareTask};
-use crate::machines::server_checker::{Candidate, ServerChecker};
+use crate::machines::server_checker::{Candidate, FilesToMatch, ServerChecker};
 use crate::remote::{ServerSlot, SharedTable, load_shared};
 use crate::spec::JobSpec;
 use crate::sys::clock;
@@ -21,6 +21,8 @@ use crate::table::{RankId, parse_address};
 use crate::text::split_login;
 
 const POLL: Duration = Duration::from_millis(25);
+/// The servers had the same scripts at the start, so a spare is compared with only a few of them.
+const PEERS_COMPARED: usize = 4;
 
 type TaskResult = (SpareTask, Result<Option<Candidate>, String>);
 
@@ -61,7 +63,7 @@ impl Swaps {
         Self { checker, sender, results, running_tasks: 0, candidate: None }
     }
 
-    pub fn start(&mut self, task: SpareTask, job: &ClusterLayout) {
+    pub fn start(&mut self, task: SpareTask, job: &ClusterLayout, recap: &Recap) {
         let checker = Arc::clone(&self.checker);
         let work: Box<dyn FnOnce() -> Result<Option<Candidate>, String> + Send> = match task.clone()
         {
@@ -77,7 +79,12 @@ impl Swaps {
             }
             SpareTask::CheckSpare { server, spare } => {
                 let table = job.table.text.clone();
-                Box::new(move || checker.check_spare(server, &spare, &table).map(Some))
+                let files = files_to_match(server, job, recap);
+                Box::new(move || {
+                    let mut candidate = checker.check_spare(server, &spare, &table)?;
+                    candidate.warnings.extend(checker.compare_files(&spare, &files)?);
+                    Ok(Some(candidate))
+                })
             }
             SpareTask::Evict { host, .. } => {
                 let slot = job.old_slots[&host].clone();
@@ -142,6 +149,16 @@ impl Swaps {
         job.baselines.insert(spare, check_results);
         job.old_slots.insert(old_host, slot);
     }
+}
+
+fn files_to_match(server: usize, job: &ClusterLayout, recap: &Recap) -> FilesToMatch {
+    let files_of = |index: &usize| recap.rosters.get(index).map_or(&[][..], |own| &own.files);
+    let at_start = files_of(&server).to_vec();
+    let is_shared = |file: &NamedFile| at_start.iter().any(|own| own.path == file.path);
+    let others = job.hosts.iter().filter(|(index, _)| **index != server);
+    let peers = others.filter(|(index, _)| files_of(index).iter().any(is_shared));
+    let peers = peers.map(|(_, host)| host.clone()).take(PEERS_COMPARED).collect();
+    FilesToMatch { host: job.hosts[&server].clone(), at_start, peers }
 }
 
 /// Whether `address` names the server at this position of the table, whose login is `host`.

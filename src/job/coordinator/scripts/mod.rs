@@ -22,6 +22,7 @@ const DETACHED: Reach = Reach::Detached { lost_after: Duration::from_secs(90) };
 pub(super) fn prepared() -> EventKind {
     EventKind::Prepared(Roster {
         hosts_store: false,
+        files: Vec::new(),
         cann_logs: Vec::new(),
         server_id: String::new(),
         command: Vec::new(),
