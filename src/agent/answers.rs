@@ -103,7 +103,8 @@ fn listen(question: Listen, client: &mut Client, process_env: &ProcessEnv) {
     let reply = reply_to(question, |Listen { check_request: request, meeting_port }| {
         let table = load_shared(&request.table)?;
         let host = process_env.machine.host();
-        let target = process_env.check_target(&table, request.index, &host, &request.check_options);
+        let of_ranks = as_for_ranks(&request, process_env);
+        let target = of_ranks.check_target(&table, request.index, &host, &request.check_options);
         Ok(listeners.insert(target.listen(meeting_port)).addresses())
     });
     client.replies.send(&reply);
@@ -170,12 +171,19 @@ fn dialled_address(host: &str, process_env: &ProcessEnv) -> Option<IpAddr> {
     host.parse().ok().or(own_end.filter(|address| !address.is_loopback()))
 }
 
+/// This process, with the environment that the ranks would get.
+fn as_for_ranks(request: &CheckRequest, process_env: &ProcessEnv) -> ProcessEnv {
+    let environment = process_env.environment_with(&request.forwarded);
+    ProcessEnv { environment, ..process_env.clone() }
+}
+
 fn check(
     check_request: &CheckRequest,
     process_env: &ProcessEnv,
 ) -> Result<CheckResults, PrepareError> {
-    let CheckRequest { table, index, path, check_options, should_ping, own_job } = check_request;
-    let mut results = process_env.examine(
+    let CheckRequest { table, index, path, check_options, should_ping, own_job, .. } =
+        check_request;
+    let mut results = as_for_ranks(check_request, process_env).examine(
         &load_shared(table)?,
         *index,
         check_options,

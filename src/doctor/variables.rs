@@ -77,8 +77,7 @@ impl CheckTarget<'_> {
             findings.push(ENVIRONMENT.failed(message));
         }
         findings.extend(self.check_variable("GLOO_SOCKET_IFNAME", |value| {
-            let is_own = |name| self.host.interfaces.iter().any(|own| own.name == name);
-            (!value.split(',').all(is_own)).then(|| self.no_such_interface())
+            (!self.host.has_interfaces(value)).then(|| self.no_such_interface())
         }));
         findings
     }
@@ -119,23 +118,11 @@ impl CheckTarget<'_> {
                 "is not an address of this machine".to_owned(),
             ),
             Accepts::OwnInterface => (
-                self.variable("HCCL_IF_IP").is_some() || self.has_interface(value),
+                self.variable("HCCL_IF_IP").is_some() || self.host.has_interface_like(value),
                 self.no_such_interface(),
             ),
         };
         (!is_valid).then_some(fault)
-    }
-
-    /// Whether any interface fits HCCL's pattern: `eth,enp` are prefixes, `=eth0` is exact, and a
-    /// leading `^` excludes.
-    fn has_interface(&self, pattern: &str) -> bool {
-        let rest = pattern.strip_prefix('^').unwrap_or(pattern);
-        let names = rest.strip_prefix('=').unwrap_or(rest);
-        let is_exact = rest.starts_with('=');
-        let fits = |own: &str, name: &str| own == name || (!is_exact && own.starts_with(name));
-        self.host.interfaces.iter().any(|own| {
-            names.split(',').any(|name| fits(&own.name, name)) != pattern.starts_with('^')
-        })
     }
 
     fn no_such_interface(&self) -> String {

@@ -157,6 +157,23 @@ impl Host {
         self.address_beside(peer).or(routed.map(|interface| interface.address))
     }
 
+    /// Whether the machine has each interface of a list such as `eth0,eth1`.
+    pub(crate) fn has_interfaces(&self, names: &str) -> bool {
+        names.split(',').all(|name| self.interfaces.iter().any(|own| own.name == name))
+    }
+
+    /// Whether any interface fits HCCL's pattern: `eth,enp` are prefixes, `=eth0` is exact, and a
+    /// leading `^` excludes.
+    pub(crate) fn has_interface_like(&self, pattern: &str) -> bool {
+        let rest = pattern.strip_prefix('^').unwrap_or(pattern);
+        let names = rest.strip_prefix('=').unwrap_or(rest);
+        let is_exact = rest.starts_with('=');
+        let fits = |own: &str, name: &str| own == name || (!is_exact && own.starts_with(name));
+        self.interfaces.iter().any(|own| {
+            names.split(',').any(|name| fits(&own.name, name)) != pattern.starts_with('^')
+        })
+    }
+
     /// The interface that has `address`. All of 127.0.0.0/8 is the loopback interface's.
     pub(crate) fn interface_of(&self, address: IpAddr) -> Option<&Interface> {
         self.interfaces

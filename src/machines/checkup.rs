@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -22,7 +23,7 @@ use crate::remote::{
     CheckRequest, DialPeers, Inquiry, LinkError, Listen, NoHosts, Progress, SketchHost, Ssh,
     ask_all, logins_of,
 };
-use crate::spec::ProcessEnv;
+use crate::spec::{Forwarded, ProcessEnv};
 use crate::table::{RankId, RankTable};
 
 /// The settings of one run of `doctor`, besides the table and the servers.
@@ -30,6 +31,7 @@ pub(crate) struct Doctor {
     pub check_options: CheckOptions,
     pub should_ping: bool,
     pub master_port: Option<u16>,
+    pub forwarded: Arc<Forwarded>,
 }
 
 /// The user's table, and what `validate` says of it.
@@ -230,6 +232,7 @@ impl Doctor {
             check_options: self.check_options.clone(),
             should_ping: self.should_ping,
             own_job: None,
+            forwarded: Arc::clone(&self.forwarded),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::checkup::{Checkup, Doctor, ValidatedTable};
 use crate::check::{Loaded, Report, ValidateOptions, load};
@@ -14,7 +15,7 @@ use crate::host::Machine;
 use crate::input::{Source, TableInput};
 use crate::plan::{PlanError, ServerChoice};
 use crate::remote::{NoHosts, Progress, Ssh};
-use crate::spec::ProcessEnv;
+use crate::spec::{Forwarded, ProcessEnv, TravelRules};
 use crate::table::Chip;
 use crate::text::shown;
 
@@ -30,6 +31,10 @@ pub struct DoctorOptions {
     pub hosts: Vec<HostEntry>,
     /// How the hosts are reached.
     pub ssh: Ssh,
+    /// Variables to send to the hosts that would stay behind. A name may have `*`.
+    pub forward_env: Vec<String>,
+    /// Check each login's own environment, and send only what `forward_env` names.
+    pub clean_env: bool,
     /// Where this machine's devices and tools are.
     pub machine: Machine,
     /// This machine's position in the table. By default it is found.
@@ -110,6 +115,20 @@ impl DoctorOptions {
         }
     }
 
+    /// What the ranks on other servers would get of this process's environment.
+    fn forwarded(&self, process_env: &ProcessEnv, remark: &mut dyn FnMut(Remark)) -> Forwarded {
+        if self.hosts.is_empty() && !self.all_servers {
+            return Forwarded::default();
+        }
+        let rules = TravelRules {
+            forward_env: &self.forward_env,
+            clean_env: self.clean_env,
+            is_into_container: self.ssh.container.is_some(),
+            given: &[],
+        };
+        rules.choose(&process_env.environment, &process_env.machine.host(), remark)
+    }
+
     pub(crate) fn examine(
         &self,
         validated: Option<&ValidatedTable>,
@@ -125,6 +144,7 @@ impl DoctorOptions {
             },
             should_ping: self.ping,
             master_port: self.master_port,
+            forwarded: Arc::new(self.forwarded(process_env, remark)),
         };
         let has_hosts = !self.hosts.is_empty();
         Ok(match validated {

@@ -2,6 +2,7 @@
 //! Each call waits for ssh and the driver's tools.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::check::{ValidateOptions, validate};
@@ -15,7 +16,7 @@ use crate::remote::{
     CheckRequest, ChecksumFiles, DialPeers, Evict, Question, ServerSlot, SharedTable, SketchHost,
     Ssh, ask, ask_all, load_shared,
 };
-use crate::spec::JobSpec;
+use crate::spec::{Forwarded, JobSpec};
 use crate::table::RankTable;
 use crate::transform::replace_server;
 
@@ -28,6 +29,7 @@ pub(crate) struct ServerChecker {
     check_options: CheckOptions,
     is_checking: bool,
     job_id: String,
+    forwarded: Arc<Forwarded>,
     /// Each host's results from the start of the job.
     pub baseline: BTreeMap<String, CheckResults>,
 }
@@ -76,6 +78,7 @@ impl ServerChecker {
             check_options: spec.check_options(table.is_shape),
             is_checking: !spec.no_check,
             job_id: spec.job_id.as_ref().map(ToString::to_string).unwrap_or_default(),
+            forwarded: Arc::clone(&spec.forwarded),
             baseline,
         }
     }
@@ -93,6 +96,7 @@ impl ServerChecker {
             check_options: self.check_options.clone(),
             should_ping: false,
             own_job: Some(self.job_id.clone()),
+            forwarded: Arc::clone(&self.forwarded),
         }
     }
 

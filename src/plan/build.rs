@@ -111,7 +111,7 @@ pub(super) fn plan_part(
     if let Some(rank) = processes.last() {
         warnings.extend(habits::warnings(rank, &processes, host, options));
         if options.original.is_none() {
-            warnings.extend(habits::arithmetic(rank));
+            warnings.extend(habits::arithmetic(rank, options));
         }
     }
     let store_helper = match (&options.store_host, processes.first()) {

@@ -81,8 +81,9 @@ fn names_in(text: &OsStr) -> Vec<String> {
 }
 
 /// `@LOCAL_RANK+7100@` is no placeholder, and would reach the program as it stands.
-pub(super) fn arithmetic(process: &Process) -> Option<String> {
-    process.argv.iter().chain(process.env.values()).find_map(|word| {
+pub(super) fn arithmetic(process: &Process, options: &PlanOptions) -> Option<String> {
+    let given = options.env.iter().filter_map(|(name, _)| process.env.get(name));
+    process.argv.iter().chain(given).find_map(|word| {
         let pieces: Vec<&str> = word.to_str()?.split('@').collect();
         let formula =
             pieces.get(1..pieces.len() - 1)?.iter().copied().find(|text| is_formula(text))?;

@@ -91,6 +91,11 @@ pub struct PlanOptions {
     /// The resource limits that the set-up scripts have changed.
     pub(crate) limits: Vec<Limit>,
     pub(crate) original: Option<Original>,
+    /// The folder of the `ranktable` that the user called, if torchrun is installed there too.
+    pub(crate) launcher_folder: Option<PathBuf>,
+    /// Whether to pass over a torchrun whose Python is missing, as on a server that shares only the
+    /// disk of an environment. A warning then names the Python that is used.
+    pub(crate) skips_broken_torchrun: bool,
     pub(crate) store_host: StoreHost,
     /// Whether nothing says which server this is. The plan is then made as that of the first.
     pub(crate) is_index_open: bool,

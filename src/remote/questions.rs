@@ -2,17 +2,19 @@
 
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_with::{As, Same};
 
 use super::logs::{LogQuery, ScanTarget, ScannedLogs};
 use super::session::ServerSlot;
 use crate::doctor::{CheckOptions, CheckResults, Dial};
 use crate::event::{NamedFile, Sample};
 use crate::host::{Survey, SurveyOptions};
-use crate::spec::JobSpec;
+use crate::spec::{Forwarded, JobSpec, ScriptChanges};
 use crate::store::Listing;
 use crate::table::PhysicalDeviceId;
 
@@ -97,6 +99,9 @@ pub(crate) struct CheckRequest {
     pub should_ping: bool,
     /// The id of a job whose locks on the devices are no finding.
     pub own_job: Option<String>,
+    /// What the ranks would get of the launching shell.
+    #[serde(with = "As::<Arc<Same>>")]
+    pub forwarded: Arc<Forwarded>,
 }
 
 /// Listen where the job would, until the connection is closed.
@@ -126,6 +131,8 @@ pub(crate) struct ServerDevices {
     /// The survey, which is made only if the ranks read the table, since the driver's tools are
     /// slow.
     pub survey: Option<Survey>,
+    /// The results of `--source`, which come back to the server with its part of the job.
+    pub sourced: Vec<ScriptChanges>,
 }
 
 /// The runs whose ranks are, or were, on the server.

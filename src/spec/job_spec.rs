@@ -4,19 +4,21 @@ use std::ffi::OsString;
 use std::net::IpAddr;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_with::{As, FromInto};
+use serde_with::{As, FromInto, Same};
 use smart_default::SmartDefault;
 
+use super::{Forwarded, ScriptChanges};
 use crate::doctor::CheckOptions;
 use crate::generate::HostEntry;
 use crate::host::Machine;
 use crate::launch::{
     Destinations, LeftoverRule, Patience, ProgressConfig, Route, SupervisorConfig,
 };
-use crate::plan::{DevicesPerProcess, Environment, JobId, Original, Plan, Profile, Role};
+use crate::plan::{DevicesPerProcess, JobId, Original, Plan, Profile, Role};
 use crate::table::{Chip, PhysicalDeviceId, RankId};
 
 /// How long a server has to answer, on top of the grace period, while the job is stopping.
@@ -86,7 +88,8 @@ pub struct JobSpec {
 
     /// Variables that outrank all others.
     pub env: Vec<(String, OsString)>,
-    /// Scripts whose variables the ranks get.
+    /// Scripts whose variables the ranks get. A value that names no file is split into a script and
+    /// its arguments.
     #[serde(with = "As::<Vec<AnyPath>>")]
     pub source: Vec<PathBuf>,
     /// A folder for each rank to run in, which is created.
@@ -172,12 +175,15 @@ pub struct JobSpec {
     pub hosts: Vec<HostEntry>,
     /// Machines that take the place of servers that fail, in this order.
     pub spares: Vec<HostEntry>,
-    /// Names of variables that travel to the servers, perhaps with `*`.
+    /// Variables to send that would stay behind, such as secrets. A name may have `*`.
     pub forward_env: Vec<String>,
     /// Start the ranks from each login's environment, and send only what `forward_env` names.
     pub clean_env: bool,
-    /// The variables that `forward_env` has matched on the launching machine.
-    pub(crate) forwarded: Environment,
+    /// What travels of the launching shell. The copies of the spec for all servers share it.
+    #[serde(with = "As::<Arc<Same>>")]
+    pub(crate) forwarded: Arc<Forwarded>,
+    /// The results of `source` and then of each role's own, if the server has run them already.
+    pub(crate) sourced: Vec<ScriptChanges>,
     /// The ssh program and its options. By default `ssh`.
     #[default(vec!["ssh".to_owned()])]
     pub ssh_command: Vec<String>,

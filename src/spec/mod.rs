@@ -2,9 +2,11 @@
 
 mod job_spec;
 mod process_env;
+mod travel;
 
 pub use job_spec::JobSpec;
 pub(crate) use job_spec::{ANSWER_TIMEOUT, AnyPath, Limits, Shown};
 #[cfg(feature = "cli")]
 pub(crate) use process_env::checked_root;
 pub(crate) use process_env::{ProcessEnv, cannot_enter};
+pub(crate) use travel::{Forwarded, ScriptChanges, TravelRules};

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::JobSpec;
+use super::{Forwarded, JobSpec};
 use crate::doctor::{CheckOptions, CheckResults, CheckTarget};
 use crate::event::Refusal;
 use crate::files::reason;
@@ -70,6 +70,11 @@ impl ProcessEnv {
             process_env.machine.root = checked_root(root.clone())?;
         }
         Ok(process_env)
+    }
+
+    /// This login's variables, with those of the launching shell laid over them.
+    pub fn environment_with(&self, forwarded: &Forwarded) -> Environment {
+        forwarded.lay_over(&self.environment, &self.machine.host(), &Path::exists)
     }
 
     pub fn lock_dir(&self) -> PathBuf {

@@ -42,6 +42,12 @@ fn openssh() {
 }
 
 #[test]
+#[ignore = "needs root, sshd and PyTorch from .ci/install"]
+fn an_activated_environment_travels_to_bare_logins() {
+    run("environment.sh", "the activated environment travelled");
+}
+
+#[test]
 #[ignore = "needs root, sshd, jq and PyTorch from .ci/install"]
 fn a_detached_pytorch_job_is_left_alone() {
     run("long_job.sh", "the job lived through");

@@ -62,8 +62,8 @@ fn forwarded_variables_travel_as_they_are_and_the_rest_are_named() {
     let script = "sh -c 'echo $HCCL_A $HCCL_IF_IP $ASCEND_B'";
     let launch = "launch --hosts 10.0.0.1 --devices 1 --forward-env 'HCCL_*,NONE'";
     let ran = sandbox.run(&format!("{launch} -- {script}")).ok();
-    let ran = ran.says("stay on this machine: ASCEND_B, HCCL_IF_IP;").says("\"NONE\" matches no");
-    assert_eq!(ran.out, "[rank 0] @X@ $B\n");
+    let ran = ran.says("stay here: HCCL_IF_IP;").says("\"NONE\" matches no");
+    assert_eq!(ran.out, "[rank 0] @X@ $B b\n");
 }
 
 /// `HCCL_IF_IP` and gloo's interface for one of two servers, on a machine with these interfaces.

@@ -9,6 +9,7 @@ mod diff;
 mod doctor;
 mod endings;
 mod engines;
+mod environment;
 mod events;
 mod fabric;
 mod findings;

@@ -89,7 +89,7 @@ fn a_dry_run_shows_each_process_and_role_picks_a_part() {
         [role.b]\non = ['1']\ndevices-per-process = 2\ncommand = ['echo', '@RANK_SIZE@']";
     let sandbox = with_job(with_ssh(cluster()), job);
     snapshot!(sandbox.transcript(&[
-        "launch --ssh --dry-run --job-id j",
+        "launch --ssh --clean-env --dry-run --job-id j",
         "env --role a.1 --server-index 0 --job-id j",
         "env --role c --server-index 0",
         "env --role a.2 --server-index 0",

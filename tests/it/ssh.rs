@@ -55,10 +55,10 @@ fn gen_reads_all_hosts_and_doctor_compares_them() {
 }
 
 #[test]
-fn every_server_runs_its_ranks_and_only_e_variables_travel() {
+fn every_server_runs_its_ranks_and_with_clean_env_only_e_variables_travel() {
     let sandbox = with_ssh(cluster()).set("LOCAL_ONLY", "x");
     sandbox.write("env.sh", "export WHERE=$SERVER");
-    let ran = sandbox.run(r#"launch --ssh --source env.sh -e 'A=$(touch pwned);' -- sh -c 'echo $WHERE $PWD $A ${LOCAL_ONLY-}; cmp $RANK_TABLE_FILE rank_table.json'"#).ok();
+    let ran = sandbox.run(r#"launch --ssh --clean-env --source env.sh -e 'A=$(touch pwned);' -- sh -c 'echo $WHERE $PWD $A ${LOCAL_ONLY-}; cmp $RANK_TABLE_FILE rank_table.json'"#).ok();
     assert_eq!(
         ran.sorted_lines(),
         [0, 1, 2, 3].map(|rank| format!("[rank {rank}] {} /sandbox $(touch pwned);", rank / 2))

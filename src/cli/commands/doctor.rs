@@ -61,6 +61,12 @@ pub(in crate::cli) struct Args {
     format: Format,
     #[command(flatten)]
     ssh: SshArgs,
+    /// Also send these variables to the servers, as `launch` would
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    forward_env: Vec<String>,
+    /// Check each login's own environment, without your variables
+    #[arg(long)]
+    clean_env: bool,
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
@@ -79,7 +85,17 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         }
         false
     };
+    if hosts.is_empty() && !args.ssh.ssh {
+        if !args.forward_env.is_empty() {
+            output::warning("--forward-env has no effect without --ssh or --hosts");
+        }
+        if args.clean_env {
+            output::warning("--clean-env has no effect without --ssh or --hosts");
+        }
+    }
     let options = DoctorOptions {
+        forward_env: args.forward_env.clone(),
+        clean_env: args.clean_env,
         all_servers: args.ssh.ssh,
         hosts,
         ssh: args.ssh.settings()?,

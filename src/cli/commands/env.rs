@@ -34,7 +34,7 @@ enum Format {
 }
 
 /// Flags that `env` takes and ignores, so that it can replace `launch` in any command line.
-const IDLE_FLAGS: [&str; 18] = [
+const IDLE_FLAGS: [&str; 19] = [
     "show",
     "events",
     "detach",
@@ -52,6 +52,7 @@ const IDLE_FLAGS: [&str; 18] = [
     "hostfile",
     "spares",
     "forward_env",
+    "clean_env",
     "lost_after",
 ];
 

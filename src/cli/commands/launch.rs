@@ -127,6 +127,9 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
             "--forward-env has no effect without --ssh or --hosts: the ranks inherit all",
         );
     }
+    if spec.clean_env && !spec.is_cluster() {
+        output::warning("--clean-env has no effect without --ssh or --hosts");
+    }
     if spec.hang_timeout.is_some() && !spec.is_watched() {
         output::warning(
             "--hang-timeout has no effect: a service that nobody calls is silent; name a --progress-file",
@@ -141,6 +144,8 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
 #[derive(Serialize)]
 struct Preview<'a> {
     job_id: &'a JobId,
+    /// The names of the variables that travel to the servers.
+    forwarded_env: Vec<&'a str>,
     processes: Vec<PreviewedProcess<'a>>,
 }
 
@@ -162,13 +167,16 @@ fn dry_run(preparer: &mut Preparer, format: Format) -> Result<(), CliError> {
     }
     let planned = preparer.plan_cluster().map_err(CliError::of_job)?;
     let job_id = planned.job_id.clone();
+    let forwarded = planned.spec.forwarded.clone();
     let plans = planned.preview().map_err(CliError::of_job)?;
     output::note(
         "each server makes its own plan, so these lack what its devices and --source would change",
     );
     match format {
         Format::Text => {
-            output::print(plans.iter().map(render::plan::text).collect::<Vec<_>>().join("\n"))
+            let mut parts: Vec<String> = plans.iter().map(render::plan::text).collect();
+            parts.push(render::plan::forwarded(&forwarded.names()));
+            output::print(parts.join("\n"))
         }
         Format::Json => {
             let mut processes = Vec::new();
@@ -180,7 +188,11 @@ fn dry_run(preparer: &mut Preparer, format: Format) -> Result<(), CliError> {
                     server_id,
                 }));
             }
-            output::print_json(&Preview { job_id: &job_id, processes })
+            output::print_json(&Preview {
+                job_id: &job_id,
+                forwarded_env: forwarded.names(),
+                processes,
+            })
         }
     }
 }

@@ -112,7 +112,8 @@ pub(in crate::cli) struct CommonArgs {
     /// Set a variable, over all others. Placeholders work in the value
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(assignment))]
     pub env: Vec<(String, OsString)>,
-    /// Take the variables that this script sets, such as CANN's set_env.sh
+    /// Take the variables that this script sets, such as CANN's set_env.sh. It may have arguments:
+    /// 'set_env.sh --cxx_abi=1'
     #[arg(long, value_name = "SCRIPT", value_hint = ValueHint::FilePath)]
     pub source: Vec<PathBuf>,
     /// Run each rank in this folder, such as device_@RANK_ID@. It is created, never emptied
@@ -210,9 +211,12 @@ pub(in crate::cli) struct RunArgs {
     /// Machines that take the place of a server that is lost or faulty, at a restart
     #[arg(long, value_name = "LIST", help_heading = SERVERS)]
     pub spares: Vec<String>,
-    /// Give the ranks these of your variables on every server, such as 'HCCL_*'
+    /// Also send these variables, which would stay behind, such as HF_TOKEN or 'WANDB_*'
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = SERVERS)]
     pub forward_env: Vec<String>,
+    /// Start the ranks from each login's own environment, and send only -e and --forward-env
+    #[arg(long, help_heading = SERVERS)]
+    pub clean_env: bool,
     #[arg(help = format!(
         "How long a server may be silent before it is lost, such as 30 or 5m [default: {}]",
         Seconds(JobSpec::DEFAULT_LOST_AFTER)

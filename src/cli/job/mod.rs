@@ -115,6 +115,7 @@ impl RunArgs {
             pick_free: self.pick_free,
             hosts: self.hosts.entries()?,
             forward_env: self.forward_env.clone(),
+            clean_env: self.clean_env,
             events: self.events.clone(),
             detach: self.detach,
             skip_ranks: skipped.copied().map(RankId).collect(),

@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::ending::{Setting, log_folder};
 use super::meter::Meter;
 use super::plan::membership;
@@ -109,19 +111,26 @@ impl Narrator {
         text
     }
 
+    /// The refusals in the servers' order. One that several servers have made is shown once.
+    fn refusals(&self) -> String {
+        let refused = &self.recap.refused;
+        let mut text = String::new();
+        for message in refused.values().map(|refusal| &refusal.message).unique() {
+            let servers = refused.iter().filter(|(_, refusal)| refusal.message == *message);
+            let hosts = list(servers.filter_map(|(server, _)| self.setting.hosts.get(server)), 8);
+            let label = if hosts.is_empty() { hosts } else { hosts + ": " };
+            text += &self.setting.error(None, &format!("{label}{message}"));
+        }
+        text
+    }
+
     fn sentence(&mut self, event: &JobEvent) -> String {
         let setting = &self.setting;
         let host = setting.host_label(event.server);
         match &event.kind {
             EventKind::Refused(refusal) if self.recap.has_started => setting
                 .warning(event.server, &format!("the restart waits for it: {}", refusal.message)),
-            // The refusals are shown together, in the servers' order.
-            EventKind::Finished(_) if !self.recap.has_started => {
-                let refusals = self.recap.refused.iter();
-                refusals
-                    .map(|(server, refusal)| setting.error(Some(*server), &refusal.message))
-                    .collect()
-            }
+            EventKind::Finished(_) if !self.recap.has_started => self.refusals(),
             EventKind::Running if event.attempt == 0 => self.started(event.server.unwrap_or(0)),
             EventKind::Stopping { cause } if self.recap.live_members().next().is_some() => {
                 self.stopping(cause)

@@ -158,6 +158,14 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
     text
 }
 
+/// The variables that travel to the servers. A value may be a secret, so only names are shown.
+pub(in crate::cli) fn forwarded(names: &[&str]) -> String {
+    if names.is_empty() {
+        return "variables that travel: none\n".to_owned();
+    }
+    format!("variables that travel: {}\n", names.iter().map(|name| printable(name)).join(" "))
+}
+
 /// The table's ids, and what the process sees if that differs.
 fn binding(process: &Process) -> String {
     let physical = process.physical_device_ids.iter().map(|id| id.0);

@@ -2,13 +2,15 @@
 //! part.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
+use super::server_devices::ask_hosts;
 use super::table::{JobTable, TableOrigin, pick_beside_table};
 use super::{PrepareError, Preparer};
 use crate::host::Host;
 use crate::plan::{Deployment, JobId, Plan, PlanOptions, TableFile, build_plan, ranks_on};
 use crate::remote::{SharedTable, logins_of};
-use crate::spec::JobSpec;
+use crate::spec::{JobSpec, ScriptChanges};
 use crate::table::{Form, RankId, RankTable, parse_address};
 use crate::text::{brief, count, split_login};
 
@@ -21,22 +23,30 @@ pub(crate) struct ClusterPlan {
     options: PlanOptions,
     /// The servers that have something to run, by their position in the table.
     pub hosts: BTreeMap<usize, String>,
+    /// The results of `--source` on the servers that have run it to choose their devices.
+    pub sourced: BTreeMap<usize, Vec<ScriptChanges>>,
 }
 
 impl Preparer<'_> {
     pub fn plan_cluster(&mut self) -> Result<ClusterPlan, PrepareError> {
         self.warn_of_one_servers_flags();
         let mut spec = self.spec.clone();
-        spec.forwarded = self.forwarded_variables();
+        spec.forwarded = Arc::new(self.forwarded()?);
+        let mut sourced = BTreeMap::new();
         let (table, shared) = if spec.hosts.is_empty() || spec.table.is_some() {
             self.read_cluster_table()?
         } else {
-            let made = self.with_spec(&spec).make_cluster_table()?;
+            self.check_hosts_make_table()?;
+            let answers = ask_hosts(&spec)?;
+            let table = self.table_of_hosts(&answers)?;
+            sourced = answers.into_iter().map(|answer| answer.sourced).enumerate().collect();
+            let is_shape = !spec.profile.reads_table(spec.hosts.len(), false);
+            let shared = SharedTable { text: table.to_json(), is_named: false, is_shape };
             // The choice of devices is now in the table, so the servers must not make it again.
             spec.devices = None;
             spec.device_ids = None;
             spec.pick_free = false;
-            made
+            (table, shared)
         };
         // Scripts for several nodes often come with `MASTER_ADDR=localhost`.
         if !spec.hosts.is_empty()
@@ -58,7 +68,7 @@ impl Preparer<'_> {
         let hosts = hosts_with_work(logins_of(&table, &spec.hosts)?, &table, &options)?;
         log::debug!("job {job_id} runs on the servers {hosts:?}");
         check_spares(&spec, &table, &hosts)?;
-        Ok(ClusterPlan { job_id, spec, table, shared, options, hosts })
+        Ok(ClusterPlan { job_id, spec, table, shared, options, hosts, sourced })
     }
 
     fn read_cluster_table(&mut self) -> Result<(RankTable, SharedTable), PrepareError> {
@@ -80,7 +90,7 @@ impl Preparer<'_> {
         Ok((table, SharedTable { text, is_named: origin == TableOrigin::Named, is_shape: false }))
     }
 
-    fn make_cluster_table(&mut self) -> Result<(RankTable, SharedTable), PrepareError> {
+    fn check_hosts_make_table(&mut self) -> Result<(), PrepareError> {
         let spec = self.spec;
         let listed = spec.hosts.len();
         if let Some(claimed) = spec.servers.filter(|servers| servers.get() != listed) {
@@ -97,10 +107,7 @@ impl Preparer<'_> {
         {
             self.note(note);
         }
-        let table = self.table_of_hosts()?;
-        let is_shape = !spec.profile.reads_table(listed, false);
-        let shared = SharedTable { text: table.to_json(), is_named: false, is_shape };
-        Ok((table, shared))
+        Ok(())
     }
 
     fn warn_of_one_servers_flags(&mut self) {

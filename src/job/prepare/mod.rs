@@ -107,7 +107,9 @@ impl Preparer<'_> {
         spec.host_ip = None;
         let table = JobTable::of_shared(shared)?;
         let mut preparer = self.with_spec(&spec);
-        preparer.plan_with(preparer.launch_options()?, Some(table), Scope::Server)
+        let options = preparer.launch_options()?;
+        preparer.check_forwarded(&options)?;
+        preparer.plan_with(options, Some(table), Scope::Server)
     }
 
     /// `given` takes the place of the table that the spec names.

@@ -2,8 +2,9 @@
 
 use super::{PrepareError, Preparer, python, sourced};
 use crate::files::reason;
+use crate::host::changed_limits;
 use crate::plan::{JobId, PlanOptions, with_process_settings};
-use crate::spec::JobSpec;
+use crate::spec::{JobSpec, ScriptChanges};
 
 /// The hidden command that a rank runs when the job names none.
 pub(crate) const BUILT_IN_CHECK: &str = "rank-check";
@@ -40,20 +41,44 @@ impl Preparer<'_> {
         })
     }
 
-    /// The options on a machine where ranks are to run. This runs the set-up scripts.
+    /// The options on a machine where ranks are to run. This runs the set-up scripts, unless the
+    /// spec has their results.
     pub(super) fn options_on_server(&self) -> Result<PlanOptions, PrepareError> {
-        let spec = self.spec;
-        let mut options = self.plan_options()?;
-        let mut environment = self.process_env.environment.clone();
-        environment.extend(spec.forwarded.clone());
-        for role in &mut options.roles {
-            if let Some(scripts) = &role.source {
-                role.sourced = Some(sourced::run_all(scripts, &spec.cwd, environment.clone())?);
-            }
+        if self.spec.sourced.is_empty() {
+            self.options_after(&self.run_scripts()?)
+        } else {
+            self.options_after(&self.spec.sourced)
         }
-        let (environment, limits) = sourced::run_all(&spec.source, &spec.cwd, environment)?;
-        options.sourced = Some(environment);
-        options.limits = limits;
+    }
+
+    /// Runs the job's set-up scripts, and then those of each role that has its own.
+    pub(super) fn run_scripts(&self) -> Result<Vec<ScriptChanges>, PrepareError> {
+        let spec = self.spec;
+        let environment = self.process_env.environment_with(&spec.forwarded);
+        let of_roles = spec.roles.iter().filter_map(|role| role.source.as_ref());
+        let lists = std::iter::once(&spec.source).chain(of_roles);
+        lists.map(|scripts| sourced::run_all(scripts, &spec.cwd, &environment)).collect()
+    }
+
+    /// The options on this server, given the results of [`Self::run_scripts`].
+    pub(super) fn options_after(
+        &self,
+        sourced: &[ScriptChanges],
+    ) -> Result<PlanOptions, PrepareError> {
+        let mut options = self.plan_options()?;
+        let environment = self.process_env.environment_with(&self.spec.forwarded);
+        let mut results = sourced.iter().map(|changes| {
+            (changes.applied_to(&environment), changed_limits(changes.limits.as_bytes()))
+        });
+        if let Some((environment, limits)) = results.next() {
+            options.sourced = Some(environment);
+            options.limits = limits;
+        }
+        for role in options.roles.iter_mut().filter(|role| role.source.is_some()) {
+            role.sourced = results.next();
+        }
+        options.launcher_folder = python::launcher_folder(&self.spec.forwarded);
+        options.skips_broken_torchrun = self.spec.forwarded.pythons.iter().any(Option::is_some);
         python::complete_command(&mut options);
         Ok(options)
     }

@@ -6,7 +6,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::plan::{Original, PlanOptions, WhichPython};
+use crate::plan::{Original, PlanOptions, WhichPython, Word};
+use crate::spec::Forwarded;
 
 const NAMES: [&str; 2] = ["python3", "python"];
 const LONGEST_LINE: u64 = 4096;
@@ -42,7 +43,60 @@ pub(super) fn with_torchrun(options: &PlanOptions) -> Option<PathBuf> {
     let path = search_path(options);
     let named = options.variable("PYTHON_EXEC").and_then(|name| find(name, &path));
     let has_torchrun = |python: &PathBuf| python.with_file_name("torchrun").is_file();
-    named.filter(has_torchrun).or_else(|| of_torchrun(&path))
+    named.filter(has_torchrun).or_else(|| of_torchrun(&path, options))
+}
+
+/// The Python that the job's command runs on this machine, and then that of each role's command.
+pub(super) fn of_commands(options: &PlanOptions) -> Vec<Option<PathBuf>> {
+    let program = options.command.first().map(AsRef::as_ref);
+    let mut pythons = vec![of_program(program, options)];
+    for role in &options.roles {
+        let own = match role.command.first() {
+            Some(Word::Text(word)) => Some(word.as_ref()),
+            _ => program,
+        };
+        pythons.push(of_program(own, &role.options(options)));
+    }
+    pythons
+}
+
+fn of_program(program: Option<&OsStr>, options: &PlanOptions) -> Option<PathBuf> {
+    if let Some(Original::Torchrun { python: Some(which), .. }) = options.original {
+        return find(of_ranks(which, options), &ranks_path(options));
+    }
+    let version = program?.to_str()?.strip_prefix("python")?;
+    if !version.chars().all(|character| character.is_ascii_digit() || character == '.') {
+        return None;
+    }
+    find(program?, &ranks_path(options))
+}
+
+/// The value of `PYTHON_EXEC`, if the ranks would run it and there is no such program.
+pub(super) fn missing_python_exec(options: &PlanOptions) -> Option<&Path> {
+    let Some(Original::Torchrun { python: Some(_), .. }) = options.original else { return None };
+    let named = Path::new(options.variable("PYTHON_EXEC")?);
+    let is_found = named.is_file() || find(named, &ranks_path(options)).is_some();
+    (!is_found).then_some(named)
+}
+
+/// Only the folders are resolved: a virtual environment's Python is a link to another Python.
+pub(super) fn is_same(one: &Path, other: &Path) -> bool {
+    let folder = |python: &Path| python.parent()?.canonicalize().ok();
+    folder(one) == folder(other) && one.canonicalize().ok() == other.canonicalize().ok()
+}
+
+/// The folder of the binary that the user called, if torchrun is installed there too. A server's
+/// own binary counts only if the server lacks the launching machine's Python.
+pub(super) fn launcher_folder(forwarded: &Forwarded) -> Option<PathBuf> {
+    if forwarded.pythons.iter().flatten().any(|python| python.is_file()) {
+        return forwarded.launcher_folder.clone();
+    }
+    // The binary may be a link in the environment, or lie there behind a link.
+    let as_called =
+        std::env::args_os().next().filter(|name| name.as_encoded_bytes().contains(&b'/'));
+    let binaries = as_called.map(PathBuf::from).into_iter().chain(std::env::current_exe());
+    let mut own_folders = binaries.filter_map(|binary| binary.parent()?.canonicalize().ok());
+    own_folders.find(|folder| folder.join("torchrun").is_file())
 }
 
 fn of_ranks(which: WhichPython, options: &PlanOptions) -> PathBuf {
@@ -51,7 +105,7 @@ fn of_ranks(which: WhichPython, options: &PlanOptions) -> PathBuf {
     }
     let path = search_path(options);
     if which == WhichPython::OfTorchrun
-        && let Some(python) = of_torchrun(&path)
+        && let Some(python) = of_torchrun(&path, options)
     {
         return python;
     }
@@ -60,24 +114,23 @@ fn of_ranks(which: WhichPython, options: &PlanOptions) -> PathBuf {
     first.unwrap_or_else(|| NAMES[0].into())
 }
 
-fn of_torchrun(path: &[PathBuf]) -> Option<PathBuf> {
-    interpreter(&find("torchrun", path)?, path)
+fn of_torchrun(path: &[PathBuf], options: &PlanOptions) -> Option<PathBuf> {
+    let python = interpreter(&find("torchrun", path)?, path)?;
+    (python.is_file() || !options.skips_broken_torchrun).then_some(python)
+}
+
+fn ranks_path(options: &PlanOptions) -> Vec<PathBuf> {
+    std::env::split_paths(options.variable("PATH").unwrap_or_default()).collect()
 }
 
 /// The ranks' `PATH`. If this binary was called from a Python environment that is not on it, that
 /// environment comes first, as it would for its own torchrun.
 fn search_path(options: &PlanOptions) -> Vec<PathBuf> {
-    let mut folders: Vec<PathBuf> =
-        std::env::split_paths(options.variable("PATH").unwrap_or_default()).collect();
-    // The binary may be a link in the environment, or lie there behind a link.
-    let as_called =
-        std::env::args_os().next().filter(|name| name.as_encoded_bytes().contains(&b'/'));
-    let binaries = as_called.map(PathBuf::from).into_iter().chain(std::env::current_exe());
-    let mut own_folders = binaries.filter_map(|binary| binary.parent()?.canonicalize().ok());
-    if let Some(own) = own_folders.find(|folder| folder.join("torchrun").is_file())
-        && !folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| folder == own))
+    let mut folders = ranks_path(options);
+    if let Some(own) = &options.launcher_folder
+        && !folders.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| folder == *own))
     {
-        folders.insert(0, own);
+        folders.insert(0, own.clone());
     }
     folders
 }

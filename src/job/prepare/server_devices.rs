@@ -22,7 +22,8 @@ impl ServerDevices {
     ) -> Result<Self, PrepareError> {
         let process_env = process_env.for_spec(spec)?;
         let mut preparer = Preparer { spec, process_env: &process_env, remark: &mut drop };
-        let options = preparer.options_on_server()?;
+        let sourced = preparer.run_scripts()?;
+        let options = preparer.options_after(&sourced)?;
         let mut host = process_env.machine.host();
         if reads_table(spec) && !spec.pick_free {
             process_env.machine.name_950_devices(&mut host);
@@ -36,7 +37,7 @@ impl ServerDevices {
         let alone = (spec.hosts.len() == 1).then_some(Ipv4Addr::LOCALHOST.into());
         let host_ip = dialled.or(host.own_address(None).ok()).or(alone);
         if !reads_table(spec) || host.devices().is_empty() {
-            return Ok(Self { host_ip, devices, survey: None });
+            return Ok(Self { host_ip, devices, survey: None, sourced });
         }
         let survey_options = SurveyOptions {
             host_ip,
@@ -46,7 +47,7 @@ impl ServerDevices {
         };
         let survey =
             process_env.machine.survey(&survey_options).map_err(PrepareError::of_message)?;
-        Ok(Self { host_ip, devices, survey: Some(survey) })
+        Ok(Self { host_ip, devices, survey: Some(survey), sourced })
     }
 }
 
@@ -55,15 +56,16 @@ fn reads_table(spec: &JobSpec) -> bool {
 }
 
 impl Preparer<'_> {
-    /// Asks each of the spec's hosts for its devices, and makes a table of the answers.
-    pub(super) fn table_of_hosts(&mut self) -> Result<RankTable, PrepareError> {
+    /// Makes a table of what the spec's hosts have answered.
+    pub(super) fn table_of_hosts(
+        &mut self,
+        answers: &[ServerDevices],
+    ) -> Result<RankTable, PrepareError> {
         let spec = self.spec;
-        log::debug!("the table is made by asking {} hosts", spec.hosts.len());
-        let answers = ask(spec)?;
         let surveys: Vec<Survey> =
             answers.iter().filter_map(|answer| answer.survey.clone()).collect();
         if surveys.is_empty() {
-            return shape(spec, &answers);
+            return shape(spec, answers);
         }
         if let Some(bare) = answers.iter().position(|answer| answer.survey.is_none()) {
             let problem = format!("{} has no NPU, and the other hosts do", spec.hosts[bare].name);
@@ -83,9 +85,10 @@ fn wanted_on(host: &HostEntry, spec: &JobSpec) -> Option<NonZeroUsize> {
     spec.devices.or(host.slots.and_then(NonZeroUsize::new))
 }
 
-fn ask(spec: &JobSpec) -> Result<Vec<ServerDevices>, PrepareError> {
+/// Asks each of the spec's hosts for its devices.
+pub(super) fn ask_hosts(spec: &JobSpec) -> Result<Vec<ServerDevices>, PrepareError> {
+    log::debug!("the table is made by asking {} hosts", spec.hosts.len());
     let ssh = Ssh::from(spec);
-
     let questions = spec.hosts.iter().map(|host| {
         let spec = JobSpec { devices: wanted_on(host, spec), ..spec.clone() };
         (host.name.as_str(), ChooseDevices { spec, host: host.host().to_owned() })

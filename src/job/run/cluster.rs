@@ -34,7 +34,7 @@ pub(crate) struct ClusterJob {
 
 impl ClusterJob {
     pub fn new(planned: ClusterPlan, store: Store) -> Self {
-        let ClusterPlan { job_id, spec, shared: table, hosts, .. } = planned;
+        let ClusterPlan { job_id, spec, shared: table, hosts, sourced, .. } = planned;
         let checker = ServerChecker::new(&spec, &table, &hosts);
         let layout = ClusterLayout {
             spec,
@@ -42,6 +42,7 @@ impl ClusterJob {
             hosts,
             old_slots: HashMap::new(),
             baselines: HashMap::new(),
+            sourced,
         };
         Self { layout, job_id, checker, store }
     }

@@ -13,6 +13,7 @@ use crate::launch::{Mailbox, Order, Output, Update};
 use crate::remote::{
     ClockOffset, ConnectionEvent, Connections, Join, Preparation, Reply, Request, ServerSlot,
 };
+use crate::spec::JobSpec;
 use crate::sys::{WakingReceiver, WakingSender, clock, wait_for, waking_channel};
 
 /// The recorded time of the last output is moved in steps of at least this length.
@@ -189,12 +190,17 @@ impl Links {
     /// Forgets what was known of a server that is now another machine.
     pub fn forget(&mut self, server: usize) {
         self.states.remove(&server);
+        self.job.sourced.remove(&server);
     }
 
     pub fn send(&mut self, server: usize, order: Order) {
         let request = match order {
             Order::Prepare => Request::PrepareServer(Box::new(Preparation {
-                spec: self.job.spec.clone(),
+                spec: JobSpec {
+                    // A server that is prepared again may have rebooted, so it runs the scripts anew.
+                    sourced: self.job.sourced.remove(&server).unwrap_or_default(),
+                    ..self.job.spec.clone()
+                },
                 table: self.job.table.clone(),
                 server_count: self.job.hosts.len(),
                 slot: self.slot(server),

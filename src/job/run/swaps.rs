@@ -15,7 +15,7 @@ use crate::files::common_folder;
 use crate::job::coordinator::{Input, SpareTask};
 use crate::machines::server_checker::{Candidate, FilesToMatch, ServerChecker};
 use crate::remote::{ServerSlot, SharedTable, load_shared};
-use crate::spec::JobSpec;
+use crate::spec::{JobSpec, ScriptChanges};
 use crate::sys::clock;
 use crate::table::{RankId, parse_address};
 use crate::text::split_login;
@@ -38,6 +38,9 @@ pub(crate) struct ClusterLayout {
     pub old_slots: HashMap<String, ServerSlot>,
     /// What each former spare was like when it joined.
     pub baselines: HashMap<String, CheckResults>,
+    /// The results of `--source` on each server that is still to be prepared.
+    #[serde(skip)]
+    pub sourced: BTreeMap<usize, Vec<ScriptChanges>>,
 }
 
 impl ClusterLayout {
