@@ -6,7 +6,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut checksum = crc32fast::Hasher::new();
     for entry in walkdir::WalkDir::new("src").sort_by_file_name() {
         let path = entry?.into_path();
-        if path.extension().is_some_and(|extension| extension == "rs" || extension == "py") {
+        if path
+            .extension()
+            .is_some_and(|extension| ["rs", "py", "sh"].iter().any(|own| extension == *own))
+        {
             checksum.update(&std::fs::read(path)?);
         }
     }

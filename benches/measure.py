@@ -40,8 +40,8 @@ def medians(*commands: str, runs: int = 15) -> list[float]:
     return read_medians()
 
 
-def read_medians() -> list[float]:
-    results = json.loads(Path("times.json").read_text())["results"]
+def read_medians(file: str = "times.json") -> list[float]:
+    results = json.loads(Path(file).read_text())["results"]
     for result in results:
         # `diff` exits 1 for a difference. Anything higher means that the command did not do its work.
         if max(result["exit_codes"]) > 1:

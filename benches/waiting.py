@@ -60,4 +60,12 @@ def ssh_figures() -> Iterator[Figure]:
         1.5,
         detail,
     )
+    first, second, installed = read_medians("sending.json")
+    yield Figure(
+        "A second launch on 32 hosts that have only a login, to one with ranktable installed",
+        second / installed,
+        1.2,
+        f"{second * 1000:.0f} ms against {installed * 1000:.0f} ms; "
+        f"the first, which sends the binary, takes {first * 1000:.0f} ms",
+    )
     yield calls_figure()

@@ -8,6 +8,7 @@
 //! | `Run` | runs a whole job | [`Job::start`](crate::Job::start) |
 
 mod answers;
+mod cached_copies;
 mod hosted;
 mod input_feeder;
 mod relay;
@@ -22,7 +23,7 @@ use self::reply_writer::ReplyWriter;
 use crate::event::Refusal;
 use crate::host::Machine;
 use crate::launch::StartError;
-use crate::remote::{Build, Reply, Request};
+use crate::remote::{Build, Reply, Request, note_program_is_agent};
 use crate::spec::ProcessEnv;
 use crate::sys::{Lines, clock};
 
@@ -30,9 +31,11 @@ use crate::sys::{Lines, clock};
 ///
 /// A program that calls this first in `main`, when its first argument is `agent`, can be a job's
 /// [`binary`](crate::JobSpec::binary) or its remote command, so that ranktable need not be
-/// installed. The process must have one thread. `examples/own_agent.rs` is such a program.
+/// installed. As the binary, it is sent to each server that lacks this build. The process must have one thread. `examples/own_agent.rs` is such a program.
 #[expect(clippy::disallowed_methods, reason = "it is the link, which no person reads")]
 pub fn serve_as_agent(machine: Machine) -> io::Result<()> {
+    note_program_is_agent();
+    let _claim = cached_copies::claim_own_and_remove_unused();
     let input = io::stdin().as_fd().try_clone_to_owned()?;
     serve(input, io::stdout(), &ProcessEnv::of_process(machine));
     Ok(())

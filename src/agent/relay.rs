@@ -10,11 +10,14 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
 use log::debug;
+use rustix::process::{WaitOptions, wait};
 
 use super::reply_writer::ReplyWriter;
 use crate::event::EventKind;
 use crate::launch::{Follower, Mailbox, Output, SpoolAddress, SpoolReader, Update};
-use crate::remote::{AGENT, Join, Preparation, Reply, Request, ServerSlot, WINDOW};
+use crate::remote::{
+    AGENT, CONTAINER_VARIABLE, Join, Preparation, Reply, Request, ServerSlot, WINDOW,
+};
 use crate::spec::ProcessEnv;
 use crate::store::Part;
 use crate::sys::{Channel, Lines, Signals, clock, is_readable, socket, wait_for};
@@ -76,6 +79,9 @@ pub(super) fn run(
             }
             relay.sleep();
         }
+    }
+    if process_env.variable(CONTAINER_VARIABLE).is_some() {
+        relay.reap_fronts();
     }
     Ok(())
 }
@@ -205,6 +211,18 @@ impl Relay<'_> {
         let replies = self.supervisor_link.channel().and_then(|channel| channel.lines.source());
         let sources = [self.requests.source(), replies, Some(self.output_end.as_fd())];
         wait_for(&sources, Some(unsent.map_or(silence_left, |unsent| unsent.min(silence_left))));
+    }
+
+    /// Leaves the supervisor, and waits for the fronts that we started. A container's first process
+    /// is often `sleep`, which would leave them as zombies.
+    fn reap_fronts(mut self) {
+        if let (SupervisorLink::Preparing(_), Some(front)) =
+            (&self.supervisor_link, &mut self.front)
+        {
+            let _ = front.kill();
+        }
+        drop(self);
+        while matches!(wait(WaitOptions::empty()), Ok(_) | Err(rustix::io::Errno::INTR)) {}
     }
 
     /// Starts the front as a new process, since it must have one thread and outlive the relay.

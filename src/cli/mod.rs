@@ -81,6 +81,7 @@ type Status = Result<u8, CliError>;
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     start_tracing();
+    crate::remote::note_program_is_agent();
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let mut definition = help::with_groups(Cli::command());
     let command = arguments.iter().skip(1).find_map(|word| command_traits::find(word.to_str()?));

@@ -19,12 +19,16 @@ pub(super) struct SshArgs {
     /// Do this on every server, through your own ssh
     #[arg(long, help_heading = HEADING)]
     pub ssh: bool,
-    /// The ssh program and its options, such as 'ssh -F cfg -l admin'
-    #[arg(long, value_name = "COMMAND", default_value_t = Ssh::default().command.join(" "), help_heading = HEADING)]
-    ssh_command: String,
-    /// How a server's shell runs ranktable, such as 'docker exec -i box ranktable'
-    #[arg(long, value_name = "COMMAND", default_value_t = Ssh::default().remote, help_heading = HEADING)]
-    remote_command: String,
+    /// The ssh program and its options, such as 'ssh -F cfg -l admin' [default: ssh]
+    #[arg(long, value_name = "COMMAND", help_heading = HEADING)]
+    ssh_command: Option<String>,
+    /// How a server's shell runs ranktable. Without this flag, a server that lacks this build is
+    /// sent a copy [default: ranktable]
+    #[arg(long, value_name = "COMMAND", help_heading = HEADING)]
+    remote_command: Option<String>,
+    /// Work inside this running container on each server, through docker or podman
+    #[arg(long, value_name = "NAME", help_heading = HEADING)]
+    pub container: Option<String>,
 }
 
 #[derive(Args)]
@@ -60,10 +64,18 @@ impl HostArgs {
 
 impl SshArgs {
     pub fn settings(&self) -> Result<Ssh, CliError> {
-        let command = shlex::split(&self.ssh_command).filter(|words| !words.is_empty());
-        let command = command
-            .ok_or("--ssh-command is empty or has an open quote; write it as 'ssh -F cfg'")?;
-        Ok(Ssh { command, remote: self.remote_command.clone(), container: None, cwd: None })
+        let mut ssh = Ssh { container: self.container.clone(), ..Ssh::default() };
+        if let Some(text) = &self.ssh_command {
+            let words = shlex::split(text).filter(|words| !words.is_empty());
+            ssh.command = words
+                .ok_or("--ssh-command is empty or has an open quote; write it as 'ssh -F cfg'")?;
+            ssh.named_commands.ssh = true;
+        }
+        if let Some(text) = &self.remote_command {
+            ssh.remote = text.clone();
+            ssh.named_commands.remote = true;
+        }
+        Ok(ssh)
     }
 }
 

@@ -175,7 +175,14 @@ pub(crate) const REACHABLE: Check = Check {
     name: "reachable",
     demand: "With --ssh, ranktable can be run on every server.",
     why: "It uses your own ssh, with its config, keys and host-key checks, and never waits at a prompt.",
-    cure: "see that `ssh HOST ranktable --version` works without a prompt",
+    cure: "see that `ssh HOST true` works without a prompt",
+};
+
+pub(crate) const CONTAINER_NETWORK: Check = Check {
+    name: "container-network",
+    demand: "With --container on several servers, each container has its host's network.",
+    why: "The ranks meet at the servers' addresses, which a container with its own network does not have.",
+    cure: "create the container with --net=host",
 };
 
 pub(crate) const TABLE_VALID: Check = Check {
@@ -218,5 +225,6 @@ impl Check {
         &SAME_TABLE,
         &SAME_FILES,
         &SAME_RANKTABLE,
+        &CONTAINER_NETWORK,
     ];
 }

@@ -170,6 +170,10 @@ fn split_address_range(host: &str) -> Option<(Ipv4Addr, &str)> {
 }
 
 impl HostEntry {
+    pub(crate) fn this_machine() -> Self {
+        Self { name: "localhost".to_owned(), slots: None }
+    }
+
     /// The range that the user may mean, if the host is named like `node1-node4`.
     #[cfg(feature = "cli")]
     pub(crate) fn likely_range(&self) -> Option<String> {

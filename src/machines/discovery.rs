@@ -89,11 +89,12 @@ impl DiscoverOptions {
             chip: self.target.chip,
             device_ids: self.device_ids.clone(),
         };
-        let surveys = if self.hosts.is_empty() {
+        let hosts = self.ssh.hosts_or_own_container(&self.hosts);
+        let surveys = if hosts.is_empty() {
             let survey = self.machine.survey(&options);
             vec![survey.map_err(|reason| DiscoverError::Unreadable { reason })?]
         } else {
-            self.survey_hosts(&options, on_progress)?
+            Self { hosts, ..self.clone() }.survey_hosts(&options, on_progress)?
         };
         let container_ip = self.container_ip.map(|address| address.to_string());
         Ok(from_surveys(&surveys, container_ip, self.target)?)

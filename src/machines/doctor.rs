@@ -146,12 +146,18 @@ impl DoctorOptions {
             master_port: self.master_port,
             forwarded: Arc::new(self.forwarded(process_env, remark)),
         };
-        let has_hosts = !self.hosts.is_empty();
+        let mut hosts = self.hosts.clone();
+        if !self.all_servers {
+            hosts = self.ssh.hosts_or_own_container(&hosts);
+        }
+        let servers = validated.map_or(hosts.len(), |validated| validated.table.servers().len());
+        let ssh = Ssh { is_env_clean: self.clean_env, ..self.ssh.for_job(servers, &self.allow) };
+        let has_hosts = !hosts.is_empty();
         Ok(match validated {
-            None if has_hosts => doctor.check_hosts(&self.ssh, &self.hosts, on_progress),
+            None if has_hosts => doctor.check_hosts(&ssh, &hosts, on_progress),
             None => doctor.check_this_machine(process_env),
             Some(validated) if has_hosts || self.all_servers => {
-                doctor.check_table_servers(validated, &self.ssh, &self.hosts, on_progress)?
+                doctor.check_table_servers(validated, &ssh, &hosts, on_progress)?
             }
             Some(validated) => {
                 let choice = ServerChoice {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use log::debug;
 
 use super::connection::{Connection, ConnectionEvent};
+use super::dialler::Dialler;
 use super::error::LinkError;
 use super::session::Request;
 use super::ssh::Ssh;
@@ -21,9 +22,7 @@ const TRIES: u32 = 4;
 const RETRY_STEP: Duration = Duration::from_millis(200);
 
 pub(crate) struct Connections {
-    ssh: Ssh,
-    /// How long ssh is to put up with a silent server.
-    silence: Duration,
+    dialler: Dialler,
     queue: VecDeque<Dial>,
     open: BTreeMap<usize, (Dial, Connection)>,
     large_message: LargeMessage,
@@ -41,8 +40,7 @@ struct Dial {
 impl Connections {
     pub fn new(ssh: Ssh, silence: Duration) -> Self {
         Self {
-            ssh,
-            silence,
+            dialler: Dialler::new(ssh, silence),
             queue: VecDeque::new(),
             open: BTreeMap::new(),
             large_message: LargeMessage::default(),
@@ -97,7 +95,7 @@ impl Connections {
             if !has_input && connection.is_greeted() && connection.source().is_some() {
                 continue;
             }
-            while let Some(event) = connection.poll() {
+            while let Some(event) = connection.poll(&self.dialler) {
                 let is_last = matches!(event, ConnectionEvent::Closed(_));
                 events.push((*server, event));
                 if is_last {
@@ -141,19 +139,15 @@ impl Connections {
         {
             debug!("connecting to {}, try {}", dial.host, dial.tries);
             dial.at = Instant::now();
-            match Connection::open(&self.ssh, &dial.host, self.silence) {
+            match Connection::open(&self.dialler, &dial.host) {
                 Ok(connection) => drop(self.open.insert(dial.server, (dial, connection))),
-                Err(source) => {
-                    let program = self.ssh.program().to_owned();
-                    let error = LinkError::NoSsh { program, source };
-                    events.push((dial.server, ConnectionEvent::Closed(error)));
-                }
+                Err(error) => events.push((dial.server, ConnectionEvent::Closed(error))),
             }
         }
     }
 
     fn handshakes(&self) -> usize {
-        let silent = self.open.values().filter(|(_, connection)| !connection.is_greeted());
+        let silent = self.open.values().filter(|(_, connection)| connection.is_in_handshake());
         silent.filter(|(dial, _)| dial.at.elapsed() < SLOW_HANDSHAKE).count()
     }
 }

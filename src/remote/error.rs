@@ -26,14 +26,15 @@ pub(crate) enum LinkError {
         source: io::Error,
     },
     NoGreeting {
-        host: String,
-        remote: String,
+        /// A command with which the user can try the way to the host.
+        trial: String,
         timeout: Duration,
     },
     /// The connection ended before the agent had greeted.
     Login {
         host: String,
-        remote: String,
+        trial: String,
+        is_remote_named: bool,
         stderr_line: String,
         status: Option<i32>,
     },
@@ -55,20 +56,23 @@ impl From<&LinkError> for Refusal {
                 Self::new(format!("cannot run {}: {}", printable(program), reason(source)))
                     .with_cure("install OpenSSH, or correct --ssh-command")
             }
-            LinkError::NoGreeting { host, remote, timeout } => {
-                Self::new(format!("no answer within {}", span(*timeout))).with_cure(format!(
-                    "see that `ssh {host} {remote} --version` works without a prompt"
-                ))
+            LinkError::NoGreeting { trial, timeout } => {
+                Self::new(format!("no answer within {}", span(*timeout)))
+                    .with_cure(format!("see that `{trial}` works without a prompt"))
             }
-            LinkError::Login { host, remote, stderr_line, status } => {
-                Self::new(stderr_line).with_cure(login_cure(stderr_line, *status, host, remote))
+            LinkError::Login { host, trial, is_remote_named, stderr_line, status } => {
+                let mut cure = login_cure(stderr_line, *status, host, trial);
+                if *is_remote_named && let Some(own) = remote_cure(stderr_line, *status) {
+                    cure = own.to_owned();
+                }
+                Self::new(stderr_line).with_cure(cure)
             }
             LinkError::OtherBuild(build) => Self::new(format!(
                 "it has ranktable {}, and this machine has {}",
                 printable(&build.to_string()),
                 Build::own()
             ))
-            .with_cure("install the same build everywhere"),
+            .with_cure("install the same build everywhere, or leave out --remote-command"),
             LinkError::Broken { stderr_line } => {
                 Self::new(format!("the connection was lost: {stderr_line}"))
             }
@@ -88,19 +92,28 @@ impl From<&LinkError> for Refusal {
     }
 }
 
-/// The status comes first, since a shell's words depend on the shell and its language.
-fn login_cure(stderr_line: &str, status: Option<i32>, host: &str, remote: &str) -> String {
+/// The cure if the shell could not run a `--remote-command`. The status comes first, since a
+/// shell's words depend on the shell and its language.
+fn remote_cure(stderr_line: &str, status: Option<i32>) -> Option<&'static str> {
     let says_missing = stderr_line.contains("not found")
         || (stderr_line.contains("No such file") && !stderr_line.contains("home directory"));
     if status == Some(127) || says_missing {
-        "install ranktable there, or pass --remote-command with its path".to_owned()
+        Some("install ranktable there, or pass --remote-command with its path")
     } else if status == Some(126) {
-        "run `chmod +x` on ranktable there, or install the build for that machine".to_owned()
+        Some("run `chmod +x` on ranktable there, or install the build for that machine")
+    } else {
+        None
+    }
+}
+
+fn login_cure(stderr_line: &str, status: Option<i32>, host: &str, trial: &str) -> String {
+    if matches!(status, Some(126 | 127)) {
+        format!("see that `{trial}` works, or pass --remote-command with the path of ranktable")
     } else if stderr_line.contains("Permission denied") {
         format!("install your key with `ssh-copy-id {host}`, or pass --ssh-command")
     } else if stderr_line.contains("Host key") {
         format!("check its key by running `ssh {host}` once")
     } else {
-        format!("see that `ssh {host} {remote} --version` works")
+        format!("see that `{trial}` works")
     }
 }

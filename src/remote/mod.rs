@@ -1,19 +1,26 @@
 //! How servers are reached: lines of JSON through the system's OpenSSH.
 //!
-//! Each server runs `ranktable agent`, a fixed command line. All else travels on its standard
-//! streams, so no host name, path or argument ever passes through a shell.
+//! Each server runs `ranktable agent`, which a fixed script finds or receives. All else travels on
+//! its standard streams, so no host name, path or argument of a job ever passes through a shell.
 
+mod binary;
+mod bootstrap;
 mod clock_offset;
 mod connection;
 mod connections;
+mod dialler;
 mod error;
 mod inquiry;
 mod logs;
 mod questions;
 mod session;
+mod setup_error;
 mod shared_table;
 mod ssh;
+mod this_machine;
 
+pub(crate) use binary::note_program_is_agent;
+pub(crate) use bootstrap::{CONTAINER_VARIABLE, copy_prefix};
 pub(crate) use clock_offset::ClockOffset;
 pub(crate) use connection::ConnectionEvent;
 pub(crate) use connections::Connections;

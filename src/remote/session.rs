@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::As;
 use serde_with::base64::Base64;
 
+use super::bootstrap::Setup;
 use super::error::LinkError;
 use super::logs::LogPiece;
 use super::questions::AnyQuestion;
@@ -57,6 +58,8 @@ pub(crate) enum Request {
 /// What an agent sends.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
+    /// From the script that starts the agent.
+    Setup(Setup),
     /// The first line of every agent.
     Hello(Build),
     Refused(Refusal),

@@ -1,19 +1,18 @@
 //! The ssh command line, and the hosts that it is given.
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use super::session::AGENT;
+use crate::doctor::checks::CONTAINER_NETWORK;
 use crate::generate::HostEntry;
 use crate::spec::JobSpec;
-use crate::store::Logins;
-use crate::sys::Signals;
+use crate::store::{Logins, NamedCommands};
 use crate::table::{Form, RankTable};
 use crate::text::count;
 
 const KEEP_ALIVE_SECONDS: u64 = 10;
+pub(super) const DEFAULT_REMOTE: &str = "ranktable";
 
 /// How servers are reached.
 #[derive(Debug, Clone)]
@@ -21,21 +20,31 @@ const KEEP_ALIVE_SECONDS: u64 = 10;
 pub struct Ssh {
     /// The program and its options. By default `ssh`.
     pub command: Vec<String>,
-    /// Shell text that runs ranktable on a server. By default `ranktable`.
+    /// Shell text that runs ranktable on a server. The default, `ranktable`, stands for the
+    /// server's own if that is of this build, and else for a copy that is sent there. The copy is
+    /// of the `ranktable` on this machine's `PATH`, which must be of this build.
     pub remote: String,
     /// The running container in which ranktable runs on each server.
     pub container: Option<String>,
     /// The folder from which paths in `command` count, if it is not the current one.
     pub(crate) cwd: Option<PathBuf>,
+    pub(crate) named_commands: NamedCommands,
+    /// Whether an agent on this machine gets only the variables of a new login.
+    pub(crate) is_env_clean: bool,
+    /// Whether a container without the host's network is refused.
+    pub(crate) needs_host_network: bool,
 }
 
 impl Default for Ssh {
     fn default() -> Self {
         Self {
             command: vec!["ssh".to_owned()],
-            remote: "ranktable".to_owned(),
+            remote: DEFAULT_REMOTE.to_owned(),
             container: None,
             cwd: None,
+            named_commands: NamedCommands::default(),
+            is_env_clean: false,
+            needs_host_network: false,
         }
     }
 }
@@ -89,6 +98,9 @@ impl From<&JobSpec> for Ssh {
             remote: spec.remote_command.clone(),
             container: spec.container.clone(),
             cwd: None,
+            named_commands: spec.named_commands,
+            is_env_clean: spec.clean_env,
+            needs_host_network: spec.hosts.len() > 1 && !spec.is_waived(CONTAINER_NETWORK.name),
         }
     }
 }
@@ -99,20 +111,41 @@ impl Ssh {
         Self {
             command: logins.ssh_command.clone(),
             remote: logins.remote_command.clone(),
-            container: None,
+            container: logins.container.clone(),
             cwd: Some(logins.cwd.clone().into()),
+            named_commands: logins.named_commands,
+            ..Self::default()
         }
     }
 
-    pub(super) fn program(&self) -> &str {
-        self.command.first().map_or("ssh", String::as_str)
+    /// These settings for a job of that many servers, with the checks in `allow` waived.
+    pub(crate) fn for_job(&self, servers: usize, allow: &[String]) -> Self {
+        let is_waived = allow.iter().any(|name| name == CONTAINER_NETWORK.name);
+        Self { needs_host_network: servers > 1 && !is_waived, ..self.clone() }
     }
 
-    /// The command that starts an agent. ssh's own keep-alives give up only after `silence`, so
+    /// The hosts to ask. A container with no hosts is on this machine.
+    pub(crate) fn hosts_or_own_container(&self, hosts: &[HostEntry]) -> Vec<HostEntry> {
+        if hosts.is_empty() && self.container.is_some() {
+            return vec![HostEntry::this_machine()];
+        }
+        hosts.to_vec()
+    }
+
+    pub(super) fn named_remote(&self) -> Option<&str> {
+        (self.named_commands.remote || self.remote != DEFAULT_REMOTE).then_some(&self.remote)
+    }
+
+    /// Whether the user has named neither an ssh command nor a remote command.
+    pub(super) fn is_default_route(&self) -> bool {
+        !self.named_commands.ssh && self.command == ["ssh"] && self.named_remote().is_none()
+    }
+
+    /// The command that runs shell text on a host. ssh's own keep-alives give up only after `silence`, so
     /// that we decide when a server is lost.
-    pub(super) fn to_agent(&self, host: &str, silence: Duration) -> Command {
+    pub(super) fn command_to(&self, host: &str, text: &str, silence: Duration) -> Command {
         let unanswered = silence.as_secs() / KEEP_ALIVE_SECONDS + 3;
-        let mut command = Command::new(self.program());
+        let mut command = Command::new(self.command.first().map_or("ssh", String::as_str));
         // Our options come after the user's, since for each option ssh takes the first value.
         command.args(self.command.iter().skip(1).map(|word| without_master(word)));
         // A master would carry other jobs' connections, and end with this job. A master that runs
@@ -122,15 +155,16 @@ impl Ssh {
         command.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
         command.arg("-o").arg(format!("ServerAliveInterval={KEEP_ALIVE_SECONDS}"));
         command.arg("-o").arg(format!("ServerAliveCountMax={unanswered}"));
-        command.args(["--", host, &format!("{} {AGENT}", self.remote)]);
+        command.args(["--", host, text]);
         command.env("SSH_ASKPASS_REQUIRE", "never");
-        if let Some(folder) = self.cwd.as_ref().filter(|folder| folder.is_dir()) {
-            command.current_dir(folder);
-        }
-        // SAFETY: the function makes only async-signal-safe calls and allocates nothing.
-        unsafe { command.pre_exec(Signals::leave_terminal_but_die_with_parent) };
         command
     }
+}
+
+/// Whether docker and podman would take this for a name or an id, and not for an option.
+pub(super) fn is_container_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
 }
 
 /// The user's word, but with `no` as the value if it sets `ControlMaster`.

@@ -19,6 +19,7 @@ use crate::launch::{
     Destinations, LeftoverRule, Patience, ProgressConfig, Route, SupervisorConfig,
 };
 use crate::plan::{DevicesPerProcess, JobId, Original, Plan, Profile, Role};
+use crate::store::NamedCommands;
 use crate::table::{Chip, PhysicalDeviceId, RankId};
 
 /// How long a server has to answer, on top of the grace period, while the job is stopping.
@@ -187,10 +188,13 @@ pub struct JobSpec {
     /// The ssh program and its options. By default `ssh`.
     #[default(vec!["ssh".to_owned()])]
     pub ssh_command: Vec<String>,
-    /// How a server's shell runs ranktable. By default `ranktable`.
+    /// How a server's shell runs ranktable. The default, `ranktable`, stands for the server's own
+    /// if that is of this build, and else for a copy of [`binary`](Self::binary) that is sent there.
     #[default("ranktable")]
     pub remote_command: String,
-    /// The running container in which each server's part runs.
+    pub(crate) named_commands: NamedCommands,
+    /// The running container in which each server's part runs. With no other servers, it is a
+    /// container on this machine.
     pub container: Option<String>,
     /// How long a server may be silent. By default 90 seconds.
     #[default(JobSpec::DEFAULT_LOST_AFTER)]
@@ -234,7 +238,7 @@ impl JobSpec {
     }
 
     pub(crate) fn is_cluster(&self) -> bool {
-        self.ssh || !self.hosts.is_empty()
+        self.ssh || !self.hosts.is_empty() || self.container.is_some()
     }
 
     pub(crate) fn event_files(&self) -> Vec<PathBuf> {

@@ -41,7 +41,20 @@ pub(crate) struct Logins {
     pub hosts: BTreeMap<usize, String>,
     pub ssh_command: Vec<String>,
     pub remote_command: String,
+    /// Earlier releases stored `ranktable` whether it was named or not. That is read as not named,
+    /// so a server that has only the earlier release is sent this build.
+    #[serde(default)]
+    pub named_commands: NamedCommands,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
     /// The folder from which paths in the ssh command count.
     pub cwd: OsString,
     pub is_detached: bool,
+}
+
+/// Which commands the user has named. A named command is run as it is, even if it is the default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NamedCommands {
+    pub ssh: bool,
+    pub remote: bool,
 }

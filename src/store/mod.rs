@@ -17,7 +17,7 @@ mod summary;
 
 pub(crate) use completion::ServerEnds;
 pub(crate) use folder::{Store, UnreadableRecord};
-pub(crate) use header::{Logins, Part};
+pub(crate) use header::{Logins, NamedCommands, Part};
 pub(crate) use holder::{DevicesInUse, Holder};
 pub(crate) use journal::{CHECK_INTERVAL, Journal};
 pub(crate) use listing::Listing;

@@ -197,6 +197,21 @@ impl Channel {
         self.flush();
     }
 
+    /// Sends bytes that are no message. Other channels may share them.
+    pub fn send_bytes(&mut self, bytes: Arc<Vec<u8>>) {
+        self.enqueue(bytes.len(), bytes);
+        self.flush();
+    }
+
+    pub fn is_all_sent(&self) -> bool {
+        self.unsent.is_empty()
+    }
+
+    /// The time since the peer last took any bytes, or else since the channel was made.
+    pub fn idle_time(&self) -> Duration {
+        self.last_sent.elapsed()
+    }
+
     fn enqueue(&mut self, length: usize, bytes: Arc<Vec<u8>>) {
         if length > 0 {
             self.unsent.push_back(Piece { bytes, rest: 0..length });

@@ -39,6 +39,7 @@ await() {
 }
 
 # start_hosts COUNT: hosts h1, h2, ... at 10.77.0.N, each with a real sshd, and ./ssh_config to reach them.
+# The logins have $LOGIN_PATH as their PATH, if that is set.
 start_hosts() {
     mount -t tmpfs tmpfs /run
     mkdir /run/sshd home
@@ -57,7 +58,7 @@ start_hosts() {
         ip -n "h$n" link set lo up
         mkdir -p "root$n/dev"
         # A home of its own keeps the login's start-up files out of it.
-        local variables="PATH=$PATH HOME=$PWD/home XDG_STATE_HOME=$XDG_STATE_HOME RANKTABLE_HOST_ROOT=$PWD/root$n SERVER=$n"
+        local variables="PATH=${LOGIN_PATH:-$PATH} HOME=$PWD/home XDG_STATE_HOME=$XDG_STATE_HOME RANKTABLE_HOST_ROOT=$PWD/root$n SERVER=$n"
         ip netns exec "h$n" unshare --uts sh -c "hostname h$n; exec /usr/sbin/sshd -De -f /dev/null -h $PWD/host_key \
             -o ListenAddress=10.77.0.$n -o PidFile=none -o StrictModes=no -o AuthorizedKeysFile=$PWD/user_key.pub \
             -o 'SetEnv $variables'" 2>"sshd$n.log" &

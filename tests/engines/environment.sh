@@ -6,7 +6,6 @@ PATH=/usr/sbin:/usr/bin:/sbin:/bin start_hosts 2
 fake_npus 1
 fake_npus 2
 hosts=(--hosts '10.77.0.[1-2]' --ssh-command "ssh -F $PWD/ssh_config")
-hosts+=(--remote-command "$(command -v ranktable)")
 
 # shellcheck source=/dev/null
 source "$TOOLS/frameworks/bin/activate"

@@ -124,3 +124,9 @@ fn an_instance_comes_back_behind_a_proxy() {
 fn accelerate_trains_on_two_hosts_and_survives_a_killed_worker() {
     run("accelerate.sh", "accelerate trained on");
 }
+
+#[test]
+#[ignore = "needs root, sshd, Podman, tcsh, fish and PyTorch from .ci/install"]
+fn podman() {
+    run("podman.sh", "the containers were left empty");
+}

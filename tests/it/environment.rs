@@ -6,10 +6,11 @@ use std::path::Path;
 
 use proptest::prelude::*;
 
+use crate::cluster_jobs::coordinator;
 use crate::doctor::installed;
 use crate::properties::seeded;
 use crate::ssh::with_ssh;
-use crate::support::{BINARY, Sandbox, output};
+use crate::support::{BINARY, Sandbox, eventually, output, signal};
 
 const ONE: &str = "launch --hosts 10.0.0.1 --devices 1";
 /// The stand-in servers are one machine, and so share their locks.
@@ -215,4 +216,21 @@ proptest! {
         sandbox.write("marker", &marker);
         sandbox.shell("grep -rl -f marker commands ../calls ../state logs").exits(1);
     }
+}
+
+#[test]
+fn a_spare_that_joins_after_resume_gets_the_environment_of_the_launch() {
+    let sandbox = with_logins(installed(Sandbox::new().with_npus(0..1)), "");
+    let rank = "echo $RATE >>seen; [ $RANKTABLE_RESTART_COUNT = 2 ] && exit 0
+        until [ -e go ]; do sleep 0.05; done; echo 'Device[0] lost heartbeat.'; exit 1";
+    sandbox.write("rank.sh", rank);
+    let flags = "--spares 10.0.0.2 --max-restarts 2 --allow device-free,port-free --job-id j";
+    sandbox.shell(&format!("RATE=old ranktable {ONE} --detach {flags} -- sh rank.sh")).ok();
+    signal(coordinator(&sandbox), libc::SIGTERM);
+    eventually("the coordinator's end", || sandbox.last_job()["state"] == "lost");
+    sandbox.shell("RATE=new ranktable resume j").ok();
+    sandbox.write("go", "");
+    sandbox.run("wait j").ok();
+    sandbox.run("status j").ok().says("10.0.0.2 replaced 10.0.0.1");
+    assert_eq!(sandbox.read("seen"), "old\nold\nold\n");
 }

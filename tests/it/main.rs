@@ -2,6 +2,7 @@
 
 mod cluster_jobs;
 mod conformance;
+mod containers;
 mod corpus;
 mod devices;
 mod diagnose;
@@ -45,6 +46,7 @@ mod roles;
 mod same_files;
 mod saved_files;
 mod secrets;
+mod self_sending;
 mod sharing;
 mod show;
 mod ssh;

@@ -67,7 +67,7 @@ fn every_server_runs_its_ranks_and_with_clean_env_only_e_variables_travel() {
         sandbox
             .read("../calls")
             .lines()
-            .all(|call| call.contains("BatchMode=yes") && call.ends_with(" ranktable agent"))
+            .all(|call| call.contains("BatchMode=yes") && !call.contains("pwned"))
     );
     assert!(!sandbox.path("pwned").exists());
 }
@@ -78,7 +78,7 @@ fn no_server_starts_unless_all_can() {
     let faults = [
         "echo 'ssh: connect to host: No route to host' >&2; exit 255",
         "echo 'Permission denied (publickey).' >&2; exit 255",
-        "PATH=/usr/bin:/bin",
+        "echo 'sh: not found' >&2; exit 127",
     ];
     let messages = faults.map(|fault| {
         sandbox.write("../10.0.0.2.sh", fault);
@@ -171,4 +171,39 @@ fn no_connection_becomes_a_master() {
     sandbox.run(&format!("launch --ssh --ssh-command \"{ssh}\" -- true")).ok();
     let options = "-oControlMaster=no -o controlmaster no -o ControlPath=m -o ControlMaster=no ";
     assert!(sandbox.read("../calls").lines().all(|call| call.starts_with(options)));
+}
+
+/// A sandbox whose ssh fails, as on a machine with no sshd.
+fn without_sshd() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("ssh.txt", "#!/bin/sh\necho 'Connection refused' >&2; exit 255");
+    sandbox.shell("install -m 755 ssh.txt ../bin/ssh").ok();
+    sandbox
+}
+
+#[test]
+fn this_machine_needs_no_sshd() {
+    let sandbox = without_sshd();
+    let launch = "launch --nproc-per-node 1 --job-id j";
+    sandbox.shell(&format!("ranktable {launch} --hosts $(uname -n) -- true")).ok();
+    let rank = "sh -c 'echo here; touch up; exec sleep 600'";
+    sandbox.run(&format!("{launch} --hosts localhost --detach -- {rank}")).ok();
+    sandbox.wait_for("up");
+    assert_eq!(sandbox.last_job()["state"], "running");
+    assert!(sandbox.run("logs j").ok().out.contains("here"));
+    sandbox.run("stop j").ok();
+    sandbox.wait_for_no_survivors();
+}
+
+#[test]
+fn a_login_a_named_command_or_a_loopback_address_goes_through_ssh() {
+    let sandbox = without_sshd();
+    for hosts in [
+        "127.0.0.1",
+        "me@localhost",
+        "localhost --ssh-command ssh",
+        "localhost --remote-command ranktable",
+    ] {
+        sandbox.run(&format!("status --hosts {hosts}")).exits(2).says("Connection refused");
+    }
 }

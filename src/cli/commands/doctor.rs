@@ -70,7 +70,11 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
-    let hosts = args.hosts.entries()?;
+    let ssh = args.ssh.settings()?;
+    let mut hosts = args.hosts.entries()?;
+    if !args.ssh.ssh {
+        hosts = ssh.hosts_or_own_container(&hosts);
+    }
     let source = args.table.source(context);
     let picks_server = args.server_index.is_some() || args.server_id.is_some() || args.ssh.ssh;
     let has_table = if matches!(source.origin, Origin::Named) {
@@ -98,7 +102,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         clean_env: args.clean_env,
         all_servers: args.ssh.ssh,
         hosts,
-        ssh: args.ssh.settings()?,
+        ssh,
         server_index: args.server_index,
         server_id: args.server_id.clone(),
         host_ip: args.host_ip,

@@ -34,7 +34,7 @@ enum Format {
 }
 
 /// Flags that `env` takes and ignores, so that it can replace `launch` in any command line.
-const IDLE_FLAGS: [&str; 19] = [
+const IDLE_FLAGS: [&str; 20] = [
     "show",
     "events",
     "detach",
@@ -48,6 +48,7 @@ const IDLE_FLAGS: [&str; 19] = [
     "ssh",
     "ssh_command",
     "remote_command",
+    "container",
     "hosts",
     "hostfile",
     "spares",

@@ -93,6 +93,10 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let is_planned = args.servers.or(args.devices).or(args.super_pods).is_some()
         || !args.device_subnet.is_empty()
         || !hosts.is_empty();
+    let reads_machines = args.inventory.is_none() && (args.ssh.ssh || !is_planned);
+    if args.ssh.container.is_some() && !reads_machines {
+        return Err("--container has no effect where no machine is read; pass --ssh too".into());
+    }
     let new = match &args.inventory {
         Some(path) => from_inventory(read_file(path, "the inventory")?, target)
             .map_err(|error| format!("{}: {error}", shown(path)))?,

@@ -181,7 +181,10 @@ impl MsrunFlags {
             spec.ranks = self.worker_num;
             let has_slots = spec.hosts.iter().any(|host| host.slots.is_some());
             if self.devices.is_none() && !has_slots {
-                let share = self.worker_num.and_then(|all| all.get().checked_div(spec.hosts.len()));
+                let is_own_container =
+                    spec.container.is_some() && !spec.ssh && spec.hosts.is_empty();
+                let hosts = if is_own_container { 1 } else { spec.hosts.len() };
+                let share = self.worker_num.and_then(|all| all.get().checked_div(hosts));
                 spec.devices = share.and_then(NonZeroUsize::new);
             }
             return Ok(());

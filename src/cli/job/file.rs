@@ -18,7 +18,8 @@ use crate::text::quoted;
 
 const DEFAULT_NAME: &str = "ranktable.toml";
 /// The keys that say how the servers are reached. Commands on a running job read them too.
-const SSH_KEYS: [&str; 5] = ["ssh-command", "remote-command", "table", "hosts", "hostfile"];
+const SSH_KEYS: [&str; 6] =
+    ["ssh-command", "remote-command", "container", "table", "hosts", "hostfile"];
 
 /// What a job file gives a command.
 pub(in crate::cli) struct Merged {

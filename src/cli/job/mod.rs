@@ -134,12 +134,14 @@ impl RunArgs {
             },
             lost_after: self.lost_after.unwrap_or(spec.lost_after),
             ssh: self.ssh.ssh,
+            container: self.ssh.container.clone(),
             ..spec
         };
         if spec.is_cluster() {
             let ssh = self.ssh.settings()?;
             spec.ssh_command = ssh.command;
             spec.remote_command = ssh.remote;
+            spec.named_commands = ssh.named_commands;
         }
         Ok(spec)
     }

@@ -29,6 +29,9 @@ pub(crate) struct ClusterPlan {
 
 impl Preparer<'_> {
     pub fn plan_cluster(&mut self) -> Result<ClusterPlan, PrepareError> {
+        if self.spec.hosts.is_empty() && !self.spec.ssh {
+            return self.plan_in_own_container();
+        }
         self.warn_of_one_servers_flags();
         let mut spec = self.spec.clone();
         spec.forwarded = Arc::new(self.forwarded()?);

@@ -9,6 +9,7 @@ mod forwarding;
 mod in_place;
 mod named_files;
 mod options;
+mod own_container;
 mod ports;
 mod preflight;
 mod preparer;

@@ -95,7 +95,7 @@ impl Preparer<'_> {
     }
 
     /// Whether `devices` and `servers` say what the job is, rather than what the table should say.
-    fn flags_describe_job(&self) -> bool {
+    pub(super) fn flags_describe_job(&self) -> bool {
         let spec = self.spec;
         let has_shape =
             spec.devices.is_some() || spec.servers.is_some() || spec.device_ids.is_some();

@@ -14,6 +14,7 @@ use super::links::Links;
 use super::notify::Notifier;
 use super::resume_data::ResumeData;
 use super::swaps::{ClusterLayout, Swaps};
+use crate::doctor::checks::CONTAINER_NETWORK;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
 use crate::host::host_name;
 use crate::job::coordinator::{Checkpoint, Coordinator, Input, Policy, SpareTask};
@@ -73,9 +74,16 @@ fn logins(ClusterLayout { spec, hosts, .. }: &ClusterLayout) -> Logins {
         hosts: hosts.clone(),
         ssh_command: spec.ssh_command.clone(),
         remote_command: spec.remote_command.clone(),
+        named_commands: spec.named_commands,
+        container: spec.container.clone(),
         cwd: spec.cwd.clone().into(),
         is_detached: spec.detach,
     }
+}
+
+fn ssh_of(ClusterLayout { spec, hosts, .. }: &ClusterLayout) -> Ssh {
+    let needs_host_network = hosts.len() > 1 && !spec.is_waived(CONTAINER_NETWORK.name);
+    Ssh { cwd: Some(spec.cwd.clone()), needs_host_network, ..Ssh::from(spec) }
 }
 
 /// Runs a coordinator in this process, for a new job or for one that is taken over.
@@ -91,7 +99,7 @@ pub(super) fn coordinate(
     // SAFETY: ignoring a signal has no preconditions.
     unsafe { libc::signal(libc::SIGTSTP, libc::SIG_IGN) };
     let follower = Follower::start(|_, _| false, observer)?;
-    let connections = Connections::new(Ssh::of(&logins(&layout)), layout.spec.silence_limit());
+    let connections = Connections::new(ssh_of(&layout), layout.spec.silence_limit());
     let job_id = layout.spec.job_id.clone().expect("a cluster's plan has a job id");
     let mut notifier = Notifier::new(&layout.spec, &job_id);
     let (warning_sender, warnings) = mpsc::channel();

@@ -1,0 +1,103 @@
+//! Says why a server could not be given an agent, and what to do.
+
+use super::bootstrap::SetupFault;
+use super::session::Build;
+use crate::doctor::checks::CONTAINER_NETWORK;
+use crate::event::Refusal;
+use crate::text::printable;
+
+/// What is known of a script that has failed.
+pub(super) struct FailedSetup<'a> {
+    pub fault: SetupFault,
+    /// The server's `uname -m`.
+    pub machine: &'a str,
+    pub container: &'a str,
+    pub stderr: &'a str,
+}
+
+impl FailedSetup<'_> {
+    pub fn refusal(&self) -> Refusal {
+        let container = self.container;
+        let last_line = self.stderr.lines().rfind(|line| !line.trim().is_empty());
+        let detail = last_line.unwrap_or("no reason was given").trim();
+        let other_folder = "or set XDG_CACHE_HOME there to another folder";
+        match self.fault {
+            SetupFault::NoBinary => self.needs_install("this machine has no such binary to send"),
+            SetupFault::OtherMachine => self.needs_install(&format!(
+                "ours is for {}, and it is {}",
+                std::env::consts::ARCH,
+                self.machine
+            )),
+            SetupFault::NoExec => {
+                self.needs_install(&format!("no program may run from {detail} (noexec)"))
+            }
+            SetupFault::DoesNotRun => {
+                self.needs_install(&format!("ours does not run there: {}", without_copy(detail)))
+            }
+            SetupFault::NoFolder => self.needs_install(&format!(
+                "neither its home nor its temporary folder can hold a private copy: {detail}"
+            )),
+            SetupFault::NotWritten => Refusal::new(format!("ranktable cannot be stored: {detail}"))
+                .with_cure(format!("make room in ~/.cache, {other_folder}")),
+            SetupFault::Cut => {
+                Refusal::new("only a part of ranktable has arrived").with_cure("try again")
+            }
+            SetupFault::NoEngine => Refusal::new(format!(
+                "container {container} cannot be entered: neither docker nor podman is on the PATH"
+            ))
+            .with_cure("install one, or leave out --container"),
+            SetupFault::Stopped => Refusal::new(format!("container {container} is not running"))
+                .with_cure(format!("start it, as with `docker start {container}`")),
+            SetupFault::NoContainer => self.no_container(),
+        }
+    }
+
+    fn needs_install(&self, reason: &str) -> Refusal {
+        let build = Build::own();
+        let machine = self.machine;
+        let file = if matches!(machine, "aarch64" | "x86_64") {
+            format!("ranktable-{machine}-linux.tar.gz of the same build")
+        } else {
+            "a ranktable that is built from the same source".to_owned()
+        };
+        Refusal::new(format!("it has no ranktable {build}, and {reason}")).with_cure(format!(
+            "install {file} there, on the PATH, or pass --remote-command with its path"
+        ))
+    }
+
+    /// The engines' words are the only sign of why they did not show the container.
+    fn no_container(&self) -> Refusal {
+        let container = self.container;
+        let line_with =
+            |words: &str| self.stderr.lines().find(|line| line.to_lowercase().contains(words));
+        if let Some(line) = line_with("permission denied") {
+            return Refusal::new(format!("this user may not use the container engine: {line}"))
+                .with_cure("add the user to the group `docker`, or log in as one who may");
+        }
+        if line_with("no such container").or(line_with("no such object")).is_some() {
+            return Refusal::new(format!("there is no container {container}")).with_cure(
+                "start it, or correct --container; `docker ps` or `podman ps` lists them",
+            );
+        }
+        let line = self.stderr.lines().next_back().unwrap_or_default();
+        Refusal::new(format!("container {container} cannot be found: {line}"))
+            .with_cure("see that `docker ps` or `podman ps` works there, and lists it")
+    }
+}
+
+/// A loader's message without the temporary file's name, which differs on every server.
+fn without_copy(line: &str) -> String {
+    let parts = line.split(": ").filter(|part| !part.contains("/part."));
+    let message = parts.collect::<Vec<_>>().join(": ");
+    if message.is_empty() { line.to_owned() } else { message }
+}
+
+pub(super) fn own_network(container: &str) -> Refusal {
+    let check = CONTAINER_NETWORK.name;
+    let problem = format!(
+        "container {} does not have the host's network, so the other servers cannot reach its ranks",
+        printable(container)
+    );
+    let cure = format!("create it with --net=host, or pass --allow {check} if they can");
+    Refusal { check: Some(check.to_owned()), ..Refusal::new(problem).with_cure(cure) }
+}
