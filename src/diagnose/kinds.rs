@@ -110,14 +110,28 @@ pub(crate) const KINDS: &[KindDescription] = &[
         kind: FaultKind::PythonException,
         what_happened: "raised an exception",
         meaning: "The program ended with a traceback that shows no known fault of CANN's.",
-        cure: "correct the code or the data that the traceback names",
+        cure: "read the first exception of the chain; the fault may be in the code, the data or the \
+               machine",
+    },
+    KindDescription {
+        kind: FaultKind::UnknownError,
+        what_happened: "ended in an error of no known kind",
+        meaning: "The log ends in a clear error, such as one of CANN's codes, with no traceback.",
+        cure: "read the lines that are quoted; CANN's log of that process may say more",
     },
     KindDescription {
         kind: FaultKind::Killed,
         what_happened: "was killed",
-        meaning: "The process ended with no error of its own: by a signal, or with its server.",
+        meaning: "The process or its worker ended with no error of its own: by SIGKILL, or with its server.",
         cure: "`dmesg` on that server shows whether the kernel ran out of memory; else see who \
                sent the signal",
+    },
+    KindDescription {
+        kind: FaultKind::Crashed,
+        what_happened: "crashed in native code",
+        meaning: "The process or its worker ended by SIGSEGV, SIGABRT, SIGBUS, SIGILL or SIGFPE.",
+        cure: "run it with PYTHONFAULTHANDLER=1 to see the Python line; a crash inside CANN or \
+               torch_npu often means that their versions do not fit",
     },
     KindDescription {
         kind: FaultKind::Hang,
@@ -149,6 +163,12 @@ pub(crate) const KINDS: &[KindDescription] = &[
         what_happened: "ended because another process had",
         meaning: "Its connection was closed, or its launcher stopped it.",
         cure: FIND_THE_PEER,
+    },
+    KindDescription {
+        kind: FaultKind::Stopped,
+        what_happened: "was ended on request",
+        meaning: "A person, a scheduler or a time limit ended the job. Later errors are only results of that.",
+        cure: "if nobody meant to stop the job, see who sent the signal; a closed terminal sends SIGHUP",
     },
     KindDescription {
         kind: FaultKind::None,

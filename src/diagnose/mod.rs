@@ -1,23 +1,25 @@
 //! Finds the culprit of a failure in logs and events. Nothing here does I/O.
 //!
-//! [`scan`] turns each log into clues, and [`processes`] groups the clues by process. Then the
-//! steps of [`own_faults`] and [`peer_faults`] are tried in order, until one gives a [`Verdict`].
+//! [`scan`] turns each log into clues: its whole reports of errors, and what followed each. Then
+//! [`processes`] groups the clues by process, and says how each process ended. Last, the steps of [`own_faults`] and [`peer_faults`] are tried in order, until one gives a [`Verdict`].
 
+mod advice;
 mod kinds;
 mod last_attempt;
 mod own_faults;
 mod peer_faults;
 mod processes;
 mod rank_map;
+#[cfg(test)]
+mod reading_tests;
 mod scan;
 mod signatures;
 mod stacks;
 #[cfg(test)]
 mod tests;
+mod unexplained;
 mod verdict;
 mod workers;
-
-use std::collections::BTreeSet;
 
 pub(crate) use kinds::KINDS;
 pub(crate) use processes::plog_pid;
@@ -28,12 +30,12 @@ pub(crate) use signatures::Signature;
 pub(crate) use stacks::{group_stacks, is_waiting};
 
 use self::last_attempt::LastAttempt;
-use self::processes::{LoggedProcess, Processes};
+use self::processes::Processes;
 use self::rank_map::RankMap;
 use self::verdict::Verdict;
-use crate::event::{Diagnosis, FaultKind, JobCause, JobEvent, LogScan, Specificity};
+use crate::event::{Diagnosis, FaultKind, JobCause, JobEvent, LogScan, Specificity, signal_name};
 use crate::table::RankTable;
-use crate::text::{count, list, span};
+use crate::text::{count, span};
 
 /// All that is known of a job. Any part may be missing.
 #[derive(Debug, Clone, Default)]
@@ -116,8 +118,30 @@ fn by_cause<'a>(processes: &Processes<'a>, cause: Option<&JobCause>) -> Option<V
                 "see whether that server is up and can be reached; its system log tells what happened",
             ))
         }
+        JobCause::Signal { signal } => {
+            stopped_by(processes, format!("was ended on request, by {}", signal_name(*signal)))
+        }
+        JobCause::Stopped => {
+            stopped_by(processes, "was ended by `ranktable stop`, with SIGTERM".into())
+        }
+        JobCause::TimedOut { limit } => stopped_by(
+            processes,
+            format!("was ended at its --timeout of {}, with SIGTERM", span(*limit)),
+        ),
         _ => None,
     }
+}
+
+/// People also stop a job that has already gone wrong. A stop does not cause the faults that a
+/// signature names, so those outrank it.
+fn stopped_by<'a>(processes: &Processes<'a>, how: String) -> Option<Verdict<'a>> {
+    let has_fault = processes.all.iter().any(|process| {
+        process.kind().is_some_and(|kind| kind.is_known_cause() || kind.is_time_out())
+    });
+    if has_fault || peer_faults::stack_suspects(processes).is_some() {
+        return None;
+    }
+    Some(Verdict::bare(FaultKind::Stopped).because(format!("the job {how}")))
 }
 
 fn by_logs<'a>(processes: &Processes<'a>, logs: &[&LogScan]) -> Verdict<'a> {
@@ -125,12 +149,21 @@ fn by_logs<'a>(processes: &Processes<'a>, logs: &[&LogScan]) -> Verdict<'a> {
     if let Some(verdict) = try_steps(&OWN_FAULT_STEPS) {
         return verdict;
     }
-    let failed = processes.select(LoggedProcess::has_failed);
-    if !failed.is_empty()
+    let has_failed = processes.all.iter().any(|own| own.has_failed() || own.was_stopped())
         || peer_faults::ends_stuck(processes)
-        || peer_faults::stack_suspects(processes).is_some()
-    {
-        return try_steps(&PEER_FAULT_STEPS).unwrap_or_else(|| undecided(processes, &failed));
+        || peer_faults::stack_suspects(processes).is_some();
+    let has_victims = processes.all.iter().any(|process| process.error.is_some());
+    if let Some(verdict) = unexplained::stopped(processes) {
+        return verdict;
+    }
+    if has_failed && let Some(verdict) = try_steps(&PEER_FAULT_STEPS) {
+        return verdict;
+    }
+    if !has_victims && let Some(verdict) = unexplained::vague_error(processes) {
+        return verdict;
+    }
+    if has_failed {
+        return unexplained::undecided(processes);
     }
     let mut signs = logs.iter().flat_map(|log| &log.clues).filter_map(|clue| clue.sign());
     let has_exit_noise = signs.any(|sign| sign.specificity == Specificity::ExitNoise);
@@ -139,38 +172,4 @@ fn by_logs<'a>(processes: &Processes<'a>, logs: &[&LogScan]) -> Verdict<'a> {
             .because("helpers tell that their rank has ended, and nothing tells why");
     }
     Verdict::bare(FaultKind::None).because("no log shows a failure")
-}
-
-/// Says what was seen, when the job failed and no step found a culprit.
-fn undecided<'a>(processes: &Processes<'a>, failed: &[usize]) -> Verdict<'a> {
-    let name = |index: usize| processes[index].participant().to_string();
-    let mut verdict = Verdict::bare(FaultKind::Undecided);
-    if let Some(&index) = failed.iter().find(|index| processes[**index].error.is_none())
-        && let Some((exit, _)) = processes[index].first_failure()
-    {
-        verdict.reason = format!("{} {exit} first, and its log shows no known cause", name(index));
-        verdict.help = Some("read the end of that log");
-    } else {
-        let failed = count(failed.len(), "process");
-        verdict.reason =
-            format!("{failed} failed for want of another, and nothing singles one out");
-    }
-    let waits = processes.waits();
-    let awaited = waits.values().map(|report| report.peer);
-    let ends: BTreeSet<usize> = awaited.filter(|peer| !waits.contains_key(peer)).collect();
-    if !ends.is_empty() {
-        let ends = list(ends.into_iter().map(name), 4);
-        verdict.notes.push(format!("the waits lead to {ends}, where the logs leave off"));
-    }
-    if let Some((index, quiet)) = peer_faults::quietest(processes) {
-        let name = name(index);
-        let quiet = span(quiet);
-        verdict.notes.push(format!("{name} wrote nothing in the last {quiet}, unlike the others"));
-    }
-    let seen = processes.ranks_with_logs().len();
-    let size = processes.job_size;
-    if seen < size {
-        verdict.notes.push(format!("only {seen} of the job's {size} ranks have a log among these"));
-    }
-    verdict
 }

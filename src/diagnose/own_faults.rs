@@ -1,12 +1,15 @@
 //! The steps that find a culprit by its own error or exit.
 
+use std::cmp::Reverse;
 use std::hash::Hash;
 
 use itertools::Itertools;
 
+use super::advice::Advice;
 use super::processes::{LoggedProcess, Processes};
+use super::scan::is_fatal;
 use super::verdict::Verdict;
-use crate::event::{Exit, Fact, FaultKind, PeerFault, Specificity, signal_name};
+use crate::event::{Exit, Fact, FaultKind, PeerFault, Specificity, gist, signal_name};
 use crate::text::count;
 
 /// Blames the minority when ranks disagree, since both sides print the same error.
@@ -48,13 +51,27 @@ pub(super) fn earliest_error<'a>(processes: &Processes<'a>) -> Option<Verdict<'a
     let mut alike = suspects.clone();
     alike.retain(|index| processes[*index].kind() == Some(kind));
 
+    let message = |index: &usize| processes[*index].error.map(|own| gist(&own.source.clue.text));
+    let mut equal = alike.clone();
+    equal.retain(|index| message(index) == message(&suspects[0]));
+
     let ranks = processes.rank_count().max(processes.job_size);
     if alike.len() > 1 && alike.len() >= ranks && first.rank.is_some() {
         let verdict = Verdict { is_job_wide: true, ..Verdict::from_errors(processes, kind, alike) };
         return Some(verdict.because("every rank has the same fault"));
     }
+    let shared = shared_without_ranks(processes, suspects[0]);
+    if !shared.is_empty() {
+        let verdict =
+            Verdict { is_job_wide: true, ..Verdict::from_errors(processes, kind, shared) };
+        return Some(verdict.because("several processes have the same error"));
+    }
+    let has_nameless = equal.iter().any(|index| processes[*index].rank.is_none());
     let is_ordered = has_one_clock || first.is_launched_by_us();
-    let culprits = if is_ordered {
+    let culprits = if kind == FaultKind::PythonException && equal.len() > 1 && !has_nameless {
+        // One rank's exception does not cause the same one on another.
+        equal
+    } else if is_ordered {
         vec![suspects[0]]
     } else {
         alike.into_iter().unique_by(|index| &processes[*index].server).collect()
@@ -77,6 +94,27 @@ pub(super) fn earliest_error<'a>(processes: &Processes<'a>) -> Option<Verdict<'a
     Some(verdict)
 }
 
+/// The processes that ended of the same error as `first`, if those are several and their lines name
+/// no rank. Such ranks write into each other's lines, so the most common wording comes first.
+fn shared_without_ranks(processes: &Processes, first: usize) -> Vec<usize> {
+    let Some(error) = processes[first].error else { return Vec::new() };
+    let message = gist(&error.source.clue.text);
+    let shared = processes.all.iter().enumerate().filter_map(|(index, process)| {
+        let own = process.error?;
+        let own_message = gist(&own.source.clue.text);
+        let is_same = own_message == message
+            || (!own.sign.name.is_empty() && own.sign.name == error.sign.name);
+        let is_rank =
+            own.sign.is_fatal && own.sign.kind == error.sign.kind && process.rank.is_none();
+        (index == first || (is_same && is_rank)).then_some((own_message, index))
+    });
+    let by_message = shared.into_group_map();
+    let groups = by_message.into_values().sorted_by_key(|group| (Reverse(group.len()), group[0]));
+    let shared = groups.flatten().collect_vec();
+    let is_repeated = error.sign.is_repeated && processes.rank_count() > 0;
+    if shared.len() > 2 || is_repeated { shared } else { Vec::new() }
+}
+
 /// The processes whose errors may be the cause.
 fn with_own_errors(processes: &Processes) -> Vec<usize> {
     let first_failures = processes.select(|process| process.first_failure().is_some());
@@ -86,11 +124,21 @@ fn with_own_errors(processes: &Processes) -> Vec<usize> {
             && error.sign.specificity != Specificity::LinkOrPeer
             && !first_failures.iter().any(|first| is_consequence(process, &processes[*first]))
     });
+    // A parent kills its other children, or itself, once one child has raised.
+    let errors = suspects.iter().filter_map(|index| processes[*index].error).collect_vec();
+    let exceptions = errors.iter().filter(|error| error.sign.kind == FaultKind::PythonException);
+    if let Some(raised) = exceptions.min_by_key(|error| error.source.position()) {
+        suspects.retain(|index| {
+            processes[*index]
+                .error
+                .is_none_or(|own| !own.sign.kind.is_by_signal() || !raised.is_before(&own))
+        });
+    }
     // A launcher or an engine repeats the error of a rank.
     let ranks = suspects.iter().map(|index| &processes[*index]).filter(|own| own.rank.is_some());
     let rank_kinds = ranks.filter_map(LoggedProcess::kind).unique().collect_vec();
     if !rank_kinds.is_empty() {
-        let is_new = |kind| kind != FaultKind::PythonException && !rank_kinds.contains(&kind);
+        let is_new = |kind: FaultKind| !is_unnamed(kind) && !rank_kinds.contains(&kind);
         suspects.retain(|&own| {
             processes[own].rank.is_some() || processes[own].kind().is_some_and(is_new)
         });
@@ -102,9 +150,15 @@ fn with_own_errors(processes: &Processes) -> Vec<usize> {
 /// process is stopped, or when its connection to a killed peer breaks.
 fn is_consequence(process: &LoggedProcess, first: &LoggedProcess) -> bool {
     let has_same_launcher = first.server == process.server || first.is_launched_by_us();
-    process.kind() == Some(FaultKind::PythonException)
+    process.kind().is_some_and(is_unnamed)
         && has_same_launcher
-        && (fatal_signal(first).is_some() || (first.error.is_none() && process.was_stopped()))
+        && (fatal_signal(first).is_some_and(|signal| signal != libc::SIGABRT)
+            || (first.error.is_none() && process.was_stopped() && process.is_launched_by_us()))
+}
+
+/// Whether the kind says only that there was an error.
+fn is_unnamed(kind: FaultKind) -> bool {
+    matches!(kind, FaultKind::PythonException | FaultKind::UnknownError)
 }
 
 fn sort_by_time(processes: &Processes, suspects: &mut [usize]) {
@@ -115,12 +169,13 @@ fn sort_by_time(processes: &Processes, suspects: &mut [usize]) {
     suspects.sort_by_cached_key(|index| {
         let process = &processes[*index];
         let is_exception = process.kind() == Some(FaultKind::PythonException);
-        let goes_last = is_exception && !(are_timed && has_one_clock);
+        let is_unknown = process.kind() == Some(FaultKind::UnknownError);
+        let goes_last = (is_unknown, is_exception && !(are_timed && has_one_clock));
         let micros = if are_timed { time(*index) } else { None };
         // torch_npu's times are whole seconds, so the order of the exits decides within a second.
         let seconds = micros.map(|micros| micros.div_euclid(1_000_000));
         let seconds = if has_one_clock || !is_ours { seconds } else { None };
-        let line = process.error.and_then(|error| error.source.clue.line);
+        let line = process.error.map(|error| error.source.position());
         (goes_last, seconds, process.first_failure().is_none(), micros, line)
     });
 }
@@ -133,8 +188,7 @@ fn fatal_signal(process: &LoggedProcess) -> Option<i32> {
         // A shell wrapper passes signal N on as the code 128 + N.
         Exit::Code(code) => i32::from(code) - 128,
     };
-    let fatal = [libc::SIGKILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
-    (fatal.contains(&signal) && process.is_silent()).then_some(signal)
+    (is_fatal(signal) && process.is_silent()).then_some(signal)
 }
 
 /// Blames the processes that a fatal signal ended before any other process failed.
@@ -143,16 +197,10 @@ pub(super) fn killed_first<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>>
     let signal = fatal_signal(&processes[*culprits.first()?])?;
     let with_exit = |index: usize| Some((index, processes[index].first_failure()?.1));
     let name = signal_name(signal);
-    let verdict = Verdict::new(FaultKind::Killed, culprits.into_iter().filter_map(with_exit))
+    let evidence = culprits.into_iter().filter_map(with_exit);
+    let verdict = Verdict::new(FaultKind::of_signal(signal), evidence)
         .because(format!("it was its launcher's first failure, by {name}, and wrote no error"));
-    let help = match signal {
-        libc::SIGKILL => None,
-        libc::SIGBUS => Some(
-            "SIGBUS most often means that /dev/shm is full; give the container more shared memory, \
-             as with --shm-size",
-        ),
-        _ => Some("it crashed in native code; run it with PYTHONFAULTHANDLER=1 to see where"),
-    };
+    let help = Advice::of(&name).and_then(|advice| advice.fix);
     Some(Verdict { help, ..verdict })
 }
 

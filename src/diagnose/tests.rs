@@ -12,7 +12,7 @@ fn scan(path: &str, text: &str) -> LogScan {
     scanner.finish()
 }
 
-fn diagnose_logs(logs: &[(&str, &str)]) -> Diagnosis {
+pub(super) fn diagnose_logs(logs: &[(&str, &str)]) -> Diagnosis {
     let logs = logs.iter().map(|(path, text)| scan(path, text)).collect();
     diagnose(&Evidence { logs, ..Evidence::default() })
 }
@@ -80,15 +80,6 @@ fn an_exception_is_found_behind_any_prefix_and_before_any_noise() {
         assert_eq!(finding.frame.as_ref().unwrap().to_string(), "main (t.py:9)");
         assert_eq!(diagnosis.ranks, [crate::table::RankId(3)]);
     }
-}
-
-#[test]
-fn the_last_of_a_chain_of_exceptions_is_shown() {
-    let text = format!(
-        "{RAISED}\nDuring handling of the above exception, another:\n\n{}",
-        RAISED.replace("KeyError", "OSError")
-    );
-    assert_eq!(diagnose_logs(&[("a.log", &text)]).findings[0].text, "OSError: 'x'");
 }
 
 #[test]

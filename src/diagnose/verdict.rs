@@ -2,12 +2,15 @@
 
 use itertools::Itertools;
 
+use super::advice::Advice;
 use super::processes::{ClueRef, LoggedProcess, PeerReport, Processes};
 use super::signatures::Signature;
-use crate::event::{Diagnosis, Fact, FaultKind, Guilt, LogFinding, Specificity};
+use crate::event::{Diagnosis, Exit, Fact, FaultKind, Guilt, LogFinding, Sign, Specificity, gist};
 
 /// A longer chain of waits would not fit on a line.
 const LONGEST_CHAIN: usize = 6;
+const OTHER_REPORTS: usize = 2;
+const NEARBY_LINES: u64 = 100;
 
 pub(super) struct Verdict<'a> {
     pub kind: FaultKind,
@@ -70,11 +73,13 @@ impl<'a> Verdict<'a> {
     }
 
     pub fn into_diagnosis(mut self, processes: &Processes<'a>) -> Diagnosis {
-        self.evidence.sort_by_key(|(culprit, _)| processes[*culprit].rank);
+        if !self.is_job_wide {
+            self.evidence.sort_by_key(|(culprit, _)| processes[*culprit].rank);
+        }
         let mut culprits = self.culprits();
         culprits.sort_by_key(|index| (processes[*index].rank, *index));
         let mut guilts = vec![None; processes.all.len()];
-        if self.kind != FaultKind::None {
+        if self.kind != FaultKind::None && !self.is_stop_of_ours() {
             for index in processes.select(|process| process.has_failed() || process.was_stopped()) {
                 guilts[index] = Some(Guilt::Victim);
             }
@@ -97,22 +102,46 @@ impl<'a> Verdict<'a> {
             ranks: named.iter().filter_map(|culprit| culprit.rank).dedup().collect(),
             processes: named.iter().filter_map(|culprit| culprit.process()).collect(),
             servers: named.iter().filter_map(|culprit| culprit.server.clone()).unique().collect(),
-            help: self.help().to_owned(),
+            help: self.help().unwrap_or_default().to_owned(),
             culprits: named,
             victims: victims.len(),
             waits: wait_chain(processes, &guilts).iter().map(participant).collect(),
             everyone: known.map(|index| (participant(&index), guilts[index])).collect(),
             findings,
+            notes: self.family_note().into_iter().chain(self.notes).collect(),
             reason: self.reason,
-            notes: self.notes,
         }
     }
 
-    fn help(&self) -> &'static str {
-        let sign = self.evidence.first().and_then(|(_, source)| source.clue.sign());
-        let sign = sign.filter(|sign| sign.kind == self.kind);
-        let signature = sign.and_then(|sign| Signature::named(&sign.name));
-        self.help.or(signature.map(Signature::cure)).unwrap_or(self.kind.description().cure)
+    /// Our own record tells of a stop with no line of evidence, and a stop has no victims.
+    fn is_stop_of_ours(&self) -> bool {
+        self.kind == FaultKind::Stopped && self.evidence.is_empty()
+    }
+
+    fn first_sign(&self) -> Option<&'a Sign> {
+        let (_, source) = self.evidence.first()?;
+        source.clue.sign().filter(|sign| sign.kind == self.kind)
+    }
+
+    /// An exception or an unknown error says nothing of its fix, unless its name does.
+    fn help(&self) -> Option<&'static str> {
+        let name = self.first_sign().map_or("", |sign| &sign.name);
+        let signature = Signature::named(name).filter(|signature| signature.kind.is_some());
+        let of_name = signature.map(Signature::cure).or_else(|| Advice::of(name)?.fix);
+        let has_no_fix = matches!(
+            self.kind,
+            FaultKind::PythonException | FaultKind::UnknownError | FaultKind::Stopped
+        );
+        let of_kind = (!has_no_fix).then(|| self.kind.description().cure);
+        self.help.or(of_name).or(of_kind)
+    }
+
+    fn family_note(&self) -> Option<String> {
+        let code = &self.first_sign()?.name;
+        if Signature::named(code).is_some_and(|signature| signature.kind.is_some()) {
+            return None;
+        }
+        Some(format!("by its code {code}, {}", Advice::of(code)?.meaning?))
     }
 
     fn findings(&self, processes: &Processes<'a>, victims: &[usize]) -> Vec<LogFinding> {
@@ -120,11 +149,14 @@ impl<'a> Verdict<'a> {
         for (culprit, source) in &self.evidence {
             let process = &processes[*culprit];
             findings.push(finding(self.kind, Guilt::Cause, process, *source));
-            // An exception may only say that a call has failed, and CANN's first error says why.
-            if self.kind == FaultKind::PythonException
-                && let Some(source) = process.clue(&Fact::FirstError)
-            {
-                findings.push(finding(self.kind, Guilt::Cause, process, source));
+            if findings.len() == 1 {
+                let others = match source.clue.fact {
+                    Fact::StopAsked(_) => other_requests(*source),
+                    _ => other_reports(process, *source),
+                };
+                let others = others.into_iter();
+                findings
+                    .extend(others.map(|other| finding(self.kind, Guilt::Cause, process, other)));
             }
         }
         findings.extend(victims.iter().filter_map(|index| victim_finding(&processes[*index])));
@@ -135,14 +167,60 @@ impl<'a> Verdict<'a> {
     }
 }
 
+fn other_requests(chosen: ClueRef) -> Vec<ClueRef> {
+    let mut clues = chosen.log.clues.iter().collect_vec();
+    clues.retain(|clue| matches!(clue.fact, Fact::StopAsked(_)) && *clue != chosen.clue);
+    clues.into_iter().map(|clue| ClueRef { log: chosen.log, clue }).collect()
+}
+
+/// The culprit's other reports around the one that was chosen. An exception may only say that a call
+/// has failed, while the lines before it, or CANN's log, say why.
+fn other_reports<'a>(process: &LoggedProcess<'a>, chosen: ClueRef<'a>) -> Vec<ClueRef<'a>> {
+    let own = chosen.clue.sign();
+    // A library below Python writes with no prefix, so its lines may have gone to no process.
+    let in_log = chosen.log.clues.iter().map(|clue| ClueRef { log: chosen.log, clue });
+    let just_before = in_log.filter(|other| {
+        let distance = chosen.position().checked_sub(other.position());
+        distance.is_some_and(|lines| lines < NEARBY_LINES) && other.clue.subject.rank.is_none()
+    });
+    let mut others = process.signs().map(|(_, source)| source).chain(just_before).collect_vec();
+    others.retain(|other| own.is_some() && other.clue.sign().is_some_and(says_something));
+    // The nearest report before the chosen one says most.
+    others.sort_by_key(|other| {
+        let is_after = std::ptr::eq(other.log, chosen.log) && other.position() > chosen.position();
+        (is_after, other.position().abs_diff(chosen.position()))
+    });
+    others.retain(|other| {
+        let is_quoted = own.is_some_and(|sign| sign.lines.contains(&other.clue.text));
+        !is_quoted && gist(&other.clue.text) != gist(&chosen.clue.text)
+    });
+    let exit = process.first_failure().filter(|(exit, _)| matches!(exit, Exit::Signal(_)));
+    let exit =
+        exit.map(|(_, source)| source).filter(|source| own.is_some() && source.clue.line.is_some());
+    let others = exit.into_iter().chain(others).chain(process.clue(&Fact::FirstError));
+    others.unique_by(|other| gist(&other.clue.text)).take(OTHER_REPORTS).collect()
+}
+
+/// Whether a report has more to tell than that some process has failed.
+fn says_something(sign: &Sign) -> bool {
+    let is_empty = match sign.specificity {
+        Specificity::ExitNoise => true,
+        Specificity::Vague => {
+            sign.kind == FaultKind::PythonException || sign.name.starts_with("ERR")
+        }
+        _ => sign.kind.is_victim(),
+    };
+    !is_empty && !sign.is_superseded
+}
+
 /// The line that best shows how a victim ended.
 fn victim_finding(process: &LoggedProcess) -> Option<LogFinding> {
     let (kind, source) = if let Some(error) = process.error {
         (error.sign.kind, error.source)
     } else if let Some(source) = process.clue(&Fact::Stopped) {
         (FaultKind::PeerLost, source)
-    } else if let Some(source) = process.clue(&Fact::FirstError) {
-        (FaultKind::Undecided, source)
+    } else if let Some(error) = process.vague_error {
+        (FaultKind::Undecided, error.source)
     } else {
         (FaultKind::Undecided, process.first_failure()?.1)
     };
@@ -174,6 +252,7 @@ fn finding(kind: FaultKind, blame: Guilt, process: &LoggedProcess, source: ClueR
         path: log.label(),
         line: clue.line,
         text: clue.text.clone(),
+        lines: clue.sign().map(|sign| sign.lines.clone()).unwrap_or_default(),
         frame,
     }
 }

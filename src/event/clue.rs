@@ -22,7 +22,7 @@ pub struct LogScan {
     pub(crate) clues: Vec<Clue>,
     /// The time of the last line, in a CANN log.
     pub(crate) last_stamp: Option<Stamp>,
-    /// Whether work went on after a sign, or had before the first.
+    /// Whether the program got past its start.
     pub(crate) shows_work: bool,
 }
 
@@ -66,7 +66,7 @@ pub(crate) enum Fact {
     Tls(bool),
 
     Sign(Sign),
-    /// The first error in CANN's log, whatever it says.
+    /// The first error in CANN's log. Only earlier releases have stored this.
     FirstError,
     #[serde(rename = "Accuses")]
     PeerReport {
@@ -90,6 +90,8 @@ pub(crate) enum Fact {
     FailedFirst(Exit),
     /// The launcher stopped the process, because another process had failed.
     Stopped,
+    /// Somebody asked the job to end, with this signal if the line says so.
+    StopAsked(Option<i32>),
     /// The job hung, and the stack of the process makes it a suspect.
     #[serde(rename = "HeldUp")]
     HangSuspect {
@@ -100,18 +102,30 @@ pub(crate) enum Fact {
     Quiet(f64),
 }
 
-/// A line that matches a signature, or that ends a traceback.
+/// What one report of an error shows. Its clue has the line that matters most.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sign {
     pub kind: FaultKind,
     #[serde(rename = "voice")]
     pub specificity: Specificity,
-    /// The signature's name. It is empty for a plain exception.
+    /// The signature's name. With no signature: CANN's code, the exception's class or the signal.
     pub name: String,
-    /// Whether the program went on after the line, with work or with a chained exception.
+    /// Whether the program went on after the report.
     #[serde(rename = "is_outlived")]
     pub is_superseded: bool,
     pub frame: Option<Frame>,
+    /// The report's lines that matter, if there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<String>,
+    /// Orders the reports of one log, also where lines have no number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<u64>,
+    /// Whether the report's shape shows that it has ended its process.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_fatal: bool,
+    /// Whether the same message has come more than once, as from several ranks with no prefix.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeated: bool,
 }
 
 /// How much a sign says. An earlier variant says more.
@@ -124,6 +138,8 @@ pub(crate) enum Specificity {
     /// A link failed, or the process at its other end has died.
     #[serde(rename = "OfLink")]
     LinkOrPeer,
+    /// Lines at an error level with no code, or an exception that only passes on a failure.
+    Vague,
     /// Healthy jobs also print the line as they end.
     #[serde(rename = "Aftermath")]
     ExitNoise,
@@ -169,6 +185,11 @@ impl Clue {
     pub fn sign(&self) -> Option<&Sign> {
         if let Fact::Sign(sign) = &self.fact { Some(sign) } else { None }
     }
+}
+
+/// A message without its numbers, which differ between ranks that have the same error.
+pub(crate) fn gist(message: &str) -> String {
+    message.chars().filter(char::is_ascii_alphabetic).take(120).collect()
 }
 
 impl LogScan {

@@ -20,7 +20,7 @@ pub struct Diagnosis {
     pub processes: Vec<String>,
     /// The ids or host names of the culprits' servers, as far as they are known.
     pub servers: Vec<String>,
-    /// What to do.
+    /// What to do. It is empty if nothing follows from the evidence.
     pub help: String,
     /// Why these are the culprits, or what was seen.
     pub reason: String,
@@ -79,6 +79,9 @@ pub struct LogFinding {
     pub line: Option<u64>,
     /// The line without its prefixes, cut to length.
     pub text: String,
+    /// If the line is a part of a longer report: the lines of that report that matter, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<String>,
     /// For an exception, the innermost line of the user's own code.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frame: Option<Frame>,
@@ -126,12 +129,15 @@ pub enum FaultKind {
     BadEnvironment,
     LinkError,
     PythonException,
+    UnknownError,
     Killed,
+    Crashed,
     Hang,
     NeverStarted,
     ConnectTimeout,
     WaitTimeout,
     PeerLost,
+    Stopped,
     None,
     #[serde(other)]
     Undecided,
@@ -141,6 +147,22 @@ impl FaultKind {
     /// Whether this kind only shows that another process has failed.
     pub(crate) fn is_victim(self) -> bool {
         self.is_time_out() || self == Self::PeerLost
+    }
+
+    /// Whether only a signature gives this kind, and the fault began in the process itself.
+    pub(crate) fn is_known_cause(self) -> bool {
+        !self.is_victim()
+            && !self.is_by_signal()
+            && !matches!(self, Self::PythonException | Self::UnknownError)
+    }
+
+    pub(crate) fn is_by_signal(self) -> bool {
+        matches!(self, Self::Killed | Self::Crashed)
+    }
+
+    /// SIGKILL comes from outside a process. The other fatal signals come from its own code.
+    pub(crate) fn of_signal(signal: i32) -> Self {
+        if signal == libc::SIGKILL { Self::Killed } else { Self::Crashed }
     }
 
     pub(crate) fn is_time_out(self) -> bool {

@@ -17,7 +17,7 @@ use std::time::{Duration, SystemTime};
 
 pub use cause::{JobCause, JobOutcome, RankFailure, Refusal, Replacement};
 pub use clue::LogScan;
-pub(crate) use clue::{Clue, Fact, Peer, PeerFault, Sign, Specificity, Stamp, Subject};
+pub(crate) use clue::{Clue, Fact, Peer, PeerFault, Sign, Specificity, Stamp, Subject, gist};
 pub use diagnosis::{Diagnosis, FaultKind, Frame, Guilt, LogFinding, Participant};
 pub(crate) use process::signal_name;
 pub use process::{AttemptEnd, Exit, LogFile, Member, NamedFile, Roster, Stray};

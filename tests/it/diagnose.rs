@@ -168,6 +168,32 @@ fn every_real_excerpt_gets_its_label() {
 }
 
 #[test]
+#[ignore = "needs ../shared/failures and Python"]
+fn nine_in_ten_real_logs_get_their_label_and_no_failure_is_called_none() {
+    let folder = shared("failures");
+    let score = format!("python3 {0}/score.py {0}/field", folder.display());
+    Sandbox::new()
+        .slow_shell(&score, std::time::Duration::from_secs(300))
+        .ok()
+        .says(" 0 called none");
+}
+
+#[test]
+fn a_job_that_we_stopped_is_not_blamed_for_what_its_ranks_then_print() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "rank.sh",
+        "trap 'echo RuntimeError: closed; exit 1' TERM; touch up; sleep 60 & wait",
+    );
+    sandbox.run("launch --devices 1 --detach -- sh rank.sh").ok();
+    sandbox.wait_for("up");
+    sandbox.run("stop").ok();
+    assert_eq!(verdict(&sandbox, ""), json!(["stopped", [], []]));
+    let ran = sandbox.run("launch --devices 1 -- sh -c 'kill -SEGV $$'");
+    ran.exits(139).says("rank 0 crashed in native code [crashed]");
+}
+
+#[test]
 fn a_damaged_time_of_silence_is_ignored() {
     use std::io::Write;
 

@@ -1,23 +1,27 @@
 //! Renders a diagnosis so that it fits on one screen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
 
 use super::grid::{GridRow, Mark, grid};
 use super::nearby;
 use crate::cli::output::{BOLD, GREEN, Palette, RED, YELLOW};
-use crate::event::{Diagnosis, FaultKind, Guilt, LogFinding, Participant};
+use crate::event::{Diagnosis, FaultKind, Guilt, LogFinding, Participant, gist};
 use crate::text::{brief, count, list, numbered, printable};
 
-const LINES_SHOWN: usize = 2;
+const REPORTS_SHOWN: usize = 3;
+/// Of each report but the first, so that all fit on one screen.
+const LATER_LINES_SHOWN: usize = 4;
 const SERVERS_SHOWN: usize = 4;
 
 pub(in crate::cli) fn report(diagnosis: &Diagnosis, palette: Palette) -> String {
-    let Diagnosis { kind, reason, help, .. } = diagnosis;
+    let Diagnosis { kind, reason, .. } = diagnosis;
     let mut text = match kind {
         FaultKind::None => format!("{}: {}\n", palette.paint(GREEN, kind), printable(reason)),
-        FaultKind::Undecided => format!("{}: {}\n", palette.paint(YELLOW, kind), printable(reason)),
+        FaultKind::Undecided | FaultKind::Stopped => {
+            format!("{}: {}\n", palette.paint(YELLOW, kind), printable(reason))
+        }
         _ => {
             let headline = format!(
                 "{}: {}\n",
@@ -31,7 +35,7 @@ pub(in crate::cli) fn report(diagnosis: &Diagnosis, palette: Palette) -> String 
     text += &victims(diagnosis);
     text.extend(diagnosis.notes.iter().map(|note| row("note", note)));
     if *kind != FaultKind::None {
-        text += &row(if *kind == FaultKind::Undecided { "next" } else { "cure" }, help);
+        text += &help_row(diagnosis);
         text += &device_grid(diagnosis, palette);
     }
     text
@@ -58,7 +62,14 @@ pub(super) fn after_failure(
     if !diagnosis.findings.first().is_some_and(&is_shown) {
         text += &(locations(&diagnosis.culprits) + &row("why", &diagnosis.reason));
     }
-    text + &evidence(new) + &notes + &row("cure", &diagnosis.help)
+    text + &evidence(new) + &notes + &help_row(diagnosis)
+}
+
+fn help_row(Diagnosis { kind, help, .. }: &Diagnosis) -> String {
+    if help.is_empty() {
+        return String::new();
+    }
+    row(if *kind == FaultKind::Undecided { "next" } else { "cure" }, help)
 }
 
 fn row(label: &str, text: &str) -> String {
@@ -70,8 +81,7 @@ fn summary(Diagnosis { kind, ranks, culprits, .. }: &Diagnosis) -> String {
     let who = if culprits.is_empty() {
         match kind {
             FaultKind::NeverStarted => return "the job did not start".to_owned(),
-            FaultKind::Hang => "the job".to_owned(),
-            _ => "every rank".to_owned(),
+            _ => "the job".to_owned(),
         }
     } else if ranks.len() == culprits.len() && culprits[0].instance.is_none() {
         numbered("rank", ranks.iter().copied())
@@ -108,26 +118,44 @@ fn locations(culprits: &[Participant]) -> String {
 /// The first lines that show the cause. If the cause is not known, the first lines of any kind.
 fn shown_findings(diagnosis: &Diagnosis) -> impl Iterator<Item = &LogFinding> {
     let all = diagnosis.findings.iter();
-    let findings = if diagnosis.kind == FaultKind::Undecided {
-        // Victims of one kind all say the same.
-        all.unique_by(|finding| finding.kind).collect_vec()
-    } else {
-        all.filter(|finding| finding.blame == Guilt::Cause).collect_vec()
+    let is_undecided = diagnosis.kind == FaultKind::Undecided;
+    // Another process's own error may be the one that the user is looking for.
+    let is_shown = move |finding: &&LogFinding| {
+        let is_own_error = !finding.kind.is_victim() && finding.kind != FaultKind::Undecided;
+        is_undecided || finding.blame == Guilt::Cause || is_own_error
     };
-    findings.into_iter().take(LINES_SHOWN)
+    all.filter(is_shown).unique_by(|finding| gist(&finding.text)).take(REPORTS_SHOWN)
 }
 
 fn evidence<'a>(findings: impl Iterator<Item = &'a LogFinding>) -> String {
     let mut text = String::new();
+    let mut seen = HashSet::new();
     for finding in findings {
+        let lines = new_lines(finding, &mut seen);
+        if lines.is_empty() {
+            continue;
+        }
         let line = finding.line.map_or(String::new(), |line| format!(":{line}"));
-        text += &row("log", &format!("{}{line}", nearby(finding.path.as_ref())));
-        text += &format!("    | {}\n", printable(&finding.text.replace('\t', " ")));
+        let label = if finding.blame == Guilt::Cause || text.is_empty() { "log" } else { "also" };
+        text += &row(label, &format!("{}{line}", nearby(finding.path.as_ref())));
+        for line in lines {
+            text += &format!("    | {}\n", printable(&line.replace('\t', " ")));
+        }
         if let Some(frame) = &finding.frame {
             text += &row("in", &super::stacks::place(frame));
         }
     }
     text
+}
+
+/// The finding's lines that are not among those `seen` before.
+fn new_lines<'a>(finding: &'a LogFinding, seen: &mut HashSet<String>) -> Vec<&'a String> {
+    let limit = if seen.is_empty() { usize::MAX } else { LATER_LINES_SHOWN };
+    let all =
+        if finding.lines.is_empty() { std::slice::from_ref(&finding.text) } else { &finding.lines };
+    let wanted =
+        all.iter().enumerate().filter(|(index, line)| *index < limit || **line == finding.text);
+    wanted.map(|(_, line)| line).filter(|line| seen.insert(gist(line))).collect()
 }
 
 fn victims(diagnosis: &Diagnosis) -> String {

@@ -305,23 +305,25 @@ fn lines_to_show(failure: &RankFailure, recap: &Recap) -> Option<Vec<String>> {
     let error = findings.find(|finding| {
         finding.path == failure.member.log
             && finding.blame == Guilt::Cause
-            && finding.kind != FaultKind::Killed
+            && !(finding.kind.is_by_signal() && finding.line.is_none())
     });
-    let is_error_hidden =
-        error.is_some_and(|error| !lines.iter().any(|line| is_quoted(error, line)));
+    let is_error_hidden = error.is_some_and(|error| !is_quoted(error, &lines));
     (!is_error_hidden).then_some(lines)
 }
 
 /// Whether the report of the failure, with these lines of the log, already shows the finding.
 fn is_shown(finding: &LogFinding, failure: &RankFailure, lines: &[String]) -> bool {
-    let is_exit = finding.line.is_none() && finding.kind == FaultKind::Killed;
-    let is_among_lines = lines.iter().any(|line| is_quoted(finding, line));
+    let is_exit = finding.line.is_none() && finding.kind.is_by_signal();
+    let is_among_lines = is_quoted(finding, lines);
     finding.path == failure.member.log && (is_exit || is_among_lines)
 }
 
-/// Whether the finding quotes the line. Either text may have been cut short.
-fn is_quoted(finding: &LogFinding, line: &str) -> bool {
-    line.contains(&finding.text.chars().take(60).collect::<String>())
+/// Whether all that the finding quotes is among the lines. Either text may have been cut short.
+fn is_quoted(finding: &LogFinding, lines: &[String]) -> bool {
+    finding.lines.iter().chain([&finding.text]).all(|text| {
+        let start: String = text.chars().take(60).collect();
+        lines.iter().any(|line| line.contains(&start))
+    })
 }
 
 fn first_failure(failure: &RankFailure, lines: Option<&[String]>, scope: &str) -> String {

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::file_names::is_run_log;
 use super::{LoggedProcess, MINUTE};
-use crate::event::Stamp;
+use crate::event::{Specificity, Stamp};
 
 /// The processes of one attempt start within this time of each other.
 const START_SPREAD: Stamp = 10 * MINUTE;
@@ -58,7 +58,8 @@ fn beginning(process: &LoggedProcess) -> Option<Stamp> {
 
 /// Whether the process is a part of a job, and not a helper or a short command.
 fn is_job_member(process: &LoggedProcess) -> bool {
-    process.is_in_communicator() || process.signs().next().is_some()
+    process.is_in_communicator()
+        || process.signs().any(|(sign, _)| sign.specificity != Specificity::Vague)
 }
 
 /// Whether `later` belongs to a later attempt, and is not a helper of `earlier`.

@@ -26,6 +26,13 @@ pub(super) struct ClueRef<'a> {
     pub clue: &'a Clue,
 }
 
+impl ClueRef<'_> {
+    /// Orders the clues of one log.
+    pub fn position(&self) -> u64 {
+        self.clue.sign().and_then(|sign| sign.position).or(self.clue.line).unwrap_or(0)
+    }
+}
+
 /// What the logs say about one process.
 #[derive(Default)]
 pub(super) struct LoggedProcess<'a> {
@@ -33,6 +40,8 @@ pub(super) struct LoggedProcess<'a> {
     pub server: Option<String>,
     /// The error with which the process ended, as its own logs give it.
     pub error: Option<OwnError<'a>>,
+    /// The error lines with which its logs end. They count only if nothing else explains a failure.
+    pub vague_error: Option<OwnError<'a>>,
     device: Option<PhysicalDeviceId>,
     pid: Option<u32>,
     clues: Vec<ClueRef<'a>>,
@@ -91,6 +100,7 @@ impl<'a> Processes<'a> {
         let (mut all, superseded) = attempts::keep_last(all);
         for process in &mut all {
             process.error = OwnError::of(process);
+            process.vague_error = OwnError::vague(process);
         }
         let reports = peers::resolve(&mut all, rank_map, job_size);
         Self { clocks: clocks(&all), all, reports, job_size, superseded }
@@ -226,7 +236,7 @@ impl<'a> LoggedProcess<'a> {
 
     /// Whether the process has a log, and the log does not say why the process ended.
     pub fn is_silent(&self) -> bool {
-        self.has_log() && self.error.is_none_or(|error| error.sign.name == "stopped")
+        self.has_log() && self.error.is_none()
     }
 
     pub fn quiet_seconds(&self) -> Option<(f64, ClueRef<'a>)> {

@@ -1,4 +1,4 @@
-//! What torchrun, msrun and shells say about the processes that they started.
+//! What torchrun, msrun, ModelArts and shells say about the processes that they started.
 
 use super::line::{after, leading_number, number_after, stamp_in};
 use crate::event::{Exit, Fact, Stamp, Subject, signal_name};
@@ -6,6 +6,8 @@ use crate::table::RankId;
 
 pub(super) const WORDS: &[&str] = &[
     "failed (exitcode",
+    "closing signal",
+    "forcefully exiting",
     "Failures:",
     "Root Cause (first",
     "exit with exception. Error code",
@@ -13,12 +15,14 @@ pub(super) const WORDS: &[&str] = &[
     " Killed  ",
     " Segmentation fault  ",
     " Bus error  ",
+    " Aborted  ",
 ];
 /// The words in a shell's report, such as `line 4: 1234 Killed    python train.py`.
-const SHELL_WORDS: [(&str, i32); 3] = [
+const SHELL_WORDS: [(&str, i32); 4] = [
     (" Killed  ", libc::SIGKILL),
     (" Segmentation fault  ", libc::SIGSEGV),
     (" Bus error  ", libc::SIGBUS),
+    (" Aborted  ", libc::SIGABRT),
 ];
 
 /// What a launcher's line says about one of the processes that it started.
@@ -81,6 +85,24 @@ impl TorchrunSummary {
     }
 }
 
+/// Whether the line is one of the summary's own, and not a part of a rank's error in it.
+pub(super) fn is_summary_row(text: &str) -> bool {
+    let keys = [
+        "time  ",
+        "host  ",
+        "rank  ",
+        "error_file:",
+        "traceback :",
+        "Root Cause",
+        "Failures:",
+        "<NO_OTHER",
+        "---",
+        "[",
+    ];
+    let text = text.trim_start();
+    keys.iter().any(|key| text.starts_with(key)) && !text.starts_with("[ERROR]")
+}
+
 /// Reads the report of `ranktable launch` itself, in output that was saved.
 fn our_report(text: &str) -> Option<LauncherReport> {
     let (report, _) = text.split_once("(first failure ")?;
@@ -102,6 +124,8 @@ fn report_by_pid(text: &str) -> Option<LauncherReport> {
         (number_after(text, "(pid:")?, Fact::FailedFirst(exit))
     } else if let Some(exit) = exit_after(text, "exit with exception. Error code") {
         (number_after(text, "Worker process")?, Fact::FailedFirst(exit))
+    } else if let Some(exit) = exit_after(text, "has exited with non-zero code") {
+        (number_after(text, "(pid:")?, Fact::FailedFirst(exit))
     } else if text.contains("closing signal") {
         (number_after(text, "Sending process")?, Fact::Stopped)
     } else if text.contains("forcefully exiting") {

@@ -9,7 +9,9 @@ use crate::table::RankId;
 /// A line's own time is near its start.
 const STAMP_WITHIN: usize = 200;
 const LONGEST_PREFIX: usize = 120;
-const TEXT_CHARACTERS: usize = 320;
+/// A longer line is shown by its start and its end.
+const START_BYTES: usize = 340;
+const END_BYTES: usize = 100;
 /// The text after these words is the same in every report, and names every possible cause.
 const ADVICE: [&str; 3] = ["Possible Cause:", "Solution:", "Possible Reason:"];
 
@@ -23,10 +25,8 @@ pub(super) struct Prefix {
 }
 
 /// `[ERROR] HCCL(PID,python3):STAMP`, as CANN and MindSpore begin a line.
-pub(super) struct Header<'a> {
-    pub level: &'a str,
+pub(super) struct Header {
     pub pid: u32,
-    pub is_mindspore: bool,
     /// Where the message starts.
     pub end: usize,
 }
@@ -35,15 +35,46 @@ pub(super) struct Line<'a> {
     pub prefix: Prefix,
     /// The line without its prefix, and without CANN's standard advice.
     pub body: &'a str,
-    pub header: Option<Header<'a>>,
+    pub header: Option<Header>,
+    /// Whether the line has `[rank3]:`, and not only our own prefix.
+    pub has_torch_prefix: bool,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Level {
+    Error,
+    Warning,
+    Info,
+    Unknown,
+}
+
+/// The words by which loggers name a level. The first one in a line counts.
+const LEVELS: [(&str, Level); 15] = [
+    ("ERROR", Level::Error),
+    ("[error]", Level::Error),
+    ("[EXCEPTION]", Level::Error),
+    (": error: ", Level::Error),
+    ("CRITICAL", Level::Error),
+    ("FATAL", Level::Error),
+    ("fatal error:", Level::Error),
+    (": F ", Level::Error),
+    ("WARN", Level::Warning),
+    ("Warning: ", Level::Warning),
+    ("warning: ", Level::Warning),
+    ("warn(", Level::Warning),
+    ("INFO", Level::Info),
+    ("DEBUG", Level::Info),
+    ("[EVENT]", Level::Info),
+];
 
 impl<'a> Line<'a> {
     pub fn parse(text: &'a str) -> Self {
-        let (prefix, body) = split_prefix(text);
+        // MindSpore shows progress with dots, and ends no line before it logs.
+        let (prefix, body) = split_prefix(text.trim_start_matches('.'));
         let advice = ADVICE.iter().filter_map(|words| body.find(words)).min();
         let body = &body[..advice.unwrap_or(body.len())];
-        Self { prefix, body, header: header(body) }
+        let has_torch_prefix = prefix.rank.is_some() && torch_rank(text).is_some();
+        Self { prefix, body, header: header(body), has_torch_prefix }
     }
 
     /// The writer, if the line is a part of an error's report and names its process.
@@ -56,22 +87,75 @@ impl<'a> Line<'a> {
         stamp_in(self.body)
     }
 
-    /// Whether the line is only a warning, after which the program goes on.
-    pub fn is_warning(&self) -> bool {
+    pub fn level(&self) -> Level {
         let start = &self.body[..floor_boundary(self.body, 2 * LONGEST_PREFIX)];
-        let is_python_warning = start.contains("Warning: ") && !start.contains("NPU warning");
-        is_python_warning || start.contains("WARNING") || start.trim_start().starts_with("warn")
+        match self.level_letter() {
+            Some(b'E' | b'F') => return Level::Error,
+            Some(b'W') => return Level::Warning,
+            _ => {}
+        }
+        if ["error: ", "Error: ", "fatal: "].iter().any(|word| start.starts_with(word)) {
+            return Level::Error;
+        }
+        let in_line = |(word, level): (&str, Level)| {
+            let mut places = start.match_indices(word).map(|(at, _)| at);
+            // A level is a word of its own, and not a part of `HCCL_ERROR_LOG`.
+            let at = places.find(|at| {
+                !start[..*at].ends_with('_') && !start[at + word.len()..].starts_with('_')
+            })?;
+            Some((at, level))
+        };
+        let first = LEVELS.into_iter().filter_map(in_line).min_by_key(|(at, _)| *at);
+        first.map_or(Level::Unknown, |(_, level)| level)
+    }
+
+    /// The level as glog and c10 write it: `[W socket.cpp:436]`, `[E326 10:15` or `E0302 10:15`.
+    pub fn level_letter(&self) -> Option<u8> {
+        let (word, rest) = self.body.trim_start_matches('[').split_once(' ')?;
+        let (letter, date) = word.as_bytes().split_first()?;
+        let has_place = rest.split(']').next().is_some_and(|place| place.contains(':'));
+        (date.len() <= 4 && date.iter().all(u8::is_ascii_digit) && has_place && rest.contains(']'))
+            .then_some(*letter)
+    }
+
+    /// torch_npu gives a failed call as a warning where it cannot raise.
+    pub fn is_npu_warning(&self) -> bool {
+        self.body.contains("NPU warning")
+    }
+
+    /// The line without CANN's header, or a logger's `ERROR 01-19 05:53:08 [file.py:8] `.
+    pub fn message(&self) -> &'a str {
+        &self.body[self.message_start()..]
+    }
+
+    fn message_start(&self) -> usize {
+        if let Some(header) = &self.header {
+            return header.end;
+        }
+        let has_logger =
+            ["ERROR ", "WARNING ", "INFO "].iter().any(|word| self.body.starts_with(word));
+        let end = self.body.find(']').filter(|end| has_logger && *end < LONGEST_PREFIX);
+        end.map_or(0, |end| end + 1 + usize::from(self.body[end..].starts_with("] ")))
     }
 
     /// The part of the line that is shown as evidence. It includes the words at `focus`.
     pub fn excerpt(&self, focus: usize) -> String {
-        let start = self.header.as_ref().map_or(0, |header| header.end);
-        let is_far = focus > start + TEXT_CHARACTERS / 2;
-        let start = if is_far { floor_boundary(self.body, focus - 40) } else { start };
-        let text = self.body[start..].trim();
-        let end = floor_boundary(text, TEXT_CHARACTERS);
-        let dots = |is_cut| if is_cut { "..." } else { "" };
-        format!("{}{}{}", dots(is_far), &text[..end], dots(end < text.len()))
+        let start = self.message_start();
+        if focus > start + START_BYTES - 100 {
+            return format!("...{}", self.excerpt_from(floor_boundary(self.body, focus - 80)));
+        }
+        self.excerpt_from(start)
+    }
+
+    pub fn excerpt_from(&self, start: usize) -> String {
+        let text = &self.body[start..];
+        // CANN ends a line with its place in CANN's own source.
+        let text = text.split_once("[FUNC:").map_or(text, |(message, _)| message).trim();
+        if text.len() <= START_BYTES + END_BYTES {
+            return text.to_owned();
+        }
+        let end = &text[floor_boundary(text, text.len() - END_BYTES)..];
+        format!("{} ... {end}", &text[..floor_boundary(text, START_BYTES)])
     }
 }
 
@@ -141,7 +225,7 @@ fn local_label(text: &str) -> Option<(u32, &str)> {
     Some((label, rest.strip_prefix(": ")?))
 }
 
-pub(super) fn header(text: &str) -> Option<Header<'_>> {
+pub(super) fn header(text: &str) -> Option<Header> {
     let (level, rest) = text.strip_prefix('[')?.split_once(']')?;
     let (module, rest) = rest.trim_start().split_once('(')?;
     let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
@@ -149,10 +233,16 @@ pub(super) fn header(text: &str) -> Option<Header<'_>> {
         return None;
     }
     let (pid, rest) = leading_number(rest)?;
-    let (names, rest) = rest.split_once("):")?;
+    let (_, rest) = rest.split_once("):")?;
     let message = rest.split_once(' ').map_or(rest, |(_stamp, message)| message);
-    let is_mindspore = names.matches(',').count() > 1;
-    Some(Header { level, pid, is_mindspore, end: text.len() - message.len() })
+    // The place in CANN's source and the thread come next, as in `[stream.cc:63]1445 `.
+    let message = match message.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((file, rest)) if file.contains('.') => {
+            rest.trim_start().trim_start_matches(|next: char| next.is_ascii_digit())
+        }
+        _ => message,
+    };
+    Some(Header { pid, end: text.len() - message.len() })
 }
 
 pub(super) fn leading_number(text: &str) -> Option<(u32, &str)> {
@@ -204,6 +294,9 @@ pub(crate) fn is_exit_noise(line: &str) -> bool {
     let noise = [
         "main process disappeared",
         "resource_tracker",
+        "semaphore_tracker",
+        "Master process dead",
+        "report error module_type",
         "acltdtSendTensor",
         "you can ignore the above error",
         "destroy_process_group() was not called",
@@ -211,4 +304,13 @@ pub(crate) fn is_exit_noise(line: &str) -> bool {
         "swanlab:",
     ];
     noise.iter().any(|words| line.contains(words))
+}
+
+/// Whether the line says nothing about the program: it is blank, a rule, a native frame, or comes
+/// from a platform or from the end of a process.
+pub(super) fn is_filler(message: &str) -> bool {
+    let platforms = ["Service Log]", "level=info", "frame #", "(function "];
+    !message.contains(char::is_alphabetic)
+        || is_exit_noise(message)
+        || platforms.iter().any(|words| message.contains(words))
 }

@@ -1,17 +1,23 @@
 //! Turns the bytes of a log into clues.
 
+mod aftermath;
 mod clue_set;
+mod codes;
+mod endings;
 mod hccl;
 mod launchers;
 mod line;
 mod reader;
+mod report;
 mod traceback;
+mod work;
 
 use std::io;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
+pub(super) use self::endings::{is_fatal, is_request};
 #[cfg(feature = "cli")]
 pub(crate) use self::line::is_exit_noise;
 pub(super) use self::line::stamp_of;
@@ -22,12 +28,29 @@ use crate::event::LogScan;
 /// A longer line is read in pieces.
 const LONGEST_LINE: usize = 64 << 10;
 
+const ERROR_WORDS: &[&str] = &[
+    "ERROR",
+    "CRITICAL",
+    "FATAL",
+    "error: ",
+    "fatal: ",
+    ": F ",
+    "[E",
+    "[F",
+    "[error]",
+    "NPU warning",
+];
+
 /// Finds the words that may give a clue. Nearly all lines have none, and are not parsed.
 static CLUE_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let facts = hccl::INFO_READERS.iter().chain(hccl::ERROR_READERS).map(|(words, _)| *words);
-    let others = launchers::WORDS.iter().chain(traceback::WORDS).copied();
+    let lists = [launchers::WORDS, traceback::WORDS, endings::WORDS, ERROR_WORDS];
+    let others = lists.into_iter().chain(traceback::LINK_WORDS).flatten().copied();
+    let codes: Vec<String> = codes::words().collect();
     let signs = Signature::searched().flat_map(Signature::patterns);
-    searcher(facts.chain(others).chain(signs), AhoCorasickKind::DFA)
+    let mut words: Vec<&str> = facts.chain(others).chain(endings::phrases()).chain(signs).collect();
+    words.extend(codes.iter().map(String::as_str));
+    searcher(words, AhoCorasickKind::DFA)
 });
 
 /// Searches CANN's info lines, which are most of a log. A search for few words is much faster.
@@ -135,7 +158,12 @@ impl LogScanner {
         if is_wanted {
             let text = String::from_utf8_lossy(line);
             let text = line::without_colours(&text);
-            self.reader.read(&text, self.line_number, CLUE_WORDS.is_match(&*text));
+            // A server may log a whole report as one string of JSON or Python.
+            let is_quoted_report = text.contains("\\n[ERROR]") || text.contains("):\\n  File");
+            let pieces = if is_quoted_report { usize::MAX } else { 1 };
+            for piece in text.splitn(pieces, "\\n") {
+                self.reader.read(piece, self.line_number, CLUE_WORDS.is_match(piece));
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use super::Signature;
 use crate::event::FaultKind::{
     AicoreError, BadEnvironment, DeviceBusy, DeviceLost, DeviceUnavailable, Killed, LinkError,
     OutOfMemory, ParameterMismatch, PortInUse, PythonException, RankTable, TableMismatch,
-    TlsMismatch, VersionMismatch,
+    TlsMismatch, UnknownError, VersionMismatch,
 };
 use crate::event::Specificity;
 
@@ -42,9 +42,30 @@ pub(super) const CAUSES: &[Signature] = &[
             "Memory not enough",
             "memory isn't enough and alloc failed",
             "driver error:out of memory",
+            "OutOfMemoryError: NPU",
+            "Out of Memory!!!",
+            "Allocate memory failed",
+            "alloc device memory failed",
         ],
         meaning: "The framework cannot allocate device memory.",
         example: "RuntimeError: NPU out of memory. Tried to allocate 2.00 GiB",
+        ..Signature::of(OutOfMemory)
+    },
+    Signature {
+        name: "no-room-for-cache",
+        phrases: &[
+            "No available memory for the cache blocks",
+            "than the available KV cache memory",
+            "tokens that can be stored in KV cache",
+            "is less than desired GPU memory utilization",
+            "Not enough memory. Please try to increase",
+        ],
+        meaning: "A serving engine finds too little device memory for its KV cache.",
+        cure: Some(
+            "give the engine more of the memory (gpu_memory_utilization), a shorter context, or more \
+             devices; `npu-smi info` shows whether another process holds memory",
+        ),
+        example: "ValueError: No available memory for the cache blocks.",
         ..Signature::of(OutOfMemory)
     },
     Signature {
@@ -85,10 +106,12 @@ pub(super) const CAUSES: &[Signature] = &[
             "aicore error",
             "aivec error",
             "aivector error",
-            "[aicore exception]",
-            "[vector core exception]",
+            "aicore exception",
+            "vector core exception",
             "Aicore kernel execute failed",
+            "aicore kernel execute failed",
             "Aicpu kernel execute failed",
+            "occurred during AICPU execution",
             "AI Core kernel execution failed",
             "The aicore execution is abnormal",
             "The vector core execution is abnormal",
@@ -114,7 +137,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507014",
         specificity: Specificity::Headline,
-        phrases: &["[aicore timeout]"],
+        phrases: &["aicore timeout"],
         meaning: "A kernel has timed out on an AI Core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507014",
         ..Signature::of(AicoreError)
@@ -122,7 +145,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507034",
         specificity: Specificity::Headline,
-        phrases: &["[vector core timeout]"],
+        phrases: &["vector core timeout"],
         meaning: "A kernel has timed out on a vector core.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507034",
         ..Signature::of(AicoreError)
@@ -130,7 +153,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507018",
         specificity: Specificity::Headline,
-        phrases: &["[aicpu exception]"],
+        phrases: &["aicpu exception", "aicpu timeout"],
         meaning: "A kernel has faulted on the AI CPU.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507018",
         ..Signature::of(AicoreError)
@@ -138,7 +161,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "507013",
         specificity: Specificity::Headline,
-        phrases: &["[sdma copy error]"],
+        phrases: &["sdma copy error", "sdma error"],
         meaning: "A copy by DMA has failed.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507013",
         ..Signature::of(AicoreError)
@@ -188,9 +211,21 @@ pub(super) const CAUSES: &[Signature] = &[
     },
     Signature {
         name: "507033",
+        phrases: &["TsdOpen failed"],
         specificity: Specificity::Headline,
         meaning: "The device cannot be started.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507033",
+        ..Signature::of(DeviceUnavailable)
+    },
+    Signature {
+        name: "507008",
+        specificity: Specificity::Headline,
+        phrases: &["Failed to obtain the SOC version", "get soc version failed"],
+        meaning: "The runtime finds no chip that it can use.",
+        why: Some(
+            "The process sees no device, or another container has it, or the driver is missing.",
+        ),
+        example: "NPU function error: aclInit, error code is 507008",
         ..Signature::of(DeviceUnavailable)
     },
     Signature {
@@ -313,9 +348,17 @@ pub(super) const CAUSES: &[Signature] = &[
     },
     Signature {
         name: "undefined-symbol",
-        phrases: &["undefined symbol"],
+        phrases: &["undefined symbol", "version `GLIBC"],
         meaning: "A library was built for another version of one that it needs.",
         example: "ImportError: libatb.so: undefined symbol: _ZN3Mki2DlC1",
+        ..Signature::of(VersionMismatch)
+    },
+    Signature {
+        name: "missing-operator",
+        phrases: &["not in libopapi.so"],
+        meaning: "The framework calls an operator that this CANN does not have.",
+        cure: Some("install the CANN and the kernels package that this framework's release names"),
+        example: "RuntimeError: aclnnFoo or aclnnFooGetWorkspaceSize not in libopapi.so",
         ..Signature::of(VersionMismatch)
     },
     Signature {
@@ -401,6 +444,39 @@ pub(super) const CAUSES: &[Signature] = &[
         ..Signature::of(BadEnvironment)
     },
     Signature {
+        name: "no-kernels",
+        phrases: &[
+            "does not has any binary",
+            "binary_info_config.json failed",
+            "Parse dynamic kernel config fail",
+            "opp_kernel package",
+            "Failed to verify the OPP",
+        ],
+        meaning: "CANN finds no compiled operators for this chip.",
+        why: Some("The kernels package is missing, or is for another chip or another CANN."),
+        cure: Some("install CANN's kernels package for this chip, in the version of the toolkit"),
+        example: "EZ9999: Op Add does not has any binary.",
+        ..Signature::of(BadEnvironment)
+    },
+    Signature {
+        name: "compiler-unusable",
+        phrases: &[
+            "' file not found",
+            "No module named 'tbe'",
+            "No module named 'te'",
+            "init env failed",
+            "Failed to initialize TBE",
+        ],
+        meaning: "CANN's operator compiler lacks a part that it needs.",
+        why: Some("CANN's Python packages, their dependencies or the C++ headers are not found."),
+        cure: Some(
+            "pass CANN's set_env.sh to --source, and install g++ and the Python packages that \
+             CANN's guide lists",
+        ),
+        example: "ModuleNotFoundError: No module named 'tbe'",
+        ..Signature::of(BadEnvironment)
+    },
+    Signature {
         name: "EJ0002",
         phrases: &["The network port is down"],
         meaning: "A device's network port is down.",
@@ -444,25 +520,50 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "killed-by-signal",
         phrases: &[
-            "exits with return code = -9",
-            "died with <Signals.SIGKILL",
-            "terminated with signal SIGKILL",
             "oom-kill event",
             "oom_kill event",
             "killed due to the node running low on memory",
             "Out of memory: Killed process",
         ],
-        meaning: "A launcher, a shell or a scheduler reports a SIGKILL.",
-        example: "exits with return code = -9",
+        meaning: "The kernel, a scheduler or Ray has killed a process for lack of host memory.",
+        example: "Out of memory: Killed process 7 (python)",
         ..Signature::of(Killed)
     },
     Signature {
         name: "disk-full",
-        phrases: &["[Errno 28] No space left", "[Errno 122] Disk quota"],
+        phrases: &["No space left on device", "Disk quota exceeded"],
         meaning: "A disk is full.",
         why: Some("Logs, checkpoints or /dev/shm have filled it."),
         cure: Some("free some space; `df -h` shows which disk it is"),
         example: "OSError: [Errno 28] No space left on device",
+        ..Signature::of(PythonException)
+    },
+    Signature {
+        name: "not-a-number",
+        specificity: Specificity::Vague,
+        phrases: &[
+            "loss: nan",
+            "loss': nan",
+            "loss=nan",
+            "loss is nan",
+            "loss: NaN",
+            "norm': nan",
+            "norm: nan",
+        ],
+        meaning: "The loss or the gradient is not a number, and no later step has one.",
+        why: Some("The training has diverged, or a value has overflowed."),
+        cure: Some(
+            "go back to a checkpoint before the first NaN; try a lower learning rate, or bf16",
+        ),
+        example: "step 900, loss: nan",
+        ..Signature::of(UnknownError)
+    },
+    Signature {
+        name: "static-tls",
+        phrases: &["cannot allocate memory in static TLS block"],
+        meaning: "A library cannot be loaded this late, which is common on aarch64.",
+        cure: Some("put the library that the error names in LD_PRELOAD"),
+        example: "ImportError: libgomp.so.1: cannot allocate memory in static TLS block",
         ..Signature::of(PythonException)
     },
 ];

@@ -78,20 +78,21 @@ pub(super) const VICTIMS: &[Signature] = &[
     },
     Signature {
         name: "507048",
-        phrases: &["fftsplus task timeout", "[fftsplus timeout]"],
+        phrases: &["fftsplus task timeout", "fftsplus timeout"],
         meaning: "A task of HCCL's has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507048",
         ..Signature::of(WaitTimeout)
     },
     Signature {
         name: "507046",
-        phrases: &["[stream sync timeout]"],
+        phrases: &["stream sync timeout", "Stream synchronize timeout"],
         meaning: "A wait for a stream has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507046",
         ..Signature::of(WaitTimeout)
     },
     Signature {
         name: "107020",
+        phrases: &["reason=[task timeout]", "reason=task timeout"],
         meaning: "A task has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 107020",
         ..Signature::of(WaitTimeout)
@@ -110,6 +111,8 @@ pub(super) const VICTIMS: &[Signature] = &[
             "Watchdog caught collective",
             "ms for recv operation to complete",
             "ms for send operation to complete",
+            "RPC call to execute_model timed out",
+            "Watchdog timeout",
         ],
         meaning: "The framework's own limit on a collective has passed.",
         example: "Watchdog caught collective operation timeout",
@@ -148,27 +151,16 @@ pub(super) const VICTIMS: &[Signature] = &[
         ..Signature::of(PeerLost)
     },
     Signature {
-        name: "stopped",
-        phrases: &[
-            "closing signal SIG",
-            "Signal 15 (SIGTERM)",
-            "got signal: 15",
-            "killed by signal: Terminated",
-            "forcefully exiting via",
-        ],
-        meaning: "A launcher stops the process.",
-        example: "Sending process 926997 closing signal SIGTERM",
-        ..Signature::of(PeerLost)
-    },
-    Signature {
         name: "worker-failed",
         phrases: &[
             "WorkerProc initialization failed",
             "Engine core initialization failed",
             "Engine process failed to start",
             "EngineDeadError",
-            "died unexpectedly, shutting down",
+            "died unexpectedly, shutting down executor",
             "ActorDiedError",
+            "RayActorError",
+            "WorkerCrashedError",
         ],
         meaning: "An engine reports that one of its workers has failed.",
         example: "Exception: WorkerProc initialization failed due to an exception in a \
@@ -177,7 +169,12 @@ pub(super) const VICTIMS: &[Signature] = &[
     },
     Signature {
         name: "node-timeout",
-        phrases: &["is timed out. It may exit", "The state of the cluster is error"],
+        phrases: &[
+            "is timed out. It may exit",
+            "The state of the cluster is error",
+            "Callback on exception is called",
+            "has exited, summary process will exit",
+        ],
         meaning: "MindSpore's cluster has lost a worker.",
         example: "The state of the cluster is error, total nodes num: 8",
         ..Signature::of(PeerLost)
@@ -185,7 +182,7 @@ pub(super) const VICTIMS: &[Signature] = &[
     Signature {
         name: "orphan",
         specificity: Specificity::ExitNoise,
-        phrases: &["main process disappeared"],
+        phrases: &["main process disappeared", "died unexpectedly, shutting down client"],
         meaning: "A helper has outlived its rank. Healthy jobs print this too.",
         example: "[ERROR] TBE Subprocess[task_distribute] raise error[], main process \
                   disappeared!",

@@ -8,11 +8,12 @@ use super::{Action, Coordinator, Phase};
 use crate::event::{Diagnosis, EventKind, FaultKind, Frame, Replacement};
 use crate::text::span;
 
-const MACHINE_FAULTS: [FaultKind; 5] = [
+const MACHINE_FAULTS: [FaultKind; 6] = [
     FaultKind::DeviceLost,
     FaultKind::AicoreError,
     FaultKind::LinkError,
     FaultKind::Killed,
+    FaultKind::Crashed,
     FaultKind::Hang,
 ];
 /// A server that has just come back may refuse for a moment.

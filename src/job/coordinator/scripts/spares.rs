@@ -133,6 +133,7 @@ fn a_coordinator_that_has_lost_every_server_replaces_none() {
 /// A diagnosis of this kind, whose culprit is at one and the same line.
 fn diagnosis(kind: FaultKind) -> Diagnosis {
     let finding = LogFinding {
+        lines: Vec::new(),
         kind,
         blame: Guilt::Cause,
         rank: None,
