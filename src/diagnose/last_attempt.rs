@@ -5,11 +5,11 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use itertools::Itertools;
 
-use super::stacks::group_stacks;
+use super::stacks::{exited_ranks, group_stacks};
 use super::workers::Launched;
 use crate::event::{
-    Clue, EventKind, Fact, JobCause, JobEvent, LogScan, Member, Participant, Recap, ServerReport,
-    StackGroup, Subject,
+    Clue, EventKind, Exit, Fact, JobCause, JobEvent, LogScan, Member, Participant, Recap, Roster,
+    ServerReport, StackGroup, Subject, between,
 };
 use crate::text::span;
 
@@ -27,6 +27,10 @@ pub(super) struct LastAttempt {
     pub unrelated: Vec<(usize, usize)>,
     /// The pid of each process, by server and position.
     pids: BTreeMap<(usize, usize), u32>,
+    /// How each process ended, unless it was started again.
+    exits: BTreeMap<(usize, usize), Exit>,
+    /// The time from the attempt's start to the first order to stop.
+    ran_for: Option<Duration>,
     recap: Recap,
 }
 
@@ -36,6 +40,7 @@ impl LastAttempt {
         let number = starts.map(|event| event.attempt).max().unwrap_or(0);
         let mut attempt = Self { cause: cause_of(events, number).cloned(), ..Self::default() };
         let mut samples_by_server = BTreeMap::new();
+        let mut start = None;
         for event in events.iter().filter(|event| event.attempt == number) {
             match (&event.kind, event.server) {
                 (EventKind::Ended(_) | EventKind::Stalled { .. } | EventKind::Resumed, _) => {
@@ -43,6 +48,14 @@ impl LastAttempt {
                 }
                 (EventKind::Started { process, pid, .. }, Some(server)) => {
                     attempt.pids.insert((server, *process), *pid);
+                    attempt.exits.remove(&(server, *process));
+                    start.get_or_insert(event.at);
+                }
+                (EventKind::Exited { process, exit_status, signal, .. }, Some(server)) => {
+                    attempt.exits.insert((server, *process), Exit::of(*exit_status, *signal));
+                }
+                (EventKind::Stopping { .. }, _) if attempt.ran_for.is_none() => {
+                    attempt.ran_for = start.map(|start| between(start, event.at));
                 }
                 (EventKind::Report(ServerReport::Stacks { samples }), Some(server)) => {
                     samples_by_server.insert(server, samples);
@@ -56,7 +69,12 @@ impl LastAttempt {
         attempt.note_rosters(events, number);
         if matches!(attempt.cause, Some(JobCause::Hung { .. })) && attempt.recap.stall.is_none() {
             // A server's own record has only the stacks of its own ranks.
-            let samples: Vec<_> = samples_by_server.into_values().flatten().cloned().collect();
+            let mut samples: Vec<_> = samples_by_server.into_values().flatten().cloned().collect();
+            for server in attempt.recap.rosters.keys() {
+                let own =
+                    events.iter().filter(|event| event.server.is_none_or(|own| own == *server));
+                samples.extend(exited_ranks(own));
+            }
             attempt.recap.stall = Some((UNIX_EPOCH, group_stacks(&samples)));
         }
         for (server, roster) in &attempt.recap.rosters {
@@ -75,6 +93,10 @@ impl LastAttempt {
             }
         }
         attempt
+    }
+
+    pub fn rosters(&self) -> &BTreeMap<usize, Roster> {
+        &self.recap.rosters
     }
 
     /// After a failure, a server may be prepared for the next attempt under this attempt's number.
@@ -179,15 +201,24 @@ impl LastAttempt {
                 clues.push(suspect.clue(name, subject));
             }
         }
-        if let Some(end) = self.recap.ends.get(&server) {
-            if end.stopped.contains(&position) || end.killed.contains(&position) {
-                clues.push(with_text(Fact::Stopped, format!("{name} was stopped")));
-            }
-            if let Some(Some(millis)) = end.quiet_ms.get(position) {
+        let end = self.recap.ends.get(&server);
+        if end.is_some_and(|end| end.stopped.contains(&position) || end.killed.contains(&position))
+        {
+            clues.push(with_text(Fact::Stopped, format!("{name} was stopped")));
+        } else if let Some(exit) = self.exits.get(&owner) {
+            clues.push(with_text(Fact::Exited(*exit), format!("{name} {exit}")));
+        }
+        match (end.and_then(|end| end.quiet_ms.get(position)), self.ran_for) {
+            (Some(Some(millis)), _) => {
                 let quiet = Duration::from_millis(*millis);
                 let text = format!("{name} wrote nothing in the last {}", span(quiet));
                 clues.push(with_text(Fact::Quiet(quiet.as_secs_f64()), text));
             }
+            (Some(None), Some(ran_for)) if subject.pid.is_some() => {
+                let text = format!("{name} never printed a line in {}", span(ran_for));
+                clues.push(with_text(Fact::Quiet(ran_for.as_secs_f64()), text));
+            }
+            _ => {}
         }
         LogScan { path: member.log.clone(), owner: Some(owner), clues, ..LogScan::default() }
     }

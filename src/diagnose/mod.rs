@@ -4,6 +4,7 @@
 //! [`processes`] groups the clues by process, and says how each process ended. Last, the steps of [`own_faults`] and [`peer_faults`] are tried in order, until one gives a [`Verdict`].
 
 mod advice;
+mod cann_owners;
 mod kinds;
 mod last_attempt;
 mod own_faults;
@@ -12,9 +13,12 @@ mod processes;
 mod rank_map;
 #[cfg(test)]
 mod reading_tests;
+mod recorded_exits;
 mod scan;
 mod signatures;
 mod stacks;
+#[cfg(test)]
+mod step_tests;
 #[cfg(test)]
 mod tests;
 mod unexplained;
@@ -27,7 +31,7 @@ pub use scan::LogScanner;
 #[cfg(feature = "cli")]
 pub(crate) use scan::is_exit_noise;
 pub(crate) use signatures::Signature;
-pub(crate) use stacks::{group_stacks, is_waiting};
+pub(crate) use stacks::{exited_ranks, group_stacks, is_waiting};
 
 use self::last_attempt::LastAttempt;
 use self::processes::Processes;
@@ -53,13 +57,14 @@ type Step = for<'a> fn(&Processes<'a>) -> Option<Verdict<'a>>;
 
 const OWN_FAULT_STEPS: [Step; 3] =
     [own_faults::disagreement, own_faults::earliest_error, own_faults::killed_first];
-const PEER_FAULT_STEPS: [Step; 8] = [
+const PEER_FAULT_STEPS: [Step; 9] = [
     peer_faults::stack_suspects,
     peer_faults::never_started,
     peer_faults::odd_tls_switch,
     peer_faults::heartbeat,
     peer_faults::broken_link,
     peer_faults::end_of_waits,
+    recorded_exits::left_early,
     peer_faults::went_quiet,
     peer_faults::odd_collective,
 ];
@@ -75,6 +80,8 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
         }
     }
     logs.retain(|log| log.owner.is_none_or(|owner| !attempt.unrelated.contains(&owner)));
+    let unowned = cann_owners::disown(&mut logs, attempt.rosters());
+    logs.extend(&unowned);
     let of_wrappers = attempt.divide_wrappers(&mut logs);
     logs.extend(&of_wrappers);
 
@@ -91,6 +98,7 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
     }
     let mut verdict =
         by_cause(&processes, attempt.cause.as_ref()).unwrap_or_else(|| by_logs(&processes, &logs));
+    verdict = recorded_exits::correct(&processes, verdict);
     verdict.notes.extend(notes);
     verdict.into_diagnosis(&processes)
 }

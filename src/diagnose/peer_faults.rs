@@ -205,7 +205,7 @@ pub(super) fn went_quiet<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
     let (_, source) = processes[index].quiet_seconds()?;
     let quiet = span(quiet);
     let reason =
-        format!("its output stopped {quiet} before the failure, while all others wrote on");
+        format!("it wrote nothing in the {quiet} before the failure, while all others wrote on");
     Some(Verdict::new(FaultKind::Hang, [(index, source)]).because(reason))
 }
 

@@ -1,11 +1,12 @@
 //! Groups ranks by their stacks, and finds the ranks that the others wait for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
 use super::own_faults::minority;
-use crate::event::{Sample, StackGroup, Stacks};
+use crate::event::{JobEvent, Participant, Recap, Sample, StackGroup, Stacks};
+use crate::table::RankId;
 
 pub(super) const NO_SUSPECT: &str = "no rank stands out";
 /// A rank whose innermost frame is under one of these paths is waiting for other ranks.
@@ -35,16 +36,55 @@ pub(crate) fn is_waiting(sample: &Sample) -> bool {
         || (may_be_device && WAITING_CALLS.iter().any(|call| sample.source.contains(call)))
 }
 
+/// A sample for each rank that has exited with 0 in the latest attempt, before any order to stop.
+/// Such a rank has no stack, and yet the others may wait for it.
+pub(crate) fn exited_ranks<'a>(events: impl IntoIterator<Item = &'a JobEvent>) -> Vec<Sample> {
+    let mut recap = Recap::default();
+    for event in events {
+        if recap.cause.is_none() || event.attempt > recap.attempt {
+            recap.note(event);
+        }
+    }
+    let mut samples = Vec::new();
+    for ((server, position), state) in &recap.processes {
+        let Some(roster) = recap.rosters.get(server) else { continue };
+        let Some(member) = roster.processes.get(*position) else { continue };
+        let was_stopped = recap.ends.get(server).is_some_and(|end| end.stopped.contains(position));
+        if state.exit_status != Some(0) || was_stopped || member.rank.is_none() || member.is_service
+        {
+            continue;
+        }
+        let who = Participant {
+            // A wrapper's own rank counts servers, so it stands for its first worker.
+            rank: if member.is_wrapper {
+                Some(RankId(member.first_worker_rank))
+            } else {
+                member.rank
+            },
+            instance: member.instance.clone(),
+            server: Some(roster.server_id.clone()),
+            device: member.physical_device_ids.iter().copied().exactly_one().ok(),
+            pid: state.pid,
+            left_early: true,
+        };
+        samples.push(Sample { who, state: "exited with code 0".to_owned(), ..Sample::default() });
+    }
+    samples
+}
+
 /// Groups the ranks that are in the same place, and marks the suspects. Stacks cannot tell whether
 /// a job hangs: a rank that saves a checkpoint looks like a culprit.
 pub(crate) fn group_stacks(samples: &[Sample]) -> Stacks {
     // A rank waits only for the ranks of its own instance.
+    let live = samples.iter().filter(|sample| !sample.who.left_early);
+    let running: BTreeSet<_> = live.map(|sample| &sample.who.instance).collect();
+    let samples = samples.iter().filter(|own| running.contains(&own.who.instance)).collect_vec();
     let instances =
         (0..samples.len()).into_group_map_by(|position| &samples[*position].who.instance);
     let mut suspects = Vec::new();
     let mut reason = NO_SUSPECT;
     for (_, members) in instances.into_iter().sorted() {
-        let own_samples = members.iter().map(|position| &samples[*position]).collect_vec();
+        let own_samples = members.iter().map(|position| samples[*position]).collect_vec();
         let (own_suspects, own_reason) = suspects_among(&own_samples);
         if suspects.is_empty() {
             reason = own_reason;
@@ -91,21 +131,31 @@ fn suspects_among(samples: &[&Sample]) -> (Vec<usize>, &'static str) {
     if !frozen.is_empty() {
         return (frozen, "it is stopped, or stuck in the kernel");
     }
+    let is_working = |sample: &&Sample| !sample.frames.is_empty() && !is_waiting(sample);
+    let working = samples.iter().positions(is_working).collect_vec();
+    let is_any_waiting = samples.iter().any(|sample| is_waiting(sample));
+    let left = samples.iter().positions(|sample| sample.who.left_early).collect_vec();
+    if !left.is_empty() && is_any_waiting && working.is_empty() {
+        return (left, "it exited with code 0, and the others wait for their peers");
+    }
     let behind = behind(samples);
     if !behind.is_empty() {
         return (behind, "torch_npu's status files show it behind the others");
     }
-    let is_working = |sample: &&Sample| !sample.frames.is_empty() && !is_waiting(sample);
-    let working = samples.iter().positions(is_working).collect_vec();
-    if !working.is_empty() && samples.iter().any(|sample| is_waiting(sample)) {
+    if !working.is_empty() && is_any_waiting {
         return (working, "the others wait for their peers, and it does not");
+    }
+    // If most ranks have ended, the rest more likely hang in their last work, such as a save.
+    let running = samples.len() - left.len();
+    if !left.is_empty() && (left.len() < running || (left.len() == running && working.is_empty())) {
+        return (left, "it exited with code 0 while the others still run, which is only a hint");
     }
     let innermost = samples
         .iter()
         .enumerate()
         .filter_map(|(position, sample)| Some((&sample.frames.first()?.function, position)));
     let odd = minority(innermost);
-    if !odd.is_empty() && 2 * odd.len() < samples.len() {
+    if !odd.is_empty() && 2 * odd.len() < running {
         return (odd, "it is in another function than most, which is only a hint");
     }
     (Vec::new(), NO_SUSPECT)

@@ -156,7 +156,7 @@ impl Launched<'_> {
         scan
     }
 
-    /// What the events say about a worker: its server, its device, and whether it was stopped.
+    /// What the events say about a worker: its server, its device, and how it ended.
     fn worker_event_scan(&self, key: WorkerKey, logs: &[LogScan], is_as_planned: bool) -> LogScan {
         let clues = || logs.iter().flat_map(|log| &log.clues);
         let subject = match key {
@@ -185,6 +185,11 @@ impl Launched<'_> {
                 (Fact::Stopped, Some(rank)) => {
                     let text = format!("rank {rank} was stopped");
                     scan.clues.push(Clue { text, ..Clue::bare(subject, Fact::Stopped) });
+                }
+                // A wrapper succeeds only if all its workers have.
+                (Fact::Exited(exit @ Exit::Code(0)), Some(rank)) => {
+                    let text = format!("rank {rank} {exit}");
+                    scan.clues.push(Clue { text, ..Clue::bare(subject, clue.fact.clone()) });
                 }
                 _ => {}
             }

@@ -88,6 +88,8 @@ pub(crate) enum Fact {
 
     /// The process failed by itself, before any other process that its launcher watches.
     FailedFirst(Exit),
+    /// By the job's record, the process ended so before any order to stop.
+    Exited(Exit),
     /// The launcher stopped the process, because another process had failed.
     Stopped,
     /// Somebody asked the job to end, with this signal if the line says so.

@@ -57,6 +57,9 @@ pub struct Participant {
     pub device: Option<PhysicalDeviceId>,
     /// The pid of the process on its server.
     pub pid: Option<u32>,
+    /// Whether the process exited with code 0 while other ranks still ran.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_early: bool,
 }
 
 /// One line of evidence.

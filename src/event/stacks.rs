@@ -75,6 +75,11 @@ impl StackGroup {
         self.instance.as_ref().map_or(ranks.clone(), |instance| format!("{instance} {ranks}"))
     }
 
+    /// Whether the ranks are suspects that have exited with 0.
+    pub(crate) fn left_early(&self) -> bool {
+        self.members.first().is_some_and(|member| member.left_early)
+    }
+
     /// The innermost frame of the user's own code, or else the innermost of all frames.
     pub fn own_frame(&self) -> Option<&Frame> {
         self.frames.iter().find(|frame| !frame.is_library()).or(self.frames.first())
@@ -87,6 +92,7 @@ impl fmt::Display for StackGroup {
         formatter.write_str(&self.name())?;
         match self.own_frame() {
             Some(frame) => write!(formatter, " in {frame}"),
+            None if self.left_early() => formatter.write_str(", which left early"),
             None => write!(formatter, ", {}", self.state),
         }
     }

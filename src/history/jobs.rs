@@ -7,11 +7,10 @@ use std::time::SystemTime;
 
 use super::whole_lines::WholeLines;
 use super::{Entry, Fault, Listener, LogSelection, Overwrite, last_attempt, latest_run};
-use crate::diagnose::diagnose;
 use crate::event::{Diagnosis, Stacks};
 use crate::generate::HostEntry;
 use crate::host::Machine;
-use crate::remote::{LogForm, ScannedLogs, Ssh};
+use crate::remote::{LogForm, Ssh};
 use crate::spec::ProcessEnv;
 use crate::store::{JobState, Store};
 use crate::text::quoted;
@@ -138,7 +137,7 @@ impl Jobs {
     /// Names the culprit of the job's last attempt.
     pub fn diagnose(&self, job: &str) -> Result<Diagnosis, JobsError> {
         self.with_run(job, |run, faults| {
-            diagnosis_of(self.scan_run(&run, last_attempt(&run), faults))
+            self.scan_run(&run, last_attempt(&run), faults).into_diagnosis(None)
         })
     }
 
@@ -151,7 +150,7 @@ impl Jobs {
             let why = scanned_logs.faults.first().map_or("no log could be read", String::as_str);
             faults.0.push(why.into());
         }
-        faults.into_result(diagnosis_of(scanned_logs))
+        faults.into_result(scanned_logs.into_diagnosis(None))
     }
 
     /// Hands over the last attempt's output in whole lines, each piece with its process's name. With
@@ -222,13 +221,6 @@ impl Jobs {
         let result = (!entries.is_empty()).then(|| work(entries, &mut faults));
         faults.into_result(result)?.ok_or_else(|| JobsError::Unknown { name: job.to_owned() })
     }
-}
-
-fn diagnosis_of(mut scanned_logs: ScannedLogs) -> Diagnosis {
-    let unread = std::mem::take(&mut scanned_logs.faults);
-    let mut diagnosis = diagnose(&scanned_logs.into_evidence());
-    diagnosis.notes.extend(unread);
-    diagnosis
 }
 
 fn statuses(entries: Vec<Entry>) -> Vec<JobStatus> {

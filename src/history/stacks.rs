@@ -2,19 +2,23 @@
 
 use super::parts::{Machines, Parts, RunPart};
 use super::{Entry, Jobs, Listener};
-use crate::diagnose::group_stacks;
-use crate::event::{Sample, Stacks};
+use crate::diagnose::{exited_ranks, group_stacks};
+use crate::event::{JobEvent, Sample, Stacks};
 use crate::launch::{NoStacks, ask_for_stacks};
 use crate::remote::ReadStacks;
-use crate::store::Store;
+use crate::store::{Run, Store};
 
 pub(crate) fn samples_as_server(
     store: &Store,
     run: &str,
     server: usize,
 ) -> Result<Vec<Sample>, NoStacks> {
-    let live = store.runs_of(run, server).into_iter().rfind(|own| own.is_running());
-    live.map_or(Ok(Vec::new()), |own| ask_for_stacks(&own.record))
+    let runs = store.runs_of(run, server);
+    let live = runs.iter().rfind(|own| own.is_running());
+    let mut samples = live.map_or(Ok(Vec::new()), |own| ask_for_stacks(&own.record))?;
+    let events: Vec<JobEvent> = runs.iter().flat_map(Run::events).collect();
+    samples.extend(exited_ranks(&events));
+    Ok(samples)
 }
 
 impl Jobs {

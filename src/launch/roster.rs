@@ -1,6 +1,9 @@
 //! A plan's processes, as events name them.
 
+use std::path::{Path, PathBuf};
+
 use itertools::Itertools;
+use uzers::os::unix::UserExt;
 
 use super::spawn::variable;
 use crate::event::{Member, Roster};
@@ -8,23 +11,32 @@ use crate::plan::{Plan, Process};
 
 pub(crate) fn roster(plan: &Plan) -> Roster {
     let last_rank = plan.processes.iter().rfind(|process| process.rank.is_some());
+    let user = uzers::get_user_by_uid(uzers::get_current_uid());
+    let home = user.as_ref().map(UserExt::home_dir);
+    let folders = plan.processes.iter().flat_map(|process| cann_logs(process, home));
     Roster {
         server_id: plan.server_id.clone(),
         command: last_rank.map(words).unwrap_or_default(),
         processes: plan.processes.iter().map(member).collect(),
         files: plan.named_files.clone(),
         hosts_store: plan.store_helper.as_ref().is_some_and(|store| store.serves_other_servers),
-        cann_logs: plan.processes.iter().filter_map(cann_logs).unique().collect(),
+        cann_logs: folders.map(|folder| folder.to_string_lossy().into_owned()).unique().collect(),
     }
 }
 
-/// Where CANN will keep the process's logs.
-fn cann_logs(process: &Process) -> Option<String> {
-    let folder = |name: &str| Some(process.cwd.join(variable(process, name)?));
-    let chosen = folder("ASCEND_PROCESS_LOG_PATH")
-        .or_else(|| Some(folder("ASCEND_WORK_PATH")?.join("log")))
-        .or_else(|| Some(folder("HOME")?.join("ascend/log")));
-    Some(chosen?.to_string_lossy().into_owned())
+/// Where CANN may keep the process's logs. `home` is the home folder in the user database.
+fn cann_logs(process: &Process, home: Option<&Path>) -> Vec<PathBuf> {
+    let value = |name: &str| variable(process, name).filter(|value| !value.is_empty());
+    let folder = |name: &str| Some(process.cwd.join(value(name)?));
+    let chosen =
+        folder("ASCEND_PROCESS_LOG_PATH").or_else(|| Some(folder("ASCEND_WORK_PATH")?.join("log")));
+    if let Some(chosen) = chosen {
+        return vec![chosen];
+    }
+    // CANN asks the user database. $HOME is searched too, since a static binary cannot find a user
+    // who is only in LDAP.
+    let homes = home.map(Path::to_owned).into_iter().chain(folder("HOME"));
+    homes.map(|home| home.join("ascend/log")).collect()
 }
 
 pub(super) fn member(process: &Process) -> Member {

@@ -97,6 +97,7 @@ impl Watch {
             device: process.physical_device_ids.iter().copied().exactly_one().ok(),
             pid: Some(entry.pid?),
             instance: process.instance.clone(),
+            left_early: false,
         };
         let status_files =
             self.progress.as_ref().and_then(|progress| progress.status_files(process));

@@ -20,6 +20,9 @@ pub(crate) struct ScannedLogs {
     pub tables: BTreeMap<String, usize>,
     /// What could not be read, and why.
     pub faults: Vec<String>,
+    /// Whether any log was read that is not known to be empty.
+    #[serde(default)]
+    pub has_text: bool,
 }
 
 /// Which logs are to be scanned for a diagnosis.

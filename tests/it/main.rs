@@ -12,6 +12,7 @@ mod endings;
 mod engines;
 mod environment;
 mod events;
+mod evidence;
 mod fabric;
 mod findings;
 mod generate;

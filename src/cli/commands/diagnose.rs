@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
+use itertools::Itertools;
 
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
@@ -53,15 +54,11 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let table = args.table(context)?;
     let jobs = args.jobs(table.as_ref(), context)?;
     let mut reporter = Reporter::new();
-    let scanned_logs = match args.scan_job(&jobs, &mut reporter)? {
-        Some(scanned_logs) => scanned_logs,
-        None => args.scan_paths(&jobs, &mut reporter)?,
-    };
-    for fault in &scanned_logs.faults {
-        output::warning(fault);
-    }
-    let mut evidence = scanned_logs.into_evidence();
-    if evidence.logs.is_empty() && evidence.events.is_empty() {
+    let scanned_logs = args.scan(&jobs, &mut reporter)?;
+    if !scanned_logs.has_text && scanned_logs.events.is_empty() {
+        for fault in &scanned_logs.faults {
+            output::warning(fault);
+        }
         let place = list(args.targets.iter().map(shown), 3);
         let place = if place.is_empty() { "of that job".to_owned() } else { format!("in {place}") };
         return Err(format!(
@@ -69,8 +66,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         )
         .into());
     }
-    evidence.table = table.or(evidence.table);
-    let mut diagnosis = crate::diagnose(&evidence);
+    let mut diagnosis = scanned_logs.into_diagnosis(table);
     if !reporter.is_complete {
         diagnosis
             .notes
@@ -106,52 +102,71 @@ impl Args {
         Ok(here.asking(hosts, self.ssh.settings()?))
     }
 
-    /// Scans the logs of the job that is meant. Returns `None` if the arguments are paths.
-    fn scan_job(
-        &self,
-        jobs: &Jobs,
-        reporter: &mut Reporter,
-    ) -> Result<Option<ScannedLogs>, CliError> {
-        let job_id = match &self.targets[..] {
-            [] => None,
-            [target] if !is_path(target) => target.to_str(),
-            _ => return Ok(None),
-        };
-        let entries = jobs.entries(reporter);
-        if let Some(job_id) = job_id
-            && !entries.iter().any(|entry| entry.listing.is_named(job_id))
-        {
-            if !jobs.is_local() {
-                return Ok(None);
+    /// Scans the job and the paths that are meant. A word that is a job's id and a path means both.
+    fn scan(&self, jobs: &Jobs, reporter: &mut Reporter) -> Result<ScannedLogs, CliError> {
+        let words: Vec<&str> = self.targets.iter().filter_map(|target| as_word(target)).collect();
+        let may_be_job = self.targets.is_empty() || !words.is_empty();
+        let entries = if may_be_job { jobs.entries(reporter) } else { Vec::new() };
+        let is_job = |word: &&str| entries.iter().any(|entry| entry.listing.is_named(word));
+        let job_id = words.iter().copied().filter(is_job).exactly_one().ok();
+        if job_id.is_none() && !self.targets.is_empty() {
+            if let ([word], [_]) = (&words[..], &self.targets[..])
+                && jobs.is_local()
+                && !exists(word)
+            {
+                let hint = "nor is there such a file; `ranktable status` lists the jobs";
+                return Err(reporter.unknown_job(word, hint));
             }
-            let hint = "nor is there such a file; `ranktable status` lists the jobs";
-            return Err(reporter.unknown_job(job_id, hint));
+            if self.attempt.is_some() {
+                return Err("--attempt is for a job; name the logs of that attempt".into());
+            }
+            return Self::scan_paths(&self.targets, jobs, reporter);
         }
         let run = reporter.choose_run(entries, job_id)?;
         check_attempt(self.attempt, &run)?;
-        if job_id.is_none() {
-            output::note(format_args!("job {}", brief(&run[0].listing.record.job_id)));
+        let attempt = self.attempt.unwrap_or(last_attempt(&run));
+        let mut paths = self.targets.clone();
+        match job_id {
+            None => output::note(format_args!("job {}", brief(&run[0].listing.record.job_id))),
+            // A folder may hold the output of any attempt.
+            Some(word) if exists(word) && attempt == last_attempt(&run) => {
+                let word = brief(word);
+                output::note(format_args!(
+                    "{word} is both a job and a path, so both are read; ./{word} is the path alone"
+                ));
+            }
+            Some(word) => paths.retain(|path| path != Path::new(word)),
         }
-        Ok(Some(jobs.scan_run(&run, self.attempt.unwrap_or(last_attempt(&run)), reporter)))
+        let of_job = jobs.scan_run(&run, attempt, reporter);
+        if paths.is_empty() {
+            return Ok(of_job);
+        }
+        Ok(of_job.join(Self::scan_paths(&paths, jobs, reporter)?))
     }
 
-    fn scan_paths(&self, jobs: &Jobs, reporter: &mut Reporter) -> Result<ScannedLogs, CliError> {
-        if self.attempt.is_some() {
-            return Err("--attempt is for a job; name the logs of that attempt".into());
-        }
-        if !jobs.is_local() && self.targets.iter().any(|target| is_stdio(target)) {
+    fn scan_paths(
+        paths: &[PathBuf],
+        jobs: &Jobs,
+        reporter: &mut Reporter,
+    ) -> Result<ScannedLogs, CliError> {
+        if !jobs.is_local() && paths.iter().any(|path| is_stdio(path)) {
             return Err(
                 "the servers cannot read this standard input; leave out - or --hosts".into()
             );
         }
         let mut meter = Meter::counting("log", "read");
         let mut show = |progress| output::say_raw(&meter.update(progress));
-        let scanned_logs = jobs.scan_paths(&self.targets, reporter, &mut show);
+        let scanned_logs = jobs.scan_paths(paths, reporter, &mut show);
         output::say_raw(&meter.clear());
         Ok(scanned_logs)
     }
 }
 
-fn is_path(target: &Path) -> bool {
-    is_stdio(target) || target.symlink_metadata().is_ok() || target.iter().count() > 1
+/// The argument, if it could be a job's id.
+fn as_word(target: &Path) -> Option<&str> {
+    target.to_str().filter(|word| !is_stdio(target) && !word.contains('/'))
+}
+
+fn exists(word: &str) -> bool {
+    Path::new(word).symlink_metadata().is_ok()
 }

@@ -88,6 +88,10 @@ fn summary(Diagnosis { kind, ranks, culprits, .. }: &Diagnosis) -> String {
     } else {
         printable(&list(culprits, 3)).into_owned()
     };
+    let have_left = !culprits.is_empty() && culprits.iter().all(|culprit| culprit.left_early);
+    if *kind == FaultKind::ParameterMismatch && have_left {
+        return format!("{who} left early");
+    }
     let mut what = kind.description().what_happened.to_owned();
     if culprits.len() > 1 {
         what = what.replacen("was ", "were ", 1).replacen("has ", "have ", 1);

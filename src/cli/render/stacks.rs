@@ -46,6 +46,9 @@ fn block(group: &StackGroup, palette: Palette) -> String {
     if let Some(frame) = group.own_frame() {
         text += &format!(" in {}", palette.paint(BOLD, place(frame)));
     }
+    if group.left_early() {
+        text += " left early";
+    }
     text += "\n";
     if let [member] = &group.members[..] {
         let server = member.server.as_deref().map(brief).unwrap_or_default();

@@ -262,7 +262,15 @@ impl<'a> LoggedProcess<'a> {
         let login = self.logs.iter().find_map(|log| log.host.as_ref());
         let server = self.server.as_ref().or(host).or(login).cloned();
         let instance = self.instance();
-        Participant { rank: self.rank, instance, server, device: self.device, pid: self.pid }
+        let left_early = super::recorded_exits::has_left(self);
+        Participant {
+            rank: self.rank,
+            instance,
+            server,
+            device: self.device,
+            pid: self.pid,
+            left_early,
+        }
     }
 
     pub fn instance(&self) -> Option<RoleInstance> {

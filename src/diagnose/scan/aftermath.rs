@@ -118,7 +118,8 @@ impl Aftermath {
         let is_finishing = self.finish.is_some_and(|finish| {
             // A report that is read to its end may have started before the last words.
             let lines_since = mark.lines.checked_sub(finish.lines);
-            mark.steps == finish.steps && lines_since.is_some_and(|lines| lines < LINES_OF_FINISHING)
+            mark.steps == finish.steps
+                && lines_since.is_some_and(|lines| lines < LINES_OF_FINISHING)
         });
         is_finishing && weight < Weight::Report
     }

@@ -1,35 +1,38 @@
 //! Finds the logs among other files, and scans them. No file can hang the scan or fill the memory.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use walkdir::WalkDir;
 use walkdir::os::unix::MetadataExt;
 
+use super::content::{self, Content, EventFile, Expected, Unread};
 use crate::check::{ValidateOptions, load};
-use crate::diagnose::LogScanner;
-use crate::event::{JobEvent, LogScan};
+use crate::diagnose::{LogScanner, plog_pid};
+use crate::event::LogScan;
 use crate::files::{is_stdio, reason};
 use crate::format::Document;
 use crate::remote::{Progress, ScannedLogs};
-use crate::text::{count, shown};
+use crate::text::{list, shown};
 
-const BUFFER: usize = 128 << 10;
 const MOST_THREADS: usize = 8;
 const TICK: Duration = Duration::from_millis(250);
 /// Larger JSON is a trace or a dataset.
 const LARGEST_TABLE: u64 = 32 << 20;
 /// The extensions of code and documents, which only quote errors, and of large files without errors.
 const NOT_LOGS: &str = "py pyc sh ipynb md rst html c cc cpp h rs js toml yaml yml csv tsv patch diff \
-                        ckpt pt pth bin safetensors distcp npy npz pkl parquet arrow mindrecord om so";
-const PACKED: [&str; 6] = ["gz", "tgz", "zip", "xz", "zst", "tar"];
+                        ckpt pt pth bin safetensors distcp npy npz pkl parquet arrow mindrecord om so o \
+                        png jpg pdf whl";
+/// A file with one of these in its name looks like a log.
+const LOG_WORDS: [&str; 8] = ["log", ".out", ".err", "stdout", "stderr", ".txt", "rank", "worker"];
+const UNREAD_SHOWN: usize = 8;
 
 /// How much of a long log is read.
 #[derive(Clone, Copy)]
@@ -41,8 +44,7 @@ pub(crate) enum Extent {
 
 pub(super) struct LogToScan {
     pub path: PathBuf,
-    /// Whether the file was asked for. A file that was only found in a folder is skipped unless it is
-    /// text.
+    /// Whether the file was asked for, and not only found in a folder.
     pub is_named: bool,
     pub owner: Option<(usize, usize)>,
 }
@@ -76,11 +78,9 @@ impl ScannedLogs {
         on_progress: &mut dyn FnMut(Progress),
     ) {
         let walk = WalkDir::new(root).follow_links(true).sort_by_file_name();
-        let mut packed = 0;
         for entry in walk.into_iter().filter_entry(|entry| should_visit(entry, seen)) {
             match entry {
                 Ok(entry) if !entry.file_type().is_file() => {}
-                Ok(entry) if PACKED.contains(&extension(entry.path())) => packed += 1,
                 Ok(entry) => {
                     let log = LogToScan { path: entry.into_path(), is_named: false, owner: None };
                     self.classify(log, wanted);
@@ -97,26 +97,17 @@ impl ScannedLogs {
                 on_progress(Progress { done: 0, total: wanted.len() });
             }
         }
-        if packed > 0 {
-            let files = count(packed, "packed file");
-            self.faults
-                .push(format!("{files} in {} not read; unpack any that hold logs", shown(root)));
-        }
     }
 
-    /// Takes a file as a table or as events, or else adds it to `wanted` if it may be a log.
+    /// Takes a file as a table, or else adds it to `wanted` if it may be a log or hold events.
     fn classify(&mut self, file: LogToScan, wanted: &mut Vec<LogToScan>) {
-        let LogToScan { ref path, is_named, .. } = file;
-        let is_taken = match extension(path) {
-            "json" => self.take_table(path) || !is_named,
-            "jsonl" => self.take_events(path) || !is_named,
-            packed if PACKED.contains(&packed) => {
-                self.faults.push(format!("{} is packed; unpack it", shown(path)));
-                true
-            }
-            other => !is_named && NOT_LOGS.split(' ').any(|known| known == other),
-        };
-        if !is_taken {
+        let suffix = extension(&file.path);
+        if suffix == "json" && self.take_table(&file.path) {
+            return;
+        }
+        let is_other_file = NOT_LOGS.split(' ').any(|known| known == suffix)
+            || file_name(&file.path).contains(".tfevents.");
+        if file.is_named || !is_other_file {
             wanted.push(file);
         }
     }
@@ -129,19 +120,14 @@ impl ScannedLogs {
         true
     }
 
-    /// Reads a file that `--events` wrote, and returns whether it is one. The newest such file counts.
-    fn take_events(&mut self, path: &Path) -> bool {
-        let bytes = read_small(path).unwrap_or_default();
-        let lines = bytes.split(|byte| *byte == b'\n');
-        let events: Vec<JobEvent> =
-            lines.map_while(|line| serde_json::from_slice(line).ok()).collect();
-        let is_newer =
-            events.last().map(|event| event.at) > self.events.last().map(|event| event.at);
-        let has_any = !events.is_empty();
-        if is_newer {
-            self.events = events;
+    /// Takes what `--events` wrote. The newest such file counts.
+    fn take_events(&mut self, path: &Path, file: EventFile) {
+        if file.is_damaged {
+            self.faults.push(format!("some events in {} are damaged, so not read", label(path)));
         }
-        has_any
+        if file.events.last().map(|event| event.at) > self.events.last().map(|event| event.at) {
+            self.events = file.events;
+        }
     }
 
     pub(super) fn scan_all(
@@ -176,13 +162,61 @@ impl ScannedLogs {
             });
         }
         results.extend(std::iter::from_fn(|| scan_next(wanted, next, extent)));
+        let mut unread = BTreeMap::<Unread, Vec<&Path>>::new();
         for (log, result) in wanted.iter().zip(results.into_values()) {
             match result {
-                Ok(Some(scan)) => self.logs.push(LogScan { owner: log.owner, ..scan }),
-                Ok(None) => {}
+                Ok((content, scan)) => {
+                    if let Some(why) = self.take_content(log, content, scan) {
+                        unread.entry(why).or_default().push(&log.path);
+                    }
+                }
                 Err(error) if !log.is_named && error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => self.faults.push(unreadable(&log.path, &error)),
             }
+        }
+        for (why, paths) in unread {
+            self.faults.push(why.message(&list(paths.into_iter().map(label), UNREAD_SHOWN)));
+        }
+    }
+
+    /// Keeps what a file has given. Returns why it gave nothing, if the user should know that.
+    fn take_content(&mut self, log: &LogToScan, content: Content, scan: LogScan) -> Option<Unread> {
+        let scan = LogScan { owner: log.owner, ..scan };
+        match content {
+            Content::Text => {
+                self.has_text = true;
+                self.logs.push(scan);
+            }
+            Content::Events(file) => {
+                if file.has_output {
+                    self.logs.push(scan);
+                }
+                self.take_events(&log.path, file);
+            }
+            Content::Unread(Unread::Empty) if log.expected() == Expected::Log => {
+                // An empty log still shows that its rank was started, and wrote no error.
+                let is_usual = !log.is_named && plog_pid(&scan.path).is_some();
+                self.logs.push(scan);
+                return (!is_usual).then_some(Unread::Empty);
+            }
+            Content::Data | Content::Unread(Unread::Empty) => {}
+            Content::Unread(why) => return Some(why),
+        }
+        None
+    }
+}
+
+impl LogToScan {
+    fn expected(&self) -> Expected {
+        let name = file_name(&self.path);
+        if self.is_named {
+            Expected::Log
+        } else if ["json", "jsonl"].contains(&extension(&self.path)) {
+            Expected::Json
+        } else if LOG_WORDS.iter().any(|word| name.contains(word)) {
+            Expected::Log
+        } else {
+            Expected::Anything
         }
     }
 }
@@ -192,7 +226,7 @@ fn scan_next(
     logs: &[LogToScan],
     next: &AtomicUsize,
     extent: Extent,
-) -> Option<(usize, io::Result<Option<LogScan>>)> {
+) -> Option<(usize, io::Result<(Content, LogScan)>)> {
     let position = next.fetch_add(1, Ordering::Relaxed);
     Some((position, scan(logs.get(position)?, extent)))
 }
@@ -207,6 +241,14 @@ fn should_visit(entry: &walkdir::DirEntry, seen: &mut HashSet<(u64, u64)>) -> bo
 
 fn unreadable(path: &Path, error: &io::Error) -> String {
     format!("cannot read {}: {}", shown(path), reason(error))
+}
+
+fn label(path: &Path) -> String {
+    if is_stdio(path) { "standard input".to_owned() } else { shown(path).to_string() }
+}
+
+fn file_name(path: &Path) -> Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
 }
 
 fn extension(path: &Path) -> &str {
@@ -245,12 +287,11 @@ fn read_small(path: &Path) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// Scans a file, or returns `None` if the file is not a log.
-fn scan(log: &LogToScan, extent: Extent) -> io::Result<Option<LogScan>> {
+fn scan(log: &LogToScan, extent: Extent) -> io::Result<(Content, LogScan)> {
+    let mut scanner = LogScanner::new(log.path.to_string_lossy());
     if is_stdio(&log.path) {
-        let mut scanner = LogScanner::new("-");
-        feed(io::stdin().lock(), &mut scanner, true)?;
-        return Ok(Some(scanner.finish()));
+        let content = content::read(io::stdin().lock(), Expected::Log, &mut scanner)?;
+        return Ok((content, scanner.finish()));
     }
     let mut file = open(&log.path)?;
     let metadata = file.metadata()?;
@@ -260,36 +301,20 @@ fn scan(log: &LogToScan, extent: Extent) -> io::Result<Option<LogScan>> {
         kind if kind.is_fifo() && log.owner.is_none() => u64::MAX,
         _ => return Err(io::Error::other("it is not a file")),
     };
-    let name = log.path.to_string_lossy();
-    let file_name = name.rsplit('/').next().unwrap_or_default();
-    let is_log =
-        log.is_named || ["log", ".out", ".err"].iter().any(|word| file_name.contains(word));
-    let mut scanner = LogScanner::new(&*name);
+    if log.owner.is_none() {
+        let content = content::read(file.take(length), log.expected(), &mut scanner)?;
+        return Ok((content, scanner.finish()));
+    }
+    // The record says that the file is a log, whatever bytes the rank has printed.
     let mut rest = length;
     if let Extent::Ends(bytes) = extent
         && length > 2 * bytes
     {
-        feed((&file).take(bytes), &mut scanner, true)?;
+        content::feed((&file).take(bytes), &mut scanner)?;
         scanner.skip();
         file.seek(SeekFrom::Start(length - bytes))?;
         rest = bytes;
     }
-    Ok(feed(file.take(rest), &mut scanner, is_log)?.then(|| scanner.finish()))
-}
-
-/// Feeds the scanner, and returns whether the source is text. A log may have zeros in it, as after a crash.
-fn feed(source: impl Read, scanner: &mut LogScanner, is_log: bool) -> io::Result<bool> {
-    let mut text =
-        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-    let mut buffer = vec![0; BUFFER];
-    loop {
-        let length = text.read(&mut buffer)?;
-        if !is_log && memchr::memchr(0, &buffer[..length]).is_some() {
-            return Ok(false);
-        }
-        if length == 0 {
-            return Ok(true);
-        }
-        scanner.write_all(&buffer[..length])?;
-    }
+    content::feed(file.take(rest), &mut scanner)?;
+    Ok((Content::Text, scanner.finish()))
 }

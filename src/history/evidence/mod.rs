@@ -1,9 +1,11 @@
 //! Gathers the evidence for a diagnosis: from files, from a job's record, and from servers. Each
 //! machine scans its own logs, and only clues travel.
 
+mod content;
 mod files;
 mod own_logs;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -12,10 +14,11 @@ use self::files::Extent;
 pub(crate) use self::own_logs::FailureLogScanner;
 use super::parts::{Machines, Parts, ask_hosts};
 use super::{Entry, Jobs, Listener};
-use crate::diagnose::Evidence;
-use crate::event::{EventKind, JobEvent, ServerReport};
+use crate::diagnose::{Evidence, diagnose};
+use crate::event::{Diagnosis, EventKind, FaultKind, JobCause, JobEvent, LogScan, ServerReport};
 use crate::remote::{Progress, ScanTarget, ScannedLogs, load_shared};
 use crate::store::{Run, Store};
+use crate::table::RankTable;
 
 impl ScannedLogs {
     /// Scans the logs on this machine.
@@ -52,6 +55,7 @@ impl ScannedLogs {
             for log in &mut own.logs {
                 log.host = Some(host.to_owned());
             }
+            all.has_text |= own.has_text;
             all.logs.append(&mut own.logs);
             all.events.append(&mut own.events);
             all.faults.extend(own.faults.iter().map(|fault| format!("{host}: {fault}")));
@@ -94,12 +98,48 @@ impl ScannedLogs {
         }
     }
 
-    /// The evidence for a diagnosis. Its table is the most common table among the logs.
-    pub fn into_evidence(mut self) -> Evidence {
+    /// Adds the files that were named beside a job. The job's own logs may be among them.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub fn join(mut self, mut files: Self) -> Self {
+        let real =
+            |log: &LogScan| Path::new(&log.path).canonicalize().unwrap_or(log.path.clone().into());
+        let own: HashSet<PathBuf> = self.logs.iter().map(real).collect();
+        files.logs.retain(|log| !own.contains(&real(log)));
+        let ends = self.events.iter().filter_map(|event| match &event.kind {
+            EventKind::Finished(outcome) => Some(&outcome.cause),
+            _ => None,
+        });
+        let has_succeeded = ends.dedup().eq([&JobCause::Succeeded]);
+        // The job's success says nothing about a failure in other logs.
+        if has_succeeded && files.has_text && !files.logs.is_empty() {
+            return files;
+        }
+        if self.logs.is_empty() {
+            for event in &self.events {
+                if let EventKind::Report(ServerReport::LogsScanned { logs }) = &event.kind {
+                    self.logs.extend_from_slice(logs);
+                }
+            }
+        }
+        self.logs.append(&mut files.logs);
+        self.faults.append(&mut files.faults);
+        self.tables.append(&mut files.tables);
+        self.has_text |= files.has_text;
+        self
+    }
+
+    /// Diagnoses the job, and notes what could not be read. The default table is the most common
+    /// table among the logs.
+    pub fn into_diagnosis(mut self, table: Option<RankTable>) -> Diagnosis {
         self.name_owners();
         let commonest = self.tables.iter().max_by_key(|(_, copies)| **copies);
-        let table = commonest.and_then(|(text, _)| load_shared(text).ok());
-        Evidence { logs: self.logs, table, events: self.events }
+        let table = table.or_else(|| load_shared(commonest?.0).ok());
+        let mut diagnosis = diagnose(&Evidence { logs: self.logs, table, events: self.events });
+        if diagnosis.kind == FaultKind::None && !self.faults.is_empty() {
+            diagnosis.reason += ", but some of the evidence could not be read";
+        }
+        diagnosis.notes.extend(self.faults);
+        diagnosis
     }
 
     /// Finds the process of each log that has been moved, by the file name.

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use itertools::Itertools;
 use walkdir::WalkDir;
 
 use super::files::{Extent, LogToScan};
@@ -111,7 +112,9 @@ impl ScannedLogs {
             }
         }
         let Some(start) = start else { return scanned_logs };
-        let plogs = folders.iter().flat_map(|folder| cann_logs(Path::new(folder)));
+        // Two home folders may be one, through a link.
+        let folders = folders.iter().map(Path::new).unique_by(|folder| folder.canonicalize().ok());
+        let plogs = folders.flat_map(cann_logs);
         let plogs = plogs.filter_map(|(pid, path)| {
             let owner = *owners.get(&pid)?;
             is_written_between(&path, start, end).then_some(LogToScan {

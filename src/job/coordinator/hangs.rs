@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::server::Work;
 use super::{Coordinator, StopReason, TimedCause};
-use crate::diagnose::{group_stacks, is_waiting};
+use crate::diagnose::{exited_ranks, group_stacks, is_waiting};
 use crate::event::{EventKind, JobCause, Sample, between};
 use crate::launch::Order;
 use crate::spec::Limits;
@@ -97,7 +97,8 @@ impl Coordinator {
         // A server that sent no stacks may still be working, so this is not yet a hang.
         // `review_lost_servers` decides whether that server is lost.
         if have_all_answered && let Some(since) = self.silent_since() {
-            let samples: Vec<Sample> = dump.samples.into_values().flatten().collect();
+            let mut samples: Vec<Sample> = dump.samples.into_values().flatten().collect();
+            samples.extend(exited_ranks(&self.evidence.events));
             self.judge_silence(between(since, self.now), &samples);
         }
     }

@@ -468,12 +468,12 @@ impl Coordinator {
 
     fn publish(&mut self, event: JobEvent) {
         // These events are not kept, since an instance may be restarted for weeks.
-        if !matches!(
-            event.kind,
-            EventKind::Exited { .. }
-                | EventKind::InstanceRestarting { .. }
-                | EventKind::Awaiting { .. }
-        ) {
+        let may_repeat = match event.kind {
+            EventKind::Exited { exit_status, .. } => exit_status != 0 && event.instance.is_some(),
+            EventKind::InstanceRestarting { .. } | EventKind::Awaiting { .. } => true,
+            _ => false,
+        };
+        if !may_repeat {
             self.evidence.events.push(event.clone());
         }
         if !self.was_published(&event) {
