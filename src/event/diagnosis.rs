@@ -163,9 +163,10 @@ impl FaultKind {
         matches!(self, Self::Killed | Self::Crashed)
     }
 
-    /// SIGKILL comes from outside a process. The other fatal signals come from its own code.
+    /// A crash's signal comes from the process's own code. Any other comes from outside.
     pub(crate) fn of_signal(signal: i32) -> Self {
-        if signal == libc::SIGKILL { Self::Killed } else { Self::Crashed }
+        let crashes = [libc::SIGSEGV, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
+        if crashes.contains(&signal) { Self::Crashed } else { Self::Killed }
     }
 
     pub(crate) fn is_time_out(self) -> bool {
