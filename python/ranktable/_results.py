@@ -141,7 +141,7 @@ class LogFinding:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Who made a job fail. `kind` is a kind of fault, `none` or `undecided`."""
+    """Who made a job fail. `kind` is a kind of fault, `stopped`, `undecided` or `none`."""
 
     kind: str
     ranks: List[int]

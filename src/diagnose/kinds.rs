@@ -77,7 +77,8 @@ pub(crate) const KINDS: &[KindDescription] = &[
     KindDescription {
         kind: FaultKind::ParameterMismatch,
         what_happened: "made another collective call than the rest",
-        meaning: "Ranks disagree on an operator, a count, a data type or a setting.",
+        meaning: "Ranks disagree on an operator, a count, a data type or a setting. Or a rank \
+                  left early: it exited with 0 while others still waited for it.",
         cure: "give all ranks the same code, shapes and HCCL_* settings; \
                HCCL_ENTRY_LOG_ENABLE=1 logs every call",
     },

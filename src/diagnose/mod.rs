@@ -1,7 +1,8 @@
 //! Finds the culprit of a failure in logs and events. Nothing here does I/O.
 //!
 //! [`scan`] turns each log into clues: its whole reports of errors, and what followed each. Then
-//! [`processes`] groups the clues by process, and says how each process ended. Last, the steps of [`own_faults`] and [`peer_faults`] are tried in order, until one gives a [`Verdict`].
+//! [`processes`] groups the clues by process, and says how each process ended. Last, the steps of
+//! [`own_faults`] and [`peer_faults`] are tried in order, until one gives a [`Verdict`].
 
 mod advice;
 mod cann_owners;

@@ -59,6 +59,12 @@ fn the_first_exception_of_a_chain_counts() {
 }
 
 #[test]
+fn no_break_spaces_count_as_spaces() {
+    let log = uncaught("RuntimeError: NPU out of memory. Tried to allocate 2.00 GiB");
+    expect(&log.replace(' ', "\u{a0}"), FaultKind::OutOfMemory, "NPU out of memory");
+}
+
+#[test]
 fn a_workers_exception_outranks_the_one_that_carries_it() {
     let loader = uncaught("KeyError: Caught KeyError in DataLoader worker process 0.")
         + "Original "

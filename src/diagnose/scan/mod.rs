@@ -16,6 +16,7 @@ use std::io;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use memchr::memmem::Finder;
 
 pub(super) use self::endings::{is_fatal, is_request};
 #[cfg(feature = "cli")]
@@ -60,6 +61,8 @@ static INFO_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let built = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(words);
     built.expect("a few short patterns are within its limits")
 });
+
+static NO_BREAK_SPACE: LazyLock<Finder> = LazyLock::new(|| Finder::new("\u{a0}"));
 
 /// Scans one log, whose bytes come in pieces of any size. It reads no file, and keeps few bytes.
 ///
@@ -147,6 +150,11 @@ impl LogScanner {
 
     fn scan_line(&mut self, line: &[u8]) {
         let Some(first) = line.first() else { return };
+        // A log that was copied from a web page has no-break spaces.
+        if !line.is_ascii() && NO_BREAK_SPACE.find(line).is_some() {
+            let plain = String::from_utf8_lossy(line).replace('\u{a0}', " ");
+            return self.scan_line(plain.as_bytes());
+        }
         let is_wanted = if is_info_line(line) {
             INFO_WORDS.is_match(line)
         } else {
