@@ -13,8 +13,8 @@ use super::session::Request;
 use super::ssh::Ssh;
 use crate::sys::{LargeMessage, readable};
 
-/// How many connections may be in their handshake at once. A jump host's sshd starts to refuse at
-/// ten.
+/// How many connections may be in their handshake at once. A jump host's sshd refuses some above
+/// ten, and those are tried again. A lower limit would slow every launch that has no jump host.
 const MOST_HANDSHAKES: usize = 16;
 /// A handshake that takes longer is with a server that is down, and must not keep others waiting.
 const SLOW_HANDSHAKE: Duration = Duration::from_secs(3);

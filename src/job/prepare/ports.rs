@@ -14,8 +14,11 @@ const HOST_RANGE_VARIABLE: &str = "HCCL_HOST_SOCKET_PORT_RANGE";
 const DEVICE_RANGE_VARIABLE: &str = "HCCL_NPU_SOCKET_PORT_RANGE";
 const USUAL_BASE: u16 = 60000;
 const PORTS_FROM_BASE: u16 = 32;
+/// With several roots, CANN 9.3 also uses the next 32 ports.
+const BASE_STEP: usize = 64;
+const AUTO_LIMIT: &str = "HCCL does not use that with a table, or on the 910 or the 310P";
 /// Where HCCL's ports may move to: above the ports that outgoing connections get.
-const OTHER_BASES: Range<u16> = 61024..65500;
+const OTHER_BASES: Range<u16> = 61024..65472;
 
 enum PortClash {
     Reserved(Holder),
@@ -105,7 +108,7 @@ impl Preparer<'_> {
         let Some(base) = named.unwrap_or(Some(USUAL_BASE)) else { return };
         let Err(clash) = self.reserve(planned, base, PORTS_FROM_BASE) else { return };
         if planned.is_whole_job() && named.is_none() {
-            for other in OTHER_BASES.step_by(PORTS_FROM_BASE.into()) {
+            for other in OTHER_BASES.step_by(BASE_STEP) {
                 if self.reserve(planned, other, PORTS_FROM_BASE).is_ok() {
                     planned.options.env.push((BASE_VARIABLE.to_owned(), other.to_string().into()));
                     return;
@@ -132,12 +135,13 @@ impl Preparer<'_> {
         if planned.is_whole_job() {
             planned.options.env.push((DEVICE_RANGE_VARIABLE.to_owned(), "auto".into()));
             self.note(format!(
-                "devices are shared with {holder}, so the ranks get {DEVICE_RANGE_VARIABLE}=auto"
+                "devices are shared with {holder}, so the ranks get {DEVICE_RANGE_VARIABLE}=auto. \
+                 {AUTO_LIMIT}"
             ));
         } else if !holder.is_job(planned.plan.job_id.as_str()) {
             self.warn(format!(
                 "devices are shared with {holder}, and so is their port 16666; pass -e \
-                 {DEVICE_RANGE_VARIABLE}=auto on every server"
+                 {DEVICE_RANGE_VARIABLE}=auto on every server. {AUTO_LIMIT}"
             ));
         }
     }
