@@ -51,7 +51,9 @@ pub(super) struct Aftermath {
     lines_by_stream: HashMap<usize, u64>,
     /// The key is the position of the report's sign among the clues.
     reports: HashMap<usize, ClosedReport>,
-    latest_report: Option<Mark>,
+    /// Ordinary lines are read until the log has come this far, in steps or in lines.
+    steps_wanted: u64,
+    lines_wanted: u64,
     stop_request: Option<Mark>,
     finish: Option<Mark>,
     /// The position of the last line in which a launcher reports a failure.
@@ -71,11 +73,8 @@ impl Aftermath {
 
     /// Whether ordinary lines can still change a verdict. Most of a healthy log is passed over.
     pub fn needs_lines(&self) -> bool {
-        let is_undecided = |mark: Mark| {
-            self.work.steps - mark.steps < STEPS_AFTER_FATAL
-                && self.lines - mark.lines < LINES_AFTER_FATAL
-        };
-        !self.shows_work() || self.latest_report.is_some_and(is_undecided)
+        let is_undecided = self.work.steps < self.steps_wanted && self.lines < self.lines_wanted;
+        !self.shows_work() || is_undecided
     }
 
     /// Whether the program has got past its start.
@@ -83,8 +82,16 @@ impl Aftermath {
         self.work.has_seen_work || self.lines >= LINES_AFTER_REPORT
     }
 
-    pub fn note_report_line(&mut self, mark: Mark) {
-        self.latest_report = Some(mark);
+    /// Asks for as many of the next lines as can show that the program went on after `mark`.
+    pub fn follow(&mut self, mark: Mark, weight: Weight) {
+        let steps = match weight {
+            Weight::Fatal => STEPS_AFTER_FATAL,
+            Weight::Script | Weight::Report => STEPS_BESIDE_FAILURE,
+            // One more step, so that every rank of a shared log has been heard.
+            _ => STEPS_AFTER_HANDLED + 1,
+        };
+        self.steps_wanted = self.steps_wanted.max(mark.steps + steps);
+        self.lines_wanted = self.lines_wanted.max(mark.lines + LINES_AFTER_FATAL);
     }
 
     /// Returns whether this is a new request, and not a repeat of the last one.
@@ -93,13 +100,13 @@ impl Aftermath {
         if is_new {
             self.stop_request = Some(mark);
         }
-        self.latest_report = Some(mark);
+        self.follow(mark, Weight::Fatal);
         is_new
     }
 
     pub fn note_finish(&mut self, mark: Mark) {
         self.finish = Some(mark);
-        self.latest_report = Some(mark);
+        self.follow(mark, Weight::Fatal);
     }
 
     pub fn note_launcher_failure(&mut self, position: u64) {

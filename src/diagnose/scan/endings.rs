@@ -1,11 +1,15 @@
 //! The lines that tell how a process ended: finished, stopped on request, or killed by a signal.
 
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGKILL, SIGSEGV, SIGTERM};
 
 use super::line::leading_number;
+use crate::diagnose::signatures::searcher;
 use crate::event::signal_name;
 
-pub(super) const WORDS: &[&str] = &["ignal", "SIG", "xit", "code", "CANCELLED AT", "^C"];
+const WORDS: &[&str] = &["ignal", "SIG", "xit", "code", "CANCELLED AT", "^C"];
 
 /// How shells, Python's faulthandler and MPI name a signal.
 const SIGNAL_PHRASES: [(&str, i32); 7] = [
@@ -87,13 +91,21 @@ pub(super) enum Ending {
     Failed,
 }
 
-pub(super) fn phrases() -> impl Iterator<Item = &'static str> {
+static WORD_SEARCHER: LazyLock<AhoCorasick> =
+    LazyLock::new(|| searcher(words(), AhoCorasickKind::ContiguousNFA));
+
+/// Every line that tells of an ending has one of these words.
+pub(super) fn words() -> impl Iterator<Item = &'static str> {
     let signals = SIGNAL_PHRASES.iter().chain(&CRASH_WORDS).map(|(words, _)| *words);
-    signals.chain(FINISHED).chain(["shutdown triggered", "`ranktable stop` after"])
+    let requests = ["shutdown triggered", "`ranktable stop` after"];
+    signals.chain(FINISHED).chain(requests).chain(WORDS.iter().copied())
 }
 
 /// `message` is a line without its prefixes.
 pub(super) fn ending_in(message: &str) -> Option<Ending> {
+    if !WORD_SEARCHER.is_match(message) {
+        return None;
+    }
     if let Some(signal) = signal_of_death(message) {
         return Some(if is_request(signal) { asked(signal) } else { Ending::Signal(signal) });
     }

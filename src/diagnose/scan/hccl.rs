@@ -47,7 +47,10 @@ pub(super) const ERROR_READERS: &[(&str, FactReader)] = &[
 pub(super) fn facts(text: &str) -> Vec<(Fact, usize)> {
     let mut found = Vec::new();
     for (words, read) in INFO_READERS.iter().chain(ERROR_READERS) {
-        if let Some(position) = text.find(words) {
+        // `contains` is several times faster than `find`, and most lines have none of the words.
+        if text.contains(words)
+            && let Some(position) = text.find(words)
+        {
             let mut facts = Vec::new();
             read(text, &mut facts);
             found.extend(facts.into_iter().map(|fact| (fact, position)));

@@ -1,8 +1,13 @@
 //! Parses one line: who wrote it, when, and what it says.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Match};
+
+use crate::diagnose::signatures::searcher;
 use crate::event::{Stamp, Subject};
 use crate::table::RankId;
 
@@ -38,6 +43,7 @@ pub(super) struct Line<'a> {
     pub header: Option<Header>,
     /// Whether the line has `[rank3]:`, and not only our own prefix.
     pub has_torch_prefix: bool,
+    level: OnceCell<Level>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,6 +73,9 @@ const LEVELS: [(&str, Level); 15] = [
     ("[EVENT]", Level::Info),
 ];
 
+static LEVEL_WORDS: LazyLock<AhoCorasick> =
+    LazyLock::new(|| searcher(LEVELS.map(|(word, _)| word), AhoCorasickKind::DFA));
+
 impl<'a> Line<'a> {
     pub fn parse(text: &'a str) -> Self {
         // MindSpore shows progress with dots, and ends no line before it logs.
@@ -74,7 +83,7 @@ impl<'a> Line<'a> {
         let advice = ADVICE.iter().filter_map(|words| body.find(words)).min();
         let body = &body[..advice.unwrap_or(body.len())];
         let has_torch_prefix = prefix.rank.is_some() && torch_rank(text).is_some();
-        Self { prefix, body, header: header(body), has_torch_prefix }
+        Self { prefix, body, header: header(body), has_torch_prefix, level: OnceCell::new() }
     }
 
     /// The writer, if the line is a part of an error's report and names its process.
@@ -88,6 +97,10 @@ impl<'a> Line<'a> {
     }
 
     pub fn level(&self) -> Level {
+        *self.level.get_or_init(|| self.find_level())
+    }
+
+    fn find_level(&self) -> Level {
         let start = &self.body[..floor_boundary(self.body, 2 * LONGEST_PREFIX)];
         match self.level_letter() {
             Some(b'E' | b'F') => return Level::Error,
@@ -97,16 +110,12 @@ impl<'a> Line<'a> {
         if ["error: ", "Error: ", "fatal: "].iter().any(|word| start.starts_with(word)) {
             return Level::Error;
         }
-        let in_line = |(word, level): (&str, Level)| {
-            let mut places = start.match_indices(word).map(|(at, _)| at);
-            // A level is a word of its own, and not a part of `HCCL_ERROR_LOG`.
-            let at = places.find(|at| {
-                !start[..*at].ends_with('_') && !start[at + word.len()..].starts_with('_')
-            })?;
-            Some((at, level))
+        // A level is a word of its own, and not a part of `HCCL_ERROR_LOG`.
+        let is_word = |hit: &Match| {
+            !start[..hit.start()].ends_with('_') && !start[hit.end()..].starts_with('_')
         };
-        let first = LEVELS.into_iter().filter_map(in_line).min_by_key(|(at, _)| *at);
-        first.map_or(Level::Unknown, |(_, level)| level)
+        let first = LEVEL_WORDS.find_iter(start).find(is_word);
+        first.map_or(Level::Unknown, |hit| LEVELS[hit.pattern().as_usize()].1)
     }
 
     /// The level as glog and c10 write it: `[W socket.cpp:436]`, `[E326 10:15` or `E0302 10:15`.

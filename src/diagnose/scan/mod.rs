@@ -45,11 +45,11 @@ const ERROR_WORDS: &[&str] = &[
 /// Finds the words that may give a clue. Nearly all lines have none, and are not parsed.
 static CLUE_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let facts = hccl::INFO_READERS.iter().chain(hccl::ERROR_READERS).map(|(words, _)| *words);
-    let lists = [launchers::WORDS, traceback::WORDS, endings::WORDS, ERROR_WORDS];
+    let lists = [launchers::WORDS, traceback::WORDS, ERROR_WORDS];
     let others = lists.into_iter().chain(traceback::LINK_WORDS).flatten().copied();
     let codes: Vec<String> = codes::words().collect();
     let signs = Signature::searched().flat_map(Signature::patterns);
-    let mut words: Vec<&str> = facts.chain(others).chain(endings::phrases()).chain(signs).collect();
+    let mut words: Vec<&str> = facts.chain(others).chain(endings::words()).chain(signs).collect();
     words.extend(codes.iter().map(String::as_str));
     searcher(words, AhoCorasickKind::DFA)
 });

@@ -7,7 +7,7 @@ use super::clue_set::ClueSet;
 use super::endings::{Ending, ending_in};
 use super::launchers::{self, LauncherReport, TorchrunSummary};
 use super::line::{self, Level, Line, Prefix, is_exit_noise, number_after};
-use super::report::{Part, Place, Report};
+use super::report::{Part, Place, Report, Weight};
 use super::traceback::{Raised, Reach, Traceback, TracebackPlace};
 use super::{codes, hccl};
 use crate::diagnose::signatures::Signature;
@@ -294,7 +294,9 @@ impl ClueReader {
         if let Part::Closing { code: "ERR99999" } = part {
             // This line comes at the process's very end, however much lies between.
             if let Some(report) = self.recent_report(stream).filter(|own| own.has_exception()) {
-                return report.mark_fatal();
+                report.mark_fatal();
+                let end = self.aftermath.mark(stream, place.position);
+                return self.aftermath.follow(end, Weight::Fatal);
             }
         }
         self.add_part(part, signature, line, stream, place);
@@ -352,7 +354,6 @@ impl ClueReader {
             self.close_report(stream);
         }
         let end = self.aftermath.mark(stream, place.position);
-        self.aftermath.note_report_line(end);
         let is_aftermath = self.aftermath.is_stopping(end);
         let open = self.streams[stream].report.get_or_insert_with(|| {
             Box::new(OpenReport {
@@ -370,6 +371,7 @@ impl ClueReader {
         if let Some((signature, focus)) = signature {
             open.report.add_signature(signature, line.excerpt(focus), place);
         }
+        self.aftermath.follow(end, open.report.weight());
         &mut open.report
     }
 
