@@ -164,7 +164,7 @@ fn ranks_with_no_prefix_that_share_an_error_are_not_singled_out() {
             )
     };
     let summary = "Root Cause (first observed failure):\n  rank      : 1 (local_rank: 1)\n  exitcode  : 1 (pid: 11)\n";
-    assert_eq!(of(&(rank(11) + summary)).ranks, [crate::RankId(1)]);
+    assert_eq!(of(&(rank(11) + summary)).ranks, [crate::table::RankId(1)]);
     let shared =
         expect(&(rank(10) + &rank(11) + &rank(12) + summary), FaultKind::PythonException, "pad");
     assert_eq!(shared.ranks, []);

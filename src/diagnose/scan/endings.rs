@@ -71,13 +71,15 @@ const BEFORE_STATUS: [&str; 10] = [
 ];
 /// What programs print once their work is done. A platform's own closing words do not count, since
 /// it prints those after a failure too.
-const FINISHED: [&str; 7] = [
+const FINISHED: [&str; 9] = [
     "Training Over",
     "after training is done",
     "Training completed. Do not forget",
     "End train",
     "end training",
     "Finished Training",
+    "Training finished",
+    "training finished",
     "rain success",
 ];
 

@@ -2,7 +2,7 @@
 //! a crash, or a run of error lines. A report is found by its shape. A signature only names its kind.
 
 use super::codes::Coded;
-use super::line::Line;
+use super::line::{Line, is_exit_noise};
 use super::traceback::{Link, Raised, Reach};
 use crate::diagnose::signatures::Signature;
 use crate::event::{Clue, Fact, FaultKind, Frame, Sign, Specificity, Stamp, Subject, signal_name};
@@ -152,6 +152,9 @@ impl Report {
     pub fn add(&mut self, part: Part, line: &Line, place: Place) {
         let message = line.message();
         let is_text = matches!(part, Part::ErrorLine { is_native: false } | Part::Other);
+        if is_text && is_exit_noise(message) {
+            return;
+        }
         let is_in_message = self.message_lines > 0 && is_text && may_go_on_message(message);
         self.message_lines = if is_in_message { self.message_lines - 1 } else { 0 };
         let is_awaited = std::mem::take(&mut self.awaits_reason) || is_in_message;
@@ -233,6 +236,10 @@ impl Report {
     pub fn add_signature(&mut self, signature: &'static Signature, text: String, place: Place) {
         // Within a chain the first exception counts, and a later one may only pass it on.
         if self.is_chained && signature.kind == Some(FaultKind::PeerLost) {
+            return;
+        }
+        let has_earlier_line = self.quotes.iter().any(|own| own.place.position != place.position);
+        if signature.specificity == Specificity::ExitNoise && has_earlier_line {
             return;
         }
         let known = self.signatures.iter().position(|(own, _)| own.kind == signature.kind);
