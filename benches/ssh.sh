@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Times `launch --ssh` and a parallel ssh on 32 hosts, into times.json, and launches that send the binary,
-# into sending.json. It runs in namespaces of its own.
+# Times `launch --ssh` and a parallel ssh on 32 hosts, into times.json, launches that send the binary,
+# into sending.json, and `devices`, into devices.json. It runs in namespaces of its own.
 # shellcheck source=tests/engines/common.sh
 source "$REPOSITORY/tests/engines/common.sh"
 # The logins find ranktable through a link, which is taken away to time its sending.
@@ -22,6 +22,12 @@ hyperfine --warmup=1 --runs=7 --export-json=sending.json \
     --prepare true "$launch --remote-command $(command -v ranktable) -- true" >/dev/null 2>&1
 ln -s "$(command -v ranktable)" installed/ranktable
 for n in $(seq 32); do fake_npus "$n"; done
+ln -s "$REPOSITORY/fixtures/tools/npu-smi" installed/npu-smi
+echo 'export TOOL_DELAY=0.2' >home/.bashrc
+hyperfine --shell=none --warmup=1 --runs=7 --export-json=devices.json \
+    "ranktable devices --hostfile hosts --ssh-command 'ssh -F ssh_config'" \
+    "xargs -a hosts -P 32 -I HOST ssh -F ssh_config HOST npu-smi info" >/dev/null 2>&1
+rm home/.bashrc
 for hosts in 4 32; do
     ranktable doctor --hosts "10.77.0.[1-$hosts]" --ping --ssh-command 'ssh -F ssh_config' \
         --remote-command "CALLS=$PWD/calls$hosts ranktable" >/dev/null

@@ -68,4 +68,11 @@ def ssh_figures() -> Iterator[Figure]:
         f"{second * 1000:.0f} ms against {installed * 1000:.0f} ms; "
         f"the first, which sends the binary, takes {first * 1000:.0f} ms",
     )
+    own, other = read_medians("devices.json")
+    yield Figure(
+        "`devices` on 32 hosts, to a parallel `ssh HOST npu-smi info`",
+        own / other,
+        1.5,
+        f"{own * 1000:.0f} ms against {other * 1000:.0f} ms",
+    )
     yield calls_figure()

@@ -7,6 +7,7 @@
 //! | a [`ClusterSpec`] | [`generate()`] | a [`RankTable`] |
 //! | a spreadsheet, or real machines | [`from_inventory`], [`discover`] | a [`NewTable`] |
 //! | tables | [`merge`], [`cut`], [`convert`] | another table |
+//! | machines | [`devices()`] | their [`HostDevices`] |
 //! | machines, and perhaps a table | [`doctor()`] | a [`Checkup`] |
 //! | a file's bytes | [`Document::parse`] | a [`Document`] |
 //! | a document | [`validate`], [`fix()`] | a [`Report`], a mended document |
@@ -87,11 +88,11 @@ pub use generate::{
     generate, parse_hostfile,
 };
 pub use history::{JobStatus, Jobs, JobsError};
-pub use host::{Host, Machine};
+pub use host::{DeviceJob, DeviceProcess, DeviceState, DeviceStatus, Host, Machine};
 pub use job::{Job, JobError, exec_rank, plan_job};
 pub use machines::{
-    Checkup, DiscoverError, DiscoverOptions, DoctorError, DoctorOptions, ServerFinding, discover,
-    doctor,
+    Checkup, DevicesOptions, DiscoverError, DiscoverOptions, DoctorError, DoctorOptions,
+    HostDevices, ServerFinding, devices, discover, doctor,
 };
 pub use plan::{
     DevicesPerProcess, Environment, JobId, Plan, PlanError, PlanOptions, PlannedFile, Process,

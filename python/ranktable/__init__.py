@@ -5,16 +5,20 @@ for `-` and `for_` for `--for`. A refusal raises `Error`; a finding is a result.
 """
 
 from ._binary import Error
-from ._commands import diagnose, diff, doctor, generate, plan, validate
+from ._commands import devices, diagnose, diff, doctor, generate, plan, validate
 from ._job import Job, launch
 from ._results import (
     Change,
     Check,
     Checkup,
+    Device,
+    DeviceProcess,
+    Devices,
     Diagnosis,
     Diagnostic,
     Diff,
     Event,
+    HostDevices,
     LogFinding,
     Participant,
     Plan,
@@ -26,17 +30,22 @@ __all__ = [
     "Change",
     "Check",
     "Checkup",
+    "Device",
+    "DeviceProcess",
+    "Devices",
     "Diagnosis",
     "Diagnostic",
     "Diff",
     "Error",
     "Event",
+    "HostDevices",
     "Job",
     "LogFinding",
     "Participant",
     "Plan",
     "Process",
     "Report",
+    "devices",
     "diagnose",
     "diff",
     "doctor",

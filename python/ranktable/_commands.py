@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Dict, Optional, Sequence, Union
 
 from ._binary import Error, Word, ask, pass_on_warnings, refusal, run
-from ._results import Checkup, Diagnosis, Diff, Plan, Report, parse
+from ._results import Checkup, Devices, Diagnosis, Diff, Plan, Report, parse
 
 File = Union[str, "os.PathLike[str]"]
 
@@ -42,6 +42,11 @@ def diff(before: File, after: File, **flags: object) -> Diff:
 def plan(command: Sequence[Word] = (), **flags: object) -> Plan:
     """`ranktable env --format json`: what `launch` would run on one server."""
     return parse(Plan, ask("env", flags, command))
+
+
+def devices(table: Optional[File] = None, **flags: object) -> Devices:
+    """`ranktable devices`. A server that does not answer is a result."""
+    return parse(Devices, ask("devices", {"table": table, **flags}))
 
 
 def doctor(table: Optional[File] = None, **flags: object) -> Checkup:

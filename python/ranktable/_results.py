@@ -92,6 +92,55 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class DeviceProcess:
+    """A process that `npu-smi` lists on a device."""
+
+    name: str
+    pid: Optional[int]
+    container_pid: Optional[int]
+    user: Optional[str]
+
+
+@dataclass(frozen=True)
+class Device:
+    """One device. `state` is `free`, `busy`, `broken`, `unavailable` or `unknown`."""
+
+    device_id: int
+    logical_id: Optional[int]
+    user_device_id: Optional[int]
+    chip: Optional[str]
+    model: Optional[str]
+    health: Optional[str]
+    memory_used_mb: Optional[int]
+    memory_total_mb: Optional[int]
+    state: str
+    reason: Optional[str]
+    job_id: Optional[str]
+    job_pid: Optional[int]
+    job_uid: Optional[int]
+    user: Optional[str]
+    processes: List[DeviceProcess]
+
+
+@dataclass(frozen=True)
+class HostDevices:
+    """One server's devices. `error` says why the list is incomplete."""
+
+    host: str
+    answered: bool
+    error: Optional[str]
+    warnings: List[str]
+    devices: List[Device]
+
+
+@dataclass(frozen=True)
+class Devices:
+    """What `devices` found."""
+
+    servers: List[HostDevices]
+
+
+@dataclass(frozen=True)
 class Check:
     """One check of a machine. `status` is `passed`, `warning`, `failed`, `unknown` or `waived`."""
 

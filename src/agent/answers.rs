@@ -1,4 +1,4 @@
-//! The questions of `gen`, `doctor`, `status`, `stop`, `wait`, `logs` and `diagnose`.
+//! The questions of `gen`, `doctor`, `devices`, `status`, `stop`, `wait`, `logs` and `diagnose`.
 
 use std::error::Error;
 use std::net::IpAddr;
@@ -10,14 +10,14 @@ use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
 use crate::doctor::{CheckResults, Dial, checksum_of};
 use crate::event::JobCause;
 use crate::history::{await_as_server, list_as_server, read_logs, samples_as_server, stop_orphans};
-use crate::host::checksum_file;
+use crate::host::{VISIBLE_DEVICES, checksum_file};
 use crate::input::Source;
 use crate::job::prepare::PrepareError;
 use crate::launch::Order;
 use crate::remote::{
-    AnyQuestion, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers, Evict, Listen, LogPiece,
-    PULSE, Question, ReadStacks, Reply, Request, ScannedLogs, ServerDevices, ServerSlot,
-    SketchHost, SurveyHost, WINDOW, load_shared,
+    AnyQuestion, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers, Evict, ListDevices, Listen,
+    LogPiece, PULSE, Question, ReadStacks, Reply, Request, ScannedLogs, ServerDevices, ServerJobs,
+    ServerSlot, SketchHost, SurveyHost, WINDOW, load_shared,
 };
 use crate::spec::ProcessEnv;
 use crate::store::{Run, Store};
@@ -59,6 +59,19 @@ pub(super) fn answer(
         AnyQuestion::DialPeers(question) => {
             reply_to(*question, |DialPeers(peers)| Ok(Dial::try_all(&peers)))
         }
+        AnyQuestion::ListDevices(question) => {
+            reply_to(*question, |ListDevices { visible, tool_timeout }| {
+                let mut process_env = process_env.clone();
+                process_env.machine.tool_timeout = tool_timeout;
+                if let Some(visible) = visible {
+                    process_env.environment.insert(VISIBLE_DEVICES.to_owned(), visible);
+                }
+                Ok(process_env.list_devices())
+            })
+        }
+        AnyQuestion::ListJobs(question) => reply_to(*question, |_| {
+            Ok(ServerJobs { runs: list_as_server(&store), others: process_env.other_jobs() })
+        }),
         AnyQuestion::ListRuns(question) => reply_to(*question, |_| Ok(list_as_server(&store))),
         AnyQuestion::AwaitRun(question) => reply_to(*question, |question| {
             Ok(await_as_server(&store, &question, &mut || client.pulse())?)

@@ -46,6 +46,7 @@ pub(super) const COMMANDS: &[CommandTraits] = &[
     row("launch", MAIN, REFUSED, JobFileUse::Whole),
     row("torchrun", MAIN, REFUSED, JobFileUse::FlagsOnly),
     row("msrun", MAIN, REFUSED, JobFileUse::FlagsOnly),
+    row("devices", MAIN, FAILED, JobFileUse::None),
     row("doctor", MAIN, FAILED, JobFileUse::None),
     row("diagnose", MAIN, FAILED, JobFileUse::SshOnly),
     row("gen", MAIN, FAILED, JobFileUse::None),

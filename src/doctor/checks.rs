@@ -12,7 +12,8 @@ pub(crate) const DEVICE_PRESENT: Check = Check {
     name: "device-present",
     demand: "Each device of this server's entry is here.",
     why: "A device is an entry /dev/davinciN. A container has only those that were passed to it. The driver numbers only those that \
-          this user may open, which a device cgroup such as Slurm's narrows too.",
+          this user may open, which a device cgroup such as Slurm's narrows too. A server also fails with fewer devices than \
+          its slots or --devices say, or if this user may not open /dev/davinci_manager. A gap in the ids is a warning.",
     cure: "pass the device to the container, pick the right --server-index, or make the table anew with `ranktable gen --force`",
 };
 
@@ -21,7 +22,8 @@ pub(crate) const DEVICE_FREE: Check = Check {
     demand: "No other job uses the devices.",
     why: "A second job on a device fails late, with EJ0001 or EI0020. `launch` takes a lock on \
           each device, and npu-smi is asked for other processes. It does not list those of another \
-          container, so more than 6,000 MB of memory in use count too.",
+          container, so more than 6,000 MB of memory in use count too, or 8,500 MB on a 950. \
+          A device that ASCEND_VISIBLE_DEVICES does not give this container is another container's.",
     cure: "wait for the other job, or end it",
 };
 
@@ -35,7 +37,7 @@ pub(crate) const DEVICE_HEALTH: Check = Check {
 
 pub(crate) const CHIP: Check = Check {
     name: "chip",
-    demand: "HCCL takes the job on this machine's own chip.",
+    demand: "HCCL takes the job on this machine's own chip, and all devices have one chip.",
     why: "Some rules hold on one chip only. npu-smi names it; its bare 910B is a first-generation 910.",
     cure: "run `ranktable validate --chip CHIP`",
 };

@@ -20,11 +20,15 @@ use std::ffi::OsString;
 pub(crate) use blame::{PingBlame, blame_devices, blame_hosts};
 pub(crate) use checks::Check;
 pub(crate) use comparison::{checksum_of, compare, compare_pods};
+pub(crate) use devices::too_few_devices;
+use finding::by_device;
 pub use finding::{CheckStatus, Finding};
 pub(crate) use paths::{Dial, Fabric, Ping};
 use serde::{Deserialize, Serialize};
 
-use crate::host::{Host, Machine, Overview, Probe, ToolError, in_parallel};
+use crate::host::{
+    ALLOTTED_DEVICES, DeviceJob, DeviceView, Host, Machine, OwnProcesses, ToolError, in_parallel,
+};
 use crate::table::{Chip, Device, PhysicalDeviceId, RankTable, Server};
 
 /// One server of a job, and the machine that is meant to be it.
@@ -54,6 +58,8 @@ pub(crate) struct CheckResults {
     pub traits: BTreeMap<String, String>,
     /// The server's super pod, as the driver numbers it.
     pub super_pod: Option<u32>,
+    /// The devices that a launch with no table can choose from, if the server answered.
+    pub usable_devices: Option<Vec<PhysicalDeviceId>>,
     pub pings: Vec<Ping>,
     pub dials: Vec<Dial>,
 }
@@ -63,10 +69,16 @@ impl CheckTarget<'_> {
         &self.table.servers[self.index]
     }
 
-    /// The server's devices that the machine has. `presence` reports the missing devices.
+    /// The server's devices that the machine has. `presence` reports the missing devices. With no
+    /// table, a job takes only the devices that its container was given.
     fn present(&self) -> Vec<&Device> {
-        let devices = self.server().devices.iter();
-        devices.filter(|device| self.host.devices.contains(&device.id)).collect()
+        let ids =
+            if self.check_options.is_shape_only { &self.allotted() } else { &self.host.devices };
+        self.server().devices.iter().filter(|device| ids.contains(&device.id)).collect()
+    }
+
+    fn allotted(&self) -> Vec<PhysicalDeviceId> {
+        self.host.allotted_devices(self.environment.get(ALLOTTED_DEVICES).map(AsRef::as_ref))
     }
 
     /// An inherited variable's value. An empty value counts as unset.
@@ -75,22 +87,26 @@ impl CheckTarget<'_> {
         value.map(|value| value.to_string_lossy().into_owned())
     }
 
-    /// Runs every check. `holder_of` names the job that has locked a device.
+    /// Runs every check. `job_of` gives the job that has locked a device.
     pub fn examine(
         &self,
-        holder_of: impl Fn(PhysicalDeviceId) -> Option<String> + Sync,
+        job_of: impl Fn(PhysicalDeviceId) -> Option<DeviceJob>,
         should_ping: bool,
     ) -> CheckResults {
-        let (overview, chip) = self.overview();
+        let (mut view, chip) = self.view();
+        view.set_jobs(job_of);
         let mut results =
             CheckResults::of(self.presence(&self.server().device_ids().collect::<Vec<_>>()));
-        let parts: [&(dyn Fn() -> CheckResults + Sync); 3] = [
-            &|| CheckResults::of(self.users(&overview, &holder_of, None)),
-            &|| self.super_pod(chip),
-            &|| self.links(chip, should_ping),
-        ];
-        results.findings.extend(self.health(&overview));
-        results.findings.extend(self.fit_to_chip(chip));
+        results.usable_devices = Some(self.usable_devices());
+        if let Some(chip) = chip {
+            results.traits.insert(checks::CHIP.name.to_owned(), chip.to_string());
+        }
+        results.findings.extend(self.gap());
+        results.findings.extend(self.health(&view));
+        results.findings.extend(self.mixed_chips(&view).or_else(|| self.fit_to_chip(chip)));
+        results.findings.extend(self.users(&view, None));
+        let parts: [&(dyn Fn() -> CheckResults + Sync); 2] =
+            [&|| self.super_pod(chip), &|| self.links(chip, should_ping)];
         for part in in_parallel(&parts, |part| part()) {
             results.add(part);
         }
@@ -108,6 +124,9 @@ impl CheckTarget<'_> {
         let mut findings = self.refused_values();
         if !self.host.devices.is_empty() {
             findings.extend(self.presence(devices));
+            findings.extend(by_device(
+                devices.iter().filter_map(|id| Some((*id, self.withheld(*id)?))),
+            ));
             findings.extend(self.example_addresses(devices));
         }
         findings
@@ -115,9 +134,9 @@ impl CheckTarget<'_> {
 
     /// The checks that run the driver's tools, for a job of this process that starts meanwhile.
     pub fn check_beside_job(&self) -> Vec<Finding> {
-        let (overview, chip) = self.overview();
-        let mut findings = self.users(&overview, |_| None, Some(crate::host::OwnProcesses::now()));
-        findings.extend(self.health(&overview));
+        let (view, chip) = self.view();
+        let mut findings = self.users(&view, Some(&OwnProcesses::now()));
+        findings.extend(self.health(&view));
         findings.extend(self.fit_to_chip(chip));
         findings.extend(self.root_info(chip));
         if self.table.servers.len() > 1 {
@@ -126,20 +145,20 @@ impl CheckTarget<'_> {
         }
         // Only failures are reported. Many users may not run hccn_tool, and their jobs still work.
         findings.retain(|finding| finding.status == CheckStatus::Failed);
-        if let Err(error @ ToolError::Failed(_)) = overview {
+        if let Some(error @ ToolError::Failed(_)) = view.tool_error {
             findings.push(checks::DEVICE_FREE.unknown(error));
         }
         findings
     }
 
-    fn overview(&self) -> (Probe<Overview>, Option<Chip>) {
-        if self.host.devices.is_empty() {
-            return (Ok(Overview::default()), None);
+    fn view(&self) -> (DeviceView, Option<Chip>) {
+        let view = self.machine.device_view(self.host);
+        let mut chip = view.chip();
+        if chip.is_none() && !self.host.devices.is_empty() {
+            chip =
+                self.machine.short_listing(&self.host.devices).ok().and_then(|cards| cards.chip());
         }
-        let overview = self.machine.overview(&self.host.devices);
-        let named = overview.as_ref().ok().and_then(|overview| overview.cards.chip());
-        let chip = named.or_else(|| self.machine.short_listing(&self.host.devices).ok()?.chip());
-        (overview, chip)
+        (view, chip)
     }
 }
 

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::checks::ENVIRONMENT;
 use super::{CheckTarget, Finding};
 use crate::host::VISIBLE_DEVICES;
-use crate::table::parse_address;
+use crate::table::{Server, parse_address};
 use crate::text::{brief, list, numbered, parse_ranges};
 
 /// Variables that conflict with a table, each with its effect. `launch` removes them, but other
@@ -79,7 +79,45 @@ impl CheckTarget<'_> {
         findings.extend(self.check_variable("GLOO_SOCKET_IFNAME", |value| {
             (!self.host.has_interfaces(value)).then(|| self.no_such_interface())
         }));
+        findings.extend(self.loopback_values());
         findings
+    }
+
+    /// The variables that would keep the ranks of several machines on loopback.
+    fn loopback_values(&self) -> Vec<Finding> {
+        let servers = self.table.servers();
+        if servers.len() < 2 || servers.iter().all(|server| self.may_be_on_loopback(server)) {
+            return Vec::new();
+        }
+        // HCCL_IF_IP outranks HCCL_SOCKET_IFNAME.
+        let of_hccl =
+            if self.variable("HCCL_IF_IP").is_some() { "HCCL_IF_IP" } else { "HCCL_SOCKET_IFNAME" };
+        let fault = "is the loopback interface, which the job's other servers cannot reach";
+        let findings = [of_hccl, "GLOO_SOCKET_IFNAME"].into_iter().filter_map(|name| {
+            self.check_variable(name, |value| {
+                self.is_loopback(name, value).then(|| fault.to_owned())
+            })
+        });
+        findings.collect()
+    }
+
+    /// A table that is made from flags has no addresses, and its servers may be one machine.
+    fn may_be_on_loopback(&self, server: &Server) -> bool {
+        let addresses: Vec<_> = server.addresses().collect();
+        server.id() == "localhost"
+            || addresses.iter().any(|address| address.is_loopback())
+            || (addresses.is_empty() && self.check_options.is_shape_only)
+    }
+
+    fn is_loopback(&self, name: &str, value: &str) -> bool {
+        match name {
+            "HCCL_IF_IP" => parse_address(value).is_some_and(|address| address.is_loopback()),
+            "HCCL_SOCKET_IFNAME" => {
+                let fitting = self.host.interfaces_like(value);
+                !fitting.is_empty() && fitting.iter().all(|own| self.host.is_loopback(&own.name))
+            }
+            _ => value.split(',').any(|interface| self.host.is_loopback(interface)),
+        }
     }
 
     fn check_variable(

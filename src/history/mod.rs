@@ -26,7 +26,11 @@ pub(crate) use on_server::{await_as_server, list_as_server, stop_orphans};
 pub(crate) use stacks::samples_as_server;
 
 use self::parts::ask_hosts;
+#[cfg(feature = "cli")]
+use crate::remote::ListJobs;
 use crate::remote::{LinkError, ListRuns, Progress};
+#[cfg(feature = "cli")]
+use crate::spec::{OtherJob, ProcessEnv};
 use crate::store::{Listing, LogFinder, Part, Run, Store, UnreadableRecord};
 use crate::text::{brief, printable};
 
@@ -90,6 +94,27 @@ impl Jobs {
         let questions = servers.hosts.iter().map(|host| (host.as_str(), ListRuns));
         let answers = ask_hosts(&servers.ssh, questions, listener);
         without_duplicates(entries_of(answers), &servers.hosts)
+    }
+
+    /// As [`Self::entries`], with the jobs of other users, each after the server that has it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn entries_and_others(
+        &self,
+        process_env: &ProcessEnv,
+        listener: &mut dyn Listener,
+    ) -> (Vec<Entry>, Vec<(Option<&str>, OtherJob)>) {
+        let Some(servers) = &self.servers else {
+            let others = process_env.other_jobs().into_iter().map(|other| (None, other));
+            return (self.entries(listener), others.collect());
+        };
+        let questions = servers.hosts.iter().map(|host| (host.as_str(), ListJobs));
+        let mut runs = Vec::new();
+        let mut others = Vec::new();
+        for (host, answer) in ask_hosts(&servers.ssh, questions, listener) {
+            runs.push((host, answer.runs));
+            others.extend(answer.others.into_iter().map(|other| (Some(host), other)));
+        }
+        (without_duplicates(entries_of(runs), &servers.hosts), others)
     }
 
     /// The files of these entries of this machine.

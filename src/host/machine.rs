@@ -41,7 +41,7 @@ impl Machine {
     /// Reads the machine's name, devices, addresses and CPUs. This runs no tool.
     pub fn host(&self) -> Host {
         let (open, closed): (Vec<_>, Vec<_>) =
-            self.devices().into_iter().partition(|id| self.may_open(*id));
+            self.devices().into_iter().partition(|id| self.may_open(&format!("davinci{id}")));
         Host {
             name: host_name(),
             // The driver numbers only the devices that a process may open. If it may open none, all
@@ -56,9 +56,16 @@ impl Machine {
         }
     }
 
-    /// Whether this user may open the device. `access` obeys a device cgroup, and opens nothing.
-    fn may_open(&self, id: PhysicalDeviceId) -> bool {
-        let node = self.root.join(format!("dev/davinci{id}"));
+    /// The driver's own nodes that are here, and that this user may not open. Every process that
+    /// uses a device opens them too.
+    pub(crate) fn closed_driver_nodes(&self) -> Vec<&'static str> {
+        let nodes = ["davinci_manager", "devmm_svm", "hisi_hdc"];
+        nodes.into_iter().filter(|name| !self.may_open(name)).collect()
+    }
+
+    /// Whether this user may open the node. `access` obeys a device cgroup, and opens nothing.
+    fn may_open(&self, name: &str) -> bool {
+        let node = self.root.join("dev").join(name);
         !matches!(
             access(node, Access::READ_OK | Access::WRITE_OK),
             Err(Errno::ACCESS | Errno::PERM)

@@ -1,6 +1,7 @@
 //! Facts about one machine. `Machine` gathers them; the parsers are pure functions over text.
 
 mod checksum;
+mod device_process;
 mod hccn;
 mod limits;
 mod machine;
@@ -14,6 +15,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod usage;
 mod visible;
 
 use std::cmp::Reverse;
@@ -21,21 +23,32 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 pub(crate) use checksum::checksum_file;
+pub use device_process::DeviceProcess;
 use ipnetwork::IpNetwork;
 pub(crate) use limits::{Limit, changed_limits};
 pub use machine::Machine;
 pub(crate) use machine::{host_name, resolve};
 pub(crate) use own_processes::OwnProcesses;
-pub(crate) use probe::{Addresses, HCCN_CONF, HCCN_TOOL, Overview, Probe};
+pub(crate) use probe::{Addresses, HCCN_CONF, HCCN_TOOL, Probe};
 pub(crate) use root_info::{ROOT_INFO_FILE, RootInfo, RootInfoError};
 use serde::{Deserialize, Serialize};
 pub(crate) use sockets::{client_count, is_bindable, taken_ports};
 pub(crate) use survey::{DeviceFacts, Survey, SurveyOptions};
 pub(crate) use tools::{Capture, ToolError, cancel_tools, in_parallel};
-pub(crate) use visible::VISIBLE_DEVICES;
+pub use usage::{DeviceJob, DeviceState, DeviceStatus};
+pub(crate) use usage::{DeviceView, Health, Usage};
+pub(crate) use visible::{ALLOTTED_DEVICES, VISIBLE_DEVICES};
 
 use crate::table::PhysicalDeviceId;
 use crate::text::{list, quoted};
+
+/// The driver numbers virtual NPUs from here on.
+const FIRST_VIRTUAL_ID: u32 = 100;
+
+/// Whether the devices are one virtual NPU. Its id is too high for HCCL, but one rank needs no HCCL.
+pub(crate) fn is_lone_virtual(devices: &[PhysicalDeviceId]) -> bool {
+    matches!(devices, [device] if device.0 >= FIRST_VIRTUAL_ID)
+}
 
 /// What a plan needs to know of the machine that it is for. The default is a machine with no NPU
 /// and no name.
@@ -118,6 +131,15 @@ impl Host {
         self.nodes.get(&device).copied().unwrap_or(device)
     }
 
+    /// The ids that are missing between the lowest node and the highest. Virtual NPUs do not count.
+    pub(crate) fn gaps(&self) -> Vec<PhysicalDeviceId> {
+        let open = self.devices.iter().map(|device| self.node_of(*device));
+        let mut ids: Vec<u32> = open.chain(self.closed.iter().copied()).map(|id| id.0).collect();
+        ids.retain(|id| *id < FIRST_VIRTUAL_ID);
+        ids.sort_unstable();
+        ids.windows(2).flat_map(|pair| pair[0] + 1..pair[1]).map(PhysicalDeviceId).collect()
+    }
+
     /// The address of the named interface, else the only one by which other servers could know this
     /// one.
     pub(crate) fn own_address(&self, interface: Option<&str>) -> Result<IpAddr, String> {
@@ -162,16 +184,26 @@ impl Host {
         names.split(',').all(|name| self.interfaces.iter().any(|own| own.name == name))
     }
 
-    /// Whether any interface fits HCCL's pattern: `eth,enp` are prefixes, `=eth0` is exact, and a
-    /// leading `^` excludes.
+    /// Whether the interface with this name is the loopback interface.
+    pub(crate) fn is_loopback(&self, name: &str) -> bool {
+        self.interfaces.iter().any(|own| own.name == name && own.address.is_loopback())
+    }
+
     pub(crate) fn has_interface_like(&self, pattern: &str) -> bool {
+        !self.interfaces_like(pattern).is_empty()
+    }
+
+    /// The interfaces that fit HCCL's pattern: `eth,enp` are prefixes, `=eth0` is exact, and a
+    /// leading `^` excludes.
+    pub(crate) fn interfaces_like(&self, pattern: &str) -> Vec<&Interface> {
         let rest = pattern.strip_prefix('^').unwrap_or(pattern);
         let names = rest.strip_prefix('=').unwrap_or(rest);
         let is_exact = rest.starts_with('=');
         let fits = |own: &str, name: &str| own == name || (!is_exact && own.starts_with(name));
-        self.interfaces.iter().any(|own| {
+        let fitting = self.interfaces.iter().filter(|own| {
             names.split(',').any(|name| fits(&own.name, name)) != pattern.starts_with('^')
-        })
+        });
+        fitting.collect()
     }
 
     /// The interface that has `address`. All of 127.0.0.0/8 is the loopback interface's.

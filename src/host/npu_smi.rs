@@ -1,16 +1,13 @@
 //! What `npu-smi info` prints.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+use super::DeviceProcess;
 use super::hccn::values;
 use crate::table::Chip;
-use crate::text::{brief, parse_ranges};
-
-/// The driver's own share of an idle device's memory has been seen up to 4,439 MB.
-const IDLE_MEGABYTES: u64 = 6000;
+use crate::text::parse_ranges;
 
 /// One NPU as `npu-smi` numbers it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -21,31 +18,14 @@ pub(crate) struct Npu {
     pub logical_id: Option<u32>,
     pub physical_id: Option<u32>,
     pub model: Option<Chip>,
+    /// The name that the overview prints.
+    pub name: Option<String>,
     pub bus_id: Option<String>,
     pub health: Option<String>,
     /// The HBM in use, if the NPU has HBM.
     pub used_megabytes: Option<u64>,
-    pub processes: Vec<NpuProcess>,
-}
-
-impl Npu {
-    /// The memory in use, if that is more than the driver's own share.
-    pub fn foreign_megabytes(&self) -> Option<u64> {
-        self.used_megabytes.filter(|used| *used > IDLE_MEGABYTES)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct NpuProcess {
-    name: String,
-    pub pid: Option<u32>,
-}
-
-impl Display for NpuProcess {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&brief(&self.name))?;
-        self.pid.map_or(Ok(()), |pid| write!(formatter, " (pid {pid})"))
-    }
+    pub total_megabytes: Option<u64>,
+    pub processes: Vec<DeviceProcess>,
 }
 
 /// The chip that npu-smi's name means. A3 is the bare `Ascend910`, and an A2 has a digit after its
@@ -115,7 +95,9 @@ pub(super) fn overview(text: &str) -> Option<Listed> {
     for (position, pair) in (0..).zip(rows.get(header + 1..end.unwrap_or(rows.len()))?.chunks(2)) {
         let [upper, lower] = pair else { return None };
         let ids = numbers(lower[0]);
-        let name = upper[0].split_whitespace().nth(1).unwrap_or_default();
+        // A 950's name has a cell of its own.
+        let name = upper.iter().flat_map(|cell| cell.split_whitespace()).nth(1);
+        let memory = lower.iter().rev().find_map(|cell| megabytes(cell));
         let bus_id = lower.iter().find(|cell| cell.matches(':').count() == 2);
         let health = health_column.and_then(|column| upper.get(column));
         npus.push(Npu {
@@ -123,13 +105,17 @@ pub(super) fn overview(text: &str) -> Option<Listed> {
             chip: ids.first().copied().unwrap_or(0),
             logical_id: ids.get(1).copied().or(Some(position)),
             physical_id: if has_physical_ids { ids.get(1).copied() } else { None },
-            model: if is_950 { Some(Chip::Ascend950) } else { model(name) },
+            model: if is_950 { Some(Chip::Ascend950) } else { name.and_then(model) },
+            name: name.map(str::to_owned),
             bus_id: bus_id.map(|cell| cell.to_lowercase()),
             health: health.filter(|word| !word.is_empty()).map(|word| word.to_string()),
-            used_megabytes: lower.iter().rev().find_map(|cell| used_megabytes(cell)),
+            used_megabytes: memory.map(|(used, _)| used),
+            total_megabytes: memory.and_then(|(_, total)| total),
             processes: Vec::new(),
         });
     }
+    let container_column =
+        end.and_then(|end| rows[end].iter().position(|cell| cell.contains("in container")));
     for row in rows.iter().skip(end.unwrap_or(rows.len())) {
         let ids = numbers(row[0]);
         let owner = npus.iter_mut().find(|npu| {
@@ -138,7 +124,13 @@ pub(super) fn overview(text: &str) -> Option<Listed> {
         if let Some(owner) = owner
             && let [_, pid, name, ..] = &row[..]
         {
-            owner.processes.push(NpuProcess { name: (*name).to_owned(), pid: pid.parse().ok() });
+            let container_pid = container_column.and_then(|column| row.get(column)?.parse().ok());
+            owner.processes.push(DeviceProcess {
+                name: (*name).to_owned(),
+                pid: pid.parse().ok(),
+                container_pid: container_pid.filter(|pid| *pid > 0),
+                user: None,
+            });
         }
     }
     (!npus.is_empty()).then_some(Listed { npus, lists_processes: end.is_some() })
@@ -150,8 +142,9 @@ fn numbers(cell: &str) -> Vec<u32> {
 }
 
 /// The last `used / total` of a cell.
-fn used_megabytes(cell: &str) -> Option<u64> {
-    cell.rsplit_once('/')?.0.split_whitespace().last()?.parse().ok()
+fn megabytes(cell: &str) -> Option<(u64, Option<u64>)> {
+    let (used, total) = cell.rsplit_once('/')?;
+    Some((used.split_whitespace().last()?.parse().ok()?, total.trim().parse().ok()))
 }
 
 /// A device's place in an A3 super pod.
@@ -184,12 +177,13 @@ fn topo_row(line: &str) -> Option<(u32, Vec<u32>)> {
 }
 
 /// Parses `-t proc-mem`: the processes on one card.
-pub(super) fn card_processes(text: &str) -> Option<Vec<NpuProcess>> {
+pub(super) fn card_processes(text: &str) -> Option<Vec<DeviceProcess>> {
     let mut listed = Vec::new();
     for line in text.lines().filter(|line| line.contains("Process id:")) {
         let (pid, rest) = line.trim().strip_prefix("Process id:")?.split_once("Process name:")?;
         let name = rest.split("Process memory").next()?.trim();
-        listed.push(NpuProcess { name: name.to_owned(), pid: Some(pid.trim().parse().ok()?) });
+        let pid = Some(pid.trim().parse().ok()?);
+        listed.push(DeviceProcess { name: name.to_owned(), pid, ..DeviceProcess::default() });
     }
     (!listed.is_empty() || text.contains("No process in device")).then_some(listed)
 }

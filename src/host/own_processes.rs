@@ -50,7 +50,7 @@ fn is_descendant(pid: i32) -> Option<bool> {
     Some(ancestors.any(|ancestor| ancestor as u32 == std::process::id()))
 }
 
-fn has_device_open(pid: i32) -> bool {
+pub(super) fn has_device_open(pid: i32) -> bool {
     let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let mut targets = files.filter_map(|file| fs::read_link(file.path()).ok());
     targets.any(|target| target.to_string_lossy().contains("/dev/davinci"))

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::net::IpAddr;
 
-use super::npu_smi::{self, Npu, NpuProcess, PodPlace};
+use itertools::Itertools;
+
+use super::npu_smi::{self, Npu, PodPlace};
 use super::tools::{ToolError, in_parallel};
-use super::{Host, Machine, hccn};
+use super::{DeviceProcess, Host, Machine, hccn, is_lone_virtual};
 use crate::files::reason;
 use crate::format::decode;
 use crate::table::{Chip, PhysicalDeviceId};
-use crate::text::{list, parse_ranges, quoted};
+use crate::text::{parse_ranges, quoted};
 
 pub(crate) const HCCN_TOOL: &str = "hccn_tool";
 const NPU_SMI: &str = "npu-smi";
@@ -24,12 +26,6 @@ pub(crate) struct Addresses {
     pub source: &'static str,
 }
 
-pub(crate) struct Occupancy {
-    pub chip: Option<Chip>,
-    /// Who uses each device that is known to be in use.
-    pub users: BTreeMap<PhysicalDeviceId, String>,
-}
-
 /// The NPUs that `npu-smi` lists, by physical id.
 #[derive(Default)]
 pub(crate) struct Cards(BTreeMap<PhysicalDeviceId, Npu>);
@@ -39,12 +35,22 @@ impl Cards {
     /// this container has. If more NPUs are listed than that, the tool sees the whole host, where
     /// the two ids are equal.
     fn new(npus: Vec<Npu>, devices: &[PhysicalDeviceId]) -> Self {
-        let is_narrowed = npus.len() == devices.len();
+        if let [npu] = &npus[..]
+            && is_lone_virtual(devices)
+        {
+            return Self(BTreeMap::from([(devices[0], npu.clone())]));
+        }
+        let is_narrowed = npus.len() == devices.len()
+            && npus.iter().all(|npu| npu.logical_id.is_none_or(|id| (id as usize) < devices.len()));
+        // A lost card keeps its node but leaves the list, which shifts the positions after it.
+        let goes_by_card = npus.len() < devices.len()
+            && npus.iter().map(|npu| npu.card).all_unique()
+            && npus.iter().all(|npu| devices.contains(&PhysicalDeviceId(npu.card)));
         let mut cards = BTreeMap::new();
         for npu in npus {
             let counted = match npu.logical_id {
                 Some(id) if is_narrowed => devices.get(id as usize).map(|device| device.0),
-                _ => None,
+                _ => goes_by_card.then_some(npu.card),
             };
             if let Some(id) = npu.physical_id.or(counted).or(npu.logical_id) {
                 cards.insert(PhysicalDeviceId(id), npu);
@@ -202,11 +208,11 @@ impl Machine {
 
     /// The processes on a device. If the overview lists no processes, the card is asked, which
     /// works only for a card with one chip.
-    pub(crate) fn processes_on(
+    pub(super) fn processes_on(
         &self,
         device: PhysicalDeviceId,
         overview: &Overview,
-    ) -> Option<Vec<NpuProcess>> {
+    ) -> Option<Vec<DeviceProcess>> {
         let Npu { card, processes, .. } = overview.cards.get(device)?;
         if overview.lists_processes {
             return Some(processes.clone());
@@ -215,20 +221,6 @@ impl Machine {
             return None;
         }
         self.smi(&format!("info -t proc-mem -i {card}"), npu_smi::card_processes).ok()
-    }
-
-    pub(crate) fn occupancy(&self, devices: &[PhysicalDeviceId]) -> Probe<Occupancy> {
-        let overview = self.overview(devices)?;
-        let processes = in_parallel(devices, |device| self.processes_on(*device, &overview));
-        let mut users = BTreeMap::new();
-        for (device, processes) in devices.iter().zip(processes) {
-            if let Some(processes) = processes.filter(|processes| !processes.is_empty()) {
-                users.insert(*device, list(processes, 3));
-            } else if overview.cards.get(*device).and_then(Npu::foreign_megabytes).is_some() {
-                users.insert(*device, "a process of another container".to_owned());
-            }
-        }
-        Ok(Occupancy { chip: overview.cards.chip(), users })
     }
 
     pub(crate) fn pod_places(

@@ -1,14 +1,29 @@
-//! `ASCEND_RT_VISIBLE_DEVICES`, as the runtime reads it.
+//! The variables that say which of a machine's devices a process has.
 
 use std::ffi::OsStr;
 
 use super::Host;
 use crate::table::PhysicalDeviceId;
-use crate::text::{numbered, quoted};
+use crate::text::{numbered, parse_ranges, quoted};
 
 pub(crate) const VISIBLE_DEVICES: &str = "ASCEND_RT_VISIBLE_DEVICES";
+/// The container runtime's variable. It has physical ids, and hides nothing in a privileged container.
+pub(crate) const ALLOTTED_DEVICES: &str = "ASCEND_VISIBLE_DEVICES";
 
 impl Host {
+    /// The devices that the container was given, by this value of `ASCEND_VISIBLE_DEVICES`. A value
+    /// that does not name devices of this machine leaves all of them.
+    pub(crate) fn allotted_devices(&self, variable: Option<&OsStr>) -> Vec<PhysicalDeviceId> {
+        let text = variable.unwrap_or_default().to_string_lossy();
+        let entries: Vec<&str> = text.split(',').map(without_chip_name).collect();
+        let ids = parse_ranges(&entries.join(",")).unwrap_or_default();
+        let mut allotted = self.devices.clone();
+        if !ids.is_empty() && ids.iter().all(|id| allotted.contains(&PhysicalDeviceId(*id))) {
+            allotted.retain(|device| ids.contains(&device.0));
+        }
+        allotted
+    }
+
     /// The devices that a process with this value of the variable can use, by user id.
     pub(crate) fn visible_devices(
         &self,
@@ -55,4 +70,10 @@ impl Host {
     fn logical_ids(&self) -> String {
         format!("it takes logical ids, here 0 to {}", self.devices.len() - 1)
     }
+}
+
+/// Kubernetes writes a device as `Ascend910-2`.
+fn without_chip_name(entry: &str) -> &str {
+    let named = entry.trim().strip_prefix("Ascend").and_then(|rest| rest.split_once('-'));
+    named.map_or(entry, |(_, id)| id)
 }

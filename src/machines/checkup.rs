@@ -12,7 +12,7 @@ use crate::doctor::checks::{
 };
 use crate::doctor::{
     CheckOptions, CheckResults, CheckStatus, Finding, PingBlame, blame_devices, blame_hosts,
-    checksum_of, compare, compare_pods,
+    checksum_of, compare, compare_pods, too_few_devices,
 };
 use crate::format::Document;
 use crate::generate::{HostEntry, as_found};
@@ -29,6 +29,8 @@ use crate::table::{RankId, RankTable};
 /// The settings of one run of `doctor`, besides the table and the servers.
 pub(crate) struct Doctor {
     pub check_options: CheckOptions,
+    /// The number of devices that each server must have.
+    pub devices: Option<usize>,
     pub should_ping: bool,
     pub master_port: Option<u16>,
     pub forwarded: Arc<Forwarded>,
@@ -72,13 +74,14 @@ impl Doctor {
         process_env: &ProcessEnv,
     ) -> Checkup {
         let mut checkup = Checkup::default();
-        let results = process_env.examine(
+        let mut results = process_env.examine(
             validated.table,
             index,
             &self.check_options,
             self.should_ping,
             None,
         );
+        self.check_count(&mut results, None);
         checkup.add_all(index, validated.table.servers()[index].id(), results.findings);
         checkup.add_general(validity(validated));
         self.finish(checkup)
@@ -93,7 +96,10 @@ impl Doctor {
             vec![no_npu()]
         } else {
             let table = as_found(&[(&name, &survey)]);
-            process_env.examine(&table, 0, &self.check_options, self.should_ping, None).findings
+            let mut results =
+                process_env.examine(&table, 0, &self.check_options, self.should_ping, None);
+            self.check_count(&mut results, None);
+            results.findings
         };
         checkup.add_all(0, &name, findings);
         self.finish(checkup)
@@ -114,6 +120,7 @@ impl Doctor {
             path: validated.input.resolved.clone(),
             ssh,
             logins,
+            hosts,
         };
         let positions: Vec<usize> = (0..cluster.logins.len()).collect();
         let mut checkup =
@@ -154,7 +161,7 @@ impl Doctor {
         let text = table.to_json();
         let positions: Vec<usize> = found.iter().map(|(index, _)| *index).collect();
         let logins = positions.iter().map(|index| hosts[*index].name.clone()).collect();
-        let cluster = CheckedServers { table: &table, text: &text, path: None, ssh, logins };
+        let cluster = CheckedServers { table: &table, text: &text, path: None, ssh, logins, hosts };
         let mut checkup = self.check_all(&cluster, &positions, None, on_progress);
         checkup.findings.extend(left_out.findings);
         if let Some(clash) = address_clash(&text) {
@@ -208,6 +215,8 @@ impl Doctor {
             results.findings.retain(|finding| {
                 finding.check != PING.name || finding.status != CheckStatus::Failed
             });
+            let slots = cluster.hosts.get(positions[index]).and_then(|host| host.slots);
+            self.check_count(&mut results, slots);
             checkup.add_all(positions[index], table.servers()[index].id(), results.findings);
         }
         for (server, finding) in cross_server {
@@ -222,6 +231,15 @@ impl Doctor {
             checkup.pings = Some((table.clone(), blame));
         }
         checkup
+    }
+
+    /// Fails a server that has fewer devices than `--devices` or its `slots` say.
+    fn check_count(&self, results: &mut CheckResults, slots: Option<usize>) {
+        let of_flag = self.devices.and_then(|wanted| too_few_devices(results, wanted, "--devices"));
+        let of_slots = slots.and_then(|wanted| too_few_devices(results, wanted, "the hostfile"));
+        if let Some(finding) = of_flag.or(of_slots) {
+            results.findings.insert(0, finding);
+        }
     }
 
     fn check_request(&self, cluster: &CheckedServers, index: usize) -> CheckRequest {
@@ -284,6 +302,8 @@ struct CheckedServers<'a> {
     path: Option<PathBuf>,
     ssh: &'a Ssh,
     logins: Vec<String>,
+    /// The hosts that the user named, if any.
+    hosts: &'a [HostEntry],
 }
 
 impl CheckedServers<'_> {

@@ -45,6 +45,8 @@ pub struct DoctorOptions {
     pub host_ip: Option<IpAddr>,
     /// The chip to check the table against.
     pub chip: Option<Chip>,
+    /// The number of devices that each server must have.
+    pub devices: Option<usize>,
     /// Also test the paths between the servers.
     pub ping: bool,
     /// The port at which the ranks will meet.
@@ -142,6 +144,7 @@ impl DoctorOptions {
                 chip: self.chip,
                 allow: self.allow.clone(),
             },
+            devices: self.devices,
             should_ping: self.ping,
             master_port: self.master_port,
             forwarded: Arc::new(self.forwarded(process_env, remark)),

@@ -109,7 +109,7 @@ pub(super) fn plan_part(
     let mut warnings = Vec::from_iter(meeting.warning.clone());
     warnings.extend(builder.warnings.pop());
     if let Some(rank) = processes.last() {
-        warnings.extend(habits::warnings(rank, &processes, host, options));
+        warnings.extend(habits::warnings(rank, host, options));
         if options.original.is_none() {
             warnings.extend(habits::arithmetic(rank, options));
         }
@@ -406,6 +406,7 @@ impl PlanBuilder<'_> {
             .filter(|name| is_misleading(name, options) || !options.base().contains_key(*name))
             .cloned()
             .collect();
+        unset.extend(variables.unset);
         unset.retain(|name| !env.contains_key(name));
 
         let mut cwd = options.cwd.clone();

@@ -1,40 +1,21 @@
 //! What people write from habit, and that does not do what they mean.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 
 use super::{PlanOptions, Process};
-use crate::host::{Host, VISIBLE_DEVICES};
-use crate::text::{brief, numbered};
+use crate::host::{ALLOTTED_DEVICES, Host, VISIBLE_DEVICES};
+use crate::text::brief;
 
 /// The dynamic loader expands these itself.
 const LOADER_NAMES: [&str; 3] = ["ORIGIN", "LIB", "PLATFORM"];
 
-/// The warnings for a server whose processes are `all`. `process` is any one of its ranks.
-pub(super) fn warnings(
-    process: &Process,
-    all: &[Process],
-    host: &Host,
-    options: &PlanOptions,
-) -> Vec<String> {
+/// The warnings for a server. `process` is any one of its ranks.
+pub(super) fn warnings(process: &Process, host: &Host, options: &PlanOptions) -> Vec<String> {
     let visible = options.variable(VISIBLE_DEVICES);
     let mut warnings = Vec::from_iter(host.visibility_warning(visible));
-    let cuda = options.variable("CUDA_VISIBLE_DEVICES").filter(|value| !value.is_empty());
-    if let (Some(cuda), None, [_, ..]) = (cuda, visible, host.devices()) {
-        warnings.push(format!(
-            "CUDA_VISIBLE_DEVICES={} picks no NPU; set {VISIBLE_DEVICES}, or pass --device-ids",
-            brief(&cuda.to_string_lossy())
-        ));
-    }
-    if let Some(given) = options.allotted_devices(host) {
-        let used = all.iter().flat_map(|process| &process.physical_device_ids);
-        let foreign: Vec<_> = used.copied().filter(|id| !given.contains(id)).collect();
-        if !foreign.is_empty() {
-            warnings.push(format!(
-                "the job takes {}, but ASCEND_VISIBLE_DEVICES gives this container {}; pass those as --device-ids",
-                numbered("device", foreign),
-                numbered("device", given)
-            ));
-        }
+    if visible.is_none() && !host.devices().is_empty() {
+        warnings.extend(unread_device_choices(options));
     }
     for (name, value) in &options.env {
         let unexpanded = names_in(value).into_iter().find(|name| !LOADER_NAMES.contains(&&**name));
@@ -46,6 +27,27 @@ pub(super) fn warnings(
         }
     }
     warnings.extend(unexpanded_argument(process, options));
+    warnings
+}
+
+/// Warns of each variable that looks like a choice of devices, and that the runtime does not read.
+fn unread_device_choices(options: &PlanOptions) -> Vec<String> {
+    let given = options.env.iter().map(|(name, _)| name);
+    let mut names: BTreeSet<&String> = options.base().keys().chain(given).collect();
+    // Ray has switches such as RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES.
+    names.retain(|name| name.contains("VISIBLE_DEVICE") && !name.starts_with("RAY_"));
+    names.retain(|name| ![VISIBLE_DEVICES, ALLOTTED_DEVICES].contains(&name.as_str()));
+    let mut warnings = Vec::new();
+    for name in names {
+        let value = options.variable(name).unwrap_or_default().to_string_lossy();
+        if value.contains(|character: char| character.is_ascii_digit()) {
+            warnings.push(format!(
+                "{}={} picks no NPU; set {VISIBLE_DEVICES}, or pass --device-ids",
+                brief(name),
+                brief(&value)
+            ));
+        }
+    }
     warnings
 }
 

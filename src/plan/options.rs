@@ -6,9 +6,8 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use super::{DevicesPerProcess, Environment, JobId, Original, Profile, Role, StoreHost};
-use crate::host::{Host, Limit, VISIBLE_DEVICES};
-use crate::table::{PhysicalDeviceId, RankId};
-use crate::text::parse_ranges;
+use crate::host::{Limit, VISIBLE_DEVICES};
+use crate::table::RankId;
 
 /// The file that ranks are given as their table.
 #[derive(Debug, Clone, Default)]
@@ -119,14 +118,6 @@ impl PlanOptions {
         let given = given
             .filter(|value| name != VISIBLE_DEVICES || !value.as_encoded_bytes().contains(&b'@'));
         given.or_else(|| self.base().get(name)).map(OsString::as_os_str)
-    }
-
-    /// The devices that the container was given. A privileged container sees every device, and
-    /// only `ASCEND_VISIBLE_DEVICES` says which are its own.
-    pub(crate) fn allotted_devices(&self, host: &Host) -> Option<Vec<PhysicalDeviceId>> {
-        let text = self.variable("ASCEND_VISIBLE_DEVICES")?.to_str()?.replace("Ascend910-", "");
-        let ids: Vec<_> = parse_ranges(&text).ok()?.into_iter().map(PhysicalDeviceId).collect();
-        ids.iter().all(|id| host.devices().contains(id)).then_some(ids)
     }
 
     /// How the profile shares out a server's devices.

@@ -28,9 +28,12 @@ pub use error::HostError;
 pub(crate) use error::LinkError;
 pub(crate) use inquiry::{Inquiry, Progress, Response, ask, ask_all};
 pub(crate) use logs::{LogForm, LogPiece, LogQuery, LogSource, ScanTarget, ScannedLogs};
+#[cfg(feature = "cli")]
+pub(crate) use questions::ListJobs;
 pub(crate) use questions::{
-    AnyQuestion, AwaitRun, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers, Evict, ListRuns,
-    Listen, Question, ReadStacks, ServerDevices, SketchHost, SurveyHost,
+    AnyQuestion, AwaitRun, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers, Evict,
+    ListDevices, ListRuns, Listen, Question, ReadStacks, ServerDevices, ServerJobs, SketchHost,
+    SurveyHost,
 };
 pub(crate) use session::{
     AGENT, Build, Join, PULSE, Preparation, Reply, Request, ServerSlot, WINDOW,

@@ -14,7 +14,7 @@ use super::session::ServerSlot;
 use crate::doctor::{CheckOptions, CheckResults, Dial};
 use crate::event::{NamedFile, Sample};
 use crate::host::{Survey, SurveyOptions};
-use crate::spec::{Forwarded, JobSpec, ScriptChanges};
+use crate::spec::{DeviceListing, Forwarded, JobSpec, OtherJob, ScriptChanges};
 use crate::store::Listing;
 use crate::table::PhysicalDeviceId;
 
@@ -66,6 +66,8 @@ questions! {
     Listen -> Vec<SocketAddr>, |_| QUICK_TIMEOUT;
     DialPeers -> Vec<Dial>, |_| QUICK_TIMEOUT;
     ChooseDevices -> ServerDevices, |ask| TOOL_TIMEOUT.saturating_add(ask.spec.wait.unwrap_or_default());
+    ListDevices -> DeviceListing, |ask| QUICK_TIMEOUT.saturating_add(ask.tool_timeout.saturating_mul(5));
+    ListJobs -> ServerJobs, |_| QUICK_TIMEOUT;
     ListRuns -> Vec<Listing>, |_| QUICK_TIMEOUT;
     AwaitRun -> Vec<Listing>, |ask| if ask.should_stop { QUICK_TIMEOUT } else { LONG_WAIT_TIMEOUT };
     LogQuery -> (), |_| QUICK_TIMEOUT;
@@ -133,6 +135,25 @@ pub(crate) struct ServerDevices {
     pub survey: Option<Survey>,
     /// The results of `--source`, which come back to the server with its part of the job.
     pub sourced: Vec<ScriptChanges>,
+}
+
+/// The server's devices, and who has them.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ListDevices {
+    /// The asking shell's `ASCEND_RT_VISIBLE_DEVICES`, which would travel with a launch.
+    pub visible: Option<OsString>,
+    pub tool_timeout: Duration,
+}
+
+/// As [`ListRuns`], and also the jobs of other users.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ListJobs;
+
+/// The answer to [`ListJobs`].
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ServerJobs {
+    pub runs: Vec<Listing>,
+    pub others: Vec<OtherJob>,
 }
 
 /// The runs whose ranks are, or were, on the server.

@@ -1,9 +1,11 @@
 //! What the user asked for, and the process and machine that they asked it from.
 
+mod device_listing;
 mod job_spec;
 mod process_env;
 mod travel;
 
+pub(crate) use device_listing::{DeviceListing, OtherJob};
 pub use job_spec::JobSpec;
 pub(crate) use job_spec::{ANSWER_TIMEOUT, AnyPath, Limits, Shown};
 #[cfg(feature = "cli")]

@@ -8,11 +8,9 @@ use super::{Forwarded, JobSpec};
 use crate::doctor::{CheckOptions, CheckResults, CheckTarget};
 use crate::event::Refusal;
 use crate::files::reason;
-use crate::host::{Host, Machine, host_name};
+use crate::host::{DeviceJob, Host, Machine, host_name};
 use crate::plan::Environment;
-use crate::store::{Holder, Store, holder_of};
-#[cfg(feature = "cli")]
-use crate::table::PhysicalDeviceId;
+use crate::store::Store;
 use crate::table::{Form, RankTable};
 use crate::text::shown;
 
@@ -90,21 +88,6 @@ impl ProcessEnv {
         Store::new(&state.join("ranktable"), host_name())
     }
 
-    /// The jobs that have locked devices here, and that this user's records do not show.
-    #[cfg(feature = "cli")]
-    pub fn other_jobs(&self) -> Vec<(Holder, Vec<PhysicalDeviceId>)> {
-        let mut jobs: Vec<(Holder, Vec<PhysicalDeviceId>)> = Vec::new();
-        for device in self.machine.devices() {
-            let Some(holder) = holder_of(&self.lock_dir(), device) else { continue };
-            match jobs.iter_mut().find(|(known, _)| *known == holder) {
-                Some((_, devices)) => devices.push(device),
-                None => jobs.push((holder, vec![device])),
-            }
-        }
-        jobs.retain(|(holder, _)| !holder.is_in(&self.store()));
-        jobs
-    }
-
     pub fn check_target<'a>(
         &'a self,
         table: &'a RankTable,
@@ -135,10 +118,8 @@ impl ProcessEnv {
         if table.form() == Form::V2_0 || check_options.is_shape_only {
             self.machine.name_950_devices(&mut host);
         }
-        let lock_dir = self.lock_dir();
-        let other_job = |holder: &Holder| own_job.is_none_or(|own| !holder.is_job(own));
-        let holder = |device| holder_of(&lock_dir, host.node_of(device)).filter(other_job);
+        let is_other = |job: &DeviceJob| own_job.is_none() || job.job_id.as_deref() != own_job;
         let target = self.check_target(table, index, &host, check_options);
-        target.examine(|device| Some(holder(device)?.to_string()), should_ping)
+        target.examine(|device| self.job_on(host.node_of(device)).filter(is_other), should_ping)
     }
 }

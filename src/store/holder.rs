@@ -6,6 +6,7 @@ use super::folder::Store;
 use super::record::JobState;
 use super::run::Run;
 use crate::event::{Refusal, Stray};
+use crate::host::DeviceJob;
 use crate::table::PhysicalDeviceId;
 use crate::text::{list, numbered, printable};
 
@@ -59,27 +60,30 @@ impl Holder {
         matches!(self, Self::Job { job_id, .. } if job_id == id)
     }
 
-    /// The name of the job's owner, if this machine knows it.
-    pub fn user(&self) -> Option<String> {
-        let Self::Job { uid, .. } = self else { return None };
-        Some(uzers::get_user_by_uid(*uid)?.name().to_string_lossy().into_owned())
+    /// The holder as the view of devices shows it, with its owner's name.
+    pub fn job(&self) -> DeviceJob {
+        let Self::Job { job_id, pid, uid } = self else { return DeviceJob::default() };
+        let user = uzers::get_user_by_uid(*uid);
+        DeviceJob {
+            job_id: Some(job_id.clone()),
+            pid: Some(*pid),
+            uid: Some(*uid),
+            user: user.map(|user| user.name().to_string_lossy().into_owned()),
+        }
     }
+}
 
-    /// Whether the holder is one of the running jobs in the user's own records.
-    #[cfg(feature = "cli")]
-    pub fn is_in(&self, store: &Store) -> bool {
-        let mut running = store.runs().into_iter().filter(|run| run.is_running());
-        running.any(|run| Self::of(&run.record.job_id, run.record.pid) == *self)
+impl Store {
+    /// Whether the job is one of the running jobs in the user's own records.
+    pub fn is_running(&self, job: &DeviceJob) -> bool {
+        let mut running = self.runs().into_iter().filter(|run| run.is_running());
+        running.any(|run| Holder::of(&run.record.job_id, run.record.pid).job() == *job)
     }
 }
 
 impl fmt::Display for Holder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self == Self::Unknown {
-            return formatter.write_str("another job");
-        }
-        let owner = self.user().map_or(String::new(), |user| format!(" of user {user}"));
-        formatter.write_str(&printable(&format!("{}{owner}", self.note().trim_end())))
+        self.job().fmt(formatter)
     }
 }
 

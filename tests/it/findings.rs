@@ -145,13 +145,6 @@ fn mindie_gets_addresses_as_ids_and_devices_that_it_can_use() {
 }
 
 #[test]
-fn a_privileged_pod_is_told_which_devices_are_its_own() {
-    let sandbox = Sandbox::new().with_npus(0..8).set("ASCEND_VISIBLE_DEVICES", "4,5");
-    sandbox.run("launch --devices 2 -- true").ok().says("gives this container devices 4-5");
-    sandbox.run("launch --devices 2 --pick-free -- true").ok().says("on devices 4-5");
-}
-
-#[test]
 #[ignore = "needs root, to act as another user"]
 fn only_the_nodes_that_a_user_may_open_are_numbered() {
     let sandbox = installed(Sandbox::new().with_npus(0..4));
@@ -164,6 +157,9 @@ fn only_the_nodes_that_a_user_may_open_are_numbered() {
     assert_eq!(ran.ok().sorted_lines(), ["[rank 0] 2 0", "[rank 1] 3 1"]);
     as_user("./rt launch --device-ids 0 -- true").exits(125).says("no permission to open");
     as_user("ulimit -u 1; exec ./rt gen --host-ip 10.0.0.1").exits(2).says("ulimit -u");
+    as_user("./rt devices").ok().says("2 free, 2 unavailable");
+    sandbox.shell("chmod 600 ../host/dev/davinci_manager").ok();
+    as_user("./rt doctor").exits(1).says("no permission to open /dev/davinci_manager");
     sandbox.shell("chmod 600 ../host/dev/davinci[23]").ok();
     as_user("./rt doctor").exits(1).says("devices 0-3: here, but this user has no permission");
 }

@@ -66,7 +66,9 @@ fn interface() -> BTreeSet<String> {
         let json = serde_json::from_str(&sandbox.run(&format!("{line} --format json")).out);
         keys(&format!("{} ", line.split(' ').next().unwrap()), &json.unwrap_or_default())
     });
-    reports.chain(flags(&sandbox)).collect()
+    let machine = Sandbox::new().with_npus(0..1).set("PROCESSES", "| 0 0 | 4999999 | train |");
+    let devices = keys("devices ", &machine.run("devices --format json").ok().json());
+    reports.chain(devices).chain(flags(&sandbox)).collect()
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod cluster_jobs;
 mod conformance;
 mod containers;
 mod corpus;
+mod device_view;
 mod devices;
 mod diagnose;
 mod diff;

@@ -93,6 +93,7 @@ class Package(unittest.TestCase):
         with_roles = ranktable.plan(devices=2, job="roles.toml")
         self.assert_mirrors(with_roles, printed("env", "--devices=2", "--job=roles.toml"))
         self.assert_mirrors(ranktable.doctor(), printed("doctor"))
+        self.assert_mirrors(ranktable.devices(), printed("devices"))
         self.assert_mirrors(ranktable.diagnose("worker_3.log"), printed("diagnose", "worker_3.log"))
 
     def test_keywords_become_flags(self):

@@ -2,6 +2,7 @@
 
 mod completions;
 mod convert;
+mod devices;
 mod diagnose;
 mod diff;
 mod doctor;
@@ -56,6 +57,9 @@ pub(super) enum Command {
     /// Check this machine, or every server, for what would make a job fail
     #[command(after_help = doctor::EXAMPLES)]
     Doctor(doctor::Args),
+    /// Show each device, whether it is free, and who has it
+    #[command(after_help = devices::EXAMPLES)]
+    Devices(devices::Args),
     /// Print each rank's environment
     #[command(after_help = env::EXAMPLES)]
     Env(env::Args),
@@ -128,6 +132,7 @@ impl Command {
             Self::Merge(args) => merge::run(&args),
             Self::Convert(args) => convert::run(args, context),
             Self::Doctor(args) => doctor::run(&args, context),
+            Self::Devices(args) => devices::run(&args, context),
             Self::Env(args) => env::run(&args, context),
             Self::Launch(args) => launch::run(&args, context),
             Self::Torchrun(args) => torchrun::run(&args, context),

@@ -8,8 +8,9 @@ use crate::cli::render::jobs::{self, Depth};
 use crate::cli::runs::{PlaceArgs, Reporter, print};
 use crate::cli::{Status, output};
 use crate::history::{Entry, Jobs, Listener, latest_run};
+use crate::spec::OtherJob;
 use crate::store::{JobState, Part};
-use crate::text::numbered;
+use crate::text::{numbered, printable};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -48,12 +49,11 @@ fn check_evidence(jobs: &Jobs, run: Vec<Entry>, reporter: &mut Reporter) {
 pub(super) fn run(args: &Args, context: &Context) -> Status {
     let mut reporter = Reporter::new();
     let jobs = args.place.jobs(context)?;
-    let mut entries = jobs.entries(&mut reporter);
-    let mut others = if jobs.is_local() { context.process_env.other_jobs() } else { Vec::new() };
+    let (mut entries, mut others) = jobs.entries_and_others(&context.process_env, &mut reporter);
     let mut depth = Depth::Overview;
     if let Some(job_id) = &args.job_id {
         entries.retain(|entry| entry.listing.is_named(job_id));
-        others.retain(|(holder, _)| holder.is_job(job_id));
+        others.retain(|(_, other)| other.job.job_id.as_ref() == Some(job_id));
         if entries.is_empty() && others.is_empty() {
             return Err(reporter.unknown_job(job_id, "`ranktable status` lists them"));
         }
@@ -63,7 +63,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     if args.format == Format::Json {
         let jobs: Vec<_> = entries.iter().map(|entry| jobs::json(&entry.listing)).collect();
         let others: Vec<_> =
-            others.iter().map(|(job, devices)| jobs::other_json(job, devices)).collect();
+            others.iter().map(|(host, other)| jobs::other_json(*host, other)).collect();
         output::print_json(&json!({"jobs": jobs, "other_jobs": others}))?;
         return Ok(reporter.status());
     }
@@ -75,9 +75,10 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         })?;
     }
     print(&entries, depth, args.format)?;
-    for (holder, devices) in others {
+    for (host, OtherJob { job, devices }) in others {
         let devices = numbered("device", devices);
-        output::print(format!("{holder} holds {devices}, and is not among your jobs\n"))?;
+        let place = host.map_or(String::new(), |host| format!(" on {}", printable(host)));
+        output::print(format!("{job} holds {devices}{place}, and is not among your jobs\n"))?;
     }
     Ok(reporter.status())
 }

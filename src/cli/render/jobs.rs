@@ -6,11 +6,12 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{columns, nearby};
+use crate::Exit;
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
 use crate::event::{Replacement, between};
-use crate::store::{Holder, JobState, Listing, Part, ProcessRecord, Record};
+use crate::spec::OtherJob;
+use crate::store::{JobState, Listing, Part, ProcessRecord, Record};
 use crate::text::{brief, count, list, numbered, printable, span};
-use crate::{Exit, PhysicalDeviceId};
 
 /// How many finished jobs are listed unless a job is named.
 const FINISHED_SHOWN: usize = 10;
@@ -51,13 +52,10 @@ pub(in crate::cli) fn jobs(
 }
 
 /// A job that is known only by its locks.
-pub(in crate::cli) fn other_json(holder: &Holder, devices: &[PhysicalDeviceId]) -> Value {
-    let mut job = match holder {
-        Holder::Job { job_id, pid, uid } => json!({"job_id": job_id, "pid": pid, "uid": uid}),
-        Holder::Unknown => json!({"job_id": null, "pid": null, "uid": null}),
-    };
-    job["user"] = json!(holder.user());
-    job["physical_device_ids"] = json!(devices);
+pub(in crate::cli) fn other_json(host: Option<&str>, other: &OtherJob) -> Value {
+    let mut job = json!(other.job);
+    job["host"] = json!(host);
+    job["physical_device_ids"] = json!(other.devices);
     job
 }
 

@@ -2,6 +2,7 @@
 
 pub(super) mod changes;
 pub(super) mod ci;
+pub(super) mod devices;
 pub(super) mod diagnosis;
 pub(super) mod diagnostics;
 pub(super) mod ending;

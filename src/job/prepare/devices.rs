@@ -8,14 +8,18 @@ use itertools::Itertools;
 
 use super::{PrepareError, Preparer};
 use crate::generate::{ClusterSpec, Target, generate};
-use crate::host::{Host, ToolError, VISIBLE_DEVICES};
+use crate::host::{
+    ALLOTTED_DEVICES, DeviceStatus, DeviceView, Health, Host, ToolError, Usage, VISIBLE_DEVICES,
+    is_lone_virtual,
+};
 use crate::plan::{PlanFault, PlanOptions};
 use crate::spec::JobSpec;
-use crate::store::{Locks, holder_of};
+use crate::store::Locks;
 use crate::table::{Chip, Form, PhysicalDeviceId};
-use crate::text::{count, numbered, quoted, span};
+use crate::text::{brief, count, numbered, quoted, span};
 
 const POLL: Duration = Duration::from_millis(500);
+const TOOL_TRIES: u32 = 2;
 /// More than there are ways to choose among 16 devices.
 const MOST_SETS: usize = 1 << 14;
 
@@ -27,15 +31,27 @@ pub(super) struct PickedDevices {
 }
 
 /// Why `--pick-free` finds no devices for now.
-struct Shortage {
-    wanted: usize,
-    free: Vec<PhysicalDeviceId>,
-    /// The other devices, by who uses them.
-    taken: BTreeMap<String, Vec<PhysicalDeviceId>>,
+enum Shortage {
+    /// npu-smi fails, so it is not known which devices are free.
+    Unknown(String),
+    TooFew {
+        wanted: usize,
+        free: Vec<PhysicalDeviceId>,
+        /// The other devices, by the words that say why they are not free.
+        taken: BTreeMap<String, Vec<PhysicalDeviceId>>,
+    },
 }
 
 fn visible(host: &Host, options: &PlanOptions) -> Result<Vec<PhysicalDeviceId>, PlanFault> {
     host.visible_devices(options.variable(VISIBLE_DEVICES)).map_err(PlanFault::of_visible_devices)
+}
+
+/// The visible devices, without those that a privileged container sees but was not given.
+fn usable(host: &Host, options: &PlanOptions) -> Result<Vec<PhysicalDeviceId>, PlanFault> {
+    let allotted = host.allotted_devices(options.variable(ALLOTTED_DEVICES));
+    let mut devices = visible(host, options)?;
+    devices.retain(|id| allotted.contains(id));
+    Ok(devices)
 }
 
 fn too_few(
@@ -44,10 +60,13 @@ fn too_few(
     host: &Host,
     options: &PlanOptions,
 ) -> PrepareError {
-    let devices = numbered("device", usable.iter().copied());
-    let mut problem =
-        format!("{wanted} devices are asked for, but only {devices} can be used here");
-    if usable.len() < host.devices().len()
+    let devices = if usable.is_empty() {
+        "none".to_owned()
+    } else {
+        format!("only {}", numbered("device", usable.iter().copied()))
+    };
+    let mut problem = format!("{wanted} devices are asked for, but {devices} can be used here");
+    if visible(host, options).is_ok_and(|visible| visible != host.devices())
         && let Some(value) = options.variable(VISIBLE_DEVICES)
     {
         let value = quoted(&value.to_string_lossy());
@@ -55,27 +74,37 @@ fn too_few(
             ", since {VISIBLE_DEVICES}={value} counts logical ids, from 0, and hides the rest"
         );
     }
+    let allotted = host.allotted_devices(options.variable(ALLOTTED_DEVICES));
+    if allotted != host.devices() {
+        let allotted = numbered("device", allotted);
+        problem += &format!("; {ALLOTTED_DEVICES} gives this container {allotted}");
+    }
     PrepareError::of_check("device-present", problem, "ask for fewer")
 }
 
-/// The named devices, else the first visible ones. An empty list means: count the devices from 0.
+/// The named devices, else the first usable ones. An empty list means: count the devices from 0.
 pub(super) fn first(
     spec: &JobSpec,
     host: &Host,
     options: &PlanOptions,
 ) -> Result<Vec<PhysicalDeviceId>, PrepareError> {
-    let visible = visible(host, options)?;
+    let mut usable = usable(host, options)?;
     if let Some(ids) = &spec.device_ids {
         return Ok(ids.clone());
     }
-    match spec.devices.map(|devices| devices.get()) {
-        None if visible.is_empty() => {
+    let wanted = spec.devices.map(|devices| devices.get());
+    if usable.len() < wanted.unwrap_or(1) && spec.is_waived("device-free") {
+        usable = visible(host, options)?;
+    }
+    match wanted {
+        None if host.devices().is_empty() => {
             Err(PrepareError::new("this machine has no NPU to count", "pass --devices N"))
         }
-        None => Ok(visible),
-        Some(wanted) if wanted <= visible.len() => Ok(visible[..wanted].to_vec()),
-        Some(_) if visible.is_empty() || spec.is_waived("device-present") => Ok(Vec::new()),
-        Some(wanted) => Err(too_few(wanted, &visible, host, options)),
+        None if usable.is_empty() => Err(too_few(host.devices().len(), &usable, host, options)),
+        None => Ok(usable),
+        Some(wanted) if wanted <= usable.len() => Ok(usable[..wanted].to_vec()),
+        Some(_) if host.devices().is_empty() || spec.is_waived("device-present") => Ok(Vec::new()),
+        Some(wanted) => Err(too_few(wanted, &usable, host, options)),
     }
 }
 
@@ -95,11 +124,8 @@ impl Preparer<'_> {
         if host.devices().is_empty() {
             return Ok(PickedDevices::default());
         }
-        let mut candidates = visible(host, options)?;
+        let mut candidates = usable(host, options)?;
         candidates.retain(|id| spec.device_ids.as_ref().is_none_or(|ids| ids.contains(id)));
-        if let Some(allotted) = options.allotted_devices(host) {
-            candidates.retain(|id| allotted.contains(id));
-        }
         if candidates.len() < wanted {
             return Err(too_few(wanted, &candidates, host, options));
         }
@@ -111,11 +137,13 @@ impl Preparer<'_> {
                 Err(shortage) => shortage,
             };
             let Some(wait) = spec.wait else {
-                return Err(PrepareError::of_check(
-                    "device-free",
-                    shortage,
-                    "pass --wait SECONDS to wait",
-                ));
+                let cure = match shortage {
+                    Shortage::Unknown(_) => {
+                        "run it by hand, pass a longer --tool-timeout, or pass --device-ids in place of --pick-free"
+                    }
+                    Shortage::TooFew { .. } => "pass --wait SECONDS to wait",
+                };
+                return Err(PrepareError::of_check("device-free", shortage, cure));
             };
             let Some(rest) = wait.checked_sub(began.elapsed()) else {
                 let problem = format!("{shortage}; gave up after {}", span(wait));
@@ -129,63 +157,104 @@ impl Preparer<'_> {
         }
     }
 
+    /// Asks npu-smi, and asks again if it fails, as it can on a loaded server.
+    fn device_view(&self, host: &Host) -> Result<DeviceView, Shortage> {
+        let mut tries_left = TOOL_TRIES;
+        loop {
+            let view = self.process_env.machine.device_view(host);
+            let Some(ToolError::Failed(error)) = view.tool_error else { return Ok(view) };
+            tries_left -= 1;
+            if tries_left == 0 {
+                return Err(Shortage::Unknown(error));
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
     fn try_to_pick(
-        &mut self,
+        &self,
         host: &Host,
         candidates: &[PhysicalDeviceId],
         wanted: usize,
     ) -> Result<PickedDevices, Shortage> {
-        let (chip, mut users) = match self.process_env.machine.occupancy(host.devices()) {
-            Ok(occupancy) => (occupancy.chip, occupancy.users),
-            Err(ToolError::Missing(_) | ToolError::NoSource(_)) => (None, BTreeMap::new()),
-            Err(error) => {
-                self.warn(format!("{error}; only ranktable's own jobs are seen"));
-                (None, BTreeMap::new())
-            }
-        };
+        let mut view = self.device_view(host)?;
+        let chip = self.spec.chip.or(view.chip());
+        view.devices.retain(|device| candidates.contains(&device.device_id));
         let folder = self.process_env.lock_dir();
         let job_id = self.spec.job_id.as_ref().map_or("starting", |id| id.as_str());
         let _turn = Locks::take_turn_to_choose(&folder, job_id);
+        view.set_jobs(|device| self.process_env.job_on(device));
         loop {
-            let holders = candidates.iter().filter_map(|id| Some((*id, holder_of(&folder, *id)?)));
-            users.extend(holders.map(|(id, holder)| (id, holder.to_string())));
-            let mut free = candidates.to_vec();
-            free.retain(|id| !users.contains_key(id));
-            let Some(ids) = usable_set(&free, wanted, self.spec.chip.or(chip)) else {
-                let mut taken = BTreeMap::<_, Vec<_>>::new();
-                for (id, user) in users.into_iter().filter(|(id, _)| candidates.contains(id)) {
-                    taken.entry(user).or_default().push(id);
-                }
-                return Err(Shortage { wanted, free, taken });
-            };
-            log::debug!("picked {ids:?} from the free devices {free:?}");
-            match Locks::take(&folder, &ids, job_id) {
+            let ids = choose(&view, wanted, chip)?;
+            let lost = match Locks::take(&folder, &ids, job_id) {
                 Ok(locks) => return Ok(PickedDevices { ids, locks }),
-                // Another launch was quicker.
-                Err(lost) => {
-                    users.extend(lost.devices.iter().map(|id| (*id, lost.holder.to_string())))
+                Err(lost) => lost,
+            };
+            // Another launch was quicker.
+            for device in &mut view.devices {
+                if lost.devices.contains(&device.device_id) {
+                    device.job = Some(lost.holder.job());
                 }
             }
         }
     }
 }
 
+/// Chooses among the free devices. A device with a warning or an alarm is the last choice.
+fn choose(
+    view: &DeviceView,
+    wanted: usize,
+    chip: Option<Chip>,
+) -> Result<Vec<PhysicalDeviceId>, Shortage> {
+    let mut free = Vec::new();
+    let mut healthy = Vec::new();
+    let mut taken = BTreeMap::<_, Vec<_>>::new();
+    for device in &view.devices {
+        if let Some(words) = obstacle(device, view) {
+            taken.entry(words).or_default().push(device.device_id);
+            continue;
+        }
+        free.push(device.device_id);
+        if device.health_level() == Some(Health::Good) {
+            healthy.push(device.device_id);
+        }
+    }
+    let ids = usable_set(&healthy, wanted, chip).or_else(|| usable_set(&free, wanted, chip));
+    log::debug!("picked {ids:?} from the free devices {free:?}");
+    ids.ok_or(Shortage::TooFew { wanted, free, taken })
+}
+
+/// Why a device cannot be picked, as the words before its id. With no npu-smi only the locks count.
+fn obstacle(device: &DeviceStatus, view: &DeviceView) -> Option<String> {
+    let usage = device.usage(None);
+    if let Some(holder) = usage.holder() {
+        Some(format!("{holder} has"))
+    } else if device.health_level() == Some(Health::Broken) {
+        Some(format!("the health is {} on", brief(device.health.as_ref()?)))
+    } else if matches!(usage, Usage::NotListed) && view.tool_error.is_none() {
+        Some("npu-smi does not list".to_owned())
+    } else {
+        None
+    }
+}
+
 impl fmt::Display for Shortage {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "the job needs {}, and ", count(self.wanted, "free device"))?;
-        if self.free.is_empty() {
+        let (wanted, free, taken) = match self {
+            Self::Unknown(error) => {
+                return write!(formatter, "it is not known which devices are free: {error}");
+            }
+            Self::TooFew { wanted, free, taken } => (*wanted, free, taken),
+        };
+        write!(formatter, "the job needs {}, and ", count(wanted, "free device"))?;
+        if free.is_empty() {
             write!(formatter, "there is none")?;
         } else {
-            let flaw =
-                if self.free.len() < self.wanted { "" } else { ", which HCCL cannot use so" };
-            write!(
-                formatter,
-                "finds only {}{flaw}",
-                numbered("device", self.free.iter().copied())
-            )?;
+            let flaw = if free.len() < wanted { "" } else { ", which HCCL cannot use so" };
+            write!(formatter, "finds only {}{flaw}", numbered("device", free.iter().copied()))?;
         }
-        for (user, devices) in &self.taken {
-            write!(formatter, "; {user} has {}", numbered("device", devices.iter().copied()))?;
+        for (words, devices) in taken {
+            write!(formatter, "; {words} {}", numbered("device", devices.iter().copied()))?;
         }
         Ok(())
     }
@@ -208,7 +277,7 @@ fn usable_set(
         let target = Target { chip, form: Some(Form::V1_0), reader: None };
         for device_ids in free.iter().copied().combinations(size).take(MOST_SETS) {
             let cluster = ClusterSpec { device_ids, target, ..ClusterSpec::default() };
-            if generate(&cluster).is_ok() {
+            if is_lone_virtual(&cluster.device_ids) || generate(&cluster).is_ok() {
                 return Some(cluster.device_ids);
             }
         }

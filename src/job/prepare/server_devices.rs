@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use super::{PrepareError, Preparer, devices};
 use crate::check::Reader;
 use crate::generate::{ClusterSpec, HostEntry, NewTable, Target, from_surveys, generate, lay_out};
-use crate::host::{Survey, SurveyOptions};
+use crate::host::{Survey, SurveyOptions, is_lone_virtual};
 use crate::plan::Profile;
 use crate::remote::{ChooseDevices, ServerDevices, Ssh, ask_all};
 use crate::spec::{JobSpec, ProcessEnv};
@@ -36,7 +36,8 @@ impl ServerDevices {
         log::debug!("this server gives the job {devices:?}");
         let alone = (spec.hosts.len() == 1).then_some(Ipv4Addr::LOCALHOST.into());
         let host_ip = dialled.or(host.own_address(None).ok()).or(alone);
-        if !reads_table(spec) || host.devices().is_empty() {
+        let needs_no_hccl = spec.hosts.len() == 1 && is_lone_virtual(&devices);
+        if !reads_table(spec) || host.devices().is_empty() || needs_no_hccl {
             return Ok(Self { host_ip, devices, survey: None, sourced });
         }
         let survey_options = SurveyOptions {
@@ -119,7 +120,8 @@ fn shape(spec: &JobSpec, answers: &[ServerDevices]) -> Result<RankTable, Prepare
         host.slots = counted.map(NonZeroUsize::get);
     }
     let cluster = ClusterSpec { hosts, ..ClusterSpec::default() };
-    let mut table = if reads_table(spec) {
+    let is_virtual = matches!(answers, [answer] if is_lone_virtual(&answer.devices));
+    let mut table = if reads_table(spec) && !is_virtual {
         generate(&cluster)?
     } else {
         RankTable { form: Form::V1_0, servers: lay_out(&cluster)?, fields: Fields::default() }

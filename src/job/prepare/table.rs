@@ -9,7 +9,7 @@ use super::{PrepareError, Preparer};
 use crate::check::{Loaded, Severity, ValidateOptions, load, why_not_ready};
 use crate::files::is_stdio;
 use crate::generate::{ClusterSpec, Target, lay_out};
-use crate::host::Host;
+use crate::host::{Host, is_lone_virtual};
 use crate::input::{Origin, Source, TableInput};
 use crate::plan::{PlanOptions, Profile, TableFile};
 use crate::remote::{SharedTable, load_shared};
@@ -209,7 +209,10 @@ impl Preparer<'_> {
             for (index, server) in table.servers.iter_mut().enumerate() {
                 server.id = format!("server-{index}");
             }
-        } else if options.profile.reads_table(1, false) && !spec.no_check {
+        } else if options.profile.reads_table(1, false)
+            && !spec.no_check
+            && !is_lone_virtual(&shape.device_ids)
+        {
             table = Target { chip: spec.chip, ..Target::default() }.finish(table)?.table;
         }
         let file = if servers > 1 { TableFile::Absent } else { TableFile::Written };

@@ -1,6 +1,6 @@
 //! The MindIE server: one process a server, which finds its entry in the table by address.
 
-use super::{ServerView, Variables};
+use super::{ServerView, Variables, set_gloo_interface};
 use crate::host::VISIBLE_DEVICES;
 use crate::plan::PlanFault;
 use crate::table::{RankTable, parse_address};
@@ -27,9 +27,22 @@ pub(super) fn set(view: &ServerView, variables: &mut Variables) -> Result<(), Pl
             })?;
             variables.set("MIES_CONTAINER_IP", address);
         }
-        None => {}
+        None => drop_stale_address(view, variables),
     }
+    set_gloo_interface(view, variables);
     Ok(())
+}
+
+/// MindIE listens on the inherited address, which may be left from another container.
+fn drop_stale_address(view: &ServerView, variables: &mut Variables) {
+    let inherited = view.options.inherited.get("MIES_CONTAINER_IP");
+    if let Some(address) = inherited.and_then(|value| parse_address(value.to_str()?))
+        && !address.is_unspecified()
+        && !view.host.interfaces.is_empty()
+        && view.host.interface_of(address).is_none()
+    {
+        variables.unset.push("MIES_CONTAINER_IP".to_owned());
+    }
 }
 
 /// MindIE hands the table's `device_id` to the runtime as it stands, and HCCL refuses any other id.

@@ -77,6 +77,15 @@ pub(super) fn set_host_interface(view: &ServerView, variables: &mut Variables) {
     }
 }
 
+/// Left to itself, gloo may advertise the loopback address to other servers.
+fn set_gloo_interface(view: &ServerView, variables: &mut Variables) {
+    if view.options.variable("GLOO_SOCKET_IFNAME").is_none()
+        && let Some((_, interface)) = view.meeting.link(view.host)
+    {
+        variables.set("GLOO_SOCKET_IFNAME", interface);
+    }
+}
+
 /// Whether MPI sets the variable. Importing MindSpore overwrites the rank, the device and the size
 /// with MPI's values.
 pub(super) fn is_mpi_variable(name: &str) -> bool {
@@ -113,6 +122,8 @@ pub(super) struct Rank {
 #[derive(Default)]
 pub(super) struct Variables {
     pub values: Environment,
+    /// Inherited variables that the process must not get.
+    pub unset: Vec<String>,
     pub listens_on: Option<u16>,
 }
 

@@ -1,6 +1,6 @@
 //! What torchrun sets.
 
-use super::{Rank, ServerView, Variables};
+use super::{Rank, ServerView, Variables, set_gloo_interface};
 use crate::plan::{Original, PlanFault, StoreHost};
 
 pub(super) fn set(
@@ -28,12 +28,7 @@ pub(super) fn set(
     if view.local_size > 1 && options.variable("OMP_NUM_THREADS").is_none() {
         variables.set("OMP_NUM_THREADS", 1);
     }
-    // Left to itself, gloo may advertise the loopback address to other servers.
-    if options.variable("GLOO_SOCKET_IFNAME").is_none()
-        && let Some((_, interface)) = meeting.link(view.host)
-    {
-        variables.set("GLOO_SOCKET_IFNAME", interface);
-    }
+    set_gloo_interface(view, variables);
     if let Some(Original::Torchrun { role, run_id, .. }) = &options.original {
         variables.set("ROLE_NAME", role);
         if let Some(run_id) = run_id {
