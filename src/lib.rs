@@ -41,6 +41,8 @@
 )]
 
 mod agent;
+#[cfg(feature = "cli")]
+mod all_reduce;
 mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

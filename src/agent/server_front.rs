@@ -85,6 +85,7 @@ pub(super) fn run(
     }
     if exit.status() != 0 {
         front.clean_up();
+        job.supervisor_config.remove_temporary_logs();
         let outcome = JobOutcome::of(JobCause::launcher_died(exit), began.elapsed());
         let event = JobEvent::of_server(clock::now(), 0, server, EventKind::Finished(outcome));
         journal.finish_for_supervisor(&event);

@@ -116,6 +116,15 @@ pub(crate) const PING: Check = Check {
     cure: "check both devices' links, netmasks and gateways, and the switch between them",
 };
 
+pub(crate) const ALL_REDUCE: Check = Check {
+    name: "all-reduce",
+    demand: "With --all-reduce, a real all-reduce gives the right sum on each server, in pairs and on all.",
+    why: "It runs in your own Python, with the environment that `launch` would give, so it proves \
+          torch_npu, CANN and the network together. A speed below half of the median is a warning. \
+          With no NPU it uses gloo, which proves nothing of HCCL.",
+    cure: "see CANN's logs in ~/ascend/log on that server, and leave the server or device out until it is fixed",
+};
+
 pub(crate) const DRIVER: Check = Check {
     name: "driver",
     demand: "The driver is installed, and with --ssh in one version on all servers.",
@@ -216,6 +225,7 @@ impl Check {
         &TLS_SWITCH,
         &PING,
         &HOSTS_CONNECT,
+        &ALL_REDUCE,
         &HOST_ADDRESS,
         &PORT_FREE,
         &DRIVER,

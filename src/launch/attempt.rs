@@ -48,6 +48,17 @@ pub(crate) struct SupervisorConfig {
     pub tables: Vec<PathBuf>,
     /// Without these, the processes have no input, and write straight to their logs.
     pub streams: Option<Arc<JobStreams>>,
+    /// The folder of the logs, if it is removed at the job's end. The end of an attempt that
+    /// succeeds then has the last lines of every log.
+    pub temporary_logs: Option<PathBuf>,
+}
+
+impl SupervisorConfig {
+    pub fn remove_temporary_logs(&self) {
+        if let Some(folder) = &self.temporary_logs {
+            let _ = std::fs::remove_dir_all(folder);
+        }
+    }
 }
 
 enum AttemptPhase {
@@ -262,6 +273,10 @@ impl<'a> Attempt<'a> {
         {
             let (last_lines, error_codes) = logs::tail(log);
             end = AttemptEnd { last_lines, error_codes, ..end };
+        }
+        let has_succeeded = self.cause.as_ref().is_none_or(|cause| *cause == JobCause::Succeeded);
+        if has_succeeded && self.config.temporary_logs.is_some() {
+            end.last_lines = self.process_set.logs().flat_map(|log| logs::tail(log).0).collect();
         }
         end.stopped.retain(|index| !end.killed.contains(index));
         end.descendants = self.descendant_pids.take();

@@ -133,6 +133,7 @@ impl<'a> Supervisor<'a> {
         if let Some(cause) = self.final_cause.take() {
             // The front shares the locks, and may be suspended.
             self.locks.release();
+            self.config.remove_temporary_logs();
             self.report(EventKind::Finished(JobOutcome::of(cause, self.began.elapsed())));
             self.is_finished = true;
         }

@@ -169,6 +169,8 @@ pub struct JobSpec {
     /// a summary as one more argument, and the event's JSON on standard input.
     pub notify: Vec<String>,
     pub(crate) detach: bool,
+    /// Set for a job of `doctor --all-reduce`.
+    pub(crate) probe: Option<Probe>,
 
     /// Run on every server of the table.
     pub ssh: bool,
@@ -204,6 +206,13 @@ pub struct JobSpec {
     /// `PATH`.
     #[serde(with = "As::<Option<AnyPath>>")]
     pub binary: Option<PathBuf>,
+}
+
+/// A job that tests its servers. It keeps no record, and its logs are removed at its end.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Probe {
+    /// Whether the user has named the table that the job's table is cut from.
+    pub is_table_named: bool,
 }
 
 /// How long a job may make no progress.
@@ -261,6 +270,7 @@ impl JobSpec {
             mark: None,
             tables: Vec::new(),
             streams: None,
+            temporary_logs: None,
         }
     }
 

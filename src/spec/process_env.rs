@@ -27,7 +27,7 @@ pub(crate) fn cannot_enter(folder: &Path, error: &io::Error) -> Refusal {
 
 fn needs_own_folder(spec: &JobSpec) -> bool {
     let is_absolute = |path: &Option<PathBuf>| path.as_deref().is_some_and(Path::is_absolute);
-    !is_absolute(&spec.chdir) || !is_absolute(&spec.log_dir)
+    spec.probe.is_none() && (!is_absolute(&spec.chdir) || !is_absolute(&spec.log_dir))
 }
 
 pub(crate) fn checked_root(path: PathBuf) -> Result<PathBuf, Refusal> {

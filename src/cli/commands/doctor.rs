@@ -1,7 +1,11 @@
 //! `ranktable doctor`
 
+mod all_reduce;
+
+use std::collections::HashSet;
 use std::net::IpAddr;
 
+use self::all_reduce::AllReduceArgs;
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Format};
 use crate::cli::input::TableArg;
@@ -9,6 +13,7 @@ use crate::cli::output::{self, Palette};
 use crate::cli::remote::{HostArgs, SshArgs, show_progress};
 use crate::cli::render::findings;
 use crate::cli::{Status, job};
+use crate::event::Remark;
 use crate::input::Origin;
 use crate::machines::checkup::ValidatedTable;
 use crate::{Chip, DoctorOptions};
@@ -21,12 +26,16 @@ Examples:
   ranktable doctor --hosts 'node[1-4]' --ping
   # Every server of the table
   ranktable doctor --ssh --ping
+  # A real all-reduce in your own Python: on each server, in pairs, and on all
+  ranktable doctor --hosts 'node[1-4]' --all-reduce
 
 It exits 1 if a check failed, else 2 if one could not run.";
 
 const ALL_SERVERS: [&str; 3] = ["ssh", "hosts", "hostfile"];
+const MEETINGS: &str = "meetings";
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new(MEETINGS).args(["ping", "all_reduce"]).multiple(true))]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
     table: TableArg,
@@ -50,8 +59,8 @@ pub(in crate::cli) struct Args {
     /// Also test the paths between the servers: those of the devices, and TCP between the hosts
     #[arg(long)]
     ping: bool,
-    /// With --ping, the port at which the ranks will meet [default: 29500]
-    #[arg(long, alias = "master_port", value_name = "PORT", requires = "ping")]
+    /// With --ping or --all-reduce, the port at which the ranks will meet [default: 29500]
+    #[arg(long, alias = "master_port", value_name = "PORT", requires = MEETINGS)]
     master_port: Option<u16>,
     /// Waive one check or rule
     #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = flags::rule_or_check_name)]
@@ -67,6 +76,8 @@ pub(in crate::cli) struct Args {
     /// Check each login's own environment, without your variables
     #[arg(long)]
     clean_env: bool,
+    #[command(flatten)]
+    all_reduce: AllReduceArgs,
 }
 
 pub(super) fn run(args: &Args, context: &Context) -> Status {
@@ -97,7 +108,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
             output::warning("--clean-env has no effect without --ssh or --hosts");
         }
     }
-    let options = DoctorOptions {
+    let mut options = DoctorOptions {
         forward_env: args.forward_env.clone(),
         clean_env: args.clean_env,
         all_servers: args.ssh.ssh,
@@ -122,8 +133,24 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         validated = Some(ValidatedTable { input: &input, table, report });
     }
     let env = &context.process_env;
-    let results =
-        options.examine(validated.as_ref(), env, &mut show_progress(), &mut job::say_remark)?;
+    let mut remarks = Remarks::default();
+    let mut remark = |remark| remarks.say_once(remark);
+    let mut results =
+        options.examine(validated.as_ref(), env, &mut show_progress(), &mut remark)?;
+    if args.all_reduce.all_reduce {
+        let table = validated.as_ref().map(|validated| validated.table);
+        let cluster = all_reduce::cluster(args, &options, table, &results, context)?;
+        let report = all_reduce::test(&cluster, &mut remark);
+        if report.has_unplaced_fault && !options.ping {
+            output::note(
+                "the all-reduce cannot tell where the fault is, so --ping tests the paths",
+            );
+            options.ping = true;
+            results =
+                options.examine(validated.as_ref(), env, &mut show_progress(), &mut remark)?;
+        }
+        all_reduce::add_findings(report, &args.allow, &mut results);
+    }
     let status = results.exit_status();
     match args.format {
         Format::Text => output::print(findings::text(&results, Palette::stdout()))?,
@@ -132,4 +159,17 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         )?,
     }
     Ok(status)
+}
+
+/// The remarks that have been printed. Each job of an all-reduce would repeat them.
+#[derive(Default)]
+struct Remarks(HashSet<String>);
+
+impl Remarks {
+    fn say_once(&mut self, remark: Remark) {
+        let (Remark::Note(text) | Remark::Warning(text)) = &remark;
+        if self.0.insert(text.clone()) {
+            job::say_remark(remark);
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use super::grid::{GridRow, Mark, grid};
 use crate::cli::output::{BOLD, DIM, GREEN, Palette, RED, YELLOW};
+use crate::doctor::checks::ALL_REDUCE;
 use crate::doctor::{CheckStatus, Finding, PingBlame};
 use crate::machines::checkup::{Checkup, ServerFinding};
 use crate::text::{brief, printable};
@@ -16,10 +17,8 @@ pub(in crate::cli) fn text(results: &Checkup, palette: Palette) -> String {
         let server = section[0].server_index.zip(section[0].server_id.as_deref());
         let title = server.map(|(index, id)| format!("server {index} ({})", brief(id)));
         let is_brief = title.is_some() && sections.len() > 3;
-        let shown: Vec<_> = section
-            .iter()
-            .filter(|entry| !is_brief || entry.finding.status != CheckStatus::Passed)
-            .collect();
+        let shown: Vec<_> =
+            section.iter().filter(|entry| !is_brief || is_always_shown(&entry.finding)).collect();
         text += &palette.paint(BOLD, title.as_deref().unwrap_or("the job as a whole"));
         text += if shown.is_empty() { ": all checks passed\n" } else { "\n" };
         text.extend(shown.iter().map(|entry| line(&entry.finding, palette)));
@@ -28,6 +27,11 @@ pub(in crate::cli) fn text(results: &Checkup, palette: Palette) -> String {
         text += &format!("{}\n{}", palette.paint(BOLD, "pings"), pings(table, blame, palette));
     }
     text + &totals(results.findings.iter().map(|entry| &entry.finding))
+}
+
+/// The all-reduce's line has the measured speeds, so it is shown even if it has passed.
+fn is_always_shown(finding: &Finding) -> bool {
+    finding.status != CheckStatus::Passed || finding.check == ALL_REDUCE.name
 }
 
 fn pings(table: &RankTable, blame: &PingBlame, palette: Palette) -> String {

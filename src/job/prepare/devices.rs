@@ -97,6 +97,10 @@ pub(super) fn first(
         usable = visible(host, options)?;
     }
     match wanted {
+        // Two ranks are the fewest that have anything to reduce.
+        None if host.devices().is_empty() && spec.probe.is_some() => {
+            Ok(vec![PhysicalDeviceId(0), PhysicalDeviceId(1)])
+        }
         None if host.devices().is_empty() => {
             Err(PrepareError::new("this machine has no NPU to count", "pass --devices N"))
         }

@@ -13,6 +13,7 @@ mod own_container;
 mod ports;
 mod preflight;
 mod preparer;
+mod probe;
 mod python;
 mod rendezvous;
 mod replan;
@@ -135,6 +136,9 @@ impl Preparer<'_> {
         }
         options.table_file = file;
         options.table_is_named = origin == TableOrigin::Named;
+        if let Some(probe) = spec.probe {
+            probe::add_options(probe, &host, &mut options);
+        }
         options.store_host = self.store_host(&table, &options);
         let index = self.choose_server(scope, &table, &host, &mut options)?;
         log::debug!("planning server {index} of {}", table.servers().len());
@@ -207,6 +211,9 @@ impl Preparer<'_> {
         check_logs(&planned.plan)?;
         self.preflight(&planned)?;
         self.lock_devices(&mut planned)?;
+        if self.spec.probe.is_some() {
+            self.refuse_busy_devices(&planned)?;
+        }
         let rendezvous = self.meet_other_launchers(&mut planned)?;
         self.settle_ports(&mut planned)?;
         let policy = self.policy(&planned);

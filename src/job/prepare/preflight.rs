@@ -147,7 +147,8 @@ impl Preparer<'_> {
 
     /// The checks that run the driver's tools, for the devices that the plan uses.
     pub(super) fn tool_checks(&self, planned: &ServerPlan) -> Option<ToolChecks> {
-        if self.spec.no_check || planned.plan.locks.is_empty() {
+        // `doctor` has made these checks before it starts a probe.
+        if self.spec.no_check || self.spec.probe.is_some() || planned.plan.locks.is_empty() {
             return None;
         }
         Some(ToolChecks {

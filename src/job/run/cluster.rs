@@ -58,8 +58,9 @@ impl ClusterJob {
         let policy = Policy::from(spec);
         let record = Record::starting(self.job_id.as_str(), &host_name());
         let part = Part::Whole(logins(&self.layout));
+        let store = spec.probe.is_none().then_some(self.store);
         let sinks = EventSinks {
-            journal: Journal::new(Some(self.store), record, policy.grace, part),
+            journal: Journal::new(store, record, policy.grace, part),
             event_files: EventFile::open_all(&spec.event_files())?,
             is_detached: spec.detach,
         };

@@ -2,7 +2,9 @@
 //! that a suspended front holds up no stop and no restart.
 
 use std::collections::BTreeMap;
+use std::fs::DirBuilder;
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,8 +18,8 @@ use crate::host::host_name;
 use crate::job::coordinator::{Coordinator, Input, Policy};
 use crate::job::prepare::{CheckedPlan, ToolChecks};
 use crate::launch::{
-    Destinations, Follower, Front, FrontLine, JobStreams, Order, Patience, Route, StackSocket,
-    StartError, Supervisor, SupervisorConfig, Update, tables_of, write_files,
+    Destinations, FileTask, Follower, Front, FrontLine, JobStreams, Order, Patience, Route,
+    StackSocket, StartError, Supervisor, SupervisorConfig, Update, tables_of, write_files,
 };
 use crate::plan::Plan;
 use crate::spec::JobSpec;
@@ -33,7 +35,9 @@ pub(crate) struct LocalJob {
     pub followed: Vec<usize>,
     /// The supervisor inherits the locks, so that they last as long as either process does.
     pub locks: Locks,
-    pub store: Store,
+    /// A probe has no store, since it keeps no record.
+    store: Option<Store>,
+    is_probe: bool,
     pub event_files: Vec<PathBuf>,
     pub is_detached: bool,
     pub checks: Option<ToolChecks>,
@@ -64,7 +68,8 @@ impl LocalJob {
             policy,
             followed,
             locks,
-            store,
+            store: spec.probe.is_none().then_some(store),
+            is_probe: spec.probe.is_some(),
             event_files: spec.event_files(),
             is_detached: spec.detach,
             checks,
@@ -77,7 +82,19 @@ impl LocalJob {
         let mark = Mark::of(run, self.plan.server_index);
         self.supervisor_config.mark = Some(mark);
         self.locks.name_holder(self.plan.job_id.as_str(), mark);
-        write_files(&self.plan)
+        if self.is_probe
+            && let Some(folder) = self.plan.processes.first().and_then(|first| first.log.parent())
+        {
+            // This fails if the folder exists, so only a folder of this job's is ever removed.
+            let created = DirBuilder::new().mode(0o700).create(folder);
+            created.map_err(|error| FileTask::CreateFolder.failed(folder, error))?;
+            self.supervisor_config.temporary_logs = Some(folder.to_owned());
+        }
+        let written = write_files(&self.plan);
+        if written.is_err() {
+            self.supervisor_config.remove_temporary_logs();
+        }
+        written
     }
 
     /// Makes the ranks' standard streams with `open`, if the ranks use those of the launcher.
@@ -99,7 +116,7 @@ impl LocalJob {
 
     pub(crate) fn journal(&self, part: Part) -> Journal {
         let record = Record::starting(self.plan.job_id.as_str(), &host_name());
-        Journal::new(Some(self.store.clone()), record, self.supervisor_config.grace, part)
+        Journal::new(self.store.clone(), record, self.supervisor_config.grace, part)
     }
 
     /// Runs the job, and takes this process's signals until it is over. The process must have one
@@ -143,6 +160,7 @@ impl LocalJob {
             outcome
         } else {
             recap.ends.entry(self.plan.server_index).or_default().unkillable = front.clean_up();
+            self.supervisor_config.remove_temporary_logs();
             let outcome = JobOutcome::of(JobCause::launcher_died(exit), began.elapsed());
             let event =
                 JobEvent::of_job(clock::now(), recap.attempt, EventKind::Finished(outcome.clone()));
