@@ -79,7 +79,7 @@ impl Reporter<'_> {
 
     fn speeds(&self, alone: &GroupResult) -> Finding {
         let figures = alone.trial.figures();
-        let mut message = format!("{} alone", ranks_of(alone));
+        let mut message = format!("alone, {}", ranks_of(alone));
         let mut speeds = Vec::from_iter(self.medians.bandwidth(alone).map(|own| own.to_string()));
         if let Some(slowest) = figures.iter().min_by(|a, b| a.teraflops.total_cmp(&b.teraflops)) {
             speeds.push(format!("at least {}", self.medians.arithmetic(slowest)));

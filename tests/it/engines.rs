@@ -130,3 +130,9 @@ fn accelerate_trains_on_two_hosts_and_survives_a_killed_worker() {
 fn podman() {
     run("podman.sh", "the containers were left empty");
 }
+
+#[test]
+#[ignore = "needs root, sshd, nft, jq and PyTorch from .ci/install"]
+fn the_all_reduce_names_the_server_whose_packets_are_dropped() {
+    run("all_reduce.sh", "only the cut server was named");
+}

@@ -1,5 +1,6 @@
 //! End-to-end tests of the binary and the library. They are one program, so that they link once.
 
+mod all_reduce;
 mod cluster_jobs;
 mod conformance;
 mod containers;

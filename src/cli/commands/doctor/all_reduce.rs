@@ -76,7 +76,9 @@ pub(super) fn cluster<'a>(
         servers.push(ServerName { index, id });
         spec.host_ip = options.host_ip;
         // As for `launch`, a choice of devices outranks a table that the user has not named.
-        if !is_table_named && (own.devices.is_some() || own.device_ids.is_some()) {
+        let picks_server = options.server_index.is_some() || options.server_id.is_some();
+        let picks_devices = own.devices.is_some() || own.device_ids.is_some();
+        if picks_devices && !is_table_named && !picks_server {
             table = None;
         }
     }
