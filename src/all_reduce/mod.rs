@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use self::rounds::{FinishedRound, Round, Stage, next_round};
-use self::trial::{Fault, Trial};
+use self::rounds::{FinishedRound, Outcome, Round, Stage, next_round};
+use self::trial::{Fault, SLOW_START_CURE, Trial};
 use crate::event::{Refusal, Remark};
 use crate::machines::ServerFinding;
 use crate::remote::Progress;
@@ -82,6 +82,7 @@ impl Cluster<'_> {
             let mut trials = self.run_round(&round, ports_after(&results), tell);
             if round.stage == Stage::Alone {
                 fail_servers_without_npus(&mut trials);
+                excuse_time_limits(&mut trials);
             }
             let outcomes = trials.iter().map(Trial::outcome).collect();
             for (group, trial) in round.groups.iter().zip(trials) {
@@ -168,6 +169,18 @@ fn fail_servers_without_npus(trials: &mut [Trial]) {
         if trial.figures().iter().any(|figures| !figures.has_npu) {
             let fault = Fault::new("it has no NPU, and other servers do");
             *trial = Trial::Failed(fault.with_help("leave it out, or mount its devices"));
+        }
+    }
+}
+
+/// If none of several servers has passed in time, the limit may be too short for any of them.
+fn excuse_time_limits(trials: &mut [Trial]) {
+    if trials.len() == 1 || trials.iter().any(|trial| trial.outcome() == Outcome::Passed) {
+        return;
+    }
+    for trial in trials {
+        if let Trial::Failed(Fault { is_at_time_limit: true, cause, .. }) = trial {
+            *trial = Trial::NotRun(Refusal::new(cause).with_cure(SLOW_START_CURE));
         }
     }
 }

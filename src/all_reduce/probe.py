@@ -118,6 +118,9 @@ def main() -> None:
     device = "npu" if HAS_NPU else "cpu"
     if HAS_NPU:
         torch.npu.set_device(int(os.environ["LOCAL_RANK"]))
+    else:
+        # Threads would make the speed depend on how many cores are idle.
+        torch.set_num_threads(1)
     torch.distributed.init_process_group(BACKEND, timeout=timeout)
     check_sum(torch, device)
     say("the sum is right")

@@ -72,9 +72,28 @@ impl Reporter<'_> {
             return None;
         }
         let Fault { cause, help, .. } = self.last_fault(&[server])?;
+        let cause = self.without_partners(cause, server);
         let message =
             format!("works alone, but fails beside servers that work with each other: {cause}");
         Some(ALL_REDUCE.failed(message).with_help(help.as_deref().unwrap_or(OWN_NETWORK_CURE)))
+    }
+
+    /// An error often has the address of the other end, which a reader could take for a culprit.
+    fn without_partners(&self, cause: &str, server: usize) -> String {
+        let is_separator = |next: char| !next.is_alphanumeric() && !".-_".contains(next);
+        let mut text = String::new();
+        for piece in cause.split_inclusive(is_separator) {
+            let word = piece.trim_end_matches(is_separator);
+            let named = self.servers.iter().position(|other| other.id == word);
+            // An id such as `1` could be any number in the error.
+            if named.is_some_and(|other| other != server) && word.parse::<u64>().is_err() {
+                text += "PARTNER";
+                text += &piece[word.len()..];
+            } else {
+                text += piece;
+            }
+        }
+        text
     }
 
     fn speeds(&self, alone: &GroupResult) -> Finding {

@@ -93,6 +93,7 @@ struct Knowledge<'a> {
 #[derive(Default)]
 struct Record {
     tries: usize,
+    /// The failed groups that share no partner, since one bad path could fail two that do.
     failures: usize,
 }
 
@@ -176,12 +177,18 @@ impl<'a> Knowledge<'a> {
 
     fn beside_proven(&self, suspect: usize) -> Record {
         let mut record = Record::default();
-        for (group, outcome) in &self.shared {
-            if group.contains(&suspect)
-                && group.iter().all(|server| *server == suspect || self.proven.contains(server))
+        let mut failed_with: BTreeSet<usize> = BTreeSet::new();
+        // The group of three ran first. It comes last here, so that it hides no pair.
+        for (group, outcome) in self.shared.iter().rev() {
+            let partners = group.iter().filter(|server| **server != suspect);
+            if !group.contains(&suspect) || !partners.clone().all(|own| self.proven.contains(own)) {
+                continue;
+            }
+            record.tries += 1;
+            if *outcome == Outcome::Failed && !partners.clone().any(|own| failed_with.contains(own))
             {
-                record.tries += 1;
-                record.failures += usize::from(*outcome == Outcome::Failed);
+                record.failures += 1;
+                failed_with.extend(partners);
             }
         }
         record

@@ -30,6 +30,7 @@ const GRACE: Duration = Duration::from_secs(3);
 /// If the meeting port is in use, the group tries this many ports, each this far from the last.
 const PORT_TRIES: u16 = 3;
 const PORT_STEP: u16 = 1009;
+pub(super) const SLOW_START_CURE: &str = "if Python only starts slowly, pass a longer --timeout";
 const PYTHON_CURE: &str = "activate the environment that your jobs use, name its Python in \
     $PYTHON_EXEC, or pass its script and CANN's set_env.sh to --source";
 
@@ -60,6 +61,8 @@ pub(super) struct Fault {
     /// The devices to blame, if the cause is of a kind that one device can have.
     pub devices: Vec<PhysicalDeviceId>,
     pub help: Option<String>,
+    /// Whether the ranks were stopped with no sign of an error or a hang.
+    pub is_at_time_limit: bool,
 }
 
 impl Trial {
@@ -196,7 +199,7 @@ fn run(spec: &JobSpec, warn: &dyn Fn(String)) -> Trial {
         }
         JobCause::TimedOut { limit } => {
             let fault = Fault::new(format!("the round reached its time limit of {}", span(limit)));
-            Trial::Failed(fault.with_help("if Python only starts slowly, pass a longer --timeout"))
+            Trial::Failed(Fault { is_at_time_limit: true, ..fault.with_help(SLOW_START_CURE) })
         }
         JobCause::NotStarted(refusal) => Trial::of_refusal(refusal),
         cause => Trial::NotRun(Refusal::new(cause)),
@@ -221,7 +224,13 @@ fn read_figures(rosters: &[Roster], lines: &[String]) -> Trial {
 
 impl Fault {
     pub fn new(cause: impl ToString) -> Self {
-        Self { kind: None, cause: cause.to_string(), devices: Vec::new(), help: None }
+        Self {
+            kind: None,
+            cause: cause.to_string(),
+            devices: Vec::new(),
+            help: None,
+            is_at_time_limit: false,
+        }
     }
 
     pub fn with_help(self, help: &str) -> Self {

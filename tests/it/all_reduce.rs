@@ -83,7 +83,10 @@ fn a_bad_device_is_named_with_its_cause() {
 
 #[test]
 fn a_server_that_fails_only_beside_others_is_named_and_its_partners_are_not() {
-    let lines = on_five_hosts("[ $SERVER = 0 ] && [ $GROUP_WORLD_SIZE != 1 ] && exit 1");
+    let fault = "if [ $SERVER = 0 ] && [ $GROUP_WORLD_SIZE != 1 ]; then
+        echo 'RuntimeError: no way from 10.0.0.1 to [10.0.0.3]:80'; exit 1; fi";
+    let lines = on_five_hosts(fault);
+    assert!(lines[0].contains("from 10.0.0.1 to [PARTNER]:80"), "{lines:?}");
     assert!(lines.len() == 1 && lines[0].starts_with("failed 10.0.0.1 []"), "{lines:?}");
 }
 
@@ -170,4 +173,12 @@ fn a_probe_holds_the_locks_and_ends_at_its_time_limit_or_with_doctor() {
     assert_nothing_is_left(&sandbox);
     sandbox.run("doctor --all-reduce --timeout 2").exits(1).says("fails within this server");
     assert_nothing_is_left(&sandbox);
+}
+
+#[test]
+fn a_limit_that_no_server_meets_fails_none_of_them() {
+    let sandbox = cluster("while echo loading; do sleep 0.1; done");
+    let command = "doctor --hosts 10.0.0.[1-2] --all-reduce --allow device-free --timeout 4";
+    let lines = problems(&sandbox, command);
+    assert!(lines.len() == 2 && lines.iter().all(|line| line.starts_with("unknown")), "{lines:?}");
 }
