@@ -1,23 +1,28 @@
 //! Groups ranks by their stacks, and finds the ranks that the others wait for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 
 use super::own_faults::minority;
-use crate::event::{JobEvent, Participant, Recap, Sample, StackGroup, Stacks};
+use crate::event::{
+    BlockedIn, JobEvent, LastOperation, Participant, Recap, Sample, StackGroup, Stacks,
+};
 use crate::table::RankId;
 
 pub(super) const NO_SUSPECT: &str = "no rank stands out";
 /// A rank whose innermost frame is under one of these paths is waiting for other ranks.
-const WAITING_FILES: [&str; 5] = [
+const WAITING_FILES: [&str; 6] = [
     "torch/distributed/",
+    "torch_npu/distributed/",
     "torch/autograd/",
     "deepspeed/comm/",
     "mindspore/communication/",
     "mindspore/mint/distributed/",
 ];
-/// On an NPU a collective returns at once, and the host waits where it needs a result.
+/// The usual places of a wait for a result. They count only where the native frames show nothing:
+/// the thread spins, or waits in a library that also does other work, as with gloo and MindSpore.
 const WAITING_FUNCTIONS: [&str; 5] =
     ["synchronize", "_exec_pip", "asnumpy", "compile_and_run", "_run_graph"];
 const WAITING_CALLS: [&str; 6] =
@@ -25,14 +30,23 @@ const WAITING_CALLS: [&str; 6] =
 
 /// Whether the stack shows a rank that waits for other ranks.
 pub(crate) fn is_waiting(sample: &Sample) -> bool {
+    let is_in_communication = sample.frames.first().is_some_and(|innermost| {
+        WAITING_FILES.iter().any(|part| innermost.file.contains(part))
+            && !innermost.file.contains("distributed/checkpoint/")
+    });
+    match sample.blocked_in {
+        Some(BlockedIn::Device) => true,
+        Some(BlockedIn::Interpreter) => is_in_communication,
+        None => is_in_communication || is_at_usual_wait(sample),
+    }
+}
+
+fn is_at_usual_wait(sample: &Sample) -> bool {
     let Some(innermost) = sample.frames.first() else { return false };
-    let is_in_wait = WAITING_FILES.iter().any(|part| innermost.file.contains(part))
-        && !innermost.file.contains("distributed/checkpoint/");
     let is_in_framework = ["torch", "mindspore"].iter().any(|name| innermost.file.contains(name));
     // The standard library's waits are for threads and queues.
     let may_be_device = is_in_framework || !innermost.is_library();
-    is_in_wait
-        || (is_in_framework && WAITING_FUNCTIONS.contains(&innermost.function.as_str()))
+    (is_in_framework && WAITING_FUNCTIONS.contains(&innermost.function.as_str()))
         || (may_be_device && WAITING_CALLS.iter().any(|call| sample.source.contains(call)))
 }
 
@@ -96,7 +110,7 @@ pub(crate) fn group_stacks(samples: &[Sample]) -> Stacks {
         // Line numbers are left out, since the line of a rank that spins keeps changing.
         let functions = sample.frames.iter().map(|own| (&own.function, &own.file)).collect_vec();
         let state = (sample.is_frozen || sample.frames.is_empty()).then_some(&sample.state);
-        let place = (&sample.who.instance, functions, state, &sample.unread);
+        let place = (&sample.who.instance, functions, state, &sample.unread, is_waiting(sample));
         places.entry((suspects.contains(&position), place)).or_default().push(sample);
     }
     let groups = places.into_iter().map(|((is_suspect, _), members)| StackGroup {
@@ -138,11 +152,16 @@ fn suspects_among(samples: &[&Sample]) -> (Vec<usize>, &'static str) {
     if !left.is_empty() && is_any_waiting && working.is_empty() {
         return (left, "it exited with code 0, and the others wait for their peers");
     }
-    let behind = behind(samples);
+    let stacks_show_suspects = !working.is_empty() && is_any_waiting;
+    let mut behind = behind(samples);
+    if stacks_show_suspects {
+        // The status files may narrow the stacks' suspects, but never name other ranks.
+        behind.retain(|position| working.contains(position));
+    }
     if !behind.is_empty() {
         return (behind, "torch_npu's status files show it behind the others");
     }
-    if !working.is_empty() && is_any_waiting {
+    if stacks_show_suspects {
         return (working, "the others wait for their peers, and it does not");
     }
     // If most ranks have ended, the rest more likely hang in their last work, such as a save.
@@ -161,15 +180,43 @@ fn suspects_among(samples: &[&Sample]) -> (Vec<usize>, &'static str) {
     (Vec::new(), NO_SUSPECT)
 }
 
-/// The ranks that are behind in some communicator, and ahead in none. Such a rank waits for nobody.
+/// The ranks that are behind in some communicator, and wait for no other rank in any.
 fn behind(samples: &[&Sample]) -> Vec<usize> {
-    let collectives = samples.iter().flat_map(|sample| &sample.collectives);
-    let numbers = collectives.map(|(group, number)| (group, *number));
-    let lowest = numbers.clone().into_grouping_map().min();
-    let highest = numbers.into_grouping_map().max();
-    let behind = samples.iter().positions(|sample| {
-        sample.collectives.iter().any(|(group, number)| *number < highest[group])
-            && sample.collectives.iter().all(|(group, number)| *number == lowest[group])
-    });
-    behind.collect()
+    let operations = samples.iter().flat_map(|sample| &sample.operations);
+    let by_communicator = operations.into_group_map_by(|last| &last.communicator);
+    let mut ranges = BTreeMap::new();
+    for (communicator, operations) in by_communicator {
+        if let Some(range) = comparable_numbers(&operations) {
+            ranges.insert(communicator, range);
+        }
+    }
+    let mut behind = Vec::new();
+    for (position, sample) in samples.iter().enumerate() {
+        let mut own = sample.operations.iter().map(|last| (last, ranges.get(&last.communicator)));
+        let is_behind =
+            own.clone().any(|(last, range)| range.is_some_and(|range| last.number < *range.end()));
+        if is_behind && !own.any(|(last, range)| waits(last, range)) {
+            behind.push(position);
+        }
+    }
+    behind
+}
+
+/// The lowest and the highest number in one communicator, if its ranks count alike. torch_npu may
+/// count sends and receives too, and the middle stages of a pipeline make more of those.
+fn comparable_numbers(operations: &[&LastOperation]) -> Option<RangeInclusive<u64>> {
+    let (lowest, highest) = operations.iter().map(|last| last.number).minmax().into_option()?;
+    // No rank can get two collectives ahead of a rank that is still inside one.
+    let counts_differ = operations
+        .iter()
+        .any(|last| last.is_point_to_point || (last.is_unfinished && highest - last.number > 1));
+    (!counts_differ).then_some(lowest..=highest)
+}
+
+/// Whether the rank waits for another rank in this communicator, whose numbers are `range`.
+fn waits(last: &LastOperation, range: Option<&RangeInclusive<u64>>) -> bool {
+    match range {
+        Some(range) if range.start() < range.end() => last.number > *range.start(),
+        _ => last.is_unfinished,
+    }
 }

@@ -28,7 +28,7 @@ pub(crate) use report::ServerReport;
 pub(crate) use schema::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub(crate) use stacks::Sample;
+pub(crate) use stacks::{BlockedIn, LastOperation, Sample};
 pub use stacks::{StackGroup, Stacks};
 pub(crate) use time::between;
 

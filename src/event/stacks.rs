@@ -65,8 +65,33 @@ pub struct Sample {
     pub(crate) source: String,
     /// Whether the process has recently used CPU or disk.
     pub(crate) is_busy: bool,
-    /// From torch_npu's status file: each communicator, and the number of its last collective.
-    pub(crate) collectives: Vec<(String, u64)>,
+    /// What the native frames of the main thread show, in a process that uses an NPU.
+    #[serde(default)]
+    pub(crate) blocked_in: Option<BlockedIn>,
+    /// From torch_npu's status file: the last operation in each communicator.
+    #[serde(default)]
+    pub(crate) operations: Vec<LastOperation>,
+}
+
+/// The code that has made a thread wait.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum BlockedIn {
+    /// A library of torch_npu, CANN or the driver.
+    Device,
+    /// Python itself, as in a sleep or a read.
+    Interpreter,
+}
+
+/// The last operation that a rank's device has begun in one communicator.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LastOperation {
+    pub communicator: String,
+    /// How many operations torch_npu has counted in the communicator.
+    pub number: u64,
+    /// Whether the operation is a send or a receive, in which not all ranks take part.
+    pub is_point_to_point: bool,
+    pub is_unfinished: bool,
 }
 
 impl StackGroup {

@@ -27,6 +27,7 @@ mod roster;
 mod spawn;
 mod spool;
 mod stacks;
+mod status_files;
 mod store_helper;
 mod streams;
 mod supervisor;

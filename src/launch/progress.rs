@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use itertools::Itertools;
-use serde::Deserialize;
 
-use super::spawn::variable;
+use super::status_files::StatusFiles;
+use crate::event::LastOperation;
 use crate::plan::Process;
-use crate::table::RankId;
+use crate::sys::children;
 
 /// New output that is longer than this counts as progress, and is not read.
 const MOST_RETRY_BYTES: u64 = 16 << 10;
@@ -35,9 +35,6 @@ pub(crate) struct ProgressConfig {
     pub file: Option<PathBuf>,
 }
 
-/// Each communicator, and the number of its last collective.
-pub(super) type Collectives = Vec<(String, u64)>;
-
 pub(super) struct ProgressWatch {
     config: ProgressConfig,
     began: SystemTime,
@@ -47,8 +44,8 @@ pub(super) struct ProgressWatch {
     has_reported_silence: bool,
     log_lengths: Vec<u64>,
     file_state: Option<FileState>,
-    /// The key is a process's position, and its rank or that of one of its workers.
-    collectives: BTreeMap<(usize, RankId), Collectives>,
+    /// The content of each status file when it was last read.
+    operations: BTreeMap<PathBuf, Vec<LastOperation>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,7 +73,7 @@ impl ProgressWatch {
             has_reported_silence: false,
             log_lengths: Vec::new(),
             file_state: file_state(&config),
-            collectives: BTreeMap::new(),
+            operations: BTreeMap::new(),
             config,
         }
     }
@@ -123,14 +120,16 @@ impl ProgressWatch {
         has_grown
     }
 
+    /// Only the content of a status file counts, since torch_npu rewrites the file every two
+    /// seconds whatever happens.
     fn have_collectives_advanced(&mut self, watched: &[(&Process, &File)]) -> bool {
+        let folders = watched.iter().filter_map(|(process, _)| self.status_files(process));
         let mut has_advanced = false;
-        for (position, (process, _)) in watched.iter().enumerate() {
-            let Some(files) = self.status_files(process) else { continue };
-            for rank in possible_ranks(process) {
-                let latest = files.collectives_of(rank);
-                let known = self.collectives.entry((position, rank)).or_default();
-                // A file that is being rewritten reads as empty.
+        for folder in folders.unique().collect_vec() {
+            let descendants = children::descendants();
+            for file in folder.written_by(descendants.iter().map(|own| children::number(own.pid))) {
+                let latest = file.operations();
+                let known = self.operations.entry(file.path).or_default();
                 if !latest.is_empty() && latest != *known {
                     *known = latest;
                     has_advanced = true;
@@ -142,58 +141,8 @@ impl ProgressWatch {
 
     /// torch_npu's status files for the process, if it writes any.
     pub fn status_files(&self, process: &Process) -> Option<StatusFiles> {
-        if variable(process, "TORCH_HCCL_STATUS_SAVE_ENABLE")? != "1" {
-            return None;
-        }
-        let folder = variable(process, "TORCH_HCCL_STATUS_SAVE_PATH").unwrap_or("/tmp".into());
-        Some(StatusFiles { folder: process.cwd.join(folder), began: self.began })
+        StatusFiles::of(process, self.began)
     }
-}
-
-/// The process's own rank, and the ranks of the workers that it may have started.
-fn possible_ranks(process: &Process) -> Vec<RankId> {
-    let first = process.first_worker_rank;
-    let workers = (first..).take(process.physical_device_ids.len()).map(RankId);
-    process.rank.into_iter().chain(workers).unique().collect()
-}
-
-/// The folder of torch_npu's status files. A file from before `began` is another attempt's.
-pub(super) struct StatusFiles {
-    folder: PathBuf,
-    began: SystemTime,
-}
-
-impl StatusFiles {
-    /// Reads a rank's file. Only the content counts, since torch_npu rewrites the file every two
-    /// seconds whatever happens.
-    pub fn collectives_of(&self, rank: RankId) -> Collectives {
-        let start = format!("torch_hccl_status-{rank}_");
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let own = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&start));
-        let files = own.filter_map(|entry| {
-            let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
-            Some((metadata.modified().ok()?, entry.path()))
-        });
-        let newest =
-            files.max().filter(|(written, _)| *written + Duration::from_secs(1) >= self.began);
-        let status = newest
-            .and_then(|(_, path)| serde_json::from_slice::<StatusFile>(&fs::read(path).ok()?).ok());
-        let operations = status.into_iter().flat_map(|status| status.last_comm_op);
-        let number =
-            |value: &serde_json::Value| value.as_u64().or_else(|| value.as_str()?.parse().ok());
-        operations.filter_map(|last| Some((last.pg_id.to_string(), number(&last.seq)?))).collect()
-    }
-}
-
-#[derive(Deserialize)]
-struct StatusFile {
-    last_comm_op: Vec<Operation>,
-}
-
-#[derive(Deserialize)]
-struct Operation {
-    pg_id: serde_json::Value,
-    seq: serde_json::Value,
 }
 
 fn file_state(config: &ProgressConfig) -> Option<FileState> {

@@ -102,7 +102,7 @@ fn with_a_progress_file_output_does_not_count() {
 #[test]
 fn torch_npus_status_files_are_progress_and_name_the_rank_that_is_behind() {
     let script = r#"for n in 1 $((RANK_ID == 2 ? 19 : 20)); do
-        echo "{\"last_comm_op\":[{\"pg_id\":\"g\",\"seq\":$n,\"status\":\"end\"}]}" >torch_hccl_status-${RANK_ID}_a.log
+        echo "{\"last_comm_op\":[{\"pg_id\":\"g\",\"seq\":$n,\"status\":\"end\"}]}" >torch_hccl_status-${RANK_ID}_a_0_3_$$_1.log
         sleep 1
     done; sleep 100"#;
     let sandbox = with_script(Sandbox::new().set("TORCH_HCCL_STATUS_SAVE_ENABLE", "1"), script);

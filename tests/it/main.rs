@@ -35,6 +35,7 @@ mod machine;
 mod main_job;
 mod manual;
 mod notify;
+mod npu_waits;
 mod originals;
 mod orphans;
 mod profiles;

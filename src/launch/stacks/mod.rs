@@ -1,6 +1,8 @@
 //! Reads the ranks' stacks. Under Yama only an ancestor may do that, so the supervisor does, on
 //! threads that can stall or panic without harm to it.
 
+#[cfg(feature = "stacks")]
+mod native;
 mod process_tree;
 mod python;
 pub(super) mod socket;
@@ -12,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub(super) use process_tree::{Measurement, ProcessTree};
 
-use super::progress::StatusFiles;
+use super::status_files::StatusFiles;
 use crate::event::{Participant, Sample};
 use crate::plan::Process;
 
@@ -108,9 +110,10 @@ impl Target {
     /// What is known of a rank without reading its process.
     fn blank(&self, who: Participant, tree: &ProcessTree) -> Sample {
         let is_busy = self.usage.as_ref().is_some_and(|[before, now]| now.shows_work(before, tree));
-        let files = self.status_files.as_ref().zip(who.rank);
-        let collectives = files.map(|(files, rank)| files.collectives_of(rank)).unwrap_or_default();
-        Sample { who, is_busy, collectives, ..Sample::default() }
+        let files = self.status_files.iter().flat_map(|files| files.written_by(tree.pids()));
+        let own = files.filter(|file| Some(file.rank) == who.rank);
+        let operations = own.flat_map(|file| file.operations()).collect();
+        Sample { who, is_busy, operations, ..Sample::default() }
     }
 }
 

@@ -135,6 +135,8 @@ impl ProcessTree {
             }
         }
         let sample = with_state(pid, sample);
+        #[cfg(feature = "stacks")]
+        let sample = Sample { blocked_in: super::native::blocked_in(pid), ..sample };
         match frames {
             Ok(frames) => {
                 Sample { source: source(pid, &frames[0]).unwrap_or_default(), frames, ..sample }

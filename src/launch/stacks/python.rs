@@ -7,6 +7,8 @@ use crate::event::Frame;
 const TRIES: usize = 4;
 #[cfg(feature = "stacks")]
 const MOST_FRAMES: usize = 100;
+#[cfg(feature = "stacks")]
+const PTRACE_SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
 #[cfg(feature = "stacks")]
 pub(super) fn frames(pid: u32) -> Result<Vec<Frame>, String> {
@@ -24,7 +26,7 @@ pub(super) fn frames(pid: u32) -> Result<Vec<Frame>, String> {
     let threads = outcome.map_err(|error| {
         let why = error.root_cause().to_string();
         if ["Permission denied", "not permitted"].iter().any(|words| why.contains(words)) {
-            "the kernel does not let its launcher read it, as after a change of user".to_owned()
+            refusal(&std::fs::read_to_string(PTRACE_SCOPE).unwrap_or_default())
         } else {
             format!("py-spy cannot read it: {why}")
         }
@@ -44,7 +46,30 @@ pub(super) fn frames(pid: u32) -> Result<Vec<Frame>, String> {
     Ok(frames)
 }
 
+/// Why the kernel refuses a read. From scope 2 on, Yama refuses an ancestor too.
+#[cfg(feature = "stacks")]
+fn refusal(ptrace_scope: &str) -> String {
+    let why = match ptrace_scope.trim() {
+        "2" => ": kernel.yama.ptrace_scope is 2; set that to 1, or launch with CAP_SYS_PTRACE",
+        "3" => ": kernel.yama.ptrace_scope is 3; set that to 1 for the next boot",
+        _ => ", as after a change of user",
+    };
+    format!("the kernel does not let its launcher read it{why}")
+}
+
 #[cfg(not(feature = "stacks"))]
 pub(super) fn frames(_: u32) -> Result<Vec<Frame>, String> {
     Err("this ranktable was built without its `stacks` feature".to_owned())
+}
+
+#[cfg(all(test, feature = "stacks"))]
+mod tests {
+    use super::refusal;
+
+    #[test]
+    fn a_refusal_names_yama_only_where_yama_refuses_an_ancestor() {
+        for (scope, words) in [("", "user"), ("1\n", "user"), ("2\n", "is 2"), ("3\n", "is 3")] {
+            assert!(refusal(scope).contains(words), "{scope}");
+        }
+    }
 }
