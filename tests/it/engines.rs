@@ -102,6 +102,12 @@ fn real_hangs_are_named() {
 }
 
 #[test]
+#[ignore = "needs root, g++, jq, and torch_npu from .ci/install"]
+fn the_real_torch_npu_passes_the_hardware_checklist_on_a_stand_in_for_cann() {
+    run("torch_npu.sh", "torch_npu passed the checklist");
+}
+
+#[test]
 #[ignore = "needs root, sshd, jq, ../shared/jobs and PyTorch from .ci/install"]
 fn a_spare_takes_over_from_a_host_that_is_powered_off() {
     run("spares.sh", "finished on the spare");
