@@ -3,7 +3,6 @@
 The stand-in for CANN has no operators, so each tensor gets its values on the CPU.
 """
 
-import contextlib
 import io
 import os
 import sys
@@ -19,15 +18,10 @@ def branch_on(total):
         return
 
 
-def print_tensor(total):
-    # After the wait, printing needs an operator.
-    with contextlib.suppress(RuntimeError):
-        print(total)
-
-
 WAITS = {
     "item": lambda total: total.item(),
-    "print": print_tensor,
+    # Printing floats needs an operator, and printing integers does not.
+    "print": lambda total: print(total.view(torch.int32)),
     "format": lambda total: f"{total[0]:.3f}",
     "synchronize": lambda total: torch.npu.synchronize(),
     "barrier": lambda total: dist.barrier(),
