@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Steps 3 to 7 of docs/hardware.md, through the real torch_npu on a stand-in for CANN.
+# Steps 3 to 7 of docs/hardware.md and `doctor --all-reduce`, through the real torch_npu on a stand-in for CANN.
 # shellcheck source=tests/engines/common.sh
 source "$REPOSITORY/tests/engines/common.sh"
 cp "$REPOSITORY/tests/engines/npu_job.py" .
@@ -50,4 +50,10 @@ ranktable stop stuck
 if ranktable torchrun --nproc_per_node 2 npu_job.py oom >out 2>&1; then fail "$(cat out)"; fi
 ranktable diagnose --format json >diagnosis.json || true
 jq -e '.kind == "out-of-memory" and .ranks == [1]' diagnosis.json >/dev/null || fail "$(cat out diagnosis.json)"
+
+# The probe takes HCCL on a machine with devices. The other checks fail here, for want of a driver.
+touch "$RANKTABLE_HOST_ROOT"/dev/davinci{0,1,_manager}
+PATH=$REPOSITORY/fixtures/tools:$PATH ranktable doctor --all-reduce --format json >doctor.json || true
+jq -e '.checks | map(select(.check == "all-reduce")) | any(.message | contains("HCCL")) and all(.status != "failed")
+    and any(.status == "passed")' doctor.json >/dev/null || fail "$(cat doctor.json)"
 echo "torch_npu passed the checklist"
