@@ -4,6 +4,7 @@ mod all_reduce;
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 
 use self::all_reduce::AllReduceArgs;
 use crate::cli::context::Context;
@@ -118,6 +119,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         server_id: args.server_id.clone(),
         host_ip: args.host_ip,
         chip: args.chip,
+        devices: args.all_reduce.devices.map(NonZeroUsize::get),
         ping: args.ping,
         master_port: args.master_port,
         allow: args.allow.clone(),

@@ -31,9 +31,9 @@ pub(super) struct AllReduceArgs {
     /// Take the variables that this script sets, such as CANN's set_env.sh
     #[arg(long, value_name = "SCRIPT", value_hint = ValueHint::FilePath, requires = "all_reduce")]
     source: Vec<PathBuf>,
-    /// Use this many devices on each server [default: all, or 2 ranks where there is no NPU]
-    #[arg(long, value_name = "N", requires = "all_reduce")]
-    devices: Option<NonZeroUsize>,
+    /// Each server must have this many devices, and --all-reduce uses that many [default: all]
+    #[arg(long, value_name = "N")]
+    pub devices: Option<NonZeroUsize>,
     /// Use these devices on each server, such as 0,1,4-7
     #[arg(long, value_name = "LIST", value_parser = flags::ids, requires = "all_reduce")]
     device_ids: Option<Ids>,
