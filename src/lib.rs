@@ -79,9 +79,9 @@ pub use diagnose::{Evidence, LogScanner, diagnose};
 pub use diff::{Change, Diff, FieldChange, diff};
 pub use doctor::{CheckStatus, Finding};
 pub use event::{
-    AttemptEnd, Diagnosis, EventKind, Exit, FaultKind, Frame, Guilt, JobCause, JobEvent,
-    JobOutcome, LogFile, LogFinding, LogScan, Member, NamedFile, Participant, RankFailure, Refusal,
-    Replacement, Roster, StackGroup, Stacks, Stray,
+    AttemptEnd, Diagnosis, EventKind, Exit, FaultKind, Frame, Guilt, InstanceState, InstanceStatus,
+    JobCause, JobEvent, JobOutcome, LogFile, LogFinding, LogScan, Member, NamedFile, Participant,
+    RankFailure, Refusal, Replacement, Roster, StackGroup, Stacks, Stray,
 };
 pub use explain::{Explanation, explain};
 pub use format::{Document, schema};

@@ -100,6 +100,12 @@ class Job:
         else:
             self._launcher.stop()
 
+    def restart(self, role: str, **flags: object) -> None:
+        """Restarts the instance `NAME.N`, or each instance of `NAME`, and waits until it is healthy."""
+        for instance in ask("restart", {**flags, "role": role}, [self.run])["restarted"]:
+            if instance["problem"]:
+                raise refusal(instance["problem"], 1)
+
     def diagnose(self, **flags: object) -> Diagnosis:
         """Names the culprit, from the logs as they are now."""
         return diagnose(self.run, **flags)

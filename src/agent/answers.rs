@@ -9,15 +9,18 @@ use super::reply_writer::ReplyWriter;
 use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
 use crate::doctor::{CheckResults, Dial, checksum_of};
 use crate::event::JobCause;
-use crate::history::{await_as_server, list_as_server, read_logs, samples_as_server, stop_orphans};
+use crate::history::{
+    await_as_server, await_deciders_as_server, list_as_server, read_logs, samples_as_server,
+    stop_orphans,
+};
 use crate::host::{VISIBLE_DEVICES, checksum_file};
 use crate::input::Source;
 use crate::job::prepare::PrepareError;
 use crate::launch::Order;
 use crate::remote::{
-    AnyQuestion, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers, Evict, ListDevices, Listen,
-    LogPiece, PULSE, Question, ReadStacks, Reply, Request, ScannedLogs, ServerDevices, ServerJobs,
-    ServerSlot, SketchHost, SurveyHost, WINDOW, load_shared,
+    AnyQuestion, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers, Evict, FinishPart,
+    ListDevices, Listen, LogPiece, PULSE, Question, ReadStacks, Reply, Request, ScannedLogs,
+    ServerDevices, ServerJobs, ServerSlot, SketchHost, SurveyHost, WINDOW, load_shared,
 };
 use crate::spec::ProcessEnv;
 use crate::store::{Run, Store};
@@ -88,9 +91,15 @@ pub(super) fn answer(
         AnyQuestion::ChecksumFiles(question) => reply_to(*question, |ChecksumFiles(paths)| {
             Ok(paths.iter().filter_map(|path| checksum_file(path)).collect())
         }),
-        AnyQuestion::Evict(question) => {
-            reply_to(*question, |Evict(slot)| evict(&slot, &store, &mut client))
-        }
+        AnyQuestion::Evict(question) => reply_to(*question, |Evict(slot)| {
+            finish_part(&slot, &JobCause::CoordinatorLost, &store, &mut client)
+        }),
+        AnyQuestion::FinishPart(question) => reply_to(*question, |FinishPart { slot, cause }| {
+            finish_part(&slot, &cause, &store, &mut client)
+        }),
+        AnyQuestion::AwaitDeciders(question) => reply_to(*question, |question| {
+            Ok(await_deciders_as_server(&store, &question, &mut || client.pulse()))
+        }),
     };
     replies.send(&reply);
 }
@@ -124,11 +133,16 @@ fn listen(question: Listen, client: &mut Client, process_env: &ProcessEnv) {
     client.requests.wait::<Request>(Some(LONGEST_LISTENING));
 }
 
-/// Tells the supervisor on a replaced server to end, and waits until it has.
-fn evict(slot: &ServerSlot, store: &Store, client: &mut Client) -> Result<(), Box<dyn Error>> {
+/// Tells the supervisor to end, and waits until it has.
+fn finish_part(
+    slot: &ServerSlot,
+    cause: &JobCause,
+    store: &Store,
+    client: &mut Client,
+) -> Result<(), Box<dyn Error>> {
     while let Some(socket) = socket::connect(&slot.socket_name()) {
         let mut supervisor = Channel::new(socket);
-        supervisor.send(&Request::Order(Order::Finish(JobCause::CoordinatorLost)));
+        supervisor.send(&Request::Order(Order::Finish(cause.clone())));
         supervisor.lines.wait::<Reply>(Some(PULSE));
         if client.pulse().is_break() {
             return Ok(());

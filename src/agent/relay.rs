@@ -147,6 +147,7 @@ impl Relay<'_> {
                         request @ (Request::Ping(_)
                         | Request::Order(_)
                         | Request::Input { .. }
+                        | Request::CheckPlan { .. }
                         | Request::PrepareServer(_)),
                     ),
                     SupervisorLink::Supervising(channel),
@@ -158,7 +159,7 @@ impl Relay<'_> {
                     self.replies.send(&Reply::Pong { asked, at: clock::now(), quiet_for: None });
                 }
                 // The request was sent before the coordinator heard of the supervisor's end.
-                (Ok(Request::Order(_) | Request::Input { .. }), _) => {}
+                (Ok(Request::Order(_) | Request::Input { .. } | Request::CheckPlan { .. }), _) => {}
                 (Ok(_) | Err(_), _) => self.replies.send(&Reply::unexpected_request()),
             }
         }

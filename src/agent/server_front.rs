@@ -114,6 +114,8 @@ fn prepare(
     let planned = preparer.plan_cluster_part(table, slot.server)?;
     let replanner = Replanner::of(&planned);
     let mut checked = preparer.check(planned)?;
+    // An instance that restarts beside others must keep the ports that the checks have moved.
+    let replanner = checked.reviser.take().map_or(replanner, Replanner::from);
     if !spec.is_waived(SAME_FILES.name) {
         checked.plan.named_files = named_files(&checked.plan, &spec.cwd);
     }

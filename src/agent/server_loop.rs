@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::input_feeder::InputFeeder;
-use crate::event::{EventKind, JobCause, JobEvent, between};
+use crate::event::{EventKind, JobCause, JobEvent, between, remember};
 use crate::history::evidence::FailureLogScanner;
 use crate::job::prepare::Replanner;
 use crate::launch::{
@@ -117,6 +117,9 @@ impl ServerLoop<'_> {
                 }
                 Ok(Request::Order(order)) => self.obey(order),
                 Ok(Request::PrepareServer(preparation)) => self.plan_again(&preparation),
+                Ok(Request::CheckPlan { number, preparation }) => {
+                    self.check_plan(number, &preparation)
+                }
                 Ok(Request::Ping(asked)) => {
                     let quiet_for =
                         self.supervisor.last_output().map(|at| between(at, SystemTime::now()));
@@ -163,13 +166,21 @@ impl ServerLoop<'_> {
         }
     }
 
-    /// Takes on the table with a spare in it, while the devices stay locked.
+    /// Takes on a table with a spare in it, or a revised role, while the devices stay locked.
     fn plan_again(&mut self, preparation: &Preparation) {
-        match self.replanner.plan(&preparation.spec, &preparation.table) {
-            // The supervisor borrows its plan. A job has about one plan for each of its spares.
-            Ok(plan) => self.supervisor.replace_plan(Box::leak(Box::new(plan))),
-            Err(error) => self.supervisor.report(EventKind::Refused(error.refusal())),
+        let planned = self.replanner.plan(&preparation.spec, &preparation.table);
+        if let Err(error) = planned.and_then(|plan| Ok(self.supervisor.replace_plan(plan)?)) {
+            self.supervisor.report(EventKind::Refused(error.refusal()));
         }
+    }
+
+    fn check_plan(&mut self, number: u64, Preparation { spec, table, .. }: &Preparation) {
+        let planned = self.replanner.plan(spec, table);
+        let checked = planned.and_then(|plan| Ok(self.supervisor.check_plan(&plan)?));
+        self.send(&Reply::PlanChecked {
+            number,
+            refusal: checked.err().map(|error| error.refusal()),
+        });
     }
 
     fn replay(&mut self, after: Option<SystemTime>) {
@@ -206,7 +217,9 @@ impl ServerLoop<'_> {
         if events.iter().any(|event| event.kind == EventKind::Starting) {
             self.recent_events.clear();
         }
-        self.recent_events.extend(events);
+        for event in events {
+            remember(&mut self.recent_events, event);
+        }
     }
 
     fn sleep(&mut self, pause: Duration) {

@@ -58,6 +58,7 @@ pub(super) const COMMANDS: &[CommandTraits] = &[
     row("stacks", LAUNCHED, FAILED, JobFileUse::SshOnly),
     row("wait", LAUNCHED, REFUSED, JobFileUse::SshOnly),
     row("stop", LAUNCHED, FAILED, JobFileUse::SshOnly),
+    row("restart", LAUNCHED, FAILED, JobFileUse::None),
     row("resume", LAUNCHED, REFUSED, JobFileUse::None),
     row("show", TABLES, FAILED, JobFileUse::None),
     row("diff", TABLES, FAILED, JobFileUse::None),

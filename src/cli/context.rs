@@ -9,7 +9,7 @@ use super::CliError;
 use crate::files::reason;
 use crate::launch::PRIVATE_FOLDER;
 use crate::plan::Role;
-use crate::spec::{JobSpec, ProcessEnv};
+use crate::spec::{JobFileOrigin, JobSpec, ProcessEnv};
 
 pub(super) struct Context {
     pub process_env: ProcessEnv,
@@ -20,6 +20,7 @@ pub(super) struct Context {
     pub job_file: Option<PathBuf>,
     /// The job file's roles.
     pub roles: Vec<Role>,
+    pub job_file_origin: Option<JobFileOrigin>,
 }
 
 impl Context {

@@ -141,10 +141,12 @@ fn run(
 ) -> Result<u8, Failure> {
     let mut job_file = None;
     let mut roles = Vec::new();
+    let mut job_file_origin = None;
     let merged = job::file::merge(&definition, &matches, &arguments);
     if let Some(merged) = merged.map_err(CliError::of_job).map_err(Failure::Command)? {
         job_file = Some(merged.path);
         roles = merged.roles;
+        job_file_origin = merged.origin;
         arguments = merged.arguments;
         matches = definition.try_get_matches_from_mut(&arguments).map_err(Failure::Usage)?;
     }
@@ -156,6 +158,7 @@ fn run(
         ends_in_separator: arguments.last().is_some_and(|last| last == "--"),
         job_file,
         roles,
+        job_file_origin,
     };
     cli.command.run(&context).map_err(Failure::Command)
 }

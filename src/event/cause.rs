@@ -71,6 +71,16 @@ pub enum JobCause {
         /// The suspect ranks and their places, in words. The `stalled` event has them as data.
         suspects: Vec<String>,
     },
+    /// An instance's health check has not succeeded for its role's `health-timeout`.
+    #[non_exhaustive]
+    Unhealthy {
+        /// The instance, as `ROLE.N`.
+        instance: String,
+        /// The time since the last success, in seconds.
+        #[serde(with = "time::seconds")]
+        #[schemars(with = "f64")]
+        silent_for: Duration,
+    },
     /// The ranks had succeeded, but what they left running was still at work after a time limit.
     #[non_exhaustive]
     LeftoverStopped {
@@ -213,7 +223,7 @@ impl JobCause {
             // A service fails with any status.
             Self::Failed(failure) => failure.exit_status.max(1),
             Self::NotStarted(refusal) => refusal.exit_status,
-            Self::TimedOut { .. } | Self::Hung { .. } => TIMED_OUT,
+            Self::TimedOut { .. } | Self::Hung { .. } | Self::Unhealthy { .. } => TIMED_OUT,
             Self::Signal { signal } | Self::LauncherDied { signal: Some(signal), .. } => {
                 Exit::Signal(*signal).status()
             }
@@ -250,6 +260,9 @@ impl fmt::Display for JobCause {
                     write!(formatter, ": {}", list(suspects, 3))?;
                 }
                 Ok(())
+            }
+            Self::Unhealthy { instance, silent_for } => {
+                write!(formatter, "{instance} passed no health check for {}", span(*silent_for))
             }
             Self::LeftoverStopped { strays, limit, .. } => {
                 let strays = list(strays, 8);

@@ -4,6 +4,7 @@
 mod cause;
 mod clue;
 mod diagnosis;
+mod instance;
 mod process;
 mod recap;
 mod remark;
@@ -19,11 +20,13 @@ pub use cause::{JobCause, JobOutcome, RankFailure, Refusal, Replacement};
 pub use clue::LogScan;
 pub(crate) use clue::{Clue, Fact, Peer, PeerFault, Sign, Specificity, Stamp, Subject, gist};
 pub use diagnosis::{Diagnosis, FaultKind, Frame, Guilt, LogFinding, Participant};
+pub(crate) use instance::remember;
+pub use instance::{InstanceState, InstanceStatus};
 pub(crate) use process::signal_name;
 pub use process::{AttemptEnd, Exit, LogFile, Member, NamedFile, Roster, Stray};
 pub(crate) use recap::Recap;
 pub(crate) use remark::Remark;
-pub(crate) use report::ServerReport;
+pub(crate) use report::{InstanceNews, ServerReport};
 #[cfg(feature = "cli")]
 pub(crate) use schema::schema;
 use schemars::JsonSchema;
@@ -141,7 +144,7 @@ pub enum EventKind {
     InstanceRestarting {
         /// Why the instance failed.
         cause: JobCause,
-        /// The number of this restart, counted from 1 within this attempt.
+        /// How many of `max_restarts` the instance has used, with this restart.
         restart: u32,
         /// The most restarts that the instance's role allows.
         max_restarts: u32,
@@ -150,6 +153,8 @@ pub enum EventKind {
         #[schemars(with = "f64")]
         pause: Duration,
     },
+    /// An instance has a new state.
+    InstanceChanged(InstanceStatus),
     /// A job that had stalled makes progress again.
     Resumed,
     /// The attempt is over, and its processes are being stopped.
@@ -253,6 +258,18 @@ impl JobEvent {
 
     pub(crate) fn of_server(at: SystemTime, attempt: u32, server: usize, kind: EventKind) -> Self {
         Self { at, kind, attempt, server: Some(server), rank: None, instance: None }
+    }
+
+    /// Makes this an event of an instance. A restart is placed where its cause came about.
+    pub(crate) fn name_instance(&mut self, instance: RoleInstance) {
+        self.instance = Some(instance);
+        let EventKind::InstanceRestarting { cause, .. } = &self.kind else { return };
+        if let JobCause::Failed(failure) = cause {
+            self.server = Some(failure.server);
+            self.rank = failure.member.rank;
+        } else if let JobCause::ServerLost { server, .. } = cause {
+            self.server = Some(*server);
+        }
     }
 
     /// The event as a line of an event file.

@@ -80,6 +80,9 @@ pub struct Member {
     /// How often the instance of the process may be restarted alone.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub max_restarts: u32,
+    /// Whether the instance of the process has processes on other servers too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spans_servers: bool,
     /// The devices of the process, as the table numbers them.
     #[schemars(with = "Vec<u32>")]
     pub physical_device_ids: Vec<PhysicalDeviceId>,

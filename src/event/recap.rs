@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_with::{As, Same, Seq};
 
 use super::{
-    AttemptEnd, Diagnosis, EventKind, JobCause, JobEvent, JobOutcome, LogFile, Member, Refusal,
-    Replacement, Roster, Stacks,
+    AttemptEnd, Diagnosis, EventKind, InstanceStatus, JobCause, JobEvent, JobOutcome, LogFile,
+    Member, Refusal, Replacement, Roster, Stacks,
 };
+use crate::table::RoleInstance;
 
 /// The job's servers, and how far its latest attempt has come on each. Earlier attempts are
 /// forgotten, so that a long history takes no more memory.
@@ -27,6 +28,8 @@ pub(crate) struct Recap {
     /// The processes that have started or wait to start, by server and position.
     #[serde(with = "As::<Seq<(Same, Same)>>")]
     pub processes: BTreeMap<(usize, usize), ProcessState>,
+    #[serde(with = "As::<Seq<(Same, Same)>>")]
+    pub instances: BTreeMap<RoleInstance, InstanceStatus>,
     pub ends: BTreeMap<usize, AttemptEnd>,
     /// What the checks of each server's machine have found.
     pub findings: Vec<(usize, String)>,
@@ -60,6 +63,8 @@ pub(crate) struct ReplacedServer {
     pub server: usize,
     /// The last attempt that the old machine ran.
     pub last_attempt: u32,
+    /// Whether the spare went on with that attempt.
+    pub is_within_attempt: bool,
     pub replacement: Replacement,
 }
 
@@ -74,6 +79,7 @@ impl Recap {
                 self.diagnosis = None;
                 self.stall = None;
                 self.processes.clear();
+                self.instances.clear();
                 self.ends.clear();
                 self.running.clear();
             }
@@ -122,7 +128,16 @@ impl Recap {
                 let state = self.processes.entry((server, *process)).or_default();
                 state.exit_status = Some(*exit_status);
             }
-            EventKind::Running => _ = self.running.insert(server),
+            EventKind::InstanceChanged(status) => {
+                if let Some(instance) = &event.instance {
+                    self.instances.insert(instance.clone(), status.clone());
+                }
+            }
+            EventKind::Running => {
+                self.running.insert(server);
+                // A server may come back to an attempt that it has left.
+                self.ends.remove(&server);
+            }
             EventKind::Ended(end) => _ = self.ends.insert(server, end.clone()),
             EventKind::Disconnected { detail } | EventKind::Lost { detail } => {
                 self.silences.insert(server, detail.clone());
@@ -137,6 +152,7 @@ impl Recap {
                 self.replacements.push(ReplacedServer {
                     server,
                     last_attempt: event.attempt,
+                    is_within_attempt: self.cause.is_none(),
                     replacement: replacement.clone(),
                 });
                 self.findings.retain(|(own, _)| *own != server);

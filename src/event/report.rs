@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JobCause, LogScan, RankFailure, Sample};
+use super::{JobCause, LogScan, Sample};
 
 /// A report travels among the events, so that a coordinator that reconnects gets both in order.
 ///
@@ -16,13 +16,32 @@ pub enum ServerReport {
     Progress { quiet_for: Option<Duration>, has_begun: bool },
     /// The stacks of the server's ranks.
     Stacks { samples: Vec<Sample> },
-    /// A process has failed, in an instance that restarts alone.
-    InstanceFailed { failure: Box<RankFailure> },
-    /// No process of an instance that restarts alone is left on the server.
-    InstanceStopped { restarts: u32 },
+    /// News of one run of an instance that is on several servers.
+    Instance { restarts: u32, news: InstanceNews },
     /// The coordinator has ordered the attempt to stop. Without this, a coordinator that takes over
     /// would take the attempt's end for a success.
     StopOrdered { stop_ordered: JobCause },
     /// What was found in the logs of an attempt that failed.
     LogsScanned { logs: Vec<LogScan> },
+    /// A report in the event file of another release, which nothing reads.
+    Other {},
+}
+
+/// What has happened to one server's processes of an instance.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InstanceNews {
+    /// All have started, and no health check runs on this server.
+    Started,
+    /// All have started, and the health check succeeds.
+    Healthy,
+    Failing,
+    /// All ranks have exited with 0, in a role that ends the job.
+    Succeeded,
+    /// The processes are being stopped for this cause. `Stopped` follows.
+    Failed(JobCause),
+    /// No process is left.
+    Stopped,
+    /// A process has survived SIGKILL.
+    Unkillable,
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use super::deciders::end_services;
 use super::on_server::{ask_to_stop, wait_for_end, write_locked};
 use super::parts::{Machines, Parts};
 use super::verdict::coordinators_verdict;
@@ -168,6 +169,12 @@ fn await_orphans(run: &mut Run, action: Action, listener: &mut dyn Listener) -> 
     let orphans = listing.orphaned_servers().collect_vec();
     if orphans.is_empty() {
         return ControlFlow::Break(());
+    }
+    if action == Action::Wait {
+        end_services(run, &listing, listener)?;
+        if is_taken_over(run, &listing) {
+            return ControlFlow::Continue(());
+        }
     }
     let questions = orphans.iter().map(|(_, host)| (*host, action.question(host, &listing.run)));
     let mut inquiry = Inquiry::new(&Ssh::of(cluster), questions);

@@ -5,6 +5,7 @@
 //! machine, the user names them.
 
 mod collection;
+mod deciders;
 mod ending;
 pub(crate) mod evidence;
 mod jobs;
@@ -19,6 +20,7 @@ pub(crate) mod whole_lines;
 use std::collections::BTreeMap;
 
 pub(crate) use collection::Overwrite;
+pub(crate) use deciders::await_deciders_as_server;
 pub use jobs::{JobStatus, Jobs, JobsError};
 pub(crate) use log_fetch::LogSelection;
 pub(crate) use log_read::read_logs;

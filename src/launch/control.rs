@@ -2,13 +2,18 @@
 //!
 //! There is no clock, I/O or process here. Time is an argument, and effects go out as values.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use libc::{SIGKILL, SIGTERM};
 use serde::{Deserialize, Serialize};
 
 use super::front::Interruption;
-use crate::event::{AttemptEnd, EventKind, Exit, JobCause, ServerReport};
+use super::instance_control::{InstanceInput, InstanceOrder};
+use super::server_instances::{ServerInstances, ServerRoles};
+use crate::event::{
+    AttemptEnd, EventKind, Exit, InstanceNews, InstanceStatus, JobCause, ServerReport,
+};
 use crate::table::RoleInstance;
 
 /// How long the devices are held, with nothing running, for a coordinator that may come back.
@@ -22,7 +27,14 @@ pub(crate) enum Order {
     /// keeps its locks, and only plans again.
     Prepare,
     /// Start an attempt. A server that loses its coordinator goes by `is_last` and `time_left`.
-    Start { attempt: u32, is_last: bool, time_left: Option<Duration> },
+    Start {
+        attempt: u32,
+        is_last: bool,
+        time_left: Option<Duration>,
+        /// Whether the server comes back to an attempt that has gone on without it.
+        is_late: bool,
+        instances: Vec<(RoleInstance, InstanceStatus)>,
+    },
     /// Stop an attempt, and answer `ended`. If the attempt has not started, it never will.
     Stop { attempt: u32, signal: i32, cause: JobCause },
     /// Renew the lease, from this time of the server's own clock. The server has sent that time
@@ -30,10 +42,10 @@ pub(crate) enum Order {
     Renew(SystemTime),
     /// A signal for the ranks that ends nothing.
     PassOn(i32),
-    /// End one instance, which has had `restarts` restarts, and report `InstanceStopped`.
-    Halt { attempt: u32, instance: RoleInstance, restarts: u32 },
-    /// Start a halted instance again.
-    Resume { attempt: u32, instance: RoleInstance, restarts: u32 },
+    /// Start or end this server's processes of an instance that is on several servers.
+    Instance { attempt: u32, instance: RoleInstance, order: InstanceOrder },
+    /// Restart an instance that lies wholly on this server. This order is never sent twice.
+    Restart { attempt: u32, instance: RoleInstance },
     /// Read the stacks, save them, and report `Stacks`.
     Dump,
     /// Let go of the devices, once nothing runs.
@@ -59,14 +71,26 @@ pub(crate) enum ControlInput {
     Disconnected,
     /// No process of the attempt is left.
     AttemptEnded(JobCause),
+    Instance(RoleInstance, InstanceNews),
     Tick,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum ControlAction {
     Report(EventKind),
-    /// Start the processes of [`ServerControl::attempt`].
-    Start,
+    ReportInstance(RoleInstance, EventKind),
+    /// Start the processes of [`ServerControl::attempt`]. Of the instances, only these start, each
+    /// with its count of restarts.
+    Start(BTreeMap<RoleInstance, u32>),
+    StartInstance {
+        instance: RoleInstance,
+        restarts: u32,
+    },
+    /// End an instance's processes. The news `Stopped` follows.
+    HaltInstance {
+        instance: RoleInstance,
+        should_save_stacks: bool,
+    },
     Stop {
         cause: JobCause,
         signal: i32,
@@ -87,6 +111,9 @@ enum State {
 
 pub(crate) struct ServerControl {
     rules: StopRules,
+    roles: ServerRoles,
+    instances: ServerInstances,
+    is_late: bool,
     state: State,
     /// The last attempt that was started or called off.
     attempt: Option<u32>,
@@ -103,9 +130,16 @@ pub(crate) struct ServerControl {
 
 impl ServerControl {
     /// The control of a server that is connected, and has run nothing yet.
-    pub fn new(now: SystemTime, rules: StopRules) -> Self {
+    pub fn new(now: SystemTime, mut rules: StopRules, roles: ServerRoles) -> Self {
+        // A second copy of a service, on a server that is cut off, does no harm.
+        if roles.has_only_services() {
+            rules.lease = None;
+        }
         Self {
             rules,
+            roles,
+            instances: ServerInstances::default(),
+            is_late: false,
             state: State::Idle,
             last_cause: None,
             attempt: None,
@@ -128,8 +162,15 @@ impl ServerControl {
             ControlInput::Connected => self.alone_since = None,
             ControlInput::Disconnected => self.alone_since = Some(now),
             ControlInput::AttemptEnded(cause) => self.become_idle(cause),
-            ControlInput::Tick => {}
+            ControlInput::Instance(instance, news) if self.state == State::Running => {
+                self.instances.take_news(now, &instance, news);
+            }
+            ControlInput::Instance(..) | ControlInput::Tick => {}
         }
+        if self.state == State::Running {
+            self.instances.start_due(now);
+        }
+        self.actions.append(&mut self.instances.actions);
         self.review(now);
         std::mem::take(&mut self.actions)
     }
@@ -137,7 +178,11 @@ impl ServerControl {
     /// When a `Tick` is due.
     pub fn deadline(&self) -> Option<SystemTime> {
         match self.state {
-            State::Running => self.lease_end.into_iter().chain(self.own_time_limit()).min(),
+            State::Running => {
+                let own =
+                    [self.lease_end, self.own_time_limit(), self.idle_end().map(|(at, _)| at)];
+                own.into_iter().flatten().chain(self.instances.deadline()).min()
+            }
             State::Idle => self.alone_since.map(|since| since + HOLD_DEVICES),
             State::Stopping | State::Finished => None,
         }
@@ -155,12 +200,13 @@ impl ServerControl {
 
     fn obey(&mut self, now: SystemTime, order: Order) {
         match order {
-            Order::Start { attempt, is_last, time_left } => {
+            Order::Start { attempt, is_last, time_left, is_late, instances } => {
                 if self.is_new(attempt) {
                     self.attempt = Some(attempt);
                     self.may_restart = !is_last;
                     self.time_limit = time_left.map(|time_left| now + time_left);
-                    self.start(now);
+                    self.is_late = is_late;
+                    self.start(now, &instances);
                 }
             }
             Order::Stop { attempt, signal, cause } => {
@@ -180,10 +226,22 @@ impl ServerControl {
                 self.stop_on_order(cause.clone(), SIGTERM);
                 self.final_cause.get_or_insert(cause);
             }
-            Order::Halt { attempt, .. } | Order::Resume { attempt, .. }
-                if self.attempt != Some(attempt) => {}
+            Order::Instance { attempt, instance, order } => {
+                if self.is_running(attempt) {
+                    self.instances.obey(&instance, order);
+                }
+            }
+            Order::Restart { attempt, instance } => {
+                if self.is_running(attempt) {
+                    self.instances.step(now, &instance, InstanceInput::RestartAsked);
+                }
+            }
             order => self.actions.push(ControlAction::Forward(order)),
         }
+    }
+
+    fn is_running(&self, attempt: u32) -> bool {
+        self.state == State::Running && self.attempt == Some(attempt)
     }
 
     fn is_new(&self, attempt: u32) -> bool {
@@ -191,7 +249,7 @@ impl ServerControl {
     }
 
     /// An order that was delayed past the lease starts nothing, since a spare may have the ranks.
-    fn start(&mut self, now: SystemTime) {
+    fn start(&mut self, now: SystemTime, known: &[(RoleInstance, InstanceStatus)]) {
         self.report(EventKind::Starting);
         if self.has_lease_run_out(now) {
             self.report(EventKind::Stopping { cause: JobCause::CoordinatorLost });
@@ -200,7 +258,9 @@ impl ServerControl {
         }
         self.state = State::Running;
         self.last_cause = None;
-        self.actions.push(ControlAction::Start);
+        self.instances = ServerInstances::new(now, &self.roles, known);
+        self.actions.append(&mut self.instances.actions);
+        self.actions.push(ControlAction::Start(self.instances.running()));
     }
 
     /// Ends an attempt that has started no process.
@@ -210,6 +270,11 @@ impl ServerControl {
     }
 
     fn become_idle(&mut self, cause: JobCause) {
+        // The attempt may go on without this server. A supervisor starts an attempt only once, so
+        // it makes way for a new supervisor.
+        if self.roles.has_restarts() && ends_supervisor(&cause, self.is_late) {
+            self.final_cause.get_or_insert(cause.clone());
+        }
         self.state = State::Idle;
         self.last_cause = Some(cause);
     }
@@ -274,7 +339,33 @@ impl ServerControl {
             && self.own_time_limit().is_some_and(|at| at <= now)
         {
             self.end(JobCause::TimedOut { limit }, SIGTERM);
+        } else if self.alone_since.is_some() {
+            self.review_instances_alone(now);
         }
+    }
+
+    fn review_instances_alone(&mut self, now: SystemTime) {
+        match self.instances.verdict() {
+            Some(JobCause::Succeeded) => self.stop_on_order(JobCause::Succeeded, SIGTERM),
+            Some(cause) => {
+                self.report(EventKind::Stopping { cause: cause.clone() });
+                self.stop(cause, SIGTERM);
+            }
+            // This is no failure of the job, so no `Stopping` is reported.
+            None => {
+                if let Some((at, cause)) = self.idle_end()
+                    && at <= now
+                {
+                    self.stop(cause.clone(), SIGTERM);
+                    self.final_cause.get_or_insert(cause);
+                }
+            }
+        }
+    }
+
+    /// When and why this server ends, if it has no coordinator and nothing left to run.
+    fn idle_end(&self) -> Option<(SystemTime, JobCause)> {
+        Some((self.alone_since? + HOLD_DEVICES, self.instances.idle_cause()?))
     }
 
     fn has_lease_run_out(&self, now: SystemTime) -> bool {
@@ -289,6 +380,11 @@ impl ServerControl {
     fn report(&mut self, kind: EventKind) {
         self.actions.push(ControlAction::Report(kind));
     }
+}
+
+/// Whether a supervisor whose instances restart alone exits, when its attempt ends for this cause.
+pub(crate) fn ends_supervisor(cause: &JobCause, is_late: bool) -> bool {
+    *cause == JobCause::CoordinatorLost || (is_late && matches!(cause, JobCause::NotStarted(_)))
 }
 
 fn stop_ordered(cause: &JobCause) -> EventKind {

@@ -15,6 +15,8 @@ pub(super) struct GroupOwners(HashMap<Pid, usize>);
 
 impl GroupOwners {
     pub fn note_member(&mut self, pid: Pid, process: usize) {
+        // The groups of the process's earlier run are gone.
+        self.0.retain(|_, owner| *owner != process);
         self.0.insert(pid, process);
     }
 

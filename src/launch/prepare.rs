@@ -31,7 +31,7 @@ pub(crate) fn check_programs(
             check_program(process, Path::new(program), path)?;
         }
         checked = search;
-        if let Some(probe) = process.wait_for.first() {
+        for probe in process.wait_for.first().into_iter().chain(process.health.first()) {
             let probing = Process { argv: vec![probe.clone()], ..process.clone() };
             check_program(&probing, Path::new(probe), path)?;
         }

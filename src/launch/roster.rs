@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use uzers::os::unix::UserExt;
 
+use super::server_instances::ServerRoles;
 use super::spawn::variable;
 use crate::event::{Member, Roster};
 use crate::plan::{Plan, Process};
@@ -22,6 +23,21 @@ pub(crate) fn roster(plan: &Plan) -> Roster {
         hosts_store: plan.store_helper.as_ref().is_some_and(|store| store.serves_other_servers),
         cann_logs: folders.map(|folder| folder.to_string_lossy().into_owned()).unique().collect(),
     }
+}
+
+pub(super) fn roles(plan: &Plan) -> ServerRoles {
+    let mut roles = ServerRoles {
+        server: plan.server_index,
+        whole_roles: plan.whole_roles.iter().cloned().collect(),
+        decides_end: plan.decides_end,
+        ..ServerRoles::default()
+    };
+    for process in plan.processes.iter().filter(|process| process.rank.is_some()) {
+        if let Some(instance) = &process.instance {
+            roles.instances.insert(instance.clone(), (&member(process)).into());
+        }
+    }
+    roles
 }
 
 /// Where CANN may keep the process's logs. `home` is the home folder in the user database.
@@ -49,6 +65,7 @@ pub(super) fn member(process: &Process) -> Member {
         is_wrapper: process.is_wrapper,
         first_worker_rank: if may_have_workers { process.first_worker_rank } else { 0 },
         max_restarts: process.max_restarts,
+        spans_servers: process.spans_servers,
         physical_device_ids: process.physical_device_ids.clone(),
         log: process.log.to_string_lossy().into_owned(),
     }

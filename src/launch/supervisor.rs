@@ -7,7 +7,9 @@ use rustix::process::Signal;
 
 use super::attempt::{Attempt, SupervisorConfig};
 use super::control::{ControlAction, ControlInput, Order, ServerControl, StopRules};
-use super::roster::roster;
+use super::error::StartError;
+use super::prepare::{check_programs, write_files};
+use super::roster::{roles, roster};
 use super::stacks::Sampler;
 use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, between};
 use crate::plan::Plan;
@@ -44,7 +46,7 @@ impl<'a> Supervisor<'a> {
             plan,
             config,
             locks,
-            control: ServerControl::new(clock::now(), StopRules::default()),
+            control: ServerControl::new(clock::now(), StopRules::default(), roles(plan)),
             running: None,
             final_cause: None,
             is_finished: false,
@@ -56,7 +58,7 @@ impl<'a> Supervisor<'a> {
 
     /// For a server whose coordinator is on another machine.
     pub fn with_stop_rules(self, rules: StopRules) -> Self {
-        Self { control: ServerControl::new(clock::now(), rules), ..self }
+        Self { control: ServerControl::new(clock::now(), rules, roles(self.plan)), ..self }
     }
 
     /// Has the job's end wait a moment for `take_findings`.
@@ -72,10 +74,25 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Uses another plan for the same devices, from the next attempt on.
-    pub fn replace_plan(&mut self, plan: &'a Plan) {
-        self.plan = plan;
+    /// Uses another plan for the same devices, from the next start of each process on.
+    pub fn replace_plan(&mut self, plan: Plan) -> Result<(), StartError> {
+        write_files(&plan)?;
+        if plan != *self.plan {
+            // Running processes borrow their plan. Only a spare or a changed job file makes a new one.
+            self.plan = Box::leak(Box::new(plan));
+        }
+        if let Some(attempt) = &mut self.running {
+            attempt.replace_plan(self.plan);
+        }
         self.report_prepared();
+        Ok(())
+    }
+
+    /// Refuses a plan if a process that it changes could not start.
+    pub fn check_plan(&self, plan: &Plan) -> Result<(), StartError> {
+        let mut changed = plan.clone();
+        changed.processes.retain(|process| !self.plan.processes.contains(process));
+        check_programs(&changed, std::env::var_os("PATH").as_deref())
     }
 
     pub fn obey(&mut self, order: Order) {
@@ -83,12 +100,36 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn step(&mut self, input: ControlInput) {
+        if let ControlInput::Order(Order::Instance { .. } | Order::Restart { .. }) = input {
+            // The control must know what has become of an instance before it gives an order.
+            self.pass_on_news();
+        }
         for action in self.control.step(clock::now(), input) {
             match action {
                 ControlAction::Report(kind) => self.report(kind),
-                ControlAction::Start => {
+                ControlAction::ReportInstance(instance, kind) => {
+                    self.report(kind);
+                    if let Some(event) = self.events.last_mut() {
+                        event.name_instance(instance);
+                    }
+                }
+                ControlAction::StartInstance { instance, restarts } => {
+                    if let Some(attempt) = &mut self.running {
+                        attempt.start_instance(&instance, restarts);
+                    }
+                }
+                ControlAction::HaltInstance { instance, should_save_stacks } => {
+                    match &mut self.running {
+                        Some(attempt) if should_save_stacks => {
+                            attempt.save_stacks_and_halt(instance)
+                        }
+                        Some(attempt) => attempt.halt_instance(&instance),
+                        None => {}
+                    }
+                }
+                ControlAction::Start(to_run) => {
                     let number = self.control.attempt();
-                    self.running = Some(Attempt::start(self.plan, self.config, number));
+                    self.running = Some(Attempt::start(self.plan, self.config, number, &to_run));
                 }
                 ControlAction::Stop { cause, signal } => {
                     if let Some(attempt) = &mut self.running {
@@ -102,6 +143,15 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    fn pass_on_news(&mut self) -> bool {
+        let news = self.running.as_mut().map(Attempt::take_news).unwrap_or_default();
+        let has_any = !news.is_empty();
+        for (instance, news) in news {
+            self.step(ControlInput::Instance(instance, news));
+        }
+        has_any
+    }
+
     fn forward(&mut self, order: Order) {
         let Some(attempt) = &mut self.running else { return };
         match order {
@@ -110,8 +160,6 @@ impl<'a> Supervisor<'a> {
                     attempt.pass_on(signal);
                 }
             }
-            Order::Halt { instance, restarts, .. } => attempt.halt(&instance, restarts),
-            Order::Resume { instance, restarts, .. } => attempt.resume(&instance, restarts),
             Order::Dump => attempt.dump(),
             _ => {}
         }
@@ -142,9 +190,13 @@ impl<'a> Supervisor<'a> {
 
     fn advance_attempt(&mut self) -> Duration {
         let Some(attempt) = &mut self.running else { return Duration::MAX };
-        if let Some(pause) = attempt.advance() {
-            return pause;
+        let pause = attempt.advance();
+        // The news may start or halt an instance, which then needs another call.
+        let has_news = self.pass_on_news();
+        if let Some(pause) = pause {
+            return if has_news { Duration::ZERO } else { pause };
         }
+        let Some(attempt) = &mut self.running else { return Duration::MAX };
         let cause = attempt.finish();
         self.collect_events();
         self.running = None;

@@ -54,7 +54,7 @@ impl Watch {
         match dumped {
             Some(Ok(samples)) => {
                 self.dump = None;
-                save(plan, &samples);
+                save_stacks(plan, &format!("stacks_server_{}.txt", plan.server_index), &samples);
                 events.push(EventKind::Report(ServerReport::Stacks { samples }));
             }
             Some(Err(rest)) => pause = rest,
@@ -122,8 +122,8 @@ fn process_trees(watched: &[Watched]) -> Vec<ProcessTree> {
     trees.map(Option::unwrap_or_default).collect()
 }
 
-/// Writes the stacks beside the logs. The report has them too, so a failure here loses nothing.
-fn save(plan: &Plan, samples: &[Sample]) {
+/// Writes the stacks beside the logs. A failure here must not hold up the job, and is ignored.
+pub(super) fn save_stacks(plan: &Plan, name: &str, samples: &[Sample]) {
     let Some(log) = plan.processes.last().map(|process| &process.log).filter(|log| log.is_file())
     else {
         return;
@@ -136,7 +136,7 @@ fn save(plan: &Plan, samples: &[Sample]) {
         }
         text.extend(frames.iter().map(|frame| format!("    {frame}\n")));
     }
-    let path = log.with_file_name(format!("stacks_server_{}.txt", plan.server_index));
+    let path = log.with_file_name(name);
     if let Ok(mut file) = logs::open_anew(&path, FileTask::OpenLog) {
         let _ = file.write_all(text.as_bytes());
     }

@@ -324,14 +324,14 @@ impl PlanBuilder<'_> {
         })
     }
 
-    /// A process's command, and the command that must succeed before it starts.
+    /// A process's command, its `wait-for` and its `health`.
     fn commands(
         &self,
         rank: Option<&Rank>,
         placeholders: &Placeholders,
-    ) -> Result<[Vec<OsString>; 2], PlanFault> {
+    ) -> Result<[Vec<OsString>; 3], PlanFault> {
         let Some(RoleContext { role, fill, .. }) = self.role_context else {
-            return Ok([self.job_command(rank, placeholders)?, Vec::new()]);
+            return Ok([self.job_command(rank, placeholders)?, Vec::new(), Vec::new()]);
         };
         let Some(fill) = fill else { return Ok(Default::default()) };
         let fill =
@@ -346,7 +346,11 @@ impl PlanBuilder<'_> {
         if rank.is_some_and(|rank| rank.id.0 > 0) {
             argv.extend(for_workers);
         }
-        Ok([argv, fill("wait-for", &role.wait_for)?])
+        let mut health = fill("health", &role.health)?;
+        if rank.is_none_or(|rank| rank.id.0 > 0) {
+            health.clear();
+        }
+        Ok([argv, fill("wait-for", &role.wait_for)?, health])
     }
 
     fn job_command(
@@ -420,7 +424,7 @@ impl PlanBuilder<'_> {
             _ => format!("{name}.log").into(),
         };
         let log = absolute(&self.log_dir, placeholders.fill(log_name)?);
-        let [argv, wait_for] = self.commands(rank, &placeholders)?;
+        let [argv, wait_for, health] = self.commands(rank, &placeholders)?;
         self.placeholders.push(placeholders);
         Ok(Process {
             name,
@@ -430,6 +434,11 @@ impl PlanBuilder<'_> {
             user_device_ids: Vec::new(),
             argv,
             wait_for,
+            health,
+            health_timeout: role
+                .and_then(|role| role.health_timeout)
+                .unwrap_or(Role::DEFAULT_HEALTH_TIMEOUT),
+            spans_servers: false,
             is_service: rank.is_some() && role.is_some_and(|role| !role.ends_job),
             is_wrapper: options.profile == Profile::Wrapper,
             first_worker_rank: 0,

@@ -110,17 +110,32 @@ impl<'a> Deployment<'a> {
                 ..self.role_context(instance, server_index)
             };
             let options = self.options_of(position);
-            let (part, _) =
+            let (mut part, _) =
                 plan_part(&instance.table, own_index, host, &options, Some(&role_context))
                     .map_err(|fault| role.locate(fault))?;
+            for process in &mut part.processes {
+                process.spans_servers = instance.servers.len() > 1 && process.instance.is_some();
+            }
             whole.add(part);
         }
+        let elsewhere = self.chosen().filter(|instance| instance.servers != [server_index]);
+        let elsewhere: Vec<&Role> = elsewhere.map(|instance| instance.role).collect();
+        for role in &self.options.roles {
+            if elsewhere.iter().all(|other| other.name != role.name) {
+                whole.whole_roles.push(role.name.clone());
+            }
+        }
+        whole.decides_end = elsewhere.iter().all(|role| !role.ends_job)
+            && self
+                .chosen()
+                .any(|instance| instance.role.ends_job && !instance.role.name.is_empty());
         check_logs(&whole.processes, None)?;
         Ok(whole)
     }
 
     fn role(&self, instance: &PlacedInstance) -> &'a Role {
-        &self.options.roles[instance.role]
+        let role = &self.options.roles[instance.role];
+        role.revisions.get(&instance.number).unwrap_or(role)
     }
 
     fn is_chosen(&self, instance: &PlacedInstance) -> bool {
@@ -133,11 +148,13 @@ impl<'a> Deployment<'a> {
 
     /// Checks that each role which a command or `--role` names exists.
     fn check_names(&self) -> Result<(), PlanFault> {
-        for role in &self.options.roles {
+        let revisions = self.options.roles.iter().flat_map(|role| role.revisions.values());
+        for role in self.options.roles.iter().chain(revisions) {
             let commands = [
                 ("command", &role.command),
                 ("worker-args", &role.worker_args),
                 ("wait-for", &role.wait_for),
+                ("health", &role.health),
             ];
             for (key, words) in commands {
                 for word in words {

@@ -28,6 +28,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub(crate) use deployment::Deployment;
 pub(crate) use engines::place as engine_place;
@@ -39,7 +40,7 @@ pub(crate) use layout::{process_count, ranks_on, server_of_rank};
 pub use options::{PlanOptions, TableFile};
 pub(crate) use original::{Original, WhichPython};
 pub use profile::Profile;
-pub(crate) use role::{Role, Word};
+pub(crate) use role::{Revision, Role, Word};
 use serde::{Serialize, Serializer};
 pub use server::find_server;
 pub(crate) use server::{ServerChoice, identify};
@@ -134,6 +135,12 @@ pub struct Plan {
     /// Variables that count the restarts, which only the launcher knows.
     #[serde(skip)]
     pub(crate) restart_variables: Vec<&'static str>,
+    /// The roles that have no process on another server.
+    #[serde(skip)]
+    pub(crate) whole_roles: Vec<String>,
+    /// Whether the job has roles that end it, and all their processes are on this server.
+    #[serde(skip)]
+    pub(crate) decides_end: bool,
 }
 
 /// One process of a [`Plan`].
@@ -172,6 +179,15 @@ pub struct Process {
     /// A command that must succeed before the process starts.
     #[serde(serialize_with = "lossy_list", skip_serializing_if = "Vec::is_empty")]
     pub wait_for: Vec<OsString>,
+    /// A command that tells whether the process's instance works. Only its first process has one.
+    #[serde(serialize_with = "lossy_list", skip_serializing_if = "Vec::is_empty")]
+    pub health: Vec<OsString>,
+    /// How long `health` may go without a success.
+    #[serde(skip)]
+    pub(crate) health_timeout: Duration,
+    /// Whether the process's instance has processes on other servers too.
+    #[serde(skip)]
+    pub(crate) spans_servers: bool,
     /// Whether the process is to run until the job ends, so that any exit is a failure.
     #[serde(skip)]
     pub(crate) is_service: bool,
@@ -210,6 +226,8 @@ impl Plan {
             named_files: Vec::new(),
             private_folder: None,
             restart_variables: vec![build::RESTART_COUNT, "TORCHELASTIC_RESTART_COUNT"],
+            whole_roles: Vec::new(),
+            decides_end: false,
         }
     }
 

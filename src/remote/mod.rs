@@ -31,9 +31,9 @@ pub(crate) use logs::{LogForm, LogPiece, LogQuery, LogSource, ScanTarget, Scanne
 #[cfg(feature = "cli")]
 pub(crate) use questions::ListJobs;
 pub(crate) use questions::{
-    AnyQuestion, AwaitRun, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers, Evict,
-    ListDevices, ListRuns, Listen, Question, ReadStacks, ServerDevices, ServerJobs, SketchHost,
-    SurveyHost,
+    AnyQuestion, AwaitDeciders, AwaitRun, CheckRequest, ChecksumFiles, ChooseDevices, DialPeers,
+    Evict, FinishPart, ListDevices, ListRuns, Listen, Question, ReadStacks, ServerDevices,
+    ServerJobs, SketchHost, SurveyHost,
 };
 pub(crate) use session::{
     AGENT, Build, Join, PULSE, Preparation, Reply, Request, ServerSlot, WINDOW,

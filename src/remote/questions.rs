@@ -12,7 +12,7 @@ use serde_with::{As, Same};
 use super::logs::{LogQuery, ScanTarget, ScannedLogs};
 use super::session::ServerSlot;
 use crate::doctor::{CheckOptions, CheckResults, Dial};
-use crate::event::{NamedFile, Sample};
+use crate::event::{JobCause, NamedFile, Sample};
 use crate::host::{Survey, SurveyOptions};
 use crate::spec::{DeviceListing, Forwarded, JobSpec, OtherJob, ScriptChanges};
 use crate::store::Listing;
@@ -70,6 +70,8 @@ questions! {
     ListJobs -> ServerJobs, |_| QUICK_TIMEOUT;
     ListRuns -> Vec<Listing>, |_| QUICK_TIMEOUT;
     AwaitRun -> Vec<Listing>, |ask| if ask.should_stop { QUICK_TIMEOUT } else { LONG_WAIT_TIMEOUT };
+    AwaitDeciders -> JobCause, |_| LONG_WAIT_TIMEOUT;
+    FinishPart -> (), |_| QUICK_TIMEOUT;
     LogQuery -> (), |_| QUICK_TIMEOUT;
     ScanTarget -> ScannedLogs, |_| LONG_WAIT_TIMEOUT;
     ReadStacks -> Vec<Sample>, |_| QUICK_TIMEOUT;
@@ -165,6 +167,20 @@ pub(crate) struct ListRuns;
 pub(crate) struct AwaitRun {
     pub run: String,
     pub should_stop: bool,
+}
+
+/// How the server's ranks of the roles that end the job have ended, once they have.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AwaitDeciders {
+    pub run: String,
+    pub server: usize,
+}
+
+/// End a server's part of a job that has no coordinator, for this cause.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FinishPart {
+    pub slot: ServerSlot,
+    pub cause: JobCause,
 }
 
 /// Where the ranks of one server's part of a run are now.

@@ -37,6 +37,11 @@ pub(crate) enum Request {
     /// `Vacant`.
     Join(Join),
     PrepareServer(Box<Preparation>),
+    /// Find out whether the supervisor could run this plan, and answer `PlanChecked`.
+    CheckPlan {
+        number: u64,
+        preparation: Box<Preparation>,
+    },
     Order(Order),
     /// A heartbeat, with the sender's time.
     Ping(SystemTime),
@@ -96,6 +101,10 @@ pub(crate) enum Reply {
         asked: SystemTime,
         at: SystemTime,
         quiet_for: Option<Duration>,
+    },
+    PlanChecked {
+        number: u64,
+        refusal: Option<Refusal>,
     },
     /// All output has been sent.
     Done,

@@ -1,5 +1,6 @@
 //! A job, as data.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::num::{NonZeroU64, NonZeroUsize};
@@ -58,6 +59,8 @@ pub struct JobSpec {
     pub(crate) roles: Vec<Role>,
     /// The only role or instance to run: `NAME` or `NAME.N`.
     pub(crate) only_role: Option<String>,
+    /// The job file that the roles are from.
+    pub(crate) job_file: Option<JobFileOrigin>,
 
     /// By default `$RANK_TABLE_FILE`, else `rank_table.json`.
     #[serde(with = "As::<Option<AnyPath>>")]
@@ -233,6 +236,19 @@ pub(crate) enum Shown {
     ByLocalRank(Vec<[Route; 2]>),
 }
 
+/// What `ranktable restart` needs in order to read a job's file again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct JobFileOrigin {
+    #[serde(with = "As::<AnyPath>")]
+    pub path: PathBuf,
+    /// The value at the launch of each key that no restart takes up, by the key's dotted path.
+    pub fixed_keys: BTreeMap<String, String>,
+    /// The names of the variables that the file's top level has given the job.
+    pub variables: Vec<String>,
+    /// The names of the variables on the command line, which win over the file's.
+    pub typed_variables: Vec<String>,
+}
+
 impl JobSpec {
     pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(30);
     pub(crate) const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(90);
@@ -286,8 +302,12 @@ impl JobSpec {
 
     /// Whether the job is watched for hangs. A service is not: it is silent while nobody calls it.
     pub(crate) fn is_watched(&self) -> bool {
-        let has_end = self.roles.is_empty() || self.roles.iter().any(|role| role.ends_job);
-        has_end && (self.profile != Profile::MindIe || self.progress_file.is_some())
+        !self.has_only_services()
+            && (self.profile != Profile::MindIe || self.progress_file.is_some())
+    }
+
+    pub(crate) fn has_only_services(&self) -> bool {
+        !self.roles.is_empty() && self.roles.iter().all(|role| !role.ends_job)
     }
 
     pub(crate) fn limits(&self) -> Option<Limits> {

@@ -7,7 +7,7 @@ mod travel;
 
 pub(crate) use device_listing::{DeviceListing, OtherJob};
 pub use job_spec::JobSpec;
-pub(crate) use job_spec::{ANSWER_TIMEOUT, AnyPath, Limits, Probe, Shown};
+pub(crate) use job_spec::{ANSWER_TIMEOUT, AnyPath, JobFileOrigin, Limits, Probe, Shown};
 #[cfg(feature = "cli")]
 pub(crate) use process_env::checked_root;
 pub(crate) use process_env::{ProcessEnv, cannot_enter};

@@ -225,9 +225,10 @@ impl Journal {
         }
         let recap = &self.summary.recap;
         let delay = match &event.kind {
-            EventKind::Started { .. } | EventKind::Awaiting { .. } | EventKind::Exited { .. } => {
-                SAVE_DELAY
-            }
+            EventKind::Started { .. }
+            | EventKind::Awaiting { .. }
+            | EventKind::Exited { .. }
+            | EventKind::InstanceChanged(_) => SAVE_DELAY,
             EventKind::Starting => Duration::ZERO,
             EventKind::Running if recap.has_started_everywhere() => Duration::ZERO,
             EventKind::Finished(_) if recap.has_started => Duration::ZERO,

@@ -55,6 +55,8 @@ pub(crate) struct FormerServer {
     pub index: usize,
     /// The last attempt that the machine ran.
     pub last_attempt: u32,
+    /// Whether the spare went on with that attempt.
+    pub is_within_attempt: bool,
     pub replacement: Replacement,
 }
 
@@ -92,7 +94,9 @@ impl Listing {
     /// The machine that was `server` in that attempt, if a spare has replaced it since.
     pub fn former_host(&self, server: usize, attempt: u32) -> Option<&str> {
         let mut former = self.former_servers.iter();
-        let old = former.find(|old| old.index == server && old.last_attempt >= attempt)?;
+        let old = former.find(|old| {
+            old.index == server && old.last_attempt >= attempt + u32::from(old.is_within_attempt)
+        })?;
         Some(&old.replacement.host)
     }
 
@@ -179,6 +183,7 @@ impl Run {
         let former_servers = recap.replacements.into_iter().map(|old| FormerServer {
             index: old.server,
             last_attempt: old.last_attempt,
+            is_within_attempt: old.is_within_attempt,
             replacement: old.replacement,
         });
         let has_orphans = record.state == JobState::Lost

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{JobCause, JobOutcome, Recap, Roster};
+use crate::event::{InstanceState, JobCause, JobOutcome, Recap, Roster};
 use crate::files;
 use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
@@ -69,6 +69,12 @@ pub(crate) struct ProcessRecord {
     /// How often the process's instance has been restarted alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restarts: Option<u32>,
+    /// What the process's instance is doing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance_state: Option<InstanceState>,
+    /// Why the process's instance is down, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance_cause: Option<String>,
 }
 
 impl ProcessRecord {
@@ -129,6 +135,9 @@ impl Record {
         for (&server, roster) in &recap.attempt_rosters {
             for (position, member) in roster.processes.iter().enumerate() {
                 let state = recap.processes.get(&(server, position)).cloned().unwrap_or_default();
+                let status = member.instance.as_ref().and_then(|name| recap.instances.get(name));
+                let restarts = status.map_or(state.restarts, |status| status.restarts);
+                let cause = status.and_then(|status| status.cause.as_ref());
                 self.processes.push(ProcessRecord {
                     name: member.name.clone(),
                     rank: member.rank,
@@ -138,7 +147,9 @@ impl Record {
                     log: member.log.clone(),
                     instance: member.instance.clone(),
                     waits_for: state.waits_for,
-                    restarts: (state.restarts > 0).then_some(state.restarts),
+                    restarts: (restarts > 0).then_some(restarts),
+                    instance_state: status.map(|status| status.state),
+                    instance_cause: cause.map(ToString::to_string),
                 });
             }
         }
@@ -165,6 +176,7 @@ impl Record {
             | JobCause::CoordinatorLost
             | JobCause::LeftoverStopped { .. }
             | JobCause::Hung { .. }
+            | JobCause::Unhealthy { .. }
             | JobCause::TimedOut { .. } => JobState::Failed,
         };
         self.ended_at = Some(stamp(at));

@@ -120,9 +120,9 @@ fn ray() {
 }
 
 #[test]
-#[ignore = "needs root, sshd, curl and Python from .ci/install"]
-fn an_instance_comes_back_behind_a_proxy() {
-    run("serving.sh", "the others answered");
+#[ignore = "needs root, sshd, curl, jq and Python from .ci/install"]
+fn a_service_behind_a_proxy_stays_up_through_faults_and_an_update() {
+    run("serving.sh", "the others answered every request");
 }
 
 #[test]

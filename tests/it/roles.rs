@@ -166,7 +166,7 @@ fn a_service_is_not_watched_and_its_output_is_no_progress() {
 }
 
 #[test]
-fn an_instance_restarts_alone_until_its_restarts_are_spent() {
+fn an_instance_restarts_alone_and_the_job_fails_with_the_last_of_its_role() {
     let job = "[role.model]\non = ['0-1:0', '0-1:1']\nmax-restarts = 1
         command = ['sh', '-c', 'setsid sleep 100 & echo $$ $! >>pids.@INSTANCE@.@RANK_ID@; wait']";
     let sandbox = with_job(with_ssh(cluster()), job);
@@ -188,7 +188,14 @@ fn an_instance_restarts_alone_until_its_restarts_are_spent() {
     assert_eq!([&restart["role"], &restart["instance"]], [&json!("model"), &json!(1)]);
 
     signal(pids("1.0")[2], libc::SIGKILL);
-    sandbox.finish(launcher).exits(137).says("model.1.0");
+    let is_down = "model.1 is down, with no restart left: model.1.0 was killed by SIGKILL";
+    eventually("the news in status", || sandbox.run("status").out.contains(is_down));
+    assert!([pids("0.0"), pids("0.1")].concat().into_iter().all(is_alive));
+
+    signal(pids("0.0")[0], libc::SIGKILL);
+    eventually("the other's restart", || counts() == [2; 4]);
+    signal(pids("0.1")[2], libc::SIGKILL);
+    sandbox.finish(launcher).exits(137).says("model.0.1");
     sandbox.wait_for_no_survivors();
 }
 

@@ -130,7 +130,17 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
     if spec.clean_env && !spec.is_cluster() {
         output::warning("--clean-env has no effect without --ssh or --hosts");
     }
-    if spec.hang_timeout.is_some() && !spec.is_watched() {
+    if spec.has_only_services() {
+        let flags = [
+            ("--hang-timeout", spec.hang_timeout.is_some()),
+            ("--progress-file", spec.progress_file.is_some()),
+        ];
+        for (flag, _) in flags.into_iter().filter(|(_, is_given)| *is_given) {
+            output::warning(format_args!(
+                "{flag} has no effect on services; to notice a frozen one, give its role a `health` command"
+            ));
+        }
+    } else if spec.hang_timeout.is_some() && !spec.is_watched() {
         output::warning(
             "--hang-timeout has no effect: a service that nobody calls is silent; name a --progress-file",
         );

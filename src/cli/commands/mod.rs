@@ -15,6 +15,7 @@ mod logs;
 mod merge;
 mod msrun;
 mod rank_check;
+mod restart;
 mod resume;
 mod schema;
 mod show;
@@ -99,6 +100,9 @@ pub(super) enum Command {
     /// End a job, and wait until it is gone
     #[command(after_help = stop::EXAMPLES)]
     Stop(stop::Args),
+    /// Restart instances of a role while the others serve on, and take up a changed job file
+    #[command(after_help = restart::EXAMPLES)]
+    Restart(restart::Args),
     /// Start a new coordinator for a detached job that is lost
     #[command(after_help = resume::EXAMPLES)]
     Resume(resume::Args),
@@ -146,6 +150,7 @@ impl Command {
             Self::Diagnose(args) => diagnose::run(&args, context),
             Self::Wait(args) => wait::run(&args, context),
             Self::Stop(args) => stop::run(&args, context),
+            Self::Restart(args) => restart::run(&args, context),
             Self::Resume(args) => resume::run(&args, context),
             Self::Explain(args) => explain::run(&args),
             Self::Schema(args) => schema::run(&args),

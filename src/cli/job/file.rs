@@ -8,12 +8,14 @@ use clap::{Arg, ArgMatches, Command};
 use toml::Value;
 
 use super::keys::{KeyParser, command_items, is_role_key, normalized, scalars};
+use super::reread::origin;
 use super::roles::RoleReader;
 use super::text::JobFile;
 use crate::cli::command_traits::{self, JobFileUse};
 use crate::cli::output;
 use crate::event::Refusal;
 use crate::plan::Role;
+use crate::spec::JobFileOrigin;
 use crate::text::quoted;
 
 const DEFAULT_NAME: &str = "ranktable.toml";
@@ -27,6 +29,8 @@ pub(in crate::cli) struct Merged {
     /// The command line with the file's settings added. Flags win.
     pub arguments: Vec<OsString>,
     pub roles: Vec<Role>,
+    /// Set if the file has roles.
+    pub origin: Option<JobFileOrigin>,
 }
 
 /// Merges the command line with the job file that applies to it, if one does.
@@ -82,7 +86,8 @@ pub(in crate::cli) fn merge(
         merged.push("--".into());
         merged.extend(command.into_iter().map(OsString::from));
     }
-    Ok(Some(Merged { path, arguments: merged, roles }))
+    let origin = (!roles.is_empty()).then(|| origin(&path, &file, &parser, given));
+    Ok(Some(Merged { path, arguments: merged, roles, origin }))
 }
 
 fn choose_file(usage: JobFileUse, given: &ArgMatches) -> Option<PathBuf> {
@@ -101,13 +106,13 @@ fn asks_servers(given: &ArgMatches) -> bool {
 }
 
 /// A subcommand with its flags, which clap otherwise makes only when the subcommand is used.
-fn built(cli: &Command, name: &str) -> Command {
+pub(super) fn built(cli: &Command, name: &str) -> Command {
     let mut command = cli.find_subcommand(name).cloned().unwrap_or_default();
     command.build();
     command
 }
 
-fn checked_flags(
+pub(super) fn checked_flags(
     parser: &KeyParser,
     arg: &Arg,
     key: &str,

@@ -12,7 +12,8 @@ use crate::event::Refusal;
 use crate::text::{nearest, quoted};
 
 /// The keys that are no flags, and mean something only to a role.
-pub(super) const ROLE_KEYS: [&str; 5] = ["on", "values", "worker-args", "wait-for", "ends-job"];
+pub(super) const ROLE_KEYS: [&str; 7] =
+    ["on", "values", "worker-args", "wait-for", "health", "health-timeout", "ends-job"];
 /// The flags that make no sense in a file.
 const NOT_KEYS: [&str; 5] = ["job", "role", "help", "format", "callers_events"];
 

@@ -3,6 +3,7 @@
 mod args;
 pub(super) mod file;
 mod keys;
+pub(super) mod reread;
 mod roles;
 mod text;
 
@@ -64,6 +65,7 @@ impl JobArgs {
             command: self.command.clone(),
             profile: most_demanding.copied().unwrap_or(default),
             roles,
+            job_file: context.job_file_origin.clone(),
             only_role: self.role.clone(),
             table: self.named_table()?.map(Path::to_owned),
             no_table: self.no_table,

@@ -1,5 +1,7 @@
 //! The roles of a job file: `[role.NAME]`, and their defaults at the top level.
 
+use std::time::Duration;
+
 use clap::ArgMatches;
 use toml::{Table, Value};
 
@@ -8,6 +10,7 @@ use super::keys::{
     scalars, unknown_key,
 };
 use super::text::JobFile;
+use crate::cli::flags::Seconds;
 use crate::cli::render::plan::is_variable_name;
 use crate::event::Refusal;
 use crate::plan::{Overrides, Role, Word, with_process_settings};
@@ -51,6 +54,10 @@ impl RoleReader<'_> {
                     "put this under [role.NAME]",
                 ));
             }
+            if let Some(key) = top.keys().find(|key| normalized(key).starts_with("health")) {
+                let problem = "only a role that has a name is checked for health";
+                return Err(self.refuse(key, problem, "put this under [role.NAME]"));
+            }
             let has_role_keys = top.keys().any(|key| is_role_key(key));
             return Ok(if has_role_keys {
                 vec![Role { ends_job: true, ..defaults }]
@@ -89,6 +96,12 @@ impl RoleReader<'_> {
         }
         for (key, value) in keys {
             self.set(&mut role, &format!("{path}."), key, value)?;
+        }
+        if role.health.is_empty()
+            && let Some(key) = keys.keys().find(|key| normalized(key) == "health-timeout")
+        {
+            let problem = "health-timeout has no effect without health";
+            return Err(self.refuse(&format!("{path}.{key}"), problem, "give the role a health"));
         }
         Ok(role)
     }
@@ -145,6 +158,8 @@ impl RoleReader<'_> {
             "command" => role.command = words(key, value)?,
             "worker-args" => role.worker_args = words(key, value)?,
             "wait-for" => role.wait_for = words(key, value)?,
+            "health" => role.health = words(key, value)?,
+            "health-timeout" => role.health_timeout = Some(time(key, value)?),
             "ends-job" => role.ends_job = boolean(key, value)?,
             _ => self.set_flag(role, key, value)?,
         }
@@ -194,6 +209,14 @@ fn define(role: &mut Role, key: &str, name: &str, value: &Value) -> Result<(), R
     }
     role.values.insert(name.to_owned(), text);
     Ok(())
+}
+
+fn time(key: &str, value: &Value) -> Result<Duration, Refusal> {
+    match scalar(value)?.parse() {
+        Ok(Seconds(time)) if !time.is_zero() => Ok(time),
+        _ => Err(Refusal::new(format!("{key} must be a time above 0"))
+            .with_cure(r#"write seconds, or units as in "15m""#)),
+    }
 }
 
 fn words(key: &str, value: &Value) -> Result<Vec<Word>, Refusal> {

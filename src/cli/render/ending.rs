@@ -250,6 +250,9 @@ impl Setting {
                 self.error(None, &format!("job {job} reached its --timeout of {}", span(*limit)))
             }
             JobCause::Hung { silent_for, .. } => self.hang(*silent_for, recap),
+            JobCause::Unhealthy { .. } => {
+                self.error(None, &format!("{cause}; its stacks are saved beside the logs"))
+            }
             JobCause::LauncherDied { exit_status, signal } => {
                 let exit = Exit::of(*exit_status, *signal);
                 self.error(None, &format!("the supervisor {exit}, so job {job} was killed"))

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{columns, nearby};
 use crate::Exit;
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
-use crate::event::{Replacement, between};
+use crate::event::{InstanceState, Replacement, between};
 use crate::spec::OtherJob;
 use crate::store::{JobState, Listing, Part, ProcessRecord, Record};
 use crate::text::{brief, count, list, numbered, printable, span};
@@ -149,8 +149,31 @@ fn headline(listing: &Listing, now: SystemTime, palette: Palette) -> String {
         }
         text += "\n";
     }
+    if record.state == JobState::Running {
+        text += &troubled_instances(record, palette);
+    }
     for old in &listing.former_servers {
         text += &format!("  {}\n", replacement(old.index, &old.replacement));
+    }
+    text
+}
+
+/// A line for each instance that is down or fails its health check.
+fn troubled_instances(record: &Record, palette: Palette) -> String {
+    let mut text = String::new();
+    for process in record.processes.iter().unique_by(|process| &process.instance) {
+        let Some(instance) = &process.instance else { continue };
+        let state = match process.instance_state {
+            Some(InstanceState::Failing) => "fails its health check",
+            Some(InstanceState::Restarting) => "is down, and will restart",
+            Some(InstanceState::Down) => "is down, with no restart left",
+            _ => continue,
+        };
+        text += &format!("  {} {}", brief(&instance.to_string()), palette.paint(YELLOW, state));
+        if let Some(cause) = &process.instance_cause {
+            text += &format!(": {}", printable(cause));
+        }
+        text += "\n";
     }
     text
 }
@@ -171,6 +194,7 @@ fn progress(listing: &Listing, now: SystemTime) -> String {
     let up = ranks
         .clone()
         .filter(|process| process.pid.is_some() && process.exit_status.is_none())
+        .filter(|process| !process.instance_state.is_some_and(InstanceState::is_down))
         .count();
     let output = listing
         .last_output_at
@@ -223,6 +247,9 @@ fn loss(listing: &Listing) -> String {
             "after {since}: its coordinator is gone, so it restarts no more; its ranks may run on, and \
              `ranktable wait {job}`, `logs` and `stop` ask its servers"
         );
+        if has_roles(&listing.record) {
+            text += "; a server still restarts the instances that lie wholly on it";
+        }
         if listing.is_resumable {
             text += &format!("; `ranktable resume {job}` takes it over");
         }
@@ -308,7 +335,9 @@ fn process_state(process: &ProcessRecord, job: JobState) -> String {
     match (process.exit_status, process.pid) {
         (Some(status @ 129..=160), _) => Exit::Signal(i32::from(status) - 128).to_string(),
         (Some(status), _) => Exit::Code(status).to_string(),
-        (None, Some(_)) if job == JobState::Running => "running".to_owned(),
+        (None, Some(_)) if job == JobState::Running => {
+            process.instance_state.unwrap_or(InstanceState::Running).to_string()
+        }
         (None, Some(_)) => "not seen to end".to_owned(),
         (None, None) => "not started".to_owned(),
     }

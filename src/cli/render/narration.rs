@@ -12,7 +12,7 @@ use super::prefix::Prefix;
 use super::{jobs, nearby, stacks};
 use crate::Stray;
 use crate::cli::output::{BOLD, Palette};
-use crate::event::{EventKind, JobCause, JobEvent, Recap};
+use crate::event::{EventKind, InstanceState, InstanceStatus, JobCause, JobEvent, Recap};
 use crate::host::host_name;
 use crate::launch::{LEFTOVER_LIMIT, LeftoverRule, Output, Update};
 use crate::remote::Progress;
@@ -167,6 +167,7 @@ impl Narrator {
                 );
                 setting.warning(event.server, &message)
             }
+            EventKind::InstanceChanged(status) => self.instance_change(event, status),
             EventKind::Resumed => self.note("the job makes progress again"),
             EventKind::Replaced(swap) => {
                 let mut message = jobs::replacement(event.server.unwrap_or(0), swap);
@@ -196,6 +197,24 @@ impl Narrator {
 
     fn note(&self, message: &str) -> String {
         format!("{} {}\n", self.setting.palette.paint(BOLD, "note:"), printable(message))
+    }
+
+    fn instance_change(&self, event: &JobEvent, status: &InstanceStatus) -> String {
+        let Some(instance) = &event.instance else { return String::new() };
+        match (status.state, &status.cause) {
+            (InstanceState::Down, Some(cause)) => {
+                let message = format!("{cause}; {instance} has no restart left, and stays down");
+                self.setting.warning(None, &message)
+            }
+            (InstanceState::Restarting, None) => {
+                self.note(&format!("restarting {instance}, as asked"))
+            }
+            (InstanceState::Healthy, _) => self.note(&format!("{instance} is healthy")),
+            (InstanceState::Failing, _) => {
+                self.setting.warning(None, &format!("{instance} fails its health check"))
+            }
+            _ => String::new(),
+        }
     }
 
     fn started(&self, server: usize) -> String {

@@ -151,6 +151,9 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
         if !process.wait_for.is_empty() {
             text += &format!("  waits for {}\n", command_line(&process.wait_for));
         }
+        if !process.health.is_empty() {
+            text += &format!("  is checked by {}\n", command_line(&process.health));
+        }
         if has_roles {
             text += &format!("  runs {}\n", command_line(&process.argv));
         }

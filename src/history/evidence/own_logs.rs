@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use super::files::{Extent, LogToScan};
 use crate::diagnose::plog_pid;
-use crate::event::{EventKind, JobCause, JobEvent, ServerReport};
+use crate::event::{EventKind, JobCause, JobEvent, ServerReport, remember};
 use crate::launch::Supervisor;
 use crate::remote::{Progress, ScannedLogs};
 use crate::store::LogFinder;
@@ -35,6 +35,9 @@ impl FailureLogScanner {
         let cause = supervisor.last_cause();
         let mut annotated = Vec::new();
         for event in events {
+            if matches!(event.kind, EventKind::Prepared(_)) {
+                self.events.retain(|earlier| !matches!(earlier.kind, EventKind::Prepared(_)));
+            }
             if event.kind == EventKind::Starting {
                 self.events.retain(|earlier| matches!(earlier.kind, EventKind::Prepared(_)));
             }
@@ -42,7 +45,7 @@ impl FailureLogScanner {
                 event.kind,
                 EventKind::Prepared(_) | EventKind::Started { .. } | EventKind::Ended(_)
             ) {
-                self.events.push(event.clone());
+                remember(&mut self.events, event.clone());
             }
             if matches!(event.kind, EventKind::Ended(_)) && cause.is_some_and(JobCause::has_culprit)
             {

@@ -8,12 +8,11 @@ use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 use super::contact::NO_ANSWER;
 use super::hangs::HangState;
 use super::instances::Instances;
-use super::pauses::{QUICK_FAILURE, pause_after};
 use super::server::{ServerState, Work};
 use super::{Action, Coordinator, Phase, READY_TIMEOUT, Reach, StopReason, TimedCause};
 use crate::diagnose::diagnose;
 use crate::event::{EventKind, Exit, JobCause, JobEvent, JobOutcome, Refusal, between};
-use crate::launch::{Interruption, Order};
+use crate::launch::{Interruption, Order, QUICK_FAILURE, pause_after};
 use crate::spec::ANSWER_TIMEOUT;
 use crate::text::span;
 
@@ -60,15 +59,19 @@ impl Coordinator {
     }
 
     fn review_running(&mut self) {
-        if !self.is_any_server_busy() {
+        if self.servers.values().all(|server| server.work != Work::Busy && server.absence.is_none())
+        {
             self.close(JobCause::Succeeded);
         } else if let Some(cause) = self.time_out()
             && !self.awaits_backlogs()
         {
             self.stop_for(StopReason::TimedOut, TimedCause { cause, at: self.now }, SIGTERM);
         } else {
-            self.review_instances();
             self.review_hang();
+            self.review_instances();
+            if matches!(self.phase, Phase::Running) {
+                self.review_absences();
+            }
         }
     }
 
@@ -167,7 +170,7 @@ impl Coordinator {
         }
     }
 
-    fn is_ready(&self, server: &ServerState) -> bool {
+    pub(super) fn is_ready(&self, server: &ServerState) -> bool {
         let can_start = server.work == Work::Idle && !server.has_old_table && !server.is_exiting;
         can_start && self.is_in_contact(server)
     }
@@ -185,15 +188,18 @@ impl Coordinator {
         for index in
             self.servers_where(|server| server.is_connected() && self.should_prepare(server))
         {
-            let server = self.server(index);
-            server.work =
-                if server.work == Work::Idle { Work::Replanning } else { Work::Preparing };
-            server.has_old_table = false;
-            self.send(index, Order::Prepare);
+            self.prepare_server(index);
         }
     }
 
-    fn should_prepare(&self, server: &ServerState) -> bool {
+    pub(super) fn prepare_server(&mut self, index: usize) {
+        let server = self.server(index);
+        server.work = if server.work == Work::Idle { Work::Replanning } else { Work::Preparing };
+        server.has_old_table = false;
+        self.send(index, Order::Prepare);
+    }
+
+    pub(super) fn should_prepare(&self, server: &ServerState) -> bool {
         match server.work {
             Work::Absent => true,
             Work::Idle => server.has_old_table,
@@ -227,12 +233,18 @@ impl Coordinator {
         self.hang_state = HangState::default();
         self.spare_pool.begin_attempt();
         self.emit(None, EventKind::Starting);
+        self.announce_instances();
         for index in self.all_servers() {
-            self.server(index).work = Work::Busy;
-            self.server(index).refusal = None;
-            self.server(index).has_leftovers = false;
-            self.repeat_order(index);
+            self.server(index).is_late = false;
+            self.start_on(index);
         }
+    }
+
+    pub(super) fn start_on(&mut self, index: usize) {
+        self.server(index).work = Work::Busy;
+        self.server(index).refusal = None;
+        self.server(index).has_leftovers = false;
+        self.repeat_order(index);
     }
 
     pub(super) fn fresh_instances(&self) -> Instances {
@@ -240,7 +252,7 @@ impl Coordinator {
             EventKind::Prepared(roster) => Some((event.server?, roster)),
             _ => None,
         });
-        Instances::new(rosters, self.now)
+        Instances::new(rosters, &self.instances)
     }
 
     /// Sends a server the order that the phase calls for, perhaps not for the first time.
@@ -253,6 +265,8 @@ impl Coordinator {
                 attempt,
                 is_last: attempt >= self.policy.max_restarts,
                 time_left: self.time_limit().map(|limit| between(self.now, limit)),
+                is_late: self.servers[&index].is_late,
+                instances: self.instances.statuses_on(index),
             },
             Phase::Stopping { first_cause, signal, .. } if is_busy => {
                 Order::Stop { attempt, signal: *signal, cause: first_cause.cause.clone() }
@@ -276,6 +290,13 @@ impl Coordinator {
 
     /// Takes a server's own reason for stopping.
     pub(super) fn note_cause(&mut self, index: usize, TimedCause { cause, at }: TimedCause) {
+        if self.servers[&index].is_exiting
+            && self.can_run_without(index)
+            && cause != JobCause::Stopped
+        {
+            self.instances.forget_reports(index);
+            return self.begin_absence(index, &self.loss_of(index, cause.to_string()));
+        }
         let cause = match cause {
             JobCause::Succeeded => return,
             JobCause::CoordinatorLost if self.policy.has_spares => cause,
@@ -300,9 +321,11 @@ impl Coordinator {
     pub(super) fn reason_for(&self, cause: &JobCause) -> StopReason {
         match cause {
             JobCause::CoordinatorLost => StopReason::CoordinatorAway,
-            JobCause::Failed(_) => StopReason::RankFailed,
+            JobCause::Failed(_) | JobCause::Unhealthy { .. } => StopReason::RankFailed,
             // What has started once may start again, or on a spare.
-            JobCause::NotStarted(_) if self.attempt > 0 => StopReason::RankFailed,
+            JobCause::NotStarted(_) if self.attempt > 0 || self.instances.has_restarted_any() => {
+                StopReason::RankFailed
+            }
             JobCause::NotStarted(_) | JobCause::LeftoverStopped { .. } => StopReason::Unrecoverable,
             JobCause::Hung { .. } => StopReason::Hung,
             JobCause::ServerLost { .. } => StopReason::ServerLost,
@@ -350,6 +373,7 @@ impl Coordinator {
                 self.emit(None, EventKind::Stopping { cause: new.cause.clone() });
                 let timeout = self.policy.grace + ANSWER_TIMEOUT;
                 self.enter(Phase::Stopping { reason, first_cause: new, signal, timeout });
+                self.end_absences();
                 self.order_busy_servers();
             }
             Phase::Stopping { reason: highest, first_cause: first, .. } => {

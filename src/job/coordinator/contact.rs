@@ -87,7 +87,10 @@ impl Coordinator {
                 return matches!(server.link, Link::Down { .. }) && server.work == Work::Absent;
             }
             // In an attached job, closing a connection would stop that server's ranks.
-            Phase::Running | Phase::Stopping { .. } => self.policy.reach.is_detached(),
+            Phase::Running | Phase::Stopping { .. } => {
+                self.policy.reach.is_detached()
+                    || (server.absence.is_some() && server.work != Work::Busy)
+            }
             Phase::Pausing { .. } => true,
             Phase::Closing { .. } | Phase::Over => false,
         };
@@ -134,7 +137,10 @@ impl Coordinator {
         self.read_backlog(index);
         self.note_connected(index);
         self.renew_lease(index, sent_at);
+        let has_replanned = self.has_replanned;
         let server = self.server(index);
+        // A new plan may have been lost with the old connection.
+        server.has_old_table |= has_replanned && server.may_run_ranks();
         match server.work {
             Work::Lost => server.work = Work::Busy,
             // The new table may have been lost with the old connection.
@@ -144,6 +150,14 @@ impl Coordinator {
             }
             _ => {}
         }
+        if matches!(self.phase, Phase::Running)
+            && self.servers[&index].work == Work::Busy
+            && !self.servers[&index].is_exiting
+        {
+            self.server(index).absence = None;
+            self.send_new_plans();
+            self.restore_instances(index);
+        }
         self.repeat_order(index);
     }
 
@@ -152,8 +166,11 @@ impl Coordinator {
         let last_heard = self.server(index).last_heard;
         self.note_connected(index);
         let work = std::mem::replace(&mut self.server(index).work, Work::Absent);
-        if work == Work::Busy {
-            let detail = "its launcher was killed, or the machine restarted";
+        let detail = "its launcher was killed, or the machine restarted";
+        self.instances.forget_reports(index);
+        if self.servers[&index].absence.is_some() {
+            self.begin_absence(index, &self.loss_of(index, detail.to_owned()));
+        } else if work == Work::Busy {
             self.stop_for_loss(index, detail.to_owned(), last_heard);
             // The machine itself answers.
             self.emit(Some(index), EventKind::Reconnected);
@@ -186,7 +203,7 @@ impl Coordinator {
 
     /// Gives a server up for this attempt.
     pub(super) fn lose(&mut self, index: usize, detail: String) {
-        let was_away = self.has_let_leases_run_out();
+        let was_away = self.has_let_leases_run_out() && !self.can_run_without(index);
         if self.server(index).is_connected() {
             self.disconnect(index);
         }
@@ -206,6 +223,9 @@ impl Coordinator {
 
     fn stop_for_loss(&mut self, index: usize, detail: String, at: SystemTime) {
         self.emit(Some(index), EventKind::Lost { detail: detail.clone() });
+        if self.can_run_without(index) {
+            return self.begin_absence(index, &self.loss_of(index, detail));
+        }
         self.mark_lost(index, &detail);
         let cause = self.loss_of(index, detail);
         self.stop_for(StopReason::ServerLost, TimedCause { cause, at }, libc::SIGTERM);

@@ -42,6 +42,12 @@ enum StallWarning {
     Lifted,
 }
 
+impl HangState {
+    pub fn forget(&mut self, server: usize) {
+        self.quiet_since.remove(&server);
+    }
+}
+
 impl Coordinator {
     pub(super) fn note_progress(
         &mut self,

@@ -1,218 +1,253 @@
 //! Roles: restarting one instance while the others serve on, and ending services with their job.
+//!
+//! The coordinator decides for the instances that are on several servers. Each other instance is
+//! restarted by its own server, and the coordinator follows what that server reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use libc::SIGTERM;
 
-use super::pauses::{QUICK_FAILURE, pause_after};
-use super::{Coordinator, Phase, StopReason, TimedCause};
-use crate::event::{EventKind, JobCause, JobEvent, RankFailure, Roster, ServerReport, between};
-use crate::launch::Order;
+use super::{Action, Coordinator, Phase, StopReason, TimedCause};
+use crate::event::{EventKind, InstanceState, InstanceStatus, JobCause, JobEvent, Roster};
+use crate::launch::{InstanceControl, InstanceInput, InstanceRules, Order, fatal_cause};
 use crate::table::RoleInstance;
 
 /// The state of the roles' instances in one attempt.
 #[derive(Default)]
 pub(super) struct Instances {
-    /// The instances that restart alone.
-    restartable: BTreeMap<RoleInstance, Restartable>,
-    /// The processes whose success ends the job, by server and position.
-    deciders: BTreeMap<(usize, usize), Decider>,
+    pub controls: BTreeMap<RoleInstance, InstanceControl>,
+    /// The instances that each server has a part of.
+    by_server: BTreeMap<usize, BTreeSet<RoleInstance>>,
+    /// What a server has last said of its own instances, while its supervisor may still run.
+    reported: BTreeMap<RoleInstance, InstanceStatus>,
+    /// In a job without roles, the ranks that have yet to succeed, by server and position.
+    unfinished_ranks: BTreeSet<(usize, usize)>,
     /// Whether anything runs on until it is told to end.
     has_endless_processes: bool,
 }
 
-struct Decider {
-    instance: Option<RoleInstance>,
-    has_succeeded: bool,
-}
-
-struct Restartable {
-    servers: BTreeSet<usize>,
-    max_restarts: u32,
-    restarts: u32,
-    started: SystemTime,
-    quick_failures: u32,
-    /// While the instance is halted: the servers on which it still runs, and the earliest time for
-    /// its restart.
-    halting: Option<(BTreeSet<usize>, SystemTime)>,
-}
-
 impl Instances {
-    pub fn new<'r>(rosters: impl Iterator<Item = (usize, &'r Roster)>, now: SystemTime) -> Self {
+    /// The instances of a new attempt. Only their counts of restarts carry on from `earlier`.
+    pub fn new<'r>(rosters: impl Iterator<Item = (usize, &'r Roster)>, earlier: &Self) -> Self {
         let mut instances = Self::default();
+        let mut places = BTreeMap::<_, (InstanceRules, BTreeSet<usize>)>::new();
         for (server, roster) in rosters {
             instances.has_endless_processes |= roster.hosts_store;
             for (process, member) in roster.processes.iter().enumerate() {
                 instances.has_endless_processes |= member.is_service || member.max_restarts > 0;
-                if member.rank.is_some() && !member.is_service {
-                    let decider =
-                        Decider { instance: member.instance.clone(), has_succeeded: false };
-                    instances.deciders.insert((server, process), decider);
+                if member.rank.is_none() {
+                    continue;
                 }
-                if member.max_restarts > 0
-                    && let Some(name) = member.instance.clone()
-                {
-                    let fresh = Restartable {
-                        servers: BTreeSet::new(),
-                        max_restarts: member.max_restarts,
-                        restarts: 0,
-                        started: now,
-                        quick_failures: 0,
-                        halting: None,
-                    };
-                    instances.restartable.entry(name).or_insert(fresh).servers.insert(server);
-                }
+                let Some(name) = &member.instance else {
+                    instances.unfinished_ranks.insert((server, process));
+                    continue;
+                };
+                let (_, servers) = places.entry(name).or_insert((member.into(), BTreeSet::new()));
+                servers.insert(server);
+                instances.by_server.entry(server).or_default().insert(name.clone());
             }
+        }
+        for (name, (rules, servers)) in places {
+            let restarts = earlier.controls.get(name).map_or(0, |old| old.status().restarts);
+            let status = InstanceStatus { restarts, ..InstanceStatus::default() };
+            instances.controls.insert(name.clone(), InstanceControl::new(rules, servers, status));
         }
         instances
     }
 
-    /// How often each instance has been restarted alone.
-    pub fn restarts(&self) -> Vec<(RoleInstance, u32)> {
-        self.restartable.iter().map(|(name, instance)| (name.clone(), instance.restarts)).collect()
+    pub fn on(&self, server: usize) -> impl Iterator<Item = (&RoleInstance, &InstanceControl)> {
+        let names = self.by_server.get(&server).into_iter().flatten();
+        names.filter_map(|name| self.controls.get_key_value(name))
     }
 
-    pub fn set_restarts(&mut self, restarts: Vec<(RoleInstance, u32)>) {
-        for (name, count) in restarts {
-            if let Some(instance) = self.restartable.get_mut(&name) {
-                instance.restarts = count;
-            }
-        }
+    fn names_on(&self, server: usize) -> Vec<RoleInstance> {
+        self.on(server).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Drops a server's events of the instances' runs that a restart has followed.
-    pub fn without_earlier_runs(&self, events: Vec<JobEvent>) -> Vec<JobEvent> {
-        let mut restarted = BTreeSet::new();
-        let mut kept = Vec::new();
-        for event in events.into_iter().rev() {
-            if let Some(name) = &event.instance
-                && let Some(instance) = self.restartable.get(name)
-                && let EventKind::Report(ServerReport::InstanceStopped { restarts }) = event.kind
-                && restarts < instance.restarts
-            {
-                restarted.insert(name.clone());
+    /// Whether the job can go on while this server is gone.
+    pub fn can_run_without(&self, server: usize) -> bool {
+        let restarts_alone = |control: &InstanceControl| control.rules.max_restarts > 0;
+        self.on(server).any(|(_, control)| restarts_alone(control))
+            && self.on(server).all(|(_, own)| restarts_alone(own) || own.has_succeeded_on(server))
+    }
+
+    pub fn has_work_on(&self, server: usize) -> bool {
+        self.on(server).any(|(_, control)| !control.has_succeeded_on(server))
+    }
+
+    pub fn has_restarted_any(&self) -> bool {
+        self.controls.values().any(|control| control.status().restarts > 0)
+    }
+
+    /// What a server needs in order to start its part of the instances.
+    pub fn statuses_on(&self, server: usize) -> Vec<(RoleInstance, InstanceStatus)> {
+        let mut statuses = Vec::new();
+        for (name, control) in self.on(server) {
+            let mut status = control.status().clone();
+            if control.has_succeeded_on(server) {
+                status.state = InstanceState::Succeeded;
             }
-            if event.instance.as_ref().is_none_or(|name| !restarted.contains(name)) {
-                kept.push(event);
-            }
+            statuses.push((name.clone(), status));
         }
-        kept.reverse();
-        kept
+        statuses
+    }
+
+    /// Notes that a server's supervisor is gone, and its instances with it.
+    pub fn forget_reports(&mut self, server: usize) {
+        for name in self.names_on(server) {
+            self.reported.remove(&name);
+        }
     }
 
     pub fn deadline(&self) -> Option<SystemTime> {
-        let halts = self.restartable.values().filter_map(|instance| instance.halting.as_ref());
-        halts.filter(|(servers, _)| servers.is_empty()).map(|(_, until)| *until).min()
+        self.spanning().filter_map(|(_, control)| control.deadline()).min()
+    }
+
+    fn spanning(&self) -> impl Iterator<Item = (&RoleInstance, &InstanceControl)> {
+        self.controls.iter().filter(|(_, control)| control.rules.spans_servers)
+    }
+
+    fn fatal_cause(&self, name: &RoleInstance) -> Option<JobCause> {
+        let role = self.controls.iter().filter(|(own, _)| own.role == name.role);
+        fatal_cause(self.controls.get(name)?, role.map(|(_, own)| own))
+    }
+
+    fn have_deciders_succeeded(&self) -> bool {
+        let mut deciders = self.controls.values().filter(|control| !control.rules.is_service);
+        self.has_endless_processes
+            && self.unfinished_ranks.is_empty()
+            && deciders.all(|control| control.state() == InstanceState::Succeeded)
     }
 }
 
 impl Coordinator {
     pub(super) fn note_success(&mut self, server: usize, process: usize, at: SystemTime) {
-        let Instances { deciders, restartable, has_endless_processes } = &mut self.instances;
-        if !*has_endless_processes {
-            return;
+        if self.instances.unfinished_ranks.remove(&(server, process)) {
+            self.end_if_done(at);
         }
-        let Some(decider) = deciders.get_mut(&(server, process)) else { return };
-        // A process that is being halted may exit with 0 too.
-        let instance = decider.instance.as_ref().and_then(|name| restartable.get(name));
-        decider.has_succeeded = instance.is_none_or(|instance| instance.halting.is_none());
-        if deciders.values().all(|decider| decider.has_succeeded)
-            && matches!(self.phase, Phase::Running)
-        {
+    }
+
+    fn end_if_done(&mut self, at: SystemTime) {
+        if matches!(self.phase, Phase::Running) && self.instances.have_deciders_succeeded() {
             self.stop_for(StopReason::Done, TimedCause { cause: JobCause::Succeeded, at }, SIGTERM);
         }
     }
 
-    pub(super) fn note_instance_failure(&mut self, failure: Box<RankFailure>, at: SystemTime) {
-        let Some(name) = failure.member.instance.clone() else { return };
-        let Some(instance) =
-            self.instances.restartable.get_mut(&name).filter(|instance| instance.halting.is_none())
-        else {
-            return;
-        };
-        if instance.restarts >= instance.max_restarts {
-            let cause = JobCause::Failed(failure);
-            return self.stop_for(StopReason::RankFailed, TimedCause { cause, at }, SIGTERM);
-        }
-        if !matches!(self.phase, Phase::Running) {
+    /// Takes what a server has decided for an instance that lies wholly on it.
+    pub(super) fn follow_instance(
+        &mut self,
+        name: &RoleInstance,
+        status: InstanceStatus,
+        at: SystemTime,
+    ) {
+        let Some(control) = self.instances.controls.get_mut(name) else { return };
+        if status.restarts < control.status().restarts {
             return;
         }
-        let was_quick = between(instance.started, at) < QUICK_FAILURE;
-        instance.quick_failures = if was_quick { instance.quick_failures + 1 } else { 0 };
-        let pause = pause_after(instance.quick_failures);
-        instance.halting = Some((instance.servers.clone(), self.now + pause));
-        for decider in self.instances.deciders.values_mut() {
-            if decider.instance.as_ref() == Some(&name) {
-                decider.has_succeeded = false;
-            }
-        }
+        self.must_save |= status.restarts != control.status().restarts || !status.state.is_up();
+        control.follow(at, status.clone());
+        self.instances.reported.insert(name.clone(), status.clone());
+        self.emit_of_instance(name, EventKind::InstanceChanged(status));
+        self.judge_instance(name, at);
+    }
 
-        let servers = instance.servers.clone();
-        let server = Some(failure.server);
-        let rank = failure.member.rank;
-        let kind = EventKind::InstanceRestarting {
-            cause: JobCause::Failed(failure),
-            restart: instance.restarts + 1,
-            max_restarts: instance.max_restarts,
-            pause,
-        };
-        let event = JobEvent::of_job(self.now, self.attempt, kind);
-        self.publish(JobEvent { server, rank, instance: Some(name), ..event });
-        for server in servers {
-            self.repeat_instance_orders(server);
+    /// Goes back to what a server has said, since it was only out of reach.
+    pub(super) fn restore_instances(&mut self, server: usize) {
+        for name in self.instances.names_on(server) {
+            if let Some(status) = self.instances.reported.get(&name)
+                && status != self.instances.controls[&name].status()
+            {
+                self.follow_instance(&name, status.clone(), self.now);
+            }
         }
     }
 
-    pub(super) fn note_instance_stopped(
+    pub(super) fn lose_instances(&mut self, server: usize, cause: &JobCause) {
+        for name in self.instances.names_on(server) {
+            let input = InstanceInput::ServerLost { server, cause: cause.clone() };
+            self.step_instance(&name, input, self.now);
+        }
+    }
+
+    pub(super) fn step_instance(
         &mut self,
-        server: usize,
-        name: Option<&RoleInstance>,
-        restarts: u32,
+        name: &RoleInstance,
+        input: InstanceInput,
+        at: SystemTime,
     ) {
-        if let Some(instance) = name.and_then(|name| self.instances.restartable.get_mut(name))
-            && instance.restarts == restarts
-        {
-            // After a takeover, this may come before the failure that another server reports.
-            let (servers, _) = instance.halting.get_or_insert((instance.servers.clone(), self.now));
-            servers.remove(&server);
+        let Some(control) = self.instances.controls.get_mut(name) else { return };
+        if !matches!(self.phase, Phase::Running) {
+            return;
+        }
+        let before = control.order();
+        let events = control.step(at, input);
+        let order = control.order();
+        if events.is_empty() {
+            return;
+        }
+        self.must_save |= order != before || !control.state().is_up();
+        let is_new_order = order != before && control.rules.spans_servers;
+        let servers = if is_new_order { control.servers.clone() } else { BTreeSet::new() };
+        for kind in events {
+            self.emit_of_instance(name, kind);
+        }
+        for server in servers {
+            let instance = name.clone();
+            self.send(server, Order::Instance { attempt: self.attempt, instance, order });
+        }
+        self.judge_instance(name, at);
+    }
+
+    /// Ends the attempt if this instance was the last of its role, or the last to succeed.
+    fn judge_instance(&mut self, name: &RoleInstance, at: SystemTime) {
+        if let Some(cause) = self.instances.fatal_cause(name) {
+            self.stop_for(StopReason::RankFailed, TimedCause { cause, at }, SIGTERM);
+        } else if self.instances.controls[name].state() == InstanceState::Succeeded {
+            self.end_if_done(at);
         }
     }
 
     pub(super) fn review_instances(&mut self) {
-        let mut servers_to_resume = BTreeSet::new();
-        for instance in self.instances.restartable.values_mut() {
-            if let Some((servers, until)) = &instance.halting
-                && servers.is_empty()
-                && *until <= self.now
-            {
-                instance.halting = None;
-                instance.restarts += 1;
-                instance.started = self.now;
-                self.must_save = true;
-                servers_to_resume.extend(&instance.servers);
-            }
+        let is_due =
+            |control: &InstanceControl| control.deadline().is_some_and(|at| at <= self.now);
+        let due = self.instances.spanning().filter(|(_, control)| is_due(control));
+        for name in due.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.step_instance(&name, InstanceInput::Tick, self.now);
         }
-        for server in servers_to_resume {
-            self.repeat_instance_orders(server);
+    }
+
+    /// Reports the state of the instances that no server reports.
+    pub(super) fn announce_instances(&mut self) {
+        let spanning = self.instances.spanning();
+        let statuses = spanning.map(|(name, control)| (name.clone(), control.status().clone()));
+        for (name, status) in statuses.collect::<Vec<_>>() {
+            self.emit_of_instance(&name, EventKind::InstanceChanged(status));
         }
     }
 
     /// Sends a server the orders for its instances. The server may have had them before.
     pub(super) fn repeat_instance_orders(&mut self, server: usize) {
-        let attempt = self.attempt;
-        let mut orders = Vec::new();
-        for (name, Restartable { servers, restarts, halting, .. }) in &self.instances.restartable {
-            let restarts = *restarts;
-            if servers.contains(&server) && restarts > 0 {
-                orders.push(Order::Resume { attempt, instance: name.clone(), restarts });
-            }
-            if halting.as_ref().is_some_and(|(servers, _)| servers.contains(&server)) {
-                orders.push(Order::Halt { attempt, instance: name.clone(), restarts });
+        for instance in self.instances.names_on(server) {
+            let control = &self.instances.controls[&instance];
+            if control.rules.spans_servers {
+                let order = control.order();
+                self.send(server, Order::Instance { attempt: self.attempt, instance, order });
             }
         }
-        for order in orders {
-            self.send(server, order);
+    }
+
+    fn emit_of_instance(&mut self, name: &RoleInstance, mut kind: EventKind) {
+        // The last instance of a role does not stay down, since the attempt ends with it.
+        if let EventKind::InstanceChanged(status) = &mut kind
+            && self.instances.fatal_cause(name).is_some()
+        {
+            status.state = InstanceState::Failed;
         }
+        let first_server = self.instances.controls[name].servers.first().copied();
+        let mut event = JobEvent::of_job(self.now, self.attempt, kind);
+        event.server = first_server;
+        event.name_instance(name.clone());
+        self.actions.push(Action::Emit(event));
     }
 }

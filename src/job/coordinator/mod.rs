@@ -2,12 +2,13 @@
 //!
 //! There is no clock, I/O or thread here. Time is an argument, and effects go out as values.
 
+mod absences;
 mod attempts;
 mod contact;
 mod hangs;
 mod instances;
 mod leases;
-mod pauses;
+mod restarts;
 mod resume;
 #[cfg(test)]
 mod scripts;
@@ -26,9 +27,10 @@ use self::server::{ServerState, Work};
 use self::spares::SparePool;
 pub(crate) use self::spares::SpareTask;
 use crate::diagnose::Evidence;
-use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Refusal, ServerReport};
-use crate::launch::{Interruption, Order, StopRules};
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Refusal, ServerReport, remember};
+use crate::launch::{InstanceInput, Interruption, Order, StopRules, ends_supervisor};
 use crate::spec::{JobSpec, Limits};
+use crate::table::RoleInstance;
 
 /// How long an attempt waits for its servers, which may have a slow set-up script or be rebooting.
 const READY_TIMEOUT: Duration = Duration::from_secs(600);
@@ -81,6 +83,8 @@ pub(crate) enum Input {
     /// A task has ended, with its fault, or for a fit spare with the new table's path.
     Done(SpareTask, Result<Option<String>, String>),
     Interruption(Interruption),
+    /// `ranktable restart` has asked for this, and the instance's role has been revised.
+    Restart(RoleInstance),
     Tick,
 }
 
@@ -174,6 +178,8 @@ pub(crate) struct Coordinator {
     hang_state: HangState,
     spare_pool: SparePool,
     instances: Instances,
+    /// Whether servers have been sent a new plan while their ranks ran.
+    has_replanned: bool,
     /// When this process last woke from a suspension that may have outlasted the leases.
     woke_at: Option<SystemTime>,
     /// Whether this step has changed what a [`Checkpoint`] holds.
@@ -265,6 +271,7 @@ impl Coordinator {
             hang_state: HangState::default(),
             spare_pool: SparePool::new(spares),
             instances: Instances::default(),
+            has_replanned: false,
             woke_at: None,
             must_save: false,
             now,
@@ -292,6 +299,7 @@ impl Coordinator {
             Input::Vacant(server) => self.find_vacant(server),
             Input::Closed { server, error } => self.lose_link(server, error),
             Input::Interruption(interruption) => self.interrupt(interruption),
+            Input::Restart(instance) => self.restart_instance(instance),
             Input::Done(task, outcome) => self.finish_task(task, outcome),
             Input::Compared { refusal, warnings } => {
                 self.refusal = refusal;
@@ -367,7 +375,11 @@ impl Coordinator {
             // The coordinator emits the job's own `Starting`, `Stopping` and `Finished`.
             EventKind::Starting | EventKind::Finished(_) => return,
             EventKind::Stopping { cause } => {
-                if matches!(cause, JobCause::Signal { .. } | JobCause::LauncherDied { .. }) {
+                let has_restarts =
+                    self.instances.on(index).any(|(_, own)| own.rules.max_restarts > 0);
+                if matches!(cause, JobCause::Signal { .. } | JobCause::LauncherDied { .. })
+                    || (has_restarts && ends_supervisor(cause, self.servers[&index].is_late))
+                {
                     self.server(index).is_exiting = true;
                 }
                 if is_current || *cause == JobCause::Stopped {
@@ -380,6 +392,26 @@ impl Coordinator {
                 if !end.unkillable.is_empty() {
                     self.mark_unkillable(index);
                 }
+                self.publish(event);
+                return self.note_early_end(index);
+            }
+            EventKind::InstanceChanged(status) if is_current => {
+                if let Some(name) = &event.instance {
+                    self.follow_instance(name, status.clone(), event.at);
+                }
+                return;
+            }
+            // The server has planned again while its ranks run. Its roster is the same.
+            EventKind::Prepared(_)
+                if self.has_replanned && self.servers[&index].may_run_ranks() =>
+            {
+                return;
+            }
+            EventKind::Refused(refusal)
+                if self.has_replanned && self.servers[&index].may_run_ranks() =>
+            {
+                let warning = format!("it keeps its earlier plan: {refusal}");
+                return self.emit(Some(index), EventKind::warning(warning));
             }
             EventKind::Prepared(_) => {
                 self.server(index).work = Work::Idle;
@@ -411,14 +443,18 @@ impl Coordinator {
                 self.note_progress(index, since, *has_begun);
             }
             ServerReport::Stacks { samples } => self.note_samples(index, samples.clone()),
-            ServerReport::InstanceFailed { failure } => {
-                self.note_instance_failure(failure.clone(), event.at)
-            }
-            ServerReport::InstanceStopped { restarts } => {
-                self.note_instance_stopped(index, event.instance.as_ref(), *restarts);
+            ServerReport::Instance { restarts, news } => {
+                if let Some(name) = &event.instance {
+                    let input = InstanceInput::News {
+                        server: index,
+                        restarts: *restarts,
+                        news: news.clone(),
+                    };
+                    self.step_instance(name, input, event.at.min(self.now));
+                }
             }
             // Only a coordinator that takes over needs this, and reads it in the backlog.
-            ServerReport::StopOrdered { .. } => {}
+            ServerReport::StopOrdered { .. } | ServerReport::Other {} => {}
             ServerReport::LogsScanned { .. } => self.evidence.events.push(event.clone()),
         }
     }
@@ -467,15 +503,7 @@ impl Coordinator {
     }
 
     fn publish(&mut self, event: JobEvent) {
-        // These events are not kept, since an instance may be restarted for weeks.
-        let may_repeat = match event.kind {
-            EventKind::Exited { exit_status, .. } => exit_status != 0 && event.instance.is_some(),
-            EventKind::InstanceRestarting { .. } | EventKind::Awaiting { .. } => true,
-            _ => false,
-        };
-        if !may_repeat {
-            self.evidence.events.push(event.clone());
-        }
+        remember(&mut self.evidence.events, event.clone());
         if !self.was_published(&event) {
             self.actions.push(Action::Emit(event));
         }

@@ -3,7 +3,7 @@
 //! The old coordinator has saved only what no server knows. Each server tells the rest: it sends its
 //! events of the current attempt again, and these are called its backlog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use libc::SIGTERM;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::server::Work;
 use super::{Action, Coordinator, Phase, Policy, TimedCause};
 use crate::event::{EventKind, JobCause, JobEvent, Roster, ServerReport, between};
+use crate::launch::InstanceControl;
 use crate::table::RoleInstance;
 
 /// What a new coordinator starts from. It is saved before any order that depends on it goes out.
@@ -25,7 +26,8 @@ pub(crate) struct Checkpoint {
     spares: Vec<String>,
     /// The replaced machines that may still run ranks, each with the position that it had.
     evictions: Vec<(usize, String)>,
-    instance_restarts: Vec<(RoleInstance, u32)>,
+    instances: Vec<(RoleInstance, InstanceControl)>,
+    has_replanned: bool,
 }
 
 /// What the job's event file says.
@@ -54,7 +56,7 @@ impl History {
                 EventKind::Reconnected | EventKind::Replaced(_) => {
                     history.silences.remove(&server);
                 }
-                EventKind::InstanceRestarting { .. } => {}
+                EventKind::InstanceChanged(_) => {}
                 kind => history.published.entry(server).or_default().push(kind),
             }
         }
@@ -80,7 +82,7 @@ impl Coordinator {
             checkpoint.pausing.map_or(Phase::Running, |cause| Phase::Pausing { until: now, cause });
         for (index, server) in &mut coordinator.servers {
             server.work = if is_pausing { Work::Lost } else { Work::Busy };
-            server.has_old_table = is_pausing && policy.has_spares;
+            server.has_old_table = is_pausing && (policy.has_spares || checkpoint.has_replanned);
             server.unreachable_reason = history.silences.remove(index);
             server.published = history.published.remove(index).unwrap_or_default();
             server.backlog = Some(Vec::new());
@@ -90,11 +92,13 @@ impl Coordinator {
             coordinator.evidence.events.push(prepared);
         }
         coordinator.instances = coordinator.fresh_instances();
-        coordinator.instances.set_restarts(checkpoint.instance_restarts);
+        coordinator.instances.controls.extend(checkpoint.instances);
+        coordinator.has_replanned = checkpoint.has_replanned;
         for (index, host) in checkpoint.evictions {
             // The old coordinator may have renewed the machine's lease just now. If the next attempt
             // has started, it has waited for that lease already.
-            let gone_at = if is_pausing { coordinator.ranks_gone_at(now) } else { now };
+            let may_run = is_pausing || checkpoint.has_replanned;
+            let gone_at = if may_run { coordinator.ranks_gone_at(now) } else { now };
             coordinator.evict(index, host, gone_at);
         }
         coordinator
@@ -116,7 +120,8 @@ impl Coordinator {
             pausing,
             spares: self.spare_pool.unused_spares(),
             evictions: self.spare_pool.unconfirmed_evictions(),
-            instance_restarts: self.instances.restarts(),
+            instances: self.instances.controls.clone().into_iter().collect(),
+            has_replanned: self.has_replanned,
         };
         let first_order = self.actions.iter().position(|action| matches!(action, Action::Send(..)));
         self.actions.insert(first_order.unwrap_or(self.actions.len()), Action::Save(checkpoint));
@@ -138,7 +143,7 @@ impl Coordinator {
                 matches!(event.kind, EventKind::Prepared(_) | EventKind::Refused(_));
             event.attempt == self.attempt && !is_preparation
         });
-        for event in self.instances.without_earlier_runs(backlog) {
+        for event in without_outdated(backlog) {
             if let EventKind::Report(ServerReport::StopOrdered { stop_ordered: cause }) = event.kind
             {
                 let reason = self.reason_for(&cause);
@@ -155,4 +160,21 @@ impl Coordinator {
         let server = event.server.and_then(|index| self.servers.get(&index));
         server.is_some_and(|server| server.published.contains(&event.kind))
     }
+}
+
+/// Drops the events of a server's earlier supervisors, and each state of an instance but the last.
+fn without_outdated(backlog: Vec<JobEvent>) -> Vec<JobEvent> {
+    let mut instances = BTreeSet::new();
+    let mut kept = Vec::new();
+    for event in backlog.into_iter().rev() {
+        if event.kind == EventKind::Starting {
+            break;
+        }
+        let is_state = matches!(event.kind, EventKind::InstanceChanged(_));
+        if !is_state || instances.insert(event.instance.clone()) {
+            kept.push(event);
+        }
+    }
+    kept.reverse();
+    kept
 }

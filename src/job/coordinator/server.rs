@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use super::absences::Absence;
 use crate::event::{EventKind, JobEvent, Refusal};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,12 +49,16 @@ pub(super) struct ServerState {
     pub unreachable_reason: Option<String>,
     /// The server's latest refusal.
     pub refusal: Option<Refusal>,
-    /// Whether any server has been replaced since this server was last told to prepare.
+    /// Whether the table or a role has changed since this server was last told to prepare.
     pub has_old_table: bool,
     /// Whether the server has said that it waits for what its ranks have left running.
     pub has_leftovers: bool,
     /// Whether the supervisor has said that it will exit, so that the next attempt needs a new one.
     pub is_exiting: bool,
+    /// Set while the attempt goes on without the server.
+    pub absence: Option<Absence>,
+    /// Whether the server has come back to this attempt with a new supervisor.
+    pub is_late: bool,
     /// After a takeover: the server's earlier events, until all of them have come.
     pub backlog: Option<Vec<JobEvent>>,
     /// After a takeover: the server's events of this attempt that have been published already.
@@ -72,6 +77,8 @@ impl ServerState {
             has_old_table: false,
             has_leftovers: false,
             is_exiting: false,
+            absence: None,
+            is_late: false,
             backlog: None,
             published: Vec::new(),
         }

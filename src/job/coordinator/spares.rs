@@ -1,8 +1,9 @@
-//! Between two attempts: which servers are unfit, and which spare takes the place of each.
+//! Which servers are unfit, and which spare takes the place of each.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};
 
+use super::absences::Absence;
 use super::server::{ServerState, Work};
 use super::{Action, Coordinator, Phase};
 use crate::event::{Diagnosis, EventKind, FaultKind, Frame, Replacement};
@@ -19,6 +20,8 @@ const MACHINE_FAULTS: [FaultKind; 6] = [
 /// A server that has just come back may refuse for a moment.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(15);
 const PROBE_PAUSE: Duration = Duration::from_secs(5);
+/// How long an attempt that goes on waits until it checks the same spares again.
+const RECHECK_PAUSE: Duration = Duration::from_secs(60);
 const EVICTION_PAUSE: Duration = Duration::from_secs(5);
 
 /// Slow work, which is answered by an [`Input::Done`](super::Input::Done).
@@ -61,6 +64,7 @@ pub(super) struct SparePool {
     /// Counts through the spares, until one answers.
     probed_spare: usize,
     next_probe: Option<SystemTime>,
+    next_recheck: Option<SystemTime>,
     /// When a server was last replaced, or we were last cut off from all.
     last_disruption: Option<SystemTime>,
 }
@@ -199,6 +203,48 @@ impl Coordinator {
         false
     }
 
+    /// Checks a spare for one of these absent servers, while the attempt goes on.
+    pub(super) fn find_spare_for(&mut self, absent: &[usize]) {
+        let pool = &mut self.spare_pool;
+        if pool.pending.iter().any(|task| matches!(task, SpareTask::CheckSpare { .. })) {
+            return;
+        }
+        if pool.next_recheck.take_if(|at| *at <= self.now).is_some() {
+            pool.spares.extend(pool.passed_over.drain(..));
+        }
+        if let Some(&server) = absent.iter().find(|index| self.why_replace(**index).is_some())
+            && !self.is_cut_off()
+            && let Some(spare) = self.spare_pool.spares.pop_front()
+        {
+            self.run_task(SpareTask::CheckSpare { server, spare });
+        }
+    }
+
+    /// Why an absent server is not waited for any longer.
+    fn why_replace(&self, index: usize) -> Option<String> {
+        let server = &self.servers[&index];
+        let lost_after = self.policy.reach.lost_after()?;
+        server.absence?;
+        if self.listened_for(server.last_heard) > lost_after {
+            return Some(format!("it was lost: it has not answered for {}", span(lost_after)));
+        }
+        let refusal = server.refusal.as_ref()?;
+        let still_refuses = server.work != Work::Idle && self.absent_for(index) > REFUSAL_TIMEOUT;
+        still_refuses.then(|| format!("it refuses the job: {refusal}"))
+    }
+
+    /// Puts a fit spare in the place of an absent server, unless that server has come back.
+    fn replace_absent(&mut self, index: usize, spare: String, table: Option<String>) {
+        let Some(reason) = self.why_replace(index) else {
+            return self.spare_pool.spares.push_front(spare);
+        };
+        self.spare_pool.unfit.insert(index, reason);
+        self.replace(index, spare, table);
+        self.instances.forget_reports(index);
+        self.server(index).absence = Some(Absence { since: self.now, start_at: self.now });
+        self.has_replanned = true;
+    }
+
     /// Marks the servers that are lost, or refuse, while the job waits for them.
     fn mark_late_servers(&mut self) {
         let Some(lost_after) = self.policy.reach.lost_after() else { return };
@@ -238,13 +284,18 @@ impl Coordinator {
             (SpareTask::Examine(index), Err(fault)) if is_pausing => {
                 self.spare_pool.mark_unfit(index, format!("it now fails a check: {fault}"));
             }
-            (SpareTask::CheckSpare { server, spare }, Ok(table)) if is_pausing => {
-                self.replace(server, spare, table)
+            (SpareTask::CheckSpare { server, spare }, Ok(table)) => {
+                if is_pausing && self.spare_pool.unfit.contains_key(&server) {
+                    self.replace(server, spare, table);
+                } else {
+                    self.replace_absent(server, spare, table);
+                }
             }
             (SpareTask::CheckSpare { spare, .. }, Err(fault)) => {
                 let warning = format!("the spare {spare} is passed over: {fault}");
                 self.emit(None, EventKind::warning(warning));
                 self.spare_pool.passed_over.push(spare);
+                self.spare_pool.next_recheck = Some(self.now + RECHECK_PAUSE);
             }
             (SpareTask::Evict { host, .. }, Ok(_)) => {
                 self.spare_pool.evictions.remove(&host);
@@ -260,7 +311,7 @@ impl Coordinator {
                 pool.is_reachable = answer.is_ok();
                 pool.probed_spare += usize::from(answer.is_err());
             }
-            (SpareTask::Examine(_) | SpareTask::CheckSpare { .. }, _) => {}
+            (SpareTask::Examine(_), _) => {}
         }
     }
 

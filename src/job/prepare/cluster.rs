@@ -158,7 +158,7 @@ fn check_spares(
     if spec.spares.is_empty() {
         return Ok(());
     }
-    if spec.max_restarts == 0 {
+    if spec.max_restarts == 0 && spec.roles.iter().all(|role| role.max_restarts == 0) {
         return Err(PrepareError::new(
             "a spare takes over at a restart, so --spares needs --max-restarts",
             "pass --max-restarts N",

@@ -32,7 +32,7 @@ pub(crate) use named_files::named_files;
 pub(crate) use options::BUILT_IN_CHECK;
 pub(crate) use preparer::Preparer;
 pub(crate) use rendezvous::Rendezvous;
-pub(crate) use replan::Replanner;
+pub(crate) use replan::{Replanner, Reviser};
 pub(crate) use server::Scope;
 pub(crate) use tool_checks::ToolChecks;
 
@@ -68,6 +68,8 @@ pub(crate) struct CheckedPlan {
     /// The slow checks, which are made beside the job.
     pub checks: Option<ToolChecks>,
     pub rendezvous: Option<Rendezvous>,
+    /// Set in a job with roles, whose instances may be revised.
+    pub reviser: Option<Reviser>,
 }
 
 impl Preparer<'_> {
@@ -218,7 +220,15 @@ impl Preparer<'_> {
         self.settle_ports(&mut planned)?;
         let policy = self.policy(&planned);
         let checks = self.tool_checks(&planned);
-        Ok(CheckedPlan { policy, checks, rendezvous, plan: planned.plan, locks: planned.locks })
+        let reviser = self.spec.job_file.is_some().then(|| Reviser::of(&planned));
+        Ok(CheckedPlan {
+            policy,
+            checks,
+            rendezvous,
+            reviser,
+            plan: planned.plan,
+            locks: planned.locks,
+        })
     }
 
     fn lock_devices(&self, planned: &mut ServerPlan) -> Result<(), StartError> {

@@ -12,17 +12,19 @@ use super::event_file::EventFile;
 use super::file_check::FileCheck;
 use super::links::Links;
 use super::notify::Notifier;
+use super::restart_socket::PlanCheck;
 use super::resume_data::ResumeData;
 use super::swaps::{ClusterLayout, Swaps};
 use crate::doctor::checks::CONTAINER_NETWORK;
-use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap, Refusal};
 use crate::host::host_name;
 use crate::job::coordinator::{Checkpoint, Coordinator, Input, Policy, SpareTask};
 use crate::job::prepare::ClusterPlan;
 use crate::launch::{Follower, Interruption, Order, StartError, Update};
 use crate::machines::server_checker::ServerChecker;
-use crate::plan::JobId;
+use crate::plan::{JobId, Revision};
 use crate::remote::{Connections, Ssh};
+use crate::spec::JobFileOrigin;
 use crate::store::{Journal, Logins, Part, Record, Store};
 use crate::sys::{Signals, clock};
 
@@ -172,6 +174,23 @@ impl Transport for SshTransport<'_> {
     fn replace(&mut self, server: usize, spare: String) {
         self.links.forget(server);
         self.swaps.commit(self.links.slot(server), spare, &mut self.links.job);
+    }
+
+    fn job_file(&self) -> Option<&JobFileOrigin> {
+        self.links.job.spec.job_file.as_ref()
+    }
+
+    fn check_plan(&mut self, number: u64, server: usize, revision: &Revision) {
+        self.links.check_plan(number, server, revision);
+    }
+
+    fn take_plan_checks(&mut self) -> Vec<PlanCheck> {
+        std::mem::take(&mut self.links.plan_checks)
+    }
+
+    fn revise(&mut self, revision: &Revision) -> Result<(), Refusal> {
+        revision.apply_to(&mut self.links.job.spec.roles);
+        Ok(())
     }
 
     fn resume_data(&self, checkpoint: Checkpoint) -> Vec<u8> {

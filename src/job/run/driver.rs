@@ -7,9 +7,12 @@ use std::time::{Duration, SystemTime};
 use log::debug;
 
 use super::event_file::EventFile;
-use crate::event::{EventKind, JobEvent, JobOutcome, Recap, between};
+use super::restart_socket::{PlanCheck, RestartSocket};
+use crate::event::{EventKind, JobEvent, JobOutcome, Recap, Refusal, between};
 use crate::job::coordinator::{Action, Checkpoint, Coordinator, Input, SpareTask};
 use crate::launch::{Interruption, Order};
+use crate::plan::Revision;
+use crate::spec::JobFileOrigin;
 use crate::store::Journal;
 use crate::sys::{clock, wait_for};
 
@@ -21,6 +24,13 @@ pub(super) trait Transport {
     /// Only a job with spares runs tasks and replaces servers.
     fn run_task(&mut self, _: SpareTask) {}
     fn replace(&mut self, _server: usize, _spare: String) {}
+    /// Set in a job that has roles.
+    fn job_file(&self) -> Option<&JobFileOrigin>;
+    /// Has a server try to plan with a revision. `take_plan_checks` gives the answer.
+    fn check_plan(&mut self, number: u64, server: usize, revision: &Revision);
+    fn take_plan_checks(&mut self) -> Vec<PlanCheck>;
+    /// Makes a revision a part of the job, for each server that is prepared from now on.
+    fn revise(&mut self, revision: &Revision) -> Result<(), Refusal>;
     /// What a later coordinator needs, with this checkpoint in it.
     fn resume_data(&self, _: Checkpoint) -> Vec<u8> {
         Vec::new()
@@ -66,6 +76,7 @@ struct Driver<'a, T> {
     coordinator: Coordinator,
     transport: &'a mut T,
     sinks: &'a mut EventSinks,
+    restart_socket: RestartSocket,
     /// Events that have been emitted, and not yet recorded or published.
     events: Vec<JobEvent>,
     outcome: Option<JobOutcome>,
@@ -78,7 +89,9 @@ pub(super) fn drive(
     sinks: &mut EventSinks,
 ) -> Option<JobOutcome> {
     let events = vec![sinks.first_event()];
-    let mut driver = Driver { coordinator, transport, sinks, events, outcome: None };
+    let restart_socket = RestartSocket::open(sinks.journal.record(), transport.job_file());
+    let mut driver =
+        Driver { coordinator, transport, sinks, restart_socket, events, outcome: None };
     driver.step(Input::Tick);
     loop {
         // Orders go out before any event is written, since a disk can be slow.
@@ -101,9 +114,13 @@ impl<T: Transport> Driver<'_, T> {
         if self.coordinator.deadline().is_some_and(|deadline| deadline <= clock::now()) {
             inputs.push(Input::Tick);
         }
-        let has_any = !inputs.is_empty();
+        let mut has_any = !inputs.is_empty();
         for input in inputs {
             self.step(input);
+        }
+        for instance in self.restart_socket.serve(&self.coordinator, self.transport) {
+            has_any = true;
+            self.step(Input::Restart(instance));
         }
         has_any
     }
@@ -127,7 +144,10 @@ impl<T: Transport> Driver<'_, T> {
                 Action::Run(task) => self.transport.run_task(task),
                 Action::Replace { server, spare } => self.transport.replace(server, spare),
                 Action::Save(checkpoint) => self.save(checkpoint),
-                Action::Emit(event) => self.events.push(event),
+                Action::Emit(event) => {
+                    self.restart_socket.note(&event);
+                    self.events.push(event);
+                }
                 Action::Finish(outcome) => self.outcome = Some(outcome),
             }
         }
@@ -164,9 +184,16 @@ impl<T: Transport> Driver<'_, T> {
     fn sleep(&mut self) {
         let due = self.coordinator.deadline().map(|deadline| between(clock::now(), deadline));
         let event_file = self.sinks.event_files.iter().find_map(EventFile::pause);
-        let pauses = [due, self.transport.pause(), self.sinks.journal.pause(), event_file];
+        let pauses = [
+            due,
+            self.transport.pause(),
+            self.sinks.journal.pause(),
+            event_file,
+            self.restart_socket.pause(),
+        ];
         let mut sources = self.transport.sources();
         sources.push(self.sinks.journal.stop_requests());
+        sources.extend(self.restart_socket.sources());
         wait_for(&sources, pauses.into_iter().flatten().min());
     }
 }

@@ -6,14 +6,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::input_sender::InputSender;
+use super::restart_socket::PlanCheck;
 use super::swaps::ClusterLayout;
 use crate::event::{Refusal, between};
 use crate::job::coordinator::{Input, Policy};
 use crate::launch::{Mailbox, Order, Output, Update};
+use crate::plan::Revision;
 use crate::remote::{
     ClockOffset, ConnectionEvent, Connections, Join, Preparation, Reply, Request, ServerSlot,
 };
-use crate::spec::JobSpec;
 use crate::sys::{WakingReceiver, WakingSender, clock, wait_for, waking_channel};
 
 /// The recorded time of the last output is moved in steps of at least this length.
@@ -60,6 +61,8 @@ pub(super) struct Links {
     input: Option<InputSender>,
     last_output: SystemTime,
     marked_output: SystemTime,
+    /// The answers that have come to `check_plan`.
+    pub plan_checks: Vec<PlanCheck>,
 }
 
 impl Links {
@@ -82,6 +85,7 @@ impl Links {
             mailbox,
             receipt_sender,
             receipts,
+            plan_checks: Vec::new(),
             output: Vec::new(),
             last_output: SystemTime::UNIX_EPOCH,
             marked_output: SystemTime::UNIX_EPOCH,
@@ -159,6 +163,10 @@ impl Links {
                 self.input.as_mut()?.note_read(offset);
                 None
             }
+            ConnectionEvent::Reply(Reply::PlanChecked { number, refusal }) => {
+                self.plan_checks.push(PlanCheck { number, server, refusal });
+                None
+            }
             ConnectionEvent::Reply(Reply::Done) => {
                 self.connections.disconnect(server);
                 None
@@ -195,19 +203,30 @@ impl Links {
 
     pub fn send(&mut self, server: usize, order: Order) {
         let request = match order {
-            Order::Prepare => Request::PrepareServer(Box::new(Preparation {
-                spec: JobSpec {
-                    // A server that is prepared again may have rebooted, so it runs the scripts anew.
-                    sourced: self.job.sourced.remove(&server).unwrap_or_default(),
-                    ..self.job.spec.clone()
-                },
-                table: self.job.table.clone(),
-                server_count: self.job.hosts.len(),
-                slot: self.slot(server),
-            })),
+            Order::Prepare => {
+                let mut preparation = self.preparation(server);
+                // A server that is prepared again may have rebooted, so it runs the scripts anew.
+                preparation.spec.sourced = self.job.sourced.remove(&server).unwrap_or_default();
+                Request::PrepareServer(preparation)
+            }
             order => Request::Order(order),
         };
         self.connections.send(server, &request);
+    }
+
+    pub fn check_plan(&mut self, number: u64, server: usize, revision: &Revision) {
+        let mut preparation = self.preparation(server);
+        revision.apply_to(&mut preparation.spec.roles);
+        self.connections.send(server, &Request::CheckPlan { number, preparation });
+    }
+
+    fn preparation(&self, server: usize) -> Box<Preparation> {
+        Box::new(Preparation {
+            spec: self.job.spec.clone(),
+            table: self.job.table.clone(),
+            server_count: self.job.hosts.len(),
+            slot: self.slot(server),
+        })
     }
 
     /// The time of the last output on any server, when that has moved on.

@@ -12,17 +12,18 @@ use std::time::{Duration, Instant};
 use super::driver::{EventSinks, JobSummary, Transport, drive};
 use super::event_file::EventFile;
 use super::notify::Notifier;
-use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap};
+use super::restart_socket::PlanCheck;
+use crate::event::{EventKind, JobCause, JobEvent, JobOutcome, Recap, Refusal};
 use crate::history::evidence::FailureLogScanner;
 use crate::host::host_name;
 use crate::job::coordinator::{Coordinator, Input, Policy};
-use crate::job::prepare::{CheckedPlan, ToolChecks};
+use crate::job::prepare::{CheckedPlan, Reviser, ToolChecks};
 use crate::launch::{
     Destinations, FileTask, Follower, Front, FrontLine, JobStreams, Order, Patience, Route,
     StackSocket, StartError, Supervisor, SupervisorConfig, Update, tables_of, write_files,
 };
-use crate::plan::Plan;
-use crate::spec::JobSpec;
+use crate::plan::{Plan, Revision};
+use crate::spec::{JobFileOrigin, JobSpec};
 use crate::store::{Journal, Locks, Part, Record, Store};
 use crate::sys::{Mark, Signals, Stderr, clock};
 
@@ -42,6 +43,8 @@ pub(crate) struct LocalJob {
     pub is_detached: bool,
     pub checks: Option<ToolChecks>,
     notifier: Notifier,
+    job_file: Option<JobFileOrigin>,
+    reviser: Option<Reviser>,
     /// Set if the ranks use the launcher's standard streams.
     destinations: Option<Destinations>,
     routes: Vec<[Route; 2]>,
@@ -50,13 +53,15 @@ pub(crate) struct LocalJob {
 
 impl LocalJob {
     pub fn new(checked: CheckedPlan, spec: &JobSpec, store: Store) -> Self {
-        let CheckedPlan { plan, policy, locks, checks, .. } = checked;
+        let CheckedPlan { plan, policy, locks, checks, reviser, .. } = checked;
         let shown = spec.shown();
         let followed = (0..plan.processes.len())
             .filter(|position| shown.includes(*position, plan.processes[*position].rank))
             .collect();
         Self {
             notifier: Notifier::new(spec, &plan.job_id),
+            job_file: spec.job_file.clone(),
+            reviser,
             destinations: spec.destinations,
             routes: spec.routes(&plan),
             patience: spec.patience(),
@@ -191,6 +196,9 @@ impl LocalJob {
             log_scanner: FailureLogScanner::default(),
             stack_socket: StackSocket::open(sinks.journal.record()),
             front,
+            job_file: self.job_file.as_ref(),
+            reviser: self.reviser.clone(),
+            plan_checks: Vec::new(),
             must_report_vacant: false,
             pause: Duration::MAX,
         };
@@ -206,9 +214,23 @@ struct InProcess<'a> {
     log_scanner: FailureLogScanner,
     stack_socket: StackSocket,
     front: FrontLine<'a>,
+    job_file: Option<&'a JobFileOrigin>,
+    reviser: Option<Reviser>,
+    plan_checks: Vec<PlanCheck>,
     /// Whether the coordinator has connected, and still waits for `Input::Vacant`.
     must_report_vacant: bool,
     pause: Duration,
+}
+
+impl InProcess<'_> {
+    /// The plan with a revision, and what it was made from. Nothing is changed yet.
+    fn try_revision(&self, revision: &Revision) -> Result<(Plan, Reviser), Refusal> {
+        let mut reviser =
+            self.reviser.clone().ok_or_else(|| Refusal::new("the job has no roles"))?;
+        let plan = reviser.revise(revision).map_err(|error| error.refusal())?;
+        self.supervisor.check_plan(&plan).map_err(|error| Refusal::from(&error))?;
+        Ok((plan, reviser))
+    }
 }
 
 impl Transport for InProcess<'_> {
@@ -220,6 +242,26 @@ impl Transport for InProcess<'_> {
 
     fn send(&mut self, _: usize, order: Order) {
         self.supervisor.obey(order);
+    }
+
+    fn job_file(&self) -> Option<&JobFileOrigin> {
+        self.job_file
+    }
+
+    fn check_plan(&mut self, number: u64, server: usize, revision: &Revision) {
+        let refusal = self.try_revision(revision).err();
+        self.plan_checks.push(PlanCheck { number, server, refusal });
+    }
+
+    fn take_plan_checks(&mut self) -> Vec<PlanCheck> {
+        std::mem::take(&mut self.plan_checks)
+    }
+
+    fn revise(&mut self, revision: &Revision) -> Result<(), Refusal> {
+        let (plan, reviser) = self.try_revision(revision)?;
+        self.supervisor.replace_plan(plan).map_err(|error| Refusal::from(&error))?;
+        self.reviser = Some(reviser);
+        Ok(())
     }
 
     fn poll(&mut self) -> Vec<Input> {

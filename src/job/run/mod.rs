@@ -11,6 +11,7 @@ mod launch;
 mod links;
 mod local;
 mod notify;
+mod restart_socket;
 mod resume;
 mod resume_data;
 mod swaps;
@@ -22,5 +23,7 @@ pub(crate) use driver::JobSummary;
 pub use handle::{Job, JobError};
 pub(crate) use launch::Launch;
 pub(crate) use local::LocalJob;
+#[cfg(feature = "cli")]
+pub(crate) use restart_socket::{RestartReply, RestartRequest, connect_for_restart};
 #[cfg(feature = "cli")]
 pub(crate) use resume::resume;

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal};
 
-use crate::event::{EventKind, Exit, JobCause, JobEvent};
+use crate::event::{EventKind, Exit, InstanceState, InstanceStatus, JobCause, JobEvent};
 use crate::files::reason;
 use crate::host::Capture;
 use crate::job::prepare::{PrepareError, Preparer};
@@ -176,6 +176,11 @@ impl Notifier {
                 let instance = event.instance.as_ref()?;
                 format!("restarts {instance} ({restart} of {max_restarts}): {}", placed(cause))
             }
+            EventKind::InstanceChanged(InstanceStatus {
+                state: InstanceState::Down,
+                cause: Some(cause),
+                ..
+            }) => format!("leaves {} down: {}", event.instance.as_ref()?, placed(cause)),
             EventKind::Stalled { silent_for, stacks, .. } => {
                 let mut news = format!("has made no progress for {}", span(*silent_for));
                 if stacks.suspect_groups().next().is_some() {

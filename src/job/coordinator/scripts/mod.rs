@@ -10,11 +10,11 @@ use libc::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR1};
 
 use super::{Action, Coordinator, Input, Policy, Reach, StopReason, TimedCause};
 use crate::event::{
-    AttemptEnd, EventKind, JobCause, JobEvent, JobOutcome, Member, RankFailure, Refusal, Roster,
-    ServerReport, Stray,
+    AttemptEnd, EventKind, InstanceNews, JobCause, JobEvent, JobOutcome, Member, RankFailure,
+    Refusal, Roster, ServerReport, Stray,
 };
-use crate::launch::{Interruption, Order};
-use crate::table::RoleInstance;
+use crate::launch::{InstanceOrder, Interruption, Order};
+use crate::table::{RankId, RoleInstance};
 
 const ATTACHED: Reach = Reach::Attached { lost_after: Duration::from_secs(90) };
 const DETACHED: Reach = Reach::Detached { lost_after: Duration::from_secs(90) };
@@ -39,6 +39,7 @@ pub(super) fn failure_on(server: usize) -> JobCause {
         is_wrapper: false,
         first_worker_rank: 0,
         max_restarts: 0,
+        spans_servers: false,
         physical_device_ids: Vec::new(),
         log: String::new(),
     };
@@ -60,6 +61,10 @@ pub(super) fn stuck_end() -> AttemptEnd {
         unkillable: vec![Stray { pid: 2, name: "python3".to_owned() }],
         ..AttemptEnd::default()
     }
+}
+
+fn instance() -> RoleInstance {
+    RoleInstance { role: "model".to_owned(), instance: 0 }
 }
 
 fn policy(reach: Reach, max_restarts: u32) -> Policy {
@@ -181,15 +186,31 @@ impl Script {
         })
     }
 
-    fn report_stopped(&mut self, server: usize, instance: &RoleInstance, restarts: u32) {
-        let kind = EventKind::Report(ServerReport::InstanceStopped { restarts });
-        let event = JobEvent::of_server(self.now, 0, server, kind);
-        self.give(Input::Event(JobEvent { instance: Some(instance.clone()), ..event }));
+    /// A job whose one instance is on both servers, and may restart twice.
+    fn with_instance(reach: Reach) -> Self {
+        let JobCause::Failed(failure) = failure_on(1) else { unreachable!() };
+        let EventKind::Prepared(mut roster) = prepared() else { unreachable!() };
+        roster.processes.push(Member {
+            rank: Some(RankId(0)),
+            instance: Some(instance()),
+            max_restarts: 2,
+            spans_servers: true,
+            ..failure.member
+        });
+        let mut job = Self::preparing(policy(reach, 0), &[]);
+        job.hear(0, EventKind::Prepared(roster.clone())).hear(1, EventKind::Prepared(roster));
+        job
     }
 
-    fn has_resumed(&self, nth: u32) -> bool {
-        let mut orders = self.orders_to(0).into_iter();
-        orders.any(|order| matches!(order, Order::Resume { restarts, .. } if *restarts == nth))
+    fn tell(&mut self, server: usize, restarts: u32, news: InstanceNews) -> &mut Self {
+        let kind = EventKind::Report(ServerReport::Instance { restarts, news });
+        let event = JobEvent::of_server(self.now, 0, server, kind);
+        self.give(Input::Event(JobEvent { instance: Some(instance()), ..event }))
+    }
+
+    fn has_resumed(&self, restarts: u32) -> bool {
+        let order = InstanceOrder::Run { restarts };
+        self.orders_to(0).contains(&&Order::Instance { attempt: 0, instance: instance(), order })
     }
 
     fn pauses(&self) -> Vec<u128> {
@@ -436,27 +457,23 @@ fn a_stop_ends_a_job_that_reaches_no_server_and_says_where_ranks_may_run_on() {
 
 #[test]
 fn an_instance_resumes_only_when_it_is_gone_everywhere_and_never_after_a_stop() {
-    let JobCause::Failed(mut failure) = failure_on(1) else { unreachable!() };
-    let instance = RoleInstance { role: "model".to_owned(), instance: 0 };
-    failure.member.instance = Some(instance.clone());
-    failure.member.max_restarts = 2;
-    let EventKind::Prepared(mut roster) = prepared() else { unreachable!() };
-    roster.processes.push(failure.member.clone());
-    let mut job = Script::preparing(policy(ATTACHED, 0), &[]);
-    job.hear(0, EventKind::Prepared(roster.clone())).hear(1, EventKind::Prepared(roster));
-
-    job.hear(1, EventKind::Report(ServerReport::InstanceFailed { failure: failure.clone() }));
-    job.report_stopped(1, &instance, 0);
+    let mut job = Script::with_instance(ATTACHED);
+    job.tell(1, 0, InstanceNews::Failed(failure_on(1))).tell(1, 0, InstanceNews::Stopped);
     assert!(!job.pass(20, &[0, 1]).has_resumed(1));
-    job.report_stopped(0, &instance, 0);
-    assert!(job.pass(1, &[0, 1]).has_resumed(1));
+    assert!(job.tell(0, 0, InstanceNews::Stopped).pass(1, &[0, 1]).has_resumed(1));
 
-    job.hear(1, EventKind::Report(ServerReport::InstanceFailed { failure: failure.clone() }))
-        .interrupt(Interruption::StopAsked);
-    job.report_stopped(0, &instance, 1);
-    job.report_stopped(1, &instance, 1);
+    job.tell(1, 1, InstanceNews::Failed(failure_on(1))).interrupt(Interruption::StopAsked);
+    job.tell(0, 1, InstanceNews::Stopped).tell(1, 1, InstanceNews::Stopped);
     assert!(!job.pass(5, &[0, 1]).has_resumed(2));
     assert_eq!(job.end(&[0, 1]).outcome().cause, JobCause::Stopped);
+}
+
+#[test]
+fn a_role_whose_servers_do_not_come_back_fails_the_job_after_ten_minutes() {
+    let mut job = Script::with_instance(DETACHED);
+    assert!(job.pass(680, &[0]).stop_signals(0).is_empty());
+    let outcome = job.pass(20, &[0]).end(&[0]).outcome();
+    assert!(matches!(outcome.cause, JobCause::ServerLost { server: 1, .. }));
 }
 
 #[test]

@@ -45,32 +45,20 @@ fn the_restarts_and_the_time_limit_carry_on() {
     assert_eq!(job.end(&[0, 1]).outcome().exit_status, 124);
 }
 
+/// Fails the run of the instance that has had so many restarts, and ends it on both servers.
+fn fail(job: &mut Script, restarts: u32) {
+    job.tell(1, restarts, InstanceNews::Failed(failure_on(1)));
+    job.tell(0, restarts, InstanceNews::Stopped).tell(1, restarts, InstanceNews::Stopped);
+}
+
 #[test]
 fn an_instance_is_not_restarted_for_a_failure_that_has_been_dealt_with() {
-    let JobCause::Failed(mut failure) = failure_on(1) else { unreachable!() };
-    let instance = RoleInstance { role: "model".to_owned(), instance: 0 };
-    failure.member.instance = Some(instance.clone());
-    failure.member.max_restarts = 2;
-    let EventKind::Prepared(mut roster) = prepared() else { unreachable!() };
-    roster.processes.push(failure.member.clone());
-    let kind = EventKind::Report(ServerReport::InstanceFailed { failure });
-    let mut job = Script::preparing(policy(DETACHED, 0), &[]);
-    let failed =
-        JobEvent { instance: Some(instance.clone()), ..JobEvent::of_server(job.now, 0, 1, kind) };
-    job.hear(0, EventKind::Prepared(roster.clone())).hear(1, EventKind::Prepared(roster));
-    for is_backlog in [false, true] {
-        job.give(Input::Event(failed.clone()));
-        job.report_stopped(0, &instance, 0);
-        job.report_stopped(1, &instance, 0);
-        if !is_backlog {
-            job.take_over(policy(DETACHED, 0));
-        }
-    }
+    let mut job = Script::with_instance(DETACHED);
+    fail(&mut job, 0);
+    fail(job.take_over(policy(DETACHED, 0)), 0);
     job.join(0).join(1).pass(5, &[0, 1]);
     assert!(job.has_resumed(1) && !job.has_resumed(2));
 
-    job.give(Input::Event(failed));
-    job.report_stopped(0, &instance, 1);
-    job.report_stopped(1, &instance, 1);
+    fail(&mut job, 1);
     assert!(job.pass(1, &[0, 1]).has_resumed(2));
 }

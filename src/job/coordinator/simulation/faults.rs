@@ -10,6 +10,8 @@ use crate::launch::{ControlInput, Interruption};
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Fault {
     Crash,
+    /// A process of one of the server's instances crashes.
+    CrashInstance,
     /// All ranks fall silent, and never end by themselves.
     Hang,
     /// A crash that leaves a process that cannot be killed.
@@ -65,6 +67,7 @@ impl World {
     }
 
     pub(super) fn inject(&mut self, server: usize, fault: Fault) {
+        self.note_fault(server, fault);
         let id = self.current[server];
         let machine = &mut self.machines[id];
         match fault {
@@ -77,6 +80,7 @@ impl World {
                 self.report(id, EventKind::Stopping { cause: failure_on(server) });
                 self.stop_ranks(id, failure_on(server));
             }
+            Fault::CrashInstance => self.crash_instance(server),
             Fault::Hang => {
                 for id in self.current.clone() {
                     self.hang(id);

@@ -1,13 +1,16 @@
 //! A simulated server. Its decisions are those of the real [`ServerControl`].
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use super::roles::Copy;
 use super::world::{Occurrence, World};
 use super::{GRACE, LOST_AFTER, SECOND, Time, WORK, clock, time_of};
 use crate::event::{AttemptEnd, EventKind, JobCause, JobEvent, Refusal, ServerReport};
 use crate::job::coordinator::Input;
-use crate::job::coordinator::scripts::{prepared, stuck_end};
+use crate::job::coordinator::scripts::stuck_end;
 use crate::launch::{ControlAction, ControlInput, Order, ServerControl};
+use crate::table::RoleInstance;
 
 #[derive(Default)]
 pub(super) struct Machine {
@@ -32,6 +35,7 @@ pub(super) struct Machine {
     pub off_until: Time,
     pub refuses_until: Time,
     pub has_unkillable: bool,
+    pub copies: BTreeMap<RoleInstance, Copy>,
 }
 
 pub(super) struct Supervisor {
@@ -73,7 +77,11 @@ impl World {
             return self.control(id, ControlInput::Order(order));
         }
         if let Some(supervisor) = &mut machine.supervisor {
-            assert!(supervisor.ranks.is_none(), "machine {id} plans while its ranks run");
+            let has_roles = !self.service.instances.is_empty();
+            assert!(
+                supervisor.ranks.is_none() || has_roles,
+                "machine {id} plans while its ranks run"
+            );
             supervisor.table = self.swaps;
         } else if self.now < machine.refuses_until {
             let refusal = EventKind::Refused(Refusal::new("no driver yet"));
@@ -81,11 +89,13 @@ impl World {
             machine.events.push(event.clone());
             return self.send_up(id, Input::Event(event));
         } else {
-            let control = ServerControl::new(machine.clock(self.now), self.policy.stop_rules());
+            let roles = self.service.roles(machine.server);
+            let control =
+                ServerControl::new(machine.clock(self.now), self.policy.stop_rules(), roles);
             machine.supervisor =
                 Some(Supervisor { control, table: self.swaps, ranks: None, tick_at: None });
         }
-        self.report(id, prepared());
+        self.report(id, self.service.prepared(self.machines[id].server));
     }
 
     pub(super) fn control(&mut self, id: usize, input: ControlInput) {
@@ -116,7 +126,19 @@ impl World {
     fn carry_out(&mut self, id: usize, action: ControlAction) {
         match action {
             ControlAction::Report(kind) => self.report(id, kind),
-            ControlAction::Start => self.start_ranks(id),
+            ControlAction::ReportInstance(instance, kind) => {
+                self.report_of(id, Some(instance), kind)
+            }
+            ControlAction::Start(to_run) => {
+                self.start_ranks(id);
+                for (instance, restarts) in to_run {
+                    self.start_instance(id, instance, restarts);
+                }
+            }
+            ControlAction::StartInstance { instance, restarts } => {
+                self.start_instance(id, instance, restarts)
+            }
+            ControlAction::HaltInstance { instance, .. } => self.halt_instance(id, instance),
             ControlAction::Stop { cause, .. } => self.stop_ranks(id, cause),
             ControlAction::Forward(Order::Dump) => {
                 self.report(id, EventKind::Report(ServerReport::Stacks { samples: Vec::new() }));
@@ -135,16 +157,23 @@ impl World {
         let attempt = supervisor.control.attempt();
         assert!(supervisor.ranks.is_none(), "two attempts run on machine {id}");
         supervisor.ranks = Some(Ranks { attempt, cause: None, is_hung: false });
+        *self.running.entry(attempt).or_default() += 1;
+        // A service never ends by itself, and may start while a spare takes over elsewhere.
+        if !self.service.instances.is_empty() {
+            return;
+        }
         // An order from before a swap may arrive late.
         if attempt == self.attempt && !self.is_between_attempts {
             assert_eq!(supervisor.table, self.swaps, "machine {id} starts with an old table");
         }
-        *self.running.entry(attempt).or_default() += 1;
         assert_eq!(self.running.len(), 1, "a rank runs twice at once: {:?}", self.running);
         self.plan(self.now + WORK, Occurrence::RanksEnd(id, attempt));
     }
 
     pub(super) fn stop_ranks(&mut self, id: usize, cause: JobCause) {
+        for instance in self.machines[id].copies.keys() {
+            self.service.check_stop(instance);
+        }
         let Some(ranks) = self.machines[id].ranks() else { return };
         ranks.cause.get_or_insert(cause);
         let end = Occurrence::RanksEnd(id, ranks.attempt);
@@ -169,6 +198,7 @@ impl World {
     }
 
     pub(super) fn remove_ranks(&mut self, id: usize) {
+        self.machines[id].copies.clear();
         let Some(supervisor) = &mut self.machines[id].supervisor else { return };
         let Some(Ranks { attempt, .. }) = supervisor.ranks.take() else { return };
         *self.running.entry(attempt).or_default() -= 1;
@@ -185,9 +215,14 @@ impl World {
 
     /// Events carry the true time, as they do once the link has corrected them.
     pub(super) fn report(&mut self, id: usize, kind: EventKind) {
+        self.report_of(id, None, kind);
+    }
+
+    fn report_of(&mut self, id: usize, instance: Option<RoleInstance>, kind: EventKind) {
         let machine = &mut self.machines[id];
         let attempt = machine.supervisor.as_ref().map_or(0, |own| own.control.attempt());
         let event = JobEvent::of_server(clock(self.now), attempt, machine.server, kind);
+        let event = JobEvent { instance, ..event };
         machine.events.push(event.clone());
         self.send_up(id, Input::Event(event));
     }

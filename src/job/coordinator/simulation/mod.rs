@@ -3,6 +3,7 @@
 
 mod faults;
 mod machine;
+mod roles;
 mod world;
 
 use std::collections::BTreeMap;

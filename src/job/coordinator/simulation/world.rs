@@ -6,10 +6,12 @@ use fastrand::Rng;
 
 use super::faults::Fault;
 use super::machine::Machine;
+use super::roles::Service;
 use super::{BEAT, NEVER, SECOND, Time, clock, time_of};
-use crate::event::{EventKind, JobCause, JobEvent, JobOutcome};
+use crate::event::{EventKind, InstanceNews, JobCause, JobEvent, JobOutcome};
 use crate::job::coordinator::{Action, Checkpoint, Coordinator, History, Input, Policy, SpareTask};
 use crate::launch::{ControlInput, Order};
+use crate::table::RoleInstance;
 
 /// The `usize` is a machine's id, which is its position in [`World::machines`] and its host name.
 /// Only a fault names a server.
@@ -24,6 +26,8 @@ pub(super) enum Occurrence {
     RanksEnd(usize, u32),
     /// A task of the coordinator that has had so many predecessors.
     Done(u32, SpareTask),
+    /// News of the run of an instance that has had so many restarts.
+    News(usize, RoleInstance, u32, InstanceNews),
     Resume,
 }
 
@@ -64,6 +68,7 @@ pub(super) struct World {
     pub is_between_attempts: bool,
     /// The restarts that followed a lease's end, and no failure.
     pub free_restarts: u32,
+    pub service: Service,
     outcome: Option<JobOutcome>,
 }
 
@@ -112,6 +117,7 @@ impl World {
             attempt: 0,
             is_between_attempts: false,
             free_restarts: 0,
+            service: Service::default(),
             outcome: None,
         }
     }
@@ -203,6 +209,7 @@ impl World {
             }
             Action::Save(checkpoint) => self.checkpoint = Some(checkpoint),
             Action::Emit(event) => {
+                self.service.note_event(event.instance.as_ref(), &event.kind);
                 self.check(&event);
                 self.published.push(event);
             }
@@ -286,6 +293,7 @@ impl World {
             Occurrence::ServerTick(id) => self.control(id, ControlInput::Tick),
             Occurrence::RanksEnd(id, attempt) => self.end_ranks(id, attempt),
             Occurrence::Fault(server, fault) => self.inject(server, fault),
+            Occurrence::News(id, name, restarts, news) => self.tell(id, name, restarts, news),
             Occurrence::Resume => self.resume(),
         }
     }

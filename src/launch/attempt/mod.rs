@@ -1,12 +1,15 @@
 //! One run of a plan's processes, from the first start until no descendant is left.
 
-use std::collections::HashSet;
+mod instances;
+
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
+use self::instances::InstanceDump;
 use super::descendant_pids::DescendantPids;
 use super::error::StartError;
 use super::grace_signal::GraceSignal;
@@ -19,9 +22,9 @@ use super::store_helper::RunningStore;
 use super::streams::JobStreams;
 use super::watch::Watch;
 use super::{error_file, logs, roster};
-use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure, ServerReport};
+use crate::event::{AttemptEnd, EventKind, Exit, JobCause, JobEvent, RankFailure};
 use crate::host::client_count;
-use crate::plan::{Plan, Process};
+use crate::plan::Plan;
 use crate::sys::children::{Descendant, KILL_TIMEOUT, number};
 use crate::sys::{Mark, children, clock};
 use crate::table::RoleInstance;
@@ -85,9 +88,7 @@ pub(super) struct Attempt<'a> {
     began: Instant,
     process_set: ProcessSet<'a>,
     store: Option<RunningStore<'a>>,
-    /// The latest failure in an instance that restarts alone. It becomes the attempt's cause if
-    /// that instance cannot be killed.
-    instance_failure: Option<Box<RankFailure>>,
+    instance_dumps: Vec<InstanceDump>,
     group_owners: GroupOwners,
     descendant_pids: DescendantPids,
     watch: Watch,
@@ -100,7 +101,13 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn start(plan: &'a Plan, config: &'a SupervisorConfig, number: u32) -> Self {
+    /// `to_run` has the instances that start with the attempt, and their counts of restarts.
+    pub fn start(
+        plan: &'a Plan,
+        config: &'a SupervisorConfig,
+        number: u32,
+        to_run: &BTreeMap<RoleInstance, u32>,
+    ) -> Self {
         if let Some(mark) = config.mark {
             mark.set_as_supervisor();
         }
@@ -109,9 +116,9 @@ impl<'a> Attempt<'a> {
             config,
             number,
             began: Instant::now(),
-            process_set: ProcessSet::new(plan, config, number),
+            process_set: ProcessSet::new(plan, config, number, to_run),
             store: None,
-            instance_failure: None,
+            instance_dumps: Vec::new(),
             group_owners: GroupOwners::default(),
             descendant_pids: DescendantPids::default(),
             watch: Watch::new(config.progress_config.clone()),
@@ -234,17 +241,6 @@ impl<'a> Attempt<'a> {
         self.watch.begin_dump(self.plan, &self.process_set.watched());
     }
 
-    pub fn halt(&mut self, instance: &RoleInstance, restarts: u32) {
-        self.process_set.halt(instance, Some(restarts), self.config.grace);
-    }
-
-    pub fn resume(&mut self, instance: &RoleInstance, restarts: u32) {
-        if self.cause.is_none() {
-            let resumed = self.process_set.resume(instance, restarts);
-            self.check_start(resumed);
-        }
-    }
-
     pub fn sample(&self) -> Sampler {
         self.watch.sample(self.plan, &self.process_set.watched())
     }
@@ -344,6 +340,7 @@ impl<'a> Attempt<'a> {
             };
             let is_member = self.running_pids().contains(&pid);
             let owner = if is_member { None } else { self.owner_of_leftover(pid) };
+            self.process_set.end_check(pid);
             let Ok(Some(exit)) = children::reap(pid, WaitOptions::NOHANG) else { return true };
             if let Some(store) = self.store.take_if(|store| store.pid == pid) {
                 if self.cause.is_none() && self.running_ranks().next().is_some() {
@@ -361,7 +358,7 @@ impl<'a> Attempt<'a> {
                 && !is_expected
                 && let Some(index) = member.or(owner)
             {
-                self.note_failure(index, pid, exit);
+                self.note_failure(index, JobCause::Failed(self.failure(index, pid, exit)));
             }
             if self.config.leftover_rule == LeftoverRule::Wait
                 && self.cause.is_none()
@@ -378,50 +375,40 @@ impl<'a> Attempt<'a> {
         {
             return None;
         }
-        match children::group_of(child).and_then(|group| self.group_owners.owner_of(group)) {
+        let group = children::group_of(child);
+        if group.is_some_and(|group| self.process_set.is_check_group(group)) {
+            return None;
+        }
+        match group.and_then(|group| self.group_owners.owner_of(group)) {
             Some(owner) => self.process_set.pid(owner).is_none().then_some(owner),
             // The group is newer than the last scan. With every rank gone, it is a leftover.
             None => self.running().next().is_none().then(|| self.plan.processes.len() - 1),
         }
     }
 
-    /// Fails the attempt, or only the process's instance if that restarts alone.
-    fn note_failure(&mut self, index: usize, pid: Pid, exit: Exit) {
-        let failure = self.failure(index, pid, exit);
-        match &self.plan.processes[index] {
-            Process { instance: Some(instance), max_restarts: 1.., .. } if self.cause.is_none() => {
-                let report = ServerReport::InstanceFailed { failure: failure.clone() };
-                self.report(EventKind::Report(report), Some(index));
-                self.process_set.halt(instance, None, self.config.grace);
-                self.instance_failure = Some(failure);
-            }
-            _ => self.fail(JobCause::Failed(failure)),
-        }
-    }
-
     /// Reports the events of the process set, and fails the attempt if a process could not start.
     fn check_start<T>(&mut self, outcome: Result<T, StartError>) -> Option<T> {
-        for (kind, index) in std::mem::take(&mut self.process_set.events) {
-            if let (EventKind::Started { .. }, Some(pid)) = (&kind, self.process_set.pid(index)) {
-                self.group_owners.note_member(pid, index);
-            }
-            self.report(kind, Some(index));
-        }
+        self.report_process_events();
         if let Err(error) = &outcome {
             self.fail(JobCause::NotStarted(error.into()));
         }
         outcome.ok()
     }
 
+    fn report_process_events(&mut self) {
+        for (kind, index) in std::mem::take(&mut self.process_set.events) {
+            if let (EventKind::Started { .. }, Some(pid)) = (&kind, self.process_set.pid(index)) {
+                self.group_owners.note_member(pid, index);
+            }
+            self.report(kind, Some(index));
+        }
+    }
+
     /// Does what is due while ranks run or wait to start. Returns how long the caller may sleep.
     fn advance_running(&mut self) -> Duration {
-        if self.process_set.advance_halts().is_break()
-            && let Some(failure) = self.instance_failure.take()
-        {
-            self.fail(JobCause::Failed(failure));
-        }
         let due = self.process_set.advance();
         let Some(due) = self.check_start(due) else { return Duration::ZERO };
+        let due = due.min(self.advance_instance_dumps());
         if self.cause.is_some() {
             return Duration::ZERO;
         }
@@ -436,7 +423,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn failure(&self, index: usize, pid: Pid, exit: Exit) -> Box<RankFailure> {
-        let process = &self.plan.processes[index];
+        let process = self.process_set.process(index);
         Box::new(RankFailure {
             server: self.plan.server_index,
             server_id: self.plan.server_id.clone(),
@@ -451,6 +438,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn begin_lingering(&mut self) {
+        self.process_set.stop_checks();
         let now = Instant::now();
         let watch = LeftoverWatch::new(self.config.leftover_rule, self.config.grace, now);
         self.phase = AttemptPhase::Lingering { watch, notice: Some(now + QUIET_WAIT) };
@@ -504,6 +492,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn begin_stopping(&mut self, signal: Signal, grace: Duration) {
+        self.process_set.stop_checks();
         self.end.stopped = self.running().collect();
         let grace_signal = GraceSignal::send(signal, &self.running_pids());
         // The logs are read after the signal, which must not wait for a disk, and before any rank

@@ -1,29 +1,28 @@
-//! The processes of one attempt, waiting or running, and the instances that are halted to be
-//! restarted alone.
+//! The processes of one attempt, waiting or running.
+
+mod instances;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
-use std::ops::ControlFlow;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
+use self::instances::InstanceRun;
 use super::attempt::SupervisorConfig;
 use super::copier::{Copier, CopierBuilder};
 use super::error::StartError;
-use super::halt::{Halt, HaltStatus};
 use super::prepare::restore_files;
 use super::watch::Watched;
 use super::{logs, spawn};
-use crate::event::{EventKind, Exit, LogFile, ServerReport};
+use crate::event::{EventKind, Exit, InstanceNews, JobCause, LogFile};
 use crate::plan::{Plan, Process};
 use crate::sys::children::number;
 use crate::table::RoleInstance;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-const RESCAN: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq)]
 enum SlotState {
@@ -35,7 +34,8 @@ enum SlotState {
     Ended,
 }
 
-struct ProcessSlot {
+struct ProcessSlot<'a> {
+    process: &'a Process,
     log: File,
     log_file: LogFile,
     /// What the process writes its two streams to, if not straight to the log.
@@ -43,40 +43,49 @@ struct ProcessSlot {
     state: SlotState,
     /// The process group of the last run or probe.
     group: Option<Pid>,
-}
-
-/// An instance that restarts alone.
-#[derive(Default)]
-struct InstanceState {
-    restarts: u32,
-    halt: Option<Halt>,
-    is_down: bool,
+    has_succeeded: bool,
 }
 
 pub(super) struct ProcessSet<'a> {
-    plan: &'a Plan,
+    /// The plan for the next start of each instance. A running process may be of an earlier plan.
+    pub plan: &'a Plan,
     attempt: u32,
     config: &'a SupervisorConfig,
-    slots: Vec<ProcessSlot>,
+    slots: Vec<ProcessSlot<'a>>,
     copier: Option<Copier>,
-    instances: BTreeMap<&'a RoleInstance, InstanceState>,
+    instances: BTreeMap<&'a RoleInstance, InstanceRun>,
     /// Events to report, each with the position of the process that it is about.
     pub events: Vec<(EventKind, usize)>,
+    pub news: Vec<(RoleInstance, InstanceNews)>,
+    /// The processes whose health checks have failed for too long.
+    pub unhealthy: Vec<(usize, JobCause)>,
 }
 
 impl<'a> ProcessSet<'a> {
-    pub fn new(plan: &'a Plan, config: &'a SupervisorConfig, attempt: u32) -> Self {
-        let alone = plan.processes.iter().filter(|process| process.max_restarts > 0);
-        let instances = alone
-            .filter_map(|process| Some((process.instance.as_ref()?, InstanceState::default())));
+    /// `to_run` has the instances that start with the attempt, and their counts of restarts.
+    pub fn new(
+        plan: &'a Plan,
+        config: &'a SupervisorConfig,
+        attempt: u32,
+        to_run: &BTreeMap<RoleInstance, u32>,
+    ) -> Self {
+        let mut instances = BTreeMap::new();
+        for process in plan.processes.iter().filter(|process| process.rank.is_some()) {
+            if let Some(name) = &process.instance {
+                let run = InstanceRun::new(to_run.get(name).copied(), process.max_restarts);
+                instances.insert(name, run);
+            }
+        }
         Self {
             plan,
             attempt,
             config,
             slots: Vec::new(),
             copier: None,
-            instances: instances.collect(),
+            instances,
             events: Vec::new(),
+            news: Vec::new(),
+            unhealthy: Vec::new(),
         }
     }
 
@@ -85,17 +94,30 @@ impl<'a> ProcessSet<'a> {
         for process in &self.plan.processes {
             let (log, log_file) = logs::open(&process.log)?;
             self.slots.push(ProcessSlot {
+                process,
                 log,
                 log_file,
                 outputs: None,
                 state: SlotState::Ended,
                 group: None,
+                has_succeeded: false,
             });
         }
         self.start_copier()?;
         for index in 0..self.slots.len() {
-            self.start_or_wait(index)?;
+            if !self.is_halted(index) {
+                let started = self.start_or_wait(index);
+                self.contain(index, started)?;
+            }
         }
+        Ok(())
+    }
+
+    /// Keeps a failed start to the process's instance, if that restarts alone.
+    fn contain(&mut self, index: usize, started: Result<(), StartError>) -> Result<(), StartError> {
+        let Err(error) = started else { return Ok(()) };
+        let Some(instance) = self.failing_alone(index) else { return Err(error) };
+        self.fail_instance(&instance, JobCause::NotStarted((&error).into()));
         Ok(())
     }
 
@@ -114,7 +136,7 @@ impl<'a> ProcessSet<'a> {
         self.copier.take().map(Copier::finish).unwrap_or_default()
     }
 
-    /// Starts the probes that are due. Returns how long until the next call.
+    /// Does what is due for probes, health checks and halts. Returns how long until the next call.
     pub fn advance(&mut self) -> Result<Duration, StartError> {
         let mut pause = Duration::MAX;
         for index in 0..self.slots.len() {
@@ -123,17 +145,24 @@ impl<'a> ProcessSet<'a> {
                 pause = pause.min(due.saturating_duration_since(Instant::now()));
                 continue;
             }
-            let process = &self.plan.processes[index];
-            let probe = Process { argv: process.wait_for.clone(), ..process.clone() };
-            let null = File::options().read(true).write(true).open("/dev/null")?;
-            let pid = spawn::spawn(&probe, &[], [null.as_fd(); 3], self.config.mark)?;
-            self.slots[index].state = SlotState::Probing(pid);
-            self.slots[index].group = Some(pid);
+            let started = self.start_probe(index);
+            self.contain(index, started)?;
         }
-        if self.instances.values().any(|state| state.halt.is_some()) {
-            pause = pause.min(RESCAN);
-        }
-        Ok(pause)
+        Ok(pause.min(self.advance_instances()))
+    }
+
+    fn start_probe(&mut self, index: usize) -> Result<(), StartError> {
+        let pid = self.spawn_beside(index, &self.slots[index].process.wait_for)?;
+        self.slots[index].state = SlotState::Probing(pid);
+        self.slots[index].group = Some(pid);
+        Ok(())
+    }
+
+    /// Starts a command in the folder and environment of a process, with no input or output.
+    fn spawn_beside(&self, index: usize, command: &[OsString]) -> Result<Pid, StartError> {
+        let beside = Process { argv: command.to_vec(), ..self.slots[index].process.clone() };
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        spawn::spawn(&beside, &self.counters(index), [null.as_fd(); 3], self.config.mark)
     }
 
     /// Notes that a child has ended. Returns its position if it is a process of the plan, unless
@@ -146,10 +175,11 @@ impl<'a> ProcessSet<'a> {
     ) -> Result<Option<usize>, StartError> {
         let states = [SlotState::Running(pid), SlotState::Probing(pid)];
         let Some(index) = self.slots.iter().position(|slot| states.contains(&slot.state)) else {
+            self.note_check_exit(pid, exit);
             return Ok(None);
         };
         let before = std::mem::replace(&mut self.slots[index].state, SlotState::Ended);
-        let is_down = self.instance_state(index).is_some_and(|state| state.is_down);
+        let is_down = self.is_halted(index);
         if before == SlotState::Running(pid) {
             let exited = EventKind::Exited {
                 process: index,
@@ -158,11 +188,15 @@ impl<'a> ProcessSet<'a> {
                 signal: exit.signal(),
             };
             self.events.push((exited, index));
+            if exit == Exit::Code(0) && !is_down && self.slots[index].process.is_watched() {
+                self.note_success(index);
+            }
             return Ok((!is_down).then_some(index));
         }
         if may_start && !is_down {
             if exit == Exit::Code(0) {
-                self.spawn(index)?;
+                let started = self.spawn(index);
+                self.contain(index, started)?;
             } else {
                 self.slots[index].state = SlotState::Waiting(Instant::now() + PROBE_INTERVAL);
             }
@@ -170,71 +204,9 @@ impl<'a> ProcessSet<'a> {
         Ok(None)
     }
 
-    /// Begins to end an instance. An `InstanceStopped` report follows. `restarts` tells a repeated
-    /// order from a new order.
-    pub fn halt(&mut self, instance: &RoleInstance, restarts: Option<u32>, grace: Duration) {
-        let members = self.members(instance);
-        let Some(state) = self.instances.get_mut(instance) else { return };
-        if state.is_down || restarts.is_some_and(|restarts| restarts != state.restarts) {
-            return;
-        }
-        let groups = members.iter().filter_map(|index| self.slots[*index].group);
-        state.halt = Some(Halt::new(groups.collect(), grace));
-        state.is_down = true;
-        for index in members {
-            if matches!(self.slots[index].state, SlotState::Waiting(_)) {
-                self.slots[index].state = SlotState::Ended;
-            }
-        }
-    }
-
-    /// Carries on with each halt. Breaks if an instance cannot be killed.
-    pub fn advance_halts(&mut self) -> ControlFlow<()> {
-        let processes = &self.plan.processes;
-        for (instance, state) in &mut self.instances {
-            let Some(halt) = &mut state.halt else { continue };
-            let (members, others): (Vec<usize>, Vec<usize>) = (0..self.slots.len())
-                .partition(|index| processes[*index].instance.as_ref() == Some(instance));
-            let own: Vec<_> =
-                members.iter().map(|index| (&processes[*index], &self.slots[*index].log)).collect();
-            let others: Vec<_> = others.iter().map(|index| &processes[*index]).collect();
-            let are_reaped =
-                members.iter().all(|index| self.slots[*index].state == SlotState::Ended);
-            match halt.advance(&own, &others) {
-                HaltStatus::Done if are_reaped => {
-                    state.halt = None;
-                    let report = ServerReport::InstanceStopped { restarts: state.restarts };
-                    self.events.push((EventKind::Report(report), members[0]));
-                }
-                HaltStatus::Stuck => return ControlFlow::Break(()),
-                HaltStatus::Done | HaltStatus::Pending => {}
-            }
-        }
-        ControlFlow::Continue(())
-    }
-
-    pub fn resume(&mut self, instance: &RoleInstance, restarts: u32) -> Result<(), StartError> {
-        let Some(state) = self.instances.get_mut(instance) else { return Ok(()) };
-        if !state.is_down || state.halt.is_some() || state.restarts + 1 != restarts {
-            return Ok(());
-        }
-        *state = InstanceState { restarts, ..InstanceState::default() };
-        restore_files(self.plan, &self.config.tables)?;
-        for index in self.members(instance) {
-            let slot = &mut self.slots[index];
-            if slot.log.metadata().is_ok_and(|log| log.nlink() == 0) {
-                let (log, log_file) = logs::open(&self.plan.processes[index].log)?;
-                slot.log = log;
-                slot.log_file = log_file;
-            }
-            self.start_or_wait(index)?;
-        }
-        Ok(())
-    }
-
     /// Whether a process is yet to start, or may start again.
     pub fn has_pending_starts(&self) -> bool {
-        !self.instances.is_empty()
+        self.instances.values().any(|run| run.fails_alone || run.is_halted)
             || self
                 .slots
                 .iter()
@@ -254,29 +226,32 @@ impl<'a> ProcessSet<'a> {
     }
 
     pub fn watched(&self) -> Vec<Watched<'_>> {
-        let slots = self.plan.processes.iter().zip(&self.slots).enumerate();
+        let slots = self.slots.iter().enumerate();
         slots
-            .map(|(index, (process, slot))| Watched {
-                process,
+            .map(|(index, slot)| Watched {
+                process: slot.process,
                 log: &slot.log,
                 pid: self.pid(index).map(number),
             })
             .collect()
     }
 
-    fn members(&self, instance: &RoleInstance) -> Vec<usize> {
-        (0..self.slots.len())
-            .filter(|index| self.plan.processes[*index].instance.as_ref() == Some(instance))
-            .collect()
+    pub fn process(&self, index: usize) -> &'a Process {
+        self.slots[index].process
     }
 
-    fn instance_state(&self, index: usize) -> Option<&InstanceState> {
-        self.instances.get(self.plan.processes[index].instance.as_ref()?)
+    fn run_of(&self, index: usize) -> Option<&InstanceRun> {
+        self.instances.get(self.slots[index].process.instance.as_ref()?)
+    }
+
+    fn is_halted(&self, index: usize) -> bool {
+        self.run_of(index).is_some_and(|run| run.is_halted)
     }
 
     fn start_or_wait(&mut self, index: usize) -> Result<(), StartError> {
-        let process = &self.plan.processes[index];
         let slot = &mut self.slots[index];
+        let process = slot.process;
+        slot.has_succeeded = false;
         if process.wait_for.is_empty() {
             return self.spawn(index);
         }
@@ -288,16 +263,18 @@ impl<'a> ProcessSet<'a> {
         Ok(())
     }
 
+    /// The variables that count a process's restarts. The plan has the values of the first start.
+    fn counters(&self, index: usize) -> Vec<(&'static str, String)> {
+        let restarts = self.attempt + self.run_of(index).map_or(0, |run| run.restarts);
+        let planned = &self.slots[index].process.env;
+        let names = self.plan.restart_variables.iter();
+        let names = names.filter(|name| restarts > 0 && planned.contains_key(**name));
+        names.map(|name| (*name, restarts.to_string())).collect()
+    }
+
     fn spawn(&mut self, index: usize) -> Result<(), StartError> {
-        let process = &self.plan.processes[index];
-        // The plan has the values of the first start.
-        let restarts = self.attempt + self.instance_state(index).map_or(0, |state| state.restarts);
-        let names = self
-            .plan
-            .restart_variables
-            .iter()
-            .filter(|name| restarts > 0 && process.env.contains_key(**name));
-        let counters: Vec<_> = names.map(|name| (*name, restarts.to_string())).collect();
+        let process = self.slots[index].process;
+        let counters = self.counters(index);
         let slot = &mut self.slots[index];
         let null = File::open("/dev/null")?;
         let input = self.config.streams.as_ref().and_then(|streams| streams.input_of(process));
@@ -311,6 +288,7 @@ impl<'a> ProcessSet<'a> {
         slot.group = Some(pid);
         let log = slot.log_file.clone();
         self.events.push((EventKind::Started { process: index, pid: number(pid), log }, index));
+        self.note_start(index);
         Ok(())
     }
 }
