@@ -23,8 +23,8 @@ pub enum ServerReport {
     StopOrdered { stop_ordered: JobCause },
     /// What was found in the logs of an attempt that failed.
     LogsScanned { logs: Vec<LogScan> },
-    /// A report in the event file of another release, which nothing reads.
-    Other {},
+    /// A report in the event file of another release. Nothing reads it, but it is kept whole.
+    Other(serde_json::Map<String, serde_json::Value>),
 }
 
 /// What has happened to one server's processes of an instance.

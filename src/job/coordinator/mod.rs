@@ -454,7 +454,7 @@ impl Coordinator {
                 }
             }
             // Only a coordinator that takes over needs this, and reads it in the backlog.
-            ServerReport::StopOrdered { .. } | ServerReport::Other {} => {}
+            ServerReport::StopOrdered { .. } | ServerReport::Other(_) => {}
             ServerReport::LogsScanned { .. } => self.evidence.events.push(event.clone()),
         }
     }
