@@ -66,10 +66,10 @@ pub struct Sample {
     /// Whether the process has recently used CPU or disk.
     pub(crate) is_busy: bool,
     /// What the native frames of the main thread show, in a process that uses an NPU.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) blocked_in: Option<BlockedIn>,
     /// From torch_npu's status file: the last operation in each communicator.
-    #[serde(default)]
+    #[serde(rename = "collectives")]
     pub(crate) operations: Vec<LastOperation>,
 }
 
@@ -83,14 +83,17 @@ pub(crate) enum BlockedIn {
     Interpreter,
 }
 
-/// The last operation that a rank's device has begun in one communicator.
+/// The last operation that a rank's device has begun in one communicator. Earlier event files have
+/// the first two fields as a list, so their order must stay.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LastOperation {
     pub communicator: String,
     /// How many operations torch_npu has counted in the communicator.
     pub number: u64,
     /// Whether the operation is a send or a receive, in which not all ranks take part.
+    #[serde(default)]
     pub is_point_to_point: bool,
+    #[serde(default)]
     pub is_unfinished: bool,
 }
 
@@ -126,5 +129,16 @@ impl fmt::Display for StackGroup {
 impl Stacks {
     pub(crate) fn suspect_groups(&self) -> impl Iterator<Item = &StackGroup> {
         self.groups.iter().filter(|group| group.is_suspect)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::LastOperation;
+
+    #[test]
+    fn an_operation_is_read_from_the_list_of_earlier_event_files() {
+        let operation: LastOperation = serde_json::from_str(r#"["world", 7]"#).unwrap();
+        assert_eq!((operation.communicator.as_str(), operation.number), ("world", 7));
     }
 }

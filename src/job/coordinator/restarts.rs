@@ -4,14 +4,20 @@ use std::collections::BTreeSet;
 
 use super::server::Work;
 use super::{Coordinator, Phase};
-use crate::event::{InstanceStatus, Refusal};
+use crate::event::{InstanceStatus, Refusal, between};
 use crate::launch::{InstanceInput, Order};
+use crate::spec::ANSWER_TIMEOUT;
 use crate::table::RoleInstance;
 
 impl Coordinator {
     pub fn instance_statuses(&self) -> Vec<(RoleInstance, InstanceStatus)> {
         let controls = self.instances.controls.iter();
         controls.map(|(name, control)| (name.clone(), control.status().clone())).collect()
+    }
+
+    /// Whether this coordinator has just taken over, and a server may be about to tell its state.
+    pub fn is_catching_up(&self) -> bool {
+        self.awaits_backlogs() && between(self.since, self.now) < ANSWER_TIMEOUT
     }
 
     /// The servers of these instances that run the job and can be asked.

@@ -46,6 +46,8 @@ pub(super) struct RestartSocket {
     listener: Option<(UnixListener, JobFileOrigin)>,
     clients: Vec<Client>,
     checks_made: u64,
+    /// New clients wait just after `resume`, or a server that is connecting would count as lost.
+    is_paused: bool,
 }
 
 struct Client {
@@ -85,7 +87,10 @@ impl RestartSocket {
     ) -> Vec<RoleInstance> {
         let mut restarts = Vec::new();
         let Some((listener, job_file)) = &self.listener else { return restarts };
-        while let Some(socket) = socket::accept(listener) {
+        self.is_paused = coordinator.is_catching_up();
+        while !self.is_paused
+            && let Some(socket) = socket::accept(listener)
+        {
             let channel = Channel::new(socket);
             self.clients.push(Client { channel, check: None, watched: Vec::new() });
         }
@@ -152,8 +157,12 @@ impl RestartSocket {
     }
 
     pub fn sources(&self) -> Vec<Option<BorrowedFd<'_>>> {
-        let listener = self.listener.as_ref().map(|(listener, _)| listener.as_fd());
-        self.clients.iter().map(|client| client.channel.lines.source()).chain([listener]).collect()
+        let mut sources = Vec::new();
+        sources.extend(self.clients.iter().map(|client| client.channel.lines.source()));
+        if !self.is_paused {
+            sources.push(self.listener.as_ref().map(|(listener, _)| listener.as_fd()));
+        }
+        sources
     }
 
     /// How long until `serve` should be called in any case.
