@@ -173,6 +173,18 @@ fn ranks_with_no_prefix_that_share_an_error_are_not_singled_out() {
 }
 
 #[test]
+fn an_exception_among_other_ranks_lines_goes_to_the_process_that_the_launcher_names() {
+    let line = |pid, text| format!("[WARNING] ME({pid},7f,python):2026-03-02-10:15:03.1 {text}\n");
+    let log = line(11, "ready")
+        + &line(12, "ready")
+        + &uncaught("ValueError: corrupt sample")
+        + &line(9, "Worker process 11 exit with exception. Error code: 1.");
+    let diagnosis = expect(&log, FaultKind::PythonException, "corrupt sample");
+    let pids: Vec<_> = diagnosis.culprits.iter().map(|culprit| culprit.pid).collect();
+    assert_eq!(pids, [Some(11)]);
+}
+
+#[test]
 fn a_crash_is_found_in_any_reporters_words_and_beneath_a_parents_error() {
     for line in [
         "Fatal Python error: Segmentation fault",

@@ -53,6 +53,8 @@ pub(super) struct ClueReader {
     is_in_report: bool,
     /// Whether a launcher has begun to stop its ranks. Their signals are then no request from outside.
     is_launcher_stopping: bool,
+    /// The clue of the first uncaught exception whose process is a guess: the last one that wrote.
+    guessed_exception: Option<usize>,
 }
 
 impl ClueReader {
@@ -212,6 +214,7 @@ impl ClueReader {
                 Fact::FailedFirst(exit) => {
                     self.aftermath.note_launcher_failure(place.position);
                     self.give_nameless_reports_to(subject, exit);
+                    self.correct_guess(subject, exit);
                 }
                 Fact::Stopped => self.is_launcher_stopping = true,
                 _ => {}
@@ -230,6 +233,16 @@ impl ClueReader {
             if is_crash || matches!(exit, Exit::Code(_) | Exit::Signal(libc::SIGABRT)) {
                 clue.subject = failed;
             }
+        }
+    }
+
+    /// Ranks that share a stream write between each other's lines. A launcher knows which has failed.
+    fn correct_guess(&mut self, failed: Subject, exit: Exit) {
+        let Some(position) = self.guessed_exception.take() else { return };
+        let mut own = self.kept.clues.iter().filter(|clue| clue.subject.pid == failed.pid);
+        let has_error = own.any(|clue| clue.sign().is_some_and(|sign| !sign.kind.is_victim()));
+        if failed.pid.is_some() && !has_error && matches!(exit, Exit::Code(_)) {
+            self.kept.clues[position].subject = failed;
         }
     }
 
@@ -381,9 +394,18 @@ impl ClueReader {
         if open.is_aftermath || self.aftermath.excuses(weight, open.end) {
             return;
         }
+        let place = open.report.place;
+        let is_guessed = !place.is_named
+            && place.subject.pid.is_some()
+            && weight >= Weight::Script
+            && open.report.has_exception()
+            && self.positions.get(&Prefix::default()) == Some(&stream);
         for clue in open.report.clues() {
-            if let Some(position) = self.kept.add(stream, clue) {
-                self.aftermath.note_sign(position, stream, weight, open.end);
+            let is_cause = clue.sign().is_some_and(|sign| !sign.kind.is_victim());
+            let Some(position) = self.kept.add(stream, clue) else { continue };
+            self.aftermath.note_sign(position, stream, weight, open.end);
+            if is_guessed && is_cause {
+                self.guessed_exception.get_or_insert(position);
             }
         }
     }
