@@ -7,7 +7,7 @@ use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGKILL, SIGSEGV, SI
 
 use super::line::leading_number;
 use crate::diagnose::signatures::searcher;
-use crate::event::signal_name;
+use crate::event::{FaultKind, signal_name};
 
 const WORDS: &[&str] = &["ignal", "SIG", "xit", "code", "CANCELLED AT", "^C"];
 
@@ -134,7 +134,7 @@ pub(in crate::diagnose) fn is_request(signal: i32) -> bool {
 }
 
 pub(in crate::diagnose) fn is_fatal(signal: i32) -> bool {
-    [SIGKILL, SIGSEGV, SIGABRT, SIGBUS, SIGILL, SIGFPE].contains(&signal)
+    signal == SIGKILL || FaultKind::of_signal(signal) == FaultKind::Crashed
 }
 
 fn asked(signal: i32) -> Ending {
