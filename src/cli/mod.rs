@@ -73,6 +73,9 @@ struct Cli {
     /// For the Python package: end when standard input, a pipe, gets a byte or is closed
     #[arg(long, hide = true)]
     lifeline: bool,
+    /// For the Python package: report a refusal as JSON, also for a command with no `--format`
+    #[arg(long, hide = true)]
+    json_refusal: bool,
 }
 
 /// A command's exit status, if it did its job.
@@ -123,8 +126,11 @@ enum Failure {
     Command(CliError),
 }
 
-/// Whether the command line has `--format json`. If clap has refused it, the words are searched.
+/// Whether a refusal is wanted as JSON. If clap has refused the command line, its words are searched.
 fn asks_for_json(matches: Option<&ArgMatches>, arguments: &[OsString]) -> bool {
+    if arguments.get(1).is_some_and(|word| word == "--json-refusal") {
+        return true;
+    }
     if let Some((_, given)) = matches.and_then(ArgMatches::subcommand) {
         let mut formats = given.try_get_raw("format").ok().flatten().into_iter().flatten();
         return formats.any(|format| format == "json");
