@@ -1,13 +1,16 @@
 """Rank tables for Huawei Ascend NPUs, and a launcher for the processes that they describe.
 
 Each function runs the command of its name. Its keyword arguments are that command's flags, with `_`
-for `-` and `for_` for `--for`. A refusal raises `Error`; a finding is a result.
+for `-` and `for_` for `--for`. If the command cannot do its work, the function raises `Error`. A
+finding, such as an invalid table, is a result.
 """
 
 from ._binary import Error
-from ._commands import devices, diagnose, diff, doctor, generate, plan, validate
-from ._job import Job, launch
+from ._commands import devices, diagnose, diff, doctor, generate, plan, status, validate
+from ._job import Job
+from ._launch import attach, launch
 from ._results import (
+    Attempt,
     Change,
     Check,
     Checkup,
@@ -18,15 +21,24 @@ from ._results import (
     Diagnostic,
     Diff,
     Event,
+    Frame,
     HostDevices,
+    JobStatus,
     LogFinding,
+    LogLine,
     Participant,
     Plan,
     Process,
+    ProcessStatus,
+    Replacement,
     Report,
+    ServerStatus,
+    StackGroup,
+    Stacks,
 )
 
 __all__ = [
+    "Attempt",
     "Change",
     "Check",
     "Checkup",
@@ -38,13 +50,22 @@ __all__ = [
     "Diff",
     "Error",
     "Event",
+    "Frame",
     "HostDevices",
     "Job",
+    "JobStatus",
     "LogFinding",
+    "LogLine",
     "Participant",
     "Plan",
     "Process",
+    "ProcessStatus",
+    "Replacement",
     "Report",
+    "ServerStatus",
+    "StackGroup",
+    "Stacks",
+    "attach",
     "devices",
     "diagnose",
     "diff",
@@ -52,5 +73,6 @@ __all__ = [
     "generate",
     "launch",
     "plan",
+    "status",
     "validate",
 ]

@@ -1,143 +1,180 @@
-"""`launch`, and the job that it returns."""
+"""A job that runs or has run: waiting for it, reading it and stopping it."""
 
 import json
-import os
 import subprocess
-import tempfile
 import threading
-import weakref
 from contextlib import contextmanager
-from typing import Iterator, Optional, Sequence
+from pathlib import Path
+from typing import Any, Iterator, List, Mapping, Optional
 
-from ._binary import Error, Word, ask, flag_words, operands, refusal
-from ._commands import diagnose
+from ._binary import (
+    Error,
+    File,
+    Ids,
+    Time,
+    ask,
+    ask_all_servers,
+    flag_words,
+    keywords,
+    refusal,
+    run,
+)
+from ._commands import diagnose, read_jobs
 from ._launcher import Launcher
-from ._results import Diagnosis, Event, parse
+from ._results import Diagnosis, Event, JobStatus, LogLine, Stacks, parse
+from ._watcher import Watcher
 
-POLL_SECONDS = 0.02
-PIECE_BYTES = 1 << 16
-
-
-def launch(command: Sequence[Word] = (), **flags: object) -> "Job":
-    """`ranktable launch`. It returns once the checks have passed and the job is starting.
-
-    The ranks' output goes to this process's standard output, unless you pass `show="none"`.
-    """
-    if flags.get("dry_run"):
-        cure = "call `plan`"
-        raise Error(f"a dry run starts no job; {cure}", cure, 125)
-    descriptor, path = tempfile.mkstemp(prefix="ranktable-", suffix=".jsonl")
-    try:
-        own_flags = {"callers_events": path, "format": "json"}
-        words = ["launch", *flag_words({**flags, **own_flags}), *operands(command)]
-        job = Job(Launcher(words), descriptor)
-    except BaseException:
-        os.close(descriptor)
-        os.unlink(path)
-        raise
-    try:
-        job._await_start()
-    finally:
-        os.unlink(path)
-    return job
+# The exit code of `ranktable wait` if it cannot know the job's.
+UNKNOWN = 125
 
 
 class Job:
-    """A job that `launch` has started. Any thread may use it, and several at once.
+    """A job from `launch` or `attach`. Several threads may use it at once.
 
-    Unless it is detached, it ends with its `with` block, on Ctrl-C and with the interpreter.
+    A job from `launch` ends with its `with` block, on Ctrl-C and with the interpreter. A job from
+    `attach`, or from `launch` with `detach=True`, runs on in all three cases.
     """
 
     job_id: str
     run: str
-    """Names this launch alone, wherever a command takes a job's id."""
+    """The id of this launch alone. Every command that takes a job's id takes it too."""
 
-    def __init__(self, launcher: Launcher, event_file: int) -> None:
-        self._launcher = launcher
-        self._event_file = event_file
-        self._is_detached = False
-        self._waiter: Optional[Launcher] = None
+    def __init__(
+        self, job_id: str, run: str, place: Mapping[str, object], owner: Optional[Watcher] = None
+    ) -> None:
+        self.job_id = job_id
+        self.run = run
+        # The flags that say where the job is, if this machine did not launch it.
+        self._place = place
+        # The launcher, if the job ends with this interpreter.
+        self._owner = owner
+        self._watcher = owner
         self._lock = threading.Lock()
-        weakref.finalize(self, os.close, event_file).atexit = False
+
+    def __repr__(self) -> str:
+        return f"Job(job_id={self.job_id!r}, run={self.run!r})"
 
     def __enter__(self) -> "Job":  # noqa: PYI034 (Python 3.7 has no Self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._is_detached:
+        if self._owner:
             self.stop()
 
+    def status(self) -> JobStatus:
+        """The job's state now. With `attach(hosts=...)`, the state on the first server."""
+        return ask_all_servers("status", self._place, [self.run], lambda data: read_jobs(data)[0])
+
     def events(self) -> Iterator[Event]:
-        """Every event from the first on, waiting for each, until the job is over."""
-        offset, rest = 0, b""
+        """All events from the first one. It waits for new events until the job ends."""
+        if any(self._place.get(name) for name in ("hosts", "hostfile", "ssh")):
+            cure = "call `attach` there, without `hosts`, `hostfile` and `ssh`"
+            raise Error(f"only the launching machine has a job's events; {cure}", cure, 2)
         with self._stopping_at_ctrl_c():
-            while True:
-                has_ended = self._watcher().has_ended
-                was_over = has_ended.is_set()
-                piece = os.pread(self._event_file, PIECE_BYTES, offset)
-                offset += len(piece)
-                *lines, rest = (rest + piece).split(b"\n")
-                for line in lines:
-                    yield parse(Event, json.loads(line))
-                if not piece and was_over:
-                    return
-                if not piece:
-                    has_ended.wait(POLL_SECONDS)
+            yield from self._watch().events()
 
     def wait(self, timeout: Optional[float] = None) -> int:
-        """Returns the exit status once the job is over, or raises `TimeoutError` while it runs on."""
-        watcher = self._watcher()
+        """Returns the job's exit code. Raises `TimeoutError` if it still runs after `timeout`."""
         with self._stopping_at_ctrl_c():
-            if not watcher.has_ended.wait(timeout):
-                raise TimeoutError(f"job {self.job_id} is still running")
-        status = watcher.process.returncode
-        return 128 - status if status < 0 else status
+            code = self._watch().wait(timeout)
+        if code is None:
+            raise TimeoutError(f"job {self.job_id} is still running")
+        if code == UNKNOWN and not self._owner:
+            # A server that was unreachable may answer the next call.
+            self._watcher = None
+        return code
 
     def stop(self) -> None:
-        """SIGTERM, and SIGKILL after the grace period. It returns when nothing of the job is left."""
-        if self._is_detached:
-            ask("stop", {}, [self.run])
+        """Sends SIGTERM, then SIGKILL after the grace period. Returns when no process is left."""
+        if self._owner:
+            self._owner.launcher.stop()
         else:
-            self._launcher.stop()
+            ask_all_servers("stop", self._place, [self.run], read_jobs)
 
-    def restart(self, role: str, **flags: object) -> None:
+    def restart(self, role: str, *, timeout: Optional[Time] = None, **flags: object) -> None:
         """Restarts the instance `NAME.N`, or each instance of `NAME`, and waits until it is healthy."""
-        for instance in ask("restart", {**flags, "role": role}, [self.run])["restarted"]:
+        for instance in ask("restart", keywords(locals()), [self.run])["restarted"]:
             if instance["problem"]:
-                raise refusal(instance["problem"], 1)
+                raise Error(instance["problem"], instance["problem"], 1)
 
-    def diagnose(self, **flags: object) -> Diagnosis:
-        """Names the culprit, from the logs as they are now."""
-        return diagnose(self.run, **flags)
+    def resume(self) -> None:
+        """Starts a new coordinator for a detached cluster job whose state is `lost`."""
+        ran = run("resume", {}, [self.run])
+        if ran.returncode != 0:
+            raise refusal(ran.stderr, ran.returncode)
 
-    def _watcher(self) -> Launcher:
-        """A process that ends with the job, and with its status."""
+    def logs(
+        self,
+        *,
+        rank: Optional[Ids] = None,
+        role: Optional[str] = None,
+        attempt: Optional[int] = None,
+        tail: Optional[int] = None,
+        **flags: object,
+    ) -> List[LogLine]:
+        """The lines that the logs have now. `tail` keeps only the last lines of each log."""
+        options = keywords(locals())
+        lines: List[LogLine] = []
+        try:
+            for line in self._read_logs(options):
+                lines.append(line)  # noqa: PERF402 (an error must not lose the lines before it)
+        except Error as error:
+            error.partial = lines or None
+            raise
+        return lines
+
+    def follow_logs(
+        self,
+        *,
+        rank: Optional[Ids] = None,
+        role: Optional[str] = None,
+        tail: Optional[int] = None,
+        **flags: object,
+    ) -> Iterator[LogLine]:
+        """The lines of `logs`, and then each new line until the job ends."""
+        return self._read_logs({**keywords(locals()), "follow": True})
+
+    def collect_logs(self, folder: File, *, force: bool = False, **flags: object) -> List[Path]:
+        """Copies the logs of all servers into `folder`, and returns the copies."""
+        options = {**keywords(locals(), "folder"), **self._place, "collect": folder}
+        return ask_all_servers(
+            "logs", options, [self.run], lambda data: [Path(file) for file in data["files"]]
+        )
+
+    def stacks(self) -> Stacks:
+        """Where each rank of the running job is. No rank is paused."""
+        return ask_all_servers("stacks", self._place, [self.run], lambda data: parse(Stacks, data))
+
+    def diagnose(self, *, attempt: Optional[int] = None, **flags: object) -> Diagnosis:
+        """Finds the culprit, from the logs as they are now."""
+        options: Mapping[str, Any] = {**keywords(locals()), **self._place}
+        return diagnose(self.run, **options)
+
+    def _read_logs(self, flags: Mapping[str, object]) -> Iterator[LogLine]:
+        options = flag_words({**flags, **self._place, "format": "json"})
+        reader = Launcher(["logs", *options, "--", self.run], subprocess.PIPE)
+        assert reader.process.stdout
+        try:
+            with self._stopping_at_ctrl_c(), reader.process.stdout as lines:
+                for line in lines:
+                    yield parse(LogLine, json.loads(line))
+            reader.has_ended.wait()
+        finally:
+            reader.stop()
+        if reader.process.returncode != 0:
+            raise reader.error()
+
+    def _watch(self) -> Watcher:
         with self._lock:
-            if self._is_detached and self._waiter is None:
-                self._waiter = Launcher(["wait", "--", self.run], subprocess.DEVNULL)
-            return self._waiter or self._launcher
+            watcher = self._watcher or Watcher.of_run(self.run, self._place)
+            self._watcher = watcher
+            return watcher
 
     @contextmanager
     def _stopping_at_ctrl_c(self) -> Iterator[None]:
         try:
             yield
         except KeyboardInterrupt:
-            if not self._is_detached:
+            if self._owner:
                 self.stop()
             raise
-
-    def _await_start(self) -> None:
-        launcher = self._launcher
-        for event in self.events():
-            if event.kind == "launched":
-                self.job_id, self.run = event.details["job_id"], event.details["run"]
-                is_detached = event.details["is_detached"]
-            elif event.kind == "starting":
-                break
-        else:
-            raise refusal("".join(launcher.said), launcher.process.returncode)
-        # With status 0, the command leaves the job to itself.
-        if is_detached and self.wait() != 0:
-            raise refusal("".join(launcher.said), launcher.process.returncode)
-        self._is_detached = is_detached
-        launcher.pass_on()

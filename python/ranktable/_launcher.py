@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 from typing import List, Optional, Set
 
-from ._binary import REFUSAL_MARK, binary, environment, say
+from ._binary import REFUSAL_MARK, Error, command_line, environment, refusal, say
 
 
 class Launcher:
@@ -18,7 +18,7 @@ class Launcher:
         self.said: List[str] = []
         self.is_heard = threading.Event()
         self.has_ended = threading.Event()
-        line = [binary(), "--lifeline", *words]
+        line = command_line("--lifeline", *words)
         # No other thread may fork between the making of the pipe and its registration.
         with _lock:
             self.process = subprocess.Popen(
@@ -44,12 +44,16 @@ class Launcher:
         self.has_ended.set()
 
     def pass_on(self) -> None:
-        """From now on its messages go to `sys.stderr`. Until then they may be a refusal."""
+        """Sends its messages to `sys.stderr` from now on. Until now they could be a refusal."""
         with _lock:
             self.is_heard.set()
             lines, self.said = self.said, []
         with suppress(OSError, ValueError):
             say("".join(line for line in lines if not line.startswith(REFUSAL_MARK)))
+
+    def error(self) -> Error:
+        """Why the process has failed. Call this after its end."""
+        return refusal("".join(self.said), self.process.returncode)
 
     def let_go(self) -> None:
         with _lock:

@@ -1,9 +1,13 @@
 """The binary's JSON as typed objects. Each field is the key of its name."""
 
 from dataclasses import dataclass, is_dataclass
-from typing import Any, Dict, List, Mapping, Optional, Type, TypeVar, get_type_hints
+from functools import lru_cache
+from typing import Any, Callable, Dict, List, Mapping, Optional, Type, get_type_hints
 
-Result = TypeVar("Result")
+from ._binary import Result
+
+# `parse` runs for each event and each line of a log, and reading annotations is slow.
+fields_of: Callable[[Any], Dict[str, Any]] = lru_cache(maxsize=None)(get_type_hints)
 
 
 @dataclass(frozen=True)
@@ -171,6 +175,7 @@ class Participant:
     server: Optional[str]
     device: Optional[int]
     pid: Optional[int]
+    left_early: Optional[bool]
 
 
 @dataclass(frozen=True)
@@ -185,6 +190,7 @@ class LogFinding:
     path: str
     line: Optional[int]
     text: str
+    lines: Optional[List[str]]
     frame: Optional[Dict[str, Any]]
 
 
@@ -206,6 +212,134 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """A place in a Python program."""
+
+    function: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class StackGroup:
+    """Ranks that are in the same place. The innermost frame comes first."""
+
+    ranks: List[int]
+    role: Optional[str]
+    instance: Optional[int]
+    frames: List[Frame]
+    is_suspect: bool
+    is_waiting: bool
+    state: str
+    unread: Optional[str]
+    members: List[Participant]
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """Where the ranks of a running job are. A healthy job may have suspects too."""
+
+    suspects: List[int]
+    processes: List[str]
+    reason: str
+    groups: List[StackGroup]
+
+
+@dataclass(frozen=True)
+class LogLine:
+    """One line of a log, without its line end. `server` is the server's index."""
+
+    server: int
+    attempt: int
+    name: str
+    rank: Optional[int]
+    role: Optional[str]
+    instance: Optional[int]
+    text: str
+
+
+@dataclass(frozen=True)
+class ProcessStatus:
+    """One process of a job. The fields from `role` on are set only in a job with roles."""
+
+    name: str
+    rank: Optional[int]
+    server_index: int
+    physical_device_ids: List[int]
+    pid: Optional[int]
+    exit_status: Optional[int]
+    log: str
+    role: Optional[str]
+    instance: Optional[int]
+    waits_for: Optional[List[str]]
+    restarts: Optional[int]
+    instance_state: Optional[str]
+    instance_cause: Optional[str]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """When and why one attempt of a job ended."""
+
+    attempt: int
+    ended_at: str
+    cause: Optional[str]
+    server_index: Optional[int]
+    host: Optional[str]
+    diagnosis: Optional[str]
+
+
+@dataclass(frozen=True)
+class ServerStatus:
+    """One server of a cluster job. If the server is silent, `no_answer` says why."""
+
+    server_index: int
+    host: str
+    no_answer: Optional[str]
+    may_run: bool
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """A server that a spare has replaced."""
+
+    server_index: int
+    host: str
+    spare: str
+    reason: str
+    table: Optional[str]
+    may_run: bool
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """One run of a job. `state` is `running`, `succeeded`, `failed`, `stopped` or `lost`."""
+
+    job_id: str
+    run: str
+    state: str
+    exit_status: Optional[int]
+    cause: Optional[str]
+    program: Optional[str]
+    command: List[str]
+    started_at: str
+    ended_at: Optional[str]
+    last_output_at: Optional[str]
+    stalled_since: Optional[str]
+    restarts: int
+    is_resumable: bool
+    host: str
+    pid: int
+    server_index: int
+    server_id: str
+    format_version: int
+    processes: List[ProcessStatus]
+    attempts: List[Attempt]
+    servers: List[ServerStatus]
+    replaced: List[Replacement]
+
+
+@dataclass(frozen=True)
 class Event:
     """One thing that happened to a job. `details` has the keys of its kind, such as `exit_status`.
 
@@ -223,13 +357,13 @@ class Event:
 
 
 def parse(kind: Type[Result], data: Mapping[str, Any]) -> Result:
-    """A key that is absent gives `None`. One with no field goes in `details`, if there is that."""
-    hints = get_type_hints(kind)
+    """An absent key gives `None`. A key with no field goes into `details`, if the class has that."""
+    hints = fields_of(kind)
     values = {name: data.get(name) for name in hints}
     for name, hint in hints.items():
         item = getattr(hint, "__args__", [None])[0]
         if isinstance(item, type) and is_dataclass(item):
-            values[name] = [parse(item, entry) for entry in data[name]]
+            values[name] = [parse(item, entry) for entry in data.get(name, [])]
     if "details" in hints:
         values["details"] = {key: value for key, value in data.items() if key not in hints}
     return kind(**values)

@@ -1,6 +1,7 @@
 """The Python package against the real binary. .ci/wheels runs this on the installed wheel."""
 
 import dataclasses
+import inspect
 import json
 import os
 import pickle
@@ -66,6 +67,8 @@ class Package(unittest.TestCase):
             if isinstance(value, list) and value and dataclasses.is_dataclass(value[0]):
                 for item, entry in zip(value, data[name]):
                     self.assert_mirrors(item, entry)
+            elif value == [] and name not in data:
+                pass
             elif name != "details":
                 self.assertEqual(value, data.get(name))
 
@@ -107,6 +110,7 @@ class Package(unittest.TestCase):
 
     def test_a_refusal_raises_error_with_the_cure(self):
         Path("bad.json").write_text(Path("t.json").read_text().replace('"9"', '"8"'))
+        Path("text.json").write_text("no table")
         refusals = [
             (lambda: ranktable.validate("none.json"), "none.json", "check the path"),
             (lambda: ranktable.generate(servers=3, output="t.json"), "exists", "--force"),
@@ -114,6 +118,10 @@ class Package(unittest.TestCase):
             (lambda: ranktable.launch(table="t.json", server_index=5), "server index 5", "0 to 1"),
             (lambda: ranktable.launch(table="bad.json", server_index=0), "rank 8", "9 is unused"),
             (lambda: ranktable.launch(["no-such"], devices=1, detach=True), "no-such", ""),
+            (lambda: ranktable.plan(table="bad.json", server_index=0), "rank 8", "9 is unused"),
+            (lambda: ranktable.diff("t.json", "text.json"), "text.json:1:1", ""),
+            (lambda: ranktable.generate(servers="many"), "--servers", ""),
+            (lambda: ranktable.attach("nobody"), "nobody", "ranktable status"),
             (lambda: ranktable.launch("python3 main.py"), "one string", "list"),
         ]
         for call, message, cure in refusals:
@@ -191,6 +199,77 @@ class Package(unittest.TestCase):
         self.assertTrue(rank_runs())
         job.stop()
         self.assertEqual((job.wait(), list(job.events())[-1].kind), (143, "finished"))
+
+    def test_another_process_lists_reads_and_stops_a_job(self):
+        owner = self.interpreter("open('ready', 'w'); exit(job.wait() - 100)")
+        eventually(lambda: ranktable.status()[0].processes[0].pid)
+        attaching = "import ranktable\nwith ranktable.attach('j') as job: next(job.events())"
+        subprocess.run([sys.executable, "-c", attaching], check=True)
+        self.assertTrue(rank_runs())
+        job = ranktable.attach("j")
+        self.assertEqual((job.status().state, job.run), ("running", ranktable.status()[0].run))
+        self.assertRaises(TimeoutError, job.wait, 0.2)
+        self.assert_mirrors(job.stacks(), printed("stacks", "j"))
+        job.stop()
+        self.assertFalse(rank_runs())
+        self.assertEqual((job.wait(), owner.wait(60)), (143, 43))
+        self.assert_mirrors(ranktable.status("j")[0], printed("status", "j")["jobs"][0])
+        self.assertRaises(ranktable.Error, job.stacks)
+
+    def test_an_attached_job_has_the_events_and_logs_of_the_launched_job(self):
+        speaker = ["sh", "-c", "echo first; echo attempt $RANKTABLE_RESTART_COUNT; exit 3"]
+        launched = ranktable.launch(speaker, devices=1, max_restarts=1, job_id=7)
+        events = list(launched.events())
+        job = ranktable.attach(7)
+        self.assertEqual(list(job.events()), events)
+        self.assertEqual(job.wait(), 3)
+        self.assertEqual([line.text for line in job.logs()], ["first", "attempt 1"])
+        last = job.logs(rank=0, attempt=0, tail=1)
+        self.assertEqual([line.text for line in last], ["attempt 0"])
+        self.assert_mirrors(last[0], printed("logs", "--attempt=0", "--tail=1"))
+        self.assertEqual(len(job.collect_logs("copies")), 2)
+        self.assert_mirrors(job.status(), printed("status")["jobs"][0])
+        with self.assertRaisesRegex(ranktable.Error, "no rank 5"):
+            job.logs(rank=5)
+
+    def test_logs_are_followed_and_stacks_have_the_line_of_each_rank(self):
+        Path("a.py").write_text("import time\nprint('up')\ntime.sleep(100)\n")
+        with ranktable.launch([sys.executable, "a.py"], devices=1) as job:
+            eventually(lambda: ranktable.status() and job.status().processes[0].pid)
+            self.assertEqual(next(job.follow_logs()).text, "up")
+            eventually(lambda: job.stacks().groups[0].frames[0].line == 3)
+            self.assertEqual(job.status().state, "running")
+
+    def test_a_server_that_does_not_answer_is_an_error_with_the_rest_of_the_result(self):
+        Path("ssh").write_text('[[ ${@: -2:1} == 127.0.0.1 ]] && exec bash -c "${@: -1}"; exit 255')
+        ranktable.launch(["echo", "done"], devices=1, job_id="j").wait()
+        place = {"hosts": "127.0.0.[1-2]", "ssh_command": "bash ssh"}
+        for call in [lambda: ranktable.status(**place), ranktable.attach("j", **place).logs]:
+            with self.assertRaisesRegex(ranktable.Error, "127.0.0.2") as raised:
+                call()
+            self.assertEqual(len(raised.exception.partial), 1)
+
+    def test_an_instance_is_restarted_and_a_running_job_is_not_resumed(self):
+        Path("roles.toml").write_text(ROLES.replace("['true']", "['sleep', '100']", 1))
+        with ranktable.launch(job="roles.toml", devices=1) as job:
+            eventually(lambda: ranktable.status() and job.status().processes[0].pid)
+            job.restart("a.0")
+            eventually(lambda: job.status().processes[0].restarts == 1)
+            self.assertRaises(ranktable.Error, job.restart, "b")
+            self.assertRaises(ranktable.Error, job.resume)
+
+    def test_each_typed_keyword_is_a_flag_of_its_command(self):
+        commands = {
+            name: getattr(ranktable, name)
+            for name in ["validate", "diff", "devices", "doctor", "diagnose", "status", "launch"]
+        }
+        commands.update(gen=ranktable.generate, env=ranktable.plan, logs=ranktable.Job.logs)
+        for command, function in commands.items():
+            line = [sys.executable, "-m", "ranktable", command, "--help"]
+            flags = subprocess.check_output(line, encoding="utf-8").split()
+            for name, parameter in inspect.signature(function).parameters.items():
+                if parameter.kind == parameter.KEYWORD_ONLY:
+                    self.assertIn("--" + name.rstrip("_").replace("_", "-"), flags, command)
 
 
 if __name__ == "__main__":
