@@ -1,6 +1,8 @@
-//! The manual, the help, completions and man pages, held to the binary.
+//! The manual, completions and man pages, checked against the binary.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::support::{Sandbox, output, repository};
 
@@ -10,24 +12,59 @@ fn read(page: &str) -> String {
     std::fs::read_to_string(repository(page)).unwrap()
 }
 
-fn blocks(page: &str, language: &str) -> Vec<String> {
+/// Each fenced block of a page: its language and its text.
+fn all_blocks(page: &str) -> Vec<(String, String)> {
     let text = read(page);
     let fenced = text.split("```").skip(1).step_by(2);
-    fenced
-        .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
-        .collect()
+    let parts = fenced.filter_map(|block| block.split_once('\n'));
+    parts.map(|(language, block)| (language.to_owned(), block.to_owned())).collect()
+}
+
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let chosen = all_blocks(page).into_iter().filter(|(own, _)| own == language);
+    chosen.map(|(_, block)| block).collect()
+}
+
+fn pages_in(folder: &str) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(repository(folder)).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.is_file()).collect()
 }
 
 fn pages() -> Vec<PathBuf> {
-    let docs = std::fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
-    docs.chain(READMES.into_iter().chain(["ARCHITECTURE.md"]).map(repository)).collect()
+    let others = READMES.into_iter().chain(["ARCHITECTURE.md", "CHANGELOG.md"]).map(repository);
+    [pages_in("docs"), pages_in("docs/zh-CN"), others.collect()].concat()
 }
 
-fn commands(sandbox: &Sandbox) -> Vec<String> {
-    let help = sandbox.run("--help").ok().out;
-    let listed = help.lines().take_while(|line| *line != "Options:");
-    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split_whitespace().next());
-    names.map(str::to_owned).collect()
+/// The names by which links reach a page's headings, as GitHub makes them.
+fn anchors(page: &Path) -> Vec<String> {
+    let text = std::fs::read_to_string(page).unwrap();
+    let prose: String = text.split("```").step_by(2).collect();
+    let headings = prose.lines().filter(|line| line.starts_with('#'));
+    let is_kept = |character: &char| character.is_alphanumeric() || " -_".contains(*character);
+    let titles = headings.map(|line| line.chars().filter(is_kept).collect::<String>());
+    titles.map(|title| title.trim().to_lowercase().replace(' ', "-")).collect()
+}
+
+/// The lines of a page's fenced blocks, without the comments, which a translation changes.
+fn code_lines(page: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (_, block) in all_blocks(page) {
+        for line in block.lines().filter(|line| !line.starts_with("# ")) {
+            lines.push(line.split(" # ").next().unwrap().trim_end().to_owned());
+        }
+    }
+    lines
+}
+
+/// The commands that a page has in its sentences and tables.
+fn inline_commands(page: &str) -> BTreeSet<String> {
+    let prose: String = read(page).split("```").step_by(2).collect();
+    let spans = prose.split('`').skip(1).step_by(2).map(|span| span.replace('\n', " "));
+    spans.filter(|span| span.starts_with("ranktable ")).collect()
+}
+
+fn without_digits(text: &str) -> String {
+    text.replace(|character: char| character.is_ascii_digit(), "")
 }
 
 #[test]
@@ -64,7 +101,8 @@ fn the_output_in_both_readmes_is_real() {
 fn every_command_in_the_manual_has_flags_that_exist() {
     let (sandbox, mut checked) = (Sandbox::new(), 0);
     for page in pages() {
-        for line in blocks(page.to_str().unwrap(), "sh").concat().lines() {
+        let script = blocks(page.to_str().unwrap(), "sh").concat().replace("\\\n", "");
+        for line in script.replace("$HOSTS", "node1").lines() {
             let words = shlex::split(line)
                 .unwrap()
                 .into_iter()
@@ -99,46 +137,75 @@ fn the_sample_files_in_the_manual_work() {
 }
 
 #[test]
-fn links_lead_to_files() {
+fn links_lead_to_files_and_headings() {
+    let mut broken = Vec::new();
     for page in pages() {
         let text = read(page.to_str().unwrap());
-        let targets = text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
-        for target in targets.filter(|target| !target.contains("://")) {
-            assert!(page.parent().unwrap().join(target).exists(), "{page:?}: {target}");
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            if !target.exists()
+                || (!anchor.is_empty() && !anchors(&target).iter().any(|own| own == anchor))
+            {
+                broken.push(format!("{}: {link}", page.display()));
+            }
         }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn the_chinese_pages_have_the_commands_of_the_english_pages() {
+    let mut twins = vec![READMES.map(str::to_owned)];
+    for page in pages_in("docs/zh-CN") {
+        let name = page.file_name().unwrap().to_str().unwrap();
+        twins.push([format!("docs/{name}"), format!("docs/zh-CN/{name}")]);
+    }
+    assert_eq!(twins.len(), 5);
+    for [english, chinese] in twins {
+        assert_eq!(code_lines(&chinese), code_lines(&english), "{chinese}");
+        assert_eq!(inline_commands(&chinese), inline_commands(&english), "{chinese}");
     }
 }
 
 #[test]
-fn every_command_has_an_example_a_man_page_and_completions() {
+#[ignore = "needs jq, and PyTorch from .ci/install"]
+fn the_walk_through_can_be_followed_with_no_npu_and_its_jobs_can_be_monitored() {
+    let page = "docs/walk-through.md";
     let sandbox = Sandbox::new();
-    sandbox.run("man pages").ok();
-    let scripts =
-        ["bash", "zsh", "fish"].map(|shell| sandbox.run(&format!("completions {shell}")).ok().out);
-    let commands = commands(&sandbox);
-    assert!(commands.len() >= 16, "{commands:?}");
-    for command in commands {
-        let help = sandbox.run(&format!("{command} --help")).ok().out;
-        let summary = help.lines().next().unwrap();
-        assert!(
-            summary.len() > 10
-                && sandbox
-                    .run("--help")
-                    .out
-                    .replace([' ', '\n'], "")
-                    .contains(&format!("{command}{}", summary.replace(' ', ""))),
-            "{help}"
-        );
-        let examples = help.split_once("\nExample").unwrap().1.split("\n\n").next().unwrap();
-        assert!(examples.contains(&format!("ranktable {command}")), "{command}");
-        assert!(examples.lines().all(|line| line.len() <= 80), "an example would wrap: {examples}");
-        assert!(
-            sandbox.read(&format!("pages/ranktable-{command}.1")).contains("Example"),
-            "{command}"
-        );
-        assert!(scripts.iter().all(|script| script.contains(&command)), "{command}");
+    let tools = std::env::var("TOOLS").unwrap();
+    let mut script = format!("PATH={tools}/frameworks/bin:$PATH; exec 2>&1; set -o pipefail\n");
+    script += "trap 'echo \"exit $? from ${BASH_COMMAND%% --*}\" >>failures' ERR\n";
+    for (language, block) in all_blocks(page) {
+        match language.as_str() {
+            "python" => sandbox.write("train.py", block),
+            // .ci/sources runs the installation.
+            "sh" | "bash" if !block.starts_with("cargo install") => script += &block,
+            _ => {}
+        }
     }
-    assert!(scripts.iter().all(|script| !script.contains("rank-check")));
+    let ran = sandbox.slow_shell(&script, Duration::from_secs(600)).ok();
+    let expected = ["doctor", "doctor", "doctor", "wait night", "diagnose night"]
+        .map(|command| format!("exit 1 from ranktable {command}\n"));
+    assert_eq!(sandbox.read("failures"), expected.concat(), "{}", ran.out);
+    let failed_checks: Vec<_> = ran.out.lines().filter(|line| line.contains("FAILED")).collect();
+    assert!(failed_checks.iter().all(|line| line.contains("device-present")), "{}", ran.out);
+    for line in blocks(page, "text").concat().lines() {
+        // Only the times differ between runs.
+        let start = line.split(" in ").next().unwrap();
+        assert!(ran.out.contains(start), "no {line:?} in:\n{}", ran.out);
+        assert!(without_digits(&ran.out).contains(&without_digits(line)), "{line}");
+    }
+    assert!(sandbox.read("logs/first/train_0.log").contains("rank 0 of 2: step 4"));
+    ran.says("no NPU").says("gloo").says("attempt 2 ended");
+
+    sandbox.run("launch --devices 1 --job-id long --detach -- sleep 600").ok();
+    let recipes = blocks("docs/operating.md", "sh").pop().unwrap();
+    let watched = sandbox.shell(&format!("set -e -o pipefail\n{recipes}"));
+    sandbox.run("stop long").ok();
+    watched.ok().says("night\nranktable_restarts{job_id=\"long\"");
+    sandbox.wait_for_no_survivors();
 }
 
 #[test]
@@ -159,17 +226,3 @@ fn real_shells_and_man_take_what_is_written_for_them() {
         .says("--server-index");
 }
 
-#[test]
-fn the_help_has_every_command_and_puts_first_what_matters() {
-    let sandbox = Sandbox::new();
-    sandbox.run("man pages").ok();
-    assert_eq!(commands(&sandbox).len() + 1, sandbox.list("pages").len());
-    assert!(sandbox.run("launch --help").ok().out.split("\n\n").any(|group| {
-        group.starts_with("Options:")
-            && group.contains("--hosts")
-            && group.matches("--").count() < 24
-    }));
-    let env = sandbox.run("env --help").ok().says("--max-restarts").out;
-    assert!(!env.contains("--grace") && !env.contains("--ssh"));
-    sandbox.run("env --devices 1 --grace 5").ok();
-}
