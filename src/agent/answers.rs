@@ -217,7 +217,7 @@ fn check(
         *should_ping,
         own_job.as_deref(),
     );
-    // These must be alike on all servers, and only an agent can tell them.
+    // These must match on all servers, and only an agent knows them.
     results.traits.insert(SAME_RANKTABLE.name.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
     let path = process_env.variable("RANK_TABLE_FILE").or(path.as_ref());
     if !check_options.is_shape_only

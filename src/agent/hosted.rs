@@ -34,8 +34,8 @@ fn launch(
 ) -> Result<(), PrepareError> {
     if spec.table.as_deref() == Some(Path::new("-")) {
         return Err(PrepareError::new(
-            "a job of the library's has no standard input to read its table from",
-            "name a file",
+            "a job that the library starts cannot read its table from standard input",
+            "pass the path of a file",
         ));
     }
     let cwd = std::path::absolute(Path::new(".").join(&spec.cwd));

@@ -27,11 +27,14 @@ use crate::remote::{Build, Reply, Request, note_program_is_agent};
 use crate::spec::ProcessEnv;
 use crate::sys::{Lines, clock};
 
-/// Does what `ranktable agent` does, over standard input and output, and returns when that is done.
+/// Runs the agent, as `ranktable agent` does. The agent uses standard input and output, and this
+/// function returns when the agent ends.
 ///
-/// A program that calls this first in `main`, when its first argument is `agent`, can be a job's
-/// [`binary`](crate::JobSpec::binary) or its remote command, so that ranktable need not be
-/// installed. As the binary, it is sent to each server that lacks this build. The process must have one thread. `examples/own_agent.rs` is such a program.
+/// With this function, your program can run jobs where ranktable is not installed. Call it at the
+/// start of `main` if the first argument is `agent`. The process must have only one thread at that
+/// time. The program can then be a job's [`binary`](crate::JobSpec::binary) or its remote command.
+/// As the binary, the program is sent to each server that does not have this build. See
+/// `examples/own_agent.rs`.
 #[expect(clippy::disallowed_methods, reason = "it is the link, which no person reads")]
 pub fn serve_as_agent(machine: Machine) -> io::Result<()> {
     note_program_is_agent();

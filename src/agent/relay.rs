@@ -123,7 +123,8 @@ impl Relay<'_> {
         if let Some(last) = runs.iter().rfind(|run| *run.part() == Part::Server) {
             if last.is_running() {
                 self.replies.send(&Reply::refusal(
-                    "its supervisor runs, but in another network namespace than this login",
+                    "the job's supervisor is running on the server, but this login is in a \
+                     different network namespace and cannot reach it",
                 ));
                 return false;
             }
@@ -193,7 +194,7 @@ impl Relay<'_> {
             self.replies.send(&Reply::Vacant);
             return true;
         }
-        self.replies.send(&Reply::refusal("its supervisor was killed"));
+        self.replies.send(&Reply::refusal("the job's supervisor was killed"));
         false
     }
 

@@ -100,9 +100,11 @@ fn prepare(
 ) -> Result<PreparedServer, PrepareError> {
     let Preparation { spec, table, slot, .. } = preparation;
     let listener = listen(&slot.socket_name()).map_err(|error| {
-        let problem =
-            format!("an earlier supervisor of this job may still run there: {}", reason(&error));
-        PrepareError::new(problem, "wait for it to end")
+        let problem = format!(
+            "an earlier supervisor of this job may still be running on the server: {}",
+            reason(&error)
+        );
+        PrepareError::new(problem, "wait for that supervisor to end")
     })?;
     let orphans = end_orphans(&slot.run, slot.server, spec.supervisor_config().grace);
     if !orphans.is_empty() {
@@ -114,7 +116,7 @@ fn prepare(
     let planned = preparer.plan_cluster_part(table, slot.server)?;
     let replanner = Replanner::of(&planned);
     let mut checked = preparer.check(planned)?;
-    // An instance that restarts beside others must keep the ports that the checks have moved.
+    // An instance that restarts while others run must keep the ports that the checks have moved.
     let replanner = checked.reviser.take().map_or(replanner, Replanner::from);
     if !spec.is_waived(SAME_FILES.name) {
         checked.plan.named_files = named_files(&checked.plan, &spec.cwd);

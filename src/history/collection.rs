@@ -31,10 +31,11 @@ pub(super) struct Collection {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CollectError {
-    #[error("cannot write {}: {}; pass another --collect", shown(.path), reason(.source))]
+    #[error("cannot write {}: {}; pass another folder to --collect", shown(.path), reason(.source))]
     Unwritable { path: PathBuf, source: io::Error },
     #[error(
-        "{} exists with other content; pass --force to replace it, or another --collect",
+        "{} already exists with different content; pass --force to replace the file, or choose \
+         another folder for --collect",
         shown(.path)
     )]
     Exists { path: PathBuf },

@@ -16,8 +16,9 @@ use crate::store::{JobState, Listing, LogFinder, Part, Run, ServerEnds};
 
 /// Most jobs end within this time after a stop, so the user needs no note until then.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
-/// How long a coordinator is given to start a job again, after the servers have stopped it for want of
-/// that coordinator. Only `--hosts` needs this, since it cannot see the coordinator.
+/// How long a coordinator is given to start a job again, after the servers have stopped it because
+/// they did not hear that coordinator. Only `--hosts` needs this, since it cannot see the
+/// coordinator.
 const COMEBACK_TIMEOUT: Duration = Duration::from_secs(20);
 const RELIST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -37,7 +38,8 @@ impl Action {
 }
 
 impl Jobs {
-    /// Ends what may be left of these runs of one job, waits until nothing is, and lists those runs anew.
+    /// Ends what may be left of these runs of one job, waits until nothing is, and lists those runs
+    /// again.
     pub(crate) fn stop_runs(&self, all: &[Entry], listener: &mut dyn Listener) -> Vec<Entry> {
         let runs = &all.iter().filter(|run| run.listing.needs_stop()).cloned().collect_vec();
         if self.is_local() {
@@ -63,7 +65,7 @@ impl Jobs {
         ended
     }
 
-    /// Waits until a run is over, and lists it anew.
+    /// Waits until a run is over, and lists it again.
     pub(crate) fn wait_for(&self, run: &[Entry], listener: &mut dyn Listener) -> Vec<Entry> {
         let ended = if self.is_local() {
             self.wait_here(run, listener)
@@ -201,7 +203,7 @@ fn await_orphans(run: &mut Run, action: Action, listener: &mut dyn Listener) -> 
             Err(error) => faults.push(Fault::Server { host: host.to_owned(), error }),
         }
     }
-    // `wait` leaves the job lost while a server is out of reach, since the ranks may be well.
+    // `wait` leaves the job lost while a server is unreachable, since the ranks may be healthy.
     let mut servers = listing.servers.iter();
     let have_all_answered = servers.all(|own| ends.contains_key(&(own.index, own.host.as_str())));
     if run.record.state == listing.record.state && (have_all_answered || action == Action::Stop) {

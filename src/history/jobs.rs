@@ -15,10 +15,10 @@ use crate::spec::ProcessEnv;
 use crate::store::{JobState, Store};
 use crate::text::quoted;
 
-/// Jobs that have been launched, by this program or any other.
+/// Lists, stops, waits for and diagnoses jobs that this program or another program has launched.
 ///
-/// A job is named by its id, which means its latest run, or by the `run` of its
-/// [`Launched`](crate::EventKind::Launched) event.
+/// Each `job` argument is a job id or a run id. A job id means the latest run of that job. The run
+/// id is the `run` field of the [`Launched`](crate::EventKind::Launched) event.
 ///
 /// ```no_run
 /// let jobs = ranktable::Jobs::here();
@@ -39,23 +39,23 @@ pub(super) struct NamedServers {
     pub hosts: Vec<String>,
 }
 
-/// One run of a job. If the servers were asked, it is one server's part of the run.
+/// One run of a job. With [`Jobs::on`], each status describes one server's part of the run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct JobStatus {
     /// The job's id.
     pub job_id: String,
-    /// The run's id, which tells this launch from others of the job.
+    /// The run's id, which is different for each launch of the job.
     pub run: String,
     /// The server that answered, if it is not this machine.
     pub host: Option<String>,
-    /// Whether the job still runs.
+    /// Whether the job still runs, or how it ended.
     pub state: JobState,
     /// When the job was launched.
     pub started_at: Option<SystemTime>,
-    /// How often the job has been started again.
+    /// How many times the job has restarted.
     pub restarts: u32,
-    /// The job's exit status, once it has ended.
+    /// The job's exit code, once the job has ended.
     pub exit_status: Option<u8>,
     /// Why the job ended, in words.
     pub cause: Option<String>,
@@ -65,20 +65,21 @@ pub struct JobStatus {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum JobsError {
-    /// No job has that name.
-    #[error("there is no job {}; `ranktable status` lists them", quoted(.name))]
+    /// No job or run has that id.
+    #[error("there is no job {}; `ranktable status` lists the jobs", quoted(.name))]
     #[non_exhaustive]
     Unknown {
-        /// The name, as it was given.
+        /// The id, as it was given.
         name: String,
     },
-    /// A server did not answer, or a file could not be read or written. The rest has been done.
+    /// A server did not answer, or a file could not be read or written. The rest of the work was
+    /// done.
     #[error("{source}")]
     #[non_exhaustive]
     Incomplete {
-        /// The first fault.
+        /// The first error.
         source: Box<dyn Error + Send + Sync>,
-        /// Any further faults.
+        /// Any further errors.
         others: Vec<Box<dyn Error + Send + Sync>>,
     },
 }
@@ -87,7 +88,7 @@ pub enum JobsError {
 struct Faults(Vec<Box<dyn Error + Send + Sync>>);
 
 impl Jobs {
-    /// The jobs that this user has launched from this machine, wherever they run.
+    /// The jobs that this user has launched from this machine, on whichever servers they run.
     pub fn here() -> Self {
         Self::in_store(ProcessEnv::of_process(Machine::default()).store())
     }
@@ -110,39 +111,40 @@ impl Jobs {
         self.servers.is_none()
     }
 
-    /// Lists all runs, from the oldest on.
+    /// Lists all runs, oldest first.
     pub fn list(&self) -> Result<Vec<JobStatus>, JobsError> {
         let mut faults = Faults::default();
         let entries = self.entries(&mut faults);
         faults.into_result(statuses(entries))
     }
 
-    /// Ends the job, and returns when nothing of it is left. If the job was launched from this
-    /// machine, that includes its coordinator and any servers that were not named.
+    /// Stops the job, and returns when none of its processes is left. If the job was launched from
+    /// this machine, this also stops the coordinator, and the servers that were not passed to
+    /// [`Jobs::on`].
     pub fn stop(&self, job: &str) -> Result<Vec<JobStatus>, JobsError> {
         self.with_entries(job, |entries, faults| statuses(self.stop_runs(&entries, faults)))
     }
 
-    /// Returns when the job is over. If servers are asked, it fails unless their records prove how the
-    /// whole job ended.
+    /// Waits until the job has ended. With [`Jobs::on`], the call fails if the servers' records do
+    /// not show how the whole job ended.
     pub fn wait(&self, job: &str) -> Result<Vec<JobStatus>, JobsError> {
         self.with_run(job, |run, faults| statuses(self.wait_for(&run, faults)))
     }
 
-    /// Where the job's ranks are now.
+    /// Reads the stacks of the job's ranks, which show the line that each rank is at now.
     pub fn stacks(&self, job: &str) -> Result<Stacks, JobsError> {
         self.with_run(job, |run, faults| self.stacks_of(&run, faults))
     }
 
-    /// Names the culprit of the job's last attempt.
+    /// Finds the culprit of the job's last attempt.
     pub fn diagnose(&self, job: &str) -> Result<Diagnosis, JobsError> {
         self.with_run(job, |run, faults| {
             self.scan_run(&run, last_attempt(&run), faults).into_diagnosis(None)
         })
     }
 
-    /// Names the culprit from any job's logs, or folders of them. What could not be read is among the
-    /// notes.
+    /// Finds the culprit in the logs of any job. Each path is a log or a folder of logs. The notes
+    /// of the diagnosis list the files that could not be read.
     pub fn diagnose_logs(&self, paths: &[PathBuf]) -> Result<Diagnosis, JobsError> {
         let mut faults = Faults::default();
         let scanned_logs = self.scan_paths(paths, &mut faults, &mut drop);
@@ -153,8 +155,9 @@ impl Jobs {
         faults.into_result(scanned_logs.into_diagnosis(None))
     }
 
-    /// Hands over the last attempt's output in whole lines, each piece with its process's name. With
-    /// `follow`, it goes on through restarts until the job ends or `take` breaks off.
+    /// Passes the output of the last attempt to `take`. Each call gets the name of a process and
+    /// one or more whole lines. With `follow`, the calls continue through restarts, until the job
+    /// ends or `take` returns `Break`.
     pub fn logs(
         &self,
         job: &str,
@@ -175,13 +178,14 @@ impl Jobs {
         })
     }
 
-    /// Copies the logs of all attempts into a folder for each server, and returns the copies' paths. It
-    /// fails at a file that has other content.
+    /// Copies the logs of all attempts into a folder for each server, and returns the copies'
+    /// paths. The call fails if a file already exists there with different content.
     pub fn collect_logs(&self, job: &str, folder: &Path) -> Result<Vec<PathBuf>, JobsError> {
         self.collect(job, folder, Overwrite::Refuse)
     }
 
-    /// As [`collect_logs`](Self::collect_logs), but replaces files that have other content.
+    /// Works like [`collect_logs`](Self::collect_logs), but replaces files that have different
+    /// content.
     pub fn force_collect_logs(&self, job: &str, folder: &Path) -> Result<Vec<PathBuf>, JobsError> {
         self.collect(job, folder, Overwrite::Allow)
     }

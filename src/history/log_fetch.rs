@@ -1,4 +1,4 @@
-//! Gets a run's logs from wherever they lie.
+//! Gets a run's logs from wherever they are stored.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow;
@@ -136,7 +136,8 @@ impl Jobs {
         self.is_local() && self.open(run).iter().any(is_in_attempt)
     }
 
-    /// Whether a server that has been out of reach for this long may still write logs of the attempt.
+    /// Whether a server that has been unreachable for this long may still write logs of the
+    /// attempt.
     fn may_still_write(&self, run: &[Entry], attempt: Option<u32>, broken_for: Duration) -> bool {
         let mut has_ended = run.iter().all(|entry| entry.listing.record.has_ended());
         if self.is_local()

@@ -23,11 +23,13 @@ type Sink<'a> = dyn FnMut(Option<LogPiece>) -> ControlFlow<()> + 'a;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NoLogs {
-    #[error("it has no record of that run any more; look in the job's --log-dir there")]
+    #[error(
+        "the server no longer has a record of that run; look in the job's --log-dir on the server"
+    )]
     NoRecord,
     #[error(
-        "an older ranktable launched this job, and noted only the logs of attempt {last}; look in its \
-         --log-dir for the others"
+        "an older ranktable launched this job, and recorded only the logs of attempt {last}; look \
+         in the job's --log-dir for the other attempts"
     )]
     OnlyLast { last: u32 },
 }
@@ -198,7 +200,7 @@ impl Log {
         open: impl FnOnce(&Path) -> io::Result<LogReader>,
         sink: &mut Sink<'_>,
     ) -> ControlFlow<(), Option<LogReader>> {
-        let gone = || io::Error::other("it has been removed or moved away");
+        let gone = || io::Error::other("the file was removed or moved");
         match self.found.as_deref().ok_or_else(gone).and_then(open) {
             Ok(reader) => ControlFlow::Continue(Some(reader)),
             Err(error) => {

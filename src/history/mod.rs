@@ -53,7 +53,10 @@ pub(crate) enum Fault {
     Server { host: String, error: LinkError },
     #[error(transparent)]
     Stuck(#[from] on_server::Stuck),
-    #[error("{host} has no record of the job, so it is not known whether its ranks have ended")]
+    #[error(
+        "{host} has no record of the job, so it is not known whether the ranks on that \
+         server have ended"
+    )]
     NoRecord { host: String },
     #[error(transparent)]
     NoEvidence(#[from] verdict::NoEvidence),

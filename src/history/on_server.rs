@@ -21,8 +21,8 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Stuck {
     #[error(
-        "job {} has not ended {} after the order to stop; see whether its launcher (pid {pid}) or the \
-         launcher's child is suspended",
+        "job {} has not ended {} after the request to stop; check whether the job's launcher (pid \
+         {pid}) or the launcher's child process is suspended",
         printable(.job_id),
         span(*.waited)
     )]

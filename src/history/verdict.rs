@@ -8,8 +8,8 @@ use crate::text::{count, printable};
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "it is not known how job {} ended as a whole: {problem}; name all of its servers, or ask on the \
-     machine that launched it",
+    "the result of job {} is not known: {problem}; list all of the job's servers with --hosts, or \
+     run this command on the launching machine",
     printable(.job_id)
 )]
 pub(crate) struct NoEvidence {
@@ -34,15 +34,15 @@ impl Jobs {
         let records = run.iter().map(|entry| &entry.listing.record).collect_vec();
         Record::deciding(&records).ok_or_else(|| {
             let problem = match records.iter().find(|record| !record.has_ended()) {
-                Some(record) => format!("server {} has recorded no end", record.server_index),
-                None => "its servers' records are of different attempts".to_owned(),
+                Some(record) => format!("server {} did not record an end", record.server_index),
+                None => "the servers' records are from different attempts".to_owned(),
             };
             NoEvidence::new(run, problem)
         })
     }
 
-    /// Fails unless each of the job's servers has an entry. If the records do not say how many servers
-    /// the job has, every named host is taken for one.
+    /// Fails unless each of the job's servers has an entry. If the records do not say how many
+    /// servers the job has, every named host counts as one server.
     pub(super) fn check_all_servers_known(&self, run: &[Entry]) -> Result<(), NoEvidence> {
         let named = self.servers.as_ref().map_or(1, |servers| servers.hosts.len());
         let expected = run.iter().find_map(|entry| entry.listing.server_count).unwrap_or(named);

@@ -329,7 +329,7 @@ impl ServerControl {
         }
     }
 
-    /// Without spares, a detached job's ranks never stop for want of their coordinator.
+    /// Without spares, a detached job's ranks keep running when their coordinator is gone.
     fn review_running(&mut self, now: SystemTime) {
         let is_cut_off = self.rules.needs_connection && self.alone_since.is_some();
         if is_cut_off || self.has_lease_run_out(now) {

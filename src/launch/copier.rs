@@ -24,7 +24,7 @@ const LAST_READS: usize = 32;
 /// A one-shot watch reports streams in the order in which they got their bytes, so the log keeps
 /// the order of a process's two streams as far as that can be known.
 const ONCE: EventFlags = EventFlags::IN.union(EventFlags::ONESHOT);
-/// The keys of the watch, beside the positions of the sources.
+/// The keys of the watch, other than the positions of the sources.
 const STOP: u64 = u64::MAX;
 const LAUNCHER_OUTPUTS: [u64; 2] = [u64::MAX - 1, u64::MAX - 2];
 
@@ -235,7 +235,8 @@ impl CopierThread<'_> {
         }
         if self.spool.has_dropped {
             warnings.push(
-                "some output was not shown: nothing read it, and the disk had no room for it"
+                "some output was not shown: no program was reading ranktable's output, and the \
+                 disk was too full to store it"
                     .into(),
             );
         }

@@ -37,7 +37,7 @@ pub(crate) enum StartError {
     System(#[from] io::Error),
 }
 
-const CHECK_LIMITS: &str = "check `ulimit -a`";
+const CHECK_LIMITS: &str = "check the limits with `ulimit -a`";
 
 /// What may be the reason that a program is not found.
 #[derive(Debug)]
@@ -76,9 +76,9 @@ impl FileTask {
             Self::UseFolder => "choose another folder",
             Self::CreateFolder => "choose a folder that you can write to",
             Self::WriteTable => "pass a --log-dir that you can write to",
-            Self::FindTable => "put it back, since each restart reads it",
-            Self::OpenLog => "pass another --log-dir or --log-name",
-            Self::OpenEvents => "pass another --events",
+            Self::FindTable => "put the table back, because each restart reads it",
+            Self::OpenLog => "choose another path with --log-dir or --log-name",
+            Self::OpenEvents => "choose another file with --events",
         }
     }
 
@@ -88,7 +88,7 @@ impl FileTask {
 }
 
 impl StartError {
-    /// The status that a shell would give, 127 or 126, or 125 for the launcher's own refusal.
+    /// The exit code that a shell would give, 127 or 126, or 125 for the launcher's own refusal.
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::NotFound { .. } => 127,
@@ -107,10 +107,12 @@ impl From<&StartError> for Refusal {
             StartError::NotFound { program, hint } => not_found(program, hint),
             StartError::NotExecutable { program } => {
                 let name = brief(program);
-                Self::new(format!("cannot run {name}: it is not executable")).with_cure(format!(
-                    "run `chmod +x` on it, or name its interpreter: -- {} {name}",
-                    interpreter(program)
-                ))
+                Self::new(format!("cannot run {name}: the file is not executable")).with_cure(
+                    format!(
+                        "run `chmod +x` on the file, or put the interpreter first: -- {} {name}",
+                        interpreter(program)
+                    ),
+                )
             }
             StartError::Spawn { process, program, source } => not_spawned(process, program, source),
             StartError::File { task, path, source } => {
@@ -118,10 +120,10 @@ impl From<&StartError> for Refusal {
                     .with_cure(task.cure())
             }
             StartError::LogIsStream { path } => Self::new(format!(
-                "the log {} is the launcher's own stream, which the ranks do not share",
+                "the log {} is a stream of the launcher, and the ranks cannot write to it",
                 shown(path)
             ))
-            .with_cure("leave --log-name out, since their output is shown anyway"),
+            .with_cure("leave --log-name out, because ranktable already shows the ranks' output"),
             StartError::DevicesInUse(in_use) => in_use.refusal(),
             StartError::System(source) => {
                 Self::new(format!("cannot set up the supervisor: {}", reason(source)))
@@ -141,7 +143,8 @@ fn not_spawned(process: &str, program: &str, error: &io::Error) -> Refusal {
     let refusal = Refusal::new(problem);
     if error.kind() == io::ErrorKind::NotFound {
         refusal.with_cure(
-            "if it is a script, check its #! line, and that it was not saved with CRLF line ends",
+            "if the program is a script, check its #! line, and check that the file does not have \
+             Windows (CRLF) line ends",
         )
     } else if is_exhaustion(error) {
         refusal.with_cure(CHECK_LIMITS)
@@ -160,15 +163,15 @@ fn not_found(program: &str, hint: &LookupHint) -> Refusal {
     match hint {
         LookupHint::NotBelow(folder) => {
             problem(&format!(" is not in {}", brief(&folder.to_string_lossy())))
-                .with_cure("check the path, which counts from any --chdir")
+                .with_cure("check the path; with --chdir, the path is relative to that folder")
         }
         LookupHint::WrongPath => problem("").with_cure("check the path"),
-        LookupHint::HereButNotOnPath => problem(" is here but not on the PATH")
-            .with_cure(format!("name its interpreter: -- {} {name}", interpreter(program))),
-        LookupHint::HasSpaces => problem("")
-            .with_cure("no shell is involved, so leave out the quotes or use: -- bash -c '...'"),
-        LookupHint::None => {
-            problem("").with_cure("check its spelling, or --source the script that sets the PATH")
-        }
+        LookupHint::HereButNotOnPath => problem(" is in the working folder, but not on the PATH")
+            .with_cure(format!("put the interpreter first: -- {} {name}", interpreter(program))),
+        LookupHint::HasSpaces => problem("").with_cure(
+            "ranktable does not use a shell, so leave out the quotes, or use: -- bash -c '...'",
+        ),
+        LookupHint::None => problem("")
+            .with_cure("check the spelling, or pass --source with the script that sets the PATH"),
     }
 }

@@ -13,7 +13,7 @@ use crate::event::{
     EventKind, InstanceNews, InstanceState, InstanceStatus, JobCause, Member, Refusal, between,
 };
 
-/// A service that has run soundly for this long has all its restarts again.
+/// A service that has been healthy for this long has its count of restarts reset.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -225,7 +225,7 @@ impl InstanceControl {
         }
     }
 
-    /// Ends the run, and returns how long it was sound.
+    /// Ends the run, and returns how long it was healthy.
     fn halt(&mut self, now: SystemTime) -> Option<Duration> {
         let sound_until = self.failing_since.unwrap_or(now);
         let sound_for = self.sound_since.map(|since| between(since, sound_until));

@@ -22,7 +22,7 @@ impl LogReader {
     /// Fails for a log that is no plain file, such as `/dev/null`, since that cannot be read back.
     pub fn open(path: &Path) -> io::Result<Self> {
         if !path.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a plain file"));
+            return Err(io::Error::other("it is not a regular file"));
         }
         Ok(Self { file: File::open(path)?, offset: 0, end: u64::MAX })
     }

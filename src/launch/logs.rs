@@ -13,8 +13,8 @@ use super::error::{FileTask, StartError};
 use crate::event::LogFile;
 use crate::text::is_unprintable;
 
-/// With a uid behind it, the name of the folder for logs in the temporary folder. On every server,
-/// only its owner can enter it.
+/// The name of the folder for logs in the temporary folder is this prefix and a uid. On every
+/// server, only its owner can enter it.
 pub(crate) const PRIVATE_FOLDER: &str = "ranktable-logs-";
 const TAIL_BYTES: u64 = 256 << 10;
 const TAIL_LINES: usize = 10;
@@ -45,7 +45,7 @@ fn make_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let found = fs::symlink_metadata(folder)?;
     if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
-        return Err(io::Error::other("it is a link, or belongs to another user"));
+        return Err(io::Error::other("the folder is a link, or belongs to another user"));
     }
     fs::set_permissions(folder, Permissions::from_mode(0o700))
 }

@@ -1,6 +1,6 @@
 //! The processes of a job that have outlived both processes of their launcher.
 //!
-//! A process that has a live supervisor is no orphan, so these calls are safe at any time.
+//! A process that has a live supervisor is not an orphan, so these calls are safe at any time.
 
 use std::time::Duration;
 

@@ -17,7 +17,7 @@ use crate::plan::{Plan, PlannedFile, Process};
 /// What glibc searches when `PATH` is not set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
-/// Refuses a command that cannot run while nothing has been started and no log has been moved.
+/// Refuses a command that cannot run. This comes before any process starts or any log is renamed.
 pub(crate) fn check_programs(
     plan: &Plan,
     inherited_path: Option<&OsStr>,
@@ -40,7 +40,7 @@ pub(crate) fn check_programs(
 }
 
 /// The file that a shell would run, else a file of that name that is not executable. The path has a
-/// slash, and counts from the process's folder.
+/// slash, and is relative to the process's folder.
 pub(super) fn locate(process: &Process, search_path: Option<&OsStr>) -> Option<PathBuf> {
     let program = Path::new(process.argv.first()?);
     if has_slash(program) {
@@ -67,7 +67,8 @@ fn check_program(
     search_path: Option<&OsStr>,
 ) -> Result<(), StartError> {
     let has_slash = has_slash(program);
-    // A path through a folder that is yet to be made cannot be followed, so the start must tell.
+    // A path through a folder that is yet to be made cannot be followed, so only the start can show
+    // whether the program exists.
     if program.starts_with("..") && has_slash && !process.cwd.exists() {
         return Ok(());
     }

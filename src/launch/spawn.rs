@@ -43,7 +43,7 @@ struct CStringArray {
 /// A process's standard input, output and error.
 pub(super) type Stdio<'a> = [BorrowedFd<'a>; 3];
 
-/// What the child is to do, and what stopped it.
+/// What the child is to do, and the error if it fails.
 struct ChildTask<'a> {
     image: ExecImage<'a>,
     stdio: Stdio<'a>,

@@ -1,5 +1,5 @@
-//! The helper that hosts PyTorch's store during one attempt. It is none of the job's processes: it
-//! has no log and no events, and its end fails nothing.
+//! The helper that hosts PyTorch's store during one attempt. It is not one of the job's processes:
+//! it has no log and no events, and its end fails nothing.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -54,7 +54,10 @@ impl<'a> RunningStore<'a> {
         if exit == NO_TORCH {
             return warning(format!("{python} cannot import torch"));
         }
-        warning(format!("its helper for port {} {exit}", self.helper.port))
+        warning(format!(
+            "the helper process that hosts the store on port {} {exit}",
+            self.helper.port
+        ))
     }
 }
 

@@ -1,4 +1,5 @@
-//! The standard streams of a job that stands in for another launcher.
+//! The standard streams of a job that was started under the name of another launcher, such as
+//! torchrun.
 
 use std::fs::File;
 use std::io;
@@ -25,7 +26,7 @@ impl Stream {
     pub const BOTH: [Self; 2] = [Self::Out, Self::Err];
 }
 
-/// Where a process's stream goes, beside the log.
+/// Where a process's stream goes, in addition to the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Route {
     Hidden,

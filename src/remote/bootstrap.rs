@@ -50,7 +50,8 @@ pub(crate) fn copy_prefix() -> String {
 pub(super) fn find_agent(program: &str, binary: Option<&Binary>) -> Vec<String> {
     let machine = rustix::system::uname().machine().to_string_lossy().into_owned();
     let size = binary.map_or(0, Binary::size);
-    // One source gives several binaries. With none to send, any cached one will do.
+    // The same source can be built into several binaries. If there is no binary to send, any cached
+    // copy of this build is good enough.
     let suffix = if binary.is_some() { format!("{machine}-{size}") } else { "*".to_owned() };
     let greeting = serde_json::to_string(&Build::own()).unwrap_or_default();
     let mut words = shell(&one_line(FIND_AGENT));

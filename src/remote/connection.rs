@@ -25,7 +25,8 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 /// The same once ssh has taken the whole binary. Its buffers hold megabytes, which we cannot watch
 /// as they cross a slow link.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(180);
-/// How long we wait for ssh to exit after the end of its output. Its status tells what went wrong.
+/// How long we wait for ssh to exit after the end of its output. Its exit code shows what went
+/// wrong.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const EXIT_POLL: Duration = Duration::from_millis(5);
 
@@ -54,8 +55,8 @@ pub(super) struct Connection {
 impl Connection {
     pub fn open(dialler: &Dialler, host: &str) -> Result<Self, LinkError> {
         if let Some(name) = dialler.ssh.container.as_ref().filter(|name| !is_container_name(name)) {
-            let refusal = Refusal::new(format!("{name:?} is no container's name"));
-            return Err(LinkError::Refused(refusal.with_cure("correct --container")));
+            let refusal = Refusal::new(format!("{name:?} is not a valid container name"));
+            return Err(LinkError::Refused(refusal.with_cure("check the value of --container")));
         }
         let mut command = dialler.command(host);
         Self::spawn(&mut command, host).map_err(|source| LinkError::NoSsh {
@@ -155,8 +156,11 @@ impl Connection {
             Setup::Send => {
                 let binary = dialler.binary.as_ref().ok_or(LinkError::StrangeReply)?;
                 let bytes = binary.bytes().map_err(|error| {
-                    let problem = format!("our ranktable cannot be read: {}", reason(&error));
-                    LinkError::Refused(Refusal::new(problem).with_cure("install it again"))
+                    let problem = format!(
+                        "cannot read the launching machine's ranktable binary to send it: {}",
+                        reason(&error)
+                    );
+                    LinkError::Refused(Refusal::new(problem).with_cure("install ranktable again"))
                 })?;
                 self.is_binary_wanted = true;
                 self.channel.send_bytes(bytes);
@@ -228,8 +232,8 @@ fn error_line(stderr: &str, status: Option<i32>) -> String {
     };
     match (complaint.or_else(|| lines.next_back()), status) {
         (Some(line), _) => printable(line.trim_end_matches('.')).into_owned(),
-        (None, Some(status)) => format!("ssh ended with status {status} and without a word"),
-        (None, None) => "ssh ended without a word".to_owned(),
+        (None, Some(status)) => format!("ssh exited with code {status} and printed no message"),
+        (None, None) => "ssh ended and printed no message".to_owned(),
     }
 }
 

@@ -17,7 +17,7 @@ pub(super) struct Dialler {
     pub binary: Option<Binary>,
     /// `None` if the user has said how hosts are reached, so that all go through ssh.
     this_machine: Option<ThisMachine>,
-    /// How long ssh is to put up with a silent server.
+    /// How long ssh waits for a silent server.
     silence: Duration,
 }
 
@@ -41,7 +41,7 @@ impl Dialler {
         command
     }
 
-    /// A command with which the user can try the way to a host.
+    /// A command with which the user can test the connection to a host.
     pub fn trial(&self, host: &str) -> String {
         let mut trial = match (&self.ssh.container, self.ssh.named_remote()) {
             (Some(name), _) => format!("docker exec {name} sh -c true"),

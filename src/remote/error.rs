@@ -8,12 +8,12 @@ use crate::event::Refusal;
 use crate::files::reason;
 use crate::text::{printable, span};
 
-/// A server that gave no answer. Its source says why.
+/// A server that gave no answer. The [`source`](std::error::Error::source) of this error says why.
 #[derive(Debug, thiserror::Error)]
 #[error("{host}: {source}")]
 #[non_exhaustive]
 pub struct HostError {
-    /// As it was handed to ssh.
+    /// The host, as it was passed to ssh.
     pub host: String,
     pub(crate) source: LinkError,
 }
@@ -26,7 +26,7 @@ pub(crate) enum LinkError {
         source: io::Error,
     },
     NoGreeting {
-        /// A command with which the user can try the way to the host.
+        /// A command with which the user can test the connection to the host.
         trial: String,
         timeout: Duration,
     },
@@ -54,11 +54,11 @@ impl From<&LinkError> for Refusal {
         match error {
             LinkError::NoSsh { program, source } => {
                 Self::new(format!("cannot run {}: {}", printable(program), reason(source)))
-                    .with_cure("install OpenSSH, or correct --ssh-command")
+                    .with_cure("install OpenSSH, or check the value of --ssh-command")
             }
             LinkError::NoGreeting { trial, timeout } => {
                 Self::new(format!("no answer within {}", span(*timeout)))
-                    .with_cure(format!("see that `{trial}` works without a prompt"))
+                    .with_cure(format!("check that `{trial}` works without a prompt"))
             }
             LinkError::Login { host, trial, is_remote_named, stderr_line, status } => {
                 let mut cure = login_cure(stderr_line, *status, host, trial);
@@ -68,21 +68,20 @@ impl From<&LinkError> for Refusal {
                 Self::new(stderr_line).with_cure(cure)
             }
             LinkError::OtherBuild(build) => Self::new(format!(
-                "it has ranktable {}, and this machine has {}",
+                "the server has ranktable {}, and this machine has {}",
                 printable(&build.to_string()),
                 Build::own()
             ))
-            .with_cure("install the same build everywhere, or leave out --remote-command"),
+            .with_cure("install the same build on every server, or leave out --remote-command"),
             LinkError::Broken { stderr_line } => {
                 Self::new(format!("the connection was lost: {stderr_line}"))
             }
             LinkError::Silent { timeout } => {
-                Self::new(format!("it has not answered for {}", span(*timeout)))
-                    .with_cure("see that it is not stuck, as on a dead NFS mount")
+                Self::new(format!("the server has not answered for {}", span(*timeout)))
+                    .with_cure("check whether the server is stuck, for example on a dead NFS mount")
             }
-            LinkError::StrangeReply => {
-                Self::new("its reply is not understood").with_cure("install one version everywhere")
-            }
+            LinkError::StrangeReply => Self::new("cannot understand the server's reply")
+                .with_cure("install the same version of ranktable on every server"),
             LinkError::Refused(refusal) => Self {
                 message: printable(&refusal.message).into_owned(),
                 cure: refusal.cure.as_deref().map(|cure| printable(cure).into_owned()),
@@ -92,15 +91,18 @@ impl From<&LinkError> for Refusal {
     }
 }
 
-/// The cure if the shell could not run a `--remote-command`. The status comes first, since a
+/// The fix if the shell could not run a `--remote-command`. The exit code comes first, since a
 /// shell's words depend on the shell and its language.
 fn remote_cure(stderr_line: &str, status: Option<i32>) -> Option<&'static str> {
     let says_missing = stderr_line.contains("not found")
         || (stderr_line.contains("No such file") && !stderr_line.contains("home directory"));
     if status == Some(127) || says_missing {
-        Some("install ranktable there, or pass --remote-command with its path")
+        Some("install ranktable on the server, or pass --remote-command with its path")
     } else if status == Some(126) {
-        Some("run `chmod +x` on ranktable there, or install the build for that machine")
+        Some(
+            "run `chmod +x` on the server's ranktable, or install the build for the \
+             server's architecture",
+        )
     } else {
         None
     }
@@ -108,12 +110,12 @@ fn remote_cure(stderr_line: &str, status: Option<i32>) -> Option<&'static str> {
 
 fn login_cure(stderr_line: &str, status: Option<i32>, host: &str, trial: &str) -> String {
     if matches!(status, Some(126 | 127)) {
-        format!("see that `{trial}` works, or pass --remote-command with the path of ranktable")
+        format!("check that `{trial}` works, or pass --remote-command with the path of ranktable")
     } else if stderr_line.contains("Permission denied") {
         format!("install your key with `ssh-copy-id {host}`, or pass --ssh-command")
     } else if stderr_line.contains("Host key") {
-        format!("check its key by running `ssh {host}` once")
+        format!("check the server's host key by running `ssh {host}` once")
     } else {
-        format!("see that `{trial}` works")
+        format!("check that `{trial}` works")
     }
 }

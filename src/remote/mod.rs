@@ -1,7 +1,8 @@
 //! How servers are reached: lines of JSON through the system's OpenSSH.
 //!
-//! Each server runs `ranktable agent`, which a fixed script finds or receives. All else travels on
-//! its standard streams, so no host name, path or argument of a job ever passes through a shell.
+//! Each server runs `ranktable agent`, which a fixed script finds or receives. Everything else is
+//! sent over its standard streams, so no host name, path or argument of a job ever passes through a
+//! shell.
 
 mod binary;
 mod bootstrap;

@@ -108,7 +108,7 @@ pub(crate) struct CheckRequest {
     pub forwarded: Arc<Forwarded>,
 }
 
-/// Listen where the job would, until the connection is closed.
+/// Listen on the ports that the job would use, until the connection is closed.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Listen {
     pub check_request: CheckRequest,
@@ -142,7 +142,7 @@ pub(crate) struct ServerDevices {
 /// The server's devices, and who has them.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ListDevices {
-    /// The asking shell's `ASCEND_RT_VISIBLE_DEVICES`, which would travel with a launch.
+    /// The asking shell's `ASCEND_RT_VISIBLE_DEVICES`, which a launch would forward.
     pub visible: Option<OsString>,
     pub tool_timeout: Duration,
 }

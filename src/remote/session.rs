@@ -116,7 +116,7 @@ impl Reply {
     }
 
     pub fn unexpected_request() -> Self {
-        Self::refusal("its agent did not expect this request")
+        Self::refusal("the server's ranktable got a request that it did not expect")
     }
 }
 

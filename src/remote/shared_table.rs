@@ -16,7 +16,10 @@ pub(crate) struct SharedTable {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the table cannot be read; install one version everywhere")]
+#[error(
+    "cannot read the table that the launching machine sent; install the same version of \
+     ranktable on every server"
+)]
 pub(crate) struct SharedTableUnread;
 
 /// Reads a table that the launching machine has already validated.

@@ -14,19 +14,19 @@ use crate::text::count;
 const KEEP_ALIVE_SECONDS: u64 = 10;
 pub(super) const DEFAULT_REMOTE: &str = "ranktable";
 
-/// How servers are reached.
+/// The settings with which ranktable logs in to servers.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Ssh {
-    /// The program and its options. By default `ssh`.
+    /// The ssh program and its options. The default is `ssh`.
     pub command: Vec<String>,
-    /// Shell text that runs ranktable on a server. The default, `ranktable`, stands for the
-    /// server's own if that is of this build, and else for a copy that is sent there. The copy is
-    /// of the `ranktable` on this machine's `PATH`, which must be of this build.
+    /// The shell command that runs ranktable on a server. With the default, `ranktable`, a server
+    /// uses its own ranktable if that is the same build as this library. Otherwise the server is
+    /// sent a copy of the `ranktable` on this machine's `PATH`, which must be the same build.
     pub remote: String,
     /// The running container in which ranktable runs on each server.
     pub container: Option<String>,
-    /// The folder from which paths in `command` count, if it is not the current one.
+    /// The folder from which paths in `command` are resolved, if it is not the current folder.
     pub(crate) cwd: Option<PathBuf>,
     pub(crate) named_commands: NamedCommands,
     /// Whether an agent on this machine gets only the variables of a new login.
@@ -55,20 +55,21 @@ impl Default for Ssh {
 pub enum NoHosts {
     /// The table is of version 2.0, and no hosts were given.
     #[error(
-        "a 2.0 table names no servers, so --ssh cannot reach them; give their logins with --hosts, beside --table"
+        "a 2.0 table has no server addresses, so --ssh cannot reach the servers; list the hosts \
+         with --hosts, together with --table"
     )]
     Unnamed,
-    /// The hosts are not as many as its servers.
+    /// The number of hosts differs from the number of servers in the table.
     #[error(
-        "{} given, but the table has {}; give a login for each, in the table's order",
+        "{} given, but the table has {}; list one host for each server, in the table's order",
         if *.given == 1 { "1 host is".to_owned() } else { format!("{} hosts are", .given) },
         count(*.listed, "server")
     )]
     #[non_exhaustive]
     OtherCount {
-        /// The number of hosts.
+        /// The number of hosts that were given.
         given: usize,
-        /// The number of servers.
+        /// The number of servers in the table.
         listed: usize,
     },
     /// A server has neither an address nor a host name.
@@ -118,7 +119,7 @@ impl Ssh {
         }
     }
 
-    /// These settings for a job of that many servers, with the checks in `allow` waived.
+    /// These settings for a job of that many servers, with the checks in `allow` skipped.
     pub(crate) fn for_job(&self, servers: usize, allow: &[String]) -> Self {
         let is_waived = allow.iter().any(|name| name == CONTAINER_NETWORK.name);
         Self { needs_host_network: servers > 1 && !is_waived, ..self.clone() }
@@ -167,7 +168,7 @@ pub(super) fn is_container_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
 }
 
-/// The user's word, but with `no` as the value if it sets `ControlMaster`.
+/// An argument of the user's ssh command. If it sets `ControlMaster`, the value becomes `no`.
 fn without_master(word: &str) -> String {
     let option = word.strip_prefix("-o").unwrap_or(word).trim_start();
     match option.split_once(['=', ' ', '\t']) {

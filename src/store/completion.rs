@@ -39,7 +39,7 @@ impl Run {
         self.take_exit_statuses(&records);
         if self.record.state == JobState::Lost {
             if let Some(first) = unreached.first() {
-                let detail = "it did not answer `ranktable stop`".to_owned();
+                let detail = "the server did not answer `ranktable stop`".to_owned();
                 let cause =
                     JobCause::ServerLost { server: first.index, host: first.host.clone(), detail };
                 let mut outcome = JobOutcome::of(cause, self.age());
@@ -56,7 +56,7 @@ impl Run {
 
     /// Records that nobody can know how a run on this machine ended. The caller holds the run's lock.
     pub fn complete_without_launcher(&mut self) {
-        self.end_unknown("its launcher was killed, or the machine restarted");
+        self.end_unknown("the launcher was killed, or the machine restarted");
         self.save_end();
     }
 
@@ -76,7 +76,7 @@ impl Run {
             if !record.is_some_and(|record| record.has_ended()) {
                 let name = format!("server {} ({})", server.index, server.host);
                 return self.end_unknown(&format!(
-                    "its coordinator was lost, and {name} has no record of its end"
+                    "the coordinator was lost, and {name} did not record an end"
                 ));
             }
         }
@@ -88,7 +88,7 @@ impl Run {
                 self.record.cause = end.cause.clone();
                 self.record.restarts = end.restarts;
             }
-            _ => self.end_unknown("its coordinator was lost before all servers had restarted"),
+            _ => self.end_unknown("the coordinator was lost before all servers had restarted"),
         }
     }
 
@@ -96,7 +96,7 @@ impl Run {
         self.record.state = JobState::Failed;
         self.record.exit_status = Some(UNKNOWN_STATUS);
         self.record.ended_at = Some(stamp(SystemTime::now()));
-        self.record.cause = Some(format!("its end is not known: {why}"));
+        self.record.cause = Some(format!("the result is not known: {why}"));
     }
 
     fn save_end(&self) {

@@ -47,7 +47,7 @@ pub(crate) struct Logins {
     pub named_commands: NamedCommands,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
-    /// The folder from which paths in the ssh command count.
+    /// The folder from which paths in the ssh command are resolved.
     pub cwd: OsString,
     pub is_detached: bool,
 }

@@ -114,12 +114,12 @@ impl DevicesInUse {
         }
         problem += " [device-free]";
         let ending = match &self.stoppable {
-            Some(job_id) => format!("end it with `ranktable stop {}`", printable(job_id)),
-            None => "ask its owner to end it".to_owned(),
+            Some(job_id) => format!("stop it with `ranktable stop {}`", printable(job_id)),
+            None => "ask its owner to stop it".to_owned(),
         };
         let fix = format!(
-            "wait for it, {ending}, or use other devices, as with --pick-free; to share them, pass \
-             --allow device-free"
+            "wait for that job, {ending}, or use other devices (--pick-free chooses free \
+             devices); to share the devices, pass --allow device-free"
         );
         Refusal {
             check: Some("device-free".to_owned()),

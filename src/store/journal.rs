@@ -50,8 +50,8 @@ pub(crate) struct Journal {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "cannot record the job in {}: {}; `status`, `stop`, `logs` and `wait` may not see it, so set \
-     $XDG_STATE_HOME to a folder that you can write to",
+    "cannot record the job in {}: {}; `status`, `stop`, `logs` and `wait` may not find the job, \
+     so set $XDG_STATE_HOME to a folder that you can write to",
     shown(.folder),
     reason(.source)
 )]

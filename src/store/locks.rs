@@ -42,7 +42,7 @@ impl Drop for Lock {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "cannot lock devices in {}: {}; a second job on them will not be refused",
+    "cannot lock devices in {}: {}; ranktable cannot refuse a second job on these devices",
     shown(.folder),
     reason(.source)
 )]
@@ -275,7 +275,7 @@ fn open_existing(path: &Path, access: Access) -> io::Result<File> {
     if metadata.is_file() && metadata.nlink() == 1 {
         Ok(file)
     } else {
-        Err(io::Error::other("a lock is not a plain file"))
+        Err(io::Error::other("the lock is not a regular file"))
     }
 }
 

@@ -1,5 +1,5 @@
-//! What the jobs of one machine leave on its disk: locks on devices and ports, and for each run a record and
-//! an event file, from which `status`, `stop`, `logs` and `wait` work.
+//! What the jobs of one machine leave on its disk: locks on devices and ports, and for each run a
+//! record and an event file, from which `status`, `stop`, `logs` and `wait` work.
 
 mod completion;
 mod files;

@@ -20,13 +20,14 @@ const FORMAT_VERSION: u32 = 1;
 pub enum JobState {
     /// The job has not ended.
     Running,
-    /// The job ended with status 0.
+    /// The job ended with exit code 0.
     Succeeded,
     /// A process or a server failed, or a limit was reached.
     Failed,
-    /// The job was told to end.
+    /// The job was stopped by `ranktable stop`, by a signal, or by the death of a launcher process.
     Stopped,
-    /// The job's launcher is gone and recorded no end: it was killed, or the machine restarted.
+    /// The job's launcher is gone, and did not record how the job ended. The launcher was killed,
+    /// or the machine restarted.
     Lost,
 }
 
@@ -117,7 +118,7 @@ impl Record {
         format!("{}{started}-{}", prefix_of(&self.host), self.pid)
     }
 
-    /// Lets the events stand in for a record whose last changes could not be saved.
+    /// Uses the events to update a record whose last changes could not be saved.
     pub(super) fn catch_up(&mut self, recap: &Recap) {
         if !self.has_ended() && recap.has_started && recap.attempt >= self.restarts {
             self.update(recap);

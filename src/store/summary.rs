@@ -50,7 +50,7 @@ pub(crate) struct EndedAttempt {
     pub ended_at: String,
     /// A server's own record has no cause if the attempt went well on that server.
     pub cause: Option<String>,
-    /// The server at fault, if one is known.
+    /// The faulty server, if one is known.
     pub server_index: Option<usize>,
     /// That server's login in a cluster job, and otherwise its id.
     pub host: Option<String>,

@@ -42,7 +42,8 @@ impl Mark {
         set_limit(self.0);
     }
 
-    /// Says that the marked descendants of this process are no orphans.
+    /// Marks this process as the supervisor, so that its marked descendants do not count as
+    /// orphans.
     pub fn set_as_supervisor(self) {
         set_limit(self.0 | 1);
     }

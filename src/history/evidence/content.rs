@@ -71,16 +71,19 @@ impl Unread {
     /// The message about these files.
     pub fn message(self, files: &str) -> String {
         match self {
-            Self::Packed => format!("packed, so not read: {files}; unpack what holds logs"),
+            Self::Packed => format!(
+                "skipped compressed or archive files: {files}; unpack the files that contain logs"
+            ),
             Self::Utf16 => format!(
-                "not read: {files}; the text looks like UTF-16 with no byte order mark, so save it \
-                 as UTF-8"
+                "skipped {files}: the text looks like UTF-16 with no byte order mark; save the \
+                 text as UTF-8"
             ),
-            Self::Binary => format!("binary, so not read: {files}"),
+            Self::Binary => format!("skipped binary files: {files}"),
             Self::ChangedEvents => format!(
-                "changed or damaged events, so not read: {files}; use the file as --events wrote it"
+                "skipped changed or damaged event files: {files}; use the file exactly as \
+                 --events wrote it"
             ),
-            Self::Empty => format!("empty: {files}"),
+            Self::Empty => format!("empty files: {files}"),
         }
     }
 }

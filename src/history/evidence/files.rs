@@ -123,7 +123,7 @@ impl ScannedLogs {
     /// Takes what `--events` wrote. The newest such file counts.
     fn take_events(&mut self, path: &Path, file: EventFile) {
         if file.is_damaged {
-            self.faults.push(format!("some events in {} are damaged, so not read", label(path)));
+            self.faults.push(format!("skipped some damaged events in {}", label(path)));
         }
         if file.events.last().map(|event| event.at) > self.events.last().map(|event| event.at) {
             self.events = file.events;
@@ -299,7 +299,7 @@ fn scan(log: &LogToScan, extent: Extent) -> io::Result<(Content, LogScan)> {
         // The file may grow faster than it is read.
         kind if kind.is_file() => metadata.len(),
         kind if kind.is_fifo() && log.owner.is_none() => u64::MAX,
-        _ => return Err(io::Error::other("it is not a file")),
+        _ => return Err(io::Error::other("it is not a regular file")),
     };
     if log.owner.is_none() {
         let content = content::read(file.take(length), log.expected(), &mut scanner)?;

@@ -1,5 +1,5 @@
 //! Gathers the evidence for a diagnosis: from files, from a job's record, and from servers. Each
-//! machine scans its own logs, and only clues travel.
+//! machine scans its own logs, and sends only the clues.
 
 mod content;
 mod files;
@@ -98,7 +98,7 @@ impl ScannedLogs {
         }
     }
 
-    /// Adds the files that were named beside a job. The job's own logs may be among them.
+    /// Adds the files that were named together with a job. The job's own logs may be among them.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub fn join(mut self, mut files: Self) -> Self {
         let real =

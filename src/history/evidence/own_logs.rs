@@ -95,7 +95,7 @@ impl ScannedLogs {
                         }
                         _ => scanned_logs
                             .faults
-                            .push(format!("the log {} is gone", shown(log.path()))),
+                            .push(format!("the log {} was removed or moved", shown(log.path()))),
                     }
                 }
                 EventKind::Ended(ended) => {

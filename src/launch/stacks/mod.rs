@@ -117,9 +117,12 @@ impl Target {
     }
 }
 
-/// The sample that stands if a read does not end in time.
+/// The sample that is reported if a read does not end in time.
 fn unread(tree: &ProcessTree, sample: Sample) -> Sample {
-    Sample { unread: Some("reading it took too long".to_owned()), ..tree.kernel_sample(sample) }
+    Sample {
+        unread: Some("reading the stack took too long".to_owned()),
+        ..tree.kernel_sample(sample)
+    }
 }
 
 fn spawn_reader(read: impl FnOnce() + Send + 'static) {

@@ -110,7 +110,7 @@ impl ProcessTree {
         let mut pythons = self.pids().filter(|pid| is_python(*pid));
         let Some(mut pid) = pythons.next() else {
             return Sample {
-                unread: Some("it is not a Python program".to_owned()),
+                unread: Some("the process is not a Python program".to_owned()),
                 ..self.kernel_sample(sample)
             };
         };

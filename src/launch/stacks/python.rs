@@ -28,7 +28,7 @@ pub(super) fn frames(pid: u32) -> Result<Vec<Frame>, String> {
         if ["Permission denied", "not permitted"].iter().any(|words| why.contains(words)) {
             refusal(&std::fs::read_to_string(PTRACE_SCOPE).unwrap_or_default())
         } else {
-            format!("py-spy cannot read it: {why}")
+            format!("py-spy cannot read the process: {why}")
         }
     })?;
     // Before Python 3.11 no thread has the kernel's id, and the main one is the last.
@@ -41,7 +41,7 @@ pub(super) fn frames(pid: u32) -> Result<Vec<Frame>, String> {
     });
     let frames: Vec<Frame> = frames.collect();
     if frames.is_empty() {
-        return Err("it runs no Python code just now".to_owned());
+        return Err("the process is not running Python code at the moment".to_owned());
     }
     Ok(frames)
 }
@@ -50,11 +50,11 @@ pub(super) fn frames(pid: u32) -> Result<Vec<Frame>, String> {
 #[cfg(feature = "stacks")]
 fn refusal(ptrace_scope: &str) -> String {
     let why = match ptrace_scope.trim() {
-        "2" => ": kernel.yama.ptrace_scope is 2; set that to 1, or launch with CAP_SYS_PTRACE",
-        "3" => ": kernel.yama.ptrace_scope is 3; set that to 1 for the next boot",
-        _ => ", as after a change of user",
+        "2" => ": kernel.yama.ptrace_scope is 2; set it to 1, or launch with CAP_SYS_PTRACE",
+        "3" => ": kernel.yama.ptrace_scope is 3; set it to 1, which takes effect after a reboot",
+        _ => ", for example because the process has changed its user",
     };
-    format!("the kernel does not let its launcher read it{why}")
+    format!("the kernel does not let the launcher read the process{why}")
 }
 
 #[cfg(not(feature = "stacks"))]

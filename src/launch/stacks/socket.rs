@@ -23,10 +23,14 @@ pub(crate) struct StackSocket {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum NoStacks {
     #[error(
-        "its launcher (pid {pid}) cannot be asked: it is an older ranktable, or runs in another container; run this beside it"
+        "the job's launcher (pid {pid}) is unreachable: it is an older ranktable, or it runs in \
+         another container; run this command in the launcher's container"
     )]
     Unreachable { pid: u32 },
-    #[error("its launcher (pid {pid}) does not answer; see whether that one's child is suspended")]
+    #[error(
+        "the job's launcher (pid {pid}) does not answer; check whether the launcher's child \
+         process is suspended"
+    )]
     Silent { pid: u32 },
 }
 
