@@ -1,6 +1,5 @@
 //! A server's part of a cluster job: it is prepared here, and then this process is its front.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
@@ -19,7 +18,7 @@ use crate::launch::{Front, JobStreams, StackSocket, check_folders, end_orphans};
 use crate::remote::{Preparation, Reply};
 use crate::spec::ProcessEnv;
 use crate::store::Part;
-use crate::sys::{Channel, Lines, Signals, Stderr, clock, socket};
+use crate::sys::{Channel, Lines, Signals, Stderr, clock, open_null, socket};
 use crate::text::list;
 
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -142,7 +141,7 @@ fn listen(name: &str) -> io::Result<UnixListener> {
 
 /// Lets go of the login's streams, since ssh waits for every process that holds them.
 fn outlive_the_login() -> io::Result<()> {
-    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let null = open_null()?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;

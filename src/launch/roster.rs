@@ -42,8 +42,7 @@ pub(super) fn roles(plan: &Plan) -> ServerRoles {
 
 /// Where CANN may keep the process's logs. `home` is the home folder in the user database.
 fn cann_logs(process: &Process, home: Option<&Path>) -> Vec<PathBuf> {
-    let value = |name: &str| variable(process, name).filter(|value| !value.is_empty());
-    let folder = |name: &str| Some(process.cwd.join(value(name)?));
+    let folder = |name: &str| Some(process.cwd.join(variable(process, name)?));
     let chosen =
         folder("ASCEND_PROCESS_LOG_PATH").or_else(|| Some(folder("ASCEND_WORK_PATH")?.join("log")));
     if let Some(chosen) = chosen {

@@ -1,7 +1,6 @@
 //! The helper that hosts PyTorch's store during one attempt. It is not one of the job's processes:
 //! it has no log and no events, and its end fails nothing.
 
-use std::fs::File;
 use std::os::fd::AsFd;
 
 use rustix::process::{Pid, Signal};
@@ -10,7 +9,7 @@ use super::spawn;
 use crate::event::Exit;
 use crate::host::client_count;
 use crate::plan::{NO_TORCH, StoreHelper};
-use crate::sys::{Mark, children};
+use crate::sys::{Mark, children, open_null};
 
 pub(super) struct RunningStore<'a> {
     helper: &'a StoreHelper,
@@ -20,7 +19,7 @@ pub(super) struct RunningStore<'a> {
 impl<'a> RunningStore<'a> {
     /// An error is a warning for the user.
     pub fn start(helper: &'a StoreHelper, mark: Option<Mark>) -> Result<Self, String> {
-        let null = File::options().read(true).write(true).open("/dev/null").map_err(warning)?;
+        let null = open_null().map_err(warning)?;
         let pid = spawn::spawn(&helper.process, &[], [null.as_fd(); 3], mark).map_err(warning)?;
         Ok(Self { helper, pid })
     }

@@ -21,7 +21,6 @@ pub(crate) struct ScannedLogs {
     /// What could not be read, and why.
     pub faults: Vec<String>,
     /// Whether any log was read that is not known to be empty.
-    #[serde(default)]
     pub has_text: bool,
 }
 

@@ -40,11 +40,9 @@ pub(crate) struct Usage {
 
 impl Descendant {
     pub fn usage(&self) -> Usage {
-        let Stat { utime, stime, cutime, cstime, .. } = self.stat;
-        let ticks = (utime + stime).saturating_add_signed(cutime + cstime);
         let io = Io::from_file(format!("/proc/{}/io", self.stat.pid));
         Usage {
-            cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+            cpu: cpu_time(&self.stat),
             bytes: io.map_or(0, |io| io.rchar + io.wchar + io.read_bytes + io.write_bytes),
             waits_for_disk: self.stat.state == 'D',
         }
@@ -76,6 +74,16 @@ impl Descendant {
     pub fn stray(&self) -> Stray {
         Stray { pid: number(self.pid), name: self.stat.comm.clone() }
     }
+}
+
+pub(crate) fn stat_of(pid: u32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+/// The CPU time of a process and its reaped children.
+pub(crate) fn cpu_time(stat: &Stat) -> Duration {
+    let ticks = (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
+    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
 }
 
 pub(crate) fn number(pid: Pid) -> u32 {

@@ -19,13 +19,17 @@ pub(crate) enum Stderr {
     File(File),
 }
 
+pub(crate) fn open_null() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/null")
+}
+
 /// Runs `work` in a child in a session of its own, cut off from the terminal. Each side gets its
 /// end of a channel to the other.
 pub(crate) fn fork_session(
     stderr: Stderr,
     work: impl FnOnce(Channel),
 ) -> io::Result<(Pid, Channel)> {
-    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let null = open_null()?;
     fork(|parent| {
         let _ = rustix::process::setsid();
         let _ = rustix::stdio::dup2_stdin(&null);

@@ -8,15 +8,13 @@ use std::fs::{self, File};
 use std::time::{Duration, Instant};
 
 use log::debug;
-use procfs_core::FromRead;
-use procfs_core::process::Stat;
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, getrlimit, kill_process, pidfd_send_signal, setrlimit,
 };
 use serde::{Deserialize, Serialize};
 
-use super::children::KILL_TIMEOUT;
+use super::children::{KILL_TIMEOUT, stat_of};
 use crate::event::{Stray, signal_name};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -137,10 +135,6 @@ fn set_limit(value: u64) {
 fn limit_of(pid: u32) -> Option<u64> {
     let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
     limits.split_once("Max file locks")?.1.split_whitespace().next()?.parse().ok()
-}
-
-fn stat_of(pid: u32) -> Option<Stat> {
-    Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }
 
 /// This process's pid in `/proc`, which may number processes as an outer namespace does.

@@ -15,7 +15,7 @@ mod waking;
 pub(crate) use channel::{Channel, LargeMessage, Lines, encode};
 #[cfg(feature = "cli")]
 pub(crate) use command_line::hide_values;
-pub(crate) use fork::{Stderr, fork_session, run_tethered};
+pub(crate) use fork::{Stderr, fork_session, open_null, run_tethered};
 pub(crate) use mark::Mark;
 #[cfg(feature = "cli")]
 pub(crate) use signals::end_at_signals_as_first_process;

@@ -20,6 +20,7 @@ use super::{logs, spawn};
 use crate::event::{EventKind, Exit, InstanceNews, JobCause, LogFile};
 use crate::plan::{Plan, Process};
 use crate::sys::children::number;
+use crate::sys::open_null;
 use crate::table::RoleInstance;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -161,7 +162,7 @@ impl<'a> ProcessSet<'a> {
     /// Starts a command in the folder and environment of a process, with no input or output.
     fn spawn_beside(&self, index: usize, command: &[OsString]) -> Result<Pid, StartError> {
         let beside = Process { argv: command.to_vec(), ..self.slots[index].process.clone() };
-        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let null = open_null()?;
         spawn::spawn(&beside, &self.counters(index), [null.as_fd(); 3], self.config.mark)
     }
 

@@ -7,10 +7,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use procfs_core::FromRead;
-use procfs_core::process::{Io, Stat};
+use procfs_core::process::Io;
 
 use super::python;
 use crate::event::{Frame, Sample};
+use crate::sys::children::{cpu_time, stat_of};
 
 /// A Python whose innermost frame is in one of these files only waits for a child.
 const WRAPPER_FILES: [&str; 3] =
@@ -64,10 +65,8 @@ impl Measurement {
 }
 
 fn usage(pid: u32) -> Usage {
-    let ticks =
-        stat(pid).map_or(0, |stat| stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64);
     Usage {
-        cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+        cpu: stat_of(pid).as_ref().map(cpu_time).unwrap_or_default(),
         bytes: Io::from_file(format!("/proc/{pid}/io")).map_or(0, |io| io.rchar + io.wchar),
     }
 }
@@ -98,8 +97,9 @@ impl ProcessTree {
 
     /// Fills in the kernel's view of the process. This call never blocks.
     pub(super) fn kernel_sample(&self, sample: Sample) -> Sample {
-        let frozen =
-            self.pids().find(|pid| stat(*pid).is_some_and(|stat| matches!(stat.state, 'T' | 't')));
+        let frozen = self
+            .pids()
+            .find(|pid| stat_of(*pid).is_some_and(|stat| matches!(stat.state, 'T' | 't')));
         let pid = frozen.or(self.pids().last()).unwrap_or_default();
         with_state(pid, sample)
     }
@@ -146,10 +146,6 @@ impl ProcessTree {
     }
 }
 
-fn stat(pid: u32) -> Option<Stat> {
-    Stat::from_file(format!("/proc/{pid}/stat")).ok()
-}
-
 fn is_in(frames: &[Frame], file: &str) -> bool {
     frames.iter().any(|frame| frame.file.ends_with(file))
 }
@@ -159,7 +155,7 @@ fn is_python(pid: u32) -> bool {
     let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
     let name = program.file_name().map(|name| name.to_string_lossy().into_owned());
     let is_named =
-        name.or_else(|| Some(stat(pid)?.comm)).is_some_and(|name| name.starts_with("python"));
+        name.or_else(|| Some(stat_of(pid)?.comm)).is_some_and(|name| name.starts_with("python"));
     is_named
         || fs::read_to_string(format!("/proc/{pid}/maps"))
             .is_ok_and(|maps| maps.contains("/libpython"))
@@ -179,7 +175,7 @@ fn source(pid: u32, frame: &Frame) -> Option<String> {
 
 fn with_state(pid: u32, mut sample: Sample) -> Sample {
     sample.who.pid = Some(pid);
-    let Some(stat) = stat(pid) else { return Sample { state: "gone".to_owned(), ..sample } };
+    let Some(stat) = stat_of(pid) else { return Sample { state: "gone".to_owned(), ..sample } };
     let state = match stat.state {
         'R' => "running",
         'T' | 't' => "stopped",
@@ -199,7 +195,7 @@ fn with_state(pid: u32, mut sample: Sample) -> Sample {
 pub(super) fn stays_frozen(pid: u32) -> bool {
     for _ in 0..3 {
         std::thread::sleep(Duration::from_millis(15));
-        if !stat(pid).is_some_and(|stat| matches!(stat.state, 'T' | 't' | 'D')) {
+        if !stat_of(pid).is_some_and(|stat| matches!(stat.state, 'T' | 't' | 'D')) {
             return false;
         }
     }
