@@ -15,7 +15,7 @@ impl Rule {
         ("Ranks", rules::ranks::RULES),
         ("Devices", rules::devices::RULES),
         ("Addresses", rules::addresses::RULES),
-        ("Who needs an address", rules::reachability::RULES),
+        ("Required addresses", rules::reachability::RULES),
         ("Ports and optional keys", rules::settings::RULES),
         ("Super pods", rules::super_pods::RULES),
         ("Backup links", rules::backup::RULES),

@@ -196,7 +196,7 @@ impl<'d> Cluster<'d> {
         &self.servers[self.servers.partition_point(|server| server.devices.end <= device)]
     }
 
-    /// The model, if every server and device could be made out.
+    /// The model, if every server and device could be read.
     pub fn to_table(&self) -> Option<RankTable> {
         if !self.is_whole || self.servers.is_empty() {
             return None;

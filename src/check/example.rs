@@ -185,7 +185,7 @@ impl Example {
         let flags = [
             self.chip.map(|chip| format!("--chip {chip}")),
             self.reader.map(|_| "--for mindie".to_owned()),
-            self.site_schema.map(|schema| format!("--schema holding {schema}")),
+            self.site_schema.map(|schema| format!("--schema <(echo '{schema}')")),
         ];
         flags.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }

@@ -1,5 +1,5 @@
-//! Reads an object's keys as HCCL does, and reports keys that are missing, misspelt, repeated or of
-//! the wrong type.
+//! Reads an object's keys as HCCL does, and reports keys that are missing, misspelled, repeated or
+//! of the wrong type.
 
 use std::ops::RangeInclusive;
 
@@ -20,10 +20,10 @@ pub(super) const RULES: &[&Rule] =
 pub(super) const MISSING_FIELD: Rule = Rule {
     name: "missing-field",
     severity: Error,
-    demand: "Every key that HCCL needs is there.",
-    why: "HCCL stops at the first key that it misses. Without \"version\" it expects the \
-          pod-groups form, so a 1.0 table that lacks only its version fails with a puzzling \
-          complaint about group_count.",
+    demand: "The table must have every key that HCCL needs.",
+    why: "HCCL stops at the first missing key. Without \"version\", HCCL expects the pod-groups \
+          form. So a 1.0 table that lacks only its version fails with a confusing error about \
+          group_count.",
     cure: "add the key, or correct its spelling",
     example: Example::swap(
         V1_0,
@@ -35,8 +35,9 @@ pub(super) const MISSING_FIELD: Rule = Rule {
 pub(super) const WRONG_TYPE: Rule = Rule {
     name: "wrong-type",
     severity: Error,
-    demand: "Numbers are written as strings in the 1.x forms, and as JSON numbers in 2.0.",
-    why: "HCCL converts nothing, and null is not absence to it. Lists are arrays of objects.",
+    demand: "Numbers must be strings in the 1.x forms, and JSON numbers in 2.0.",
+    why: "HCCL does not convert between types, and does not treat null as a missing key. Each list \
+          must be an array of objects.",
     cure: "write the value with the type that HCCL reads",
     example: Example::swap(V1_0, r#""rank_id": 3"#, r#""rank_id": "3""#),
 };
@@ -44,9 +45,10 @@ pub(super) const WRONG_TYPE: Rule = Rule {
 pub(super) const EMPTY_LIST: Rule = Rule {
     name: "empty-list",
     severity: Error,
-    demand: "A list that HCCL reads has at least one entry.",
-    why: "HCCL refuses a table with no servers, a server with no devices and a super pod with no servers.",
-    cure: "fill the list, or remove what holds it",
+    demand: "A list that HCCL reads must have at least one entry.",
+    why: "HCCL rejects a table with no servers, a server with no devices and a super pod with no \
+          servers.",
+    cure: "add an entry to the list, or remove the object that contains the list",
     example: Example::swap(
         V1_2,
         r#""server_list": []"#,
@@ -57,11 +59,11 @@ pub(super) const EMPTY_LIST: Rule = Rule {
 const NAME_LENGTH: Rule = Rule {
     name: "name-length",
     severity: Error,
-    demand: "Names fit HCCL's buffers.",
-    why: "group_name, pod_name, super_pod_id and collective_id hold at most 127 bytes. In 2.0, \
-          net_instance_id holds 1 to 1024, plane_id at most 1024, and a port's name 1 to 32. A \
-          Chinese character takes three.",
-    cure: "use a name of a length that HCCL takes",
+    demand: "Each name must have a length that HCCL accepts.",
+    why: "group_name, pod_name, super_pod_id and collective_id can have at most 127 bytes. In 2.0, \
+          net_instance_id must have 1 to 1024 bytes, plane_id at most 1024, and the name of a port \
+          1 to 32. A Chinese character is three bytes.",
+    cure: "use a name whose length HCCL accepts",
     example: Example::swap(
         super::example::V2_0,
         r#""net_instance_id": """#,
@@ -72,10 +74,10 @@ const NAME_LENGTH: Rule = Rule {
 pub(super) const INPUT_LIMIT: Rule = Rule {
     name: "input-limit",
     severity: Error,
-    demand: "The input is within ranktable's own limits.",
-    why: "A file has at most 256 MiB, 16,777,216 JSON values, 64 levels of nesting and 1,048,576 \
-          ranks. The limits keep memory under 1 GiB. Input past one is not judged, and `validate` \
-          exits 2.",
+    demand: "The input must be within ranktable's own limits.",
+    why: "A file can have at most 256 MiB, 16,777,216 JSON values, 64 levels of nesting and \
+          1,048,576 ranks. The limits keep memory use under 1 GiB. If the input exceeds a limit, \
+          `validate` does not check the table, and exits with code 2.",
     cure: "check that this is the file that you meant",
     example: Example::at(
         V1_0,
@@ -92,18 +94,20 @@ pub(super) const INPUT_LIMIT: Rule = Rule {
 const DUPLICATE_KEY: Rule = Rule {
     name: "duplicate-key",
     severity: Warning,
-    demand: "An object has each key once.",
-    why: "HCCL keeps the last value without a word, and a person reading the file sees the first.",
-    cure: "remove one of the two",
+    demand: "An object should have each key only once.",
+    why: "HCCL uses the last value and prints no warning. A person who reads the file sees the \
+          first value.",
+    cure: "remove one of the two keys",
     example: Example::swap(V1_0, r#""rank_id": "0", "rank_id": "3""#, r#""rank_id": "3""#),
 };
 
 const UNKNOWN_FIELD: Rule = Rule {
     name: "unknown-field",
     severity: Warning,
-    demand: "No key is a near miss of one that HCCL reads.",
-    why: "HCCL ignores keys that it does not know, so a misspelt optional key has no effect. Only \
-          keys within two edits of a known one are reported; any others are yours to keep.",
+    demand: "No key should look like a misspelling of a key that HCCL reads.",
+    why: "HCCL ignores keys that it does not know, so a misspelled optional key has no effect. \
+          ranktable reports a key only if it is within two edits of a known key. You can keep any \
+          other keys.",
     cure: "correct the spelling",
     example: Example::swap(super::example::ONE_SERVER, r#""host_prot""#, r#""host_port""#),
 };
@@ -156,13 +160,13 @@ pub(super) struct Field<'d> {
 }
 
 impl<const N: usize> Shape<N> {
-    /// Reads the keys of `object`. A misspelt required key is reported and then read all the same,
+    /// Reads the keys of `object`. A misspelled required key is reported and then still read,
     /// so that the faults in its value are found too.
     #[inline(always)]
     pub fn read<'d>(&self, object: Node<'d>, findings: &mut Findings) -> Option<[Field<'d>; N]> {
         let Self(noun, keys) = self;
         if object.kind() != Kind::Object {
-            wrong_type(object, &format!("a {noun}"), "an object", None, findings);
+            wrong_type(object, &format!("this {noun}"), "an object", None, findings);
             return None;
         }
         let mut fields = keys.map(|key| Field { key: key.name, value: None });
@@ -223,7 +227,7 @@ impl<const N: usize> Shape<N> {
             findings.at(&UNKNOWN_FIELD, unknown).cause(&name).fix(rename).say(|| {
                 let message = format!("{} is ignored; did you mean \"{meant}\"?", quoted(&name));
                 if absent.is_empty() {
-                    return words(message).help("remove it, or give it another name");
+                    return words(message).help("remove or rename this key");
                 }
                 words(message).help(help())
             });
@@ -261,7 +265,7 @@ fn is_only_misspelt(name: &str, meant: &str, value: Node<'_>) -> bool {
     has_no_other || value.kind() == Kind::Array
 }
 
-/// Whether a misspelt optional key would do no harm under its right name.
+/// Whether a misspelled optional key would do no harm under its right name.
 fn is_safe_to_rename(key: &str, value: Node<'_>) -> bool {
     let text = value.text();
     (key.ends_with("_ip") && parse_address(&text).is_some())
@@ -277,14 +281,14 @@ pub(super) fn is_about_keys(rule: &str) -> bool {
 #[cold]
 fn duplicate_key(key: &str, earlier: Node<'_>, later: Node<'_>, findings: &mut Findings) {
     findings.at(&DUPLICATE_KEY, later.key()).cause(key).say(|| {
-        words(format!("\"{key}\" is given twice, and only the last counts"))
-            .see(earlier.key(), "this one is ignored")
+        words(format!("\"{key}\" appears twice, and only the last value is used"))
+            .see(earlier.key(), "this value is ignored")
     });
 }
 
 #[cold]
 pub(super) fn report_missing(object: Node<'_>, noun: &str, key: Key, findings: &mut Findings) {
-    // An object of nothing but `...` is reported as that.
+    // An object that contains only `...` has been reported already.
     if findings.is_partial && object.members().next().is_none() {
         return;
     }

@@ -15,7 +15,7 @@ pub(super) const KEPT_PER_RULE: usize = 1000;
 /// How many further places a finding with one cause points at.
 const REPEATS_SHOWN: usize = 2;
 
-/// A rule, the chips on which HCCL refuses a table for the finding, and the chips on which the
+/// A rule, the chips on which HCCL rejects a table for the finding, and the chips on which the
 /// finding is only a warning.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Class {
@@ -55,7 +55,7 @@ impl<T: Into<String>> From<T> for FindingText {
 }
 
 impl FindingText {
-    /// Replaces the rule's general cure.
+    /// Replaces the rule's general fix.
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
@@ -147,13 +147,13 @@ pub(super) struct Draft<'f> {
 }
 
 impl Draft<'_> {
-    /// HCCL refuses the table on these chips. On other chips the finding is a warning.
+    /// HCCL rejects the table on these chips. On other chips the finding is a warning.
     pub fn refused_on(mut self, chips: Chips) -> Self {
         self.class.refused_on = chips;
         self
     }
 
-    /// HCCL lets the fault through on every chip.
+    /// HCCL accepts the table on every chip.
     pub fn tolerated(self) -> Self {
         self.refused_on(Chips::NONE)
     }

@@ -1,4 +1,4 @@
-//! Mends whatever has one right answer, as edits to the user's own text.
+//! Fixes each mistake that has only one possible fix, by editing the user's own text.
 
 use std::collections::BTreeMap;
 
@@ -9,24 +9,25 @@ use super::rules::syntax::JSON_SYNTAX;
 use super::{Purpose, Report, ValidateOptions, inspect};
 use crate::format::{Document, Edit};
 
-/// One mended fault can uncover another, such as a number in quotes that is also a wrong count.
+/// Fixing one mistake can uncover another, such as a number in quotes that is also a wrong count.
 const MAX_ROUNDS: usize = 16;
 
-/// A mended table.
+/// A table after [`fix()`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Fixed {
-    /// The new table, in UTF-8. Its [`text`](Document::text) is what to save.
+    /// The new table, in UTF-8. Save its [`text`](Document::text).
     pub document: Document,
     /// The number of edits made for each rule.
     pub edits: BTreeMap<&'static str, usize>,
 }
 
-/// Mends the faults that have one right answer, and keeps the layout and any unknown fields.
-/// It never guesses an address, a rank or an encoding, and a valid table keeps its meaning.
+/// Fixes the mistakes that have only one possible fix. The layout and any unknown keys stay as they
+/// are. This function never guesses an address, a rank or an encoding, and never changes the
+/// meaning of a valid table.
 ///
-/// Returns `None` if there is nothing that it can mend, or if the result would hold U+FFFD, which
-/// stands for text that could not be decoded.
+/// Returns `None` if nothing can be fixed. Also returns `None` if the result would contain U+FFFD,
+/// which marks text that could not be decoded.
 ///
 /// ```
 /// use ranktable::{Document, ValidateOptions, fix};
@@ -79,7 +80,8 @@ fn edits_for(document: &Document, options: &ValidateOptions) -> Option<Vec<(&'st
     Some(edits)
 }
 
-/// Applies the edits and counts them. An edit that overlaps an earlier edit waits for the next round.
+/// Applies the edits and counts them. An edit that overlaps an earlier edit waits for the next
+/// round.
 fn apply(
     text: &str,
     mut edits: Vec<(&'static str, Edit)>,

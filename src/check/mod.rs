@@ -37,7 +37,8 @@ pub use sketch::{DeviceSketch, ServerSketch, sketch};
 use crate::format::{BreakageKind, Document};
 use crate::table::RankTable;
 
-/// Finds every fault of a table, as HCCL would judge it, and the slips that HCCL lets through.
+/// Checks a table. The report has the errors for which HCCL rejects the table, and warnings for the
+/// mistakes that HCCL accepts.
 ///
 /// ```
 /// use ranktable::{Document, ValidateOptions, validate};
@@ -61,16 +62,16 @@ pub fn validate(document: &Document, options: &ValidateOptions) -> Report {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Loaded {
-    /// The table's faults.
+    /// The table's errors and warnings.
     pub report: Report,
-    /// The table, if each device and its rank could be read. A table with faults may still be read.
+    /// The table, if each device and its rank could be read. The table can still have errors.
     pub table: Option<RankTable>,
 }
 
 /// Validates a table and reads it into the model.
 ///
-/// The pod-groups form is judged as the 1.0 table that it stands for, since that is what ranks are
-/// handed: its empty groups and its narrower range of device ids are no faults here.
+/// A pod-groups table is checked as the equivalent 1.0 table, because the ranks receive a 1.0 copy.
+/// So empty groups are not errors here, and device ids have the wider range of 1.0.
 ///
 /// ```
 /// use ranktable::{Document, ValidateOptions, load};
@@ -121,7 +122,7 @@ fn inspect<'d>(
     reading
 }
 
-/// Why the file's writer seems not to have finished. Other faults will not go away by waiting.
+/// Why the file seems to be incomplete. Waiting does not fix any other error.
 pub(crate) fn why_not_ready(document: &Document) -> Option<String> {
     match (document.root(), document.breakage.map(|breakage| breakage.kind)) {
         (Some(root), _) if forms::header::is_unfinished(root) => {

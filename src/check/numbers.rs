@@ -16,20 +16,21 @@ pub(super) const RULES: &[&Rule] = &[&BAD_NUMBER, &LOOSE_NUMBER];
 const BAD_NUMBER: Rule = Rule {
     name: "bad-number",
     severity: Error,
-    demand: "A number is a whole number from 0 to 4294967295.",
-    why: "HCCL refuses text that does not begin with digits, a value below 0, and one that needs more than 32 bits.",
-    cure: "write a whole number from 0 up",
+    demand: "A number must be a whole number from 0 to 4294967295.",
+    why: "HCCL rejects text that does not begin with digits, a value below 0, and a value that \
+          needs more than 32 bits.",
+    cure: "write a whole number that is 0 or higher",
     example: Example::swap(V1_0, r#""server_count": "two""#, r#""server_count": "2""#),
 };
 
 const LOOSE_NUMBER: Rule = Rule {
     name: "loose-number",
     severity: Warning,
-    demand: "A number is written as plain digits.",
+    demand: "A number should be written as plain digits.",
     why: "HCCL reads the digits at the start and ignores the rest, so \"2.9\" is 2 and \"0x2\" is \
-          0. In 2.0 it cuts off a fraction, takes true as 1, and wraps a port at 32 bits. Other \
-          readers do none of that, and ranks whose tables spell a number differently refuse to \
-          connect.",
+          0. In 2.0, HCCL cuts off a fraction, reads true as 1, and keeps only the low 32 bits of \
+          a port. Other programs that read the table do not do this. If the tables of two ranks \
+          spell a number differently, the ranks refuse to connect.",
     cure: "write the number that you mean in plain digits",
     example: Example::swap(V1_0, r#""rank_id": "3.7""#, r#""rank_id": "3""#),
 };
@@ -206,7 +207,8 @@ pub(super) fn at_most<'d>(
 ) -> Option<Located<'d, u32>> {
     let number = field.number(findings)?;
     if number.value > highest {
-        let message = || format!("{} {} is above the highest, {highest}", field.key, number.value);
+        let message =
+            || format!("{} {} is above the maximum of {highest}", field.key, number.value);
         findings.at(rule, number.node).cause(field.key).say(message);
     }
     Some(number)

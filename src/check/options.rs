@@ -4,25 +4,25 @@ use std::path::PathBuf;
 
 use crate::table::Chip;
 
-/// A program that reads the table before HCCL does, and has demands of its own.
+/// A program that reads the table before HCCL does, and has its own requirements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reader {
-    /// The MindIE server, for inference on several nodes.
+    /// The MindIE server, for inference on several servers.
     MindIe,
 }
 
-/// How to judge a table. By default it passes if HCCL would take it on some chip.
+/// How to check a table. By default, a table passes if HCCL accepts it on at least one chip.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ValidateOptions {
-    /// Judge as HCCL does on this chip.
+    /// Check the table against this chip.
     pub chip: Option<Chip>,
-    /// Add this reader's demands.
+    /// Also check the requirements of this program.
     pub reader: Option<Reader>,
     /// The names of the rules that are not reported.
     pub allow: Vec<String>,
-    /// Where the file lies, with symlinks resolved. Without it the path is not checked.
+    /// The file's path, with symlinks resolved. With `None`, the path is not checked.
     pub path: Option<PathBuf>,
     /// The file's permission bits, which MindIE checks.
     pub mode: Option<u32>,

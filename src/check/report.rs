@@ -12,17 +12,17 @@ use super::severity::Severity;
 use crate::format::{Document, Locator, Span};
 use crate::table::{Chip, Chips, Dialect};
 
-/// One fault, or several with one cause.
+/// One mistake, or several mistakes with the same cause.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Diagnostic {
-    /// The rule's name, which `ranktable explain` takes.
+    /// The rule's name. `ranktable explain NAME` describes the rule.
     pub rule: &'static str,
-    /// Whether the fault makes the table invalid.
+    /// Whether the mistake makes the table invalid.
     pub severity: Severity,
     /// What is wrong.
     pub message: String,
-    /// How to fix the fault.
+    /// How to fix the mistake.
     pub help: String,
     /// The JSON pointer of the value, or of the key that is missing.
     pub pointer: String,
@@ -32,7 +32,7 @@ pub struct Diagnostic {
     pub column: usize,
     /// How many places have this cause.
     pub occurrences: usize,
-    /// Whether [`fix`](crate::fix()) can fix the fault.
+    /// Whether [`fix`](crate::fix()) can fix the mistake.
     pub fixable: bool,
     #[serde(skip)]
     pub(crate) span: Span,
@@ -69,7 +69,7 @@ impl Report {
             counts.retain(|class, _| *class == kept[0].class);
         }
         let scope = ChipScope::new(options, reading, counts.keys().copied());
-        // Nothing can be said about a file that was not read, so no rule can be waived for it.
+        // Nothing is known about a file that was not read, so `--allow` cannot make it pass.
         let can_waive = limit.is_none() && document.root().is_some();
         let is_waived = |class: Class| can_waive && options.allows(class.rule);
         counts.retain(|class, _| !is_waived(*class));
@@ -121,12 +121,13 @@ impl Report {
         self.diagnostics.iter().find(|diagnostic| diagnostic.severity == Severity::Error)
     }
 
-    /// The errors and then the warnings, each in the file's order. A rule keeps its first 1,000.
+    /// The errors and then the warnings, each in the file's order. Only the first 1,000 of each
+    /// rule are kept.
     pub fn diagnostics(&self) -> &[Diagnostic] {
         &self.diagnostics
     }
 
-    /// How many diagnostics of a severity were found, kept or not.
+    /// How many diagnostics of a severity were found, including those that were not kept.
     pub fn count(&self, severity: Severity) -> usize {
         self.totals().filter(|(found, ..)| *found == severity).map(|(.., total)| total).sum()
     }
@@ -146,17 +147,18 @@ impl Report {
         self.size.map(|(_, ranks)| ranks)
     }
 
-    /// The chips on which HCCL takes the table, whichever was asked about and whatever was allowed.
+    /// The chips on which HCCL accepts the table. The options `chip` and `allow` do not affect this
+    /// list.
     pub fn chips(&self) -> Vec<Chip> {
         self.chips.iter().collect()
     }
 
-    /// What a user should know about how the table was read. None of it is a fault.
+    /// Notes on how the table was read. A note is not a mistake.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
 
-    /// Whether the input was too large or too deep to be judged.
+    /// Whether the input was too large or too deeply nested to be checked.
     pub fn is_past_limit(&self) -> bool {
         self.is_past_limit
     }
@@ -190,7 +192,7 @@ impl ChipScope {
                 suited = suited & !class.refused_on;
             }
         }
-        // With no chip named, a table is judged on the chips that would take it once the faults
+        // With no chip named, a table is judged on the chips that would accept it once the faults
         // common to all chips were fixed. If there is no such chip, any chip's refusal is an error.
         let named = options.chip.map(Chips::only).filter(|chip| chip.overlaps(family));
         let judged = named.unwrap_or(if suited.is_empty() { family } else { suited });
@@ -222,7 +224,7 @@ impl ChipScope {
             message = format!("{message} (and {repeats} more like it)");
         }
         if !refusing.is_empty() && refusing != self.family {
-            message = format!("{message}; HCCL refuses this on {refusing}");
+            message = format!("{message}; HCCL rejects this on {refusing}");
         }
         let (line, column) = locator.position(span.start as usize);
         let mut pointer = locator.pointer(span.start as usize);

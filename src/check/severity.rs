@@ -9,9 +9,9 @@ use serde::Serialize;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
-    /// The table's reader refuses the table.
+    /// The program that reads the table rejects it.
     Error,
-    /// The reader takes the table, but the table surely has a mistake.
+    /// The program accepts the table, but the table has a mistake.
     Warning,
 }
 

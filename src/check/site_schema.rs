@@ -20,8 +20,12 @@ impl SiteSchema {
         let validator = jsonschema::validator_for(&with_formats_asserted(schema));
         validator.map(|validator| Self(Arc::new(validator))).map_err(|error| match error.kind() {
             ValidationErrorKind::Referencing(_) => {
-                let reference = error.to_string().split('\'').nth(1).map(quoted).unwrap_or_default();
-                format!("the reference {reference} cannot be resolved, and nothing is fetched; copy its target into the schema")
+                let reference =
+                    error.to_string().split('\'').nth(1).map(quoted).unwrap_or_default();
+                format!(
+                    "the reference {reference} cannot be resolved, because ranktable does not \
+                         load other files or URLs; copy its target into the schema"
+                )
             }
             _ => format!("it is not a valid JSON Schema: {}", printable(&error.to_string())),
         })
@@ -40,7 +44,7 @@ impl SiteSchema {
                     error.masked_with(value).to_string().chars().take(300).collect();
                 let keyword = brief(&as_written(error.schema_path().as_str()));
                 words(printable(&message))
-                    .help(format!("change it to meet {keyword} of the schema"))
+                    .help(format!("change the value to match {keyword} of the schema"))
             });
         }
     }

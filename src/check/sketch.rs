@@ -16,7 +16,7 @@ pub struct ServerSketch {
     pub server_id: String,
     /// The id of the server's super pod.
     pub super_pod_id: Option<String>,
-    /// The worst fault of the server's own keys, or of its devices as a set.
+    /// The highest severity of a mistake in the server's own keys, or in its set of devices.
     pub fault: Option<Severity>,
     /// The server's devices, in the file's order.
     pub devices: Vec<DeviceSketch>,
@@ -32,12 +32,13 @@ pub struct DeviceSketch {
     pub rank: Option<u32>,
     /// The device's address, as written.
     pub device_ip: Option<String>,
-    /// The worst fault of the device's keys.
+    /// The highest severity of a mistake in the device's keys.
     pub fault: Option<Severity>,
 }
 
-/// What `ranktable show` draws: a table's servers with their faults in place, even if it is broken.
-/// There are none if the file describes no single job.
+/// Returns what `ranktable show` draws: a table's servers, marked with their mistakes. This also
+/// works for an invalid table. The list of servers is empty unless the file describes exactly one
+/// job.
 pub fn sketch(document: &Document, options: &ValidateOptions) -> (Report, Vec<ServerSketch>) {
     let mut findings = Findings::default();
     let reading = inspect(document, options, Purpose::AsItIs, &mut findings);

@@ -1,4 +1,4 @@
-//! MindSpore's `cluster_list`, which stands beside an ordinary 1.0 table.
+//! MindSpore's `cluster_list`, which is added to an ordinary 1.0 table.
 
 use foldhash::{HashMap, HashSet};
 
@@ -17,8 +17,9 @@ pub(in crate::check) const RULES: &[&Rule] = &[&CLUSTER_MEMBERS, &SPANS_CLUSTERS
 const CLUSTER_MEMBERS: Rule = Rule {
     name: "cluster-members",
     severity: Error,
-    demand: "Each server is in exactly one cluster, and each cluster has its own id.",
-    why: "MindSpore's cross-cluster library routes by cluster_list, which refers to servers by server_id.",
+    demand: "Each server must be in exactly one cluster, and each cluster must have its own id.",
+    why: "MindSpore's cross-cluster library uses cluster_list to route traffic. The list refers to \
+          servers by server_id.",
     cure: "list each server of the table once, by its server_id",
     example: Example::at(
         V1_0,
@@ -31,9 +32,9 @@ const CLUSTER_MEMBERS: Rule = Rule {
 const SPANS_CLUSTERS: Rule = Rule {
     name: "spans-clusters",
     severity: Warning,
-    demand: "A table for HCCL alone describes one cluster.",
-    why: "HCCL parses a cross-cluster table as 1.0 and ignores cluster_list, but it cannot connect \
-          across clusters. Reported only with --chip.",
+    demand: "A table that only HCCL reads should describe one cluster.",
+    why: "HCCL reads a cross-cluster table as version 1.0 and ignores cluster_list. But HCCL \
+          cannot connect across clusters. ranktable reports this only with --chip.",
     cure: "make a table for each cluster with `ranktable convert --part`",
     example: Example::at(
         V1_0,

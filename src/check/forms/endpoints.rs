@@ -29,8 +29,8 @@ pub(in crate::check) const RULES: &[&Rule] = &[
 const ADDR_COUNT: Rule = Rule {
     name: "addr-count",
     severity: Error,
-    demand: "A level has at most 24 addresses.",
-    why: "HCCL takes 0 to 24.",
+    demand: "A level must have at most 24 addresses.",
+    why: "HCCL accepts 0 to 24 addresses in a level.",
     cure: "put ports that share an address in one entry",
     example: Example::swap(
         V2_0,
@@ -43,8 +43,8 @@ const ADDR_COUNT: Rule = Rule {
 const ADDR_TYPE_KNOWN: Rule = Rule {
     name: "addr-type-known",
     severity: Error,
-    demand: "addr_type is IPV4, IPV6 or EID, in capitals.",
-    why: "The manuals write \"IPv4\", which HCCL refuses.",
+    demand: "addr_type must be IPV4, IPV6 or EID, in capital letters.",
+    why: "The manuals write \"IPv4\", which HCCL rejects.",
     cure: "write \"IPV4\", \"IPV6\" or \"EID\"",
     example: Example::swap(V2_0, r#""IPv4""#, r#""IPV4""#),
 };
@@ -52,17 +52,17 @@ const ADDR_TYPE_KNOWN: Rule = Rule {
 const ADDR_SYNTAX: Rule = Rule {
     name: "addr-syntax",
     severity: Error,
-    demand: "An addr is of its addr_type.",
-    why: "An IP address has no %interface here, and an EID is 32 hexadecimal digits.",
-    cure: "write the port's real address, and the addr_type that fits it",
+    demand: "An addr must match its addr_type.",
+    why: "In version 2.0, an IP address cannot have a %interface. An EID is 32 hexadecimal digits.",
+    cure: "write the port's real address and the matching addr_type",
     example: Example::swap(V2_0, r#""fd00::2""#, r#""10.2.0.2""#),
 };
 
 const BACKUP_ADDR: Rule = Rule {
     name: "backup-addr",
     severity: Error,
-    demand: "backup_addr lists at most 16 IP addresses of the entry's type.",
-    why: "An EID can have none.",
+    demand: "backup_addr must list at most 16 IP addresses, of the entry's addr_type.",
+    why: "An EID cannot have backup addresses.",
     cure: "list at most 16 addresses of the same addr_type, and none for an EID",
     example: Example::at(
         V2_0,
@@ -75,8 +75,8 @@ const BACKUP_ADDR: Rule = Rule {
 const PORTS_COUNT: Rule = Rule {
     name: "ports-count",
     severity: Error,
-    demand: "An address has 1 to 16 ports.",
-    why: "HCCL counts them after it drops repeats.",
+    demand: "An address must have 1 to 16 ports.",
+    why: "HCCL counts the ports after it removes duplicates.",
     cure: "list 1 to 16 ports, named as in the machine's topology file",
     example: Example::swap(V2_0, "[]", r#"["0/4", "0/5"]"#),
 };
@@ -84,8 +84,8 @@ const PORTS_COUNT: Rule = Rule {
 const ADDR_DUPLICATE: Rule = Rule {
     name: "addr-duplicate",
     severity: Warning,
-    demand: "No two ranks have one address.",
-    why: "HCCL does not check that in 2.0, and the job times out.",
+    demand: "Two ranks should not have the same address.",
+    why: "In version 2.0, HCCL does not check this. The job then times out.",
     cure: "write each port's own address",
     example: Example::swap(V2_0, r#""10.1.0.1""#, r#""10.1.0.2""#),
 };
@@ -93,9 +93,9 @@ const ADDR_DUPLICATE: Rule = Rule {
 const PORT_SHARED: Rule = Rule {
     name: "port-shared",
     severity: Warning,
-    demand: "A port is named once within a level.",
-    why: "A repeat is most likely a port that was meant to be another.",
-    cure: "correct the port's name, or remove the repeat",
+    demand: "A port should be listed only once in a level.",
+    why: "A duplicate is most likely a typing mistake in the name of another port.",
+    cure: "correct the port's name, or remove the duplicate",
     example: Example::swap(V2_0, r#"["0/4", "0/4"]"#, r#"["0/4", "0/5"]"#),
 };
 
@@ -140,7 +140,7 @@ impl<'d> Endpoints<'d> {
             findings
                 .at(&ADDR_COUNT, list)
                 .cause(())
-                .say(|| format!("this level has {amount} addresses"));
+                .say(|| format!("this level has {amount} addresses, but the maximum is 24"));
             return None;
         }
         self.ports.clear();
@@ -196,8 +196,8 @@ impl<'d> Endpoints<'d> {
                 findings.at(&PORT_SHARED, item).cause(()).say(|| {
                     let is_shared = earlier.is_some_and(|position| position < start);
                     let release =
-                        if is_shared { ", which only CANN 9.2 and later take" } else { "" };
-                    words(format!("port {} is named twice{release}", quoted(&port.value)))
+                        if is_shared { ", which only CANN 9.2 and later accept" } else { "" };
+                    words(format!("port {} is listed twice{release}", quoted(&port.value)))
                         .see(first, "also here")
                 });
             }
@@ -275,7 +275,11 @@ fn check_backups(field: Field, kind: &str, findings: &mut Findings) {
     let amount = list.items().count();
     let most = if kind == EID { 0 } else { 16 };
     if amount > most {
-        let message = || format!("an {kind} address takes {most} backup addresses, not {amount}");
+        let message = || {
+            format!(
+                "an {kind} address can have at most {most} backup addresses, but this has {amount}"
+            )
+        };
         return findings.at(&BACKUP_ADDR, list).cause(kind).say(message);
     }
     for item in list.items() {

@@ -20,19 +20,20 @@ pub(in crate::check) const RULES: &[&Rule] = &[&GLOBAL_GROUP_ID, &MOTOR_LIMITS];
 const GLOBAL_GROUP_ID: Rule = Rule {
     name: "global-group-id",
     severity: Error,
-    demand: "No two server groups have one group_id.",
-    why: "The id gives a group its role: for MindIE Motor, 0 is the coordinator, 1 the controller, \
-          and 2 and up are inference instances.",
-    cure: "give each group its own id",
+    demand: "Two server groups must not have the same group_id.",
+    why: "The id decides what a group does. For MindIE Motor, group 0 is the coordinator, group 1 \
+          is the controller, and groups 2 and up are inference instances.",
+    cure: "use a different id for each group",
     example: Example::swap(GLOBAL, r#""group_id": "0""#, r#""group_id": "2""#),
 };
 
 const MOTOR_LIMITS: Rule = Rule {
     name: "motor-limits",
     severity: Warning,
-    demand: "A group has at most 96 servers, and an inference server has 1 to 128 devices and an address as its id.",
-    why: "MindIE Motor refuses anything else. This is a warning because omni-infer uses the same \
-          layout without those limits.",
+    demand: "A global table should be within the limits of MindIE Motor.",
+    why: "A group can have at most 96 servers. An inference server must have 1 to 128 devices, and \
+          its id must be an IP address. MindIE Motor rejects other tables. This is only a warning, \
+          because omni-infer uses the same layout without these limits.",
     cure: "keep within Motor's limits, or pass --allow motor-limits if another program reads the table",
     example: Example::swap(GLOBAL, r#""server_id": "node-1""#, r#""server_id": "10.0.0.1""#),
 };
@@ -61,8 +62,10 @@ const DEVICE: Shape<4> = Shape(
     ],
 );
 
-const UNCOUNTED: Condition =
-    Condition { checked_on: Chips::NONE, remark: "Not every reader of a global table checks this" };
+const UNCOUNTED: Condition = Condition {
+    checked_on: Chips::NONE,
+    remark: "Not every program that reads a global table checks this",
+};
 
 pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
     let mut reading =
@@ -92,9 +95,12 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Reading<'d> {
             check_count(&servers::SERVER_COUNT, stated, list.value, "server", findings)
         });
         if list.value > 96 {
-            findings
-                .at(&MOTOR_LIMITS, list.node)
-                .say(|| format!("this group has {} servers", list.value));
+            findings.at(&MOTOR_LIMITS, list.node).say(|| {
+                format!(
+                    "this group has {} servers, but MindIE Motor accepts at most 96",
+                    list.value
+                )
+            });
         }
         let mut cluster = Cluster::new(Form::V1_0, group);
         for server in list.node.items() {

@@ -32,8 +32,8 @@ pub(in crate::check) const RULES: &[&Rule] = &[
 const GROUP_COUNT: Rule = Rule {
     name: "group-count",
     severity: Error,
-    demand: "group_count is the number of groups.",
-    why: "HCCL compares the two.",
+    demand: "group_count must equal the number of groups.",
+    why: "HCCL compares the count with the list.",
     cure: "correct the count, or the list",
     example: Example::swap(POD_GROUPS, r#""group_count": "1""#, r#""group_count": "2""#),
 };
@@ -41,8 +41,9 @@ const GROUP_COUNT: Rule = Rule {
 const INSTANCE_COUNT: Rule = Rule {
     name: "instance-count",
     severity: Error,
-    demand: "instance_count is the number of a group's instances.",
-    why: "HCCL compares the two. An instance is a pod, or in the lab form one rank.",
+    demand: "instance_count must equal the number of instances in the group.",
+    why: "HCCL compares the count with the list. In the pod-groups form, an instance is a pod. In \
+          the lab form, an instance is one rank.",
     cure: "correct the count, or the list",
     example: Example::swap(POD_GROUPS, r#""instance_count": "2""#, r#""instance_count": "1""#),
 };
@@ -50,26 +51,28 @@ const INSTANCE_COUNT: Rule = Rule {
 const GROUP_DEVICE_COUNT: Rule = Rule {
     name: "group-device-count",
     severity: Error,
-    demand: "device_count, or device_num in the lab form, is the number of a group's devices.",
-    why: "HCCL compares the two. In the lab form each instance has exactly one device.",
-    cure: "in the lab form, give each device an instance of its own",
+    demand: "device_count (device_num in the lab form) must equal the number of devices in the \
+             group.",
+    why: "HCCL compares the count with the list. In the lab form, each instance must have exactly \
+          one device.",
+    cure: "in the lab form, put each device in its own instance",
     example: Example::swap(POD_GROUPS, r#""device_count": "8""#, r#""device_count": "1""#),
 };
 
 const GROUP_NAME_UNIQUE: Rule = Rule {
     name: "group-name-unique",
     severity: Error,
-    demand: "No two groups have one name.",
-    why: "HCCL refuses a repeat, even of the empty name.",
-    cure: "give each group its own name",
+    demand: "Two groups must not have the same name.",
+    why: "HCCL rejects a duplicate name, even if the name is empty.",
+    cure: "use a different name for each group",
     example: Example::swap(POD_GROUPS, r#""group_name": "chief""#, r#""group_name": "worker""#),
 };
 
 const POD_NAME_UNIQUE: Rule = Rule {
     name: "pod-name-unique",
     severity: Error,
-    demand: "No two instances have one pod_name.",
-    why: "In this form a process names itself to HCCL by its pod.",
+    demand: "Two instances must not have the same pod_name.",
+    why: "In this form, HCCL identifies a process by the name of its pod.",
     cure: "write each pod's own name",
     example: Example::swap(POD_GROUPS, r#""pod_name": "chief-0""#, r#""pod_name": "worker-0""#),
 };
@@ -77,8 +80,8 @@ const POD_NAME_UNIQUE: Rule = Rule {
 const LAB_NIC_LOCATION: Rule = Rule {
     name: "lab-nic-location",
     severity: Error,
-    demand: "para_plane_nic_location is \"device\".",
-    why: "HCCL no longer reads host interfaces from this form.",
+    demand: "para_plane_nic_location must be \"device\".",
+    why: "In this form, HCCL no longer supports the servers' own network interfaces.",
     cure: "write \"device\", or use a 1.0 table with host_ip",
     example: Example::swap(LAB, r#""host""#, r#""device""#),
 };
@@ -86,9 +89,9 @@ const LAB_NIC_LOCATION: Rule = Rule {
 const LAB_DEVICES_PER_SERVER: Rule = Rule {
     name: "lab-devices-per-server",
     severity: Error,
-    demand: "In the lab form, device_num over server_num is 1, 2, 4, 8 or 16.",
-    why: "HCCL demands it of each group on every chip but the 310P.",
-    cure: "use 1, 2, 4, 8 or 16 devices a server, or `ranktable convert --to 1.0`",
+    demand: "In the lab form, device_num divided by server_num must be 1, 2, 4, 8 or 16.",
+    why: "HCCL requires this of each group, on every chip except 310P.",
+    cure: "use 1, 2, 4, 8 or 16 devices per server, or run `ranktable convert --to 1.0`",
     example: Example::swap(
         LAB,
         r#""server_num": "1", "instance_list": [
@@ -101,9 +104,9 @@ const LAB_DEVICES_PER_SERVER: Rule = Rule {
     .on(Chip::Ascend910B),
 };
 
-const ORDER_NOTE: &str = "ranks are numbered as ModelArts does, by the number that ends each \
-    pod_name; given this file itself, HCCL would number them differently, by server_id as text \
-    and then by device_id";
+const ORDER_NOTE: &str = "ranktable numbers the ranks as ModelArts does, by the number at the end \
+    of each pod_name; if this file were passed directly to HCCL, HCCL would number them \
+    differently: by server_id as text, and then by device_id";
 
 type Instance<'d> = (ServerEntry<'d>, Vec<DeviceEntry<'d>>);
 
@@ -362,7 +365,7 @@ fn check_server_nums(stated: &[Option<Located<u32>>], listed: usize, findings: &
             if sum != listed && !findings.is_partial {
                 findings.at(&servers::SERVER_COUNT, first.node).say(|| {
                     format!(
-                        "the groups' server_num add up to {sum}, but there are {listed} server ids"
+                        "the groups' server_num values add up to {sum}, but there are {listed} server ids"
                     )
                 });
             }

@@ -16,41 +16,43 @@ pub(in crate::check) const RULES: &[&Rule] =
 const VERSION_KNOWN: Rule = Rule {
     name: "version-known",
     severity: Error,
-    demand: "version is one that HCCL knows, and fits the body.",
-    why: "HCCL compares it as text with \"1.0\", \"1.1\", \"1.2\" and \"2.0\", and picks its \
-          parser by it. These are different layouts, not releases: 1.1 has a node_list, and the \
-          group_list forms have no version.",
-    cure: "write the version whose layout the table has",
+    demand: "version must be a version that HCCL knows, and must match the table's layout.",
+    why: "HCCL compares the version as text with \"1.0\", \"1.1\", \"1.2\" and \"2.0\", and then \
+          chooses its parser. The versions are different layouts, not releases. For example, 1.1 \
+          has a node_list. The forms with a group_list have no version.",
+    cure: "write the version that matches the table's layout",
     example: Example::swap(V1_0, r#""version": "1""#, r#""version": "1.0""#),
 };
 
 const VERSION_CHIP: Rule = Rule {
     name: "version-chip",
     severity: Error,
-    demand: "The chip reads this version.",
-    why: "The 950 reads only 2.0, and the other chips only the 1.x forms.",
-    cure: "use a table made for this chip: 2.0 on the 950, and 1.0 or 1.2 on the others",
+    demand: "The chip must support the table's version.",
+    why: "On 950, HCCL reads only version 2.0. On the other chips, HCCL reads only the 1.x forms.",
+    cure: "use a table made for this chip: 2.0 on 950, and 1.0 or 1.2 on the other chips",
     example: Example::at("TABLE", "TABLE", V1_0, crate::check::example::V2_0).on(Chip::Ascend950),
 };
 
 const NOT_FOR_HCCL: Rule = Rule {
     name: "not-for-hccl",
     severity: Error,
-    demand: "With --chip, the table is one that HCCL itself can read.",
-    why: "vllm-ascend's prefill/decode lists, global tables, HIXL's local descriptions and GE's \
-          cluster configuration are for other readers, whatever version they claim. Without --chip \
-          they are checked by their own rules.",
-    cure: "make a table that HCCL takes with `ranktable convert`",
+    demand: "With --chip, HCCL itself must be able to read the table.",
+    why: "Some tables are for other programs, whatever version they state: vllm-ascend's \
+          prefill/decode lists, global tables, HIXL's local descriptions and GE's cluster \
+          configuration. Without --chip, ranktable checks these tables against their own rules.",
+    cure: "make a table that HCCL accepts with `ranktable convert`",
     example: Example::at("TABLE", "TABLE", VLLM_PD, V1_0).on(Chip::Ascend910B),
 };
 
 const STATUS_COMPLETED: Rule = Rule {
     name: "status-completed",
     severity: Error,
-    demand: "status is exactly \"completed\".",
-    why: "Until it is, HCCL reads a 1.x table again each second, prints nothing, and gives up \
-          after 30 minutes. Platforms write \"initializing\" while they wait for pods.",
-    cure: "wait for the table's writer to finish, or write \"completed\" if the table is whole",
+    demand: "status must be exactly \"completed\".",
+    why: "Until the status is \"completed\", HCCL reads a 1.x table again every second and prints \
+          nothing. HCCL gives up after 30 minutes. Platforms write \"initializing\" while they \
+          wait for pods.",
+    cure: "wait for the program that writes the table to finish, or write \"completed\" if the \
+           table is complete",
     example: Example::swap(V1_0, r#""status": "initializing""#, r#""status": "completed""#),
 };
 
@@ -71,7 +73,9 @@ pub(super) fn check_status(status: Option<Node<'_>>, findings: &mut Findings) {
     let is_typo = edit.is_some();
     findings.at(&STATUS_COMPLETED, status.node).fix(edit).say(|| {
         let status = quoted(&status.value);
-        let message = words(format!("status is {status}, so the table's reader waits for it"));
+        let message = words(format!(
+            "status is {status}, so the program that reads the table waits for \"completed\""
+        ));
         if is_typo { message.help("write \"completed\"") } else { message }
     });
 }
@@ -94,7 +98,7 @@ pub(super) fn check_version(version: Field, form: Form, findings: &mut Findings)
     };
     let edit = (expected == form.name()).then(|| Edit::string(version.node.span(), expected));
     findings.at(&VERSION_KNOWN, version.node).fix(edit).say(|| {
-        words(format!("version {} is not that of a table with a {list}", quoted(&version.value)))
+        words(format!("version {} does not match a table with a {list}", quoted(&version.value)))
             .help(help)
     });
 }

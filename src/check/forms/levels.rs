@@ -29,7 +29,7 @@ pub(in crate::check) const RULES: &[&Rule] = &[
 const LEVEL_COUNT: Rule = Rule {
     name: "level-count",
     severity: Error,
-    demand: "A rank has at most 8 levels.",
+    demand: "A rank must have at most 8 levels.",
     why: "HCCL has layers 0 to 7.",
     cure: "list each layer once",
     example: Example::swap(V2_0, r#""0/5"]}]}, {}, {}, {}, {}, {}, {}, {}]"#, r#""0/5"]}]}]"#),
@@ -38,7 +38,7 @@ const LEVEL_COUNT: Rule = Rule {
 const NET_LAYER_RANGE: Rule = Rule {
     name: "net-layer-range",
     severity: Error,
-    demand: "net_layer is 0 to 7.",
+    demand: "net_layer must be from 0 to 7.",
     why: "Layer 0 is the rack. Layers above it may be skipped.",
     cure: "write a layer from 0 to 7",
     example: Example::swap(V2_0, r#""net_layer": 8"#, r#""net_layer": 1"#),
@@ -47,8 +47,8 @@ const NET_LAYER_RANGE: Rule = Rule {
 const NET_LAYER_ORDER: Rule = Rule {
     name: "net-layer-order",
     severity: Error,
-    demand: "A rank's layers rise strictly.",
-    why: "HCCL refuses a layer that repeats or comes after a higher one.",
+    demand: "A rank's layers must be in increasing order.",
+    why: "HCCL rejects a layer that is repeated, or that comes after a higher layer.",
     cure: "list each layer once, from 0 upwards",
     example: Example::swap(V2_0, r#""net_layer": 0"#, r#""net_layer": 1"#),
 };
@@ -56,18 +56,21 @@ const NET_LAYER_ORDER: Rule = Rule {
 const LAYER_ZERO_REQUIRED: Rule = Rule {
     name: "layer-zero-required",
     severity: Error,
-    demand: "Every rank is in an instance on layer 0.",
-    why: "HCCL builds its graph from there. A rank whose net_type differs from that of its \
-          instance's first rank is left out of the instance without a word.",
-    cure: "give the rank a level with \"net_layer\": 0, of the same net_type as the others of its rack",
+    demand: "Every rank must be in an instance on layer 0.",
+    why: "HCCL builds its graph from layer 0. If a rank's net_type differs from the net_type of \
+          the first rank in its instance, HCCL leaves the rank out of the instance and prints no \
+          warning.",
+    cure: "add a level with \"net_layer\": 0 to the rank, with the same net_type as the other \
+           ranks in its rack",
     example: Example::swap(V2_0, r#""net_type": "CLOS""#, r#""net_type": "TOPO_FILE_DESC""#),
 };
 
 const NET_TYPE_KNOWN: Rule = Rule {
     name: "net-type-known",
     severity: Error,
-    demand: "net_type is one that HCCL parses, in capitals.",
-    why: "Those are TOPO_FILE_DESC, CLOS (the default), 1DMESH, 2DMESH, A3_SERVER and A2_AX_SERVER.",
+    demand: "net_type must be a type that HCCL knows, in capital letters.",
+    why: "The types are TOPO_FILE_DESC, CLOS (the default), 1DMESH, 2DMESH, A3_SERVER and \
+          A2_AX_SERVER.",
     cure: "write \"TOPO_FILE_DESC\" on layer 0 and \"CLOS\" above it",
     example: Example::swap(V2_0, r#""clos""#, r#""CLOS""#),
 };
@@ -75,9 +78,9 @@ const NET_TYPE_KNOWN: Rule = Rule {
 const NET_TYPE_SUPPORTED: Rule = Rule {
     name: "net-type-supported",
     severity: Error,
-    demand: "An instance is TOPO_FILE_DESC on layer 0, and CLOS above it.",
-    why: "Other types pass the parser and fail when HCCL builds its graph. CLOS on layer 0 gets \
-          through, but the manuals rule it out. An instance takes the type of its first rank.",
+    demand: "net_type must be TOPO_FILE_DESC on layer 0, and CLOS on higher layers.",
+    why: "HCCL can parse the other types, but fails when it builds its graph. HCCL accepts CLOS on \
+          layer 0, but the manuals do not allow it. An instance has the type of its first rank.",
     cure: NET_TYPE_KNOWN.cure,
     example: Example::swap(V2_0, r#""1DMESH""#, r#""CLOS""#),
 };
@@ -85,17 +88,17 @@ const NET_TYPE_SUPPORTED: Rule = Rule {
 const LOCAL_ID_UNIQUE: Rule = Rule {
     name: "local-id-unique",
     severity: Error,
-    demand: "No two ranks of a layer 0 instance have one local_id.",
-    why: "The id is the device's place in the rack's topology file.",
-    cure: "write each device's own place, or give each rack its own net_instance_id",
+    demand: "Two ranks of a layer 0 instance must not have the same local_id.",
+    why: "local_id is the device's position in the rack's topology file.",
+    cure: "write each device's own position, or use a different net_instance_id for each rack",
     example: Example::swap(V2_0, r#""local_id": 0"#, r#""local_id": 1"#),
 };
 
 const ADDR_COUNT_EQUAL: Rule = Rule {
     name: "addr-count-equal",
     severity: Error,
-    demand: "The ranks of an instance have the same number of addresses.",
-    why: "HCCL compares them on each layer.",
+    demand: "All ranks of an instance must have the same number of addresses.",
+    why: "HCCL compares the numbers on each layer.",
     cure: "list the same ports for every rank of the instance",
     example: Example::swap(
         V2_0,
@@ -148,7 +151,7 @@ impl<'d> Network<'d> {
             findings
                 .at(&LEVEL_COUNT, list)
                 .cause(())
-                .say(|| format!("this rank has {amount} levels"));
+                .say(|| format!("this rank has {amount} levels, but the maximum is 8"));
             return None;
         }
         let mut rack = None;
@@ -237,7 +240,8 @@ fn check_agreement(layer: u32, first: Level, this: Level, findings: &mut Finding
             _ => findings.at(&NET_TYPE_SUPPORTED, own.node).tolerated(),
         };
         draft.cause("left out").say(|| {
-            let types = format!("it is {}, not {}", quoted(own.value), quoted(expected.value));
+            let types =
+                format!("its net_type is {}, not {}", quoted(own.value), quoted(expected.value));
             words(format!("this rank is left out of its layer {layer} instance: {types}"))
                 .see(expected.node, "the instance's first rank")
         });

@@ -1,4 +1,4 @@
-//! Tells what kind of table a document is, and reads it by that kind's layout.
+//! Finds out what kind of table a document is, and reads it by that kind's layout.
 
 pub(super) mod cross_cluster;
 pub(super) mod endpoints;

@@ -18,8 +18,8 @@ pub(in crate::check) const RULES: &[&Rule] = &[&HETEROG_MODE, &HETEROG_SUB_VERSI
 const HETEROG_MODE: Rule = Rule {
     name: "heterog-mode",
     severity: Error,
-    demand: "mode, if present, is \"tcp\" or \"rdma\".",
-    why: "HCCL knows no other transport here.",
+    demand: "mode, if present, must be \"tcp\" or \"rdma\".",
+    why: "HCCL supports no other transport in version 1.1.",
     cure: "write \"tcp\" or \"rdma\", or remove the key",
     example: Example::swap(V1_1, r#""mode": "roce""#, r#""mode": "rdma""#),
 };
@@ -27,8 +27,8 @@ const HETEROG_MODE: Rule = Rule {
 const HETEROG_SUB_VERSION: Rule = Rule {
     name: "heterog-sub-version",
     severity: Error,
-    demand: "heterog_sub_version, if present, is \"1.2\".",
-    why: "It is the only one, and it makes rank_ip, port and sdid required.",
+    demand: "heterog_sub_version, if present, must be \"1.2\".",
+    why: "\"1.2\" is the only sub-version. With it, rank_ip, port and sdid are required.",
     cure: "write \"1.2\", or remove the key",
     example: Example::swap(
         V1_1,
@@ -40,10 +40,10 @@ const HETEROG_SUB_VERSION: Rule = Rule {
 const CPU_RANK: Rule = Rule {
     name: "cpu-rank",
     severity: Error,
-    demand: "Every rank is on an NPU.",
-    why: "A device_id that is absent or -1 marks a rank on the host's CPU. HCCL's start-up checks \
-          refused such a table in the runs that these rules are held to.",
-    cure: "give the rank the id of its device",
+    demand: "Every rank must be on an NPU.",
+    why: "A missing device_id, or a device_id of -1, means that the rank runs on the server's CPU. \
+          These rules are tested against HCCL's own start-up checks, which rejected such a table.",
+    cure: "write the id of the rank's device",
     example: Example::swap(V1_1, r#""device_id": "-1""#, r#""device_id": "0""#),
 };
 
@@ -153,7 +153,7 @@ fn read_id<'d>(
     device_id: Field<'d>,
     findings: &mut Findings,
 ) -> Option<Located<'d, u32>> {
-    let message = || "this rank has no device, which marks it as one on the host's CPU";
+    let message = || "this rank has no device, which means that it runs on the server's CPU";
     if device_id.value.is_none() {
         findings.at(&CPU_RANK, rank).missing("device_id").cause(()).say(message);
     }

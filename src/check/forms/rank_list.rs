@@ -27,8 +27,8 @@ pub(in crate::check) const RULES: &[&Rule] = &[
 const RANK_COUNT: Rule = Rule {
     name: "rank-count",
     severity: Error,
-    demand: "rank_count is the number of ranks, from 1 to 65536.",
-    why: "HCCL compares the two, and takes no larger job.",
+    demand: "rank_count must equal the number of ranks, and must be from 1 to 65536.",
+    why: "HCCL compares the count with the list, and rejects a larger job.",
     cure: "list 1 to 65536 ranks",
     example: Example::swap(V2_0, r#""rank_count": 3"#, r#""rank_count": 2"#),
 };
@@ -36,8 +36,9 @@ const RANK_COUNT: Rule = Rule {
 const RANK_LIST_ORDER: Rule = Rule {
     name: "rank-list-order",
     severity: Warning,
-    demand: "rank_list is in the order of rank_id.",
-    why: "HCCL takes any order but indexes the list by rank, so ranks get each other's addresses.",
+    demand: "rank_list should be sorted by rank_id.",
+    why: "HCCL accepts any order, but uses the rank as an index into the list. So ranks get each \
+          other's addresses.",
     cure: "sort the list by rank_id",
     example: Example::at(
         r#"{"version": "2.0", "rank_count": 2, "rank_list": [
@@ -56,8 +57,8 @@ const RANK_LIST_ORDER: Rule = Rule {
 const DETOUR_VALUE: Rule = Rule {
     name: "detour-value",
     severity: Error,
-    demand: "detour is \"true\", \"false\" or empty.",
-    why: "It is a string, compared as text.",
+    demand: "detour must be \"true\", \"false\" or empty.",
+    why: "The value is a string, and HCCL compares it as text.",
     cure: "write \"true\" or \"false\"",
     example: Example::swap(V2_0, r#""detour": "no""#, r#""detour": "false""#),
 };
@@ -65,18 +66,20 @@ const DETOUR_VALUE: Rule = Rule {
 const LOCAL_ID_RANGE: Rule = Rule {
     name: "local-id-range",
     severity: Error,
-    demand: "local_id is 0 to 64, and replaced_local_id 0 to 63.",
-    why: "A rack has 64 places. local_id 64 marks the spare, which names the place that it takes over.",
-    cure: "write the device's place in its rack, from the machine's topology file",
+    demand: "local_id must be from 0 to 64, and replaced_local_id from 0 to 63.",
+    why: "A rack has 64 positions. local_id 64 marks the spare device. The spare's \
+          replaced_local_id is the position that the spare takes over.",
+    cure: "write the device's position in its rack, from the machine's topology file",
     example: Example::swap(V2_0, r#""local_id": 65"#, r#""local_id": 1"#),
 };
 
 const SPARE_SINGLE: Rule = Rule {
     name: "spare-single",
     severity: Error,
-    demand: "At most one rank is a spare.",
-    why: "HCCL allows one local_id 64 in the whole table, however many racks it has.",
-    cure: "use one spare",
+    demand: "At most one rank can be on a spare device.",
+    why: "HCCL allows only one local_id 64 in the whole table, even if the table has several \
+          racks.",
+    cure: "use only one spare device",
     example: Example::swap(
         V2_0,
         r#""local_id": 64, "replaced_local_id": 0, "device_id": 0, "level_list": [
@@ -93,8 +96,8 @@ const SPARE_SINGLE: Rule = Rule {
 const SPARE_CONFLICT: Rule = Rule {
     name: "spare-conflict",
     severity: Error,
-    demand: "No rank has the local_id that the spare replaces.",
-    why: "HCCL looks in the whole table, not only in the spare's rack.",
+    demand: "No rank can have the local_id that the spare device replaces.",
+    why: "HCCL checks the whole table, not only the rack of the spare device.",
     cure: "write the local_id of the device that is out of use",
     example: Example::at(
         V2_0,
@@ -150,7 +153,7 @@ pub(super) fn is_draft(root: Node<'_>) -> bool {
 pub(super) fn report_draft(root: Node<'_>, findings: &mut Findings) {
     findings.at(&WRONG_TYPE, root.get("rank_count").unwrap_or(root)).say(|| {
         words("this is an early draft of version 2.0, with rank_count as a string, which no release of HCCL reads")
-            .help("write the table anew; `ranktable schema 2.0` describes the layout")
+            .help("write the table again; `ranktable schema 2.0` describes the layout")
     });
 }
 
@@ -181,7 +184,8 @@ pub(super) fn read<'d>(root: Node<'d>, findings: &mut Findings) -> Cluster<'d> {
     let Some(list) = rank_list.list(findings) else { return cluster };
     check_count(&RANK_COUNT, stated, list.value, "rank", findings);
     if list.value > MAX_RANKS {
-        let message = || format!("the table has {} ranks, and HCCL takes {MAX_RANKS}", list.value);
+        let message =
+            || format!("the table has {} ranks, but HCCL accepts at most {MAX_RANKS}", list.value);
         findings.at(&RANK_COUNT, stated.map_or(list.node, |count| count.node)).say(message);
     }
     let mut reader = RankReader { first_uses: vec![None; SPARE as usize], ..RankReader::default() };
@@ -240,10 +244,9 @@ impl<'d> RankReader<'d> {
         }
         let replaced = at_most(SPARE - 1, &LOCAL_ID_RANGE, replaced, findings);
         match self.spare {
-            Some((first, _)) => findings
-                .at(&SPARE_SINGLE, local_id)
-                .cause(())
-                .say(|| words("this is a second spare").see(first, "the first is here")),
+            Some((first, _)) => findings.at(&SPARE_SINGLE, local_id).cause(()).say(|| {
+                words("this is a second spare device").see(first, "the first spare is here")
+            }),
             None => self.spare = Some((local_id, replaced)),
         }
     }
@@ -272,7 +275,7 @@ fn sort_by_rank(entries: &mut [RankEntry], findings: &mut Findings) {
     if is_numbered && let Some(early) = early {
         findings
             .at(&RANK_LIST_ORDER, early.node)
-            .say(|| format!("rank {} is listed before a lower one", early.value));
+            .say(|| format!("rank {} is listed before a lower rank", early.value));
     }
 }
 

@@ -16,8 +16,9 @@ pub(in crate::check) const RULES: &[&Rule] = &[&PD_CLUSTER_ID];
 const PD_CLUSTER_ID: Rule = Rule {
     name: "pd-cluster-id",
     severity: Error,
-    demand: "cluster_id is unique, from 1, running on through both lists.",
-    why: "The connector names each end of a link by it. A repeat is an error, and any other numbering a warning.",
+    demand: "cluster_id must be unique across both lists, and should count from 1.",
+    why: "vllm-ascend's connector uses cluster_id to identify each end of a link. A duplicate is \
+          an error. Any other numbering than 1 to N is a warning.",
     cure: "number the devices 1 to N: the prefill list first, then the decode list",
     example: Example::swap(VLLM_PD, r#""cluster_id": "1""#, r#""cluster_id": "2""#),
 };
@@ -120,6 +121,6 @@ fn check_ids(sorted: &[(ServerEntry, DeviceEntry)], findings: &mut Findings) {
         findings
             .at(&PD_CLUSTER_ID, id.node)
             .tolerated()
-            .say(|| format!("cluster_id is {}, where {expected} is due", id.value));
+            .say(|| format!("cluster_id is {}, but {expected} is expected", id.value));
     }
 }

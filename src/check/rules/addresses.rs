@@ -29,28 +29,30 @@ pub(in crate::check) const RULES: &[&Rule] = &[
 const IP_SYNTAX: Rule = Rule {
     name: "ip-syntax",
     severity: Error,
-    demand: "An address is a plain IPv4 or IPv6 address.",
-    why: "HCCL takes what inet_pton takes, with an optional %interface: no placeholder, host name, \
-          leading zero, space, prefix length, port or brackets. 0.0.0.0 means no address, and is \
-          refused as a device_ip.",
-    cure: "write the real address; `hccn_tool -i N -ip -g` prints that of device N",
+    demand: "An address must be a plain IPv4 or IPv6 address.",
+    why: "HCCL accepts what inet_pton accepts, with an optional %interface. HCCL rejects a \
+          placeholder, a host name, a leading zero, a space, a prefix length, a port and brackets. \
+          0.0.0.0 means no address, and is rejected as a device_ip.",
+    cure: "write the real address; `hccn_tool -i N -ip -g` prints the address of device N",
     example: Example::swap(V1_0, r#""10.1.*.4""#, r#""10.1.0.4""#),
 };
 
 const DEVICE_IP_UNIQUE: Rule = Rule {
     name: "device-ip-unique",
     severity: Error,
-    demand: "No two devices have one address.",
-    why: "Each device has a network port of its own, whose address is not the host's.",
-    cure: "write each device's own address; `hccn_tool -i N -ip -g` prints that of device N",
+    demand: "Two devices must not have the same address.",
+    why: "Each device has its own network port. The address of that port is not the address of the \
+          server.",
+    cure: "write each device's own address; `hccn_tool -i N -ip -g` prints the address of device N",
     example: Example::swap(V1_0, r#""10.1.0.3""#, r#""10.1.0.4""#),
 };
 
 const DEVICE_IP_COUNT: Rule = Rule {
     name: "device-ip-count",
     severity: Error,
-    demand: "All devices have the same number of addresses.",
-    why: "A device_ip may be a list joined by commas. An absent or empty one counts as one address.",
+    demand: "All devices must have the same number of addresses.",
+    why: "A device_ip can be several addresses separated by commas. A missing or empty device_ip \
+          counts as one address.",
     cure: "give every device the same number of addresses",
     example: Example::swap(V1_0, r#""10.1.0.4,10.2.0.4""#, r#""10.1.0.4""#),
 };
@@ -58,17 +60,19 @@ const DEVICE_IP_COUNT: Rule = Rule {
 pub(super) const IP_FAMILY: Rule = Rule {
     name: "ip-family",
     severity: Error,
-    demand: "Device addresses are all IPv4 or all IPv6, and so are host addresses.",
-    why: "HCCL opens sockets of one family. Hosts and devices may differ, and one server is not checked.",
-    cure: "use one family throughout",
+    demand: "Device addresses must be all IPv4 or all IPv6. The same applies to server addresses.",
+    why: "HCCL opens sockets of only one address family. The servers can use a different family \
+          than the devices. HCCL does not check a table with only one server.",
+    cure: "use only IPv4 or only IPv6",
     example: Example::swap(V1_0, r#""fd00::4""#, r#""10.1.0.4""#),
 };
 
 const IP_ALIAS: Rule = Rule {
     name: "ip-alias",
     severity: Warning,
-    demand: "No address stands twice in different spellings.",
-    why: "HCCL compares addresses as text, so it misses the repeat, and the job times out.",
+    demand: "An address should not appear twice in different spellings.",
+    why: "HCCL compares addresses as text, so it does not notice the duplicate. The job then times \
+          out.",
     cure: DEVICE_IP_UNIQUE.cure,
     example: Example::swap(V1_0, r#""10.1.0.3%eth1""#, r#""10.1.0.4""#),
 };
@@ -76,8 +80,9 @@ const IP_ALIAS: Rule = Rule {
 const SPECIAL_IP: Rule = Rule {
     name: "special-ip",
     severity: Warning,
-    demand: "A device's address is not loopback, multicast, broadcast or unspecified.",
-    why: "HCCL takes it, but no other device can reach it.",
+    demand: "A device's address should not be a loopback, multicast, broadcast or unspecified \
+             address.",
+    why: "HCCL accepts such an address, but no other device can reach it.",
     cure: IP_SYNTAX.cure,
     example: Example::swap(V1_0, r#""127.0.0.1""#, r#""10.1.0.4""#),
 };
@@ -85,21 +90,22 @@ const SPECIAL_IP: Rule = Rule {
 const EXAMPLE_ADDRESS: Rule = Rule {
     name: "example-address",
     severity: Warning,
-    demand: "A device's address is not from a range that is reserved for examples.",
-    why: "Those are 198.18.0.0/15, which `ranktable gen` uses when it is given no addresses, and \
-          the documentation ranges 192.0.2.0/24, 198.51.100.0/24, 203.0.113.0/24 and \
-          2001:db8::/32. Such a table serves to try things on one machine; across real servers the \
-          job times out.",
-    cure: "for real servers, run `ranktable gen` on them, or pass it --hosts and --device-subnet",
+    demand: "A device's address should not be in a range that is reserved for examples.",
+    why: "`ranktable gen` uses 198.18.0.0/15 when you pass no addresses. The ranges 192.0.2.0/24, \
+          198.51.100.0/24, 203.0.113.0/24 and 2001:db8::/32 are reserved for documentation. You \
+          can use such a table to try things on one machine. On several real servers, the job \
+          times out.",
+    cure: "for real servers, run `ranktable gen` on the servers, or with --hosts and \
+           --device-subnet",
     example: Example::swap(V1_0, r#""198.18.0.4""#, r#""10.1.0.4""#),
 };
 
 pub(in crate::check) const UNREAD: Condition = Condition {
     checked_on: Chips::NONE,
-    remark: "HCCL does not read the addresses of a group of one instance",
+    remark: "HCCL does not read the addresses of a group that has only one instance",
 };
 
-/// Whether text is a manual's stand-in, such as `10.*.*.*`, `xx.xx.xx.xx` or `[device_ip]`.
+/// Whether text is a placeholder from a manual, such as `10.*.*.*`, `xx.xx.xx.xx` or `[device_ip]`.
 pub(in crate::check) fn is_placeholder(text: &str) -> bool {
     let is_dotted = text.matches('.').count() == 3;
     text.contains(['*', '<', '{', '$'])
@@ -143,7 +149,7 @@ pub(in crate::check) fn known_flaw(text: &str) -> Option<&'static str> {
     } else if is_dotted {
         "has a leading zero"
     } else if text.starts_with(char::is_alphabetic) && !text.contains(':') {
-        "is a name, and HCCL resolves none"
+        "is a host name, and HCCL does not resolve names"
     } else {
         return None;
     };
@@ -170,7 +176,7 @@ fn report_syntax(
         match edit {
             Some(edit) => message.help(format!("write {}", edit.text)),
             None if key.contains("device") || key == "rank_ip" => message,
-            None => message.help("write the host's real address"),
+            None => message.help("write the server's real address"),
         }
     });
 }
@@ -238,7 +244,7 @@ pub(in crate::check) fn check_plausible(address: IpAddr, node: Node<'_>, finding
     findings
         .at(&SPECIAL_IP, node)
         .cause(kind)
-        .say(|| format!("{address} is {kind} address, not a device's"));
+        .say(|| format!("{address} is {kind} address, which a device cannot have"));
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
@@ -247,7 +253,6 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         v4: Vec::with_capacity(cluster.devices.len()),
         v6: Vec::new(),
         aliases: HashMap::new(),
-
         family: None,
     };
     let mut first_count = None;
@@ -269,7 +274,7 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         if amount != expected {
             findings.at(&DEVICE_IP_COUNT, node).cause(()).say(|| {
                 let amount = count(amount, "address");
-                words(format!("this device has {amount}, but the first has {expected}"))
+                words(format!("this device has {amount}, but the first device has {expected}"))
                     .see(first, "the first device")
             });
         }
@@ -364,13 +369,13 @@ impl<'d> AddressChecker<'_, 'd> {
         if address.is_ipv4() != family {
             let is_checked = self.cluster.servers.len() > 1;
             let remark = if self.cluster.form == Form::V1_1 {
-                "; a rank with no rank_ip has its node_addr"
+                "; a rank with no rank_ip uses its node_addr"
             } else {
                 ""
             };
             findings.at(&IP_FAMILY, node).cause("device").tolerated_if(!is_checked).say(|| {
                 words(format!("the devices' addresses mix IPv4 and IPv6{remark}"))
-                    .see(first, "the first is of the other family")
+                    .see(first, "the first address is of the other family")
             });
         }
     }
@@ -429,7 +434,7 @@ impl<'d> AddressChecker<'_, 'd> {
                 draft.cause((!is_copy).then_some(address)).say(|| {
                     let name = server.name();
                     let message = if is_copy {
-                        format!("{address} is used again: server {name} repeats others' addresses")
+                        format!("{address} is used again: server {name} repeats the addresses of other servers")
                     } else {
                         format!("two devices have the address {address}")
                     };

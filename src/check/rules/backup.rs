@@ -17,16 +17,16 @@ use crate::table::{Chips, parse_address};
 pub(in crate::check) const RULES: &[&Rule] =
     &[&BACKUP_IP_UNIQUE, &BACKUP_IP_SELF, &BACKUP_IP_PAIR, &BACKUP_PORT_CLASH];
 
-const PAIR_CURE: &str =
-    "write the device_ip of the other die of the same NPU: ids 2n and 2n+1 belong together";
+const PAIR_CURE: &str = "write the device_ip of the other die of the same NPU; devices 2n and \
+                         2n+1 are the two dies of one NPU";
 
 const BACKUP_IP_UNIQUE: Rule = Rule {
     name: "backup-ip-unique",
     severity: Error,
-    demand: "No backup address is used twice.",
-    why: "Each die backs up one other. HCCL checks backup links only on 910_93 with \
-          HCCL_OP_RETRY_ENABLE on between super pods, which is not the default, so `validate` \
-          reports their faults as warnings.",
+    demand: "A backup address must not be used twice.",
+    why: "Each die is the backup of one other die. HCCL checks backup links only on 910_93, and \
+          only if HCCL_OP_RETRY_ENABLE is on between super pods. That is not the default, so \
+          `validate` reports mistakes in backup links as warnings.",
     cure: PAIR_CURE,
     example: Example::at(
         ONE_SERVER,
@@ -39,8 +39,9 @@ const BACKUP_IP_UNIQUE: Rule = Rule {
 const BACKUP_IP_SELF: Rule = Rule {
     name: "backup-ip-self",
     severity: Error,
-    demand: "A device's backup address is not its own.",
-    why: "A port cannot stand in for itself. HCCL checks this only with HCCL_OP_RETRY_ENABLE.",
+    demand: "A device's backup address must not be its own address.",
+    why: "A network port cannot be its own backup. HCCL checks this only with \
+          HCCL_OP_RETRY_ENABLE.",
     cure: PAIR_CURE,
     example: Example::at(
         V1_0,
@@ -53,8 +54,9 @@ const BACKUP_IP_SELF: Rule = Rule {
 const BACKUP_IP_PAIR: Rule = Rule {
     name: "backup-ip-pair",
     severity: Error,
-    demand: "A backup address that is in the table is that of the other die of the same NPU.",
-    why: "Only those two are linked. HCCL checks this only with HCCL_OP_RETRY_ENABLE.",
+    demand: "A backup address that is in the table must belong to the other die of the same NPU.",
+    why: "Only the two dies of one NPU have a backup link. HCCL checks this only with \
+          HCCL_OP_RETRY_ENABLE.",
     cure: PAIR_CURE,
     example: Example::at(
         V1_0,
@@ -67,8 +69,9 @@ const BACKUP_IP_PAIR: Rule = Rule {
 const BACKUP_PORT_CLASH: Rule = Rule {
     name: "backup-port-clash",
     severity: Error,
-    demand: "backup_device_port differs from the other die's device_port.",
-    why: "Both listen on that die's address. HCCL checks this only with HCCL_OP_RETRY_ENABLE.",
+    demand: "backup_device_port must differ from the other die's device_port.",
+    why: "Both ports are opened on the address of the other die. HCCL checks this only with \
+          HCCL_OP_RETRY_ENABLE.",
     cure: "use another port, such as 16667",
     example: Example::at(
         ONE_SERVER,
@@ -80,7 +83,7 @@ const BACKUP_PORT_CLASH: Rule = Rule {
 
 const WITH_RETRY: Condition = Condition {
     checked_on: Chips::NONE,
-    remark: "HCCL checks backup links on 910_93 once HCCL_OP_RETRY_ENABLE is on between super pods",
+    remark: "HCCL checks backup links only on 910_93, if HCCL_OP_RETRY_ENABLE is on between super pods",
 };
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
@@ -106,13 +109,14 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
                 };
                 if let Some(first) = seen.insert(address, ip.node) {
                     findings.at(&BACKUP_IP_UNIQUE, ip.node).cause(()).say(|| {
-                        words(format!("{address} is a backup address twice"))
+                        words(format!("{address} is used twice as a backup address"))
                             .see(first, "also used here")
                     });
                 }
                 let Some(&owner) = owners.get(&address) else {
-                    let message = "CANN of November 2024 refuses a backup_device_ip that is no device's of \
-                        the table; that of July 2025 and 8.5 take it";
+                    let message = "the CANN release of November 2024 rejects a backup_device_ip \
+                        that belongs to no device in the table; the release of July 2025 and 8.5 \
+                        accept it";
                     super::releases::report(message, ip.node, Chips::A3, findings);
                     continue;
                 };
@@ -122,8 +126,11 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
                     && taken.value == Some(port.value)
                 {
                     findings.at(&BACKUP_PORT_CLASH, port.node).cause(()).say(|| {
-                        words(format!("backup_device_port {} is taken on {address}", port.value))
-                            .see(taken.node, "by this port")
+                        words(format!(
+                            "backup_device_port {} is already in use on {address}",
+                            port.value
+                        ))
+                        .see(taken.node, "by this port")
                     });
                 }
             }
@@ -160,11 +167,11 @@ fn check_pair(
         findings
             .at(&BACKUP_IP_SELF, place)
             .cause(())
-            .say(|| "the backup address is the device's own");
+            .say(|| "the backup address is the device's own address");
     } else if !is_pair {
         findings.at(&BACKUP_IP_PAIR, place).cause(()).say(|| {
             let owner = format!("device {} of server {}", owner_id.value, server.name());
-            format!("the backup address of device {} is that of {owner}", id.value)
+            format!("the backup address of device {} belongs to {owner}", id.value)
         });
     }
     is_pair

@@ -21,10 +21,10 @@ pub(in crate::check) const RULES: &[&Rule] = &[
 pub(in crate::check) const DEVICE_ID_RANGE: Rule = Rule {
     name: "device-id-range",
     severity: Error,
-    demand: "A device_id is one that the chip's servers have.",
-    why: "In 1.0 and 1.2 the highest is 7 on 910, 15 on 910B and 910_93, and 31 on 310P. It is 7 \
-          in the pod-groups form, 31 in 1.1 and, but for the 910, in the lab form, and 64 in \
-          2.0.",
+    demand: "A device_id must exist on servers with this chip.",
+    why: "In 1.0 and 1.2, the highest id is 7 on 910, 15 on 910B and 910_93, and 31 on 310P. In \
+          the pod-groups form, the highest id is 7. In the lab form, it is 7 on 910 and 31 on \
+          other chips. It is 31 in 1.1, and 64 in 2.0.",
     cure: "write the N of /dev/davinciN, which starts again at 0 on each server",
     example: Example::swap(V1_0, r#""device_id": "33""#, r#""device_id": "1""#),
 };
@@ -32,17 +32,18 @@ pub(in crate::check) const DEVICE_ID_RANGE: Rule = Rule {
 const DEVICE_ID_UNIQUE: Rule = Rule {
     name: "device-id-unique",
     severity: Error,
-    demand: "A server lists each device once.",
+    demand: "A server must list each device only once.",
     why: "Two ranks cannot share a device.",
-    cure: "give each rank a device of its own",
+    cure: "use a different device for each rank",
     example: Example::swap(V1_0, r#""device_id": "0""#, r#""device_id": "1""#),
 };
 
 const DEVICES_PER_SERVER_EQUAL: Rule = Rule {
     name: "devices-per-server-equal",
     severity: Error,
-    demand: "On 910 and 310P, every server has the same number of devices.",
-    why: "HCCL's algorithms for these chips assume it. Version 1.1 is not checked.",
+    demand: "On 910 and 310P, every server must have the same number of devices.",
+    why: "HCCL's algorithms for these chips assume servers of equal size. HCCL does not check this \
+          in version 1.1.",
     cure: "use the same number of devices on every server",
     example: Example::shape(&[&[0, 1], &[0]], &[&[0, 1], &[0, 1]]).on(Chip::Ascend910),
 };
@@ -50,8 +51,9 @@ const DEVICES_PER_SERVER_EQUAL: Rule = Rule {
 const DEVICE_COUNT_910: Rule = Rule {
     name: "device-count-910",
     severity: Error,
-    demand: "On 910, a server has 1, 2, 4 or 8 devices.",
-    why: "The links between a server's devices allow no other number. PCIe cards with no HCCS link are exempt.",
+    demand: "On 910, a server must have 1, 2, 4 or 8 devices.",
+    why: "The links between a server's devices allow no other number. The rule does not apply to \
+          PCIe cards with no HCCS link.",
     cure: "use 1, 2, 4 or 8 devices; on PCIe cards with no HCCS link, pass --allow device-count-910",
     example: Example::shape(&[&[0, 1, 2]], &[&[0, 1, 2, 3]]).on(Chip::Ascend910),
 };
@@ -59,8 +61,9 @@ const DEVICE_COUNT_910: Rule = Rule {
 const DEVICE_SET_910: Rule = Rule {
     name: "device-set-910",
     severity: Error,
-    demand: "On 910, four devices are a set that is wired together.",
-    why: "Devices 0 to 3 and 4 to 7 form two meshes, joined n to n+4.",
+    demand: "On 910, a server that uses four devices must use a set that is wired together.",
+    why: "Devices 0 to 3 form one mesh, and devices 4 to 7 form another. Device n is also linked \
+          to device n+4.",
     cure: "use one of the sets 0123, 4567, 0145, 2367, 0246, 1357, 0347 and 1256",
     example: Example::shape(&[&[2, 3, 4, 5]], &[&[4, 5, 6, 7]]).on(Chip::Ascend910),
 };
@@ -68,10 +71,11 @@ const DEVICE_SET_910: Rule = Rule {
 const MODULE_SYMMETRY_910B: Rule = Rule {
     name: "module-symmetry-910b",
     severity: Error,
-    demand: "On one 910B server with devices in both modules, n is used exactly when n+8 is.",
-    why: "Devices 0 to 7 and 8 to 15 are two modules, joined n to n+8. HCCL reports a gap as EI0010.",
-    cure: "use the same positions in both modules, or one module; HCCL_INTRA_ROCE_ENABLE=1 lifts \
-           this rule, and so do PCIe cards with no HCCS link",
+    demand: "A single 910B server that uses both modules must use devices n and n+8 in pairs.",
+    why: "Devices 0 to 7 are one module, and devices 8 to 15 are another. Device n is linked to \
+          device n+8. If only one device of a pair is used, HCCL reports EI0010.",
+    cure: "use the same positions in both modules, or use only one module; the rule does not apply \
+           with HCCL_INTRA_ROCE_ENABLE=1, or to PCIe cards with no HCCS link",
     example: Example::shape(&[&[0, 1, 8]], &[&[0, 1, 8, 9]]).on(Chip::Ascend910B),
 };
 
@@ -91,7 +95,7 @@ pub(in crate::check) fn check_id(
                 let limits =
                     list(refusing.iter().map(|chip| format!("{} on {chip}", highest(chip))), 4);
                 words(format!("device_id {} is too high", id.value))
-                    .help(format!("{}; here the highest is {limits}", DEVICE_ID_RANGE.cure))
+                    .help(format!("{}; here the highest id is {limits}", DEVICE_ID_RANGE.cure))
             });
         }
     }
@@ -168,7 +172,7 @@ fn check_wiring(server: &ServerEntry, ids: u128, is_alone: bool, findings: &mut 
         let message = || format!("{}, which are not wired together", listing());
         findings.at(&DEVICE_SET_910, server.list).limit_of(Chips::A910).cause(()).say(message);
     }
-    // HCCL takes every eight ids for a module, and compares them only if there are two.
+    // HCCL treats every eight ids as a module, and compares them only if there are two.
     let [low, others @ ..] = ids.to_le_bytes();
     let mut others = others.into_iter().filter(|module| *module != 0);
     if is_alone

@@ -17,17 +17,19 @@ pub(in crate::check) const RULES: &[&Rule] = &[&FILE_PATH, &FILE_SIZE];
 const FILE_PATH: Rule = Rule {
     name: "file-path",
     severity: Error,
-    demand: "The path ends in .json, and holds .json nowhere else.",
-    why: "For the 1.x forms HCCL resolves symlinks and then wants the first \".json\" of the whole path to be its end.",
-    cure: "rename the file, or the folder whose name holds \".json\"",
+    demand: "The path must end in .json, and must not contain .json anywhere else.",
+    why: "For the 1.x forms, HCCL resolves symlinks and looks for the first \".json\" in the whole \
+          path. That \".json\" must be at the end.",
+    cure: "rename the file, or the folder whose name contains \".json\"",
     example: Example::new(Variation::Path(["/jobs/rank_table.json.bak", "/jobs/rank_table.json"])),
 };
 
 const FILE_SIZE: Rule = Rule {
     name: "file-size",
     severity: Error,
-    demand: "A 1.x table has at most 40 MiB without its white space.",
-    why: "HCCL passes the table around as one string of at most that length: about 600,000 ranks.",
+    demand: "A 1.x table must be at most 40 MiB, not counting white space.",
+    why: "HCCL passes the table on as one string of at most 40 MiB. That is enough for about \
+          600,000 ranks.",
     cure: "remove keys that HCCL does not read, or split the job",
     example: Example::new(Variation::Padding([41, 1])),
 };
@@ -61,7 +63,7 @@ pub(in crate::check) fn check(
         findings.at(&FILE_PATH, start).say(|| {
             let shown = path.to_string_lossy();
             let fault = if shown.ends_with(".json") {
-                "holds \".json\" twice"
+                "contains \".json\" twice"
             } else {
                 "does not end in \".json\""
             };
@@ -71,8 +73,9 @@ pub(in crate::check) fn check(
     if document.text().len() > MAX_MINIFIED {
         let size = canonical_json(root).len();
         if size > MAX_MINIFIED {
-            let message =
-                format!("the table has {size} bytes without white space, and HCCL takes 40 MiB");
+            let message = format!(
+                "the table has {size} bytes without white space, but HCCL accepts at most 40 MiB"
+            );
             findings.at(&FILE_SIZE, start).say(|| message);
         }
     }

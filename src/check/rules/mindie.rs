@@ -27,8 +27,9 @@ pub(in crate::check) const RULES: &[&Rule] = &[
 const MINDIE_FILE_MODE: Rule = Rule {
     name: "mindie-file-mode",
     severity: Error,
-    demand: "For MindIE, the file's mode has no bit outside 0640.",
-    why: "MindIE refuses the usual 0644, and also a symlink or another user's file.",
+    demand: "For MindIE, the file must have no permissions beyond 0640.",
+    why: "MindIE rejects a file with the usual mode 0644. MindIE also rejects a symlink, and a \
+          file that belongs to another user.",
     cure: "run `chmod 640` on the file, or set MINDIE_CHECK_INPUTFILES_PERMISSION=0",
     example: Example::new(Variation::Mode([0o644, 0o640])).for_mindie(),
 };
@@ -36,8 +37,10 @@ const MINDIE_FILE_MODE: Rule = Rule {
 const MINDIE_SHAPE: Rule = Rule {
     name: "mindie-shape",
     severity: Error,
-    demand: "For MindIE, a server_list has 2 to 60 equal servers of 1 to 32 devices, and at most 512 ranks.",
-    why: "MindIE's reader has these limits, and wants server_count. On one server it needs no table.",
+    demand: "For MindIE, a table must have 2 to 60 servers of equal size, and at most 512 ranks.",
+    why: "MindIE has these limits when it reads the table. MindIE also requires a server_list, a \
+          server_count, and 1 to 32 devices on each server. On a single server, MindIE needs no \
+          table.",
     cure: "use 2 to 60 servers with the same number of devices",
     example: Example::shape(&[&[0, 1], &[0]], &[&[0, 1], &[0, 1]]).for_mindie(),
 };
@@ -45,8 +48,9 @@ const MINDIE_SHAPE: Rule = Rule {
 const MINDIE_SERVER_ID: Rule = Rule {
     name: "mindie-server-id",
     severity: Error,
-    demand: "For MindIE, every server_id is an IP address.",
-    why: "Its model runners raise \"Invalid server_id\" for a name or a pod's UID, which HCCL takes.",
+    demand: "For MindIE, every server_id must be an IP address.",
+    why: "HCCL accepts a name or a pod's UID, but MindIE's model runners raise \"Invalid \
+          server_id\".",
     cure: "write the server's address, as `ranktable convert --to mindie` does",
     example: Example::swap(V1_0, r#""server_id": "node-b""#, r#""server_id": "10.0.0.2""#)
         .for_mindie(),
@@ -55,9 +59,10 @@ const MINDIE_SERVER_ID: Rule = Rule {
 const MINDIE_CONTAINER_IP: Rule = Rule {
     name: "mindie-container-ip",
     severity: Error,
-    demand: "For MindIE, every server has a container_ip of its own.",
-    why: "A node finds its entry where container_ip equals MIES_CONTAINER_IP.",
-    cure: "add \"container_ip\" with the container's address; with host networking that is the host's",
+    demand: "For MindIE, every server must have its own container_ip.",
+    why: "On each server, MindIE looks for the entry whose container_ip equals MIES_CONTAINER_IP.",
+    cure: "add \"container_ip\" with the container's address; with host networking, use the \
+           server's address",
     example: Example::swap(V1_0, r#""device""#, r#""container_ip": "10.0.0.2", "device""#)
         .for_mindie(),
 };
@@ -65,8 +70,8 @@ const MINDIE_CONTAINER_IP: Rule = Rule {
 const MINDIE_DEVICE_IP: Rule = Rule {
     name: "mindie-device-ip",
     severity: Error,
-    demand: "For MindIE, every device has exactly one address.",
-    why: "MindIE's reader wants it even where HCCL does not.",
+    demand: "For MindIE, every device must have exactly one address.",
+    why: "MindIE requires the address even where HCCL does not.",
     cure: "write the address that `hccn_tool -i N -ip -g` prints for device N",
     example: Example::swap(V1_0, r#""device_ip": """#, r#""device_ip": "10.1.0.4""#).for_mindie(),
 };
@@ -74,8 +79,9 @@ const MINDIE_DEVICE_IP: Rule = Rule {
 const MINDIE_MASTER: Rule = Rule {
     name: "mindie-master",
     severity: Warning,
-    demand: "For MindIE, the first server has rank 0.",
-    why: "MindIE makes the server of rank 0 the master, while its manual and scripts assume the first.",
+    demand: "For MindIE, rank 0 should be on the first server.",
+    why: "MindIE uses the server of rank 0 as the master. But MindIE's manual and scripts assume \
+          that the first server is the master.",
     cure: "move the server of rank 0 to the top of the list",
     example: Example::at(
         r#"{"version": "1.0", "status": "completed", "server_count": "2", "server_list": [
@@ -99,7 +105,7 @@ pub(in crate::check) fn check(
     if let Some(mode) = options.mode.map(|mode| mode & 0o777).filter(|mode| mode & !0o640 != 0) {
         findings
             .at(&MINDIE_FILE_MODE, start)
-            .say(|| format!("the file's mode is {mode:04o}, and MindIE takes at most 0640"));
+            .say(|| format!("the file's mode is {mode:04o}, but MindIE accepts at most 0640"));
     }
     let Some(dialect) = reading.dialect.filter(|dialect| *dialect != Dialect::Unfinished) else {
         return;
@@ -113,7 +119,7 @@ pub(in crate::check) fn check(
         }
         _ => findings.at(&MINDIE_SHAPE, start).say(|| {
             words(format!("MindIE cannot read a {dialect}"))
-                .help("make one that it can with `ranktable convert --to mindie`")
+                .help("make a table for MindIE with `ranktable convert --to mindie`")
         }),
     }
 }
@@ -135,7 +141,7 @@ fn check_shape(cluster: &Cluster, findings: &mut Findings) {
     if !(2..=60).contains(&servers) {
         findings.at(&MINDIE_SHAPE, place).say(|| {
             let size = count(servers, "server");
-            let message = words(format!("the table has {size}, and MindIE takes 2 to 60"));
+            let message = words(format!("the table has {size}, but MindIE needs 2 to 60"));
             if servers == 1 {
                 return message.help("on one server, run MindIE without a table");
             }
@@ -143,7 +149,7 @@ fn check_shape(cluster: &Cluster, findings: &mut Findings) {
         });
     } else if ranks > 512 {
         findings.at(&MINDIE_SHAPE, place).say(|| {
-            words(format!("the table has {ranks} ranks, and MindIE takes 512"))
+            words(format!("the table has {ranks} ranks, but MindIE accepts at most 512"))
                 .help("use fewer devices")
         });
     }
@@ -151,7 +157,7 @@ fn check_shape(cluster: &Cluster, findings: &mut Findings) {
     for server in cluster.servers.iter().filter(|server| server.devices.len() != expected) {
         findings.at(&MINDIE_SHAPE, server.list).cause(()).say(|| {
             let own = server.size_text();
-            format!("{own} and the first has {expected}, but MindIE wants them equal")
+            format!("{own} and the first server has {expected}, but MindIE needs the same number")
         });
     }
     let later = &cluster.devices[first.devices.end..];

@@ -13,8 +13,9 @@ pub(in crate::check) const RULES: &[&Rule] = &[&RANK_ID_UNIQUE, &RANK_ID_RANGE, 
 const RANK_ID_UNIQUE: Rule = Rule {
     name: "rank-id-unique",
     severity: Error,
-    demand: "No two devices have one rank.",
-    why: "A rank names one device in the whole job. Numbering does not start again on each server.",
+    demand: "Two devices must not have the same rank.",
+    why: "A rank identifies one device in the whole job. The numbering does not start again on \
+          each server.",
     cure: "number the ranks 0 to N-1 across all servers",
     example: Example::swap(V1_0, r#""rank_id": "1""#, r#""rank_id": "3""#),
 };
@@ -22,8 +23,9 @@ const RANK_ID_UNIQUE: Rule = Rule {
 const RANK_ID_RANGE: Rule = Rule {
     name: "rank-id-range",
     severity: Error,
-    demand: "The ranks of N devices are 0 to N-1.",
-    why: "HCCL sorts the devices by rank and wants each at its own index. The order in the file is free.",
+    demand: "The ranks of N devices must be 0 to N-1.",
+    why: "HCCL sorts the devices by rank, and then requires each rank to equal its position. The \
+          devices can be in any order in the file.",
     cure: "number the ranks 0 to N-1, with no gap",
     example: Example::swap(V1_0, r#""rank_id": "4""#, r#""rank_id": "3""#),
 };
@@ -31,9 +33,9 @@ const RANK_ID_RANGE: Rule = Rule {
 const RANK_INTERLEAVED: Rule = Rule {
     name: "rank-interleaved",
     severity: Warning,
-    demand: "The ranks of a server are consecutive.",
-    why: "Frameworks put neighbouring ranks in the groups that talk most, and many work out a \
-          rank's device as rank modulo devices per server.",
+    demand: "The ranks of a server should be consecutive.",
+    why: "Frameworks put neighbouring ranks in the groups that communicate most. Many frameworks \
+          also compute a rank's device as the rank modulo the number of devices per server.",
     cure: "number the ranks server by server",
     example: Example::swap(
         V1_0,
@@ -69,7 +71,10 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     let highest = total.saturating_sub(1);
     let help = if is_countable {
         let verb = if unused.len() == 1 { "is" } else { "are" };
-        format!("{size} need ranks 0 to {highest}, each once; {} {verb} unused", ranges(unused))
+        format!(
+            "with {size}, use each rank from 0 to {highest} once; {} {verb} unused",
+            ranges(unused)
+        )
     } else {
         RANK_ID_UNIQUE.cure.to_owned()
     };
@@ -86,12 +91,12 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
                 let cause = (!starts_again).then_some(value);
                 findings.at(&RANK_ID_UNIQUE, node).cause(cause).say(|| {
                     let fault = if starts_again {
-                        format!("again: the numbering repeats on server {}", server.name())
+                        format!("again: the numbering starts again on server {}", server.name())
                     } else {
-                        "to two devices".to_owned()
+                        "by two devices".to_owned()
                     };
                     let first = cluster.devices[owner].rank.map_or(node, |first| first.node);
-                    words(format!("rank {value} is given {fault}"))
+                    words(format!("rank {value} is used {fault}"))
                         .see(first, "first used here")
                         .help(&help)
                 });

@@ -15,10 +15,11 @@ pub(in crate::check) const RULES: &[&Rule] =
 const DEVICE_IP_REQUIRED: Rule = Rule {
     name: "device-ip-required",
     severity: Error,
-    demand: "With several servers, each device has a device_ip.",
-    why: "910B wants an address. 910 and 310P want the key, which may be empty, unless the server \
-          has a host_ip. 910_93 wants nothing. One server needs none, unless \
-          HCCL_INTRA_ROCE_ENABLE=1, which also holds 910_93 to the rule of the 910.",
+    demand: "In a table with several servers, each device must have a device_ip.",
+    why: "On 910B, HCCL requires an address. On 910 and 310P, HCCL requires the key unless the \
+          server has a host_ip, and the value may be empty. On 910_93, HCCL does not require the \
+          key. A table with one server needs no device_ip, unless HCCL_INTRA_ROCE_ENABLE=1 is set. \
+          With that setting, the rule for 910 also applies to 910_93.",
     cure: "add the address that `hccn_tool -i N -ip -g` prints for device N",
     example: Example::swap(V1_0, r#""device_ip": """#, r#""device_ip": "10.1.0.4""#)
         .on(Chip::Ascend910B),
@@ -27,9 +28,10 @@ const DEVICE_IP_REQUIRED: Rule = Rule {
 const NO_DEVICE_IP: Rule = Rule {
     name: "no-device-ip",
     severity: Warning,
-    demand: "With several servers, no device is without an address.",
-    why: "Where HCCL lets that through, the job times out later, unless the hosts' network \
-          interfaces carry the traffic or all servers are in one A3 super pod.",
+    demand: "In a table with several servers, every device should have an address.",
+    why: "On some chips HCCL accepts a device without an address, but the job times out later. The \
+          job still works if the traffic goes through the servers' own network interfaces, or if \
+          all servers are in one A3 super pod.",
     cure: DEVICE_IP_REQUIRED.cure,
     example: Example::swap(V1_0, r#""device_ip": """#, r#""device_ip": "10.1.0.4""#)
         .on(Chip::Ascend910),
@@ -38,20 +40,22 @@ const NO_DEVICE_IP: Rule = Rule {
 const HOST_IP_REQUIRED: Rule = Rule {
     name: "host-ip-required",
     severity: Error,
-    demand: "Where the hosts' network interfaces carry the traffic, every server has a host_ip.",
-    why: "They do if rank 0 has a host_ip and no device_ip, or if a device has \"net_position\": \"host\".",
-    cure: "add a host_ip to every server, or give the devices their addresses",
+    demand: "If traffic goes through the servers' own network interfaces, every server must have a \
+             host_ip.",
+    why: "HCCL uses those interfaces in two cases: rank 0 has a host_ip and no device_ip, or a \
+          device has \"net_position\": \"host\".",
+    cure: "add a host_ip to every server, or add a device_ip to every device",
     example: Example::swap(V1_0, r#""rank_id": "3", "net_position": "host""#, r#""rank_id": "3""#),
 };
 
 const NIC_LAYOUT: Rule = Rule {
     name: "nic-layout",
     severity: Error,
-    demand: "On servers of 8 devices, the devices with an address are the same everywhere.",
-    why: "HCCL can route a server's traffic through some of its devices. Their number must not be \
-          0 and must divide the number of ranks, and every server must use the same device ids. A \
-          server with a host_ip counts all 8.",
-    cure: "give every device its address",
+    demand: "On servers with 8 devices, the same devices must have an address on every server.",
+    why: "HCCL can route a server's traffic through only some of its devices. The number of those \
+          devices must not be 0, and must divide the number of ranks. Every server must use the \
+          same device ids. On a server with a host_ip, all 8 devices count.",
+    cure: "add the address of every device",
     example: Example::without_addresses(&[&[0, 1, 2, 3, 4, 5, 6, 7], &[0, 1, 2, 3, 4, 5, 6, 7]])
         .on(Chip::Ascend910),
 };
@@ -66,12 +70,15 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     let by_position =
         cluster.devices.iter().find_map(|device| device.setting(|settings| settings.uses_host_nic));
     let reason = if let Some(position) = by_position {
-        Some((position, "this device uses its host's interface"))
+        Some((position, "this device uses its server's interface"))
     } else if let Some(host_ip) = by_rank_zero {
-        Some((host_ip.node, "rank 0 has this and no device_ip"))
+        Some((host_ip.node, "rank 0 has this host_ip and no device_ip"))
     } else if cluster.form == Form::V1_1 {
         // In 1.1, either every node has an address or none has.
-        cluster.servers.iter().find_map(|server| Some((server.host_ip?.node, "this node has one")))
+        cluster
+            .servers
+            .iter()
+            .find_map(|server| Some((server.host_ip?.node, "this server has an address")))
     } else {
         None
     };
@@ -79,8 +86,11 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         for server in cluster.servers.iter().filter(|server| server.host_ip.is_none()) {
             findings.at(&HOST_IP_REQUIRED, server.node).missing("host_ip").cause(()).say(|| {
                 let name = server.name();
-                words(format!("server {name} has no host_ip, but the hosts carry the traffic"))
-                    .see(place, label)
+                words(format!(
+                    "server {name} has no host_ip, but the traffic goes through the \
+                     servers' own network interfaces"
+                ))
+                .see(place, label)
             });
         }
     } else {
@@ -136,7 +146,7 @@ fn check_device(
         return;
     }
     let switch_note = if refusing == !Chips::A3 {
-        "; with HCCL_INTRA_ROCE_ENABLE=1, 910_93 refuses this too"
+        "; with HCCL_INTRA_ROCE_ENABLE=1, HCCL rejects this on 910_93 too"
     } else {
         ""
     };
@@ -180,11 +190,11 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
         ids.find(|id| ![id.value.len(), 0].contains(&id.value.trim_matches(' ').len()))
     {
         return findings.at(&NIC_LAYOUT, id.node).limit_of(chips).say(|| {
-            words("HCCL finds no device on this server, since it trims the id in one place and not in another")
-                .help("remove the spaces; `ranktable validate --fix` does")
+            words("HCCL finds no device on this server, because the id begins or ends with a space")
+                .help("remove the spaces, or run `ranktable validate --fix`")
         });
     }
-    // In 1.0 and 1.2 the 910B refuses each missing address, so this report would add nothing.
+    // In 1.0 and 1.2 the 910B rejects each missing address, so this report would add nothing.
     let chips =
         if matches!(cluster.form, Form::V1_0 | Form::V1_2) { chips & !Chips::A2 } else { chips };
     for (server, devices) in checked {
@@ -200,13 +210,17 @@ fn check_nic_layout(cluster: &Cluster, chips: Chips, findings: &mut Findings) {
             format!("HCCL finds no device with an address on server {name}")
         } else if !total.is_multiple_of(amount) {
             format!(
-                "server {name} has addresses on {amount} devices, which does not divide {total} ranks"
+                "server {name} has addresses on {amount} devices, but the {total} ranks are not a \
+                 multiple of {amount}"
             )
         } else if let Some((peer, bits)) = differing {
             place = peer.list;
             let theirs = numbered("device", ids_of(bits));
             let ours = ranges(ids_of(own));
-            format!("server {} has addresses on {theirs}, but server {name} on {ours}", peer.name())
+            format!(
+                "server {} has addresses on {theirs}, but server {name} has addresses on {ours}",
+                peer.name()
+            )
         } else {
             continue;
         };

@@ -1,4 +1,4 @@
-//! Tables that the CANN releases from 8.0 on do not all take.
+//! Tables that only some of the CANN releases since 8.0 accept.
 
 use itertools::Itertools;
 
@@ -16,12 +16,13 @@ pub(in crate::check) const RULES: &[&Rule] = &[&NEWER_CANN];
 const NEWER_CANN: Rule = Rule {
     name: "newer-cann",
     severity: Warning,
-    demand: "Every CANN release from 8.0 on takes the table.",
-    why: "Verdicts are those of CANN 9.2. Before 8.5, several 910_93 servers need a device_ip or a \
-          host_ip, and a 310P's device_id ends at 15. 8.0.RC3 wants super pods of one size, and \
-          the release of November 2024 wants each backup_device_ip in the table. In version 2.0, which came with 9.0, a port has only one \
-          address in a level before 9.2.",
-    cure: "use a release that takes it, and pass --allow newer-cann",
+    demand: "Every CANN release since 8.0 should accept the table.",
+    why: "ranktable follows the rules of CANN 9.2. Before 8.5, a table with several 910_93 servers \
+          needs a device_ip or a host_ip, and the highest device_id on 310P is 15. 8.0.RC3 \
+          requires super pods of equal size. The release of November 2024 requires each \
+          backup_device_ip to be the address of a device in the table. Version 2.0 came with CANN \
+          9.0. Before 9.2, a port in a 2.0 table can have only one address in each level.",
+    cure: "use a CANN release that accepts the table, and pass --allow newer-cann",
     example: Example::swap(
         V1_2,
         r#"{"server_id": "b"}, {"server_id": "c"}]},
@@ -31,14 +32,14 @@ const NEWER_CANN: Rule = Rule {
     ),
 };
 
-/// Warns that some CANN release refuses the table. `message` names the release.
+/// Warns that some CANN release rejects the table. `message` names the release.
 pub(super) fn report(message: &str, place: impl Into<Span>, chips: Chips, findings: &mut Findings) {
     findings.at(&NEWER_CANN, place).warning_on(chips).cause(message).say(|| message);
 }
 
 pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
     if cluster.super_pods.is_none() {
-        let message = "only CANN 8.5 and later take a device_id above 15 on a 310P";
+        let message = "only CANN 8.5 and later accept a device_id above 15 on a 310P";
         let ids = cluster.devices.iter().filter_map(|device| device.id);
         for id in ids.filter(|id| (16..32).contains(&id.value)) {
             report(message, id.node, Chips::A310P, findings);
@@ -52,8 +53,8 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         for device in devices.iter().filter(|device| matches!(device.ip, DeviceIp::Absent)) {
             let draft = findings.at(&NEWER_CANN, device.node).warning_on(Chips::A3);
             draft.missing("device_ip").cause(()).say(|| {
-                words("only CANN 8.5 and later take several servers with neither device_ip nor host_ip")
-                    .help("add \"device_ip\": \"\", which every release takes")
+                words("only CANN 8.5 and later accept several servers with neither device_ip nor host_ip")
+                    .help("add \"device_ip\": \"\", which every release accepts")
             });
         }
     }
@@ -63,8 +64,12 @@ pub(in crate::check) fn check(cluster: &Cluster, findings: &mut Findings) {
         && least != most
     {
         findings.at(&NEWER_CANN, list).warning_on(Chips::A3).say(|| {
-            words(format!("CANN 8.0.RC3 refuses super pods of unequal size, and these have from {least} to {}", count(*most, "server")))
-                .help("use a later release, and pass --allow newer-cann")
+            words(format!(
+                "CANN 8.0.RC3 rejects super pods of different sizes, and these super pods have \
+                 from {least} to {}",
+                count(*most, "server")
+            ))
+            .help("use a later release, and pass --allow newer-cann")
         });
     }
 }

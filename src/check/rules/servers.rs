@@ -26,9 +26,9 @@ pub(in crate::check) const RULES: &[&Rule] = &[
 pub(in crate::check) const SERVER_COUNT: Rule = Rule {
     name: "server-count",
     severity: Error,
-    demand: "server_count, if present, is the number of servers.",
-    why: "HCCL compares the two. In the lab form the groups' server_num must add up to the number \
-          of different server ids.",
+    demand: "server_count, if present, must equal the number of servers.",
+    why: "HCCL compares the count with the list. In the lab form, the server_num values of the \
+          groups must add up to the number of different server ids.",
     cure: "correct the count, or the list",
     example: Example::swap(V1_0, r#""server_count": "3""#, r#""server_count": "2""#),
 };
@@ -36,27 +36,28 @@ pub(in crate::check) const SERVER_COUNT: Rule = Rule {
 const SERVER_ID_LENGTH: Rule = Rule {
     name: "server-id-length",
     severity: Error,
-    demand: "A server_id has 1 to 64 bytes.",
-    why: "Any text will do, but HCCL counts bytes, and a Chinese character takes three.",
-    cure: "use the host's address or a short name",
+    demand: "A server_id must have 1 to 64 bytes.",
+    why: "The id can be any text. HCCL counts bytes, and a Chinese character is three bytes.",
+    cure: "use the server's address or a short name",
     example: Example::swap(V1_0, r#""server_id": """#, r#""server_id": "10.0.0.2""#),
 };
 
 const SERVER_ID_UNIQUE: Rule = Rule {
     name: "server-id-unique",
     severity: Error,
-    demand: "No two servers have one id.",
-    why: "HCCL tells by server_id, or by node_addr in 1.1, which devices share a machine.",
-    cure: "give each server its own id, or put the devices of one machine in one entry",
+    demand: "Two servers must not have the same id.",
+    why: "HCCL uses server_id to find out which devices are on the same server. In 1.1, HCCL uses \
+          node_addr.",
+    cure: "use a different id for each server, or put all devices of a server in one entry",
     example: Example::swap(V1_0, r#""server_id": "10.0.0.1""#, r#""server_id": "10.0.0.2""#),
 };
 
 pub(in crate::check) const PADDED_ID: Rule = Rule {
     name: "padded-id",
     severity: Warning,
-    demand: "A server_id has no white space at its ends.",
-    why: "HCCL trims the id in one place and not in another. With 8 devices a server it then finds \
-          no network interface and refuses the table.",
+    demand: "A server_id should not begin or end with white space.",
+    why: "HCCL removes the white space in one part of its code, but not in another. With 8 devices \
+          per server, HCCL then finds no network interface and rejects the table.",
     cure: "remove the white space",
     example: Example::swap(V1_0, r#""server_id": "10.0.0.2 ""#, r#""server_id": "10.0.0.2""#),
 };
@@ -64,20 +65,21 @@ pub(in crate::check) const PADDED_ID: Rule = Rule {
 const PLACEHOLDER_ID: Rule = Rule {
     name: "placeholder-id",
     severity: Warning,
-    demand: "In a table of several servers, no server_id is a manual's placeholder.",
-    why: "HCCL takes any text. But launchers and MindIE find their own entry and each other by it, \
-          and a placeholder here suggests that the other addresses are the manual's too.",
-    cure: "write the host's address",
+    demand: "In a table with several servers, no server_id should be a placeholder from a manual.",
+    why: "HCCL accepts any text. But launchers and MindIE use the id to find their own entry and \
+          the other servers. A placeholder also suggests that the other addresses were copied from \
+          the manual.",
+    cure: "write the server's address",
     example: Example::swap(V1_0, r#""server_id": "10.*.*.*""#, r#""server_id": "10.0.0.2""#),
 };
 
 const HOST_IP_DUPLICATE: Rule = Rule {
     name: "host-ip-duplicate",
     severity: Warning,
-    demand: "No two servers have one host_ip.",
-    why: "Either an entry was copied, or one machine is described as two servers, whose devices \
-          then talk over the network instead of their own links. MindCluster does that for two \
-          pods on a node, which is not reported.",
+    demand: "Two servers should not have the same host_ip.",
+    why: "Either an entry was copied, or one machine is listed as two servers. The devices of that \
+          machine then communicate over the network instead of their direct links. MindCluster \
+          lists two pods on one machine in this way, and ranktable does not report that case.",
     cure: "correct the address, or join the two entries",
     example: Example::swap(V1_2, r#""host_ip": "10.0.0.2""#, r#""host_ip": "10.0.0.3""#),
 };
@@ -90,7 +92,8 @@ impl<'d> Field<'d> {
             let message = || format!("server_id has {length} bytes, but must have 1 to 64");
             findings.at(&SERVER_ID_LENGTH, id.node).cause(length).say(message);
         } else if id.value.trim().len() < length {
-            let message = || format!("server_id {} has white space at an end", quoted(&id.value));
+            let message =
+                || format!("server_id {} begins or ends with white space", quoted(&id.value));
             findings.at(&PADDED_ID, id.node).cause(()).fix(trim_edit(id.node)).say(message);
         }
         Some(id)
@@ -141,8 +144,8 @@ fn check_host_addresses(cluster: &Cluster, findings: &mut Findings) {
         let (family, first) = *first_host.get_or_insert((address.is_ipv4(), node));
         if address.is_ipv4() != family {
             findings.at(&IP_FAMILY, node).cause("host").say(|| {
-                words("the hosts' addresses mix IPv4 and IPv6")
-                    .see(first, "the first is of the other family")
+                words("the servers' addresses mix IPv4 and IPv6")
+                    .see(first, "the first address is of the other family")
             });
         }
         let container = server.node.get("container_ip").map(|container| container.text());

@@ -18,8 +18,9 @@ pub(in crate::check) const RULES: &[&Rule] =
 pub(in crate::check) const PORT_RANGE: Rule = Rule {
     name: "port-range",
     severity: Error,
-    demand: "A port is 1 to 65535.",
-    why: "HCCL refuses 0, which elsewhere means any port. It reads device_vnic_port only beside a device_port.",
+    demand: "A port must be from 1 to 65535.",
+    why: "HCCL rejects 0, which means any port in other programs. HCCL reads device_vnic_port only \
+          together with a device_port.",
     cure: "write a port from 1024 to 65535, or leave the key out",
     example: Example::swap(ONE_SERVER, r#""device_port": "0""#, r#""device_port": "16666""#),
 };
@@ -27,8 +28,8 @@ pub(in crate::check) const PORT_RANGE: Rule = Rule {
 const RESERVED_PORT: Rule = Rule {
     name: "reserved-port",
     severity: Warning,
-    demand: "A port is not below 1024.",
-    why: "Those belong to system services, and only root can bind them.",
+    demand: "A port should not be below 1024.",
+    why: "Ports below 1024 belong to system services, and only root can bind them.",
     cure: "write a port from 1024 to 65535",
     example: Example::swap(ONE_SERVER, r#""host_port": "80""#, r#""host_port": "60001""#),
 };
@@ -36,18 +37,18 @@ const RESERVED_PORT: Rule = Rule {
 const HOST_PORT_DUPLICATE: Rule = Rule {
     name: "host-port-duplicate",
     severity: Warning,
-    demand: "The devices of a server have different host_ports.",
-    why: "Each rank listens on its host_port, so the second fails with EI0019.",
-    cure: "give each device of the server its own host_port",
+    demand: "Each device of a server should have a different host_port.",
+    why: "Each rank listens on its host_port. A second rank with the same port fails with EI0019.",
+    cure: "use a different host_port for each device of the server",
     example: Example::swap(ONE_SERVER, r#""host_port": "60000""#, r#""host_port": "60001""#),
 };
 
 pub(super) const PARTIAL_FIELD: Rule = Rule {
     name: "partial-field",
     severity: Warning,
-    demand: "host_ip, device_port and super_device_id are on all entries or on none.",
-    why: "HCCL turns a feature on or off for the whole job by one entry; for device_port, by the \
-          last device. A super_device_id also needs a super_pod_list.",
+    demand: "host_ip, device_port and super_device_id should be in all entries or in none.",
+    why: "HCCL looks at one entry to turn a feature on or off for the whole job. For device_port, \
+          that entry is the last device. A super_device_id also needs a super_pod_list.",
     cure: "add the key everywhere, or remove it everywhere",
     example: Example::swap(
         ONE_SERVER,
@@ -59,9 +60,9 @@ pub(super) const PARTIAL_FIELD: Rule = Rule {
 pub(in crate::check) const IGNORED_VALUE: Rule = Rule {
     name: "ignored-value",
     severity: Warning,
-    demand: "Every setting has an effect.",
-    why: "HCCL acts only on net_protocol \"rdma\" or \"tcp\" and on net_position \"host\", and it \
-          reads super pods only in version 1.2.",
+    demand: "Every setting should have an effect.",
+    why: "HCCL ignores a net_protocol other than \"rdma\" or \"tcp\", and a net_position other \
+          than \"host\". HCCL reads super pods only in version 1.2.",
     cure: "correct the value, or remove the key",
     example: Example::at(
         ONE_SERVER,
@@ -71,8 +72,10 @@ pub(in crate::check) const IGNORED_VALUE: Rule = Rule {
     ),
 };
 
-const LONE_VNIC_PORT: Condition =
-    Condition { checked_on: Chips::NONE, remark: "HCCL reads it only beside a device_port" };
+const LONE_VNIC_PORT: Condition = Condition {
+    checked_on: Chips::NONE,
+    remark: "HCCL reads this key only together with a device_port",
+};
 
 pub(in crate::check) fn check_port(key: &str, port: Located<u32>, findings: &mut Findings) {
     let Located { value, node } = port;
@@ -138,8 +141,8 @@ pub(super) fn check_all_or_none<'d>(
     let Some(first) = entries.clone().find_map(|(_, value)| value) else { return };
     for (object, _) in entries.filter(|(_, value)| value.is_none()) {
         findings.at(&PARTIAL_FIELD, object).missing(key).cause(key).say(|| {
-            words(format!("this entry has no {key}, but others have"))
-                .see(first, "such as this one")
+            words(format!("this entry has no {key}, but other entries have the key"))
+                .see(first, "such as this entry")
         });
     }
 }

@@ -33,18 +33,19 @@ const A3: Chip = Chip::Ascend910_93;
 const SUPER_POD_ID_UNIQUE: Rule = Rule {
     name: "super-pod-id-unique",
     severity: Error,
-    demand: "No two super pods have one id.",
-    why: "HCCL tells by the id which servers reach each other over HCCS.",
-    cure: "give each super pod its own id, or join the two entries",
+    demand: "Two super pods must not have the same id.",
+    why: "HCCL uses the id to find out which servers reach each other over HCCS.",
+    cure: "use a different id for each super pod, or join the two entries",
     example: Example::swap(V1_2, r#""super_pod_id": "0""#, r#""super_pod_id": "1""#).on(A3),
 };
 
 const SUPER_POD_SERVER_KNOWN: Rule = Rule {
     name: "super-pod-server-known",
     severity: Error,
-    demand: "A super pod lists only servers of the table.",
-    why: "Its server_list refers to the top-level one by server_id, compared as text.",
-    cure: "write the server_id as it stands in the top-level server_list, or remove the entry",
+    demand: "A super pod must list only servers that are in the table.",
+    why: "The server_list of a super pod refers to the top-level server_list by server_id. HCCL \
+          compares the ids as text.",
+    cure: "write the server_id exactly as in the top-level server_list, or remove the entry",
     example: Example::swap(
         V1_2,
         r#"{"server_id": "d"}, {"server_id": "e"}"#,
@@ -56,8 +57,8 @@ const SUPER_POD_SERVER_KNOWN: Rule = Rule {
 const SUPER_POD_COVER: Rule = Rule {
     name: "super-pod-cover",
     severity: Error,
-    demand: "With a super_pod_list, every server is in a super pod.",
-    why: "HCCL needs each rank's super pod. Super pods may differ in size.",
+    demand: "With a super_pod_list, every server must be in a super pod.",
+    why: "HCCL needs to know the super pod of each rank. Super pods may differ in size.",
     cure: "add the server to its super pod; `npu-smi info -t spod-info -i 0 -c 0` prints the id",
     example: Example::swap(
         V1_2,
@@ -70,8 +71,9 @@ const SUPER_POD_COVER: Rule = Rule {
 const SUPER_DEVICE_ID_REQUIRED: Rule = Rule {
     name: "super-device-id-required",
     severity: Error,
-    demand: "With a super_pod_list, every device has a super_device_id.",
-    why: "HCCL holds it to the driver's SDID at start-up. 4294967295 means none.",
+    demand: "With a super_pod_list, every device must have a super_device_id.",
+    why: "At start-up, HCCL checks super_device_id against the driver's SDID. The value 4294967295 \
+          means that there is no SDID.",
     cure: "add the SDID that `npu-smi info -t spod-info -i CARD -c CHIP` prints",
     example: Example::swap(
         V1_2,
@@ -84,8 +86,8 @@ const SUPER_DEVICE_ID_REQUIRED: Rule = Rule {
 const SUPER_DEVICE_ID_UNIQUE: Rule = Rule {
     name: "super-device-id-unique",
     severity: Error,
-    demand: "No two devices of a super pod have one super_device_id.",
-    why: "The SDID addresses a device within its super pod.",
+    demand: "Two devices of a super pod must not have the same super_device_id.",
+    why: "The SDID identifies a device within its super pod.",
     cure: "write each device's own SDID, from `npu-smi info -t spod-info -i CARD -c CHIP`",
     example: Example::swap(V1_2, r#""super_device_id": "0""#, r#""super_device_id": "4194304""#)
         .on(A3),
@@ -94,8 +96,8 @@ const SUPER_DEVICE_ID_UNIQUE: Rule = Rule {
 const SERVER_IN_TWO_PODS: Rule = Rule {
     name: "server-in-two-pods",
     severity: Warning,
-    demand: "A server is listed in one super pod, once.",
-    why: "HCCL takes the last without a word.",
+    demand: "A server should be listed only once in the super pods.",
+    why: "HCCL uses the last entry and prints no warning.",
     cure: "remove the wrong entry",
     example: Example::swap(
         V1_2,
@@ -107,8 +109,8 @@ const SERVER_IN_TWO_PODS: Rule = Rule {
 const EMPTY_POD_ID: Rule = Rule {
     name: "empty-pod-id",
     severity: Warning,
-    demand: "A super_pod_id is not empty.",
-    why: "HCCL skips such a super pod whole, with its servers.",
+    demand: "A super_pod_id should not be empty.",
+    why: "HCCL skips a super pod with an empty id, together with its list of servers.",
     cure: "write the id that `npu-smi info -t spod-info -i 0 -c 0` prints, or remove the entry",
     example: Example::swap(
         V1_2,
@@ -120,9 +122,10 @@ const EMPTY_POD_ID: Rule = Rule {
 const POD_INTERLEAVED: Rule = Rule {
     name: "pod-interleaved",
     severity: Warning,
-    demand: "The ranks of a super pod are consecutive.",
-    why: "Frameworks put neighbouring ranks in the groups that talk most, which would then span super pods.",
-    cure: "number the ranks super pod by super pod",
+    demand: "The ranks of a super pod should be consecutive.",
+    why: "Frameworks put neighbouring ranks in the groups that communicate most. Those groups \
+          would then span several super pods.",
+    cure: "number all ranks of one super pod before the ranks of the next",
     example: Example::swap(
         V1_2,
         r#"{"server_id": "c"}]},
@@ -134,7 +137,7 @@ const POD_INTERLEAVED: Rule = Rule {
 
 const ON_A3: Condition = Condition {
     checked_on: Chips::A3,
-    remark: "HCCL reads super pods only on 910_93, and not on a server that has no super pod server id set",
+    remark: "HCCL reads super pods only on 910_93, and only on a server whose super pod server id is set",
 };
 const MEMBER: Shape<1> = Shape("server of a super pod", [required("server_id")]);
 const NO_SDID: u32 = u32::MAX;
@@ -224,8 +227,8 @@ fn assign<'d>(pods: Node<'d>, cluster: &mut Cluster<'d>, findings: &mut Findings
             if let Some(first) = members.insert(index, name.node) {
                 findings.at(&SERVER_IN_TWO_PODS, name.node).cause(()).say(|| {
                     let name = quoted(&name.value);
-                    words(format!("server {name} is listed twice, and only the last counts"))
-                        .see(first, "this one is ignored")
+                    words(format!("server {name} is listed twice, and only the last entry is used"))
+                        .see(first, "this entry is ignored")
                 });
             }
             cluster.servers[index].super_pod = Some(id.value.clone());
@@ -253,7 +256,9 @@ fn check_cover(cluster: &Cluster, skipped: Skipped, findings: &mut Findings) {
     for server in cluster.servers.iter().filter(|server| server.super_pod.is_none()) {
         let (place, reason) = match (skipped, &server.id) {
             (Skipped::Unreadable, _) | (_, None) => continue,
-            (Skipped::EmptyId(id), _) => (id, ": HCCL skips this one, whose id is empty"),
+            (Skipped::EmptyId(id), _) => {
+                (id, ": HCCL skips this super pod, because its id is empty")
+            }
             (Skipped::Nothing, Some(id)) => (id.node, ""),
         };
         let message = || format!("server {} is in no super pod{reason}", server.name());
@@ -272,7 +277,8 @@ fn check_device_ids(cluster: &Cluster, findings: &mut Findings) {
                 continue;
             };
             if sdid.value == Some(NO_SDID) {
-                let message = || format!("super_device_id {NO_SDID} means that there is none");
+                let message =
+                    || format!("super_device_id {NO_SDID} means that the device has no SDID");
                 findings.at(&SUPER_DEVICE_ID_REQUIRED, sdid.node).cause(NO_SDID).say(message);
             } else if let Some((value, pod)) = sdid.value.zip(server.super_pod.as_ref())
                 && let Some(first) = seen.insert((pod, value), sdid.node)

@@ -14,12 +14,12 @@ pub(in crate::check) const RULES: &[&Rule] = &[&JSON_SYNTAX, &TRAILING_DATA, &IN
 pub(in crate::check) const JSON_SYNTAX: Rule = Rule {
     name: "json-syntax",
     severity: Error,
-    demand: "The file is strict JSON in UTF-8.",
-    why: "HCCL takes a UTF-8 byte order mark and CRLF line ends, and nothing else: no comments, \
-          although the manuals' examples have them, no trailing commas, curly quotes, full-width \
-          punctuation or no-break spaces, and neither UTF-16 nor GBK. It reports all of these as \
-          EI0004, with no line.",
-    cure: "correct the text; `ranktable validate --fix` mends most of it",
+    demand: "The file must be strict JSON in UTF-8.",
+    why: "HCCL accepts a UTF-8 byte order mark and CRLF line ends. HCCL rejects comments, although \
+          the examples in the manuals have them. HCCL also rejects trailing commas, curly quotes, \
+          full-width punctuation, no-break spaces, UTF-16 and GBK. It reports all of these as \
+          EI0004, with no line number.",
+    cure: "correct the text; `ranktable validate --fix` fixes most of these mistakes",
     example: Example::swap(
         V1_0,
         r#""server_count": "2", // two servers"#,
@@ -30,10 +30,10 @@ pub(in crate::check) const JSON_SYNTAX: Rule = Rule {
 const TRAILING_DATA: Rule = Rule {
     name: "trailing-data",
     severity: Error,
-    demand: "Nothing follows the table's closing brace.",
-    why: "In the 1.x forms HCCL ignores the rest of the file, which may be a second table that was \
-          meant to replace the first, or half of this one after a brace too many. In 2.0 it \
-          refuses the file.",
+    demand: "There must be no text after the table's closing brace.",
+    why: "In the 1.x forms, HCCL ignores the rest of the file. The rest may be a second table that \
+          was meant to replace the first. After an extra closing brace, it may be a part of this \
+          table. In 2.0, HCCL rejects the file.",
     cure: "remove the text, or the brace that ends the table too early",
     example: Example::swap(V1_0, "]}]\n}\n{\"version\": \"1.0\"}", "]}]\n}"),
 };
@@ -91,7 +91,8 @@ fn check_encoding(document: &Document, findings: &mut Findings) {
         // The text was garbled before this file was saved, so the file is valid to HCCL.
         let message =
             format!("{} has a replacement character or a zero byte", quoted(&node.text()));
-        let help = "retype it; HCCL takes it, but ranktable's other commands refuse it";
+        let help =
+            "type the value again; HCCL accepts it, but ranktable's other commands reject it";
         findings.at(&JSON_SYNTAX, node).tolerated().say(|| words(message).help(help));
     }
 }
@@ -103,7 +104,7 @@ fn check_slip(slip: Slip, document: &Document, findings: &mut Findings) {
     let draft = match slip.kind {
         // HCCL skips the mark, but the Python scripts that read the same table do not.
         SlipKind::ByteOrderMark => findings.at(&JSON_SYNTAX, slip.span).limit_of(Chips::NONE),
-        // HCCL's parser takes a zero byte for the end of the text.
+        // HCCL's parser treats a zero byte as the end of the text.
         SlipKind::TrailingData if source.starts_with('\0') => {
             findings.at(&TRAILING_DATA, slip.span).tolerated()
         }
@@ -123,7 +124,7 @@ fn describe_slip(kind: SlipKind, source: &str) -> FindingText {
         SlipKind::ByteOrderMark => {
             words("the file begins with a byte order mark").help("remove it")
         }
-        SlipKind::Comment => words("JSON has no comments").help("remove the comment"),
+        SlipKind::Comment => words("JSON does not allow comments").help("remove the comment"),
         SlipKind::StrayComma => {
             words("a trailing comma has no entry after it").help("remove the comma")
         }
@@ -134,7 +135,7 @@ fn describe_slip(kind: SlipKind, source: &str) -> FindingText {
             let style = if first == '\'' { "single" } else { "curly or full-width" };
             words(format!("a string is between {style} quotes")).help("use straight double quotes")
         }
-        SlipKind::RawControl => words("a string holds a tab or another control character")
+        SlipKind::RawControl => words("a string contains a tab or another control character")
             .help("remove it, or write it as an escape"),
         SlipKind::WidePunctuation => words(format!("`{first}` is full-width punctuation"))
             .help(format!("write the ASCII `{}`", ascii_twin(first))),
@@ -153,8 +154,10 @@ fn describe_slip(kind: SlipKind, source: &str) -> FindingText {
             words(format!("{} is not a JSON value: it has no quotes", brief(source)))
                 .help("write the real value, in double quotes")
         }
-        SlipKind::Ellipsis => words(format!("`{}` stands in place of entries", brief(source)))
-            .help("write out the entries that it stands for"),
+        SlipKind::Ellipsis => {
+            words(format!("`{}` is a placeholder for missing entries", brief(source)))
+                .help("write all the entries")
+        }
         SlipKind::TrailingData => words("there is text after the end of the table"),
     }
 }
@@ -163,21 +166,22 @@ fn describe_breakage(breakage: Breakage, text: &str) -> FindingText {
     let found = printable(&text[breakage.span.range()]);
     let message = match breakage.kind {
         BreakageKind::Empty => words("the file is empty")
-            .help("make a table with `ranktable gen`; if a platform writes this one, it has not finished yet"),
+            .help("make a table with `ranktable gen`; if a platform writes this file, wait for \
+                   the platform to finish"),
         BreakageKind::NotJson | BreakageKind::Limit(_) => words("the file is not JSON")
             .help("a rank table begins with `{`; check that this is the file that you meant"),
         BreakageKind::Truncated => words("the file is truncated: it ends before the table does")
-            .help("copy it again, wait for its writer to finish, or add the closing bracket"),
+            .help("copy the file again, wait until it is completely written, or add the closing bracket"),
         BreakageKind::Expected(what) => words(format!("expected {what}, found `{found}`"))
             .help("look for a missing or stray bracket, comma or quote at or before this place"),
         BreakageKind::OpenString => words("a string is not closed on its line").help("add the closing `\"`"),
         BreakageKind::OpenComment => words("a comment is never closed").help("remove the comment"),
-        BreakageKind::BadEscape => words("this is not an escape of JSON").help("write a backslash as `\\\\`"),
-        BreakageKind::HugeNumber => words("this number is too large for JSON").help("write a smaller one"),
+        BreakageKind::BadEscape => words("this is not a valid JSON escape").help("write a backslash as `\\\\`"),
+        BreakageKind::HugeNumber => words("this number is too large for JSON").help("write a smaller number"),
     };
     match (breakage.kind, breakage.opener) {
         (BreakageKind::Truncated | BreakageKind::Expected(_), Some(opener)) => {
-            message.see(opener, "this is still open")
+            message.see(opener, "this bracket is not closed")
         }
         _ => message,
     }
