@@ -1,4 +1,4 @@
-//! Rules, checks, kinds of fault and error codes, each with its cure.
+//! Rules, checks, kinds of fault and error codes, each with its fix.
 
 use serde::Serialize;
 
@@ -7,11 +7,11 @@ use crate::diagnose::{KINDS, Signature};
 use crate::doctor::Check;
 use crate::event::FaultKind;
 
-/// What `ranktable explain` says of one name.
+/// What `ranktable explain` prints for one name.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// The name of a rule, a check, a kind of fault, an error code or another line in logs.
+    /// The name of a rule, a check, a kind of fault, an error code or a log signature.
     pub name: String,
     /// `error`, `warning`, `check`, `fault`, `code` or `signature`.
     pub kind: String,
@@ -19,11 +19,11 @@ pub struct Explanation {
     pub summary: String,
     /// The background and the reason.
     pub why: &'static str,
-    /// What to do.
+    /// How to fix the problem.
     pub cure: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) example: Option<Excerpts>,
-    /// For a code or a signature: the kind of fault that it shows, and a line that has it.
+    /// For a code or a signature: the kind of fault that it shows, and an example log line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) fault: Option<FaultKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,7 +37,8 @@ pub(crate) struct Excerpts {
     pub good: String,
 }
 
-/// Explains a rule, a check, a kind of fault or an error code, in any case and as a message has it.
+/// Explains a rule, a check, a kind of fault or an error code. The name can be in upper or lower
+/// case, and can have the brackets that a message puts around it.
 ///
 /// ```
 /// assert_eq!(ranktable::explain("[rank_id_unique]").unwrap().name, "rank-id-unique");

@@ -79,13 +79,14 @@ impl Source {
         }
     }
 
-    /// What to say of a table that the user has, and has not named beside `--hosts`.
+    /// The note for a table that exists, but is not used because the user passed only `--hosts`.
     pub fn passed_over(&self) -> Option<String> {
         let origin =
             if self.origin == Origin::Variable { ", named by $RANK_TABLE_FILE," } else { "" };
         let label = self.label();
         let note = format!(
-            "{label}{origin} is not used, since --hosts asks each server; pass --table to use it"
+            "{label}{origin} is not used, because --hosts asks each server for its devices; pass \
+             --table to use the table"
         );
         (!self.is_absent_default()).then_some(note)
     }
@@ -114,7 +115,7 @@ impl Source {
         Ok(input)
     }
 
-    /// Reads a table in order to judge it as HCCL would.
+    /// Reads a table unchanged, in order to check it as HCCL would.
     pub fn read_as_is(&self) -> Result<TableInput, UnreadableTable> {
         self.try_read().map_err(|error| UnreadableTable(self.describe(&error)))
     }
@@ -124,11 +125,11 @@ impl Source {
         let why = reason(error);
         match self.origin {
             Origin::Default if error.kind() == io::ErrorKind::NotFound => format!(
-                "there is no ./{label}, and $RANK_TABLE_FILE is not set; name a table, or make one \
-                 with `ranktable gen`"
+                "there is no ./{label}, and $RANK_TABLE_FILE is not set; pass the path of a \
+                 table, or make a table with `ranktable gen`"
             ),
             Origin::Variable => format!(
-                "cannot read {label}, named by $RANK_TABLE_FILE: {why}; correct or unset it"
+                "cannot read {label}, named by $RANK_TABLE_FILE: {why}; correct or unset the variable"
             ),
             _ => format!("cannot read {label}: {why}; check the path and its permissions"),
         }

@@ -1,6 +1,6 @@
-//! Rank tables for Huawei Ascend NPUs, and a launcher for the processes that they describe.
+//! Rank tables for Huawei Ascend NPUs, and a launcher for the jobs that use them.
 //!
-//! Data flows one way, and each command of the `ranktable` binary is a few of these calls:
+//! Each command of the `ranktable` binary is built from a few of these calls:
 //!
 //! | From | Call | To |
 //! |---|---|---|
@@ -8,14 +8,14 @@
 //! | a spreadsheet, or real machines | [`from_inventory`], [`discover`] | a [`NewTable`] |
 //! | tables | [`merge`], [`cut`], [`convert`] | another table |
 //! | machines | [`devices()`] | their [`HostDevices`] |
-//! | machines, and perhaps a table | [`doctor()`] | a [`Checkup`] |
+//! | machines, with or without a table | [`doctor()`] | a [`Checkup`] |
 //! | a file's bytes | [`Document::parse`] | a [`Document`] |
-//! | a document | [`validate`], [`fix()`] | a [`Report`], a mended document |
+//! | a document | [`validate`], [`fix()`] | a [`Report`], a fixed document |
 //! | a document | [`load`] | a report and a table |
 //! | two tables | [`diff()`] | a [`Diff`] |
 //! | a table, a server and a [`Host`] | [`plan()`] | a [`Plan`] |
 //! | a [`JobSpec`] | [`Job::start`] | [`JobEvent`]s and a [`JobOutcome`] |
-//! | a [`JobSpec`] | [`plan_job`], [`exec_rank`], [`Job::detach`] | its plans, one rank, a job left alone |
+//! | a [`JobSpec`] | [`plan_job`], [`exec_rank`], [`Job::detach`] | its plans, one rank, a detached job |
 //! | a job's id | [`Jobs`] | its [`JobStatus`], logs, [`Stacks`] and [`Diagnosis`] |
 //! | logs, through a [`LogScanner`] | [`diagnose()`] | a [`Diagnosis`] |
 //!
@@ -31,10 +31,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The crate is for Linux. Turn off the default `cli` feature to leave out the command line's
-//! dependencies.
+//! The crate runs only on Linux. Turn off the default `cli` feature to leave out the dependencies
+//! of the command line.
 
-// Only `cli` talks to people or ends the process, and it does so through its own functions.
+// Only `cli` prints or ends the process, and it uses its own functions for that.
 #![cfg_attr(
     not(test),
     deny(clippy::print_stdout, clippy::print_stderr, clippy::dbg_macro, clippy::exit)

@@ -34,7 +34,7 @@ fn compare(before: Node<'_>, after: Node<'_>, pointer: &str, changes: &mut Vec<C
     let detail = match (before.kind(), after.kind()) {
         (Kind::Object, Kind::Object) => return compare_objects(before, after, pointer, changes),
         (Kind::Array, Kind::Array) if sorted_items(before) == sorted_items(after) => {
-            "is in another order".to_owned()
+            "is in a different order".to_owned()
         }
         (Kind::Array, Kind::Array) if before.items().count() == after.items().count() => {
             for (index, (before, after)) in before.items().zip(after.items()).enumerate() {

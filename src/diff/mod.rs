@@ -1,4 +1,4 @@
-//! What changed between two tables, in the terms of the people who run them.
+//! What changed between two tables: servers, devices, ranks, addresses and settings.
 
 mod checksum;
 mod topology;
@@ -16,7 +16,7 @@ pub struct Diff {
     pub same_topology: bool,
     /// Whether ranks that read the two files would agree to connect.
     pub same_checksum: bool,
-    /// Changes of topology or, if there are none, what only the checksum sees.
+    /// The changes of topology. If there are none, the differences that affect only the checksum.
     pub changes: Vec<Change>,
 }
 
@@ -38,9 +38,9 @@ pub enum Change {
     /// A server that is in both tables has lost a device.
     #[non_exhaustive]
     DeviceRemoved { server_id: String, device_id: PhysicalDeviceId, rank: RankId },
-    /// The devices that had `count` ranks from `from` up now have those from `to` up.
-    /// `server_id` and `device_id` are those of the first, and `servers` counts all that are
-    /// touched.
+    /// `count` consecutive ranks started at `from`, and now start at `to`. `server_id` and
+    /// `device_id` identify the first of their devices. `servers` is the number of servers that are
+    /// affected.
     #[non_exhaustive]
     RanksMoved {
         from: RankId,
@@ -54,12 +54,12 @@ pub enum Change {
     AddressChanged(FieldChange),
     /// Another value that HCCL acts on changed, such as a port or a super pod.
     SettingChanged(FieldChange),
-    /// A difference that leaves the topology alone, but still makes ranks refuse to connect.
+    /// A difference that does not change the topology, but still makes ranks refuse to connect.
     #[non_exhaustive]
     ChecksumOnly { pointer: String, detail: String },
 }
 
-/// A field's two values, and whose field it is.
+/// A field's old and new values, and the server or device that has the field.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FieldChange {
@@ -75,7 +75,7 @@ pub struct FieldChange {
     pub after: Option<String>,
 }
 
-/// Compares two tables, each given with the document that it was read from.
+/// Compares two tables, each passed together with the document that it was read from.
 ///
 /// ```
 /// use ranktable::{Change, ClusterSpec, Document, diff, generate};

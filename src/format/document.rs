@@ -16,9 +16,9 @@ use crate::text::is_garbled;
 const NAME_KEYS: [&str; 6] =
     ["server_id", "host_ip", "container_ip", "super_pod_id", "pod_name", "net_instance_id"];
 
-/// A rank table file as read: its text, its JSON tree, and whatever in it was not JSON.
+/// A parsed rank table file: its text, its JSON tree, and any syntax errors.
 ///
-/// Reading never fails. [`validate`](crate::validate) reports what was wrong.
+/// Parsing never fails. [`validate`](crate::validate) reports the errors.
 ///
 /// ```
 /// use ranktable::Document;
@@ -75,7 +75,8 @@ impl Document {
     /// The CRC-32 that ranks compare before they connect, or `None` if HCCL could not parse the
     /// file.
     ///
-    /// In a 2.0 table every byte counts. In the others layout and key order do not.
+    /// In a 2.0 table, every byte affects the checksum. In the other forms, white space and the
+    /// order of keys do not.
     pub fn checksum(&self) -> Option<u32> {
         let root = self.root_for_hccl()?;
         Some(if self.is_summed_by_bytes() {

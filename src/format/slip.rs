@@ -1,4 +1,4 @@
-//! What the reader read through although it is not JSON, and the edit that mends each.
+//! Slips: syntax mistakes after which the reader can continue, and the edit that fixes each.
 
 use super::escapes::unescape;
 use super::raw::Span;

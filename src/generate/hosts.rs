@@ -18,12 +18,12 @@ use crate::text::{
 pub struct HostEntry {
     /// An address or a host name, which becomes the `server_id`.
     pub name: String,
-    /// The number of devices that a hostfile gives it.
+    /// The number of devices that a hostfile sets for this server.
     pub slots: Option<usize>,
 }
 
-/// Expands a list of hosts as Slurm writes it, keeping the order and any zero padding. Addresses may
-/// also be written as `10.0.0.1-10.0.0.4` or `10.0.0.1-4`.
+/// Expands a list of hosts as Slurm writes it, keeping the order and any zero padding. Addresses
+/// may also be written as `10.0.0.1-10.0.0.4` or `10.0.0.1-4`.
 ///
 /// ```
 /// let hosts = ranktable::expand_hosts("node[08-10],10.0.0.7")?;
@@ -42,7 +42,8 @@ pub fn expand_hosts(list: &str) -> Result<Vec<HostEntry>, GenerateError> {
     Ok(hosts)
 }
 
-/// Reads a hostfile: a host on each line, perhaps with MPI's `slots=N` or `:N`, and `#` comments.
+/// Reads a hostfile. Each line has one host, with MPI's optional `slots=N` or `:N`. A `#` starts a
+/// comment.
 ///
 /// ```
 /// let hosts = ranktable::parse_hostfile(b"# rack 1\r\n10.0.0.1 slots=8\r\n10.0.0.2:4\r\n".to_vec())?;
@@ -59,7 +60,9 @@ pub fn parse_hostfile(bytes: Vec<u8>) -> Result<Vec<HostEntry>, GenerateError> {
             .map_err(|fault| GenerateError::Input(format!("line {number}: {fault}")))?;
     }
     if hosts.is_empty() {
-        return Err(GenerateError::Input("it lists no host; write one on each line".to_owned()));
+        return Err(GenerateError::Input(
+            "the file lists no host; write one host on each line".to_owned(),
+        ));
     }
     Ok(hosts)
 }
@@ -82,7 +85,7 @@ fn push_line(line: &str, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
             Some(("max_slots" | "max-slots", _)) => {}
             _ => {
                 return Err(format!(
-                    "{} is not understood; write one host on a line, and perhaps slots=N",
+                    "{} is not understood; write one host on each line, with an optional slots=N",
                     quoted(word)
                 ));
             }
@@ -93,7 +96,9 @@ fn push_line(line: &str, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
 
 fn parse_slots(text: &str) -> Result<usize, String> {
     let amount = text.parse().ok().filter(|amount| (1..=MAX_RANKS).contains(amount));
-    amount.ok_or_else(|| format!("{} is not a number of devices; write slots=8, say", quoted(text)))
+    amount.ok_or_else(|| {
+        format!("{} is not a number of devices; write a number, as in slots=8", quoted(text))
+    })
 }
 
 fn push_hosts(list: &str, slots: Option<usize>, hosts: &mut Vec<HostEntry>) -> Result<(), String> {
@@ -122,7 +127,7 @@ fn split_patterns(list: &str) -> impl Iterator<Item = &str> {
 fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     let fault = |what: &str| format!("{} {what}", quoted(pattern));
     let malformed = || fault("is not a host or a range of hosts such as node[01-16]");
-    let too_many = || fault(&format!("makes more hosts than the limit of {MAX_RANKS}"));
+    let too_many = || fault(&format!("expands to more hosts than the limit of {MAX_RANKS}"));
     let (_, host) = split_login(pattern);
     let login = &pattern[..pattern.len() - host.len()];
     if let Some((first, end)) = split_address_range(host) {
@@ -203,7 +208,7 @@ pub(crate) fn check_distinct(hosts: &[HostEntry]) -> Result<(), GenerateError> {
     let mut seen = HashSet::default();
     match hosts.iter().find(|entry| !seen.insert(identity(entry.host()))) {
         Some(entry) => Err(GenerateError::Input(format!(
-            "host {} is given twice; list each server once",
+            "host {} is listed twice; list each server once",
             entry.host()
         ))),
         None => Ok(()),

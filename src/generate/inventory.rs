@@ -15,8 +15,8 @@ use crate::table::{
 };
 use crate::text::{ascii_twins, quoted};
 
-/// Makes a table of a spreadsheet saved as CSV, which has a row for each device and columns named
-/// like the table's fields.
+/// Makes a table from a spreadsheet that is saved as CSV. The sheet has one row for each device.
+/// Its columns are named like the table's keys.
 ///
 /// ```
 /// let sheet = "Server ID,Device ID\nnode1,4\nnode1,5\n";
@@ -34,7 +34,7 @@ pub fn from_inventory(bytes: Vec<u8>, target: Target) -> Result<NewTable, Genera
         return Err(GenerateError::no_topology("a 2.0 table cannot be made from an inventory"));
     }
     if form == Form::V1_0 && has_pods {
-        return Err(request("version 1.0 has no super pods; ask for 1.2"));
+        return Err(request("version 1.0 has no super pods; pass --table-version 1.2"));
     }
     let names = sheet.rows.iter().filter_map(server_cell).filter(|cell| !cell.text.is_empty());
     let mut builder = TableBuilder {
@@ -70,18 +70,19 @@ struct TableBuilder {
 impl TableBuilder {
     fn add(&mut self, position: u32, row: &Row) -> Result<(), String> {
         let name = server_cell(row).ok_or("there is no server_id column")?;
-        let written = name
-            .required("write the server on each of its rows; merged cells are saved only once")?;
+        let written = name.required(
+            "write the server on each of its rows; CSV saves a merged cell only in its first row",
+        )?;
         let plain = ascii_twins(written);
         let id = if parse_address(&plain).is_some() { plain } else { written.to_owned() };
         if id.len() > 64 {
-            return Err(name.fault("is longer than 64 bytes; use the host's address"));
+            return Err(name.fault("is longer than 64 bytes; use the server's address"));
         }
         let (index, first_row) =
             *self.known.entry(identity(&id)).or_insert((self.servers.len(), row.number));
         if let Some(known) = self.servers.get(index) {
             if known.id != id && self.seen.insert(("spelling", id), row.number).is_none() {
-                let fault = format!("is taken for {} of row {first_row}", quoted(&known.id));
+                let fault = format!("is treated as {} of row {first_row}", quoted(&known.id));
                 self.warnings.push(name.fault(&fault));
             }
         } else {
@@ -102,7 +103,8 @@ impl TableBuilder {
             };
             if *slot.get_or_insert(value.clone()) != value {
                 return Err(cell.fault(&format!(
-                    "differs from an earlier row of this server, which begins on row {first_row}; make them equal"
+                    "differs from an earlier row of this server, which begins on row {first_row}; \
+                     use the same value in all rows of the server"
                 )));
             }
         }
@@ -150,9 +152,8 @@ impl TableBuilder {
         value: String,
     ) -> Result<(), String> {
         match self.seen.insert((kind, value), cell.row) {
-            Some(first) => {
-                Err(cell.fault(&format!("is also on row {first}; give each device its own {kind}")))
-            }
+            Some(first) => Err(cell
+                .fault(&format!("is also on row {first}; use a different {kind} for each device"))),
             None => Ok(()),
         }
     }

@@ -30,26 +30,27 @@ use crate::files;
 use crate::format::Document;
 use crate::table::{MAX_RANKS, RankTable};
 
-/// A table that `validate` takes, and what its user should know about it.
+/// A new table that passes `validate`, with notes and warnings for the user.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct NewTable {
     /// The table.
     pub table: RankTable,
-    /// The table's file. The [`text`](Document::text) is what to save.
+    /// The table's file. Save its [`text`](Document::text).
     pub document: Document,
-    /// What `validate` says of the table. There are only warnings.
+    /// The result of `validate`. It can have warnings, but no errors.
     pub report: Report,
     /// How the table was made.
     pub notes: Vec<String>,
-    /// What the source has that the table lacks, or has in another way.
+    /// Data of the source that is missing or changed in the table.
     pub warnings: Vec<String>,
     /// The file's mode, if the table's reader demands one.
     pub(crate) mode: Option<u32>,
 }
 
 impl NewTable {
-    /// Writes the table as `gen` does: in one step, and so that a file which exists stays the same file.
+    /// Writes the table in one step, as `gen` does. An existing file keeps its owner and its links.
+    /// It also keeps its mode, except that a table for MindIE gets mode 0640.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         files::save(path, self.document.text().as_bytes(), self.mode)
     }
@@ -62,11 +63,13 @@ pub enum GenerateError {
     /// The request asks for nothing, or contradicts itself.
     #[error("{0}")]
     Request(String),
-    /// A list of hosts, a hostfile, an inventory or a subnet is not well written.
+    /// A list of hosts, a hostfile, an inventory or a subnet has a mistake.
     #[error("{0}")]
     Input(String),
-    /// The table would be past the limit on ranks.
-    #[error("that makes {0} ranks, and the limit is {MAX_RANKS}; use fewer servers or devices")]
+    /// The table would exceed the limit on ranks.
+    #[error(
+        "the table would have {0} ranks, but the limit is {MAX_RANKS}; use fewer servers or devices"
+    )]
     TooManyRanks(u128),
     /// A subnet has fewer addresses than devices.
     #[error(
@@ -75,17 +78,17 @@ pub enum GenerateError {
     SubnetTooSmall {
         /// The subnet, as given.
         subnet: String,
-        /// The addresses that it has from its start.
+        /// The number of usable addresses, from the subnet's first address.
         available: usize,
-        /// The devices that were dealt to it.
+        /// The number of devices that need an address in this subnet.
         needed: usize,
     },
-    /// HCCL, or the reader asked for, would refuse the table.
-    #[error("the table would be refused: {} [{}]. {}", .0.message, .0.rule, advice(.0))]
+    /// HCCL, or the program in [`Target::reader`], would reject the table.
+    #[error("the table would be rejected: {} [{}]. {}", .0.message, .0.rule, advice(.0))]
     Refused(Box<Diagnostic>),
 }
 
-/// A diagnostic's own help is about editing a file, and there is none yet.
+/// A diagnostic's own help is about editing a file, and there is no file yet.
 fn advice(fault: &Diagnostic) -> String {
     let demand = Rule::named(fault.rule).map_or("", |rule| rule.demand);
     format!("{demand} See `ranktable explain {}`", fault.rule)
@@ -99,8 +102,8 @@ impl GenerateError {
     pub(crate) fn no_topology(refusal: &str) -> Self {
         Self::Request(format!(
             "{refusal}: the ports and layers of version 2.0 come from each server's \
-             /etc/hccl_rootinfo.json; run `ranktable gen --ssh --hosts A,B`, or see an example with \
-             `gen --servers 2 --chip 950`"
+             /etc/hccl_rootinfo.json; run `ranktable gen --ssh --hosts A,B`, or see an example \
+             with `ranktable gen --servers 2 --chip 950`"
         ))
     }
 }

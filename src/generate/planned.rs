@@ -18,24 +18,27 @@ const DEFAULT_POD_SIZE: usize = 48;
 /// An SDID has ten bits for the server.
 const MAX_POD_SIZE: usize = 1023;
 
-/// A cluster to make a table for. Whatever is left out is filled with example values.
+/// A cluster to make a table for. Fields that you do not set get example values.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ClusterSpec {
-    /// The number of servers. By default that of `hosts`, or 1.
+    /// The number of servers. The default is the length of `hosts`, or 1.
     pub servers: Option<usize>,
-    /// The servers' addresses or names. By default 127.0.0.1 and up, which are all this machine.
+    /// The servers' addresses or names. The default is 127.0.0.1, 127.0.0.2 and so on, which are
+    /// all addresses of this machine.
     pub hosts: Vec<HostEntry>,
-    /// The number of devices on each server. By default that of `device_ids`, a host's slots, or 8.
+    /// The number of devices on each server. The default is the length of `device_ids`, a host's
+    /// slots, or 8.
     pub devices: Option<usize>,
-    /// The devices of each server, in rank order. By default 0 and up.
+    /// The devices of each server, in rank order. The default is 0, 1, 2 and so on.
     pub device_ids: Vec<PhysicalDeviceId>,
-    /// The subnets, which a server's devices take in turn. By default 198.18.0.0/15, which no real network has.
+    /// The subnets for the devices' addresses. A server's devices use the subnets in turn. The
+    /// default is 198.18.0.0/15, which no real network uses.
     pub device_subnets: Vec<Subnet>,
-    /// In version 1.2, how many super pods the servers are divided among. By default one for every
-    /// 48 servers.
+    /// In version 1.2, how many super pods the servers are divided among. The default is one super
+    /// pod for every 48 servers.
     pub super_pods: Option<usize>,
-    /// Who the table is for.
+    /// The chip, version and program that the table is for.
     pub target: Target,
 }
 
@@ -52,7 +55,7 @@ impl ClusterSpec {
             }
             (Some(servers), 0) => Ok(servers),
             (Some(servers), hosts) if servers != hosts => Err(request(format!(
-                "--servers is {servers}, but {hosts} hosts are given; leave --servers out"
+                "--servers is {servers}, but the list of hosts has {hosts}; leave --servers out"
             ))),
             (_, hosts) => Ok(hosts.max(1)),
         }
@@ -66,15 +69,15 @@ impl ClusterSpec {
             }
             (devices, 0) => Ok(devices),
             (Some(devices), ids) if devices != ids => Err(request(format!(
-                "--devices is {devices}, but --device-ids names {ids}; leave --devices out"
+                "--devices is {devices}, but --device-ids lists {ids}; leave --devices out"
             ))),
             (_, ids) => Ok(Some(ids)),
         }
     }
 }
 
-/// Makes the table of a planned or an example cluster. The same spec always gives the same table,
-/// and [`validate`](crate::validate) takes it.
+/// Makes the table of a planned or an example cluster. The same spec always produces the same
+/// table. The table passes [`validate`](crate::validate).
 ///
 /// ```
 /// use ranktable::{ClusterSpec, expand_hosts, generate};
@@ -132,14 +135,15 @@ fn notes_on(spec: &ClusterSpec, form: Form) -> Vec<&'static str> {
             "the device addresses are examples (198.18.0.0/15), which real devices do not have",
         ),
         (true, false) => {
-            Some("the hosts are examples (from 127.0.0.1), which are all this machine")
+            Some("the hosts are examples (from 127.0.0.1), which are all addresses of this machine")
         }
         (false, false) => None,
     };
     let cure =
         examples.map(|_| "for real addresses, run `ranktable gen` on a server, or pass --hosts and --device-subnet");
     let pods = (form == Form::V1_2).then_some(
-        "super pods and SDIDs follow from the servers' order; `ranktable doctor` holds them to the driver's",
+        "super pods and SDIDs are computed from the order of the servers; `ranktable doctor` \
+         checks them against the driver's values",
     );
     [examples, cure, pods].into_iter().flatten().collect()
 }
@@ -161,7 +165,8 @@ pub(crate) fn lay_out(spec: &ClusterSpec) -> Result<Vec<Server>, GenerateError> 
     let largest = spec.hosts.iter().map(size_of).max().unwrap_or(usual_size);
     if largest > MAX_DEVICES {
         return Err(request(format!(
-            "{largest} devices on a server are past the limit of {MAX_DEVICES}; pass the number that one server has"
+            "{largest} devices on a server exceed the limit of {MAX_DEVICES}; pass the number \
+             that one server has"
         )));
     }
     check_distinct(&spec.hosts)?;
@@ -190,11 +195,13 @@ fn assign_addresses(servers: &mut [Server], subnets: &[Subnet]) -> Result<(), Ge
     for (index, subnet) in subnets.iter().enumerate() {
         if subnet.is_ipv4() != subnets[0].is_ipv4() {
             return Err(request(format!(
-                "subnets {} and {subnet} mix IPv4 and IPv6; HCCL needs one family",
+                "subnets {} and {subnet} mix IPv4 and IPv6; use only IPv4 or only IPv6",
                 subnets[0]
             )));
         } else if let Some(other) = subnets[..index].iter().find(|other| other.overlaps(*subnet)) {
-            return Err(request(format!("subnets {other} and {subnet} overlap; give each once")));
+            return Err(request(format!(
+                "subnets {other} and {subnet} overlap; pass subnets that do not overlap"
+            )));
         }
     }
     for (turn, subnet) in subnets.iter().enumerate() {
@@ -237,8 +244,8 @@ fn form_super_pods(servers: &mut [Server], pods: Option<usize>) -> Result<(), Ge
     for (index, server) in servers.iter_mut().enumerate() {
         server.super_pod_id = Some((index / size).to_string());
         for device in &mut server.devices {
-            // The SDID as the driver makes it: the server in its pod, the card, the chip on the card, and
-            // the physical id.
+            // The SDID as the driver makes it: the server in its pod, the card, the chip on the
+            // card, and the physical id.
             let id = device.id.0 % 32;
             device.super_device_id =
                 Some(((index % size) as u32) << 22 | (id / 2) << 18 | (id % 2) << 16 | id);
@@ -252,7 +259,7 @@ fn example_level(layer: u32, instance: &str, net_type: &str, address: Option<&st
     json!({"net_layer": layer, "net_instance_id": instance, "net_type": net_type, "rank_addr_list": [entry]})
 }
 
-/// Each server is a rack of its own, and all racks share one network. The ports are made up.
+/// Each server is a rack of its own, and all racks share one network. The ports are examples.
 fn make_example_rack(index: usize, server: &mut Server) {
     server.id = format!("server-{index}");
     for device in &mut server.devices {

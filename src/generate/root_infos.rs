@@ -27,7 +27,7 @@ pub(super) fn from_root_infos(
                 )));
             }
             entry.insert("rank_id".to_owned(), ranks.len().into());
-            mend_levels(&mut entry, &survey.host_ip.to_string());
+            fix_levels(&mut entry, &survey.host_ip.to_string());
             ranks.push(entry);
         }
     }
@@ -43,7 +43,8 @@ pub(super) fn from_root_infos(
     match (loaded.report.first_error(), loaded.table) {
         (None, Some(table)) => target.finish(table),
         (error, _) => Err(GenerateError::Input(format!(
-            "HCCL would refuse the table that the servers' {ROOT_INFO_FILE} make{}; write the files anew",
+            "HCCL would reject the table made from the servers' {ROOT_INFO_FILE} files{}; \
+             generate the files again",
             error.map_or(String::new(), |error| format!(": {} [{}]", error.message, error.rule))
         ))),
     }
@@ -58,7 +59,8 @@ fn garbled_fault_in(value: &Value) -> Option<String> {
     }
 }
 
-/// The entries of a server's devices. Each is kept whole, since a `local_id` and the order of addresses cannot be worked out again.
+/// The entries of a server's devices. Each is kept whole, since a `local_id` and the order of
+/// addresses cannot be worked out again.
 fn entries_of(survey: &Survey) -> Result<Vec<Map<String, Value>>, GenerateError> {
     let listed = survey.root_info.iter().flat_map(|file| &file.entries);
     let entry_of = |id: u32| listed.clone().find(|entry| entry["device_id"] == id).cloned();
@@ -66,7 +68,7 @@ fn entries_of(survey: &Survey) -> Result<Vec<Map<String, Value>>, GenerateError>
     let missing: Vec<u32> = ids.clone().filter(|id| entry_of(*id).is_none()).collect();
     if !missing.is_empty() {
         return Err(GenerateError::Input(format!(
-            "{ROOT_INFO_FILE} of server {} has no entry for {}; write it anew, or pass --device-ids",
+            "{ROOT_INFO_FILE} of server {} has no entry for {}; generate the file again, or pass --device-ids",
             survey.host_ip,
             numbered("device", missing)
         )));
@@ -75,7 +77,7 @@ fn entries_of(survey: &Survey) -> Result<Vec<Map<String, Value>>, GenerateError>
 }
 
 /// Rewrites an entry's levels as HCCL's own tool and MindCluster write them.
-fn mend_levels(entry: &mut Map<String, Value>, server: &str) {
+fn fix_levels(entry: &mut Map<String, Value>, server: &str) {
     let Some(Value::Array(levels)) = entry.get_mut("level_list") else { return };
     levels.retain(|level| level["net_instance_id"] != NO_POD);
     for level in levels.iter_mut().filter(|level| level["net_layer"] == 0) {

@@ -109,8 +109,8 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, StringRecord
     numbered.filter(|(_, record)| !clean(record.as_slice()).is_empty())
 }
 
-/// A row's cells, without the empty cells at the end. A full-width separator is text, unless the row
-/// would have fewer cells than `width`.
+/// A row's cells, without the empty cells at the end. A full-width separator is text, unless the
+/// row would have fewer cells than `width`.
 fn cells_of(record: &StringRecord, separator: u8, width: usize) -> Vec<&str> {
     let mut lacking = width.saturating_sub(record.len());
     let is_wide_separator = |c: char| matches!((c, separator), ('，', b',') | ('；', b';'));
@@ -133,7 +133,7 @@ impl Sheet {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         if let Some(index) = text.lines().position(|line| line.len() > MAX_ROW_BYTES) {
             return Err(format!(
-                "line {} is past the limit of 1 MiB; remove the spare columns",
+                "line {} is longer than the limit of 1 MiB; remove the unused columns",
                 index + 1
             ));
         }
@@ -158,7 +158,8 @@ impl Sheet {
             for line in record.iter().flat_map(|cell| cell.lines().skip(1)) {
                 if key_in(&line.split(separator).map(clean).collect::<Vec<_>>()).is_some() {
                     return Err(format!(
-                        "row {number} has a quote that is not closed, so the rows below it are one cell; close or remove it"
+                        "row {number} has a quote that is not closed, so the rows below it are \
+                         read as one cell; close or remove the quote"
                     ));
                 }
             }
@@ -179,7 +180,7 @@ impl Sheet {
         }
         let mut warnings = Vec::new();
         for (numbers, why) in
-            [(above, "above the header"), (comments, "as a comment, for the # at the start")]
+            [(above, "above the header"), (comments, "as a comment, because of the # at the start")]
         {
             if !numbers.is_empty() {
                 warnings.push(format!("left out {why}: {}", numbered("row", numbers)));
@@ -187,7 +188,7 @@ impl Sheet {
         }
         if rows.is_empty() {
             let lack = format!(
-                "there is no row under the header on row {}; add one for each device",
+                "there is no row under the header on row {}; add a row for each device",
                 header.row
             );
             return Err([vec![lack], warnings].concat().join("; "));
@@ -212,8 +213,8 @@ impl SheetHeader {
                 }
             }
         }
-        let message = "no header row was found; it needs the columns server_id and device_id, and \
-                       may have device_ip, rank_id and the table's other fields";
+        let message = "no header row was found; the header needs the columns server_id and \
+                       device_id, and may have device_ip, rank_id and the table's other keys";
         Err(garbled_line(text).map_or(message.to_owned(), |fault| format!("{message}; {fault}")))
     }
 
@@ -282,7 +283,7 @@ impl SheetHeader {
                 continue;
             }
             let fault = garbled_fault(name).unwrap_or_else(|| {
-                format!("looks like {meant}; rename it, to that or to something else")
+                format!("looks like {meant}; rename it to {meant}, or to a clearly different name")
             });
             return Err(format!("row {row}: column {} {fault}", quoted(name)));
         }
@@ -294,7 +295,7 @@ impl Row {
     fn new(number: u64, cells: &[&str], header: &Rc<SheetHeader>) -> Result<Self, String> {
         if cells.len() > header.width {
             return Err(format!(
-                "row {number} has more cells than the header; put a value that holds the separator in quotes"
+                "row {number} has more cells than the header; put a value that contains the separator in quotes"
             ));
         }
         let used =
@@ -303,7 +304,9 @@ impl Row {
             Self { number, cells: used.map(str::to_owned).collect(), header: Rc::clone(header) };
         for cell in header.columns.iter().filter_map(|(column, _)| row.cell(column)) {
             if is_formula_error(cell.text) {
-                return Err(cell.fault("is a formula's error; correct it, or remove the row"));
+                return Err(
+                    cell.fault("is a formula error; correct the formula, or remove the row")
+                );
             }
             if let Some(fault) = garbled_fault(cell.text) {
                 return Err(cell.fault(&fault));

@@ -21,7 +21,7 @@ pub(crate) fn from_surveys(
         && let Some((other, elsewhere)) = chips.find(|(other, _)| *other != chip)
     {
         return Err(request(format!(
-            "{host} has a {chip} and {elsewhere} a {other}; use servers of one chip"
+            "{host} has a {chip}, but {elsewhere} has a {other}; use servers with the same chip"
         )));
     }
     let target = Target { chip: first.map(|(chip, _)| chip).or(target.chip), ..target };
@@ -31,11 +31,11 @@ pub(crate) fn from_surveys(
             return from_root_infos(surveys, target);
         }
         Form::V2_0 => {
-            return Err(request("version 2.0 is the 950's alone; leave --table-version out"));
+            return Err(request("version 2.0 is only for the 950; leave --table-version out"));
         }
         Form::V1_2 if target.form.is_none() && !are_in_pods(surveys.iter()) => {
             notes.push(
-                "an A3 outside a super pod talks over RoCE, so the table is of version 1.0"
+                "an A3 server outside a super pod communicates over RoCE, so the table has version 1.0"
                     .to_owned(),
             );
             Form::V1_0
@@ -56,12 +56,14 @@ pub(crate) fn from_surveys(
     for survey in surveys {
         let Some((lack, cure)) = missing_addresses(survey) else { continue };
         if needs_addresses {
-            return Err(GenerateError::Input(format!("{lack}, and this table needs one; {cure}")));
+            return Err(GenerateError::Input(format!(
+                "{lack}, and this table needs the address of every device; {cure}"
+            )));
         }
         let outcome = if servers.len() > 1 {
-            "left empty; HCCL needs none inside one super pod"
+            "left empty; HCCL needs no device_ip inside one super pod"
         } else {
-            "left out; HCCL needs none on one server"
+            "left out; HCCL needs no device_ip on a single server"
         };
         notes.push(format!("{lack}, so device_ip is {outcome}"));
     }
@@ -81,7 +83,9 @@ pub(crate) fn from_surveys(
     if target.reader == Some(Reader::MindIe) && surveys.len() == 1 {
         table.fit_for_mindie();
         notes.push(
-            "MindIE takes 2 servers or more; join each one's table with `ranktable merge --for mindie`".to_owned(),
+            "MindIE needs 2 servers or more; join the tables of all servers with `ranktable merge \
+             --for mindie`"
+                .to_owned(),
         );
         return Ok(NewTable { notes, ..Target { reader: None, ..target }.finish(table)? });
     }
@@ -107,7 +111,7 @@ fn are_in_pods<'s>(surveys: impl Iterator<Item = &'s Survey>) -> bool {
     surveys.flat_map(|survey| &survey.devices).all(|device| device.pod.is_some())
 }
 
-/// What is missing, and the cure.
+/// What is missing, and the fix.
 fn missing_addresses(survey: &Survey) -> Option<(String, String)> {
     let bare = survey.devices.iter().filter(|device| device.addresses.is_empty());
     let bare = bare.map(|device| device.id).collect_vec();
@@ -116,14 +120,14 @@ fn missing_addresses(survey: &Survey) -> Option<(String, String)> {
     let devices = numbered("device", bare);
     Some(match &survey.no_source {
         Some(why) => (
-            format!("on server {name} the address of {devices} is not known, since {why}"),
+            format!("on server {name} the address of {devices} is not known, because {why}"),
             "mount /usr/local/Ascend/driver or that file, or run this as root".to_owned(),
         ),
         None => (
             format!("server {name} has no address on {devices}"),
             format!(
-                "check with `hccn_tool -i {first} -ip -g` there, and set it with `hccn_tool -i {first} -ip -s \
-                 address A netmask M`"
+                "check with `hccn_tool -i {first} -ip -g` on that server, and set the address \
+                 with `hccn_tool -i {first} -ip -s address A netmask M`"
             ),
         ),
     })

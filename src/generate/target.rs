@@ -1,4 +1,4 @@
-//! The chip and the reader that a new table is for, and the check that they will take the table.
+//! The chip and the reader that a new table is for, and the check that they will accept the table.
 
 use super::{GenerateError, NewTable, request};
 use crate::check::{Reader, ValidateOptions, validate};
@@ -8,16 +8,16 @@ use crate::text::{brief, garbled_fault, is_garbled};
 
 const MINDIE_MODE: u32 = 0o640;
 
-/// The chip, the version and the reader that a table is made for.
+/// The chip, the version and the program that a table is made for.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Target {
-    /// The chip. With `None`, the table suits at least one chip.
+    /// The chip. With `None`, the table is valid on at least one chip.
     pub chip: Option<Chip>,
-    /// 1.0, 1.2 or 2.0. With `None` the version follows from the chip: 1.2 on 910_93, 2.0 on 950, and else
-    /// 1.0.
+    /// 1.0, 1.2 or 2.0. With `None`, the version depends on the chip: 1.2 on 910_93, 2.0 on 950,
+    /// and 1.0 otherwise.
     pub form: Option<Form>,
-    /// A reader whose demands the table meets too.
+    /// A program whose requirements the table must also meet.
     pub reader: Option<Reader>,
 }
 
@@ -25,9 +25,9 @@ impl Target {
     pub(crate) fn resolved_form(self) -> Result<Form, GenerateError> {
         match (self.form, self.chip) {
             (Some(form @ (Form::V1_0 | Form::V1_2 | Form::V2_0)), _) => Ok(form),
-            (Some(form), _) => {
-                Err(request(format!("the {form} form is only read; ask for 1.0, 1.2 or 2.0")))
-            }
+            (Some(form), _) => Err(request(format!(
+                "ranktable can read the {form} form, but cannot write it; use version 1.0, 1.2 or 2.0"
+            ))),
             (None, Some(Chip::Ascend950)) => Ok(Form::V2_0),
             (None, Some(Chip::Ascend910_93)) => Ok(Form::V1_2),
             (None, _) => Ok(Form::V1_0),

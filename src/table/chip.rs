@@ -1,4 +1,4 @@
-//! The chips, on which HCCL's demands depend.
+//! The chips, on which HCCL's requirements depend.
 
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Not};
@@ -33,7 +33,7 @@ impl Chip {
     pub(crate) const ALL: [Chip; 5] =
         [Self::Ascend910, Self::Ascend910B, Self::Ascend910_93, Self::Ascend310P, Self::Ascend950];
 
-    /// The name that `--chip` takes.
+    /// The chip's name, as in `--chip`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ascend910 => "910",
@@ -60,7 +60,7 @@ impl fmt::Display for Chip {
     }
 }
 
-/// A name that does not name a [`Chip`].
+/// The error for an unknown [`Chip`] name.
 #[derive(Debug, thiserror::Error)]
 #[error("{} is not a chip; the chips are 910, 910B (A2), 910_93 (A3), 310P and 950", text::quoted(.0))]
 pub struct UnknownChip(String);
@@ -68,7 +68,7 @@ pub struct UnknownChip(String);
 impl FromStr for Chip {
     type Err = UnknownChip;
 
-    /// Takes the product names too, and the models that `npu-smi` prints.
+    /// Also accepts the product names, and the models that `npu-smi` prints.
     fn from_str(name: &str) -> Result<Self, UnknownChip> {
         let upper = name.to_ascii_uppercase();
         match upper.trim_start_matches("ASCEND").trim() {

@@ -16,7 +16,7 @@ pub enum Form {
     V1_2,
     /// A `rank_list`, for the 950.
     V2_0,
-    /// A `group_list` of pods with no rank ids, as ModelArts writes.
+    /// A `group_list` of pods with no rank ids, as ModelArts writes it.
     PodGroups,
     /// A `group_list` with `deploy_mode`, from 2020.
     Lab,
@@ -55,7 +55,7 @@ impl fmt::Display for Form {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Dialect {
-    /// One of HCCL's own forms, with nothing that points to another reader.
+    /// One of HCCL's own forms, with no keys that are meant for another program.
     Hccl(Form),
     /// 1.0 or 1.2 with `container_ip`.
     MindIe,
@@ -73,7 +73,7 @@ pub enum Dialect {
     GeWrapper,
     /// An early layout of 2.0 that no release reads.
     Draft2_0,
-    /// A file that its writer has not filled in yet.
+    /// A file that is still being written.
     Unfinished,
 }
 

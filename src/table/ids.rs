@@ -27,19 +27,20 @@ macro_rules! id {
 }
 
 id! {
-    /// A process's place in the whole job, from 0.
+    /// A process's rank in the whole job, from 0.
     RankId
 }
 id! {
-    /// The N of `/dev/davinciN`: what a table's `device_id` holds.
+    /// A physical id: the N of `/dev/davinciN`. A table's `device_id` is a physical id.
     PhysicalDeviceId
 }
 id! {
-    /// A device's position among those that a process can see: what `ASCEND_DEVICE_ID` holds.
+    /// A visible id: a device's position among the devices that a process can see. CANN calls it
+    /// the user device id. `ASCEND_DEVICE_ID` is a visible id.
     UserDeviceId
 }
 
-/// One instance of a role. Ranks count within it.
+/// One instance of a role. Each instance numbers its ranks from 0.
 #[derive(
     Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -47,7 +48,7 @@ id! {
 pub struct RoleInstance {
     /// The role's name in the job file.
     pub role: String,
-    /// The position of its entry in the role's `on`.
+    /// The position of the instance's entry in the role's `on` list.
     pub instance: u32,
 }
 

@@ -21,7 +21,8 @@ pub(crate) const MAX_RANKS: usize = 1 << 20;
 
 /// The servers of one job, and the rank of each of their devices.
 ///
-/// [`generate`](crate::generate()) makes one, and [`load`](crate::load) reads one.
+/// [`generate`](crate::generate()) makes a table, and [`load`](crate::load) reads a table from a
+/// file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RankTable {
     pub(crate) form: Form,
@@ -52,8 +53,8 @@ impl RankTable {
             .position(|server| server.devices.iter().any(|device| device.rank == rank))
     }
 
-    /// MindIE wants an address as `container_ip` and as `server_id`. Where there is none, the
-    /// server's nearest address stands in, which assumes the host's network.
+    /// MindIE needs an address as `container_ip` and as `server_id`. If either has none, this uses
+    /// the first of [`Server::addresses`], which assumes host networking.
     pub(crate) fn fit_for_mindie(&mut self) {
         for server in &mut self.servers {
             let Some(address) = server.addresses().next() else { continue };
@@ -79,8 +80,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// The `server_id`: any text, and by habit the host's address. A 2.0 table names no servers,
-    /// so there it is `server-0`, `server-1` and so on.
+    /// The `server_id`. It can be any text, and is usually the server's address. A 2.0 table has no
+    /// server ids, so its servers are called `server-0`, `server-1` and so on.
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -114,7 +115,8 @@ impl Server {
         let id = brief(&self.id);
         let host = quoted(host);
         Err(format!(
-            "server {id} cannot be reached by {host}, which is no address or host name; set its host_ip"
+            "server {id} cannot be reached by {host}, which is neither an IP address nor a host \
+             name; set its host_ip"
         ))
     }
 
@@ -150,7 +152,7 @@ impl Device {
         Self { rank, id, ip: ip.map(Into::into), super_device_id: None, fields: Fields::default() }
     }
 
-    /// The device's place in the whole job.
+    /// The device's rank in the whole job.
     pub fn rank(&self) -> RankId {
         self.rank
     }
@@ -190,7 +192,7 @@ pub(crate) fn address_text(address: IpAddr) -> CompactString {
     CompactString::from_utf8(&text[..length - 1]).unwrap_or_default()
 }
 
-/// An address as HCCL takes it: what `inet_pton` does, with an optional `%interface`.
+/// An address as HCCL parses it: what `inet_pton` accepts, with an optional `%interface`.
 #[inline]
 pub(crate) fn parse_address(text: &str) -> Option<IpAddr> {
     if let Ok(v4) = text.parse() {
@@ -200,7 +202,7 @@ pub(crate) fn parse_address(text: &str) -> Option<IpAddr> {
     with_interface.map_or(text, |(address, _)| address).parse().ok()
 }
 
-/// Whether an address lies in a range that is reserved for benchmarks or documentation.
+/// Whether an address is in a range that is reserved for benchmarks or documentation.
 pub(crate) fn is_example_address(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(v4) => matches!(v4.octets(), [198, 18 | 19, ..]) || v4.is_documentation(),

@@ -30,8 +30,8 @@ const STRUCTURAL: &[&str] = &[
     "version",
 ];
 
-/// Makes a table suit a target. With no form asked for, the table keeps its version, or gets 1.0 if its
-/// form is only read. [`cut`](crate::cut) has an example.
+/// Converts a table for a target. If the target has no form, the table keeps its version. A table
+/// in a form that ranktable cannot write becomes version 1.0. [`cut`](crate::cut) has an example.
 pub fn convert(table: RankTable, target: Target) -> Result<NewTable, TransformError> {
     let asked = target.form.map(|_| target.resolved_form()).transpose()?;
     Ok(target.finish(in_form(table, asked)?)?)
@@ -81,7 +81,7 @@ fn change_form(table: &mut RankTable, form: Form) {
     table.form = form;
 }
 
-/// The MPI that reads a hostfile. Each MPI refuses the other's format.
+/// The MPI that reads a hostfile. Each MPI rejects the format of the other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mpi {
@@ -119,7 +119,7 @@ fn keys_of(document: &Document) -> BTreeSet<String> {
     keys
 }
 
-/// For each file that a table was made from, the keys that it has anywhere and the table has nowhere.
+/// For each source file, the keys that appear somewhere in that file but nowhere in the new table.
 pub fn lost_keys(sources: &[&Document], product: &Document) -> Vec<BTreeSet<String>> {
     let kept = keys_of(product);
     let is_lost = |key: &String| !kept.contains(key) && !STRUCTURAL.contains(&key.as_str());

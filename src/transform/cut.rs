@@ -24,8 +24,8 @@ fn servers_named(table: &RankTable, host: &str) -> Vec<usize> {
 }
 
 impl Selector {
-    /// Reads selectors joined by commas. An id can hold colons, as an IPv6 address does, so the whole
-    /// text is tried first.
+    /// Reads selectors joined by commas. An id can hold colons, as an IPv6 address does, so the
+    /// whole text is tried first.
     fn parse(text: &str, table: &RankTable) -> Result<Vec<Self>, TransformError> {
         let whole = servers_named(table, text);
         if !whole.is_empty() {
@@ -66,9 +66,9 @@ impl Selector {
     }
 }
 
-/// Keeps what any of `keep` names, or all if there is none, less what any of `drop` names. Each is
-/// `HOST` or `HOST:4-7`. Ranks keep their order, and are numbered anew. [`convert`](crate::convert)
-/// checks the result.
+/// Keeps the servers and devices in `keep`, and then removes those in `drop`. An empty `keep` keeps
+/// all. Each item is `HOST` or `HOST:4-7`. The ranks keep their order, and are renumbered from 0.
+/// Use [`convert`](crate::convert) to check the result.
 ///
 /// ```
 /// use ranktable::{ClusterSpec, Target, convert, cut, generate};

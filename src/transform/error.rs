@@ -8,8 +8,8 @@ use crate::text::{brief, list, numbered, quoted};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TransformError {
-    /// Two tables have a value that one table may have only once.
-    #[error("{key} {} is in both table {} and table {}; give each server's table once, or correct one of them", quoted(.value), .tables[0], .tables[1])]
+    /// Two tables have the same value, and the value must be unique in the joined table.
+    #[error("{key} {} is in both table {} and table {}; pass each server's table only once, or correct one of the tables", quoted(.value), .tables[0], .tables[1])]
     #[non_exhaustive]
     Clash {
         /// The value's key.
@@ -19,15 +19,15 @@ pub enum TransformError {
         /// The positions of the two tables.
         tables: [usize; 2],
     },
-    /// Only some of the tables are of version 2.0.
-    #[error("table {} is version 2.0 and table {} is not, so no chip could read both; merge tables of one chip", .tables[0], .tables[1])]
+    /// Only some of the tables have version 2.0.
+    #[error("table {} is version 2.0 and table {} is not, so no chip could read both; merge only tables for the same chip", .tables[0], .tables[1])]
     #[non_exhaustive]
     MixedVersions {
         /// The positions of a 2.0 table and of another table.
         tables: [usize; 2],
     },
-    /// A selection names no server of the table.
-    #[error("{} names no server; write HOST or HOST:4-7 with one of: {}", quoted(.name), list(.known.iter().map(|id| brief(id)), 8))]
+    /// A selection matches no server of the table.
+    #[error("{} matches no server; write HOST or HOST:4-7 with one of: {}", quoted(.name), list(.known.iter().map(|id| brief(id)), 8))]
     #[non_exhaustive]
     NoServer {
         /// The selection, as it was given.
@@ -49,7 +49,7 @@ pub enum TransformError {
     /// The result would be empty.
     #[error("no device would be left; keep at least one")]
     NothingLeft,
-    /// A file that describes several jobs has none of that name, or none was named.
+    /// The file describes several jobs, and the name is missing or matches no job.
     #[error("{}", no_part(.name.as_deref(), .known))]
     #[non_exhaustive]
     NoPart {
@@ -67,18 +67,18 @@ pub enum TransformError {
         /// What the server has, and what to do.
         reason: String,
     },
-    /// The result would not suit its target.
+    /// The result would not be valid for its target.
     #[error(transparent)]
     Refused(#[from] GenerateError),
 }
 
 fn no_part(name: Option<&str>, known: &[String]) -> String {
     if known.is_empty() {
-        return "no part of it has devices".to_owned();
+        return "no part of the table has devices".to_owned();
     }
     let lack = match name {
-        Some(name) => format!("it has no part {}", quoted(name)),
-        None => "it describes several jobs, and HCCL takes one".to_owned(),
+        Some(name) => format!("the table has no part {}", quoted(name)),
+        None => "the table describes several jobs, but HCCL accepts only one".to_owned(),
     };
     format!("{lack}; pass --part with one of: {}", list(known.iter().map(|name| brief(name)), 16))
 }

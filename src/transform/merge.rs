@@ -52,8 +52,8 @@ fn unique_values(server: &Server, form: Form) -> Vec<UniqueValue> {
     values
 }
 
-/// Joins tables, whose ranks follow each other in the order given. Where they differ in a key at the
-/// top level, the first value is kept, with a warning.
+/// Joins tables. The ranks of each table follow the ranks of the table before it. If the tables
+/// have different values for a top-level key, the first value is kept, with a warning.
 ///
 /// ```
 /// use ranktable::{Target, from_inventory, merge};

@@ -1,5 +1,5 @@
-//! New tables from old ones: joined, cut down, or in another form. A field that is dropped is
-//! always named.
+//! New tables from old ones: joined, cut down, or in another form. A key that is dropped is always
+//! reported.
 
 mod convert;
 mod cut;

@@ -51,8 +51,8 @@ fn clusters(root: &Value) -> Vec<Part> {
     parts
 }
 
-/// Takes the named job, or the only job, out of a global or a cross-cluster table. The result is an
-/// ordinary table with ranks from 0.
+/// Extracts the named job, or the only job, from a global or a cross-cluster table. The result is
+/// an ordinary table with ranks from 0.
 pub fn extract(document: &Document, name: Option<&str>) -> Result<Document, TransformError> {
     let root: Value = document
         .root()

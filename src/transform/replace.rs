@@ -8,7 +8,7 @@ use crate::text::count;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum UnfitSpare {
-    #[error("it has {}, and the server had {needed}", count(*.found, "device"))]
+    #[error("it has {}, but the server to replace has {needed}", count(*.found, "device"))]
     TooFewDevices { found: usize, needed: usize },
     #[error("its device {device} has no address")]
     NoAddress { device: u32 },
@@ -16,8 +16,8 @@ pub(crate) enum UnfitSpare {
     NoPod,
 }
 
-/// The table with the spare `name` in place of the server at `index`. A spare with no NPU takes over
-/// the devices as they are.
+/// The table with the spare `name` in place of the server at `index`. A spare with no NPU takes
+/// over the devices as they are.
 pub(crate) fn replace_server(
     table: &RankTable,
     index: usize,

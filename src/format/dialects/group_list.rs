@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use super::values::{ADDRESSES, Decimal, TableStatus};
 
-/// The pods of one Ascend job, as ModelArts and older MindCluster releases list them. It has no rank ids.
+/// The pods of one Ascend job, as ModelArts and older MindCluster releases list them. It has no
+/// rank ids.
 #[derive(Serialize, JsonSchema)]
 #[schemars(title = "HCCL rank table, pod-groups form")]
 pub(super) struct PodTable {
@@ -13,11 +14,11 @@ pub(super) struct PodTable {
     groups: Groups<PodCounts, Pod>,
 }
 
-/// The ranks of one Ascend job, one instance each, in the layout of 2020.
+/// The ranks of one Ascend job, in the layout of 2020. Each rank is one instance.
 #[derive(Serialize, JsonSchema)]
 #[schemars(title = "HCCL rank table, lab form")]
 pub(super) struct LabTable {
-    /// Its presence selects this form. By habit "lab".
+    /// A table with this key is in the lab form. The usual value is "lab".
     deploy_mode: String,
     #[schemars(extend("const" = "device"))]
     para_plane_nic_location: String,
@@ -27,7 +28,7 @@ pub(super) struct LabTable {
 
 #[derive(Serialize, JsonSchema)]
 struct Groups<Counts, Instance> {
-    /// Best left out.
+    /// It is best to leave this key out.
     #[schemars(extend("const" = "Standard"))]
     version: Option<String>,
     /// HCCL waits until this is "completed".
@@ -67,7 +68,7 @@ struct LabCounts {
 
 #[derive(Serialize, JsonSchema)]
 struct Pod {
-    /// A unique name of at most 127 bytes. Ranks follow the number after its last "-".
+    /// A unique name of at most 127 bytes. The ranks are ordered by the number after the last "-".
     #[schemars(length(max = 127))]
     pod_name: String,
     #[schemars(length(min = 1, max = 64))]
@@ -78,7 +79,7 @@ struct Pod {
 
 #[derive(Serialize, JsonSchema)]
 struct Rank {
-    /// The device's place in the whole job: 0 to N-1, each once.
+    /// The device's rank in the whole job. Each rank from 0 to N-1 is used once.
     rank_id: Decimal,
     #[schemars(length(min = 1, max = 64))]
     server_id: String,

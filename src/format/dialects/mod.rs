@@ -1,4 +1,5 @@
-//! Each form's layout as Rust types, from which come both the bytes that we write and the JSON Schemas.
+//! Each form's layout as Rust types, from which come both the bytes that we write and the JSON
+//! Schemas.
 
 mod group_list;
 mod node_list;
@@ -16,7 +17,7 @@ use crate::table::{Form, RankTable};
 const USUAL_RANK_BYTES: usize = 180;
 
 impl RankTable {
-    /// The table as a file that HCCL reads. The same table always gives the same bytes.
+    /// The table as a file that HCCL reads. The same table always produces the same bytes.
     ///
     /// A table read from 1.1, the pod-groups form or the lab form is written as 1.0.
     pub fn to_json(&self) -> String {
@@ -31,8 +32,9 @@ impl RankTable {
 
 /// The JSON Schema of a form, for editors and other tools.
 ///
-/// A schema describes a well-written table. It cannot see faults that span fields, such as a repeated
-/// rank, and it refuses some slips that HCCL lets through; [`validate`](crate::validate) is the judge.
+/// A schema describes a well-written table. It cannot find mistakes that involve several keys, such
+/// as a duplicate rank. It also rejects some mistakes that HCCL accepts. Use
+/// [`validate`](crate::validate) to find out whether HCCL accepts a table.
 ///
 /// ```
 /// let schema = ranktable::schema(ranktable::Form::V1_0);

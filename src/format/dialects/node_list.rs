@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::values::{ADDRESS, ADDRESSES, Decimal, TableStatus};
 
-/// The nodes of one Ascend job, and their ranks.
+/// The servers of one Ascend job, and their ranks.
 #[derive(Serialize, JsonSchema)]
 #[schemars(title = "HCCL rank table, version 1.1")]
 pub(super) struct Table {
@@ -27,7 +27,7 @@ pub(super) struct Table {
 
 #[derive(Serialize, JsonSchema)]
 struct Node {
-    /// The host's address, which also names the server.
+    /// The server's address, which is also its id.
     #[schemars(regex(pattern = ADDRESS))]
     node_addr: String,
     #[schemars(length(min = 1))]
@@ -36,11 +36,11 @@ struct Node {
 
 #[derive(Serialize, JsonSchema)]
 struct Rank {
-    /// The device's place in the whole job: 0 to N-1, each once.
+    /// The device's rank in the whole job. Each rank from 0 to N-1 is used once.
     rank_id: Decimal,
     /// The N of /dev/davinciN.
     device_id: Decimal,
-    /// The device's address; node_addr if absent or empty.
+    /// The device's address. If it is missing or empty, HCCL uses node_addr.
     #[schemars(regex(pattern = ADDRESSES))]
     rank_ip: Option<String>,
     port: Option<Decimal>,

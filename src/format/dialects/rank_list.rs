@@ -12,12 +12,12 @@ use crate::table::{Fields, RankTable};
 pub(super) struct Table<'t> {
     #[schemars(extend("const" = "2.0"))]
     version: &'static str,
-    /// HCCL does not read it in this version.
+    /// HCCL does not read the status in this version.
     status: Option<TableStatus>,
     /// The length of rank_list.
     #[schemars(range(min = 1, max = 65536))]
     rank_count: usize,
-    /// In the order of rank_id.
+    /// The ranks, sorted by rank_id.
     #[schemars(length(min = 1, max = 65536))]
     rank_list: Vec<Rank<'t>>,
     #[serde(flatten)]
@@ -33,7 +33,7 @@ struct TableSettings {
 
 #[derive(Serialize, JsonSchema)]
 struct Rank<'t> {
-    /// The device's place in the whole job: 0 to N-1, each once.
+    /// The device's rank in the whole job. Each rank from 0 to N-1 is used once.
     rank_id: u32,
     /// The device's id on its server.
     #[schemars(range(max = 64))]
@@ -45,20 +45,20 @@ struct Rank<'t> {
 
 #[derive(Serialize, JsonSchema)]
 struct RankSettings {
-    /// The device's place in its layer 0 instance. 64 marks the spare.
+    /// The device's position in its layer 0 instance. 64 marks the spare device.
     #[schemars(range(max = 64))]
     local_id: u32,
-    /// The local_id that the spare stands in for.
+    /// The local_id that the spare device replaces.
     #[schemars(range(max = 63))]
     replaced_local_id: Option<u32>,
-    /// 16666 if absent.
+    /// The default is 16666.
     #[schemars(range(min = 1))]
     device_port: Option<u16>,
-    /// 16666 if absent.
+    /// The default is 16666.
     #[schemars(range(min = 1))]
     host_port: Option<u16>,
     control_plane: Option<ControlPlane>,
-    /// From layer 0 upwards.
+    /// The rank's levels, from layer 0 upwards.
     #[schemars(length(min = 1, max = 8))]
     level_list: Vec<Level>,
 }
@@ -78,7 +78,7 @@ struct Level {
     /// Ranks with the same layer and id share a network.
     #[schemars(length(min = 1, max = 1024))]
     net_instance_id: String,
-    /// TOPO_FILE_DESC at layer 0, and CLOS, the default, above it.
+    /// TOPO_FILE_DESC on layer 0, and CLOS on higher layers. The default is CLOS.
     #[schemars(extend("enum" = ["TOPO_FILE_DESC", "CLOS"]))]
     net_type: Option<String>,
     net_attr: Option<String>,
@@ -90,7 +90,7 @@ struct Level {
 struct PortGroup {
     #[serde(flatten)]
     address: Address,
-    /// The ports behind this address, named as in the machine's topology file.
+    /// The ports that use this address, named as in the machine's topology file.
     #[schemars(length(min = 1, max = 16), inner(length(min = 1, max = 32)))]
     ports: Vec<String>,
     #[schemars(length(max = 1024))]
@@ -103,7 +103,7 @@ struct PortGroup {
 struct Address {
     #[schemars(extend("enum" = ["IPV4", "IPV6", "EID"]))]
     addr_type: String,
-    /// An address of that type. An EID is 32 hexadecimal digits.
+    /// An address of the type in addr_type. An EID is 32 hexadecimal digits.
     #[schemars(regex(pattern = "^[0-9A-Fa-f.:]+$"))]
     addr: String,
 }

@@ -26,7 +26,7 @@ pub(super) struct SuperPodTable<'t> {
     version: &'static str,
     #[serde(flatten)]
     body: Body<'t>,
-    /// On A3, the super pods. Each server is in one.
+    /// On A3, the super pods. Each server is in one super pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     super_pod_list: Option<Vec<SuperPod<'t>>>,
@@ -47,10 +47,10 @@ struct Body<'t> {
 
 #[derive(Serialize, JsonSchema)]
 struct Server<'t> {
-    /// A unique name of at most 64 bytes, by habit the host's address.
+    /// A unique name of at most 64 bytes, usually the server's address.
     #[schemars(length(min = 1, max = 64))]
     server_id: &'t str,
-    /// The host's address.
+    /// The server's address.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = ADDRESS))]
     host_ip: Option<&'t str>,
@@ -75,7 +75,7 @@ struct Device<'t> {
     /// In 1.2, the SDID from `npu-smi info -t spod-info`.
     #[serde(skip_serializing_if = "Option::is_none")]
     super_device_id: Option<Decimal>,
-    /// The device's place in the whole job: 0 to N-1, each once.
+    /// The device's rank in the whole job. Each rank from 0 to N-1 is used once.
     rank_id: Decimal,
     #[serde(flatten)]
     #[schemars(with = "DeviceSettings")]
@@ -84,20 +84,20 @@ struct Device<'t> {
 
 #[derive(Serialize, JsonSchema)]
 struct DeviceSettings {
-    /// The port on the device's network interface; 16666 if absent.
+    /// The port on the device's network interface. The default is 16666.
     device_port: Option<Decimal>,
-    /// The port inside a server or super pod. Read only beside device_port.
+    /// The port inside a server or super pod. HCCL reads it only together with device_port.
     device_vnic_port: Option<Decimal>,
-    /// The port on the host; different for each device of a server.
+    /// The port on the server. Each device of a server needs a different port.
     host_port: Option<Decimal>,
-    /// "host" sends the traffic through the host's network interface.
+    /// "host" sends the traffic through the server's own network interface.
     net_position: Option<String>,
     /// "rdma" or "tcp".
     net_protocol: Option<String>,
     /// On A3 with retry, the address of the other die of the same NPU.
     #[schemars(regex(pattern = ADDRESSES))]
     backup_device_ip: Option<String>,
-    /// The port for the backup link; different from the other die's device_port.
+    /// The port for the backup link. It must differ from the other die's device_port.
     backup_device_port: Option<Decimal>,
 }
 

@@ -1,5 +1,6 @@
-//! The one JSON parser. It reads through the slips that people make, so that a single run can show
-//! the faults behind them, and stops only where the meaning would be a guess.
+//! The one JSON parser. It continues after the common syntax mistakes, called slips, so that a
+//! single run can also show the later errors. It stops only where it would have to guess the
+//! meaning.
 
 mod strings;
 #[cfg(test)]

@@ -17,7 +17,7 @@ pub(super) fn is_quote(character: char) -> bool {
     is_double_quote(character) || is_single_quote(character)
 }
 
-/// Whether a string could end before `rest`. In sound JSON that holds after every string.
+/// Whether a string could end before `rest`. In valid JSON that is true after every string.
 fn may_follow_string(rest: &str) -> bool {
     let next = rest.trim_start_matches([' ', '\t']).chars().next();
     next.is_none_or(|c| {
@@ -25,8 +25,8 @@ fn may_follow_string(rest: &str) -> bool {
     })
 }
 
-/// The length up to the first quote, backslash, control character or byte outside ASCII. Eight bytes
-/// are tested at once, so the last few bytes of the text give `None`.
+/// The length up to the first quote, backslash, control character or byte outside ASCII. Eight
+/// bytes are tested at once, so the last few bytes of the text give `None`.
 #[inline(always)]
 fn plain_length(bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);

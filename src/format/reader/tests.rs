@@ -1,5 +1,4 @@
-//! Holds the reader to serde_json: no slip exactly when serde_json takes the text, and then the
-//! same values.
+//! Checks the reader against serde_json: both must accept the same texts, and read the same values.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
