@@ -1,5 +1,5 @@
 //! Runs a command on every server of `rank_table.json`, with no `ranktable` installed anywhere.
-//! This program is its own agent, so it must be at the same path on every server.
+//! This program also runs as the agent on each server, so it must have the same path everywhere.
 //!
 //! Run it with `cargo run --example own_agent -- python3 main.py`.
 
@@ -12,7 +12,7 @@ use ranktable::{Job, JobSpec, Machine};
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
-    // This comes first, while the process has one thread.
+    // The agent must start first, while the process has only one thread.
     if arguments.first().is_some_and(|first| first == "agent") {
         let mut machine = Machine::default();
         if let Some(root) = env::var_os("RANKTABLE_HOST_ROOT") {

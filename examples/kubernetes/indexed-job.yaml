@@ -5,7 +5,7 @@
 #   kubectl label nodes node-a node-b rank-table=train
 #   kubectl apply -f indexed-job.yaml
 #
-# Each pod finds its entry by its node's address, whichever index it has.
+# Each pod finds its entry in the table by the address of its Kubernetes node. The pod's index does not matter.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -14,13 +14,13 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
-  # One pod cannot rejoin a running job, so the first failure ends all.
+  # A pod cannot rejoin a running job, so the first failure ends all pods.
   backoffLimit: 0
   template:
     spec:
       restartPolicy: Never
       hostNetwork: true
-      # Longer than launch's --grace of 30.
+      # This must be longer than the --grace of `launch`, which is 30 seconds.
       terminationGracePeriodSeconds: 45
       nodeSelector:
         rank-table: train
@@ -49,7 +49,7 @@ spec:
           volumeMounts:
             - {name: rank-table, mountPath: /etc/rank-table, readOnly: true}
             - {name: driver, mountPath: /usr/local/Ascend/driver, readOnly: true}
-            # Shared with the host, so that device locks hold across containers.
+            # This folder is shared with the host, so that device locks work between containers.
             - {name: locks, mountPath: /run/lock}
       volumes:
         - name: rank-table

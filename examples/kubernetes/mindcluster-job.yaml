@@ -1,5 +1,6 @@
-# Two pods of eight devices under MindCluster, whose operator fills in the table once every pod has its devices.
-# `launch --wait` waits for that, finds its own entry by POD_UID or XDL_IP, and gives the ranks a stable copy.
+# Two pods of eight devices under MindCluster. Its operator fills in the rank table when every pod has its devices.
+# `launch --wait` waits for the table, and finds the pod's entry by POD_UID or XDL_IP.
+# The ranks get a copy of the table that does not change.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -53,7 +54,7 @@ spec:
                 - name: XDL_IP
                   valueFrom: {fieldRef: {fieldPath: status.hostIP}}
               resources:
-                # The operator reads only the requests, from this template, where Kubernetes fills in no default.
+                # The operator reads only the requests. Kubernetes does not copy the limits to the requests in a template.
                 requests:
                   huawei.com/Ascend910: 8
                 limits:
