@@ -1,7 +1,8 @@
 //! From a table's physical device ids to the ids that a process sees.
 //!
 //! A device's *logical* id is its position among those that the machine or container has. Its
-//! *user* id is its position in `ASCEND_RT_VISIBLE_DEVICES`, a list of logical ids.
+//! *visible* id (`UserDeviceId`) is its position in `ASCEND_RT_VISIBLE_DEVICES`, a list of logical
+//! ids.
 
 use itertools::Itertools;
 
@@ -45,7 +46,7 @@ pub(super) fn bind(
             quoted(&value),
             numbered("device", visible)
         );
-        return Err(PlanFault::device(problem, "correct or unset it"));
+        return Err(PlanFault::device(problem, "correct or unset that variable"));
     }
     let mut all: Vec<PhysicalDeviceId> =
         slots.iter().flat_map(|slot| slot.devices.iter().copied()).collect();

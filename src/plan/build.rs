@@ -157,7 +157,7 @@ fn wanted_slots(
     Err(match options.only_rank {
         Some(rank) => PlanFault::server(
             format!("rank {rank} is not on this server, which has {own}"),
-            "pass one of those as --rank, or name no server",
+            "pass one of those ranks as --rank, or leave out --server-index and --server-id",
         ),
         None => PlanFault::option(
             format!("--skip-rank leaves nothing to start: this server has only {own}"),
@@ -190,8 +190,8 @@ fn shared_placeholders(view: &ServerView, role_context: Option<&RoleContext>) ->
     }
     for name in RANK_PLACEHOLDERS {
         let fault = PlanFault::option(
-            "this path is the whole server's",
-            "--log-name and --chdir can differ by rank",
+            "all ranks of the server share this path",
+            "use the placeholder in --log-name or --chdir, which can differ by rank",
         );
         placeholders.set_fault(name, fault);
     }
@@ -210,7 +210,7 @@ fn table_file(
     if matches!(options.table_file, TableFile::Absent) {
         return Err(PlanFault::option(
             format!("the {} profile needs a table to run on several servers", options.profile),
-            "make one with `ranktable gen --ssh --hosts A,B -o FILE` and name it with --table, \
+            "make a table with `ranktable gen --ssh --hosts A,B -o FILE` and pass it as --table, \
              or pass --profile torch, tf-cm or mindspore-dynamic",
         ));
     }
@@ -226,14 +226,14 @@ fn table_file(
             TableFile::Written | TableFile::Absent => table.to_json(),
         }
     };
-    // The name depends on the content, so that no other job or server on this disk can swap the
+    // The name depends on the content, so that no other job or server on this disk can replace the
     // file under a running rank.
     let name =
         format!("rank_table_{}_{:08x}.json", view.job_index, crc32fast::hash(content.as_bytes()));
     let path = log_dir.join(name);
     if log_dir.to_string_lossy().contains(".json") {
         let problem = format!(
-            "HCCL will not open {}, which holds \".json\" twice",
+            "HCCL will not open {}, because the path contains \".json\" twice",
             printable(&path.to_string_lossy())
         );
         return Err(PlanFault::option(problem, "pass another --log-dir"));
@@ -275,7 +275,7 @@ impl PlanBuilder<'_> {
             placeholders.set("ASCEND_DEVICE_ID", device.to_string());
             placeholders.set("PHYSICAL_DEVICE_ID", physical_id.to_string());
         } else {
-            let fault = PlanFault::option("the process has no device", "take the placeholder out");
+            let fault = PlanFault::option("the process has no device", "remove the placeholder");
             placeholders.set_fault("ASCEND_DEVICE_ID", fault.clone());
             placeholders.set_fault("PHYSICAL_DEVICE_ID", fault);
         }
@@ -284,8 +284,9 @@ impl PlanBuilder<'_> {
             && self.view.local_size > 1
         {
             self.warnings.push(format!(
-                "your {VISIBLE_DEVICES} outranks the {own} that {} would get, so processes may share \
-                 devices; take it out, and choose devices with --device-ids or `on`",
+                "your {VISIBLE_DEVICES} overrides the value {own} that {} would get, so processes \
+                 may share devices; remove that variable, and choose devices with --device-ids or \
+                 `on`",
                 process.name
             ));
         }

@@ -11,11 +11,11 @@ pub(super) fn share_out(slots: &[Slot], host: &Host) -> (Vec<Vec<u32>>, Option<S
     let pools: Option<Vec<Vec<u32>>> = slots.iter().map(|slot| cpus_near(slot, host)).collect();
     let reason = match pools.map(|pools| divide(&pools)) {
         Some(shares) if are_exclusive(&shares) => return (shares, None),
-        Some(_) => "too few of the CPUs near the devices are allowed",
+        Some(_) => "the job may use too few of the CPUs near the devices",
         None => "it is not known which CPUs are near the devices",
     };
     let shares = divide(&vec![host.cpus.clone(); slots.len()]);
-    let sharing = if host.cpus.len() < slots.len() { ", and some share one" } else { "" };
+    let sharing = if host.cpus.len() < slots.len() { ", and some ranks share a CPU" } else { "" };
     let cpus = count(host.cpus.len(), "allowed CPU");
     (shares, Some(format!("{reason}, so ranks get equal slices of the {cpus}{sharing}")))
 }

@@ -35,7 +35,7 @@ pub(crate) struct Deployment<'a> {
     options: &'a PlanOptions,
     job_id: JobId,
     instances: Vec<PlacedInstance>,
-    /// Added to each instance's meeting port, since several may meet on one server.
+    /// Added to each instance's master port, since several instances may have one master address.
     port_offsets: Vec<u16>,
     /// This machine, and its position in the table. Of other servers only the address is known.
     here: Option<(usize, &'a Host)>,
@@ -174,7 +174,7 @@ impl<'a> Deployment<'a> {
             self.instances.iter().filter(|instance| self.role(instance).name == name).count();
         Err(PlanFault::option(
             format!("--role: there is no instance {}", quoted(only)),
-            format!("{name} has 0 to {}", count.saturating_sub(1)),
+            format!("{name} has instances 0 to {}", count.saturating_sub(1)),
         ))
     }
 
@@ -185,7 +185,7 @@ impl<'a> Deployment<'a> {
         }
         let cure = match nearest(name, names.clone()) {
             Some(meant) => format!("did you mean {meant}?"),
-            None => format!("there are {}", list(names, 8)),
+            None => format!("the roles are {}", list(names, 8)),
         };
         Err(PlanFault::option(format!("there is no role {}", quoted(name)), cure))
     }
@@ -211,7 +211,7 @@ impl<'a> Deployment<'a> {
         if is_cut && has_addresses {
             options.table_file = TableFile::Written;
         }
-        // The job's own meeting point is on the server of its rank 0.
+        // The job's own master address is that of the server of its rank 0.
         let is_led_as_job = self.table.server_of(RankId(0)) == Some(leader(instance));
         if role.overrides.master_addr.is_some() {
             options.master_ip = None;
@@ -259,7 +259,10 @@ impl<'a> Deployment<'a> {
         for (process, mut placeholders) in plan.processes.iter().zip(all) {
             let Some(rank) = process.rank else { continue };
             if self.here.is_some_and(|(index, _)| index != server_index) {
-                let fault = PlanFault::address("only that server knows it", "use HOST_IP");
+                let fault = PlanFault::address(
+                    "only the server of that process knows the value",
+                    "use HOST_IP instead",
+                );
                 placeholders.set_fault("HOST_IFNAME", fault.clone());
                 placeholders.set_fault("HOST_NAME", fault);
             }

@@ -1,10 +1,11 @@
-//! The index that Slurm, MPI or Kubernetes gives a node, when it starts one process on each.
+//! The index that Slurm, MPI or Kubernetes gives a server, when it starts one process on each
+//! server.
 
 use super::{Environment, PlanFault};
 use crate::text::count;
 
-/// Each variable with a node's index, and the variables with the number of nodes. MPI comes first,
-/// since `mpirun` inside a Slurm job copies the batch script's variables to every process.
+/// Each variable with a server's index, and the variables with the number of servers. MPI comes
+/// first, since `mpirun` inside a Slurm job copies the batch script's variables to every process.
 const INDEX_VARIABLES: &[(&str, &[&str])] = &[
     ("OMPI_COMM_WORLD_RANK", &["OMPI_COMM_WORLD_SIZE"]),
     ("PMI_RANK", &["PMI_SIZE"]),
@@ -16,7 +17,7 @@ const INDEX_VARIABLES: &[(&str, &[&str])] = &[
     ("CM_RANK", &[]),
 ];
 
-/// This node's index among `servers`, and where it comes from.
+/// This server's index among `servers`, and where it comes from.
 pub(crate) fn place(
     environment: &Environment,
     host_name: &str,
@@ -78,8 +79,8 @@ fn place_among_tasks(
         }
         _ => Err(PlanFault::server(
             format!(
-                "Volcano's index counts within each of the job's {}, and does not say which of {} \
-                 this is",
+                "Volcano numbers the pods separately in each of the job's {}, so its index does \
+                 not say which of the {} this is",
                 count(tasks.len(), "task"),
                 count(servers, "server")
             ),

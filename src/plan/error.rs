@@ -6,7 +6,7 @@ use crate::event::Refusal;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PlanError {
-    /// The server or the rank asked for is not in the table, or it is unclear which is meant.
+    /// The requested server or rank is not in the table, or it is unclear which server is meant.
     #[error("{0}")]
     Server(String),
     /// A device cannot be given to its process.
@@ -15,7 +15,7 @@ pub enum PlanError {
     /// An address that the profile needs is not known.
     #[error("{0}")]
     Address(String),
-    /// An option is faulty, or does not fit the table or the profile.
+    /// An option is invalid, or does not fit the table or the profile.
     #[error("{0}")]
     Option(String),
 }

@@ -1,4 +1,4 @@
-//! What people write from habit, and that does not do what they mean.
+//! Warnings about settings that people write from habit, and that do not do what they expect.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -21,8 +21,8 @@ pub(super) fn warnings(process: &Process, host: &Host, options: &PlanOptions) ->
         let unexpanded = names_in(value).into_iter().find(|name| !LOADER_NAMES.contains(&&**name));
         if let Some(inner) = unexpanded {
             warnings.push(format!(
-                "{name} gets the text ${inner}, since no shell expands it; write `export \
-                 {name}=...` in a --source script"
+                "{name} gets the literal text ${inner}, because no shell expands the value; write \
+                 `export {name}=...` in a --source script"
             ));
         }
     }
@@ -42,7 +42,7 @@ fn unread_device_choices(options: &PlanOptions) -> Vec<String> {
         let value = options.variable(name).unwrap_or_default().to_string_lossy();
         if value.contains(|character: char| character.is_ascii_digit()) {
             warnings.push(format!(
-                "{}={} picks no NPU; set {VISIBLE_DEVICES}, or pass --device-ids",
+                "{}={} does not select NPUs; set {VISIBLE_DEVICES}, or pass --device-ids",
                 brief(name),
                 brief(&value)
             ));
@@ -60,8 +60,8 @@ fn unexpanded_argument(process: &Process, options: &PlanOptions) -> Option<Strin
     let name =
         names.find(|name| process.env.contains_key(name) || options.base().contains_key(name))?;
     Some(format!(
-        "the command gets the text ${name}, since no shell expands it; use a placeholder such as \
-         @RANK_ID@, or run it with `sh -c`"
+        "the command gets the literal text ${name}, because no shell expands the arguments; use a \
+         placeholder such as @RANK_ID@, or run the command with `sh -c`"
     ))
 }
 
@@ -82,7 +82,7 @@ fn names_in(text: &OsStr) -> Vec<String> {
     names.map(str::to_owned).collect()
 }
 
-/// `@LOCAL_RANK+7100@` is no placeholder, and would reach the program as it stands.
+/// `@LOCAL_RANK+7100@` is not a placeholder, and would reach the program unchanged.
 pub(super) fn arithmetic(process: &Process, options: &PlanOptions) -> Option<String> {
     let given = options.env.iter().filter_map(|(name, _)| process.env.get(name));
     process.argv.iter().chain(given).find_map(|word| {
@@ -90,8 +90,8 @@ pub(super) fn arithmetic(process: &Process, options: &PlanOptions) -> Option<Str
         let formula =
             pieces.get(1..pieces.len() - 1)?.iter().copied().find(|text| is_formula(text))?;
         Some(format!(
-            "@{formula}@ is passed on as text; work it out in the job file, with \
-             values = {{ X = \"{formula}\" }}, and write @X@"
+            "@{formula}@ is passed on as text; compute the value in the job file with values = {{ \
+             X = \"{formula}\" }}, and write @X@"
         ))
     })
 }

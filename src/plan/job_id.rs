@@ -1,4 +1,4 @@
-//! A job's label.
+//! A job's id.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,14 +11,14 @@ use crate::text::quoted;
 
 const MAX_LENGTH: usize = 128;
 
-/// A label of letters, digits, `-` and `_`, which is safe in file names and which every framework
-/// takes.
+/// A job's id, made of letters, digits, `-` and `_`. It is safe in file names, and every framework
+/// accepts it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct JobId(String);
 
 impl JobId {
-    /// The label as text.
+    /// The id as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -61,8 +61,8 @@ impl JobId {
     }
 }
 
-/// CRCs are linear, so those of evenly numbered devices would cancel in a sum, and unlike tables
-/// get one id.
+/// CRCs are linear, so those of evenly numbered devices would cancel in a sum, and different tables
+/// would get the same id.
 fn scatter(hash: u32) -> u32 {
     // 2^32 over the golden ratio: odd, so no two hashes merge.
     let round = |value: u32| (value ^ value >> 16).wrapping_mul(0x9e37_79b9);

@@ -21,11 +21,12 @@ fn shares(server: &Server, share: DevicesPerProcess) -> Result<Vec<Vec<&Device>>
     };
     if !server.devices.len().is_multiple_of(size) {
         let problem = format!(
-            "server {} has {}, which --devices-per-process {size} does not divide",
+            "server {} has {}, which is not a multiple of --devices-per-process {size}",
             brief(&server.id),
             count(server.devices.len(), "device")
         );
-        let mut fault = PlanFault::option(problem, "use a number that does, or `all`");
+        let mut fault =
+            PlanFault::option(problem, "use a number that divides the number of devices, or `all`");
         fault.key = Some("devices-per-process");
         return Err(fault);
     }
@@ -109,7 +110,7 @@ pub(crate) fn server_of_rank(
     found.ok_or_else(|| {
         PlanFault::server(
             format!("there is no rank {rank}: the job has ranks 0 to {last}"),
-            "pass one of those",
+            "pass a rank in that range",
         )
     })
 }

@@ -1,4 +1,4 @@
-//! Where the ranks meet, and by which address the others know this server.
+//! The master address and port, and the address by which the other servers reach this server.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -13,7 +13,7 @@ pub(super) struct Meeting {
     /// `address` as an IP address, if it is one or resolves to one.
     peer: Option<IpAddr>,
     pub port: u16,
-    /// The index of the server that hosts the meeting point.
+    /// The index of the server that listens on the master port.
     pub server: usize,
     pub is_here: bool,
     own_address: Option<IpAddr>,
@@ -77,7 +77,7 @@ impl MeetingInputs<'_> {
             (Some(text), _) => {
                 return Err(PlanFault::option(
                     format!("--master-addr {} is neither an address nor a host name", quoted(text)),
-                    "a port goes in --master-port",
+                    "pass only the address or the name there, and pass a port with --master-port",
                 ));
             }
             // The address in a table of one server is often stale, since HCCL never uses it.
@@ -94,8 +94,8 @@ impl MeetingInputs<'_> {
         })
     }
 
-    /// The server that hosts the meeting point. PyTorch's store is always on rank 0's server. Other
-    /// frameworks meet at the address that they are given.
+    /// The server that listens on the master port. PyTorch's store is always on rank 0's server.
+    /// Other frameworks use the address that they are given.
     fn server(&self, peer: Option<IpAddr>) -> usize {
         if self.given.is_none() || !self.has_addresses() || self.options.profile.has_torch_store() {
             return self.server_of_rank_0();
@@ -119,7 +119,7 @@ impl MeetingInputs<'_> {
         // A loopback address says nothing of the way to other machines, but their addresses may.
         let others = (0..self.table.servers.len()).filter_map(|index| self.listed(index));
         let peer = peer.into_iter().chain(others).find(|address| !address.is_loopback());
-        // The user may have put the meeting point on another network than the table's.
+        // The user may have put the master address on another network than the table's.
         let beside = self.given.and(peer).and_then(|peer| self.host.address_beside(peer));
         let stated = self.options.host_ip.or(beside).or(listed.filter(|own| !own.is_loopback()));
         stated.or_else(|| self.towards(peer)).or(fallback)
@@ -130,7 +130,7 @@ impl MeetingInputs<'_> {
         routed.or_else(|| self.host.own_address(None).ok())
     }
 
-    /// Whether the meeting point may be on any server.
+    /// Whether any server may have the master address.
     fn is_anywhere(&self) -> bool {
         let is_c10d =
             matches!(self.options.original, Some(Original::Torchrun { is_c10d: true, .. }));
@@ -138,7 +138,8 @@ impl MeetingInputs<'_> {
         self.options.is_index_open || (is_c10d && launchers_meet)
     }
 
-    /// A doubtful address is no refusal: it may be forwarded, and two servers may be one machine.
+    /// A doubtful address gets only a warning: it may be forwarded, and two servers may be one
+    /// machine.
     fn warning(&self, meeting: &Meeting) -> Option<String> {
         let address = meeting.address.as_ref()?;
         let peer = meeting.peer?;
@@ -150,11 +151,15 @@ impl MeetingInputs<'_> {
         let is_spread = meeting.spread == Spread::Machines;
         let fault = if !is_own && meeting.server == index {
             format!(
-                "this is server {index}, where the ranks meet, but it does not have that address"
+                "this machine is server {index}, which must listen on that address, but this \
+                 machine does not have the address"
             )
         } else if is_own && is_spread && !meeting.is_here {
             let host = meeting.server;
-            format!("that is this machine, which is right only if server {host} runs here too")
+            format!(
+                "that address belongs to this machine, which is right only if server {host} runs \
+                 here too"
+            )
         } else if peer.is_loopback() && is_spread && !self.options.profile.has_torch_store() {
             // PyTorch's store listens on every address.
             "no other machine can reach that address".to_owned()
@@ -162,7 +167,7 @@ impl MeetingInputs<'_> {
             return None;
         };
         Some(format!(
-            "the meeting point is {address}; {fault}; check --master-addr and this server's index"
+            "the master address is {address}; {fault}; check --master-addr and this server's index"
         ))
     }
 }
@@ -181,7 +186,7 @@ impl Meeting {
         let server = inputs.server(peer);
         let is_msrun = options.original.as_ref().is_some_and(Original::is_msrun);
         let is_here = match peer {
-            // msrun starts the scheduler on whichever node has the address.
+            // msrun starts the scheduler on whichever server has the address.
             Some(peer) if is_msrun && !peer.is_loopback() => {
                 inputs.is_own(peer) && (server == index || !inputs.has_addresses())
             }
@@ -225,7 +230,7 @@ impl Meeting {
         })
     }
 
-    /// The meeting point as an IP address, for frameworks that resolve no names.
+    /// The master address as an IP address, for frameworks that resolve no names.
     pub fn literal_address(&self, variable: &str) -> Result<IpAddr, PlanFault> {
         let text = self.address()?;
         self.peer.ok_or_else(|| {
@@ -233,7 +238,7 @@ impl Meeting {
                 "{variable} must be an IP address, and {} does not resolve to one",
                 quoted(text)
             );
-            PlanFault::address(problem, "pass it as --master-addr")
+            PlanFault::address(problem, "pass the IP address as --master-addr")
         })
     }
 

@@ -1,5 +1,5 @@
-//! Table, server, profile, host facts and options give a [`Plan`]. Nothing here touches the
-//! machine.
+//! Makes a [`Plan`] from a table, a server, a profile, host facts and options. Nothing here touches
+//! the machine.
 
 mod binding;
 mod build;
@@ -57,7 +57,7 @@ use crate::table::{PhysicalDeviceId, RankId, RankTable, RoleInstance, UserDevice
 /// Environment variables by name.
 pub type Environment = BTreeMap<String, OsString>;
 
-/// Works out what the server at `server_index` runs. Ranks and devices come from the table.
+/// Computes what the server at `server_index` runs. Ranks and devices come from the table.
 ///
 /// ```
 /// use ranktable::{ClusterSpec, Host, PlanOptions, generate, plan};
@@ -98,7 +98,7 @@ pub(crate) fn build_plan(
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// The job's label, the same on every server.
+    /// The job's id, which is the same on every server.
     pub job_id: JobId,
     /// The framework that the variables are for.
     pub profile: Profile,
@@ -113,14 +113,14 @@ pub struct Plan {
     /// The folders to create before any process starts.
     #[serde(serialize_with = "lossy_list")]
     pub folders: Vec<PathBuf>,
-    /// The devices that the machine has and that the job must have to itself.
+    /// The devices to lock on this machine, so that no other job uses them.
     pub locks: Vec<PhysicalDeviceId>,
-    /// What the user should know about how the plan came about.
+    /// Notes for the user about how the plan was made.
     pub notes: Vec<String>,
-    /// What is likely not meant, although the job may work.
+    /// Warnings about likely mistakes. The job may still work.
     #[serde(skip)]
     pub(crate) warnings: Vec<String>,
-    /// Whether the job's meeting point is on this server.
+    /// Whether this server listens on the job's master port.
     #[serde(skip)]
     pub(crate) hosts_meeting: bool,
     /// The helper that hosts PyTorch's store, if it starts with this server's ranks.
@@ -147,16 +147,16 @@ pub struct Plan {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Process {
-    /// For people: `rank 9`, `scheduler`.
+    /// The name that messages use, such as `rank 9` or `scheduler`.
     pub name: String,
-    /// `None` for a helper, which the job does not wait for.
+    /// The process's rank. It is `None` for a helper process, which the job does not wait for.
     pub rank: Option<RankId>,
     /// The process's role and instance, in a job that has roles.
     #[serde(flatten)]
     pub instance: Option<RoleInstance>,
-    /// The process's devices, as the table numbers them.
+    /// The physical ids of the process's devices, as in the table.
     pub physical_device_ids: Vec<PhysicalDeviceId>,
-    /// The same devices, as the process sees them.
+    /// The visible ids of those devices, which the process uses. CANN calls them user device ids.
     pub user_device_ids: Vec<UserDeviceId>,
     /// Variables to set on top of the inherited ones.
     #[serde(serialize_with = "lossy_map")]
@@ -171,15 +171,16 @@ pub struct Process {
     pub cwd: PathBuf,
     /// The CPUs that the process is pinned to, if any.
     pub cpus: Option<Vec<u32>>,
-    /// Where the process's output goes.
+    /// The log file for the process's output.
     #[serde(serialize_with = "lossy")]
     pub log: PathBuf,
-    /// The port of the job's meeting point, if this process hosts it.
+    /// The job's master port, if this process listens on that port.
     pub listens_on: Option<u16>,
     /// A command that must succeed before the process starts.
     #[serde(serialize_with = "lossy_list", skip_serializing_if = "Vec::is_empty")]
     pub wait_for: Vec<OsString>,
-    /// A command that tells whether the process's instance works. Only its first process has one.
+    /// A command that checks whether the process's instance is healthy. Only the instance's first
+    /// process has this command.
     #[serde(serialize_with = "lossy_list", skip_serializing_if = "Vec::is_empty")]
     pub health: Vec<OsString>,
     /// How long `health` may go without a success.
@@ -253,7 +254,7 @@ impl Process {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PlannedFile {
-    /// Where the file goes.
+    /// The path at which the file is written.
     #[serde(serialize_with = "lossy")]
     pub path: PathBuf,
     /// The file's permission bits.

@@ -18,20 +18,24 @@ pub enum TableFile {
     Written,
     /// The user's own file, by its absolute path.
     At(PathBuf),
-    /// A private copy of this text, for a table that came through a pipe or may be rewritten.
+    /// A private copy of this text. Use it for a table that came through a pipe, or whose file may
+    /// change.
     CopyOf(String),
-    /// None: the table only describes the job's shape, and has no real addresses.
+    /// No file. The table only says how many servers and devices the job has, and has no real
+    /// addresses.
     Absent,
 }
 
-/// The options of [`plan`](crate::plan()). Each is the flag of `launch` with the same name.
+/// The options of [`plan`](crate::plan()). Each field matches the flag of `launch` with the same
+/// name.
 ///
 /// Placeholders such as `@RANK_ID@` work in `command`, in the values of `env`, and in `chdir` and
 /// `log_name`.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct PlanOptions {
-    /// The absolute folder from which relative paths count, and in which processes start.
+    /// The folder in which processes start, as an absolute path. Other paths are relative to this
+    /// folder.
     pub cwd: PathBuf,
     /// The program and its arguments.
     pub command: Vec<OsString>,
@@ -39,31 +43,33 @@ pub struct PlanOptions {
     pub profile: Profile,
     /// What ranks get as `RANK_TABLE_FILE`.
     pub table_file: TableFile,
-    /// Whether the user named the table. Only then does the `torch` profile pass it on.
+    /// Whether the user named the table. The `torch` profile gives the ranks only a table that the
+    /// user named.
     pub table_is_named: bool,
-    /// By default derived from the table, or from the meeting point if there is no table file.
+    /// The job's id. By default it is derived from the table, or from the master address and port
+    /// if there is no table file.
     pub job_id: Option<JobId>,
     /// The environment that processes inherit.
     pub inherited: Environment,
     /// The whole environment after the user's set-up scripts, if there are any.
     pub sourced: Option<Environment>,
-    /// Variables that outrank all others.
+    /// Variables that override all others.
     pub env: Vec<(String, OsString)>,
-    /// A folder for each process to run in, which is created.
+    /// The folder in which each process runs. It is created if it is missing.
     pub chdir: Option<PathBuf>,
-    /// By default `logs/<JOB_ID>`.
+    /// The folder for the logs. By default `logs/<JOB_ID>`.
     pub log_dir: Option<PathBuf>,
-    /// By default `train_@RANK_ID@.log`.
+    /// The name of each rank's log. By default `train_@RANK_ID@.log`.
     pub log_name: Option<OsString>,
-    /// By default the address of the server of rank 0.
+    /// The master address. By default the address of the server of rank 0.
     pub master_addr: Option<String>,
-    /// By default the framework's usual port.
+    /// The master port. By default the framework's usual port.
     pub master_port: Option<u16>,
-    /// This server's address, where the table does not give it.
+    /// This server's address, if the table does not have it.
     pub host_ip: Option<IpAddr>,
-    /// Hand out the table's device ids as they are.
+    /// Give the processes the table's physical ids, and do not convert them to visible ids.
     pub physical_ids: bool,
-    /// How many devices each process gets. With more than one, ranks count processes.
+    /// How many devices each process gets. With more than one device, each process is one rank.
     pub devices_per_process: DevicesPerProcess,
     /// Pin each process to its own share of the CPUs.
     pub bind_cpus: bool,
@@ -71,11 +77,12 @@ pub struct PlanOptions {
     pub skip_ranks: Vec<RankId>,
     /// Plan for this rank alone, without helpers.
     pub only_rank: Option<RankId>,
-    /// Leave MPI's variables alone, for a process that MPI started.
+    /// Keep MPI's variables. Set this for a process that MPI started.
     pub keep_mpi: bool,
-    /// Sets `GLOBAL_BATCH_SIZE`.
+    /// The batch size of one device. It sets `GLOBAL_BATCH_SIZE`.
     pub batch_per_device: Option<NonZeroU64>,
-    /// With `batch_per_device`, sets `NPU_LOOP_SIZE`.
+    /// The number of samples in an epoch. Together with `batch_per_device`, it sets
+    /// `NPU_LOOP_SIZE`.
     pub samples_per_epoch: Option<NonZeroU64>,
     /// Each server's `ASCEND_WORK_PATH` goes under this folder.
     pub work_path: Option<PathBuf>,
@@ -83,7 +90,7 @@ pub struct PlanOptions {
     pub cache_path: Option<PathBuf>,
     /// Each rank's `DUMP_GRAPH_PATH` goes under this folder.
     pub dump_graph: Option<PathBuf>,
-    /// How often the job may be started again, which `torch` tells its ranks.
+    /// How many times the job may restart. The `torch` profile passes this number to the ranks.
     pub max_restarts: u32,
     /// What `master_addr` resolves to, if it is a name.
     pub(crate) master_ip: Option<IpAddr>,
@@ -92,7 +99,7 @@ pub struct PlanOptions {
     pub(crate) original: Option<Original>,
     /// The folder of the `ranktable` that the user called, if torchrun is installed there too.
     pub(crate) launcher_folder: Option<PathBuf>,
-    /// Whether to pass over a torchrun whose Python is missing, as on a server that shares only the
+    /// Whether to skip a torchrun whose Python is missing, as on a server that shares only the
     /// disk of an environment. A warning then names the Python that is used.
     pub(crate) skips_broken_torchrun: bool,
     pub(crate) store_host: StoreHost,

@@ -16,7 +16,7 @@ pub(super) fn batch_sizes(
         if options.samples_per_epoch.is_some() {
             return Err(PlanFault::option(
                 "--samples-per-epoch needs --batch-per-device",
-                "pass both, or neither",
+                "pass both flags, or neither",
             ));
         }
         return Ok(());
@@ -33,8 +33,8 @@ pub(super) fn batch_sizes(
             };
             return Err(PlanFault::option(
                 format!(
-                    "the global batch size {global} ({batch} times {devices} ranks) does not divide \
-                     --samples-per-epoch {samples}"
+                    "--samples-per-epoch {samples} is not a multiple of the global batch size \
+                     {global} ({batch} times {devices} ranks)"
                 ),
                 format!("use {choices} samples"),
             ));
@@ -83,7 +83,8 @@ fn check_name(variable: &str, folder: &Path) -> Result<(), PlanFault> {
     }
     let shown = quoted(&folder.to_string_lossy());
     let problem = format!(
-        "{variable} would be {shown}, but CANN takes only letters, digits, `_`, `-` and `.` there"
+        "{variable} would be {shown}, but CANN accepts only letters, digits, `_`, `-` and `.` in \
+         that path"
     );
     Err(PlanFault::option(problem, "choose another folder"))
 }

@@ -97,7 +97,7 @@ impl Placeholders {
                 };
                 Err(PlanFault::option(
                     format!("@{name}@ is not a placeholder"),
-                    format!("{hint} Write @@{name}@@ to pass it on as text"),
+                    format!("{hint} Write @@{name}@@ to pass @{name}@ on as text"),
                 ))
             }
         }

@@ -50,8 +50,9 @@ pub(super) fn place(
 
 fn device_taken(server: usize, id: PhysicalDeviceId, (role, number): (&Role, u32)) -> PlanFault {
     PlanFault::option(
-        format!("device {id} of server {server} is also {}.{number}'s", role.name),
-        r#"give each its own with `on`, as in "0:0-3" and "0:4-7", or set devices-per-process = 0"#,
+        format!("device {id} of server {server} is already given to {}.{number}", role.name),
+        "give each instance its own devices with `on`, as in \"0:0-3\" and \"0:4-7\", or set \
+         devices-per-process = 0",
     )
 }
 
@@ -64,7 +65,7 @@ fn parse(entry: &str, table: &RankTable) -> Result<(Vec<usize>, Option<Vec<u32>>
     let Ok(listed) = parse_ranges(servers.trim_end().trim_end_matches('-')) else {
         return Err(PlanFault::option(
             format!("{} names no servers", quoted(entry)),
-            r#"write their indexes, such as "0", "0-1", "2-" or "0:4-7""#,
+            r#"write server indexes, such as "0", "0-1", "2-" or "0:4-7""#,
         ));
     };
     let mut servers: Vec<usize> = listed.into_iter().map(|index| index as usize).collect();

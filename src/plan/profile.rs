@@ -20,14 +20,15 @@ pub enum Profile {
     TfCm,
     /// MindSpore's dynamic cluster, with a scheduler and no table.
     MindsporeDynamic,
-    /// What torchrun sets.
+    /// PyTorch, with the variables that torchrun sets.
     Torch,
-    /// The MindIE server: one process a server.
+    /// The MindIE server, with one process on each server.
     #[serde(rename = "mindie")]
     MindIe,
-    /// Only `JOB_ID`, and each process's own devices in `ASCEND_RT_VISIBLE_DEVICES`.
+    /// No framework. It sets only `JOB_ID`, and each process's own devices in
+    /// `ASCEND_RT_VISIBLE_DEVICES`.
     None,
-    /// A front end that starts its own workers, such as ms-swift: one process a server.
+    /// A front end that starts its own workers, such as ms-swift, with one process on each server.
     Wrapper,
 }
 
@@ -42,7 +43,7 @@ impl Profile {
         Self::None,
     ];
 
-    /// The name that `--profile` takes.
+    /// The profile's name, as written after `--profile`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ascend => "ascend",
@@ -55,12 +56,12 @@ impl Profile {
         }
     }
 
-    /// Whether the framework's ranks need a meeting point.
+    /// Whether the framework's ranks need a master address and port.
     pub(crate) fn meets(self) -> bool {
         matches!(self, Self::TfCm | Self::MindsporeDynamic | Self::Torch | Self::Wrapper)
     }
 
-    /// Whether the meeting point is PyTorch's store.
+    /// Whether PyTorch's store listens on the master port.
     pub(crate) fn has_torch_store(self) -> bool {
         matches!(self, Self::Torch | Self::Wrapper)
     }
@@ -96,7 +97,7 @@ impl FromStr for Profile {
     fn from_str(name: &str) -> Result<Self, PlanError> {
         Self::ALL.into_iter().find(|profile| profile.name() == name).ok_or_else(|| {
             let all = list(Self::ALL, usize::MAX);
-            PlanError::Option(format!("{} is not a profile; there are {all}", quoted(name)))
+            PlanError::Option(format!("{} is not a profile; the profiles are {all}", quoted(name)))
         })
     }
 }

@@ -12,15 +12,18 @@ use crate::text::{brief, count, list, quoted};
 const NAME_VARIABLES: &[&str] = &["MA_CURRENT_INSTANCE_NAME", "POD_UID", "MIES_CONTAINER_IP"];
 const HOST_ADDRESS_VARIABLES: &[&str] = &["XDL_IP", "MA_CURRENT_HOST_IP", "HOST_IP"];
 
-/// A server, and how it was told from the others.
+/// A server, and the reason why it is this machine.
 pub(crate) struct Identity {
     pub index: usize,
     pub reason: String,
 }
 
-/// The index of this machine's entry: the only one, else the one with this machine's address or
-/// name, else the one at the index that Slurm, MPI or Kubernetes gives. Loopback addresses never
-/// identify a machine.
+/// Finds this machine among the table's servers, and returns its index.
+///
+/// If the table has one server, that server is this machine. Otherwise the function looks for the
+/// server with this machine's address or name. If no server matches, it uses the index that Slurm,
+/// MPI or Kubernetes has set. A loopback address identifies a machine only if it is passed as
+/// `host_ip`.
 ///
 /// ```
 /// use ranktable::{ClusterSpec, Environment, Host, find_server, generate};
@@ -47,7 +50,7 @@ impl Identity {
         host_ip: Option<IpAddr>,
     ) -> Result<Self, PlanFault> {
         if table.servers.len() == 1 {
-            return Ok(Self { index: 0, reason: "it is the only one".to_owned() });
+            return Ok(Self { index: 0, reason: "it is the only server".to_owned() });
         }
         let matched = identify(table, host, environment, host_ip);
         let engine = by_engine(table, host, environment);
@@ -60,7 +63,7 @@ impl Identity {
             (Err(error), _) | (_, Err(error)) => Err(error),
             (Ok(None), Ok(None)) => Err(PlanFault::server(
                 format!(
-                    "the table has {}, and none has this machine's address or name",
+                    "the table has {}, and no server has this machine's address or name",
                     count(table.servers.len(), "server")
                 ),
                 format!(

@@ -11,11 +11,11 @@ use super::PlanError;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum DevicesPerProcess {
-    /// This many, taken in rank order.
+    /// This many devices, taken in rank order.
     Count(NonZeroUsize),
-    /// All of its server's.
+    /// All devices of the server.
     All,
-    /// None: there is one process on each server, which locks no device and sees all.
+    /// No devices. Each server runs one process, which locks no device and can see all devices.
     None,
 }
 
@@ -32,10 +32,9 @@ impl FromStr for DevicesPerProcess {
         match text {
             "all" => Ok(Self::All),
             "0" => Ok(Self::None),
-            _ => text
-                .parse()
-                .map(Self::Count)
-                .map_err(|_| PlanError::Option("write a number from 0 up, or `all`".to_owned())),
+            _ => text.parse().map(Self::Count).map_err(|_| {
+                PlanError::Option("write a whole number (0 or more), or `all`".to_owned())
+            }),
         }
     }
 }

@@ -18,7 +18,7 @@ import signal
 import time
 from typing import Any
 
-# The exit codes that store.rs knows.
+# store.rs knows NO_TORCH. Any other exit code means that the store failed.
 NO_TORCH = 3
 NO_STORE = 4
 # The launcher keeps the time limits.

@@ -16,7 +16,7 @@ pub(super) fn define_values(role: &Role, placeholders: &mut Placeholders) -> Res
     let mut defined = Vec::new();
     for (name, formula) in &role.values {
         let value = if placeholders.get(name).is_some() {
-            Err(mistake("a built-in placeholder has that name", "choose another"))
+            Err(mistake("a built-in placeholder has that name", "choose another name"))
         } else {
             evaluate(formula, role, placeholders)
         };
@@ -64,9 +64,10 @@ fn operand(word: &str, role: &Role, placeholders: &Placeholders) -> Result<i64, 
         });
     }
     if role.values.contains_key(word) {
-        let problem =
-            format!("it refers to the value {word}, and values cannot refer to each other");
-        return Err(mistake(problem, "write it out"));
+        let problem = format!(
+            "the formula refers to the value {word}, and values cannot refer to each other"
+        );
+        return Err(mistake(problem, format!("write the formula of {word} in its place")));
     }
     if !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(overflow(word));
@@ -77,7 +78,7 @@ fn operand(word: &str, role: &Role, placeholders: &Placeholders) -> Result<i64, 
             "write integers and built-in names such as LOCAL_RANK, joined by + and *".to_owned()
         }
     };
-    Err(mistake(format!("{} is not known", quoted(word)), cure))
+    Err(mistake(format!("{} is not an integer or a built-in name", quoted(word)), cure))
 }
 
 fn overflow(text: &str) -> ValueFault {

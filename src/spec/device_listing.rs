@@ -40,7 +40,7 @@ impl ProcessEnv {
         match view.tool_error {
             Some(ToolError::Failed(error)) => listing.error = Some(error),
             Some(missing) => {
-                listing.warnings.push(format!("{missing}, so only ranktable's jobs are seen"));
+                listing.warnings.push(format!("{missing}, so only ranktable's own jobs are shown"));
             }
             None => {}
         }

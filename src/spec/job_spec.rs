@@ -25,7 +25,7 @@ use crate::table::{Chip, PhysicalDeviceId, RankId};
 
 /// How long a server has to answer, on top of the grace period, while the job is stopping.
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// The least `lost_after`. With less, a busy machine could not be told from a lost one.
+/// The least `lost_after`. With less, a busy machine would look like a lost one.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(1);
 /// The cap on every time: a year is for ever to a job, and far from overflowing a clock.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -40,18 +40,19 @@ const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// Sends a path as bytes, since serde's own form refuses a path that is not UTF-8.
 pub(crate) type AnyPath = FromInto<OsString>;
 
-/// What to run, where, and what to do when it fails. Each field is the flag of `launch` with the
-/// same name, and relative paths count from `cwd`.
+/// Describes a job: what to run, where to run it, and what to do when it fails. Each field matches
+/// the flag of `launch` with the same name. Paths are relative to `cwd`.
 #[derive(Debug, Clone, SmartDefault, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct JobSpec {
     /// What each rank runs. With no command, each rank runs the built-in check.
     pub command: Vec<OsString>,
-    /// The folder in which the job runs, on every server. By default the current one.
+    /// The folder in which the job runs, on every server. By default the current folder.
     #[serde(with = "As::<AnyPath>")]
     pub cwd: PathBuf,
-    /// By default `$JOB_ID`, the scheduler's, or derived from the table.
+    /// The job's id. By default it is `$JOB_ID` or the scheduler's job id. Without those, it is
+    /// derived from the table.
     pub job_id: Option<JobId>,
     /// The framework to set variables for.
     pub profile: Profile,
@@ -62,14 +63,14 @@ pub struct JobSpec {
     /// The job file that the roles are from.
     pub(crate) job_file: Option<JobFileOrigin>,
 
-    /// By default `$RANK_TABLE_FILE`, else `rank_table.json`.
+    /// The rank table. By default `$RANK_TABLE_FILE`, or `rank_table.json` if that is not set.
     #[serde(with = "As::<Option<AnyPath>>")]
     pub table: Option<PathBuf>,
-    /// Ignore any table, and go by `devices` and `servers`.
+    /// Ignore any table, and use `devices` and `servers` instead.
     pub no_table: bool,
-    /// How long to wait for a table that is missing or not yet whole, or for free devices.
+    /// How long to wait for a table that is missing or incomplete, or for free devices.
     pub wait: Option<Duration>,
-    /// This server's position in the table. By default it is found.
+    /// This server's position in the table. By default ranktable finds this machine in the table.
     pub server_index: Option<usize>,
     /// This server's id in the table.
     pub server_id: Option<String>,
@@ -79,29 +80,30 @@ pub struct JobSpec {
     pub devices: Option<NonZeroUsize>,
     /// The devices to use on each server.
     pub device_ids: Option<Vec<PhysicalDeviceId>>,
-    /// Take as many unused devices as `devices` says.
+    /// Choose devices that are not in use. `devices` says how many.
     pub pick_free: bool,
     /// The number of servers in the job. If a table is given too, the two must agree.
     pub servers: Option<NonZeroUsize>,
-    /// Ranks in the job, as a claim about the table or the hosts.
+    /// The number of ranks in the job. It must match the table or the hosts.
     pub(crate) ranks: Option<NonZeroUsize>,
-    /// Where the ranks meet. By default the server of rank 0.
+    /// The master address. By default the address of the server of rank 0.
     pub master_addr: Option<String>,
-    /// By default the framework's usual port.
+    /// The master port. By default the framework's usual port.
     pub master_port: Option<u16>,
 
-    /// Variables that outrank all others.
+    /// Variables that override all others.
     pub env: Vec<(String, OsString)>,
     /// Scripts whose variables the ranks get. A value that names no file is split into a script and
     /// its arguments.
     #[serde(with = "As::<Vec<AnyPath>>")]
     pub source: Vec<PathBuf>,
-    /// A folder for each rank to run in, which is created.
+    /// The folder in which each rank runs. It is created if it is missing.
     #[serde(with = "As::<Option<AnyPath>>")]
     pub chdir: Option<PathBuf>,
-    /// Sets `GLOBAL_BATCH_SIZE`.
+    /// The batch size of one device. It sets `GLOBAL_BATCH_SIZE`.
     pub batch_per_device: Option<NonZeroU64>,
-    /// With `batch_per_device`, sets `NPU_LOOP_SIZE`.
+    /// The number of samples in an epoch. Together with `batch_per_device`, it sets
+    /// `NPU_LOOP_SIZE`.
     pub samples_per_epoch: Option<NonZeroU64>,
     /// Each server's `ASCEND_WORK_PATH` goes under this folder.
     #[serde(with = "As::<Option<AnyPath>>")]
@@ -113,19 +115,19 @@ pub struct JobSpec {
     #[serde(with = "As::<Option<AnyPath>>")]
     pub dump_graph: Option<PathBuf>,
 
-    /// Hand out the table's device ids as they are.
+    /// Give the ranks the table's physical ids, and do not convert them to visible ids.
     pub physical_ids: bool,
-    /// How many devices each process gets. With more than one, ranks count processes.
+    /// How many devices each process gets. With more than one device, each process is one rank.
     pub devices_per_process: DevicesPerProcess,
     /// Pin each process to its own share of the CPUs.
     pub bind_cpus: bool,
     /// Ranks to leave out, because something else starts them.
     pub skip_ranks: Vec<RankId>,
 
-    /// By default `logs/<JOB_ID>`.
+    /// The folder for the logs. By default `logs/<JOB_ID>`.
     #[serde(with = "As::<Option<AnyPath>>")]
     pub log_dir: Option<PathBuf>,
-    /// By default `train_@RANK_ID@.log`.
+    /// The name of each rank's log. By default `train_@RANK_ID@.log`.
     pub log_name: Option<OsString>,
     /// A file for the job's events, as lines of JSON.
     #[serde(with = "As::<Option<AnyPath>>")]
@@ -140,9 +142,9 @@ pub struct JobSpec {
 
     /// The chip that the table is checked against.
     pub chip: Option<Chip>,
-    /// Rules and checks to waive.
+    /// The names of rules and checks to skip.
     pub allow: Vec<String>,
-    /// Waive all checks before starting.
+    /// Skip all checks that are made before the job starts.
     pub no_check: bool,
     /// Where `/dev`, `/etc`, `/sys` and `/run` are looked for, on every server.
     #[serde(with = "As::<Option<AnyPath>>")]
@@ -154,38 +156,43 @@ pub struct JobSpec {
     /// The time between SIGTERM and SIGKILL. By default 30 seconds.
     #[default(JobSpec::DEFAULT_GRACE)]
     pub grace: Duration,
-    /// Wait for what successful ranks leave running, and fail if that fails.
+    /// Wait for the leftover processes of successful ranks. The job fails if such a process fails.
     pub wait_children: bool,
-    /// Stop what successful ranks leave running after the grace period, even if it is at work.
-    /// `wait_children` outranks this.
+    /// Stop the leftover processes of successful ranks after the grace period, even if they are
+    /// busy. `wait_children` overrides this.
     pub stop_children: bool,
-    /// How often to start the whole job again after a failure.
+    /// How many times the whole job may restart after a failure.
     pub max_restarts: u32,
-    /// End the job with 124 this long after its first start.
+    /// The time limit, counted from the job's first start. At the limit, the job ends with exit
+    /// code 124.
     pub timeout: Option<Duration>,
     /// Fail an attempt that makes no progress for this long.
     pub hang_timeout: Option<Duration>,
-    /// Only a change of this file is progress, and not output.
+    /// Count only a change of this file as progress. The ranks' output then does not count.
     #[serde(with = "As::<Option<AnyPath>>")]
     pub progress_file: Option<PathBuf>,
-    /// A program and its arguments, to run at each restart, stall and swap, and at the end. It gets
-    /// a summary as one more argument, and the event's JSON on standard input.
+    /// A program and its arguments. The program runs at each restart, when the job stalls, when a
+    /// spare replaces a server, and when the job ends. It gets a summary as one more argument, and
+    /// the event's JSON on standard input.
     pub notify: Vec<String>,
     pub(crate) detach: bool,
     /// Set for a job of `doctor --all-reduce`.
     pub(crate) probe: Option<Probe>,
 
-    /// Run on every server of the table.
+    /// Run on every server of the table, through ssh.
     pub ssh: bool,
-    /// Run on these hosts, through ssh. With a named table they are its servers' logins, in order.
+    /// Run on these hosts, through ssh. If `table` is set too, the hosts are the ssh logins of the
+    /// table's servers, in the table's order.
     pub hosts: Vec<HostEntry>,
-    /// Machines that take the place of servers that fail, in this order.
+    /// Spare machines, which replace servers that fail. They are used in this order.
     pub spares: Vec<HostEntry>,
-    /// Variables to send that would stay behind, such as secrets. A name may have `*`.
+    /// Variables to forward that are not forwarded by default, such as secrets. A name may contain
+    /// `*`.
     pub forward_env: Vec<String>,
-    /// Start the ranks from each login's environment, and send only what `forward_env` names.
+    /// Start the ranks with the environment of each server's ssh login. Forward only the variables
+    /// in `forward_env`.
     pub clean_env: bool,
-    /// What travels of the launching shell. The copies of the spec for all servers share it.
+    /// What is forwarded from the launching shell. The copies of the spec for all servers share it.
     #[serde(with = "As::<Arc<Same>>")]
     pub(crate) forwarded: Arc<Forwarded>,
     /// The results of `source` and then of each role's own, if the server has run them already.
@@ -193,15 +200,16 @@ pub struct JobSpec {
     /// The ssh program and its options. By default `ssh`.
     #[default(vec!["ssh".to_owned()])]
     pub ssh_command: Vec<String>,
-    /// How a server's shell runs ranktable. The default, `ranktable`, stands for the server's own
-    /// if that is of this build, and else for a copy of [`binary`](Self::binary) that is sent there.
+    /// The shell command that runs ranktable on a server. With the default, `ranktable`, the
+    /// server's own ranktable is used if it is the same build. Otherwise a copy of
+    /// [`binary`](Self::binary) is sent to the server.
     #[default("ranktable")]
     pub remote_command: String,
     pub(crate) named_commands: NamedCommands,
     /// The running container in which each server's part runs. With no other servers, it is a
     /// container on this machine.
     pub container: Option<String>,
-    /// How long a server may be silent. By default 90 seconds.
+    /// How long a server may go without answering before it counts as lost. By default 90 seconds.
     #[default(JobSpec::DEFAULT_LOST_AFTER)]
     pub lost_after: Duration,
 

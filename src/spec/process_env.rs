@@ -21,8 +21,10 @@ pub(crate) struct ProcessEnv {
 }
 
 pub(crate) fn cannot_enter(folder: &Path, error: &io::Error) -> Refusal {
-    Refusal::new(format!("cannot enter {}: {}", shown(folder), reason(error)))
-        .with_cure("ranks start in the same folder on every server, so create it, or pass an absolute --chdir and --log-dir")
+    Refusal::new(format!("cannot enter {}: {}", shown(folder), reason(error))).with_cure(
+        "ranks start in the same folder on every server, so create the folder, or pass an absolute \
+         --chdir and --log-dir",
+    )
 }
 
 fn needs_own_folder(spec: &JobSpec) -> bool {

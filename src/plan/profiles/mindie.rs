@@ -1,4 +1,4 @@
-//! The MindIE server: one process a server, which finds its entry in the table by address.
+//! The MindIE server: one process on each server, which finds its entry in the table by address.
 
 use super::{ServerView, Variables, set_gloo_interface};
 use crate::host::VISIBLE_DEVICES;
@@ -21,8 +21,9 @@ pub(super) fn set(view: &ServerView, variables: &mut Variables) -> Result<(), Pl
         None if view.table_path.is_some() => {
             let address = server.addresses().next().ok_or_else(|| {
                 PlanFault::address(
-                    "MindIE finds its server by address, and the table gives none",
-                    "add container_ip",
+                    "MindIE finds its server by address, and the table has no address for this \
+                     server",
+                    "add container_ip to the server's entry",
                 )
             })?;
             variables.set("MIES_CONTAINER_IP", address);
@@ -45,7 +46,7 @@ fn drop_stale_address(view: &ServerView, variables: &mut Variables) {
     }
 }
 
-/// MindIE hands the table's `device_id` to the runtime as it stands, and HCCL refuses any other id.
+/// MindIE passes the table's `device_id` to the runtime unchanged, and HCCL rejects any other id.
 fn check_device_ids(view: &ServerView) -> Result<(), PlanFault> {
     let ServerView { host, options, .. } = view;
     let visible = host
@@ -60,9 +61,12 @@ fn check_device_ids(view: &ServerView) -> Result<(), PlanFault> {
     let shifted = numbered("device", shifted);
     Err(PlanFault::device(
         format!(
-            "MindIE uses the table's device_id as it stands, but here {shifted} would have another id"
+            "MindIE uses the table's device_id unchanged, but here {shifted} would have another \
+             visible id"
         ),
-        format!("give the container all devices from 0 on, and unset {VISIBLE_DEVICES}"),
+        format!(
+            "give the container all devices, starting at device 0, and unset {VISIBLE_DEVICES}"
+        ),
     ))
 }
 

@@ -49,7 +49,7 @@ fn worker_count(view: &ServerView) -> usize {
 fn set_common(view: &ServerView, variables: &mut Variables) -> Result<(), PlanFault> {
     if view.meeting.port < 1024 {
         return Err(PlanFault::option(
-            "MindSpore takes a --master-port from 1024 up",
+            "MindSpore needs a --master-port of 1024 or higher",
             "pass a higher port",
         ));
     }

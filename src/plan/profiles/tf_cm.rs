@@ -1,4 +1,5 @@
-//! TensorFlow without a table. The adapter raises if it finds a table's variables beside these.
+//! TensorFlow without a table. The adapter raises if it finds a table's variables together with
+//! these.
 
 use super::{Rank, ServerView, Variables};
 use crate::plan::PlanFault;
@@ -13,11 +14,11 @@ pub(super) fn set(
 ) -> Result<(), PlanFault> {
     let meeting = view.meeting;
     if meeting.port > MAX_PORT {
-        let problem = format!("TensorFlow takes a --master-port of at most {MAX_PORT}");
+        let problem = format!("TensorFlow accepts a --master-port of at most {MAX_PORT}");
         return Err(PlanFault::option(problem, "pass a lower port"));
     }
     if view.world_size > MAX_WORKERS {
-        let problem = format!("the tf-cm profile takes at most {MAX_WORKERS} ranks");
+        let problem = format!("the tf-cm profile supports at most {MAX_WORKERS} ranks");
         return Err(PlanFault::option(problem, "use a table"));
     }
     // Every server must name the same device, so only what the table says can decide it.

@@ -1,6 +1,6 @@
 //! What a front end reads that starts its own workers, such as ms-swift or LLaMA-Factory.
 
-use super::{Rank, ServerView, Variables};
+use super::{Rank, ServerView, Variables, set_gloo_interface};
 use crate::plan::{DevicesPerProcess, PlanFault};
 
 /// Inherited variables that would make a front end, or its torchrun, start another job than ours.
@@ -38,7 +38,7 @@ pub(super) fn set(
     {
         return Err(PlanFault::option(
             "the wrapper profile gives one process all of a server's devices",
-            format!("take out --devices-per-process {size}"),
+            format!("remove --devices-per-process {size}"),
         ));
     }
     variables.set("NNODES", table.servers.len());
@@ -51,12 +51,7 @@ pub(super) fn set(
         // Otherwise LLaMA-Factory trains alone on a server that has one device.
         variables.set("FORCE_TORCHRUN", 1);
     }
-    // Left to itself, gloo may advertise the loopback address to other servers.
-    if options.variable("GLOO_SOCKET_IFNAME").is_none()
-        && let Some((_, interface)) = meeting.link(view.host)
-    {
-        variables.set("GLOO_SOCKET_IFNAME", interface);
-    }
+    set_gloo_interface(view, variables);
     variables.listens_on = (rank.id.0 == 0).then_some(meeting.port);
     Ok(())
 }

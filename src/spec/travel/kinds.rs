@@ -1,4 +1,5 @@
-//! Which variables of the launching shell stay behind, and why. In the lists, `*` is any text.
+//! Which variables of the launching shell are not forwarded, and why. In the lists, `*` is any
+//! text.
 
 use std::ffi::OsStr;
 
@@ -50,7 +51,7 @@ const SECRET_WORDS: &str = "
 /// A name with one of these words holds the address of the server that all others connect to.
 const MASTER_WORDS: &str = "MASTER CHIEF SCHED SCHEDULER HEAD LEADER MAIN RDZV COORDINATOR";
 
-/// Why a variable stays on the launching machine.
+/// Why a variable is not forwarded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Staying {
     Login,

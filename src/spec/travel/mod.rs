@@ -1,4 +1,4 @@
-//! How the launching shell's environment travels to the servers. There is no I/O here.
+//! How the launching shell's environment is forwarded to the servers. There is no I/O here.
 
 mod kinds;
 mod search_paths;
@@ -71,12 +71,12 @@ pub(crate) struct Forwarded {
     pub launcher_folder: Option<PathBuf>,
 }
 
-/// The user's settings that decide which variables travel.
+/// The user's settings that decide which variables are forwarded.
 pub(crate) struct TravelRules<'a> {
     pub forward_env: &'a [String],
     pub clean_env: bool,
     pub is_into_container: bool,
-    /// The variables of `-e`, which need not travel.
+    /// The variables of `-e`, which need not be forwarded.
     pub given: &'a [(String, OsString)],
 }
 
@@ -139,8 +139,8 @@ fn staying_note(mut staying: Vec<(Staying, &str)>) -> String {
     let others = staying.iter().filter(|(reason, _)| *reason != Staying::Installation).count();
     let names = list(staying.iter().map(|(_, name)| printable(name)), others + 8);
     format!(
-        "these variables look like secrets or describe this machine, so they stay here: {names}; \
-         --forward-env NAME sends one"
+        "these variables look like secrets or describe this machine, so they are not forwarded: \
+         {names}; to forward a variable, pass --forward-env NAME"
     )
 }
 
@@ -166,7 +166,7 @@ fn folders<'a>(environment: &'a Environment, names: &'a [&str]) -> impl Iterator
 }
 
 impl Forwarded {
-    /// The names of all variables that travel, in order.
+    /// The names of all forwarded variables, in order.
     #[cfg(feature = "cli")]
     pub fn names(&self) -> Vec<&str> {
         let groups = [&self.named, &self.interfaces, &self.others];
