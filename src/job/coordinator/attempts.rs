@@ -43,7 +43,9 @@ impl Coordinator {
             |server: &ServerState| server.work != Work::Idle && server.refusal.is_none();
         if self.listened_for(self.since) > READY_TIMEOUT {
             let refusal = Refusal::new(format!("it was not ready after {}", span(READY_TIMEOUT)))
-                .with_cure("try its --source scripts by hand");
+                .with_cure(
+                    "run the --source scripts by hand on that server, to see whether they finish",
+                );
             for index in self.servers_where(is_pending) {
                 self.refuse(index, refusal.clone());
             }
@@ -220,7 +222,7 @@ impl Coordinator {
         self.first_start.get_or_insert(self.now);
         self.last_start = self.now;
         self.enter(Phase::Running);
-        // A server that was prepared anew has two rosters.
+        // A server that was prepared again has two rosters.
         let rosters = self
             .evidence
             .events

@@ -58,7 +58,7 @@ impl Coordinator {
             let server = &self.servers[&index];
             if matches!(self.phase, Phase::Preparing) && server.is_connected() {
                 self.disconnect(index);
-                let cure = "see that it is not stuck, as on a dead NFS mount";
+                let cure = "check that the server is not stuck, for example on a dead NFS mount";
                 self.refuse(index, Refusal::new(detail).with_cure(cure));
             } else if server.work == Work::Busy {
                 let why = server.unreachable_reason.as_ref().filter(|why| *why != NO_ANSWER);
@@ -187,7 +187,7 @@ impl Coordinator {
         }
     }
 
-    /// Reports that a server is out of reach, unless that is known already.
+    /// Reports that a server is unreachable, unless that is known already.
     fn report_unreachable(&mut self, index: usize, detail: &str) {
         if self.server(index).unreachable_reason.replace(detail.to_owned()).is_none() {
             self.emit(Some(index), EventKind::Disconnected { detail: detail.to_owned() });

@@ -152,7 +152,7 @@ impl Coordinator {
         self.judge_instance(name, at);
     }
 
-    /// Goes back to what a server has said, since it was only out of reach.
+    /// Goes back to what a server has said, since it was only unreachable.
     pub(super) fn restore_instances(&mut self, server: usize) {
         for name in self.instances.names_on(server) {
             if let Some(status) = self.instances.reported.get(&name)

@@ -35,7 +35,7 @@ impl Coordinator {
         }
     }
 
-    /// Whether a server that is out of reach now has done nothing wrong, since we were suspended or
+    /// Whether a server that is unreachable now has done nothing wrong, since we were suspended or
     /// cut off.
     pub(super) fn has_let_leases_run_out(&self) -> bool {
         let Some(lease) = self.policy.lease() else { return false };

@@ -410,7 +410,7 @@ impl Coordinator {
             EventKind::Refused(refusal)
                 if self.has_replanned && self.servers[&index].may_run_ranks() =>
             {
-                let warning = format!("it keeps its earlier plan: {refusal}");
+                let warning = format!("the server keeps its earlier plan: {refusal}");
                 return self.emit(Some(index), EventKind::warning(warning));
             }
             EventKind::Prepared(_) => {
@@ -490,7 +490,7 @@ impl Coordinator {
         self.since = self.now;
     }
 
-    /// An order for a server that is out of reach is given when it is back.
+    /// An order for a server that is unreachable is given when it is back.
     fn send(&mut self, index: usize, order: Order) {
         if self.server(index).is_connected() {
             self.actions.push(Action::Send(index, order));

@@ -42,7 +42,10 @@ impl Coordinator {
             };
             let rules = control.rules;
             if !rules.is_service && rules.max_restarts == 0 {
-                let problem = format!("{name} ends the job, and its role has no max-restarts");
+                let problem = format!(
+                    "{name} cannot restart alone, because its role ends the job and has no \
+                     max-restarts"
+                );
                 return Err(Refusal::new(problem).with_cure("stop the job, and launch it again"));
             }
             if rules.spans_servers && control.servers.len() == 1 {
@@ -51,8 +54,7 @@ impl Coordinator {
             }
             if let Some(index) = control.servers.iter().find(|index| !self.is_working(**index)) {
                 let host = &self.servers[index].host;
-                let problem =
-                    format!("{name} is on server {index} ({host}), which is out of reach");
+                let problem = format!("{name} is on server {index} ({host}), which is unreachable");
                 let cure =
                     "wait for that server, or restart the other instances with --role NAME.N";
                 return Err(Refusal::new(problem).with_cure(cure));

@@ -36,7 +36,7 @@ pub(crate) struct History {
     rosters: BTreeMap<usize, Roster>,
     /// Each server's events of the last attempt.
     published: BTreeMap<usize, Vec<EventKind>>,
-    /// The servers that were last reported as out of reach, each with the reason.
+    /// The servers that were last reported as unreachable, each with the reason.
     silences: BTreeMap<usize, String>,
 }
 

@@ -45,7 +45,7 @@ pub(super) struct ServerState {
     pub link: Link,
     pub work: Work,
     pub last_heard: SystemTime,
-    /// Why the server is out of reach, if an event has said so.
+    /// Why the server is unreachable, if an event has said so.
     pub unreachable_reason: Option<String>,
     /// The server's latest refusal.
     pub refusal: Option<Refusal>,

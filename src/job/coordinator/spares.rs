@@ -134,7 +134,8 @@ impl SparePool {
             return;
         }
         if let Some(index) = servers.intersection(&earlier).next() {
-            let reason = format!("it was blamed twice running, the second time for {kind}");
+            let reason =
+                format!("it was blamed in two attempts in a row, the second time for {kind}");
             self.mark_unfit(*index, reason);
             if let Some(frame) = hung_at {
                 self.hung_at.push(frame.clone());
@@ -155,11 +156,11 @@ impl Coordinator {
         self.spare_pool.mark_unfit(index, format!("it was lost: {detail}"));
     }
 
-    /// Nothing may start beside a process that could not be killed.
+    /// Nothing may start on a server with a process that could not be killed.
     pub(super) fn mark_unkillable(&mut self, index: usize) {
         self.spare_pool.unkillable.insert(index);
         self.spare_pool.kept.remove(&index);
-        self.spare_pool.mark_unfit(index, "it holds a process that cannot be killed");
+        self.spare_pool.mark_unfit(index, "it has a process that cannot be killed");
         if !self.policy.has_spares {
             self.give_up_restarts();
         }
@@ -269,8 +270,12 @@ impl Coordinator {
         let reason = self.spare_pool.unfit.remove(&index).unwrap_or_default();
         self.spare_pool.kept.insert(index);
         let has_unkillable = self.spare_pool.unkillable.contains(&index);
-        let fate = if has_unkillable { "so the job ends" } else { "so the job goes on with it" };
-        let warning = format!("{reason}; no sound spare is left, {fate}");
+        let fate = if has_unkillable {
+            "so the job ends"
+        } else {
+            "so the job continues with this server"
+        };
+        let warning = format!("{reason}; no healthy spare is left, {fate}");
         self.emit(Some(index), EventKind::warning(warning));
         if has_unkillable {
             self.give_up_restarts();
@@ -292,7 +297,7 @@ impl Coordinator {
                 }
             }
             (SpareTask::CheckSpare { spare, .. }, Err(fault)) => {
-                let warning = format!("the spare {spare} is passed over: {fault}");
+                let warning = format!("the spare {spare} is skipped: {fault}");
                 self.emit(None, EventKind::warning(warning));
                 self.spare_pool.passed_over.push(spare);
                 self.spare_pool.next_recheck = Some(self.now + RECHECK_PAUSE);
@@ -381,9 +386,9 @@ impl Coordinator {
     pub(super) fn explain_giving_up(&mut self) {
         if self.policy.has_spares {
             let why = if self.spare_pool.unkillable.is_empty() {
-                "--max-restarts is used up".to_owned()
+                "it has used all restarts that --max-restarts allows"
             } else {
-                "a server holds a process that cannot be killed".to_owned()
+                "a server has a process that cannot be killed"
             };
             self.emit(None, EventKind::warning(format!("the job gives up: {why}")));
         }

@@ -13,7 +13,7 @@ pub(super) struct Claim {
     pub nodes: usize,
     pub ranks: usize,
     pub index: Option<usize>,
-    /// Whether the node can run with no other index. c10d takes `--node-rank` only as a wish.
+    /// Whether the node can run with no other index. To c10d, `--node-rank` is only a preference.
     pub is_index_fixed: bool,
     /// Whether the store is on this node.
     pub has_endpoint: bool,
@@ -30,21 +30,25 @@ impl Claim {
                 let (one, two) = (quoted(one), quoted(two));
                 return Err(PrepareError::new(
                     format!("--rdzv-id is {one} on {first}, but {two} on {second}"),
-                    "give all nodes of a job one id, and each job a port of its own",
+                    "use the same --rdzv-id on all servers of a job, and a different port for each \
+                     job",
                 ));
             }
             if other.nodes != self.nodes {
-                let (one, two) = (count(other.nodes, "node"), self.nodes);
+                let (one, two) = (count(other.nodes, "server"), self.nodes);
                 return Err(PrepareError::new(
-                    format!("the launcher on {first} expects {one}, but that on {second} {two}"),
-                    "pass the same --nnodes on every node",
+                    format!(
+                        "the launcher on {first} expects {one}, but the launcher on {second} \
+                         expects {two}"
+                    ),
+                    "pass the same --nnodes on every server",
                 ));
             }
             if let Some(index) = self.fixed_index().filter(|own| other.fixed_index() == Some(*own))
             {
                 return Err(PrepareError::new(
-                    format!("the launchers on {first} and {second} are both node {index}"),
-                    "give each its own --node-rank, or leave that flag out on all",
+                    format!("the launchers on {first} and {second} are both server {index}"),
+                    "give each launcher its own --node-rank, or leave that flag out on all servers",
                 ));
             }
         }
@@ -105,9 +109,9 @@ mod tests {
     fn launchers_that_disagree_are_named() {
         let first = [claim("a", Some(1), true)];
         let refusal = |second: Claim| second.check_against(&first).unwrap_err().to_string();
-        assert!(refusal(claim("b", Some(1), true)).contains("on a and b are both node 1"));
+        assert!(refusal(claim("b", Some(1), true)).contains("on a and b are both server 1"));
         let larger = Claim { nodes: 4, ..claim("b", None, false) };
-        assert!(refusal(larger).contains("on a expects 3 nodes, but that on b 4"));
+        assert!(refusal(larger).contains("3 servers, but the launcher on b expects 4"));
         let other_job = Claim { run_id: Some("x".to_owned()), ..claim("b", None, false) };
         assert!(refusal(other_job).contains("--rdzv-id"));
         assert!(claim("b", Some(1), false).check_against(&first).is_ok());

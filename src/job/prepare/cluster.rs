@@ -57,7 +57,8 @@ impl Preparer<'_> {
             && let Some(address) = spec.master_addr.take_if(|text| is_loopback(text))
         {
             self.note(format!(
-                "the other hosts cannot reach {address}, so the ranks meet on the server of rank 0"
+                "the other servers cannot reach {address}, so the master address is that of the \
+                 server of rank 0"
             ));
         }
         // A 2.0 table has no host's address.
@@ -78,8 +79,8 @@ impl Preparer<'_> {
         let spec = self.spec;
         if spec.no_table || (self.table_source().is_absent_default() && spec.wait.is_none()) {
             return Err(PrepareError::new(
-                "--ssh takes its servers from a table, and there is none",
-                "name them with --hosts A,B, or name a --table",
+                "--ssh takes its servers from a table, and there is no table",
+                "list the servers with --hosts A,B, or pass a table with --table",
             ));
         }
         if spec.pick_free {
@@ -99,11 +100,14 @@ impl Preparer<'_> {
         if let Some(claimed) = spec.servers.filter(|servers| servers.get() != listed) {
             let verb = if listed == 1 { "is" } else { "are" };
             let problem = format!(
-                "the job is to have {}, but {} {verb} given",
+                "the job asks for {}, but {} {verb} given",
                 count(claimed.get(), "server"),
                 count(listed, "host")
             );
-            return Err(PrepareError::new(problem, "make the two agree"));
+            return Err(PrepareError::new(
+                problem,
+                "list one host for each server, or correct the number of servers",
+            ));
         }
         if !spec.no_table
             && let Some(note) = self.table_source().passed_over()
@@ -121,8 +125,8 @@ impl Preparer<'_> {
         ];
         for (flag, _) in flags.into_iter().filter(|(_, is_given)| *is_given) {
             self.warn(format!(
-                "{flag} has no effect beside --ssh or --hosts, which start every server; to start \
-                 one alone, run the command there without them"
+                "{flag} has no effect together with --ssh or --hosts, which start every server; to \
+                 start only one server, run the command on that server without --ssh and --hosts"
             ));
         }
     }
@@ -160,13 +164,13 @@ fn check_spares(
     }
     if spec.max_restarts == 0 && spec.roles.iter().all(|role| role.max_restarts == 0) {
         return Err(PrepareError::new(
-            "a spare takes over at a restart, so --spares needs --max-restarts",
+            "a spare replaces a server only at a restart, so --spares needs --max-restarts",
             "pass --max-restarts N",
         ));
     }
     if table.form() == Form::V2_0 {
         return Err(PrepareError::new(
-            "a 2.0 table's entries cannot be made for a spare",
+            "ranktable cannot make a spare's entries in a version 2.0 table",
             "leave --spares out",
         ));
     }
@@ -178,7 +182,7 @@ fn check_spares(
             let name = brief(&spare.name);
             let problem =
                 format!("the spare {name} is one of the job's servers, or is named twice");
-            return Err(PrepareError::new(problem, "take it out of --spares"));
+            return Err(PrepareError::new(problem, "remove it from --spares"));
         }
     }
     Ok(())

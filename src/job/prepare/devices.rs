@@ -65,13 +65,15 @@ fn too_few(
     } else {
         format!("only {}", numbered("device", usable.iter().copied()))
     };
-    let mut problem = format!("{wanted} devices are asked for, but {devices} can be used here");
+    let wanted = count(wanted, "device");
+    let mut problem = format!("the job needs {wanted}, but {devices} can be used here");
     if visible(host, options).is_ok_and(|visible| visible != host.devices())
         && let Some(value) = options.variable(VISIBLE_DEVICES)
     {
         let value = quoted(&value.to_string_lossy());
         problem += &format!(
-            ", since {VISIBLE_DEVICES}={value} counts logical ids, from 0, and hides the rest"
+            ", because {VISIBLE_DEVICES}={value} lists logical ids, which count from 0, and hides \
+             the other devices"
         );
     }
     let allotted = host.allotted_devices(options.variable(ALLOTTED_DEVICES));
@@ -79,7 +81,7 @@ fn too_few(
         let allotted = numbered("device", allotted);
         problem += &format!("; {ALLOTTED_DEVICES} gives this container {allotted}");
     }
-    PrepareError::of_check("device-present", problem, "ask for fewer")
+    PrepareError::of_check("device-present", problem, "ask for fewer devices")
 }
 
 /// The named devices, else the first usable ones. An empty list means: count the devices from 0.
@@ -101,9 +103,10 @@ pub(super) fn first(
         None if host.devices().is_empty() && spec.probe.is_some() => {
             Ok(vec![PhysicalDeviceId(0), PhysicalDeviceId(1)])
         }
-        None if host.devices().is_empty() => {
-            Err(PrepareError::new("this machine has no NPU to count", "pass --devices N"))
-        }
+        None if host.devices().is_empty() => Err(PrepareError::new(
+            "this machine has no NPU, so the number of devices is not known",
+            "pass --devices N",
+        )),
         None if usable.is_empty() => Err(too_few(host.devices().len(), &usable, host, options)),
         None => Ok(usable),
         Some(wanted) if wanted <= usable.len() => Ok(usable[..wanted].to_vec()),
@@ -121,7 +124,7 @@ impl Preparer<'_> {
         let spec = self.spec;
         let Some(wanted) = spec.devices.map(|devices| devices.get()) else {
             return Err(PrepareError::new(
-                "--pick-free needs to know how many",
+                "--pick-free needs to know how many devices to pick",
                 "pass --devices N",
             ));
         };
@@ -143,9 +146,10 @@ impl Preparer<'_> {
             let Some(wait) = spec.wait else {
                 let cure = match shortage {
                     Shortage::Unknown(_) => {
-                        "run it by hand, pass a longer --tool-timeout, or pass --device-ids in place of --pick-free"
+                        "run `npu-smi info` to see why, pass a longer --tool-timeout, or pass \
+                         --device-ids in place of --pick-free"
                     }
-                    Shortage::TooFew { .. } => "pass --wait SECONDS to wait",
+                    Shortage::TooFew { .. } => "pass --wait SECONDS to wait for free devices",
                 };
                 return Err(PrepareError::of_check("device-free", shortage, cure));
             };
@@ -154,7 +158,7 @@ impl Preparer<'_> {
                 return Err(PrepareError::of_check("device-free", problem, "pass a longer --wait"));
             };
             if !has_told {
-                self.note(format!("waiting, since {shortage}"));
+                self.note(format!("waiting, because {shortage}"));
                 has_told = true;
             }
             std::thread::sleep(rest.min(POLL));
@@ -232,7 +236,7 @@ fn choose(
 fn obstacle(device: &DeviceStatus, view: &DeviceView) -> Option<String> {
     let usage = device.usage(None);
     if let Some(holder) = usage.holder() {
-        Some(format!("{holder} has"))
+        Some(format!("{holder} uses"))
     } else if device.health_level() == Some(Health::Broken) {
         Some(format!("the health is {} on", brief(device.health.as_ref()?)))
     } else if matches!(usage, Usage::NotListed) && view.tool_error.is_none() {
@@ -252,9 +256,9 @@ impl fmt::Display for Shortage {
         };
         write!(formatter, "the job needs {}, and ", count(wanted, "free device"))?;
         if free.is_empty() {
-            write!(formatter, "there is none")?;
+            write!(formatter, "no device is free")?;
         } else {
-            let flaw = if free.len() < wanted { "" } else { ", which HCCL cannot use so" };
+            let flaw = if free.len() < wanted { "" } else { ", which HCCL cannot use together" };
             write!(formatter, "finds only {}{flaw}", numbered("device", free.iter().copied()))?;
         }
         for (words, devices) in taken {
@@ -264,7 +268,7 @@ impl fmt::Display for Shortage {
     }
 }
 
-/// The lowest set of devices that HCCL takes as a table. If the chip is unknown, a set that suits
+/// The lowest set of devices that HCCL accepts as a table. If the chip is unknown, a set that suits
 /// the strictest chip is preferred.
 fn usable_set(
     free: &[PhysicalDeviceId],

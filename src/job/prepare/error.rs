@@ -9,7 +9,7 @@ use crate::input::{TableInput, UnreadableTable};
 use crate::launch::StartError;
 use crate::plan::PlanFault;
 use crate::remote::{NoHosts, SharedTableUnread};
-pub(super) use crate::text::shell_word;
+use crate::text::shell_word;
 
 /// A refusal. Where the fault is in the table, the file comes with it, so that the command line
 /// can show each error in its place.
@@ -36,14 +36,14 @@ impl PrepareError {
         Refusal::new(problem).with_cure(cure).into()
     }
 
-    /// A refusal that `--allow CHECK` waives.
+    /// A refusal that `--allow CHECK` skips.
     pub(super) fn of_check(check: &str, problem: impl Display, cure: impl ToString) -> Self {
         let refusal = Refusal::new(format!("{problem} [{check}]")).with_cure(cure);
         Refusal { check: Some(check.to_owned()), ..refusal }.into()
     }
 
     /// For an error of a lower layer that has only a message, which ends with "; fix". A message
-    /// of another form is its own cure.
+    /// of another form is its own fix.
     pub(super) fn of_message(error: impl ToString) -> Self {
         let message = error.to_string();
         let ending = message.lines().last().and_then(|line| line.rsplit_once("; "));
@@ -69,7 +69,7 @@ impl ValidatedFile {
         let label = &self.input.label;
         let Some(error) = self.report.first_error() else {
             let cure = format!(
-                "take one out with `ranktable convert {} --part NAME -o FILE`",
+                "extract one job's table with `ranktable convert {} --part NAME -o FILE`",
                 shell_word(label)
             );
             return Refusal::new(format!("{label} is not the table of one job")).with_cure(cure);

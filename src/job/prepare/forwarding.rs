@@ -30,8 +30,8 @@ impl Preparer<'_> {
         let Self { spec, process_env, .. } = *self;
         if let Some(named) = python::missing_python_exec(options) {
             return Err(PrepareError::new(
-                format!("PYTHON_EXEC names {}, which this server lacks", shown(named)),
-                "install that Python there, or change or unset PYTHON_EXEC",
+                format!("PYTHON_EXEC names {}, which does not exist on this server", shown(named)),
+                "install that Python on this server, or change or unset PYTHON_EXEC",
             ));
         }
         let mut unfit = spec.forwarded.unfit_interfaces(&process_env.machine.host());
@@ -39,7 +39,8 @@ impl Preparer<'_> {
         if !unfit.is_empty() {
             let names = list(unfit.into_iter().map(printable), 8);
             self.warn(format!(
-                "a server that lacks the interface does not get the variable that names it: {names}"
+                "these variables name a network interface, and are not forwarded to servers \
+                 without that interface: {names}"
             ));
         }
         self.warn_of_other_pythons(options);
@@ -65,8 +66,9 @@ impl Preparer<'_> {
             }
             let fault = if chosen.is_file() { "comes later on the PATH" } else { "is missing" };
             self.warn(format!(
-                "the ranks run {} on servers where your Python, {}, {fault}; to choose one, \
-                 activate an environment that all servers have, or pass its script to --source",
+                "the ranks run {} on servers where your Python, {}, {fault}; to choose the Python, \
+                 activate an environment that all servers have, or pass its activation script to \
+                 --source",
                 shown(&used),
                 shown(chosen)
             ));

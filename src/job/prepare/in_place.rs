@@ -11,8 +11,10 @@ use crate::plan::{Plan, Profile};
 use crate::spec::{JobSpec, ProcessEnv};
 use crate::table::RankId;
 
-/// What [`Job::start`](crate::Job::start) would run: this server's plan, or with ssh each server's
-/// plan, as far as that is known without asking the server. Paths count from the current folder.
+/// Returns the plans that [`Job::start`](crate::Job::start) would run, and starts nothing.
+///
+/// Without ssh, the result is this server's plan. With ssh, it has each server's plan, as far as
+/// that is known without asking the server. Paths are relative to the current folder.
 ///
 /// ```
 /// let mut spec = ranktable::JobSpec::default();
@@ -32,8 +34,8 @@ pub fn plan_job(spec: &JobSpec) -> Result<Vec<Plan>, Refusal> {
     plans.map_err(|error| error.refusal())
 }
 
-/// Replaces this process with one rank of the job: `rank`, or else the one that MPI or Slurm gives.
-/// The function returns only if that fails. Paths count from the current folder.
+/// Replaces this process with one rank of the job. If `rank` is `None`, MPI or Slurm says which
+/// rank. The function returns only if it fails. Paths are relative to the current folder.
 pub fn exec_rank(spec: &JobSpec, rank: Option<RankId>) -> Result<Infallible, Refusal> {
     if !spec.has_command() {
         return Err(Refusal::new("there is no command").with_cure("set `JobSpec::command`"));
@@ -50,7 +52,7 @@ fn in_current_folder(spec: &JobSpec) -> Result<(JobSpec, ProcessEnv), Refusal> {
         .map_err(|error| Refusal::new(error).with_cure("enter another folder"))?;
     if cwd.join(&spec.cwd) != cwd {
         let refusal = Refusal::new("the job's cwd is not the current folder");
-        return Err(refusal.with_cure("enter it, or leave cwd empty"));
+        return Err(refusal.with_cure("enter that folder first, or leave `JobSpec::cwd` empty"));
     }
     let root = spec.host_root.clone().unwrap_or_else(|| "/".into());
     let machine = Machine { root, tool_timeout: spec.tool_timeout, ..Machine::default() };
@@ -70,7 +72,8 @@ impl Preparer<'_> {
             && matches!(scope, Scope::EngineRank)
         {
             self.warn(
-                "`exec` starts no scheduler; use `launch` for this profile, or start one yourself",
+                "`exec` starts no scheduler; use `launch` for this profile, or start the scheduler \
+                 yourself",
             );
         }
         self.lock_devices(&mut planned)?;

@@ -65,7 +65,7 @@ pub(crate) struct CheckedPlan {
     pub plan: Plan,
     pub policy: Policy,
     pub locks: Locks,
-    /// The slow checks, which are made beside the job.
+    /// The slow checks, which are made while the job runs.
     pub checks: Option<ToolChecks>,
     pub rendezvous: Option<Rendezvous>,
     /// Set in a job with roles, whose instances may be revised.
@@ -82,14 +82,16 @@ impl Preparer<'_> {
     pub fn plan_launch(&mut self) -> Result<ServerPlan, PrepareError> {
         if !self.spec.spares.is_empty() {
             return Err(PrepareError::new(
-                "--spares needs --ssh or --hosts (under Slurm or Kubernetes, spares are the engine's)",
+                "--spares needs --ssh or --hosts (under Slurm or Kubernetes, the scheduler \
+                 replaces failed servers)",
                 "pass --ssh or --hosts, or leave --spares out",
             ));
         }
         let planned = self.plan_with(self.launch_options()?, None, Scope::Server)?;
         if self.spec.max_restarts > 0 && planned.table.servers().len() > 1 {
             return Err(PrepareError::new(
-                "the servers could not agree on a restart, each with a launcher of its own",
+                "each server has its own launcher, and separate launchers cannot restart a job \
+                 together",
                 "use --max-restarts with --hosts or --ssh, or on one server",
             ));
         }
@@ -159,13 +161,13 @@ impl Preparer<'_> {
         }
         let plan = build_plan(&table, index, &host, &options)?;
         if plan.processes.is_empty() && spec.only_role.is_some() {
-            let problem = format!("no role that is to run is on server {index}");
+            let problem = format!("the role that --role selects has no process on server {index}");
             return Err(PrepareError::new(problem, "pass another --server-index, or --ssh"));
         }
         if options.is_index_open && spec.profile == Profile::MindsporeDynamic {
             self.note(
-                "with no --node_rank the scheduler numbers the workers, so ranks in messages and in \
-                 the logs' names count from 0 on this node",
+                "without --node_rank, MindSpore's scheduler numbers the workers, so the ranks in \
+                 messages and in log names count from 0 on this server",
             );
         }
         for note in &plan.notes {
@@ -254,8 +256,8 @@ impl Preparer<'_> {
         {
             limits.warn_after = limit;
             self.warn(
-                "this launcher sees only a part of the job, so --hang-timeout only reports; to end \
-                 a hung job, name a --progress-file that all servers see",
+                "this launcher sees only a part of the job, so --hang-timeout only reports a hang; \
+                 to end a hung job, pass a --progress-file that all servers see",
             );
         }
         policy

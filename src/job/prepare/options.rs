@@ -22,7 +22,7 @@ macro_rules! define_process_options {
 with_process_settings!(define_process_options);
 
 impl Preparer<'_> {
-    /// The options but for those that depend on the table or on `--source`.
+    /// The options, without those that depend on the table or on `--source`.
     pub(super) fn plan_options(&self) -> Result<PlanOptions, PrepareError> {
         let spec = self.spec;
         Ok(PlanOptions {
@@ -90,7 +90,7 @@ impl Preparer<'_> {
             let program = std::env::current_exe().map_err(|error| {
                 PrepareError::new(
                     format!("cannot find this program: {}", reason(&error)),
-                    "name a command",
+                    "put your command after `--`",
                 )
             })?;
             options.command = vec![program.into(), BUILT_IN_CHECK.into()];

@@ -20,7 +20,7 @@ impl Preparer<'_> {
         spec.hosts = vec![HostEntry::this_machine()];
         spec.ssh_command = JobSpec::default().ssh_command;
         spec.named_commands.ssh = false;
-        self.note("without --hosts or --ssh, only this machine's container takes part");
+        self.note("without --hosts or --ssh, the job runs only in this machine's container");
         self.with_spec(&spec).plan_cluster()
     }
 }

@@ -16,7 +16,7 @@ const USUAL_BASE: u16 = 60000;
 const PORTS_FROM_BASE: u16 = 32;
 /// With several roots, CANN 9.3 also uses the next 32 ports.
 const BASE_STEP: usize = 64;
-const AUTO_LIMIT: &str = "HCCL does not use that with a table, or on the 910 or the 310P";
+const AUTO_LIMIT: &str = "HCCL does not use that variable with a table, or on the 910 or the 310P";
 /// Where HCCL's ports may move to: above the ports that outgoing connections get.
 const OTHER_BASES: Range<u16> = 61024..65472;
 
@@ -77,7 +77,7 @@ impl Preparer<'_> {
             for other in port + 1..port + 1000 {
                 if self.reserve(planned, other, 1).is_ok() {
                     planned.options.master_port = Some(other);
-                    self.note(format!("{}, so the ranks meet at {other}", clash.describe(port)));
+                    self.note(format!("{}, so the master port is {other}", clash.describe(port)));
                     return Ok(());
                 }
             }
@@ -93,10 +93,7 @@ impl Preparer<'_> {
             }
             return Err(meeting_port_in_use(port, &holder));
         }
-        self.warn_of_clash(
-            &format!("the meeting point's {}", clash.describe(port)),
-            "--master-port",
-        );
+        self.warn_of_clash(&format!("the master {}", clash.describe(port)), "--master-port");
         Ok(())
     }
 
@@ -140,8 +137,8 @@ impl Preparer<'_> {
             ));
         } else if !holder.is_job(planned.plan.job_id.as_str()) {
             self.warn(format!(
-                "devices are shared with {holder}, and so is their port 16666; pass -e \
-                 {DEVICE_RANGE_VARIABLE}=auto on every server. {AUTO_LIMIT}"
+                "devices are shared with {holder}, so both jobs would use the devices' port 16666; \
+                 pass -e {DEVICE_RANGE_VARIABLE}=auto on every server. {AUTO_LIMIT}"
             ));
         }
     }
@@ -161,7 +158,7 @@ impl Preparer<'_> {
 
     fn warn_of_clash(&mut self, clash: &str, setting: &str) {
         if !self.spec.is_waived(PORT_FREE.name) {
-            self.warn(format!("{clash} [port-free]; move it with {setting}"));
+            self.warn(format!("{clash} [port-free]; choose another port with {setting}"));
         }
     }
 }
@@ -171,8 +168,8 @@ fn is_meeting_port(variable: &str) -> bool {
 }
 
 pub(super) fn meeting_port_in_use(port: u16, holder: &str) -> PrepareError {
-    let problem = format!("the meeting point's port {port} is in use by {holder}");
-    PrepareError::of_check(PORT_FREE.name, problem, "move it with --master-port")
+    let problem = format!("the master port {port} is in use by {holder}");
+    PrepareError::of_check(PORT_FREE.name, problem, "choose another port with --master-port")
 }
 
 impl PortClash {

@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 
-use super::error::shell_word;
 use super::tool_checks::ToolChecks;
 use super::{PrepareError, Preparer, ServerPlan};
 use crate::check::{Reader, ValidateOptions, validate};
@@ -15,7 +14,7 @@ use crate::input::DEFAULT_TABLE;
 use crate::launch::check_programs;
 use crate::plan::{Environment, Plan, Process, Profile};
 use crate::table::PhysicalDeviceId;
-use crate::text::brief;
+use crate::text::{brief, shell_word};
 
 impl Preparer<'_> {
     pub(super) fn preflight(&mut self, planned: &ServerPlan) -> Result<(), PrepareError> {
@@ -73,8 +72,8 @@ impl Preparer<'_> {
             && !planned.table.servers().iter().map(|server| server.devices().len()).all_equal()
         {
             self.warn(
-                "the servers have unequal numbers of devices, but accelerate divides \
-                 --num_processes equally; run it with `sh -c`, and pass --num_processes \
+                "the servers have different numbers of devices, but accelerate divides \
+                 --num_processes equally; run accelerate with `sh -c`, and pass --num_processes \
                  $((NNODES * NPROC_PER_NODE))",
             );
         }
@@ -171,7 +170,7 @@ impl Preparer<'_> {
         };
         let report = validate(&Document::parse(&*file.content), &options);
         let Some(error) = report.first_error() else { return Ok(()) };
-        let problem = format!("MindIE would refuse the table: {}", error.message);
+        let problem = format!("MindIE would reject the table: {}", error.message);
         Err(PrepareError::of_check(error.rule, problem, &error.help))
     }
 }

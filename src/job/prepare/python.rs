@@ -91,7 +91,7 @@ pub(super) fn launcher_folder(forwarded: &Forwarded) -> Option<PathBuf> {
     if forwarded.pythons.iter().flatten().any(|python| python.is_file()) {
         return forwarded.launcher_folder.clone();
     }
-    // The binary may be a link in the environment, or lie there behind a link.
+    // The binary may be a link in the environment, or be stored there and called through a link.
     let as_called =
         std::env::args_os().next().filter(|name| name.as_encoded_bytes().contains(&b'/'));
     let binaries = as_called.map(PathBuf::from).into_iter().chain(std::env::current_exe());
@@ -159,7 +159,8 @@ fn interpreter(script: &Path, path: &[PathBuf]) -> Option<PathBuf> {
     match words.find(is_python) {
         Some(python) if python.contains('/') => Some(python.into()),
         Some(python) => find(python, path),
-        // A shell script, as pyenv and uv make them, and pip for a long path, lies beside its Python.
+        // A shell script, as pyenv and uv make them, and pip for a long path, is in its Python's
+        // folder.
         None => {
             let script = script.canonicalize().ok()?;
             NAMES.into_iter().map(|name| script.with_file_name(name)).find(|file| file.is_file())

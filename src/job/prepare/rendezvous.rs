@@ -84,7 +84,10 @@ impl Preparer<'_> {
         }
 
         let place = format!("{address}, port {port}");
-        self.note(format!("waiting until all {} have met at {place}", count(own.nodes, "node")));
+        self.note(format!(
+            "waiting until all {} have connected to {place}",
+            count(own.nodes, "server")
+        ));
         let timeout = self.spec.wait.unwrap_or(JOIN_TIMEOUT);
         match rendezvous.collect_claims(&own, &place, timeout)? {
             Outcome::NoTorch => self.go_without_meeting(planned, &python).map(|()| None),
@@ -101,8 +104,8 @@ impl Preparer<'_> {
         python: &Path,
     ) -> Result<(), PrepareError> {
         self.warn(format!(
-            "{} cannot import torch, so the nodes do not meet; each needs its --node-rank, and the \
-             same number of ranks",
+            "{} cannot import torch, so the launchers cannot connect to each other; each server \
+             needs its own --node-rank, and all servers need the same number of ranks",
             shown(python)
         ));
         let ServerPlan { plan, table, host, options, .. } = planned;
@@ -224,8 +227,11 @@ impl Rendezvous {
             return Ok(Outcome::NoTorch);
         }
         Err(PrepareError::new(
-            format!("the connection to PyTorch's store at {place} failed before all nodes had met"),
-            "see what the launcher on that machine says",
+            format!(
+                "the connection to PyTorch's store at {place} failed before all servers had \
+                 connected"
+            ),
+            "read the messages of the launcher on that machine",
         ))
     }
 
@@ -235,7 +241,8 @@ impl Rendezvous {
         self.channel.send(&"ended");
         if !self.has_ended_within(LAST_NEWS_TIME) && exit_status == 0 {
             note(format!(
-                "PyTorch's store is on this node, so waiting up to {} for the other nodes' ranks",
+                "PyTorch's store is on this server, so the launcher waits up to {} for the other \
+                 servers' ranks",
                 span(EXIT_TIMEOUT)
             ));
             self.has_ended_within(EXIT_TIMEOUT);
@@ -257,11 +264,11 @@ fn not_all_came(own: &Claim, claims: &[Claim], place: &str, timeout: Duration) -
     if claims.is_empty() {
         return PrepareError::new(
             format!("no launcher answered at {place} within {timeout}"),
-            "start node 0, and check that address and the firewall",
+            "start the launcher with --node-rank 0, and check that address and the firewall",
         );
     }
     let mut problem = format!(
-        "only {} of {} nodes came to {place} within {timeout}: {}",
+        "only {} of {} servers connected to {place} within {timeout}: {}",
         claims.len(),
         own.nodes,
         host_names(claims)
@@ -269,14 +276,14 @@ fn not_all_came(own: &Claim, claims: &[Claim], place: &str, timeout: Duration) -
     if claims.iter().all(|claim| claim.is_index_fixed) {
         let has_come = |index: usize| claims.iter().any(|claim| claim.index == Some(index));
         let missing = (0..own.nodes).filter(|index| !has_come(*index)).map(|index| index as u32);
-        problem += &format!("; {} did not come", numbered("node", missing));
+        problem += &format!("; {} did not connect", numbered("server", missing));
     }
     PrepareError::new(problem, "start the other launchers, or pass a longer --wait")
 }
 
 fn job_is_full(claims: &[Claim], place: &str) -> PrepareError {
     PrepareError::new(
-        format!("the job at {place} already has all its nodes: {}", host_names(claims)),
+        format!("the job at {place} already has all its servers: {}", host_names(claims)),
         "correct --nnodes, or give this job a port of its own",
     )
 }

@@ -27,8 +27,8 @@ impl Preparer<'_> {
         let deployment = Deployment::new(table, &job, None)?;
         let [instance] = &deployment.chosen().collect::<Vec<_>>()[..] else {
             return Err(PrepareError::new(
-                "ranks count within an instance",
-                "say which is meant with --role NAME.N",
+                "each instance has its own ranks, and the job has several instances",
+                "choose the instance with --role NAME.N",
             ));
         };
         if is_whole_server {

@@ -119,12 +119,12 @@ impl Preparer<'_> {
             }
             return Err(PrepareError::new(
                 job_size,
-                "pass --rank N, or start this under mpirun or srun",
+                "pass --rank N, or start this command under mpirun or srun",
             ));
         };
         if let Some(started) = number(engine.size).filter(|started| *started as usize != size) {
             let problem = format!("${} is {started}, but {job_size}", engine.size);
-            return Err(PrepareError::new(problem, "start that many"));
+            return Err(PrepareError::new(problem, "start one process for each rank"));
         }
         let mut chosen = rank;
         // A device's address belongs to its machine, so the table's order of servers outranks the
@@ -160,7 +160,10 @@ impl Preparer<'_> {
 
 pub(super) fn no_index(servers: usize) -> PrepareError {
     PrepareError::new(
-        format!("the job has {}, and nothing says which this is", count(servers, "server")),
-        "pass --node-rank N here, or start all from one machine with --hosts",
+        format!(
+            "the job has {}, and it is not known which server this machine is",
+            count(servers, "server")
+        ),
+        "pass --node-rank N here, or start all servers from one machine with --hosts",
     )
 }

@@ -1,4 +1,5 @@
-//! `--hosts` with no table: each server says which devices it gives the job, and that makes one.
+//! `--hosts` with no table: each server says which devices it gives the job, and the answers make a
+//! table.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZeroUsize;
@@ -69,8 +70,12 @@ impl Preparer<'_> {
             return shape(spec, answers);
         }
         if let Some(bare) = answers.iter().position(|answer| answer.survey.is_none()) {
-            let problem = format!("{} has no NPU, and the other hosts do", spec.hosts[bare].name);
-            return Err(PrepareError::new(problem, "leave it out, or mount its devices"));
+            let problem =
+                format!("{} has no NPU, but the other servers have NPUs", spec.hosts[bare].name);
+            return Err(PrepareError::new(
+                problem,
+                "remove that host from --hosts, or mount its devices",
+            ));
         }
         let reader = (spec.profile == Profile::MindIe).then_some(Reader::MindIe);
         let NewTable { table, notes, .. } =
@@ -108,7 +113,7 @@ pub(super) fn ask_hosts(spec: &JobSpec) -> Result<Vec<ServerDevices>, PrepareErr
     let hosts = count(failures.len(), "host");
     let lines = failures.concat();
     Err(PrepareError::of_message(format!(
-        "nothing was started, since {hosts} could not take part:{lines}"
+        "nothing was started, because {hosts} could not take part:{lines}"
     )))
 }
 

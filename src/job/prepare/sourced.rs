@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::PrepareError;
-use super::error::shell_word;
 use crate::files::reason;
 use crate::host::Capture;
 use crate::plan::Environment;
 use crate::spec::ScriptChanges;
 use crate::sys::run_tethered;
-use crate::text::shown;
+use crate::text::{shell_word, shown};
 
 /// For each script, the program takes the number of arguments, the path and the arguments. Scripts
 /// print to standard error. An empty record follows each that succeeds, and then come the limits
@@ -54,8 +53,11 @@ impl Script {
         }
         let (folder, rest) = split_after_folder(value.as_os_str().as_bytes(), cwd);
         let words = shlex::bytes::split(rest).ok_or_else(|| {
-            let problem = format!("--source {} names no file, and has an open quote", whole.label);
-            PrepareError::new(problem, "write it as 'set_env.sh --cxx_abi=1'")
+            let problem = format!(
+                "--source {} is not a file, and has a quote that is not closed",
+                whole.label
+            );
+            PrepareError::new(problem, "write a script with arguments as 'set_env.sh --cxx_abi=1'")
         })?;
         let mut words = words.into_iter().map(OsString::from_vec);
         let Some(name) = words.next().map(|word| folder.join(word)) else { return Ok(whole) };
@@ -90,17 +92,23 @@ pub(super) fn run_all(
         log::debug!("sourcing {:?}", script.path);
     }
     let (output, status) = run(&scripts, inherited).map_err(|error| {
-        PrepareError::new(format!("cannot run bash for --source: {}", reason(&error)), "install it")
+        PrepareError::new(
+            format!("cannot run bash for --source: {}", reason(&error)),
+            "install bash",
+        )
     })?;
     let finished = output.iter().position(|byte| *byte != 0).unwrap_or(output.len());
     log::debug!("bash ended with status {status}, after {finished} of {} scripts", scripts.len());
     let script = &scripts.get(finished).unwrap_or(last).label;
     if status != 0 {
-        let problem = format!("--source {script} failed with status {status}");
-        return Err(PrepareError::new(problem, "try it in a shell"));
+        let problem = format!("--source {script} failed with exit code {status}");
+        return Err(PrepareError::new(problem, "source the script in a shell to see why"));
     }
     if finished < scripts.len() {
-        return Err(PrepareError::new(format!("--source {script} calls `exit`"), "use `return`"));
+        return Err(PrepareError::new(
+            format!("--source {script} calls `exit`"),
+            "use `return` in the script instead",
+        ));
     }
     let mut records = output[finished..].split(|byte| *byte == 0);
     let limits = String::from_utf8_lossy(records.next().unwrap_or_default().trim_ascii());
@@ -121,7 +129,7 @@ fn variable(record: &[u8]) -> Option<(String, OsString)> {
 }
 
 /// Bash would take a carriage return into each value, and a byte order mark into the first command,
-/// without a word.
+/// and would report no error.
 fn check_readable(path: &Path, script: &str) -> Result<(), PrepareError> {
     let bytes = read_script(path).map_err(|error| {
         PrepareError::new(

@@ -1,10 +1,10 @@
-//! The table of a job: the user's, or one made on the spot.
+//! The table of a job: the user's, or one that is made from the flags.
 
 use std::path::{Component, Path};
 use std::time::{Duration, Instant};
 
 use super::devices::{self, PickedDevices};
-use super::error::{ValidatedFile, shell_word};
+use super::error::ValidatedFile;
 use super::{PrepareError, Preparer};
 use crate::check::{Loaded, Severity, ValidateOptions, load, why_not_ready};
 use crate::files::is_stdio;
@@ -16,7 +16,7 @@ use crate::remote::{SharedTable, load_shared};
 use crate::spec::JobSpec;
 use crate::store::Locks;
 use crate::table::{Dialect, Fields, Form, RankTable};
-use crate::text::{brief, count, list, numbered, span};
+use crate::text::{brief, count, list, numbered, shell_word, span};
 
 const POLL: Duration = Duration::from_millis(200);
 const WARNINGS_SHOWN: usize = 5;
@@ -189,7 +189,7 @@ impl Preparer<'_> {
         if servers > 1 && spec.master_addr.is_none() {
             return Err(PrepareError::new(
                 "several servers without a table need --master-addr",
-                "pass it, or start all from one machine with --hosts",
+                "pass --master-addr, or start all servers from one machine with --hosts",
             ));
         }
         let shape = ClusterSpec {
@@ -231,7 +231,7 @@ impl Preparer<'_> {
         }
     }
 
-    /// Opens the path anew each time, so that a swapped symlink is followed.
+    /// Opens the path again each time, so that a replaced symlink is followed.
     fn wait_for_table(
         &mut self,
         source: &Source,
@@ -256,7 +256,7 @@ impl Preparer<'_> {
                     format!("gave up on {} after {}: {why}", source.label(), span(timeout));
                 return Err(PrepareError::new(
                     problem,
-                    "check its writer, or pass a longer --wait",
+                    "check the program that writes the table, or pass a longer --wait",
                 ));
             };
             if why != last_reason {
@@ -270,8 +270,8 @@ impl Preparer<'_> {
 
 pub(super) fn pick_beside_table() -> PrepareError {
     PrepareError::new(
-        "a table names its devices, so --pick-free has none to pick",
-        "leave one of the two out",
+        "a table already lists its devices, so --pick-free cannot pick any",
+        "leave out either the table or --pick-free",
     )
 }
 
@@ -280,7 +280,7 @@ fn is_temporary(path: &Path) -> bool {
     path.components().any(|part: Component| part.as_os_str().as_encoded_bytes().starts_with(b".."))
 }
 
-/// Beside a table, `devices` and `servers` are a claim about that table.
+/// If there is a table, `devices` and `servers` must match it.
 pub(super) fn check_match(
     spec: &JobSpec,
     table: &RankTable,
@@ -290,7 +290,7 @@ pub(super) fn check_match(
     if let Some(claimed) = spec.ranks.filter(|ranks| ranks.get() != table.rank_count()) {
         let workers = count(table.rank_count(), "worker");
         let problem = format!("--worker_num is {claimed}, but the servers give the job {workers}");
-        return Err(PrepareError::new(problem, "correct it, or leave it out"));
+        return Err(PrepareError::new(problem, "correct the flag, or leave it out"));
     }
     let name = brief(server.id());
     let servers = table.servers().len();
@@ -322,8 +322,8 @@ fn mismatch_cure(spec: &JobSpec) -> &'static str {
     if needs_table {
         "correct the flag, or leave it out"
     } else if spec.table.is_some() {
-        "leave the flag out, or pass --no-table in place of the table to go by it"
+        "leave the flag out, or pass --no-table in place of the table to use the flag's value"
     } else {
-        "leave the flag out, or pass --no-table to go by it"
+        "leave the flag out, or pass --no-table to use the flag's value"
     }
 }

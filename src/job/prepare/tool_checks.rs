@@ -1,5 +1,5 @@
-//! The checks that run the driver's tools. They take their time, so the front makes them beside the
-//! job, and what they find is a warning.
+//! The checks that run the driver's tools. They are slow, so the front makes them while the job
+//! runs, and what they find is a warning.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

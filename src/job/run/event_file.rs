@@ -24,7 +24,11 @@ pub(super) struct EventFile {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot write the event file {}: {}; it gets no more events", shown(.path), reason(.source))]
+#[error(
+    "cannot write the event file {}: {}; the file gets no more events",
+    shown(.path),
+    reason(.source)
+)]
 pub(super) struct Unwritable {
     path: PathBuf,
     source: io::Error,

@@ -17,7 +17,7 @@ use crate::text::{printable, shown};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A running job. Any thread may use it, and several at once.
+/// A running job. Several threads may use it at the same time.
 ///
 /// The job runs in a child process, so the caller is never forked and keeps its signals. The job is
 /// stopped, with its grace period, when this value is dropped or the caller dies.
@@ -45,35 +45,36 @@ pub struct Job {
     lifeline: Mutex<Option<ChildStdin>>,
 }
 
-/// Why a job did not start. No process of it is running.
+/// Why a job did not start. No process of the job is running.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum JobError {
     /// The binary is missing, or cannot be run.
     #[error(
-        "cannot run {}: {}; install ranktable on the PATH, or name it in `JobSpec::binary`",
+        "cannot run {}: {}; install ranktable on the PATH, or set `JobSpec::binary` to its path",
         shown(.binary),
         reason(.source)
     )]
     #[non_exhaustive]
     NoBinary {
-        /// What was tried.
+        /// The path of the binary.
         binary: PathBuf,
-        /// Why it failed.
+        /// Why the binary could not be run.
         source: io::Error,
     },
     /// The binary was not built from the same source as this library.
     #[error(
-        "{} {}, which cannot work with this library; install the same release, or name it in \
-         `JobSpec::binary`",
+        "{} {}, which cannot work with this library; install the same release, or set \
+         `JobSpec::binary` to its path",
         shown(.binary),
         .version.as_deref().map_or("is some other program".to_owned(), |version| format!("is another build of ranktable ({})", printable(version)))
     )]
     #[non_exhaustive]
     OtherProtocol {
-        /// What was run.
+        /// The path of the binary.
         binary: PathBuf,
-        /// The version that it gave, if it answered as ranktable does.
+        /// The version that the binary reported. It is `None` if the binary did not answer as
+        /// ranktable does.
         version: Option<String>,
     },
     /// A check failed, here or on a server.
@@ -88,7 +89,7 @@ struct History {
 }
 
 impl Job {
-    /// Returns once every check has passed and the first attempt has been ordered.
+    /// Starts the job. It returns when every check has passed and the first attempt is starting.
     pub fn start(spec: &JobSpec) -> Result<Self, JobError> {
         let binary = spec.binary.clone().unwrap_or_else(|| "ranktable".into());
         let no_binary = |source| JobError::NoBinary { binary: binary.clone(), source };
@@ -122,8 +123,8 @@ impl Job {
         }))
     }
 
-    /// Starts a job that outlives this program, and returns the name of its run, which
-    /// [`Jobs`](crate::Jobs) takes.
+    /// Starts a job that keeps running after this program ends. It returns the name of the run,
+    /// which you can pass to [`Jobs`](crate::Jobs).
     pub fn detach(spec: &JobSpec) -> Result<String, JobError> {
         let job = Self::start(&JobSpec { detach: true, ..spec.clone() })?;
         // Our child ends once the ranks have started.
@@ -138,15 +139,18 @@ impl Job {
         }
     }
 
-    /// Every event from the first on, waiting for each. It ends after [`EventKind::Finished`].
+    /// Returns all events of the job, starting with the first. The iterator waits for each new
+    /// event, and ends after [`EventKind::Finished`].
     ///
-    /// The ranks' output is not among them. [`EventKind::Started`] names each one's log.
+    /// The events do not contain the ranks' output. [`EventKind::Started`] has the path of each
+    /// rank's log.
     pub fn events(&self) -> impl Iterator<Item = JobEvent> + Send + use<> {
         let history = Arc::clone(&self.history);
         (0..).map_while(move |position| history.wait_for(position))
     }
 
-    /// Asks the job to end: SIGTERM now, and SIGKILL after the grace period. It does not wait.
+    /// Stops the job. The ranks get SIGTERM now, and SIGKILL after the grace period. This call does
+    /// not wait.
     pub fn stop(&self) {
         let lifeline = self.lifeline.lock().unwrap_or_else(PoisonError::into_inner).take();
         // Closing the pipe is not enough if the caller has forked since.
@@ -155,7 +159,7 @@ impl Job {
         }
     }
 
-    /// Returns when the job is over.
+    /// Waits until the job has ended, and returns its outcome.
     pub fn wait(&self) -> JobOutcome {
         let mut events = self.history.lock();
         loop {

@@ -29,7 +29,8 @@ impl Launch {
         let spec = preparer.spec;
         if spec.detach && std::process::id() == 1 {
             return Err(PrepareError::new(
-                "a container ends with its first process, and the job with it",
+                "ranktable is the container's first process, so with --detach the container and \
+                 the job would end at once",
                 "leave out --detach",
             ));
         }
@@ -46,7 +47,8 @@ impl Launch {
         };
         if !spec.has_command() {
             preparer.note(
-                "no command was given, so each rank runs the built-in check; put yours after `--`",
+                "no command was given, so each rank runs the built-in check; put your command \
+                 after `--`",
             );
         }
         Ok(Self { job, rendezvous, detached: spec.detach.then(|| trace_file(preparer)) })
@@ -111,6 +113,6 @@ fn trace_file(preparer: &mut Preparer) -> Stderr {
     }
     let name = format!("ranktable-trace-{}.log", std::process::id());
     let Ok(file) = File::create_new(&name) else { return Stderr::Nowhere };
-    preparer.note(format!("the detached launcher traces to {name}"));
+    preparer.note(format!("the detached launcher writes its trace to {name}"));
     Stderr::File(file)
 }

@@ -205,7 +205,7 @@ impl Links {
         let request = match order {
             Order::Prepare => {
                 let mut preparation = self.preparation(server);
-                // A server that is prepared again may have rebooted, so it runs the scripts anew.
+                // A server that is prepared again may have rebooted, so it runs the scripts again.
                 preparation.spec.sourced = self.job.sourced.remove(&server).unwrap_or_default();
                 Request::PrepareServer(preparation)
             }

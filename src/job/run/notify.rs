@@ -1,4 +1,5 @@
-//! `--notify`: runs the user's program at each restart, stall and swap, and at the job's end.
+//! `--notify`: runs the user's program at each restart, stall and replacement of a server, and at
+//! the job's end.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -108,7 +109,7 @@ impl Notifier {
         }
         Err(PrepareError::new(
             format!("the --notify program {} is not found, or is not executable", brief(name)),
-            "give its path, such as ./notify.sh, and run `chmod +x` on it",
+            "pass the program's path, such as ./notify.sh, and run `chmod +x` on the file",
         ))
     }
 
@@ -192,7 +193,7 @@ impl Notifier {
                 format!("replaces {} with {}: {}", swap.host, swap.spare, swap.reason)
             }
             EventKind::Finished(outcome) if event.server.is_none() => format!(
-                "ended with status {} after {}: {}",
+                "ended with exit code {} after {}: {}",
                 outcome.exit_status,
                 span(outcome.elapsed),
                 placed(&outcome.cause)

@@ -123,9 +123,9 @@ impl RestartSocket {
                 }
                 Some(Err(_)) => {
                     let refusal = Refusal::new("another build of ranktable runs the job");
-                    client
-                        .channel
-                        .send(&RestartReply::Refused(refusal.with_cure("use that build")));
+                    client.channel.send(&RestartReply::Refused(
+                        refusal.with_cure("run `ranktable restart` with that build"),
+                    ));
                 }
                 None => {}
             }

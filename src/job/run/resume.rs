@@ -1,4 +1,4 @@
-//! `resume`: a new coordinator for a detached cluster job whose own is gone.
+//! `resume`: a new coordinator for a detached cluster job whose coordinator is gone.
 
 use std::io;
 
@@ -33,7 +33,7 @@ pub(crate) fn resume(store: Store, mut run: Run) -> Result<u32, Refusal> {
     let cwd = &data.layout.spec.cwd;
     std::env::set_current_dir(cwd).map_err(|error| {
         Refusal::new(format!("cannot enter the job's folder {}: {}", shown(cwd), reason(&error)))
-            .with_cure("mount it, or create it")
+            .with_cure("mount or create that folder")
     })?;
     let launched =
         detach(Stderr::Nowhere, |observer| take_over(store, run, lock, data, observer), drop);
@@ -51,14 +51,14 @@ fn check_is_lost(run: &Run, job: &str) -> Result<(), Refusal> {
         return Err(has_coordinator(job));
     }
     if run.record.state != JobState::Lost {
-        return Err(Refusal::new(format!("job {job} has ended")).with_cure("launch it again"));
+        return Err(Refusal::new(format!("job {job} has ended")).with_cure("launch the job again"));
     }
     match run.part() {
         Part::Whole(cluster) if cluster.is_detached => Ok(()),
         Part::Whole(_) => Err(not_resumable(job, "it was not launched with --detach")),
         Part::Alone => Err(not_resumable(job, "its ranks ended with their launcher")),
         Part::Server => Err(Refusal::new(format!("this machine is only a server of job {job}"))
-            .with_cure("run `ranktable resume` on the machine that launched it")),
+            .with_cure("run `ranktable resume` on the machine that launched the job")),
     }
 }
 
@@ -75,7 +75,8 @@ fn read_data(run: &Run, job: &str) -> Result<ResumeData, Refusal> {
     if build != Build::own() {
         let build = printable(&build.to_string()).into_owned();
         let problem = format!("another build, ranktable {build}, launched job {job}");
-        let cure = format!("resume it with that build, or end it with `ranktable stop {job}`");
+        let cure =
+            format!("resume the job with that build, or stop the job with `ranktable stop {job}`");
         return Err(Refusal::new(problem).with_cure(cure));
     }
     serde_json::from_slice(&bytes).map_err(damaged)
@@ -88,7 +89,7 @@ fn has_coordinator(job: &str) -> Refusal {
 
 fn not_resumable(job: &str, why: &str) -> Refusal {
     Refusal::new(format!("job {job} cannot be resumed: {why}"))
-        .with_cure(format!("end it with `ranktable stop {job}`, and launch it again"))
+        .with_cure(format!("stop the job with `ranktable stop {job}`, and launch it again"))
 }
 
 /// Runs in the new coordinator's process.

@@ -26,7 +26,7 @@ const PEERS_COMPARED: usize = 4;
 
 type TaskResult = (SpareTask, Result<Option<Candidate>, String>);
 
-/// What a swap changes.
+/// What changes when a spare replaces a server.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ClusterLayout {
     /// The spec, as each server gets it.
@@ -141,7 +141,7 @@ impl Swaps {
         let Some(Candidate { table, check_results, .. }) = self.candidate.take() else { return };
         let server = slot.server;
         let old_host = job.hosts.insert(server, spare.clone()).unwrap_or_default();
-        // Without a master address, the ranks meet on the server of rank 0.
+        // By default, the master address is that of the server of rank 0.
         if let Some(address) = &job.spec.master_addr
             && (table.server_of(RankId(0)) == Some(server)
                 || is_address_of(address, &old_host, server, &job.table))

@@ -44,7 +44,7 @@ impl Script {
 fn a_server_that_fails_a_check_gets_the_first_fit_spare_and_all_get_the_new_table() {
     let mut job = with_spares(ATTACHED, &["x", "y"]);
     job.fail_and_examine(Some("link down")).finish(check_spare(1, "x"), Some("no driver"));
-    assert!(job.has_warned("the spare x is passed over: no driver"));
+    assert!(job.has_warned("the spare x is skipped: no driver"));
     job.finish(check_spare(1, "y"), None);
     assert!(job.actions.contains(&Action::Replace { server: 1, spare: "y".to_owned() }));
     assert_eq!(job.orders_to(0).last(), Some(&&Order::Prepare), "server 0 keeps its supervisor");
@@ -59,7 +59,7 @@ fn healthy_servers_stay_and_the_job_says_why_it_gives_up() {
     assert_eq!(job.fail_and_examine(None).attempt, 1);
     assert_eq!(job.fail(0).end(&[0, 1]).outcome().cause, failure_on(0));
     assert_eq!(job.runs(&check_spare(0, "x")), 0);
-    assert!(job.has_warned("--max-restarts is used up"));
+    assert!(job.has_warned("all restarts that --max-restarts allows"));
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_restart_that_cannot_start_costs_the_server_unless_it_fails_everywhere() {
 fn with_no_fit_spare_the_job_goes_on_unless_a_process_cannot_be_killed() {
     let mut job = with_spares(ATTACHED, &["x"]);
     job.fail_and_examine(Some("link down")).finish(check_spare(1, "x"), Some("no driver"));
-    assert!(job.has_warned("so the job goes on with it"));
+    assert!(job.has_warned("so the job continues with this server"));
     assert_eq!(job.attempt, 1);
 
     let mut job = with_spares(ATTACHED, &["x"]);
