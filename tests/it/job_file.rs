@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::ssh::with_ssh;
 use crate::support::{Sandbox, snapshot};
 
 const JOB: &str = r#"
@@ -43,6 +44,120 @@ fn its_keys_are_flags_and_its_paths_count_from_the_file() {
     let env = &plan["processes"][0]["env"];
     assert_eq!([&env["JOB_ID"], &env["STEPS"], &env["SOURCED"]], ["10087", "100", "yes"]);
     assert_eq!(env["RANK_TABLE_FILE"], "/sandbox/project/tables/t.json");
+}
+
+/// The folder of each process in the plan of `sub/job.toml`.
+fn folders(sandbox: &Sandbox, job: &str, flags: &str) -> Vec<String> {
+    sandbox.write("sub/job.toml", format!("devices = 1\n{job}"));
+    let plan = sandbox.run(&format!("env --job sub/job.toml --format json {flags}")).ok().json();
+    let processes = plan["processes"].as_array().unwrap();
+    processes.iter().map(|process| process["cwd"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn the_first_file_that_the_command_names_decides_its_folder() {
+    let sandbox = Sandbox::new();
+    for file in
+        ["sub/main.py", "sub/pkg/__main__.py", "sub/env", "sub/both.py", "both.py", "top.py"]
+    {
+        sandbox.write(file, "");
+    }
+    for (command, folder) in [
+        ("'python3', '-u', 'main.py', 'top.py'", "/sandbox/sub"),
+        ("'./main.py'", "/sandbox/sub"),
+        ("'python3', '-m', 'main'", "/sandbox/sub"),
+        ("'python3', '-m', 'pkg'", "/sandbox/sub"),
+        ("'/bin/sh', '--rcfile=main.py'", "/sandbox/sub"),
+        ("'python3', 'top.py', 'main.py'", "/sandbox"),
+        ("'python3', '-m', 'top', 'main.py'", "/sandbox"),
+        ("'python3', 'both.py'", "/sandbox"),
+        ("'python3', 'sub/main.py'", "/sandbox"),
+        ("'sh', '-c', 'cd sub && python3 main.py'", "/sandbox"),
+        ("'env'", "/sandbox"),
+    ] {
+        for role in ["", "ends-job = true\n", "[role.a]\n"] {
+            let job = format!("{role}command = [{command}]");
+            assert_eq!(folders(&sandbox, &job, ""), [folder], "{job}");
+        }
+    }
+    for role in ["", "ends-job = true\n", "[role.a]\n"] {
+        let job = format!("{role}command = ['python3', 'main.py']");
+        assert_eq!(folders(&sandbox, &job, "--chdir out"), ["/sandbox/out"]);
+        assert_eq!(folders(&sandbox, &format!("chdir = 'in'\n{job}"), ""), ["/sandbox/sub/in"]);
+        assert_eq!(folders(&sandbox, &format!("{job}\nchdir = 'in'"), ""), ["/sandbox/sub/in"]);
+    }
+    assert_eq!(folders(&sandbox, "command = ['./main.py']", "-- python3 main.py"), ["/sandbox"]);
+    let roles = "devices-per-process = 0\n[role.a]\ncommand = ['./top.py']\n\
+                 [role.b]\ncommand = ['sleep', '9']\nhealth = ['./main.py']";
+    assert_eq!(folders(&sandbox, roles, ""), ["/sandbox", "/sandbox/sub"]);
+}
+
+/// A child writes the script, since a file that this process has open for writing cannot be run.
+fn write_script(sandbox: &Sandbox, name: &str, body: &str) {
+    sandbox.write("script.txt", format!("#!/bin/sh\n{body}\n"));
+    sandbox.shell(&format!("install -m 755 script.txt '{name}'")).ok();
+}
+
+#[test]
+fn a_job_finds_all_of_its_files_from_another_folder() {
+    let sandbox = Sandbox::new();
+    let job = "devices = 1\njob-id = 'j'\ncommand = ['./run.sh']\nsource = 'env.sh 7b'\n\
+               notify = './notify.sh team'\nevents = 'events.jsonl'";
+    sandbox.write("my job/job.toml", job);
+    sandbox.write("my job/env.sh", "export MODEL=$1");
+    write_script(&sandbox, "my job/run.sh", "echo $MODEL in $PWD");
+    write_script(&sandbox, "my job/notify.sh", "echo $1 >notified");
+    let printed = "7b in /sandbox/my job\n";
+    assert_eq!(sandbox.shell("ranktable exec --rank 0 --job my*/job.toml").ok().out, printed);
+    let plan = sandbox.shell("ranktable launch --dry-run --job my*/job.toml").ok().out;
+    assert!(plan.contains("  in /sandbox/my job\n"), "{plan}");
+    let ran = sandbox.shell("ranktable launch --job my*/job.toml").ok();
+    assert_eq!(ran.out, format!("[rank 0] {printed}"));
+    assert_eq!(sandbox.list("logs"), ["j"]);
+    assert_eq!(sandbox.read("notified"), "team\n");
+    assert!(!sandbox.events("my job/events.jsonl").is_empty());
+
+    write_script(&sandbox, "notify.sh", "echo from the current folder >notified");
+    sandbox.shell("ranktable launch --job my*/job.toml").ok();
+    assert_eq!(sandbox.read("notified"), "from the current folder\n");
+}
+
+#[test]
+fn other_servers_run_in_the_files_folder_and_their_scripts_are_compared() {
+    let sandbox = with_ssh(Sandbox::new());
+    let job = "devices = 1\nprofile = 'torch'\nhostfile = 'hosts'\nssh-command = './my-ssh'\n\
+               command = ['sh', 'train.sh']";
+    sandbox.write("sub/job.toml", job);
+    sandbox.write("sub/hosts", "10.0.0.1\n10.0.0.2\n");
+    write_script(&sandbox, "sub/my-ssh", r#"exec ssh "$@""#);
+    // The link leads through a descriptor, so each host has its own copy.
+    sandbox.shell("ln -s /proc/self/fd/7/train.sh sub/train.sh").ok();
+    for host in 0..=2 {
+        sandbox.write(&format!("../disk.{host}/train.sh"), "pwd");
+        sandbox.write(&format!("../10.0.0.{host}.sh"), format!("exec 7<../disk.{host}"));
+    }
+    let launch = || sandbox.shell("ranktable launch --job sub/job.toml 7<../disk.0");
+    assert_eq!(launch().ok().sorted_lines(), ["[rank 0] /sandbox/sub", "[rank 1] /sandbox/sub"]);
+    sandbox.write("../disk.2/train.sh", "true");
+    launch().exits(125).says("/sandbox/sub/train.sh").says("[same-files]");
+}
+
+#[test]
+fn a_restarted_instance_and_its_checks_stay_in_the_folder_of_the_launch() {
+    let sandbox = Sandbox::new();
+    let job = |name: &str| {
+        let role = "[role.a]\nwait-for = ['./check.sh']\nhealth = ['./check.sh']";
+        format!("devices = 1\njob-id = 'j'\n{role}\ncommand = ['./serve.sh', '{name}']")
+    };
+    sandbox.write("sub/job.toml", job("first"));
+    write_script(&sandbox, "sub/serve.sh", "echo up >$1; exec sleep 60");
+    write_script(&sandbox, "sub/check.sh", "true");
+    sandbox.run("launch --job sub/job.toml --detach").ok();
+    sandbox.wait_for("sub/first");
+    sandbox.write("sub/job.toml", job("second"));
+    sandbox.shell("cd sub && ranktable restart j --role a").ok();
+    sandbox.wait_for("sub/second");
+    sandbox.run("stop j").ok();
 }
 
 #[test]

@@ -8,6 +8,7 @@ use clap::{Arg, ArgMatches, Command};
 use toml::Value;
 
 use super::keys::{KeyParser, command_items, is_role_key, normalized, scalars};
+use super::paths::{role_starts_in, starts_in};
 use super::reread::origin;
 use super::roles::RoleReader;
 use super::text::JobFile;
@@ -46,8 +47,8 @@ pub(in crate::cli) fn merge(
     let is_used = |key: &str| usage != JobFileUse::SshOnly || SSH_KEYS.contains(&&*normalized(key));
     file.check_encoding(is_used)?;
 
-    let parser =
-        KeyParser { launch: &built(cli, "launch"), folder: path.parent().unwrap_or(Path::new("")) };
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let parser = KeyParser { launch: &built(cli, "launch"), folder };
     let mut roles = Vec::new();
     if usage == JobFileUse::Whole {
         warn_of_keys_under_env(&file, &parser);
@@ -69,20 +70,34 @@ pub(in crate::cli) fn merge(
         let arg = parser.find(key).map_err(at_key)?;
         let own_arg = current.get_arguments().find(|own| own.get_id() == arg.get_id());
         if own_arg.is_none() && usage == JobFileUse::FlagsOnly {
-            let refusal = Refusal::new(format!("`{name}` has no use for {}", quoted(key)));
-            return Err(at_key(refusal.with_cure("take it out, or use `launch`")));
+            let refusal = Refusal::new(format!("`{name}` does not use the key {}", quoted(key)));
+            return Err(at_key(refusal.with_cure("remove the key, or use `launch`")));
         }
         let words = checked_flags(&parser, arg, key, value).map_err(at_key)?;
         if own_arg.is_some_and(|arg| !is_overridden(&current, arg, given)) {
             flags.extend(words);
         }
     }
-    // The flags go right behind the subcommand, so that the user's own -e comes later and wins.
+    if arguments.iter().any(|word| word == "--") {
+        command.clear();
+    }
+    if usage == JobFileUse::Whole
+        && !given.contains_id("chdir")
+        && !file.entries.contains_key("chdir")
+    {
+        if starts_in(folder, std::slice::from_ref(&command)) {
+            flags.extend(parser.to_flags(parser.find("chdir")?, &".".into())?);
+        }
+        for role in roles.iter_mut().filter(|role| role_starts_in(folder, role)) {
+            role.overrides.chdir.get_or_insert_with(|| folder.to_owned());
+        }
+    }
+    // The flags go right after the subcommand, so that the user's own -e comes later and wins.
     let position = arguments.iter().skip(1).position(|word| word == name);
     let (before, after) =
         arguments.split_at(position.map_or(arguments.len(), |position| position + 2));
     let mut merged = [before, &flags, after].concat();
-    if !command.is_empty() && !arguments.iter().any(|word| word == "--") {
+    if !command.is_empty() {
         merged.push("--".into());
         merged.extend(command.into_iter().map(OsString::from));
     }
@@ -123,7 +138,7 @@ pub(super) fn checked_flags(
     Ok(words)
 }
 
-/// Takes the variables and the command that the command line gives out of the roles.
+/// Removes from the roles each variable, and the command, that the command line also sets.
 fn let_flags_win(roles: &mut [Role], given: &ArgMatches) {
     let typed = given.get_many::<(String, OsString)>("env").into_iter().flatten();
     for role in roles {
@@ -142,8 +157,8 @@ fn warn_of_keys_under_env(file: &JobFile, parser: &KeyParser) {
         let is_under_env = steps.next() == Some("env") && steps.next() != Some("role");
         if is_under_env && (key == "command" || is_role_key(key) || parser.find(key).is_ok()) {
             output::warning(format_args!(
-                "{}: {key} stands under [env], so it is only a variable; to set that key, move it \
-                 above [env]",
+                "{}: {key} is under [env], so it only sets a variable; to set the key {key}, move the \
+                 line above [env]",
                 file.place(*offset)
             ));
         }

@@ -7,11 +7,12 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
 use toml::Value;
 
+use super::paths::with_paths_from;
 use crate::cli::flags;
 use crate::event::Refusal;
 use crate::text::{nearest, quoted};
 
-/// The keys that are no flags, and mean something only to a role.
+/// The keys that only a role has. They are not flags.
 pub(super) const ROLE_KEYS: [&str; 7] =
     ["on", "values", "worker-args", "wait-for", "health", "health-timeout", "ends-job"];
 /// The flags that make no sense in a file.
@@ -20,7 +21,7 @@ const NOT_KEYS: [&str; 5] = ["job", "role", "help", "format", "callers_events"];
 /// Reads keys with the definitions of `launch`'s flags.
 pub(super) struct KeyParser<'a> {
     pub launch: &'a Command,
-    /// The job file's folder, from which paths count.
+    /// The job file's folder, to which paths are relative.
     pub folder: &'a Path,
 }
 
@@ -57,6 +58,8 @@ impl KeyParser<'_> {
             if is_path && text != "-" {
                 // No shell has expanded a `~` in the file.
                 word.push(self.folder.join(flags::with_home(text.into())));
+            } else if matches!(long, "notify" | "ssh-command") {
+                word.push(with_paths_from(self.folder, &text).unwrap_or(text));
             } else {
                 word.push(text);
             }
@@ -66,7 +69,7 @@ impl KeyParser<'_> {
     }
 
     /// Parses one key's flags on their own, so that a bad value can be reported with its line.
-    /// Returns no matches for a flag that needs another flag beside it.
+    /// Returns no matches for a flag that needs another flag.
     pub fn parse(&self, key: &str, words: &[OsString]) -> Result<ArgMatches, Refusal> {
         match self.launch.clone().no_binary_name(true).try_get_matches_from(words) {
             Ok(matches) => Ok(matches),
@@ -145,7 +148,7 @@ pub(super) fn scalars(values: &[Value]) -> Result<Vec<String>, Refusal> {
 pub(super) fn scalar(value: &Value) -> Result<String, Refusal> {
     match value {
         Value::String(text) if text.contains('\0') => {
-            Err(Refusal::new("a value cannot hold a NUL").with_cure("take it out"))
+            Err(Refusal::new("a value cannot contain a NUL").with_cure("remove that character"))
         }
         Value::String(text) => Ok(text.clone()),
         Value::Integer(number) => Ok(number.to_string()),

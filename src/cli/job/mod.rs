@@ -3,6 +3,7 @@
 mod args;
 pub(super) mod file;
 mod keys;
+mod paths;
 pub(super) mod reread;
 mod roles;
 mod text;
@@ -34,7 +35,7 @@ impl JobArgs {
         if self.command.is_empty() && context.ends_in_separator {
             return Err(CliError::new(
                 "there is no command after `--`",
-                "write one, or leave `--` out",
+                "write the command after `--`, or remove the `--`",
             ));
         }
         let usual_profile =
@@ -42,7 +43,7 @@ impl JobArgs {
         if self.role.is_some() && context.roles.iter().all(|role| role.name.is_empty()) {
             return Err(CliError::new(
                 "--role needs a job file that has [role.NAME]",
-                "pass it with --job",
+                "pass the job file with --job",
             ));
         }
         let default = self.profile.unwrap_or(usual_profile);
@@ -51,14 +52,14 @@ impl JobArgs {
         for role in &mut roles {
             profiles.push(*role.overrides.profile.get_or_insert(default));
         }
-        // The job's table must serve the role that asks the most of it.
+        // The job's table must suit the profile that needs the most from a table.
         let most_demanding =
             profiles.iter().find(|profile| profile.reads_table(2, false)).or(profiles.first());
         if self.command.is_empty()
             && let Some(role) =
                 roles.iter().find(|role| role.command.is_empty() && !role.name.is_empty())
         {
-            let fault = PlanFault::option("it has no command", "give it one");
+            let fault = PlanFault::option("it has no command", "add the key `command` to the role");
             return Err(CliError::of_job(role.fault_at("", fault)));
         }
         Ok(JobSpec {
