@@ -89,7 +89,8 @@ fn overwrite(
     let written = file.write_all(content).and_then(|()| file.set_len(content.len() as u64));
     written.and_then(|()| file.sync_data()).or_else(|error| {
         let (_, kept) = copy.keep()?;
-        let message = format!("{}; the whole new content is in {}", reason(&error), shown(kept));
+        let message =
+            format!("{}; the complete new content is saved in {}", reason(&error), shown(kept));
         Err(io::Error::new(error.kind(), message))
     })
 }

@@ -2,6 +2,7 @@
 //! safe to print.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::fmt::{Display, Write};
 use std::net::IpAddr;
 use std::path::Path;
@@ -13,7 +14,7 @@ const QUOTE_LIMIT: usize = 64;
 const MAX_IDS: usize = 1 << 20;
 pub(crate) const MAX_HOST_NAME: usize = 253;
 
-/// The cure for a file with text that cannot be decoded.
+/// The fix for a file with text that cannot be decoded.
 pub(crate) const SAVE_AS_UTF8: &str = "save the file as UTF-8 (in Excel, as \"CSV UTF-8\"; for a GBK \
     file, use `iconv -f GBK -t UTF-8`), and retype any text that stays garbled";
 
@@ -80,10 +81,10 @@ pub(crate) fn parse_ranges(list: &str) -> Result<Vec<u32>, String> {
     let mut ids = Vec::new();
     for range in ascii_twins(list).split(',') {
         let (first, last, _) = parse_range(range).ok_or_else(|| {
-            format!("{} is not an id or a range; write 0,1,4-7, say", quoted(range))
+            format!("{} is not an id or a range; write a list such as 0,1,4-7", quoted(range))
         })?;
         if ids.len() + (last - first) as usize >= MAX_IDS {
-            return Err(format!("that is more ids than the limit of {MAX_IDS}"));
+            return Err(format!("the list has more ids than the limit of {MAX_IDS}"));
         }
         ids.extend(first..=last);
     }
@@ -125,7 +126,7 @@ pub(crate) fn is_garbled(character: char) -> bool {
     matches!(character, char::REPLACEMENT_CHARACTER | '\0')
 }
 
-/// The cause and the cure, if `text` has a garbled character. The words follow the name of the text.
+/// The cause and the fix, if `text` has a garbled character. The words follow the name of the text.
 pub(crate) fn garbled_fault(text: &str) -> Option<String> {
     let cause = match text.chars().find(|character| is_garbled(*character))? {
         '\0' => "has a zero byte, as text in UTF-16 or UTF-32 does",
@@ -140,7 +141,7 @@ pub(crate) fn garbled_line(text: &str) -> Option<String> {
     Some(format!("line {} {}", index + 1, garbled_fault(line)?))
 }
 
-/// `text` with its unprintable characters spelt out.
+/// `text` with its unprintable characters written as escapes.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unprintable) {
         return Cow::Borrowed(text);
@@ -161,10 +162,12 @@ pub(crate) fn shown(path: impl AsRef<Path>) -> String {
     printable(&path.as_ref().to_string_lossy()).into_owned()
 }
 
-/// A word of a command that the user is to paste.
-pub(crate) fn shell_word(word: &str) -> String {
-    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "_-+./@".contains(c));
-    let word = printable(word);
+/// A word of a command that is shown to the user, quoted if a shell needs that.
+pub(crate) fn shell_word(word: impl AsRef<OsStr>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    let is_plain =
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-+=./:,@%".contains(c));
+    let word = printable(&word);
     if is_plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 

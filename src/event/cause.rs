@@ -18,7 +18,7 @@ const REFUSED: u8 = 125;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct JobOutcome {
-    /// What `launch` exits with.
+    /// The exit code of `launch`.
     pub exit_status: u8,
     /// The first thing that went wrong in the last attempt, if anything did.
     pub cause: JobCause,
@@ -26,7 +26,7 @@ pub struct JobOutcome {
     #[serde(with = "time::seconds")]
     #[schemars(with = "f64")]
     pub elapsed: Duration,
-    /// The servers that never said that their processes are gone.
+    /// The servers that did not confirm that their processes have ended.
     pub unreached: Vec<usize>,
 }
 
@@ -41,7 +41,7 @@ pub enum JobCause {
     Failed(Box<RankFailure>),
     /// A server refused the job, or could not start a process.
     NotStarted(Refusal),
-    /// A server fell silent, lost its connection or lost its launcher.
+    /// A server stopped answering, lost its connection or lost its launcher.
     #[non_exhaustive]
     ServerLost {
         /// The server's position in the table.
@@ -51,7 +51,7 @@ pub enum JobCause {
         /// How the server was lost.
         detail: String,
     },
-    /// As one server sees it: the machine that launched the job no longer answers.
+    /// A server gets no answer from the launching machine.
     CoordinatorLost,
     /// The job reached its time limit.
     #[non_exhaustive]
@@ -68,7 +68,7 @@ pub enum JobCause {
         #[serde(with = "time::seconds")]
         #[schemars(with = "f64")]
         silent_for: Duration,
-        /// The suspect ranks and their places, in words. The `stalled` event has them as data.
+        /// The suspect ranks and where they are in the code, as text. The `stalled` event has them as data.
         suspects: Vec<String>,
     },
     /// An instance's health check has not succeeded for its role's `health-timeout`.
@@ -81,7 +81,7 @@ pub enum JobCause {
         #[schemars(with = "f64")]
         silent_for: Duration,
     },
-    /// The ranks had succeeded, but what they left running was still at work after a time limit.
+    /// The ranks had succeeded, but their leftover processes were still busy after a time limit.
     #[non_exhaustive]
     LeftoverStopped {
         /// The server's position in the table.
@@ -140,7 +140,7 @@ pub struct RankFailure {
     pub after: Duration,
 }
 
-/// A spare that has taken a server's place, with the same ranks.
+/// A spare that has replaced a server, and runs the same ranks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Replacement {
@@ -150,7 +150,7 @@ pub struct Replacement {
     pub spare: String,
     /// What was wrong with the server.
     pub reason: String,
-    /// The new table, on the machine that launched the job, if it could be written.
+    /// The path of the new table on the launching machine, if the table could be written.
     pub table: Option<String>,
     /// Whether the server may still run its ranks. If so, `evicted` follows when they have ended.
     pub may_run: bool,
@@ -166,12 +166,12 @@ pub struct Refusal {
     /// Only what to do. The message ends with the same text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cure: Option<String>,
-    /// The exit status: 125, or 126 or 127 as in a shell.
+    /// The exit code: 125, or 126 or 127 as in a shell.
     pub exit_status: u8,
     /// The check or rule that failed, by the name that `--allow` takes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,
-    /// The devices at fault.
+    /// The faulty devices.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<u32>")]
     pub physical_device_ids: Vec<PhysicalDeviceId>,
@@ -212,7 +212,7 @@ impl JobCause {
         Self::LauncherDied { exit_status: exit.status(), signal: exit.signal() }
     }
 
-    /// Whether some process is to blame, so that a diagnosis is useful.
+    /// Whether some process is the culprit, so that a diagnosis is useful.
     pub(crate) fn has_culprit(&self) -> bool {
         matches!(self, Self::Failed(_) | Self::Hung { .. })
     }
@@ -220,7 +220,7 @@ impl JobCause {
     pub(crate) fn exit_status(&self) -> u8 {
         match self {
             Self::Succeeded => 0,
-            // A service fails with any status.
+            // For a service, exit code 0 is a failure too.
             Self::Failed(failure) => failure.exit_status.max(1),
             Self::NotStarted(refusal) => refusal.exit_status,
             Self::TimedOut { .. } | Self::Hung { .. } | Self::Unhealthy { .. } => TIMED_OUT,
@@ -262,13 +262,17 @@ impl fmt::Display for JobCause {
                 Ok(())
             }
             Self::Unhealthy { instance, silent_for } => {
-                write!(formatter, "{instance} passed no health check for {}", span(*silent_for))
+                write!(
+                    formatter,
+                    "{instance} has not passed its health check for {}",
+                    span(*silent_for)
+                )
             }
             Self::LeftoverStopped { strays, limit, .. } => {
                 let strays = list(strays, 8);
                 write!(
                     formatter,
-                    "the ranks left {strays} running, still at work after {}",
+                    "the ranks left {strays} running, and still busy after {}",
                     span(*limit)
                 )
             }

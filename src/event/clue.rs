@@ -10,8 +10,8 @@ use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 /// A time in a log, in microseconds. It is the writer's local time, whose zone is not known.
 pub(crate) type Stamp = i64;
 
-/// What a [`LogScanner`](crate::LogScanner) has found in one log. Its size has a bound, whatever
-/// the log's is.
+/// What a [`LogScanner`](crate::LogScanner) has found in one log. Its size is limited, however
+/// large the log is.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LogScan {
     pub(crate) path: String,
@@ -88,7 +88,7 @@ pub(crate) enum Fact {
 
     /// The process failed by itself, before any other process that its launcher watches.
     FailedFirst(Exit),
-    /// By the job's record, the process ended so before any order to stop.
+    /// By the job's record, the process ended in this way before any order to stop.
     Exited(Exit),
     /// The launcher stopped the process, because another process had failed.
     Stopped,

@@ -1,4 +1,4 @@
-//! Who is to blame for a failure, and for what.
+//! Which processes caused a failure, and how.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::table::{PhysicalDeviceId, RankId, RoleInstance};
 
-/// What a job's logs and events say of its failure.
+/// What a job's logs and events say about its failure.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Diagnosis {
@@ -16,21 +16,21 @@ pub struct Diagnosis {
     /// The culprits' ranks in the whole job, as far as they are known.
     #[schemars(with = "Vec<u32>")]
     pub ranks: Vec<RankId>,
-    /// In a job with roles, the culprits as `ROLE.INSTANCE.RANK`. Ranks count within an instance.
+    /// In a job with roles, the culprits as `ROLE.INSTANCE.RANK`. Each instance has its own ranks.
     pub processes: Vec<String>,
     /// The ids or host names of the culprits' servers, as far as they are known.
     pub servers: Vec<String>,
-    /// What to do. It is empty if nothing follows from the evidence.
+    /// What to do. The text is empty if the evidence suggests no fix.
     pub help: String,
     /// Why these are the culprits, or what was seen.
     pub reason: String,
-    /// The processes at fault. The list is empty if every rank has the same fault.
+    /// The processes that caused the failure. The list is empty if every rank has the same fault.
     pub culprits: Vec<Participant>,
     /// How many other processes failed, or were stopped.
     pub victims: usize,
-    /// A chain of processes. Each waited for the next, and the last is a culprit.
+    /// A chain of processes. Each process waited for the next one, and the last one is a culprit.
     pub waits: Vec<Participant>,
-    /// Facts that limit the verdict, or that may matter to it.
+    /// Facts that make the diagnosis less certain, or that may be related to the failure.
     pub notes: Vec<String>,
     /// The evidence for the cause, and then a line for each victim. An event has only the first
     /// few.
@@ -40,7 +40,7 @@ pub struct Diagnosis {
     pub(crate) everyone: Vec<(Participant, Option<Guilt>)>,
 }
 
-/// One process of a job, as far as the logs tell.
+/// One process of a job, as far as the logs describe it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Participant {
@@ -78,9 +78,9 @@ pub struct LogFinding {
     pub instance: Option<RoleInstance>,
     /// The log, after `HOST:` if it is on another machine.
     pub path: String,
-    /// The line's number, from 1. There is none for an event, or if only a log's end was read.
+    /// The line's number, from 1. It is null for an event, or if only a log's end was read.
     pub line: Option<u64>,
-    /// The line without its prefixes, cut to length.
+    /// The line without its prefixes. A long line is shortened.
     pub text: String,
     /// If the line is a part of a longer report: the lines of that report that matter, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -102,11 +102,11 @@ pub struct Frame {
     pub line: u32,
 }
 
-/// The part that something has in a failure.
+/// Whether a process caused a failure or was a victim of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Guilt {
-    /// The process is at fault.
+    /// The process caused the failure.
     Cause,
     /// The process failed because something else failed.
     Victim,

@@ -16,7 +16,7 @@ const EVENTS_KEPT: usize = 8;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum InstanceState {
-    /// A process has yet to start, or the role's `health` has yet to succeed.
+    /// A process has not started yet, or the role's `health` has not succeeded yet.
     #[default]
     Starting,
     /// All processes have started, and the role has no `health`.
@@ -27,7 +27,7 @@ pub enum InstanceState {
     Failing,
     /// The instance is being stopped, or waits to start again.
     Restarting,
-    /// The instance has no restart left, and stays down while the others run on.
+    /// The instance has no restart left, and stays down. The other instances keep running.
     Down,
     /// The instance has no restart left, and the job cannot go on without it.
     Failed,
@@ -41,7 +41,7 @@ pub enum InstanceState {
 pub struct InstanceStatus {
     /// What the instance is doing.
     pub state: InstanceState,
-    /// How often the instance has been restarted alone, for any reason. This never goes down.
+    /// How many times the instance has been restarted alone, for any reason. This never goes down.
     pub restarts: u32,
     /// How many of its role's `max-restarts` the instance has used.
     pub restarts_used: u32,

@@ -1,5 +1,5 @@
-//! What happens to a job, as data. The same events cross the wire, fill the event file and the job
-//! record, and become sentences in `cli`.
+//! What happens to a job, as data. The same events are sent between servers, fill the event file
+//! and the job record, and become sentences in `cli`.
 
 mod cause;
 mod clue;
@@ -42,14 +42,14 @@ use crate::table::{RankId, RoleInstance};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct JobEvent {
-    /// When the event happened, by the clock of the machine that launched the job.
+    /// When the event happened, by the clock of the launching machine.
     #[serde(with = "time::rfc3339")]
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub at: SystemTime,
     /// What happened.
     #[serde(flatten)]
     pub kind: EventKind,
-    /// How many restarts came before.
+    /// The number of the attempt, from 0. Each restart begins the next attempt.
     pub attempt: u32,
     /// The server's position in the table, unless the event is about the whole job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,12 +73,12 @@ pub enum EventKind {
     Launched {
         /// The job's id.
         job_id: String,
-        /// An id of this launch alone. Commands accept it in place of a job's id.
+        /// The id of this run, which is one launch of the job. Commands accept it in place of a job's id.
         run: String,
-        /// Whether the job outlives the command that launched it.
+        /// Whether the job keeps running after the command that launched it has returned.
         is_detached: bool,
     },
-    /// A server has passed its checks and holds its devices.
+    /// A server has passed its checks and has locked its devices.
     Prepared(Roster),
     /// A server cannot run its part of the job.
     Refused(Refusal),
@@ -139,16 +139,16 @@ pub enum EventKind {
         /// The stacks of the job's ranks.
         stacks: Box<Stacks>,
     },
-    /// An instance has failed, and is started again while the others run on.
+    /// An instance has failed, and is started again. The other instances keep running.
     #[non_exhaustive]
     InstanceRestarting {
         /// Why the instance failed.
         cause: JobCause,
         /// How many of `max_restarts` the instance has used, with this restart.
         restart: u32,
-        /// The most restarts that the instance's role allows.
+        /// The largest number of restarts that the instance's role allows.
         max_restarts: u32,
-        /// The least time before the instance starts again, in seconds.
+        /// The minimum time before the instance starts again, in seconds.
         #[serde(with = "time::seconds")]
         #[schemars(with = "f64")]
         pause: Duration,
@@ -163,15 +163,15 @@ pub enum EventKind {
         /// The first cause that was reported. An earlier cause may still be found.
         cause: JobCause,
     },
-    /// Nothing of the attempt is left on a server.
+    /// The attempt has ended on a server.
     Ended(AttemptEnd),
-    /// Who is to blame for the failure of an attempt. A restart or the job's end follows.
+    /// The diagnosis of an attempt that has failed. A restart or the job's end follows.
     #[non_exhaustive]
     Diagnosed {
         /// The result of `ranktable diagnose` on the ends of the logs.
         diagnosis: Box<Diagnosis>,
     },
-    /// The connection to a server is down, and is being made again.
+    /// The connection to a server is down, and ranktable is connecting again.
     #[non_exhaustive]
     Disconnected {
         /// Why the connection is down.
@@ -179,10 +179,10 @@ pub enum EventKind {
     },
     /// A server that was disconnected or lost answers again.
     Reconnected,
-    /// A server is given up for this attempt.
+    /// A server is lost for this attempt.
     #[non_exhaustive]
     Lost {
-        /// Why the server is given up.
+        /// Why the server is lost.
         detail: String,
     },
     /// An attempt has failed. The event has the number of the next attempt.
@@ -190,7 +190,7 @@ pub enum EventKind {
     Restarting {
         /// Why the attempt failed.
         cause: JobCause,
-        /// The least time before the next attempt, in seconds.
+        /// The minimum time before the next attempt, in seconds.
         #[serde(with = "time::seconds")]
         #[schemars(with = "f64")]
         pause: Duration,
@@ -201,12 +201,12 @@ pub enum EventKind {
         /// The new coordinator's pid.
         pid: u32,
     },
-    /// A spare has taken a server's place.
+    /// A spare has replaced a server.
     Replaced(Replacement),
-    /// Nothing of the job is left on a machine that was replaced.
+    /// No process of the job is left on a server that was replaced.
     #[non_exhaustive]
     Evicted {
-        /// The name by which ssh reaches the machine.
+        /// The name by which ssh reaches the server.
         host: String,
     },
     /// The job is over. This is the last event.
@@ -217,7 +217,7 @@ pub enum EventKind {
         /// The text of the note.
         message: String,
     },
-    /// Something is likely wrong, and the job goes on.
+    /// Something is probably wrong, but the job continues.
     #[non_exhaustive]
     Warning {
         /// The text of the warning.
@@ -260,7 +260,7 @@ impl JobEvent {
         Self { at, kind, attempt, server: Some(server), rank: None, instance: None }
     }
 
-    /// Makes this an event of an instance. A restart is placed where its cause came about.
+    /// Makes this an event of an instance. A restart gets the server and the rank of its cause.
     pub(crate) fn name_instance(&mut self, instance: RoleInstance) {
         self.instance = Some(instance);
         let EventKind::InstanceRestarting { cause, .. } = &self.kind else { return };

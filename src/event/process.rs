@@ -30,7 +30,7 @@ pub struct Roster {
     /// Whether the server hosts PyTorch's store for other servers, until all ranks have ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hosts_store: bool,
-    /// In a job on several machines, the files in the job's folder that the commands name.
+    /// In a job on several machines, the files in the job's folder that appear in the commands.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<NamedFile>,
 }
@@ -41,7 +41,7 @@ pub struct Roster {
 pub struct NamedFile {
     /// The file's absolute path.
     pub path: String,
-    /// Equal copies have equal checksums. A file that does not exist has none.
+    /// Equal copies have equal checksums. The checksum is null if the file does not exist.
     pub checksum: Option<String>,
 }
 
@@ -77,20 +77,20 @@ pub struct Member {
     /// For a process that may start one worker on each of its devices: the first worker's rank.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub first_worker_rank: u32,
-    /// How often the instance of the process may be restarted alone.
+    /// How many times the instance of the process may be restarted alone.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub max_restarts: u32,
     /// Whether the instance of the process has processes on other servers too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spans_servers: bool,
-    /// The devices of the process, as the table numbers them.
+    /// The physical ids of the process's devices.
     #[schemars(with = "Vec<u32>")]
     pub physical_device_ids: Vec<PhysicalDeviceId>,
     /// The path of the process's log, on its server.
     pub log: String,
 }
 
-/// A log file, with the facts that tell it from a later file of the same name.
+/// A log file, with the facts that distinguish it from a later file of the same name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LogFile {
     /// The log's path, on its server. A later attempt or run renames the file.
@@ -98,9 +98,9 @@ pub struct LogFile {
     /// The bytes of that path, if they are not UTF-8.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     log_bytes: Option<Vec<u8>>,
-    /// The log's inode, which finds the log after it has been renamed.
+    /// The log's inode, by which the log is found after it has been renamed.
     inode: u64,
-    /// When the log was made, in microseconds since 1970. An inode alone is soon used again.
+    /// When the log was made, in microseconds since 1970. A later file may have the same inode.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     born: Option<u64>,
 }
@@ -161,7 +161,7 @@ pub struct AttemptEnd {
     /// order to stop.
     #[serde(default)]
     pub quiet_ms: Vec<Option<u64>>,
-    /// For each process, the pids that were seen below it. CANN names its logs by them.
+    /// For each process, the pids of its descendants. The names of CANN's logs contain these pids.
     #[serde(default)]
     pub descendants: Vec<Vec<u32>>,
     /// Whether the disk that holds the logs has no room left.
@@ -178,7 +178,7 @@ pub enum Exit {
     Signal(i32),
 }
 
-/// A process that is not one of the plan's own.
+/// A process of the job that ranktable did not start itself, such as a rank's child.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Stray {
@@ -194,7 +194,7 @@ impl Exit {
         signal.map_or(Self::Code(exit_status), Self::Signal)
     }
 
-    /// The exit status, as a shell reports it.
+    /// The exit code, as a shell reports it: 128 + N for signal N.
     pub fn status(self) -> u8 {
         match self {
             Self::Code(code) => code,

@@ -57,7 +57,7 @@ pub(crate) struct ProcessState {
     pub restarts: u32,
 }
 
-/// A server whose place a spare has taken.
+/// A server that a spare has replaced.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ReplacedServer {
     pub server: usize,

@@ -28,7 +28,7 @@ pub struct Stacks {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StackGroup {
-    /// The ranks, in rising order.
+    /// The ranks, in ascending order.
     #[schemars(with = "Vec<u32>")]
     pub ranks: Vec<RankId>,
     /// The role and instance of the ranks, in a job that has roles.
@@ -40,7 +40,7 @@ pub struct StackGroup {
     pub is_suspect: bool,
     /// Whether the ranks are at a place where a rank waits for other ranks.
     pub is_waiting: bool,
-    /// What the kernel says of the first rank, such as `stopped`.
+    /// The state of the first rank, as the kernel reports it, such as `stopped`.
     pub state: String,
     /// Why there are no frames.
     #[serde(default, skip_serializing_if = "Option::is_none")]

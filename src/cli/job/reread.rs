@@ -17,7 +17,7 @@ use crate::plan::Role;
 use crate::spec::JobFileOrigin;
 use crate::text::printable;
 
-/// The keys that a restarted instance takes up.
+/// The keys whose new values a restarted instance uses.
 const REVISABLE: [&str; 7] =
     ["command", "worker-args", "wait-for", "health", "health-timeout", "values", "env"];
 /// The keys that say on which servers and devices the processes run.
@@ -59,7 +59,8 @@ pub(super) fn origin(
     }
 }
 
-/// The role as the job file has it now. Refuses a file that is invalid or places the job otherwise.
+/// The role as the job file has it now. Refuses a file that is invalid, or that has other servers or
+/// devices.
 pub(in crate::cli) fn read_role(
     cli: &Command,
     origin: &JobFileOrigin,
@@ -78,7 +79,9 @@ pub(in crate::cli) fn read_role(
     }
     check_fixed_keys(&file, &fixed_keys(&file, &parser), &origin.fixed_keys)?;
     let Some(mut role) = roles.into_iter().find(|role| role.name == name) else {
-        return Err(file.at("role", Refusal::new(format!("there is no role {name} any more"))));
+        return Err(
+            file.at("role", Refusal::new(format!("the job file no longer has the role {name}")))
+        );
     };
     let mut env = Vec::new();
     for (name, value) in top_variables(&file) {
@@ -102,7 +105,7 @@ fn check_fixed_keys(
     });
     if let Some(path) = placing.first() {
         let problem = format!(
-            "{} has changed, and a running job keeps its servers and devices",
+            "{} has changed, but a running job cannot change its servers and devices",
             printable(path)
         );
         let cure = "undo that change, or stop the job and launch it again";
@@ -111,7 +114,7 @@ fn check_fixed_keys(
     for path in others {
         let path = printable(path);
         output::warning(format_args!(
-            "{path} has changed, which takes effect only at the next launch"
+            "{path} has changed; the change takes effect only at the next launch"
         ));
     }
     Ok(())
@@ -121,7 +124,7 @@ fn top_variables(file: &JobFile) -> impl Iterator<Item = (&String, &Value)> {
     file.entries.get("env").and_then(Value::as_table).into_iter().flatten()
 }
 
-/// The value of each key that no restart takes up, by the key's dotted path. Each role has an entry
+/// The value of each key that a restart cannot change, by the key's dotted path. Each role has an entry
 /// of its own too.
 fn fixed_keys(file: &JobFile, parser: &KeyParser) -> BTreeMap<String, String> {
     let mut keys = BTreeMap::new();

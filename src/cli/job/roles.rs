@@ -50,13 +50,13 @@ impl RoleReader<'_> {
             if defaults.on.len() > 1 {
                 return Err(self.refuse(
                     "on",
-                    "several instances need a name",
-                    "put this under [role.NAME]",
+                    "several instances need a role that has a name",
+                    "move this key under [role.NAME]",
                 ));
             }
             if let Some(key) = top.keys().find(|key| normalized(key).starts_with("health")) {
-                let problem = "only a role that has a name is checked for health";
-                return Err(self.refuse(key, problem, "put this under [role.NAME]"));
+                let problem = "only a role that has a name can have a health check";
+                return Err(self.refuse(key, problem, "move this key under [role.NAME]"));
             }
             let has_role_keys = top.keys().any(|key| is_role_key(key));
             return Ok(if has_role_keys {
@@ -69,7 +69,7 @@ impl RoleReader<'_> {
             return Err(self.refuse(
                 "role",
                 "write each role as a table, [role.NAME]",
-                "to pick one, pass --role",
+                "to choose one role, pass --role",
             ));
         };
         let mut tables: Vec<_> = tables.iter().collect();
@@ -82,7 +82,8 @@ impl RoleReader<'_> {
         let is_name = name.starts_with(|first: char| first.is_ascii_alphabetic())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         if !is_name {
-            let rule = "a role's name has letters, digits, `_` and `-`, and begins with a letter";
+            let rule = "a role's name must begin with a letter, and may have only letters, digits, `_` \
+                        and `-`";
             return Err(self.file.at(&path, Refusal::new(rule)));
         }
         let Some(keys) = keys.as_table() else {
@@ -101,7 +102,11 @@ impl RoleReader<'_> {
             && let Some(key) = keys.keys().find(|key| normalized(key) == "health-timeout")
         {
             let problem = "health-timeout has no effect without health";
-            return Err(self.refuse(&format!("{path}.{key}"), problem, "give the role a health"));
+            return Err(self.refuse(
+                &format!("{path}.{key}"),
+                problem,
+                "add the key `health` to the role",
+            ));
         }
         Ok(role)
     }
@@ -152,7 +157,7 @@ impl RoleReader<'_> {
                     scalars(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))?;
                 if role.on.is_empty() {
                     let refusal = Refusal::new("`on` is empty");
-                    return Err(refusal.with_cure("name a server, or take the role out"));
+                    return Err(refusal.with_cure("list a server, or remove the role"));
                 }
             }
             "command" => role.command = words(key, value)?,
@@ -173,13 +178,13 @@ impl RoleReader<'_> {
             let mut known =
                 [&ROLE_KEYS[..], &["command", "max-restarts", "env", "source"]].concat();
             known.extend(settings.iter().map(String::as_str));
-            let all = format!("a role has {}", known.join(", "));
+            let all = format!("the keys of a role are {}", known.join(", "));
             return Err(unknown_key(key, known.into_iter(), &all));
         };
         let id = arg.get_id().as_str();
         if !SETTINGS.contains(&id) && !["max_restarts", "source"].contains(&id) {
-            let refusal = Refusal::new(format!("{key} is the whole job's"));
-            return Err(refusal.with_cure("move it above the first table"));
+            let refusal = Refusal::new(format!("{key} applies to the whole job, not to one role"));
+            return Err(refusal.with_cure("move the key above the first [section]"));
         }
         let matches = self.parser.parse(key, &self.parser.to_flags(arg, value)?)?;
         match id {
@@ -197,15 +202,17 @@ impl RoleReader<'_> {
 fn define(role: &mut Role, key: &str, name: &str, value: &Value) -> Result<(), Refusal> {
     let text = scalar(value)?;
     if !is_variable_name(name) {
-        let refusal = Refusal::new("a name has letters, digits and `_`");
-        return Err(refusal.with_cure("a key of the job goes above the first table"));
+        let refusal = Refusal::new("a name may have only letters, digits and `_`");
+        return Err(
+            refusal.with_cure("if this is a key of the job, move it above the first [section]")
+        );
     }
     if key == "env" {
         role.env.push((name.to_owned(), text.into()));
         return Ok(());
     }
     if name.starts_with('_') || name.contains(char::is_lowercase) {
-        return Err(Refusal::new("a value's name is in capitals, as placeholders are"));
+        return Err(Refusal::new("a value's name must be in capital letters, like a placeholder"));
     }
     role.values.insert(name.to_owned(), text);
     Ok(())
@@ -236,6 +243,6 @@ fn each(table: &Table) -> Result<Word, Refusal> {
         return Ok(Word::Each { role: role.to_owned(), is_of_leaders, args: scalars(args)? });
     }
     Err(Refusal::new(
-        r#"in a command, write { each = "ROLE", args = [...] }, or the same with each-leader"#,
+        r#"in a command, write { each = "ROLE", args = [...] }, or { each-leader = "ROLE", args = [...] }"#,
     ))
 }

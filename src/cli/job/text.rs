@@ -91,14 +91,14 @@ impl JobFile {
         }
         let cure = match line.chars().find(|character| looks_like_ascii(*character)) {
             Some(odd) => format!("retype {} in ASCII", quoted(&odd.to_string())),
-            None => "write it as TOML".to_owned(),
+            None => "the job file must be valid TOML".to_owned(),
         };
         let refusal = Refusal::new(printable(error.message().trim())).with_cure(cure);
         prefixed(&self.place(offset), refusal)
     }
 
     fn not_utf8(&self, offset: usize) -> Refusal {
-        let refusal = Refusal::new("this line cannot be decoded, since the file is not UTF-8")
+        let refusal = Refusal::new("this line cannot be decoded, because the file is not UTF-8")
             .with_cure(
                 "save it as UTF-8 in your editor, or convert it with `iconv -f ENCODING -t UTF-8`",
             );

@@ -30,7 +30,7 @@ pub(in crate::cli) fn changes(changes: &[Change], palette: Palette) -> String {
         text.extend(kind[..shown].iter().map(|change| format!("{mark} {}\n", describe(change))));
         if shown < kind.len() {
             let rest = format!("{} more {}", kind.len() - shown, plural(kind[0]));
-            text += &format!("{mark} ... and {rest}; --format json lists all\n");
+            text += &format!("{mark} ... and {rest}; --format json lists all changes\n");
         }
     }
     text
@@ -42,7 +42,7 @@ fn plural(change: &Change) -> &'static str {
         Change::ServerRemoved { .. } => "servers removed",
         Change::DeviceAdded { .. } => "devices added",
         Change::DeviceRemoved { .. } => "devices removed",
-        Change::RanksMoved { .. } => "runs of ranks moved",
+        Change::RanksMoved { .. } => "ranges of ranks moved",
         Change::AddressChanged(_) => "addresses changed",
         Change::SettingChanged(_) | Change::ChecksumOnly { .. } => "values changed",
     }
@@ -68,7 +68,7 @@ fn describe(change: &Change) -> String {
         Change::RanksMoved { from, to, count: length, server_id, servers, .. } => {
             let run = |first: &RankId| format!("{first}-{}", first.0 + (length - 1));
             let others = if *servers > 1 {
-                format!(" and {}", count(servers - 1, "other"))
+                format!(" and {}", count(servers - 1, "other server"))
             } else {
                 String::new()
             };

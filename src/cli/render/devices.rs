@@ -13,9 +13,9 @@ use crate::{DeviceState, DeviceStatus, HostDevices};
 /// With more devices than this, neighbours that are alike share a row, to fit on one screen.
 const MOST_SINGLE_ROWS: usize = 32;
 const HEADINGS: [&str; 8] =
-    ["HOST", "DEVICE", "LOGICAL", "SEEN AS", "CHIP", "HEALTH", "MEMORY (MB)", "STATE"];
+    ["HOST", "DEVICE", "LOGICAL", "VISIBLE", "CHIP", "HEALTH", "MEMORY (MB)", "STATE"];
 /// The position of the column that is shown only if it differs from the logical ids.
-const SEEN_AS: usize = 3;
+const VISIBLE_COLUMN: usize = 3;
 
 pub(in crate::cli) fn text(servers: &[HostDevices], palette: Palette) -> String {
     let all: Vec<&DeviceStatus> = servers.iter().flat_map(|server| &server.devices).collect();
@@ -31,7 +31,7 @@ pub(in crate::cli) fn text(servers: &[HostDevices], palette: Palette) -> String 
     }
     if all.iter().all(|device| device.user_device_id.map(|id| id.0) == device.logical_id) {
         for row in &mut rows {
-            row.remove(SEEN_AS);
+            row.remove(VISIBLE_COLUMN);
         }
     }
     columns(&rows, "") + &totals(servers, &all)

@@ -11,7 +11,7 @@ use crate::event::{Diagnosis, FaultKind, Guilt, LogFinding, Participant, gist};
 use crate::text::{brief, count, list, numbered, printable};
 
 const REPORTS_SHOWN: usize = 3;
-/// Of each report but the first, so that all fit on one screen.
+/// The most lines of each report after the first, so that all reports fit on one screen.
 const LATER_LINES_SHOWN: usize = 4;
 const SERVERS_SHOWN: usize = 4;
 
@@ -69,7 +69,7 @@ fn help_row(Diagnosis { kind, help, .. }: &Diagnosis) -> String {
     if help.is_empty() {
         return String::new();
     }
-    row(if *kind == FaultKind::Undecided { "next" } else { "cure" }, help)
+    row(if *kind == FaultKind::Undecided { "next" } else { "fix" }, help)
 }
 
 fn row(label: &str, text: &str) -> String {
@@ -175,7 +175,8 @@ fn victims(diagnosis: &Diagnosis) -> String {
     let counts =
         counts.sorted_by_key(|(kind, amount)| (std::cmp::Reverse(*amount), kind.to_string()));
     let kinds = list(counts.map(|(kind, amount)| format!("{amount} {kind}")), 4);
-    let mut text = row("victims", &format!("{} ({kinds})", count(diagnosis.victims, "other")));
+    let mut text =
+        row("victims", &format!("{} ({kinds})", count(diagnosis.victims, "other process")));
     if !diagnosis.waits.is_empty() {
         text += &row("waits", &diagnosis.waits.iter().join(" → "));
     }
@@ -204,6 +205,7 @@ fn device_grid(diagnosis: &Diagnosis, palette: Palette) -> String {
     let rows = rows.into_iter().sorted_by_key(|(_, (first_rank, _))| *first_rank);
     let rows: Vec<GridRow> =
         rows.map(|(name, (_, marks))| GridRow { name: name.to_owned(), marks }).collect();
-    let legend = [(Mark::Culprit, "culprit"), (Mark::Other, "victim"), (Mark::Blank, "silent")];
+    let legend =
+        [(Mark::Culprit, "culprit"), (Mark::Other, "victim"), (Mark::Blank, "no error found")];
     format!("\n{}", grid(&rows, &legend, palette))
 }

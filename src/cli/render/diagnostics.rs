@@ -92,7 +92,7 @@ pub(in crate::cli) fn summary(
     }
     let counts = counts.join(", ");
     let verdict = if report.is_past_limit() {
-        palette.paint(RED, "not judged")
+        palette.paint(RED, "not checked")
     } else if !report.is_valid() {
         format!("{}, {counts}", palette.paint(RED, "invalid"))
     } else if counts.is_empty() {
@@ -109,16 +109,16 @@ pub(in crate::cli) fn summary(
     format!("{label}: {verdict} ({description}{})\n", readers(report))
 }
 
-/// Who takes a valid table, as a clause to follow its description.
+/// Who accepts a valid table, as a clause to follow its description.
 fn readers(report: &Report) -> String {
     let Some(dialect) = report.dialect() else { return String::new() };
     if !report.is_valid() {
         String::new()
     } else if !dialect.is_read_by_hccl() {
-        "; for that reader only, not for HCCL".to_owned()
+        "; HCCL does not read this form".to_owned()
     } else if report.chips().is_empty() {
-        "; HCCL's defaults refuse it, for a rule that was allowed".to_owned()
+        "; it breaks a rule that --allow skips, so HCCL rejects it by default".to_owned()
     } else {
-        format!("; HCCL takes it on {}", list(report.chips(), usize::MAX))
+        format!("; HCCL accepts it on {}", list(report.chips(), usize::MAX))
     }
 }

@@ -1,13 +1,12 @@
-//! How an attempt or a job ended. The cause comes last, where the eye lands.
+//! How an attempt or a job ended. The cause comes last, since that is what the user reads first.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
 use super::plan::command_line;
 use super::{diagnosis, jobs, nearby, stacks};
-use crate::cli::output::{GREEN, Palette, RED, YELLOW};
+use crate::cli::output::{BOLD, GREEN, Palette, RED, YELLOW};
 use crate::diagnose::{Signature, is_exit_noise};
 use crate::event::{
     AttemptEnd, Guilt, JobCause, JobOutcome, LogFinding, Member, RankFailure, Recap, signal_name,
@@ -68,35 +67,35 @@ impl Setting {
     }
 
     pub fn warning(&self, server: Option<usize>, message: &str) -> String {
-        format!(
-            "{} {}{}\n",
-            self.palette.paint(YELLOW, "warning:"),
-            self.host_label(server),
-            printable(message)
-        )
+        self.line(&self.palette.paint(YELLOW, "warning:"), server, message)
     }
 
     pub fn error(&self, server: Option<usize>, message: &str) -> String {
-        format!(
-            "{} {}{}\n",
-            self.palette.paint(RED, "error:"),
-            self.host_label(server),
-            printable(message)
-        )
+        self.line(&self.palette.paint(RED, "error:"), server, message)
+    }
+
+    pub fn note(&self, server: Option<usize>, message: &str) -> String {
+        self.line(&self.palette.paint(BOLD, "note:"), server, message)
+    }
+
+    fn line(&self, label: &str, server: Option<usize>, message: &str) -> String {
+        format!("{label} {}{}\n", self.host_label(server), printable(message))
     }
 
     pub fn detached(&self, pid: u32, is_recorded: bool) -> String {
         let job = &self.job_id;
         let place = if self.is_cluster() {
             format!(
-                "job {job} is detached on {}, with its coordinator as pid {pid}",
+                "job {job} is detached on {}; its coordinator has pid {pid}",
                 count(self.hosts.len(), "server")
             )
         } else {
             format!("detached as pid {pid}")
         };
         if !is_recorded {
-            return format!("{place}; with no record of it here, end it with `kill -INT {pid}`");
+            return format!(
+                "{place}; this machine has no record of the job, so stop it with `kill -INT {pid}`"
+            );
         }
         format!(
             "{place}; see `ranktable status {job}`, `ranktable logs -f {job}` and `ranktable stop {job}`"
@@ -117,17 +116,24 @@ impl Setting {
         let mut text = self.other_processes(recap);
         if is_output_cut {
             let job = &self.job_id;
-            text += &self
-                .warning(None, &format!("not all output was shown; `ranktable logs {job}` has it"));
+            text += &self.warning(
+                None,
+                &format!("not all output was shown; `ranktable logs {job}` shows all of it"),
+            );
         }
         for server in &outcome.unreached {
             let advice = if self.is_detached {
-                format!("its ranks may run on; end them with `ranktable stop {}`", self.job_id)
+                format!(
+                    "its ranks may still be running; stop them with `ranktable stop {}`",
+                    self.job_id
+                )
             } else {
-                "that server stops its own ranks".to_owned()
+                "the server will stop its own ranks".to_owned()
             };
-            text +=
-                &self.warning(Some(*server), &format!("it did not answer to the end; {advice}"));
+            text += &self.warning(
+                Some(*server),
+                &format!("this server did not confirm that its ranks have ended; {advice}"),
+            );
         }
         text + &self.verdict(&outcome.cause, outcome.elapsed, recap)
     }
@@ -142,15 +148,17 @@ impl Setting {
         for (server, end) in &recap.ends {
             if !end.leftovers.is_empty() {
                 let strays = list(&end.leftovers, 8);
-                let mut message = format!("stopped what the ranks left running: {strays}");
+                let mut message = format!("stopped leftover processes of the ranks: {strays}");
                 if self.leftover_rule != LeftoverRule::Stop {
-                    message += "; pass --wait-children to wait for it";
+                    message += "; pass --wait-children to wait for them";
                 }
                 text += &self.warning(Some(*server), &message);
             }
             if end.is_disk_full && recap.diagnosis.is_none() {
-                text += &self
-                    .warning(Some(*server), "the disk of the logs is full, so output may be lost");
+                text += &self.warning(
+                    Some(*server),
+                    "the disk that has the logs is full, so output may be lost",
+                );
             }
             if !end.unkillable.is_empty() {
                 let strays = list(&end.unkillable, 8);
@@ -167,9 +175,10 @@ impl Setting {
     fn findings(&self, failed: usize, recap: &Recap) -> String {
         let mut findings: Vec<_> = recap.findings.iter().collect();
         findings.sort_by_key(|(server, _)| *server != failed);
-        let lines = findings.into_iter().take(FINDINGS_SHOWN).map(|(server, message)| {
-            format!("  found:   {}{}\n", self.host_label(Some(*server)), printable(message))
-        });
+        let lines = findings
+            .into_iter()
+            .take(FINDINGS_SHOWN)
+            .map(|(server, message)| self.line("  found:  ", Some(*server), message));
         lines.collect()
     }
 
@@ -178,7 +187,7 @@ impl Setting {
         let mut text = format!("\n{} ", self.palette.paint(RED, "error:"));
         text += &first_failure(failure, lines.as_deref(), scope);
         if failure.exit_status == 0 {
-            text += "  hint:    a service must not end; if this role is to end the job, set ends-job = true\n";
+            text += "  hint:    a service must not exit; if the job should end when this role exits, set ends-job = true\n";
         }
         text += &self.findings(failure.server, recap);
         let Some(diagnosis) = &recap.diagnosis else { return text };
@@ -232,7 +241,7 @@ impl Setting {
                 let scope = if self.is_cluster() { "in the job" } else { "on this server" };
                 self.failure(failure, scope, recap)
             }
-            // Each server's refusal has been told.
+            // Each server's refusal has already been shown.
             JobCause::NotStarted(_) if !recap.has_started && !recap.refused.is_empty() => {
                 self.error(None, &format!("this launch of job {job} started nothing"))
             }
@@ -251,7 +260,7 @@ impl Setting {
             }
             JobCause::Hung { silent_for, .. } => self.hang(*silent_for, recap),
             JobCause::Unhealthy { .. } => {
-                self.error(None, &format!("{cause}; its stacks are saved beside the logs"))
+                self.error(None, &format!("{cause}; its stacks are saved in the log folder"))
             }
             JobCause::LauncherDied { exit_status, signal } => {
                 let exit = Exit::of(*exit_status, *signal);
@@ -259,8 +268,9 @@ impl Setting {
             }
             JobCause::LeftoverStopped { server, .. } => {
                 let message = format!(
-                    "{cause}; that work was stopped and may be incomplete; pass --wait-children to \
-                     wait with no limit, or --stop-children if it is only a monitor"
+                    "{cause}; ranktable stopped that work, which may be incomplete; pass \
+                     --wait-children to wait with no limit, or --stop-children if the process is only \
+                     a monitor"
                 );
                 self.error(Some(*server), &message)
             }
@@ -343,8 +353,7 @@ fn first_failure(failure: &RankFailure, lines: Option<&[String]>, scope: &str) -
     }
     text += &format!("pid {}\n", failure.pid);
 
-    let argv: Vec<OsString> = failure.command.iter().map(OsString::from).collect();
-    let mut command = command_line(&argv);
+    let mut command = command_line(&failure.command);
     if let Some((end, _)) = command.char_indices().nth(COMMAND_CHARACTERS) {
         command.replace_range(end.., " ...");
     }
@@ -352,7 +361,7 @@ fn first_failure(failure: &RankFailure, lines: Option<&[String]>, scope: &str) -
 
     let remark = match lines {
         Some([]) => " (empty)",
-        Some(_) => ", ending:",
+        Some(_) => ", last lines:",
         None => "",
     };
     text += &format!("  log:     {}{remark}\n", nearby(member.log.as_ref()));

@@ -43,9 +43,9 @@ impl Explanation {
             text += &format!("{}:\n{good}\n", palette.paint(GREEN, "Good"));
         }
         if let Some(line) = line {
-            text += &format!("As in:\n    {line}\n\n");
+            text += &format!("Example from a log:\n    {line}\n\n");
         }
-        text + &wrapped(&format!("Cure: {cure}.")) + "\n"
+        text + &wrapped(&format!("Fix: {cure}.")) + "\n"
     }
 
     fn markdown(&self) -> String {
@@ -61,7 +61,7 @@ impl Explanation {
         if let Some(line) = line {
             text += &format!("\n```text\n{line}\n```\n");
         }
-        format!("{text}\n{}\n", wrapped(&format!("Cure: {cure}.")))
+        format!("{text}\n{}\n", wrapped(&format!("Fix: {cure}.")))
     }
 }
 
@@ -79,11 +79,16 @@ pub(in crate::cli) fn markdown(catalogue: &[(&str, Vec<Explanation>)]) -> String
     let mut text = "\
 # Rules, checks and error codes
 
-This page is the output of `ranktable explain --format markdown`; `ranktable explain NAME` prints one entry.
+This page is the output of `ranktable explain --format markdown`. To print one entry, run `ranktable explain NAME`.
 
-An *error* makes the table's reader refuse it. Where HCCL happens not to check an error on some chip or without some
-switch, it is reported there as a warning. A *warning* is a slip that HCCL lets through. A *check* is made on a machine
-by `doctor` or `launch`, a *fault* is what `diagnose` answers, and it knows one by a *code* or another *signature* in a log.
+Each entry has one of these kinds:
+
+- An *error* is a mistake for which the table's reader rejects the table. If HCCL does not check for the mistake on your chip,
+  or with your settings, ranktable reports it as a warning.
+- A *warning* is a mistake that HCCL accepts.
+- A *check* is a test that `doctor` or `launch` makes on a server.
+- A *fault* is a kind of failure that `diagnose` reports.
+- A *code* or a *signature* is text in a log by which `diagnose` recognises a fault.
 "
     .to_owned();
     for (heading, entries) in catalogue {

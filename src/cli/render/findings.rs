@@ -19,7 +19,7 @@ pub(in crate::cli) fn text(results: &Checkup, palette: Palette) -> String {
         let is_brief = title.is_some() && sections.len() > 3;
         let shown: Vec<_> =
             section.iter().filter(|entry| !is_brief || is_always_shown(&entry.finding)).collect();
-        text += &palette.paint(BOLD, title.as_deref().unwrap_or("the job as a whole"));
+        text += &palette.paint(BOLD, title.as_deref().unwrap_or("the whole job"));
         text += if shown.is_empty() { ": all checks passed\n" } else { "\n" };
         text.extend(shown.iter().map(|entry| line(&entry.finding, palette)));
     }
@@ -40,8 +40,8 @@ fn pings(table: &RankTable, blame: &PingBlame, palette: Palette) -> String {
         GridRow { name: server.id().to_owned(), marks: marks.collect() }
     });
     let legend = [
-        (Mark::Healthy, "sound"),
-        (Mark::Culprit, "at fault"),
+        (Mark::Healthy, "healthy"),
+        (Mark::Culprit, "faulty"),
         (Mark::Other, "on a path that fails"),
         (Mark::Blank, "not tested"),
     ];
@@ -66,7 +66,7 @@ fn line(finding: &Finding, palette: Palette) -> String {
         CheckStatus::Warning => palette.paint(YELLOW, "warning"),
         CheckStatus::Failed => palette.paint(RED, "FAILED "),
         CheckStatus::Unknown => palette.paint(YELLOW, "not run"),
-        CheckStatus::Waived => palette.paint(DIM, "waived "),
+        CheckStatus::Waived => palette.paint(DIM, "skipped"),
     };
     let mut message = finding.subject_and_message();
     if finding.status != CheckStatus::Waived
@@ -83,7 +83,7 @@ fn totals<'f>(findings: impl Iterator<Item = &'f Finding> + Clone) -> String {
         (CheckStatus::Failed, "failed"),
         (CheckStatus::Warning, "with a warning"),
         (CheckStatus::Unknown, "could not run"),
-        (CheckStatus::Waived, "waived"),
+        (CheckStatus::Waived, "skipped"),
     ];
     let mut counts = Vec::new();
     for (status, word) in kinds {

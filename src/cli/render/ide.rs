@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::plan::word;
+use crate::text::shell_word;
 use crate::{Plan, Process};
 
 const ALL: &str = "all ranks";
@@ -125,7 +125,7 @@ fn parameters(words: &[String]) -> String {
 }
 
 fn parameter(text: &str) -> String {
-    let is_plain = word(text.as_ref()) == text;
+    let is_plain = shell_word(text) == text;
     if is_plain { text.to_owned() } else { format!("\"{}\"", text.replace('"', "\\\"")) }
 }
 

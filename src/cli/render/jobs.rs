@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::plan::command_line;
 use super::{columns, nearby};
 use crate::Exit;
 use crate::cli::output::{GREEN, Palette, RED, YELLOW};
@@ -26,7 +27,7 @@ pub(in crate::cli) enum Depth {
     Full,
 }
 
-/// The finished jobs as they ended, and then the running jobs.
+/// The finished jobs in the order in which they ended, and then the running jobs.
 pub(in crate::cli) fn jobs(
     listings: &[&Listing],
     depth: Depth,
@@ -184,7 +185,7 @@ pub(super) fn replacement(
 ) -> String {
     let rest =
         if *may_run { format!("; {host} may still run its old ranks") } else { String::new() };
-    printable(&format!("{spare} replaced {host} as server {server}, since {reason}{rest}"))
+    printable(&format!("{spare} replaced {host} as server {server}, because {reason}{rest}"))
         .into_owned()
 }
 
@@ -228,11 +229,11 @@ fn ending(listing: &Listing, end: &str, now: SystemTime) -> String {
         text += &format!(" and {}", count(record.restarts as usize, "restart"));
     }
     let cause = printable(record.cause.as_deref().unwrap_or_default());
-    text += &format!(", status {}: {cause}", record.exit_status.unwrap_or(0));
+    text += &format!(", exit code {}: {cause}", record.exit_status.unwrap_or(0));
     if listing.may_run() {
         let hosts = list(listing.orphaned_servers().map(|(_, host)| host), 4);
         text += &format!(
-            "; ranks may run on at {hosts}, until `ranktable stop {}`",
+            "; ranks may still be running on {hosts}; stop them with `ranktable stop {}`",
             printable(&record.job_id)
         );
     }
@@ -244,14 +245,14 @@ fn loss(listing: &Listing) -> String {
     let job = printable(&listing.record.job_id);
     if listing.may_run() {
         let mut text = format!(
-            "after {since}: its coordinator is gone, so it restarts no more; its ranks may run on, and \
-             `ranktable wait {job}`, `logs` and `stop` ask its servers"
+            "after {since}: its coordinator is gone, so the job will not restart; its ranks may still \
+             be running; `ranktable wait {job}`, `logs` and `stop` still work"
         );
         if has_roles(&listing.record) {
-            text += "; a server still restarts the instances that lie wholly on it";
+            text += "; a server still restarts the instances that run only on that server";
         }
         if listing.is_resumable {
-            text += &format!("; `ranktable resume {job}` takes it over");
+            text += &format!("; `ranktable resume {job}` starts a new coordinator");
         }
         text
     } else {
@@ -265,8 +266,7 @@ fn detail(listing: &Listing) -> String {
     let mut text =
         format!("  started {}, {launcher} pid {}\n", date(&record.started_at), record.pid);
     if !record.command.is_empty() && !has_roles(record) {
-        let words = record.command.iter().map(|word| shlex::try_quote(word).unwrap_or(word.into()));
-        text += &format!("  command: {}\n", printable(&words.collect_vec().join(" ")));
+        text += &format!("  command: {}\n", command_line(&record.command));
     }
     text += &attempts(listing);
     if listing.servers.is_empty() {
@@ -338,7 +338,7 @@ fn process_state(process: &ProcessRecord, job: JobState) -> String {
         (None, Some(_)) if job == JobState::Running => {
             process.instance_state.unwrap_or(InstanceState::Running).to_string()
         }
-        (None, Some(_)) => "not seen to end".to_owned(),
+        (None, Some(_)) => "no exit recorded".to_owned(),
         (None, None) => "not started".to_owned(),
     }
 }

@@ -11,12 +11,12 @@ use super::plan::membership;
 use super::prefix::Prefix;
 use super::{jobs, nearby, stacks};
 use crate::Stray;
-use crate::cli::output::{BOLD, Palette};
+use crate::cli::output::Palette;
 use crate::event::{EventKind, InstanceState, InstanceStatus, JobCause, JobEvent, Recap};
 use crate::host::host_name;
 use crate::launch::{LEFTOVER_LIMIT, LeftoverRule, Output, Update};
 use crate::remote::Progress;
-use crate::text::{brief, list, printable, span};
+use crate::text::{brief, list, span};
 
 /// In a job with more servers than this, only the start of the first servers is shown.
 const FEW_SERVERS: usize = 8;
@@ -39,7 +39,8 @@ pub(in crate::cli) struct Narrator {
     recap: Recap,
     /// The progress meter, until every server has been checked.
     meter: Option<Meter>,
-    /// The warnings and the leftovers' names that have been shown, since most come from every server alike.
+    /// The warnings and the leftovers' names that have been shown, since every server often
+    /// sends the same ones.
     warnings: HashSet<String>,
     /// The restarts after a lease ran out, which `--max-restarts` does not count.
     free_restarts: u32,
@@ -126,10 +127,11 @@ impl Narrator {
 
     fn sentence(&mut self, event: &JobEvent) -> String {
         let setting = &self.setting;
-        let host = setting.host_label(event.server);
         match &event.kind {
-            EventKind::Refused(refusal) if self.recap.has_started => setting
-                .warning(event.server, &format!("the restart waits for it: {}", refusal.message)),
+            EventKind::Refused(refusal) if self.recap.has_started => setting.warning(
+                event.server,
+                &format!("the restart waits for this server: {}", refusal.message),
+            ),
             EventKind::Finished(_) if !self.recap.has_started => self.refusals(),
             EventKind::Running if event.attempt == 0 => self.started(event.server.unwrap_or(0)),
             EventKind::Stopping { cause } if self.recap.live_members().next().is_some() => {
@@ -137,9 +139,9 @@ impl Narrator {
             }
             EventKind::Waiting { strays } => self.waiting(event.server, strays),
             EventKind::Disconnected { detail } => {
-                self.note(&format!("{host}{detail}; connecting again"))
+                setting.note(event.server, &format!("{detail}; connecting again"))
             }
-            EventKind::Reconnected => self.note(&format!("{host}it answers again")),
+            EventKind::Reconnected => setting.note(event.server, "the server answers again"),
             EventKind::Stalled { silent_for, is_fatal: false, stacks } => {
                 let message = format!(
                     "no progress for {}; {}; `ranktable stacks {}` shows where the ranks are",
@@ -154,27 +156,24 @@ impl Narrator {
             {
                 let member = event.server.and_then(|server| self.recap.member(server, *process));
                 let Some(member) = member else { return String::new() };
-                self.note(&format!(
-                    "{host}{} waits for `{}`",
-                    member.name,
-                    brief(&command.join(" "))
-                ))
+                let message = format!("{} waits for `{}`", member.name, brief(&command.join(" ")));
+                setting.note(event.server, &message)
             }
             EventKind::InstanceRestarting { cause, restart, max_restarts, .. } => {
                 let instance = event.instance.as_ref().map(ToString::to_string).unwrap_or_default();
                 let message = format!(
-                    "{cause}; restart {restart} of {max_restarts} for {instance}, while the others run on"
+                    "{cause}; restart {restart} of {max_restarts} for {instance}; the other instances keep running"
                 );
                 setting.warning(event.server, &message)
             }
             EventKind::InstanceChanged(status) => self.instance_change(event, status),
-            EventKind::Resumed => self.note("the job makes progress again"),
+            EventKind::Resumed => setting.note(None, "the job makes progress again"),
             EventKind::Replaced(swap) => {
                 let mut message = jobs::replacement(event.server.unwrap_or(0), swap);
                 if let Some(path) = &swap.table {
                     message += &format!("; the new table is {}", nearby(path.as_ref()));
                 }
-                self.note(&message)
+                setting.note(None, &message)
             }
             // A server that is lost while the job runs is shown as the reason for stopping instead.
             EventKind::Lost { detail } if self.recap.cause.is_some() => {
@@ -195,10 +194,6 @@ impl Narrator {
         }
     }
 
-    fn note(&self, message: &str) -> String {
-        format!("{} {}\n", self.setting.palette.paint(BOLD, "note:"), printable(message))
-    }
-
     fn instance_change(&self, event: &JobEvent, status: &InstanceStatus) -> String {
         let Some(instance) = &event.instance else { return String::new() };
         match (status.state, &status.cause) {
@@ -207,9 +202,11 @@ impl Narrator {
                 self.setting.warning(None, &message)
             }
             (InstanceState::Restarting, None) => {
-                self.note(&format!("restarting {instance}, as asked"))
+                self.setting.note(None, &format!("restarting {instance}, as requested"))
             }
-            (InstanceState::Healthy, _) => self.note(&format!("{instance} is healthy")),
+            (InstanceState::Healthy, _) => {
+                self.setting.note(None, &format!("{instance} is healthy"))
+            }
             (InstanceState::Failing, _) => {
                 self.setting.warning(None, &format!("{instance} fails its health check"))
             }
@@ -241,16 +238,21 @@ impl Narrator {
             _ => cause.to_string(),
         };
         if *cause == JobCause::Succeeded {
-            return self.note("the roles that end the job have succeeded; stopping the others");
+            return self
+                .setting
+                .note(None, "the roles that end the job have succeeded; stopping the other roles");
         }
         if matches!(cause, JobCause::Hung { .. }) {
-            return self.note(&format!("{why}; stopping it"));
+            return self.setting.note(None, &format!("{why}; stopping the job"));
         }
         let what = if self.setting.is_cluster() { "all servers" } else { "the job" };
-        self.note(&format!(
-            "{why}; stopping {what} (SIGKILL in {}, or at Ctrl-C)",
-            span(self.setting.grace)
-        ))
+        self.setting.note(
+            None,
+            &format!(
+                "{why}; stopping {what} (SIGKILL in {}; press Ctrl-C to send it now)",
+                span(self.setting.grace)
+            ),
+        )
     }
 
     fn waiting(&mut self, server: Option<usize>, strays: &[Stray]) -> String {
@@ -272,13 +274,12 @@ impl Narrator {
         let wait = match self.setting.leftover_rule {
             LeftoverRule::Wait => format!("for {strays}"),
             LeftoverRule::WaitWhileBusy if has_leftovers => format!(
-                "for {strays} while it is at work, up to {}; --stop-children would stop it after {grace}",
+                "for {strays} while busy, for up to {}; with --stop-children the wait is only {grace}",
                 span(LEFTOVER_LIMIT)
             ),
             _ => format!("up to {grace} for {strays}"),
         };
-        let host = self.setting.host_label(server);
-        self.note(&format!("{host}the ranks have succeeded; waiting {wait}"))
+        self.setting.note(server, &format!("the ranks have succeeded; waiting {wait}"))
     }
 
     fn restarting(&self, attempt: u32, cause: &JobCause, pause: Duration) -> String {
@@ -287,22 +288,22 @@ impl Narrator {
         let awaited: Vec<&String> =
             setting.hosts.keys().filter(is_awaited).map(|server| &setting.hosts[server]).collect();
         let when = if !awaited.is_empty() && setting.has_spares {
-            format!(" with a spare for {}, if one is sound", list(awaited, 4))
+            format!(" with a spare for {}, if a spare is healthy", list(awaited, 4))
         } else if !awaited.is_empty() {
-            format!(" when {} is back, within 10 minutes", list(awaited, 4))
+            format!(" when {} is back (waiting up to 10 minutes)", list(awaited, 4))
         } else if pause.is_zero() {
             String::new()
         } else {
             format!(" in {}", span(pause))
         };
         let restart = if *cause == JobCause::CoordinatorLost {
-            "a restart that is not counted".to_owned()
+            "restarting, not counted against --max-restarts".to_owned()
         } else {
             format!("restart {} of {}", attempt - self.free_restarts, setting.max_restarts)
         };
         let note = format!("{restart}{when}; the earlier logs are kept");
         setting.other_processes(&self.recap)
             + &setting.verdict(cause, Duration::ZERO, &self.recap)
-            + &self.note(&note)
+            + &setting.note(None, &note)
     }
 }

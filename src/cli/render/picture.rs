@@ -1,5 +1,5 @@
-//! A cluster as a picture: boxes for a few servers, a line each for dozens, and runs of like
-//! servers for more.
+//! A cluster as a picture: boxes for a few servers, a line each for dozens, and one line for
+//! each run of similar servers if there are more.
 
 use unicode_width::UnicodeWidthStr;
 

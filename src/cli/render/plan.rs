@@ -9,20 +9,15 @@ use itertools::Itertools;
 use super::columns;
 use crate::event::Member;
 use crate::launch::roster;
-use crate::text::{brief, list, numbered, printable, ranges, shown};
+use crate::text::{brief, list, numbered, printable, ranges, shell_word, shown};
 use crate::{Plan, Process};
 
-/// A word as a shell would need it, for showing only.
 pub(in crate::cli) fn word(text: &OsStr) -> String {
-    let text = text.to_string_lossy();
-    let is_plain =
-        !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-+=./:,@%".contains(c));
-    let text = printable(&text);
-    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', "'\\''")) }
+    shell_word(text)
 }
 
-pub(in crate::cli) fn command_line(argv: &[OsString]) -> String {
-    argv.iter().map(|argument| word(argument)).collect::<Vec<_>>().join(" ")
+pub(in crate::cli) fn command_line(argv: &[impl AsRef<OsStr>]) -> String {
+    argv.iter().map(shell_word).join(" ")
 }
 
 /// `ranks 8-15 on devices 0-7`, and any helpers.
@@ -33,7 +28,7 @@ pub(super) fn membership(members: &[Member]) -> String {
         None => ranks_and_devices(members),
     });
     if members.is_empty() {
-        "nothing, since no role is on this server".to_owned()
+        "nothing, because no role is on this server".to_owned()
     } else {
         list(named, 8)
     }
@@ -79,7 +74,7 @@ impl<'a> Shared<'a> {
         }
     }
 
-    /// The cells of one process: what it does not share with the others, but for its command.
+    /// The cells of one process: what differs from the other processes, except for the command.
     fn row(&self, process: &Process) -> Vec<String> {
         let log = self.log_dir.and_then(|folder| process.log.strip_prefix(folder).ok());
         let mut row =
@@ -99,7 +94,7 @@ impl<'a> Shared<'a> {
 }
 
 fn assignment((name, value): (&String, &OsString)) -> String {
-    format!("{}={}", printable(name), word(value))
+    format!("{}={}", printable(name), shell_word(value))
 }
 
 /// What all processes share, and then a row for each.
@@ -134,7 +129,7 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
         text += &format!("  logs to {}\n", shown(folder));
     }
     for file in &plan.files {
-        text += &format!("  gets a table written to {}\n", shown(&file.path));
+        text += &format!("  gets a rank table that ranktable writes to {}\n", shown(&file.path));
     }
     text += "\n";
 
@@ -152,7 +147,7 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
             text += &format!("  waits for {}\n", command_line(&process.wait_for));
         }
         if !process.health.is_empty() {
-            text += &format!("  is checked by {}\n", command_line(&process.health));
+            text += &format!("  has the health check {}\n", command_line(&process.health));
         }
         if has_roles {
             text += &format!("  runs {}\n", command_line(&process.argv));
@@ -161,15 +156,15 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
     text
 }
 
-/// The variables that travel to the servers. A value may be a secret, so only names are shown.
+/// The variables that are forwarded to the servers. A value may be a secret, so only names are shown.
 pub(in crate::cli) fn forwarded(names: &[&str]) -> String {
     if names.is_empty() {
-        return "variables that travel: none\n".to_owned();
+        return "forwarded variables: none\n".to_owned();
     }
-    format!("variables that travel: {}\n", names.iter().map(|name| printable(name)).join(" "))
+    format!("forwarded variables: {}\n", names.iter().map(|name| printable(name)).join(" "))
 }
 
-/// The table's ids, and what the process sees if that differs.
+/// The physical ids, and the visible ids if they differ.
 fn binding(process: &Process) -> String {
     let physical = process.physical_device_ids.iter().map(|id| id.0);
     let user = process.user_device_ids.iter().map(|id| id.0);
@@ -178,7 +173,7 @@ fn binding(process: &Process) -> String {
     } else if physical.clone().eq(user.clone()) {
         numbered("device", physical)
     } else {
-        format!("{} seen as {}", numbered("device", physical), ranges(user))
+        format!("{} ({})", numbered("device", physical), numbered("visible id", user))
     }
 }
 
@@ -203,7 +198,7 @@ pub(in crate::cli) fn shell(process: &Process) -> Vec<u8> {
 
 const NEED_DOUBLE_QUOTES: [char; 4] = ['\'', '\\', '\n', '\r'];
 
-/// Whether no spelling gives every reader of dotenv files this value. A shell needs `\$` between
+/// Whether the readers of dotenv files cannot all be given this value. A shell needs `\$` between
 /// double quotes, where python-dotenv keeps the backslash. python-dotenv also fills in `${X}`
 /// between quotes of either kind.
 pub(in crate::cli) fn is_beyond_dotenv(value: &OsStr) -> bool {

@@ -4,7 +4,7 @@ use crate::cli::output::{DIM, Palette};
 use crate::event::Member;
 use crate::launch::Stream;
 
-/// What stands before each line of a running job's output.
+/// What is printed before each line of a running job's output.
 pub(in crate::cli) enum Prefix {
     Name,
     /// A template with torchrun's placeholders, such as `${rank}`. The template may be empty.

@@ -15,7 +15,7 @@ pub(in crate::cli) fn text(stacks: &Stacks, palette: Palette) -> String {
     let mut text: String =
         stacks.groups.iter().take(GROUPS_SHOWN).map(|group| block(group, palette)).collect();
     if let Some(rest @ 1..) = stacks.groups.len().checked_sub(GROUPS_SHOWN) {
-        text += &format!("and {}; --format json has all\n", count(rest, "more group"));
+        text += &format!("and {}; --format json lists all groups\n", count(rest, "more group"));
     }
     let label = if stacks.suspects.is_empty() { "no suspect" } else { "why" };
     text + &format!("{label}: {}\n", stacks.reason)
@@ -24,7 +24,7 @@ pub(in crate::cli) fn text(stacks: &Stacks, palette: Palette) -> String {
 /// The suspects in one line, for a warning or a report.
 pub(super) fn summary(stacks: &Stacks) -> String {
     if stacks.suspects.is_empty() {
-        format!("no rank stands out: {}", list(&stacks.groups, 3))
+        format!("no suspect: {}", list(&stacks.groups, 3))
     } else {
         format!("suspect: {}", list(stacks.suspect_groups(), 3))
     }
@@ -59,7 +59,7 @@ fn block(group: &StackGroup, palette: Palette) -> String {
         text += &format!("    {}\n", printable(&group.state));
     }
     if let Some(why) = &group.unread {
-        text += &format!("    no line: {}\n", printable(why));
+        text += &format!("    no Python stack: {}\n", printable(why));
     }
     let is_own_innermost = group.own_frame() == group.frames.first();
     let depth = if group.is_suspect { SUSPECT_FRAMES } else { usize::from(!is_own_innermost) };
