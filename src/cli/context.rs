@@ -13,7 +13,7 @@ use crate::spec::{JobFileOrigin, JobSpec, ProcessEnv};
 
 pub(super) struct Context {
     pub process_env: ProcessEnv,
-    /// `--host-root`, if it is on the command line. Only then does it hold on other servers too.
+    /// `--host-root`, if it is on the command line. Only then is it used on other servers too.
     pub named_root: Option<PathBuf>,
     /// Whether the command line has `--` and nothing after it.
     pub ends_in_separator: bool,
@@ -40,7 +40,7 @@ impl Context {
         std::env::current_dir().map_err(|error| {
             CliError::new(
                 format!("cannot use the current folder: {}", reason(&error)),
-                "cd to another",
+                "cd to another folder",
             )
         })
     }

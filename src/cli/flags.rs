@@ -34,7 +34,7 @@ pub(super) fn ids(list: &str) -> Result<Ids, String> {
 pub(super) fn seconds(text: &str) -> Result<Duration, String> {
     let with_units = || humantime::parse_duration(text).ok().map(|time| time.as_secs_f64());
     let seconds = text.parse::<f64>().ok().or_else(with_units).filter(|seconds| *seconds >= 0.0);
-    // A year is for ever to a job, and far from overflowing a clock.
+    // A year is longer than any job, and too short to overflow a clock.
     let time = seconds.map(|seconds| Duration::from_secs_f64(seconds.min(31_536_000.0)));
     time.ok_or_else(|| {
         "write a number of seconds, from 0 up, or a time such as 15m or 1h30m".to_owned()
@@ -74,7 +74,8 @@ pub(super) fn time_limit(text: &str) -> Result<Duration, String> {
     let limit = seconds(text)?;
     if limit.is_zero() {
         return Err(
-            "that would end the job as it starts; for no limit, leave the flag out".to_owned()
+            "a limit of 0 would end the job as it starts; for no limit, leave the flag out"
+                .to_owned(),
         );
     }
     Ok(limit)
@@ -84,7 +85,8 @@ pub(super) fn silence(text: &str) -> Result<Duration, String> {
     let silence = seconds(text)?;
     if silence < Duration::from_secs(1) {
         return Err(
-            "a busy server could not be told from a lost one; write 1 second or more".to_owned()
+            "with so short a time, a busy server would count as lost; write 1 second or more"
+                .to_owned(),
         );
     }
     Ok(silence)
@@ -108,9 +110,10 @@ fn known_name(
     if known.clone().any(|rule| rule == name) {
         return Ok(name.to_owned());
     }
-    let hint = nearest(name, known).map_or("`ranktable explain` lists them".to_owned(), |meant| {
-        format!("did you mean {meant}?")
-    });
+    let hint = nearest(name, known)
+        .map_or("`ranktable explain` lists the rules".to_owned(), |meant| {
+            format!("did you mean {meant}?")
+        });
     Err(format!("{} is not a rule; {hint}", quoted(name)))
 }
 
@@ -125,7 +128,7 @@ pub(super) fn rule_or_check_name(name: &str) -> Result<String, String> {
     )
 }
 
-/// A script and its arguments as Python's argparse hands them on: less a `--` right behind it.
+/// A script and its arguments as Python's argparse passes them: without a `--` after the script.
 pub(super) fn as_argparse_passes(words: &[OsString]) -> Vec<OsString> {
     let mut words = words.to_vec();
     if words.get(1).is_some_and(|word| word == "--") {

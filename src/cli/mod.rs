@@ -24,39 +24,34 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 pub use allocator::Allocator;
+use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
 use commands::Command;
+use commands::torchrun::modules::refuse_python_form;
 use context::Context;
 use error::CliError;
 use flags::Seconds;
+use output::Palette;
 
 use crate::spec::{ProcessEnv, checked_root};
 use crate::sys::{hide_values, stop_with_input};
 use crate::{Machine, Refusal};
 
 const TRACE_VARIABLE: &str = "RANKTABLE_LOG";
-const EXAMPLES: &str = "\
-Examples:
-  # Put one word before the command that you have
-  ranktable torchrun --nproc_per_node 8 train.py
-  # Write an example table
-  ranktable gen --servers 2 --devices 8
-  # Check it as HCCL would
-  ranktable validate
-  # Run ranks 8 to 15
-  ranktable launch --server-index 1 -- python3 main.py
+/// clap's errors for `ranktable` alone. The second comes when `RANKTABLE_HOST_ROOT` is set.
+const NO_COMMAND: [ErrorKind; 2] =
+    [ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand, ErrorKind::MissingSubcommand];
 
-Exit status: 0 fine, 1 a finding, 2 the command could not do its job. Commands that run or await a job return that of the first \
-process that failed, or 125 for their own refusals.";
-
-/// Make, check and compare Ascend rank tables, and run one process per NPU
+/// Run jobs on Ascend NPUs, find out why they fail, and make and check their rank tables
 #[derive(Parser)]
-#[command(name = "ranktable", version, after_help = EXAMPLES, max_term_width = 110)]
+#[command(name = "ranktable", version, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Where /dev, /etc, /sys, /run and the driver are looked for
+    /// Look for /dev, /etc, /sys, /run and the driver in this folder [default: /]
+    ///
+    /// Use this flag in a container that has the server's file system mounted in a folder.
     #[arg(
         long,
         global = true,
@@ -64,11 +59,11 @@ struct Cli {
         hide_env_values = true,
         value_name = "DIR"
     )]
-    #[arg(value_hint = ValueHint::DirPath, help_heading = "This machine")]
+    #[arg(value_hint = ValueHint::DirPath, help_heading = help::GENERAL)]
     host_root: Option<PathBuf>,
-    /// How long a call of hccn_tool or npu-smi may take
+    /// The time limit for one call of hccn_tool or npu-smi
     #[arg(long, global = true, value_name = "SECONDS", default_value_t = Seconds(Machine::default().tool_timeout))]
-    #[arg(help_heading = "This machine")]
+    #[arg(help_heading = help::GENERAL)]
     tool_timeout: Seconds,
     /// For the Python package: end when standard input, a pipe, gets a byte or is closed
     #[arg(long, hide = true)]
@@ -78,7 +73,7 @@ struct Cli {
     json_refusal: bool,
 }
 
-/// A command's exit status, if it did its job.
+/// A command's exit code, if the command could do its work.
 type Status = Result<u8, CliError>;
 
 /// Runs the command line of this process.
@@ -86,7 +81,7 @@ pub fn main() -> ExitCode {
     start_tracing();
     crate::remote::note_program_is_agent();
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    let mut definition = help::with_groups(Cli::command());
+    let mut definition = Cli::command();
     let command = arguments.iter().skip(1).find_map(|word| command_traits::find(word.to_str()?));
     let refusal_status = command.map_or(command_traits::FAILED, |command| command.refusal_status);
     let parsed = definition.try_get_matches_from_mut(&arguments);
@@ -99,15 +94,24 @@ pub fn main() -> ExitCode {
     let is_json = asks_for_json(parsed.as_ref().ok(), &arguments);
     let outcome = match parsed {
         Ok(matches) => run(definition, matches, arguments),
-        Err(error) => Err(commands::refuse_python_form(&arguments)
-            .map_or(Failure::Usage(error), Failure::Command)),
+        Err(error) if error.kind() == ErrorKind::DisplayHelp => {
+            let text = help::text(definition, &arguments, Palette::stdout());
+            output::print(text).map(|()| 0).map_err(Failure::Command)
+        }
+        Err(error) if NO_COMMAND.contains(&error.kind()) => {
+            output::say_raw(&help::text(definition, &arguments, Palette::stderr()));
+            Ok(command_traits::FAILED)
+        }
+        Err(error) => {
+            Err(refuse_python_form(&arguments).map_or(Failure::Usage(error), Failure::Command))
+        }
     };
     let refusal = match outcome {
         Ok(status) => return ExitCode::from(status),
         Err(Failure::Command(error)) => error.print(refusal_status),
         Err(Failure::Usage(error)) => {
             let _ = error.print();
-            // clap returns the help and the version as errors too.
+            // clap returns the version as an error too.
             if !error.use_stderr() {
                 return ExitCode::SUCCESS;
             }

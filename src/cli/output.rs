@@ -156,7 +156,7 @@ pub(super) fn check_replaceable(path: &Path, content: &[u8], force: bool) -> Res
         return Ok(());
     }
     let problem = format!("{} exists with other content", shown(path));
-    Err(CliError::new(problem, "pass --force to replace it, or -o FILE"))
+    Err(CliError::new(problem, "pass --force to replace it, or choose another file with -o FILE"))
 }
 
 /// Writes a result to a file, atomically, or for `-` prints it.

@@ -3,24 +3,29 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::render::plan::word;
 use super::{CliError, flags, output};
 use crate::check::is_table_path;
 use crate::files::is_stdio;
 use crate::input::TableInput;
 use crate::text::{brief, count, list, shown};
-use crate::{Chip, Dialect, Form, NewTable, RankTable, Reader, Target};
+use crate::{Chip, Dialect, Form, NewTable, RankTable, Reader, Report, Target};
 
 const WARNINGS_SHOWN: usize = 5;
 
 #[derive(clap::Args)]
 pub(super) struct ProductArgs {
-    /// The chip that it must suit: 910, 910B (A2), 910_93 (A3), 310P or 950
+    /// The chip that the table is for: 910, 910B (A2), 910_93 (A3), 310P or 950 [default: any chip]
+    ///
+    /// When `gen` reads real servers, the default is the chip of those servers.
     #[arg(long)]
     pub chip: Option<Chip>,
-    /// Make it suit this reader too: container addresses, and the file's mode
+    /// Also meet the rules of this program [default: only HCCL's rules]
+    ///
+    /// For MindIE, ranktable adds the container addresses and sets the mode of the file.
     #[arg(long = "for", value_name = "READER", value_parser = flags::reader())]
     pub reader: Option<Reader>,
-    /// Replace a file that has other content
+    /// Replace the output file if it exists with other content
     #[arg(long)]
     pub force: bool,
 }
@@ -47,7 +52,7 @@ impl ProductArgs {
                 && !is_table_path(&path)
             {
                 output::warning(
-                    "HCCL opens only a path that ends in .json and holds it nowhere else [file-path]; rename it",
+                    "HCCL opens only a path that ends in .json and has .json nowhere else [file-path]; rename the file",
                 );
             }
         }
@@ -62,10 +67,33 @@ impl ProductArgs {
             output::warning(format_args!("{} [{}]; {}", found.message, found.rule, found.help));
         }
         if let more @ 1.. = found.count() {
-            output::warning(format_args!("and {more} more, which `ranktable validate` shows"));
+            let validate = validate_line(path, self.chip, self.reader);
+            output::warning(format_args!("and {more} more; `{validate}` shows all warnings"));
         }
         Ok(())
     }
+}
+
+/// The command line that checks this file for this chip and reader, for a user to paste.
+pub(super) fn validate_line(path: &Path, chip: Option<Chip>, reader: Option<Reader>) -> String {
+    let mut line = format!("ranktable validate {}", word(path.as_os_str()));
+    if let Some(chip) = chip {
+        line += &format!(" --chip {chip}");
+    }
+    if reader == Some(Reader::MindIe) {
+        line += " --for mindie";
+    }
+    line
+}
+
+/// Shows the errors of a table that `merge` or `convert` cannot use, and says what to do.
+pub(super) fn refuse_invalid(input: &TableInput, report: &Report) -> CliError {
+    let is_fixable = report.diagnostics().iter().any(|found| found.fixable);
+    if !is_fixable || input.resolved.is_none() {
+        return input.refuse(report, "; fix the table first");
+    }
+    let validate = validate_line(Path::new(&input.label), None, None);
+    input.refuse(report, &format!("; fix the table first, starting with `{validate} --fix`"))
 }
 
 /// `2 servers, 16 ranks`.

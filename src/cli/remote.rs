@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 
+use super::help::SERVERS;
 use super::input::read_file;
 use super::render::meter::Meter;
 use super::{CliError, output};
@@ -12,32 +13,37 @@ use crate::remote::{Progress, Ssh};
 use crate::text::shown;
 use crate::{HostEntry, expand_hosts, parse_hostfile};
 
-const HEADING: &str = "All servers";
-
 #[derive(Args)]
 pub(super) struct SshArgs {
-    /// Do this on every server, through your own ssh
-    #[arg(long, help_heading = HEADING)]
+    /// Work on every server of the rank table, through ssh
+    ///
+    /// ranktable runs your own ssh program, with your ssh config and keys. Each login must work
+    /// without a prompt.
+    #[arg(long, help_heading = SERVERS)]
     pub ssh: bool,
     /// The ssh program and its options, such as 'ssh -F cfg -l admin' [default: ssh]
-    #[arg(long, value_name = "COMMAND", help_heading = HEADING)]
+    #[arg(long, value_name = "COMMAND", help_heading = SERVERS)]
     ssh_command: Option<String>,
-    /// How a server's shell runs ranktable. Without this flag, a server that lacks this build is
-    /// sent a copy [default: ranktable]
-    #[arg(long, value_name = "COMMAND", help_heading = HEADING)]
+    /// The command that starts ranktable on a server [default: ranktable]
+    ///
+    /// Without this flag, ranktable copies itself to each server that does not have the same build.
+    #[arg(long, value_name = "COMMAND", help_heading = SERVERS)]
     remote_command: Option<String>,
-    /// Work inside this running container on each server, through docker or podman
-    #[arg(long, value_name = "NAME", help_heading = HEADING)]
+    /// Work inside this running container on each server, through docker or podman [default: no
+    /// container]
+    #[arg(long, value_name = "NAME", help_heading = SERVERS)]
     pub container: Option<String>,
 }
 
 #[derive(Args)]
 pub(super) struct HostArgs {
-    /// The servers, by address or by any name that ssh knows: A,B or node[01-16]
-    #[arg(long, value_name = "LIST")]
+    /// The servers, as addresses or ssh names: A,B or 'node[01-16]' [default: this machine]
+    #[arg(long, value_name = "LIST", help_heading = SERVERS)]
     hosts: Vec<String>,
-    /// A file with a host on each line, perhaps with slots=N
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "hosts")]
+    /// Read the servers from this file, in place of --hosts
+    ///
+    /// The file has one host on each line. Add slots=N to a line to set the number of devices.
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "hosts", help_heading = SERVERS)]
     hostfile: Option<PathBuf>,
 }
 
@@ -54,7 +60,7 @@ impl HostArgs {
             hosts.iter().find_map(|host| Some((host, host.likely_range()?)))
         {
             output::warning(format_args!(
-                "{} is taken for one host; for several, write '{range}'",
+                "{} is read as one host; for several hosts, write '{range}'",
                 host.name
             ));
         }

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::CliError;
 use super::context::Context;
 use super::flags::Format;
+use super::help::SERVERS;
 use super::output::{self, BOLD, Palette};
 use super::remote::{HostArgs, SshArgs};
 use super::render::jobs::{self, Depth};
@@ -27,9 +28,9 @@ pub(super) struct PlaceArgs {
     ssh: SshArgs,
     #[command(flatten)]
     hosts: HostArgs,
-    /// With --ssh and no hosts, the table that lists them [default: $RANK_TABLE_FILE, else
+    /// The rank table that lists the servers for --ssh [default: $RANK_TABLE_FILE, else
     /// ./rank_table.json]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = SERVERS)]
     table: Option<PathBuf>,
 }
 
@@ -72,7 +73,7 @@ impl Reporter {
         Self { meter: Meter::new("answered"), is_complete: true, printed: BTreeSet::new() }
     }
 
-    /// The exit status of a command that has no finding to report.
+    /// The exit code of a command that has no finding to report.
     pub fn status(&self) -> u8 {
         if self.is_complete { 0 } else { 2 }
     }
@@ -92,7 +93,7 @@ impl Reporter {
         let Some(job_id) = job_id else { return default_run(entries) };
         let run = latest_run(entries, job_id);
         if run.is_empty() {
-            return Err(self.unknown_job(job_id, "`ranktable status` lists them"));
+            return Err(self.unknown_job(job_id, "`ranktable status` lists the jobs"));
         }
         Ok(run)
     }
@@ -126,13 +127,17 @@ impl Listener for Reporter {
 fn default_run(mut entries: Vec<Entry>) -> Result<Vec<Entry>, CliError> {
     let running = running_ids(&entries);
     if running.len() > 1 {
-        return Err(format!("several jobs are running; name one of: {}", choices(&running)).into());
+        return Err(format!(
+            "several jobs are running; pass one of these job ids: {}",
+            choices(&running)
+        )
+        .into());
     }
     let latest = entries
         .iter()
         .max_by_key(|entry| (entry.listing.is_active(), &entry.listing.record.started_at));
     let latest = latest.ok_or(
-        "there is no job; start one with `ranktable launch`, or pass --ssh to ask its servers",
+        "there is no job; start one with `ranktable launch`, or pass --ssh to look for jobs on the servers of the table",
     )?;
     let job_id = latest.listing.record.job_id.clone();
     if !running.is_empty() {

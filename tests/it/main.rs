@@ -20,6 +20,7 @@ mod findings;
 mod generate;
 mod hangs;
 mod hard_input;
+mod help;
 mod history;
 mod hosts;
 mod interface;

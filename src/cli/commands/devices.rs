@@ -2,6 +2,7 @@
 
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
+use crate::cli::help::Help;
 use crate::cli::input::TableArg;
 use crate::cli::output::{self, Palette};
 use crate::cli::remote::{HostArgs, SshArgs, show_progress};
@@ -11,16 +12,27 @@ use crate::input::Origin;
 use crate::remote::logins_of;
 use crate::{DevicesOptions, HostEntry, ValidateOptions};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # This machine
-  ranktable devices
-  # Four servers
-  ranktable devices --hosts 'node[1-4]'
-  # Every server of the table
-  ranktable devices --ssh
-
-It exits 2 if a server did not answer, or its npu-smi failed.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "Each device is shown with its ids, chip, health, memory and state. The command \
+                  changes nothing.",
+    details: &[
+        "The state is free, busy, broken, unavailable or unknown. The column DEVICE has the \
+         physical id, which rank tables and --device-ids use.",
+        "A rank table is read only to find the servers for --ssh.",
+    ],
+    common_flags: "hosts hostfile ssh format",
+    examples: "\
+# Show the devices of this machine
+ranktable devices
+# Show the devices of four servers
+ranktable devices --hosts 'node[1-4]'
+# Show the devices of every server in the rank table
+ranktable devices --ssh",
+    exit_codes: "\
+0  All servers answered
+2  A server did not answer, its npu-smi failed, or the command could not do its work",
+    manual: "devices.md",
+};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -40,7 +52,7 @@ fn hosts(args: &Args, context: &Context) -> Result<Vec<HostEntry>, CliError> {
     let hosts = args.hosts.entries()?;
     let is_table_named = args.table.source(context).origin == Origin::Named;
     if is_table_named && hosts.is_empty() && !args.ssh.ssh {
-        return Err("the table lists the servers to ask; pass --ssh too".into());
+        return Err("`devices` uses a table only to find the servers to ask; pass --ssh too".into());
     }
     let needs_table = is_table_named || (args.ssh.ssh && hosts.is_empty());
     if !needs_table {

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
+use crate::cli::help::Help;
 use crate::cli::output::{self, Palette};
 use crate::cli::remote::{HostArgs, SshArgs};
 use crate::cli::render::diagnosis;
@@ -19,26 +20,40 @@ use crate::remote::{ScannedLogs, logins_of};
 use crate::text::{brief, list, shown};
 use crate::{FaultKind, RankTable};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # The last job launched here, on all its servers
-  ranktable diagnose
-  # Any job's output and CANN's logs, whoever started it
-  ranktable diagnose logs/ ~/ascend/log
-  # Each server scans its own files
-  ranktable diagnose --hosts 'node[1-4]' /data/run7/logs
-
-The exit status is 0 if the logs show no failure, 1 if they do, and 2 if none could be read.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "When one rank fails, the other ranks fail too. This command finds the culprit \
+                  among them, and shows the evidence and the fix. It also reads the logs of jobs \
+                  that ranktable did not start.",
+    details: &[
+        "The command reads the output of the ranks and CANN's own logs. With --hosts or --ssh, \
+         each server reads its own files.",
+    ],
+    common_flags: "attempt hosts ssh format",
+    examples: "\
+# Diagnose the last job that was launched from this machine
+ranktable diagnose
+# Diagnose any job from its output and CANN's logs
+ranktable diagnose logs/ ~/ascend/log
+# Diagnose the first attempt of job 10087
+ranktable diagnose 10087 --attempt 0
+# Read the logs in this folder on four servers
+ranktable diagnose --hosts 'node[1-4]' /data/run7/logs",
+    exit_codes: "\
+0  The logs show no failure
+1  The logs show a failure, or the job was stopped
+2  No log could be read, or no failure was found but a server did not answer",
+    manual: "diagnose.md",
+};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// Logs, folders of them, - for standard input, or else a job's id [default: the last job]
+    /// A job id, log files, folders of logs, or - for standard input [default: the last job]
     #[arg(value_name = "PATH|JOB", value_hint = ValueHint::AnyPath)]
     targets: Vec<PathBuf>,
-    /// The job's table [default: one that lies among the logs]
+    /// The rank table of the job [default: a table that is found among the logs]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     table: Option<PathBuf>,
-    /// This attempt of a job, counted from 0 [default: the last]
+    /// Diagnose this attempt of the job, counted from 0 [default: the last attempt]
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
     /// How to print the result
@@ -62,15 +77,16 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         let place = list(args.targets.iter().map(shown), 3);
         let place = if place.is_empty() { "of that job".to_owned() } else { format!("in {place}") };
         return Err(format!(
-            "no log {place} could be read; name the ranks' output or ~/ascend/log"
+            "no log {place} could be read; pass the files with the ranks' output, or ~/ascend/log"
         )
         .into());
     }
     let mut diagnosis = scanned_logs.into_diagnosis(table);
     if !reporter.is_complete {
-        diagnosis
-            .notes
-            .push("not all servers have answered, and the cause may be on those".to_owned());
+        diagnosis.notes.push(
+            "not all servers have answered, and the cause may be on a server that did not answer"
+                .to_owned(),
+        );
     }
     match args.format {
         Format::Text => output::print(diagnosis::report(&diagnosis, Palette::stdout()))?,
@@ -114,11 +130,11 @@ impl Args {
                 && jobs.is_local()
                 && !exists(word)
             {
-                let hint = "nor is there such a file; `ranktable status` lists the jobs";
+                let hint = "there is also no such file; `ranktable status` lists the jobs";
                 return Err(reporter.unknown_job(word, hint));
             }
             if self.attempt.is_some() {
-                return Err("--attempt is for a job; name the logs of that attempt".into());
+                return Err("--attempt works only with a job id; leave it out, and pass the logs of that attempt".into());
             }
             return Self::scan_paths(&self.targets, jobs, reporter);
         }
@@ -132,7 +148,7 @@ impl Args {
             Some(word) if exists(word) && attempt == last_attempt(&run) => {
                 let word = brief(word);
                 output::note(format_args!(
-                    "{word} is both a job and a path, so both are read; ./{word} is the path alone"
+                    "{word} is both a job and a path, so both are read; write ./{word} to read only the path"
                 ));
             }
             Some(word) => paths.retain(|path| path != Path::new(word)),

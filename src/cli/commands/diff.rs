@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::ValueHint;
 
 use crate::cli::flags::Format;
+use crate::cli::help::Help;
 use crate::cli::output::{self, Palette};
 use crate::cli::product::table_size;
 use crate::cli::{CliError, Status, render};
@@ -14,21 +15,33 @@ use crate::input::{Source, TableInput, UnreadableTable};
 use crate::text::count;
 use crate::{Diff, Loaded, Severity, ValidateOptions};
 
-pub(super) const EXAMPLES: &str = "\
-Example:
-  ssh node2 cat job/rank_table.json | ranktable diff rank_table.json -
-
-It exits 0 only if both tables could serve one job: they are valid, and have the same topology and HCCL checksum.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "Two servers can run one job only if their tables are valid, and have the same \
+                  topology and the same HCCL checksum. Layout and the order of keys do not count \
+                  as differences.",
+    details: &[],
+    common_flags: "topology-only format",
+    examples: "\
+# Compare two files
+ranktable diff rank_table.json other.json
+# Compare the table of this server with the table of another server
+ssh node2 cat job/rank_table.json | ranktable diff rank_table.json -",
+    exit_codes: "\
+0  Both tables are valid, and they match
+1  The tables differ, or a table has an error
+2  A table could not be read",
+    manual: "tables.md",
+};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The first table, or - for standard input
+    /// The first rank table, or - for standard input
     #[arg(value_name = "A", value_hint = ValueHint::FilePath)]
     before: PathBuf,
-    /// The second table
+    /// The second rank table, or - for standard input
     #[arg(value_name = "B", value_hint = ValueHint::FilePath)]
     after: PathBuf,
-    /// Ignore differences that only HCCL's checksum sees
+    /// Ignore differences that change only the HCCL checksum
     #[arg(long)]
     topology_only: bool,
     /// How to print the result
@@ -38,7 +51,9 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args) -> Status {
     if is_stdio(&args.before) && is_stdio(&args.after) {
-        return Err("only one table can come from standard input; name a file for the other".into());
+        return Err(
+            "only one table can come from standard input; pass a file for the other table".into()
+        );
     }
     let options = ValidateOptions::default();
     let results = in_parallel(&[&args.before, &args.after], |path| {

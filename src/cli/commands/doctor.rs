@@ -9,6 +9,7 @@ use std::num::NonZeroUsize;
 use self::all_reduce::AllReduceArgs;
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Format};
+use crate::cli::help::{Help, SERVERS, TABLE};
 use crate::cli::input::TableArg;
 use crate::cli::output::{self, Palette};
 use crate::cli::remote::{HostArgs, SshArgs, show_progress};
@@ -19,51 +20,69 @@ use crate::input::Origin;
 use crate::machines::checkup::ValidatedTable;
 use crate::{Chip, DoctorOptions};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # This machine, and its entry in the table if there is one
-  ranktable doctor
-  # Four servers, and the paths between them
-  ranktable doctor --hosts 'node[1-4]' --ping
-  # Every server of the table
-  ranktable doctor --ssh --ping
-  # A real all-reduce in your own Python: on each server, in pairs, and on all
-  ranktable doctor --hosts 'node[1-4]' --all-reduce
-
-It exits 1 if a check failed, else 2 if one could not run.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "Run this command before the first job on new servers, or after a failure. Each \
+                  failed check is shown with its fix.",
+    details: &[
+        "With a rank table, `doctor` also checks the server against its entry in the table. \
+         `ranktable explain CHECK` says what a check is for.",
+    ],
+    common_flags: "hosts ssh ping all-reduce source allow format",
+    examples: "\
+# Check this machine, and its entry in the rank table if there is a table
+ranktable doctor
+# Check four servers, and the network between them
+ranktable doctor --hosts 'node[1-4]' --ping
+# Check every server in the rank table, and the network between them
+ranktable doctor --ssh --ping
+# Also run a real all-reduce in your own Python
+ranktable doctor --hosts 'node[1-4]' --all-reduce",
+    exit_codes: "\
+0  No check failed. Warnings do not count
+1  A check failed
+2  No check failed, but a check could not run, or the command could not do its work",
+    manual: "doctor.md",
+};
 
 const ALL_SERVERS: [&str; 3] = ["ssh", "hosts", "hostfile"];
-const MEETINGS: &str = "meetings";
+const PORT_USERS: &str = "port_users";
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new(MEETINGS).args(["ping", "all_reduce"]).multiple(true))]
+#[command(group = clap::ArgGroup::new(PORT_USERS).args(["ping", "all_reduce"]).multiple(true))]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
     table: TableArg,
-    /// Ignore any table
-    #[arg(long, conflicts_with_all = ["file", "table", "server_index", "server_id", "ssh"])]
+    /// Ignore any rank table
+    #[arg(long, conflicts_with_all = ["file", "table", "server_index", "server_id", "ssh"], help_heading = TABLE)]
     no_table: bool,
     #[command(flatten)]
     hosts: HostArgs,
-    /// This server's position in the table, from 0 [default: found by address, name or scheduler]
-    #[arg(long, alias = "server_index", value_name = "N", conflicts_with_all = ALL_SERVERS)]
+    /// The position of this server in the rank table, from 0 [default: found automatically]
+    ///
+    /// ranktable first looks in the table for the addresses and the name of this server. Then it
+    /// uses the index that MPI, Slurm or Kubernetes has set.
+    #[arg(long, alias = "server_index", value_name = "N", conflicts_with_all = ALL_SERVERS, help_heading = TABLE)]
     server_index: Option<usize>,
-    /// This server's server_id
-    #[arg(long, value_name = "ID", conflicts_with = "server_index", conflicts_with_all = ALL_SERVERS)]
+    /// Choose this server in the rank table by its server_id [default: found automatically]
+    #[arg(long, value_name = "ID", conflicts_with = "server_index", conflicts_with_all = ALL_SERVERS, help_heading = TABLE)]
     server_id: Option<String>,
-    /// This server's address
-    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ALL_SERVERS)]
+    /// The address of this server [default: found automatically]
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ALL_SERVERS, help_heading = TABLE)]
     host_ip: Option<IpAddr>,
-    /// Hold the table to this chip: 910, 910B (A2), 910_93 (A3), 310P or 950
-    #[arg(long)]
+    /// Check the rank table against this chip: 910, 910B (A2), 910_93 (A3), 310P or 950 [default:
+    /// found automatically]
+    #[arg(long, help_heading = TABLE)]
     chip: Option<Chip>,
-    /// Also test the paths between the servers: those of the devices, and TCP between the hosts
+    /// Also test the network between the servers
+    ///
+    /// The test pings between the devices of the servers, and opens TCP connections between the
+    /// servers.
     #[arg(long)]
     ping: bool,
-    /// With --ping or --all-reduce, the port at which the ranks will meet [default: 29500]
-    #[arg(long, alias = "master_port", value_name = "PORT", requires = MEETINGS)]
+    /// The master port that --ping and --all-reduce test [default: 29500]
+    #[arg(long, alias = "master_port", value_name = "PORT", requires = PORT_USERS)]
     master_port: Option<u16>,
-    /// Waive one check or rule
+    /// Skip this check or rule. Can be repeated
     #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = flags::rule_or_check_name)]
     allow: Vec<String>,
     /// How to print the result
@@ -71,11 +90,11 @@ pub(in crate::cli) struct Args {
     format: Format,
     #[command(flatten)]
     ssh: SshArgs,
-    /// Also send these variables to the servers, as `launch` would
-    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    /// Also forward these variables to the servers, as `launch --forward-env` does
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = SERVERS)]
     forward_env: Vec<String>,
-    /// Check each login's own environment, without your variables
-    #[arg(long)]
+    /// Do not forward your variables, and check the environment of each ssh login
+    #[arg(long, help_heading = SERVERS)]
     clean_env: bool,
     #[command(flatten)]
     all_reduce: AllReduceArgs,
@@ -145,7 +164,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         let report = all_reduce::test(&cluster, &mut remark);
         if report.has_unplaced_fault && !options.ping {
             output::note(
-                "the all-reduce cannot tell where the fault is, so --ping tests the paths",
+                "the all-reduce does not show where the fault is, so --ping now tests the network",
             );
             options.ping = true;
             results =

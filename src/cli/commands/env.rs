@@ -6,6 +6,7 @@ use clap::{ValueEnum, ValueHint};
 use itertools::Itertools;
 
 use crate::cli::context::Context;
+use crate::cli::help::Help;
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
 use crate::cli::{CliError, Status, output, render};
 use crate::files::{is_stdio, reason};
@@ -14,22 +15,43 @@ use crate::launch::write_files;
 use crate::text::{list, numbered, printable, shown};
 use crate::{Plan, Process, RankId};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # What `launch` would give each rank of server 1
-  ranktable env --server-index 1
-  # Make this shell rank 9
-  eval \"$(ranktable env --rank 9)\"
-  # Run configurations for a debugger
-  ranktable env --format vscode -o .vscode/launch.json -- python3 main.py";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "The command starts nothing. It can also write the variables for a shell, a \
+                  .env file, VS Code or PyCharm.",
+    details: &[
+        "You can replace `launch` with `env` in a command line. `env` accepts the flags that \
+         matter only to a running job, and ignores them. `env` shows one server. For all \
+         servers, use `ranktable launch --dry-run`.",
+    ],
+    common_flags: "rank format output profile devices table server-index",
+    examples: "\
+# Show what the ranks of a PyTorch job on two devices would get
+ranktable env --devices 2 --profile torch
+# Set the variables of rank 9 of the rank table in this shell
+eval \"$(ranktable env --rank 9)\"
+# Show what the ranks of the second server in the rank table would get
+ranktable env --server-index 1
+# Write run configurations for the debugger of VS Code
+ranktable env --devices 2 --format vscode -o .vscode -- python3 main.py",
+    exit_codes: "\
+0  Success
+2  The command could not do its work",
+    manual: "launching.md",
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
+    /// For people to read
     Text,
+    /// Commands for a shell
     Sh,
+    /// For programs to read
     Json,
+    /// A .env file for each rank
     Dotenv,
+    /// A launch.json for VS Code
     Vscode,
+    /// Run configurations for PyCharm
     Pycharm,
 }
 
@@ -64,16 +86,18 @@ fn hide_if_idle(flag: clap::Arg) -> clap::Arg {
 #[derive(clap::Args)]
 #[command(mut_args = hide_if_idle)]
 pub(in crate::cli) struct Args {
-    /// Only this rank
+    /// Show only this rank [default: all ranks of this server]
     #[arg(long, value_name = "N")]
     rank: Option<u32>,
-    /// How to print the plan [default: sh with --rank, else text]
+    /// The format of the result [default: sh with --rank, else text]
     #[arg(long, value_enum)]
     format: Option<Format>,
-    /// Write to this file. For pycharm, and for dotenv with several ranks, it is a folder
+    /// Write the result to this file. - means standard output
+    ///
+    /// For pycharm, and for dotenv with several ranks, PATH is a folder.
     #[arg(short, long, value_name = "PATH", value_hint = ValueHint::AnyPath, default_value = "-")]
     output: PathBuf,
-    /// Replace files that have other content
+    /// Replace output files that exist with other content
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -87,7 +111,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let spec = args.run.add_to(args.job.spec(context)?)?;
     if !spec.hosts.is_empty() && spec.table.is_none() {
         return Err(CliError::new(
-            "`env` shows one server, and asks no hosts",
+            "`env` shows only one server, and does not connect to --hosts",
             "see `ranktable launch --dry-run`",
         ));
     }
@@ -99,7 +123,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     absent.retain(|id| !host.devices().contains(id));
     if !host.devices().is_empty() && !absent.is_empty() {
         output::warning(format_args!(
-            "this machine lacks {}, so the table's ids stand as they are [device-present]",
+            "this machine lacks {}, so the table's ids are used unchanged [device-present]",
             numbered("device", absent)
         ));
     }
@@ -136,7 +160,7 @@ fn warn_of_dotenv_values(plan: &Plan) {
     let names = list(awkward.map(|(name, _)| printable(name)).unique(), 8);
     if !names.is_empty() {
         output::warning(format_args!(
-            "readers of dotenv files differ on the value of {names}; --format sh or json keeps it exact"
+            "programs that read dotenv files may read the value of {names} differently; --format sh or json keeps the exact value"
         ));
     }
 }

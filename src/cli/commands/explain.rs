@@ -3,15 +3,29 @@
 use clap::ValueEnum;
 
 use crate::cli::Status;
+use crate::cli::help::Help;
 use crate::cli::output::{self, Palette};
 use crate::cli::render::explanation::{index, markdown};
 use crate::explain::catalogue;
 use crate::text::{nearest, quoted};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  ranktable explain rank-id-unique
-  ranktable explain EI0006";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "Pass an error code of CANN, or a name that ranktable has printed, such as the \
+                  name in [brackets] in an error.",
+    details: &[],
+    common_flags: "format",
+    examples: "\
+# Explain an error code of HCCL
+ranktable explain EI0006
+# Explain a rule of `ranktable validate`
+ranktable explain rank-id-unique
+# List all names
+ranktable explain",
+    exit_codes: "\
+0  Success
+2  The name is not known",
+    manual: "rules.md",
+};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -22,9 +36,9 @@ enum Format {
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// A rule, a check, a kind of fault or an error code [default: list them all]
+    /// An error code, a kind of fault, a check or a rule [default: list all names]
     name: Option<String>,
-    /// How to print it
+    /// How to print the result
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
 }
@@ -58,7 +72,7 @@ fn unknown_name(name: &str) -> String {
     let names = entries.iter().map(|entry| entry.name.as_str());
     let hint = match nearest(&wanted, names.filter(|name| name.contains(char::is_lowercase))) {
         Some(meant) => format!("did you mean {meant}?"),
-        None => "`ranktable explain` lists all".to_owned(),
+        None => "`ranktable explain` lists all names".to_owned(),
     };
     format!("{} is not a rule, a check or a known error code; {hint}", quoted(name))
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::cli::console::{Console, Passing};
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
+use crate::cli::help::{Help, JOB};
 use crate::cli::job::{JobArgs, RunArgs, say_remark};
 use crate::cli::output::{self, Palette};
 use crate::cli::render::ending::Setting;
@@ -20,22 +21,42 @@ use crate::job::run::{Launch, Launched};
 use crate::sys::end_at_signals_as_first_process;
 use crate::{JobCause, JobId, JobSpec, Plan, Process};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # The ranks of the table's second server
-  ranktable launch --server-index 1 -- python3 main.py
-  # Four servers from this terminal, with no table
-  ranktable launch --hosts 'node[1-4]' --source set_env.sh -- python3 main.py
-  # Every server of the table, left alone: it restarts with nobody logged in
-  ranktable launch --ssh --detach --max-restarts 10 -- python3 main.py
-  # Two devices that nobody uses
-  ranktable launch --devices 2 --pick-free --profile torch -- python3 train.py
-  # A script that takes its rank and device as arguments
-  ranktable launch -- bash train.sh @RANK_ID@ @ASCEND_DEVICE_ID@
-
-With no command, each rank runs a built-in check that prints its binding. The exit status is that \
-of the first process that failed, 128+N for signal N, 124 for --timeout or a hang, 125 for a refusal or a \
-lost server, and 126 or 127 as in a shell.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "Each process is one rank, and gets the variables that its framework needs. If \
+                  a rank fails, ranktable stops the other ranks and shows the cause. No process \
+                  is left running.",
+    details: &[
+        "The servers and devices come from a rank table, or from --devices and --hosts. With \
+         --hosts or --ssh, one command starts the ranks on all servers. Without those flags, the \
+         command starts only the ranks of this server, so run it on each server.",
+        "If you pass no command, each rank runs a built-in check. The check prints the rank's \
+         variables, and opens no device.",
+        "A flag for a time takes seconds, or a time with units, such as 15m or 1h30m.",
+    ],
+    common_flags: "profile devices hosts table ssh source env detach max-restarts dry-run",
+    examples: "\
+# Run a PyTorch script on 8 devices of this server
+ranktable launch --devices 8 --profile torch -- python3 train.py
+# Run the script on all devices of four servers, from this terminal
+ranktable launch --hosts 'node[1-4]' --profile torch -- python3 train.py
+# Run the ranks of the second server in the rank table
+ranktable launch --server-index 1 -- python3 main.py
+# Run on every server of the table in the background, and restart on failure
+ranktable launch --ssh --detach --max-restarts 10 -- python3 main.py
+# Use two devices that are free
+ranktable launch --devices 2 --pick-free --profile torch -- python3 train.py
+# Pass the rank and the device to a script as arguments
+ranktable launch -- bash train.sh @RANK_ID@ @ASCEND_DEVICE_ID@",
+    exit_codes: "\
+0      Every rank succeeded. For a job in the background: the ranks have started
+124    The job reached --timeout or --hang-timeout
+125    ranktable refused to start the job, or a server was lost
+126    The program cannot be run
+127    The program was not found
+128+N  Signal N ended the job
+other  The exit code of the first process that failed",
+    manual: "launching.md",
+};
 
 /// How long the final report may take, if standard error is as stuck as standard output was.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -46,10 +67,12 @@ pub(in crate::cli) struct Args {
     job: JobArgs,
     #[command(flatten)]
     run: RunArgs,
-    /// How --dry-run prints the plan. With json, a refusal is also printed as JSON
-    #[arg(long, value_enum, default_value = "text", help_heading = "Running and ending")]
+    /// The format of --dry-run and of refusals
+    ///
+    /// With json, a refusal is also printed as one line of JSON on standard error.
+    #[arg(long, value_enum, default_value = "text", help_heading = JOB)]
     format: Format,
-    /// For the Python package: as --events, and beside it
+    /// For the Python package: the same as --events, and can be used together with --events
     #[arg(long, hide = true)]
     callers_events: Option<std::path::PathBuf>,
 }
@@ -124,7 +147,7 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
     }
     if !spec.forward_env.is_empty() && !spec.is_cluster() {
         output::warning(
-            "--forward-env has no effect without --ssh or --hosts: the ranks inherit all",
+            "--forward-env has no effect without --ssh or --hosts: the ranks inherit all variables",
         );
     }
     if spec.clean_env && !spec.is_cluster() {
@@ -137,12 +160,12 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
         ];
         for (flag, _) in flags.into_iter().filter(|(_, is_given)| *is_given) {
             output::warning(format_args!(
-                "{flag} has no effect on services; to notice a frozen one, give its role a `health` command"
+                "{flag} has no effect on services; to detect a frozen service, add a `health` command to its role"
             ));
         }
     } else if spec.hang_timeout.is_some() && !spec.is_watched() {
         output::warning(
-            "--hang-timeout has no effect: a service that nobody calls is silent; name a --progress-file",
+            "--hang-timeout has no effect: a service prints nothing while it has no requests; pass --progress-file too",
         );
     }
     let may_meet = spec.original.is_some() && spec.servers.is_some() && !spec.is_cluster();
@@ -154,7 +177,7 @@ fn warn_of_idle_flags(spec: &JobSpec, run: &RunArgs) {
 #[derive(Serialize)]
 struct Preview<'a> {
     job_id: &'a JobId,
-    /// The names of the variables that travel to the servers.
+    /// The names of the variables that are forwarded to the servers.
     forwarded_env: Vec<&'a str>,
     processes: Vec<PreviewedProcess<'a>>,
 }
@@ -180,7 +203,7 @@ fn dry_run(preparer: &mut Preparer, format: Format) -> Result<(), CliError> {
     let forwarded = planned.spec.forwarded.clone();
     let plans = planned.preview().map_err(CliError::of_job)?;
     output::note(
-        "each server makes its own plan, so these lack what its devices and --source would change",
+        "each server makes its own plan, so this preview does not show what the server's devices and --source would change",
     );
     match format {
         Format::Text => {

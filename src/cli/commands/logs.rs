@@ -11,6 +11,7 @@ use crate::RankId;
 use crate::cli::console::line_merger;
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Format, Ids};
+use crate::cli::help::Help;
 use crate::cli::output::{self, Palette};
 use crate::cli::render::prefix::prefix;
 use crate::cli::runs::{PlaceArgs, Reporter, check_attempt};
@@ -21,41 +22,57 @@ use crate::launch::Stream;
 use crate::remote::{LogForm, LogSource};
 use crate::text::{brief, count, list, numbered, quoted, shown};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # Follow two ranks of a job, wherever they run, through its restarts
-  ranktable logs -f --rank 0,8 10087
-  # How each rank's first attempt ended
-  ranktable logs --attempt 0 --tail 20
-  # Copy every log from every server, into all/server_0 and so on
-  ranktable logs --collect all";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "Each line is printed with the name of its rank. The command works for a \
+                  running job and for a job that has ended.",
+    details: &["On the launching machine, the command finds the servers of the job by itself. On \
+         another machine, pass --ssh or --hosts."],
+    common_flags: "follow rank tail attempt collect",
+    examples: "\
+# Follow the output of rank 0 of the running job, also through restarts
+ranktable logs -f --rank 0
+# Show the last 20 lines of each rank
+ranktable logs --tail 20
+# Show the first attempt of ranks 0 and 8 of job 10087
+ranktable logs 10087 --attempt 0 --rank 0,8
+# Copy all logs from all servers into all/server_0, all/server_1 and so on
+ranktable logs --collect all",
+    exit_codes: "\
+0  Success
+2  There is no such job, a server did not answer, or the command could not do its work",
+    manual: "long-jobs.md",
+};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The job, by its latest run [default: the only one that runs, else the last]
+    /// The job id [default: the only running job, else the job that started last]
+    ///
+    /// If the id was launched several times, the latest run is used.
     job_id: Option<String>,
-    /// Go on printing until the job ends
+    /// Keep printing new lines until the job ends
     #[arg(short, long)]
     follow: bool,
-    /// Only these ranks, such as 0,8-15
+    /// Show only these ranks, such as 0,8-15 [default: all]
     #[arg(long, value_name = "RANKS", value_parser = flags::ids)]
     rank: Vec<Ids>,
-    /// Only this role, or one instance of it
+    /// Show only this role, or only instance N of the role [default: all]
     #[arg(long, value_name = "NAME[.N]")]
     role: Option<String>,
-    /// This attempt, counted from 0 [default: the last, and with --collect all]
+    /// Show this attempt, counted from 0 [default: the last attempt]
+    ///
+    /// Each restart begins a new attempt. Without this flag, --collect copies all attempts.
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
-    /// Only the last N lines of each log
+    /// Show only the last N lines of each log [default: all lines]
     #[arg(long, short = 'n', value_name = "N")]
     tail: Option<usize>,
-    /// Copy the logs into this folder, with a folder for each server
+    /// Do not print the logs, but copy them into DIR, with a folder for each server
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with_all = ["follow", "tail"])]
     collect: Option<PathBuf>,
-    /// With --collect, replace files that have other content
+    /// With --collect, replace files that exist with other content
     #[arg(long, requires = "collect")]
     force: bool,
-    /// How to print the result. JSON is an object on each line
+    /// How to print the result. With json, each line is one object
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
     #[command(flatten)]

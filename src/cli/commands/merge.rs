@@ -6,23 +6,37 @@ use clap::ValueHint;
 use itertools::izip;
 
 use crate::cli::Status;
-use crate::cli::product::{ProductArgs, warn_of_losses};
+use crate::cli::help::Help;
+use crate::cli::product::{ProductArgs, refuse_invalid, warn_of_losses};
 use crate::input::{Source, TableInput};
 use crate::text::quoted;
 use crate::{Document, TransformError, ValidateOptions, lost_keys, merge};
 
-pub(super) const EXAMPLES: &str = "\
-Example:
-  ranktable merge node1.json node2.json -o rank_table.json
-
-Ranks are numbered through the tables in the order given.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "The ranks are numbered in the order of the files, so the first file has rank \
+                  0.",
+    details: &[
+        "If two tables have the same server or the same address, the command refuses, and shows \
+         both places. A warning lists each field that cannot be carried over.",
+    ],
+    common_flags: "output chip force",
+    examples: "\
+# Join the tables of two servers
+ranktable merge node1.json node2.json -o rank_table.json
+# Join all tables in a folder, and print the result
+ranktable merge tables/*.json",
+    exit_codes: "\
+0  The table was written
+2  No table was written",
+    manual: "tables.md",
+};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The tables
+    /// The rank tables to join
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath, required = true)]
     files: Vec<PathBuf>,
-    /// Where to write the result [default: print it]
+    /// Write the result to this file [default: standard output]
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath, default_value = "-", hide_default_value = true)]
     output: PathBuf,
     #[command(flatten)]
@@ -37,7 +51,7 @@ pub(super) fn run(args: &Args) -> Status {
     for input in &inputs {
         let (table, report) = input.load(&ValidateOptions::default())?;
         if !report.is_valid() {
-            return Err(input.refuse(&report, "; mend it first"));
+            return Err(refuse_invalid(input, &report));
         }
         tables.push(table);
         dialects.push(report.dialect());
@@ -61,7 +75,7 @@ fn describe(error: &TransformError, inputs: &[TableInput]) -> String {
                 document.line_of(key, value).map_or(label.clone(), |line| format!("{label}:{line}"))
             });
             format!(
-                "{key} {} is in both {first} and {second}; give each server's table once, or correct one of them",
+                "{key} {} is in both {first} and {second}; pass each server's table only once, or correct one of the tables",
                 quoted(value)
             )
         }

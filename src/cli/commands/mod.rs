@@ -1,34 +1,33 @@
 //! One file per command.
 
-mod completions;
-mod convert;
-mod devices;
-mod diagnose;
-mod diff;
-mod doctor;
-mod env;
-mod exec;
-mod explain;
-mod generate;
-mod launch;
-mod logs;
-mod merge;
-mod msrun;
+pub(super) mod completions;
+pub(super) mod convert;
+pub(super) mod devices;
+pub(super) mod diagnose;
+pub(super) mod diff;
+pub(super) mod doctor;
+pub(super) mod env;
+pub(super) mod exec;
+pub(super) mod explain;
+pub(super) mod generate;
+pub(super) mod launch;
+pub(super) mod logs;
+pub(super) mod merge;
+pub(super) mod msrun;
 mod rank_check;
-mod restart;
-mod resume;
-mod schema;
-mod show;
-mod stacks;
-mod status;
-mod stop;
-mod torchrun;
-mod validate;
-mod wait;
+pub(super) mod restart;
+pub(super) mod resume;
+pub(super) mod schema;
+pub(super) mod show;
+pub(super) mod stacks;
+pub(super) mod status;
+pub(super) mod stop;
+pub(super) mod torchrun;
+pub(super) mod validate;
+pub(super) mod wait;
 
 use clap::Subcommand;
 
-pub(super) use self::torchrun::modules::refuse_python_form;
 use super::Status;
 use super::context::Context;
 
@@ -37,86 +36,61 @@ use super::context::Context;
 // flags are then added after the summary, and a doc comment on their struct would replace it.
 #[command(defer = true)]
 pub(super) enum Command {
-    /// Make a rank table, from real machines, an address plan or a spreadsheet
-    #[command(after_help = generate::EXAMPLES)]
+    /// Make a rank table from real servers, an address plan or a spreadsheet
     Gen(generate::Args),
-    /// Check tables as HCCL would, and show every fault with its cure
-    #[command(after_help = validate::EXAMPLES)]
+    /// Check rank tables as HCCL would, and show each mistake with its fix
     Validate(validate::Args),
-    /// Draw the cluster, with its faults marked
-    #[command(after_help = show::EXAMPLES)]
+    /// Draw the servers and devices of a rank table, and mark its mistakes
     Show(show::Args),
-    /// Show what changed between two tables
-    #[command(after_help = diff::EXAMPLES)]
+    /// Show the differences between two rank tables
     Diff(diff::Args),
-    /// Join tables, and number their ranks anew
-    #[command(after_help = merge::EXAMPLES)]
+    /// Join several rank tables into one, and renumber the ranks
     Merge(merge::Args),
-    /// Change a table's form, or cut it down to some servers or devices
-    #[command(after_help = convert::EXAMPLES)]
+    /// Change the form of a rank table, or remove servers or devices from it
     Convert(convert::Args),
-    /// Check this machine, or every server, for what would make a job fail
-    #[command(after_help = doctor::EXAMPLES)]
+    /// Check servers for problems that would make a job fail
     Doctor(doctor::Args),
-    /// Show each device, whether it is free, and who has it
-    #[command(after_help = devices::EXAMPLES)]
+    /// List the devices, and show which are free and who uses the others
     Devices(devices::Args),
-    /// Print each rank's environment
-    #[command(after_help = env::EXAMPLES)]
+    /// Print the environment variables that `launch` would set for each rank
     Env(env::Args),
-    /// Run one process per device, and leave none behind
-    #[command(after_help = launch::EXAMPLES)]
+    /// Start one process for each device, on this server or on many servers
     Launch(launch::Args),
-    /// Launch with torchrun's own command line
-    #[command(after_help = torchrun::EXAMPLES)]
+    /// Run a PyTorch job with the command line of torchrun
     Torchrun(Box<torchrun::Args>),
-    /// Launch with msrun's own command line
-    #[command(after_help = msrun::EXAMPLES)]
+    /// Run a MindSpore job with the command line of msrun
     Msrun(msrun::Args),
-    /// Launch with this module's own command line
-    #[command(name = "torch.distributed.launch", after_help = torchrun::modules::LAUNCH_EXAMPLES)]
+    /// Use in place of `python -m torch.distributed.launch`
+    #[command(name = "torch.distributed.launch")]
     DistributedLaunch(Box<torchrun::modules::LaunchArgs>),
-    /// The same as `torchrun`
-    #[command(name = "torch.distributed.run", after_help = torchrun::modules::RUN_EXAMPLES)]
+    /// Use in place of `python -m torch.distributed.run`
+    #[command(name = "torch.distributed.run")]
     DistributedRun(Box<torchrun::Args>),
-    /// Become one rank: for a debugger, or under mpirun or srun
-    #[command(after_help = exec::EXAMPLES)]
+    /// Run a command as one rank: in a debugger, or under mpirun or srun
     Exec(exec::Args),
-    /// List jobs, their ranks, and how finished ones ended
-    #[command(after_help = status::EXAMPLES)]
+    /// List the jobs, and show whether they are running or how they ended
     Status(status::Args),
-    /// Print, follow or collect a job's logs, wherever they lie
-    #[command(after_help = logs::EXAMPLES)]
+    /// Print, follow or collect the logs of a job, from all its servers
     Logs(logs::Args),
-    /// Show where every rank of a running job is, the suspects first
-    #[command(after_help = stacks::EXAMPLES)]
+    /// Show which line of code each rank of a running job is at
     Stacks(stacks::Args),
-    /// Name the rank that made a job fail, from its logs
-    #[command(after_help = diagnose::EXAMPLES)]
+    /// Read the logs of a failed job, and show which rank caused the failure
     Diagnose(diagnose::Args),
-    /// Wait until a job ends, and exit with its status
-    #[command(after_help = wait::EXAMPLES)]
+    /// Wait until a job ends, and exit with the exit code of the job
     Wait(wait::Args),
-    /// End a job, and wait until it is gone
-    #[command(after_help = stop::EXAMPLES)]
+    /// Stop a job, and wait until all its processes have ended
     Stop(stop::Args),
-    /// Restart instances of a role while the others serve on, and take up a changed job file
-    #[command(after_help = restart::EXAMPLES)]
+    /// Restart one role of a job, while the rest of the job keeps running
     Restart(restart::Args),
-    /// Start a new coordinator for a detached job that is lost
-    #[command(after_help = resume::EXAMPLES)]
+    /// Take control of a detached job again after its coordinator has died
     Resume(resume::Args),
-    /// Explain a rule, a check, a kind of fault or an error code, with its cure
-    #[command(after_help = explain::EXAMPLES)]
+    /// Explain an error code, a kind of fault, a check or a rule, and show the fix
     Explain(explain::Args),
-    /// Print the JSON Schema of a table, or of a job's events
-    #[command(after_help = schema::EXAMPLES)]
+    /// Print the JSON Schema of a rank table, or of the events of a job
     Schema(schema::Args),
-    /// Print a shell's completion script
-    #[command(after_help = completions::EXAMPLES)]
+    /// Print a script that completes commands and flags in your shell
     Completions(completions::Args),
     /// Write the man pages
-    #[command(after_help = completions::MAN_EXAMPLES)]
     Man(completions::ManArgs),
     /// What a rank runs when `launch` is given no command
     #[command(name = crate::job::prepare::BUILT_IN_CHECK, hide = true)]

@@ -10,6 +10,7 @@ use clap::{ArgAction, ValueHint};
 use super::launch::start;
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Format};
+use crate::cli::help::{Help, JOB};
 use crate::cli::job::{CommonArgs, RunArgs};
 use crate::cli::render::prefix::Prefix;
 use crate::cli::{CliError, Status, output};
@@ -18,15 +19,26 @@ use crate::spec::Shown;
 use crate::text::count;
 use crate::{JobSpec, Profile, RankId};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # As with msrun
-  ranktable msrun --worker_num 8 --local_worker_num 8 --join True train.py
-  # Two nodes from this terminal, with no --node_rank and no --master_addr
-  ranktable msrun --hosts node1,node2 --worker_num 16 --join True train.py
-
-Without `--join True` it returns once the workers have started, as msrun does. The flags of \
-`launch` work too.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "Put `ranktable` before the msrun command that you already have. Without \
+                  `--join True`, the command returns when the workers have started, as msrun \
+                  does.",
+    details: &[
+        "msrun calls a server a node, and a rank a worker. Most flags of `ranktable launch` work \
+         too, and are listed below. Write all flags before the script: every word after the \
+         script is passed to the script.",
+        "--sim_level, --sim_rank_id and --bind_numa are not supported.",
+    ],
+    common_flags: "worker_num local_worker_num join hosts node_rank master_addr log_dir source \
+                   dry-run",
+    examples: "\
+# Run 8 workers on this server, and wait for them
+ranktable msrun --worker_num 8 --local_worker_num 8 --join True train.py
+# Run on two servers from this terminal, with no --node_rank or --master_addr
+ranktable msrun --hosts node1,node2 --worker_num 16 --join True train.py",
+    exit_codes: super::launch::HELP.exit_codes,
+    manual: "migrating.md",
+};
 
 const USUAL_WORKERS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 /// The programs that msrun runs as they are. Any other first word is a script for `python`.
@@ -36,7 +48,7 @@ const RECOVERY_FEATURES: [&str; 6] = ["TTP:1", "UCE:1", "ARF:1", "TSP:1", "HCCE:
 #[derive(clap::Args)]
 #[command(args_override_self = true, infer_long_args = true, allow_negative_numbers = true)]
 pub(in crate::cli) struct Args {
-    /// The script, and its arguments
+    /// The script and its arguments
     #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     script: Vec<OsString>,
     #[command(flatten)]
@@ -45,34 +57,39 @@ pub(in crate::cli) struct Args {
     common: CommonArgs,
     #[command(flatten)]
     run: RunArgs,
-    /// How --dry-run prints the plan
-    #[arg(long, value_enum, default_value = "text", help_heading = "Running and ending")]
+    /// The format of --dry-run and of refusals
+    ///
+    /// With json, a refusal is also printed as one line of JSON on standard error.
+    #[arg(long, value_enum, default_value = "text", help_heading = JOB)]
     format: Format,
 }
 
 // Each flag has the id of `launch`'s flag with the same meaning, so that a job file's key finds it.
 #[derive(clap::Args)]
-#[command(next_help_heading = "msrun's own")]
+#[command(next_help_heading = "The flags of msrun")]
 struct MsrunFlags {
-    /// Workers in the whole job [default: 8, or all that the hosts have]
+    /// The number of workers in the job [default: 8, or all devices of the hosts]
     #[arg(long = "worker_num", alias = "worker-num", value_name = "N")]
     worker_num: Option<NonZeroUsize>,
-    /// Workers on this node [default: 8, or an equal share for each host]
+    /// The number of workers on this server [default: 8, or an equal share for each host]
     #[arg(long = "local_worker_num", aliases = ["local-worker-num", "devices"], value_name = "N")]
     devices: Option<NonZeroUsize>,
-    /// This node's index [default: from --hosts or Slurm; else the scheduler numbers the workers]
+    /// The index of this server, from 0 [default: found automatically]
+    ///
+    /// The index comes from --hosts or from Slurm. Without an index, MindSpore's scheduler numbers
+    /// the workers.
     #[arg(long = "node_rank", aliases = ["node-rank", "server-index"], value_name = "N")]
     server_index: Option<i64>,
-    /// Where the scheduler runs [default: the first host, else 127.0.0.1]
+    /// The address of MindSpore's scheduler [default: the first host, else 127.0.0.1]
     #[arg(long = "master_addr", alias = "master-addr", value_name = "ADDRESS")]
     master_addr: Option<String>,
-    /// The scheduler's port [default: 8118, or on one node a free one]
+    /// The port of MindSpore's scheduler [default: 8118; on one server, a free port]
     #[arg(long = "master_port", alias = "master-port", value_name = "PORT")]
     master_port: Option<u16>,
     /// Wait for the job, and show its output
     #[arg(long, value_name = "True|False", default_value = "False", action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     join: bool,
-    /// Sets MS_TOPO_TIMEOUT
+    /// The value of MS_TOPO_TIMEOUT
     #[arg(
         long = "cluster_time_out",
         alias = "cluster-time-out",
@@ -80,19 +97,22 @@ struct MsrunFlags {
         default_value = "600"
     )]
     cluster_time_out: i64,
-    /// The folder for logs [default: the current one]
+    /// The folder for logs [default: the current folder]
     #[arg(long = "log_dir", alias = "log-dir", value_name = "DIR", value_hint = ValueHint::DirPath)]
     log_dir: Option<OsString>,
-    /// A worker's log is NAME_RANK.log. {ip} and {hostname} are filled in [default: worker]
+    /// The log of a worker is NAME_RANK.log. NAME can have {ip} and {hostname} [default: worker]
     #[arg(long = "worker_log_name", alias = "worker-log-name", value_name = "NAME")]
     worker_log_name: Option<String>,
-    /// Show only these workers' output, or with -1 that of all
+    /// Show the output of only these workers. -1 means all workers
     #[arg(long = "tail_worker_log", alias = "tail-worker-log", value_name = "RANKS", default_value = "-1", value_parser = tailed)]
     tail_worker_log: Shown,
-    /// As --bind-cpus
+    /// True is the same as --bind-cpus [default: False]
     #[arg(long = "bind_core", alias = "bind-core", value_name = "True|False")]
     bind_core: Option<String>,
-    /// Sets RANK_TABLE_FILE. To take the job's servers from a table, pass --table
+    /// The value of RANK_TABLE_FILE [default: not set]
+    ///
+    /// ranktable only passes this file to the workers. To take the servers of the job from a table,
+    /// pass --table.
     #[arg(long = "rank_table_file", alias = "rank-table-file", value_name = "FILE", value_hint = ValueHint::FilePath)]
     rank_table_file: Option<OsString>,
     #[arg(long = "bind_numa", alias = "bind-numa", hide = true)]
@@ -194,7 +214,7 @@ impl MsrunFlags {
         if all < local.get() {
             let workers = count(local.get(), "worker");
             return Err(CliError::new(
-                format!("--worker_num is {all}, but this node alone is to have {workers}"),
+                format!("--worker_num is {all}, but this server alone would run {workers}"),
                 format!("pass --local_worker_num {all}"),
             ));
         }
@@ -204,7 +224,7 @@ impl MsrunFlags {
         if all > local.get() {
             spec.master_addr.get_or_insert_with(|| "127.0.0.1".to_owned());
         } else if spec.server_index.take().is_some_and(|index| index > 0) {
-            output::warning("--node_rank has no effect, since all workers run on this node");
+            output::warning("--node_rank has no effect, since all workers run on this server");
         }
         Ok(())
     }

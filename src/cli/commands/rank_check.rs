@@ -1,4 +1,4 @@
-//! The built-in check: a stand-in for a rank that prints its binding and needs no device.
+//! The built-in check: runs in place of a rank, prints its variables, and needs no device.
 
 use std::path::Path;
 

@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::cli::command_traits::FAILED;
 use crate::cli::context::Context;
 use crate::cli::flags::{Format, Seconds};
+use crate::cli::help::Help;
 use crate::cli::job::reread::read_role;
 use crate::cli::runs::Reporter;
 use crate::cli::{Cli, CliError, Status, output};
@@ -20,27 +21,39 @@ use crate::sys::Channel;
 use crate::table::RoleInstance;
 use crate::text::{list, printable, quoted, span};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # One instance, also one that has stayed down
-  ranktable restart 10087 --role model.1
-  # After a change to the job file: each instance in turn, with no outage
-  ranktable restart 10087 --role model
-
-Run it on the machine that launched the job. It reads the job file again, and takes up the role's \
-command, variables and checks. It uses none of the role's max-restarts.
-
-Exit status: 0 if each instance is healthy, 1 if one is not, 2 if the restart was refused.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "This command is for a job whose job file has roles, such as a model service. \
+                  It reads the job file again, so the restarted instances get the new command, \
+                  variables and health checks.",
+    details: &[
+        "Run the command on the launching machine. The instances restart one at a time, and each \
+         instance must be healthy before the next instance stops. These restarts do not count \
+         against the role's max-restarts.",
+    ],
+    common_flags: "role timeout format",
+    examples: "\
+# After a change to the job file, restart each instance of the role `model`
+ranktable restart --role model
+# Restart only instance 1. This also starts an instance that is down
+ranktable restart --role model.1
+# Choose the job, if several jobs are running
+ranktable restart 10087 --role model",
+    exit_codes: "\
+0  Each restarted instance is healthy
+1  An instance did not become healthy
+2  The restart was refused",
+    manual: "serving.md",
+};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-/// An instance with no health check counts as sound once it has run for this long.
+/// An instance with no health check counts as healthy once it has run for this long.
 const UNCHECKED_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The job [default: the only one that runs]
+    /// The job id [default: the only running job]
     job_id: Option<String>,
-    /// One instance, or all instances of a role, one at a time
+    /// The role to restart, or with .N only instance N of the role
     #[arg(long, value_name = "NAME[.N]")]
     role: String,
     /// How long each instance may take to become healthy
@@ -72,7 +85,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let revision = session.checked_revision(&args.role).map_err(refused)?;
     if revision.role.health.is_empty() && revision.instances.len() > 1 {
         output::warning(format_args!(
-            "role {} has no `health`, so each instance gets only {} before the next one stops",
+            "role {} has no `health`, so ranktable waits only {} for each instance before it stops the next instance",
             revision.role.name,
             span(UNCHECKED_WAIT)
         ));
@@ -140,7 +153,7 @@ impl Session {
             Some(channel) => Ok(Self { channel, job }),
             None => refuse(
                 "has a launcher that cannot be asked: an older ranktable, or one in another container",
-                "run this command beside it, or stop the job and launch it again",
+                "run this command with the same ranktable and in the same container as the launcher, or stop the job and launch it again",
             ),
         }
     }
@@ -171,7 +184,7 @@ impl Session {
             return Err(self.no_answer());
         };
         let mut chosen: Vec<_> = instances.iter().filter(|(own, _)| own.is_named(wanted)).collect();
-        // The instances that serve go last, so that the role is never without one needlessly.
+        // Working instances restart last, so that the role keeps serving where that is possible.
         chosen.sort_by_key(|(_, status)| {
             matches!(status.state, InstanceState::Healthy | InstanceState::Running)
         });

@@ -4,15 +4,30 @@ use crate::check::sketch;
 use crate::cli::Status;
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
+use crate::cli::help::Help;
 use crate::cli::input::TableArg;
 use crate::cli::output::{self, Palette};
+use crate::cli::product::validate_line;
 use crate::cli::render::diagnostics::summary;
 use crate::cli::render::picture::{legend, picture};
 use crate::{Chip, Diagnostic, ValidateOptions};
 
-pub(super) const EXAMPLES: &str = "\
-Example:
-  ranktable show --chip A2 rank_table.json";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "The picture shows which rank is on which device. The first mistakes are listed \
+                  below the picture. `ranktable validate` shows all mistakes with their fixes.",
+    details: &[],
+    common_flags: "chip format",
+    examples: "\
+# Draw ./rank_table.json
+ranktable show
+# Mark what HCCL rejects on the chip of an Atlas A2
+ranktable show --chip A2 rank_table.json",
+    exit_codes: "\
+0  The table is valid
+1  The table has an error
+2  The table could not be read",
+    manual: "tables.md",
+};
 
 const FAULTS_SHOWN: usize = 6;
 
@@ -20,7 +35,8 @@ const FAULTS_SHOWN: usize = 6;
 pub(in crate::cli) struct Args {
     #[command(flatten)]
     table: TableArg,
-    /// Mark what HCCL refuses on this chip: 910, 910B (A2), 910_93 (A3), 310P or 950
+    /// Mark what HCCL rejects on this chip: 910, 910B (A2), 910_93 (A3), 310P or 950 [default: what
+    /// every chip rejects]
     #[arg(long)]
     chip: Option<Chip>,
     /// How to print the result
@@ -59,7 +75,8 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
                 text += &format!("line {line}: {severity}[{rule}]: {message}\n");
             }
             if found.len() > FAULTS_SHOWN {
-                text += "... `ranktable validate` shows the rest\n";
+                let validate = validate_line(&args.table.source(context).path, args.chip, None);
+                text += &format!("... `{validate}` shows the rest\n");
             }
             output::print(text + &summary(&input.label, &report, false, palette))?;
         }

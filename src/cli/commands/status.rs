@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
+use crate::cli::help::Help;
 use crate::cli::render::jobs::{self, Depth};
 use crate::cli::runs::{PlaceArgs, Reporter, print};
 use crate::cli::{Status, output};
@@ -12,18 +13,32 @@ use crate::spec::OtherJob;
 use crate::store::{JobState, Part};
 use crate::text::{numbered, printable};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # A line for each job that was launched here, on this machine or a cluster
-  ranktable status
-  # Every run of one job, with its command, its attempts and each rank
-  ranktable status 10087
-  # From another machine: the jobs of every server of the table
-  ranktable status --ssh";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "Without a job id, the command prints one line for each job that was launched \
+                  from this machine. With a job id, it also shows the command, the attempts and \
+                  each rank.",
+    details: &[
+        "The state of a job is running, succeeded, failed, stopped or lost.",
+        "On the launching machine, the command finds the servers of the job by itself. On \
+         another machine, pass --ssh or --hosts.",
+    ],
+    common_flags: "hosts ssh format",
+    examples: "\
+# List the jobs that were launched from this machine
+ranktable status
+# List the jobs on four servers, from any machine
+ranktable status --hosts 'node[1-4]'
+# Show every run of job 10087 in full
+ranktable status 10087",
+    exit_codes: "\
+0  The jobs were listed, even if a job has failed
+2  There is no such job, a server did not answer, or the result of the job is not known",
+    manual: "long-jobs.md",
+};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// Only this job, in full
+    /// Show only this job, in full [default: list all jobs]
     job_id: Option<String>,
     /// How to print the result
     #[arg(long, value_enum, default_value = "text")]
@@ -55,7 +70,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         entries.retain(|entry| entry.listing.is_named(job_id));
         others.retain(|(_, other)| other.job.job_id.as_ref() == Some(job_id));
         if entries.is_empty() && others.is_empty() {
-            return Err(reporter.unknown_job(job_id, "`ranktable status` lists them"));
+            return Err(reporter.unknown_job(job_id, "`ranktable status` lists the jobs"));
         }
         check_evidence(&jobs, latest_run(entries.clone(), job_id), &mut reporter);
         depth = Depth::Full;
@@ -78,7 +93,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     for (host, OtherJob { job, devices }) in others {
         let devices = numbered("device", devices);
         let place = host.map_or(String::new(), |host| format!(" on {}", printable(host)));
-        output::print(format!("{job} holds {devices}{place}, and is not among your jobs\n"))?;
+        output::print(format!("{job} uses {devices}{place}, and is not among your jobs\n"))?;
     }
     Ok(reporter.status())
 }

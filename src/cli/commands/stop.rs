@@ -2,24 +2,34 @@
 
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
+use crate::cli::help::Help;
 use crate::cli::render::jobs::Depth;
 use crate::cli::runs::{PlaceArgs, Reporter, choices, print, running_ids};
 use crate::cli::{CliError, Status, output};
 use crate::history::Entry;
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # The one job that was launched here and still runs
-  ranktable stop
-  # From another machine: that job, on every server of the table
-  ranktable stop --ssh 10087
-
-It sends SIGTERM, then SIGKILL after the job's --grace, and returns when nothing of the job is \
-left. The job does not restart.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "The processes get SIGTERM, and then SIGKILL after the grace period of the job \
+                  (`launch --grace`). The job does not restart.",
+    details: &["On the launching machine, the command finds the servers of the job by itself. On \
+         another machine, pass --ssh or --hosts."],
+    common_flags: "hosts ssh format",
+    examples: "\
+# Stop the running job that was launched from this machine
+ranktable stop
+# Stop the running job on four servers, from any machine
+ranktable stop --hosts 'node[1-4]'
+# Stop job 10087 on every server of the rank table
+ranktable stop --ssh 10087",
+    exit_codes: "\
+0  No process of the job is left
+2  There is no such job, or a server did not confirm that the job has ended",
+    manual: "long-jobs.md",
+};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The job [default: the only one that runs]
+    /// The job id [default: the only running job]
     job_id: Option<String>,
     /// How to print the result
     #[arg(long, value_enum, default_value = "text")]
@@ -37,7 +47,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         output::note(match (&args.job_id, reporter.is_complete) {
             (Some(_), true) => "that job has ended already",
             (Some(_), false) => {
-                "that job does not run on the servers that answered, but may on the others"
+                "that job is not running on the servers that answered, but may be running on the other servers"
             }
             (None, true) => "no job is running",
             (None, false) => "no job runs on the servers that answered",
@@ -58,7 +68,7 @@ fn choose(
         if running.len() > 1 {
             let choices = choices(&running);
             return Err(format!(
-                "several jobs are running, so none was stopped; name one of: {choices}"
+                "several jobs are running, so none was stopped; pass one of these job ids: {choices}"
             )
             .into());
         }

@@ -8,8 +8,10 @@ use itertools::Itertools;
 
 use crate::check::SiteSchema;
 use crate::cli::context::Context;
+use crate::cli::help::Help;
 use crate::cli::input::read_file;
 use crate::cli::output::{self, Palette};
+use crate::cli::product::validate_line;
 use crate::cli::render::ci::{self, FileResult};
 use crate::cli::render::diagnostics::{snippets, summary};
 use crate::cli::{CliError, Status, flags, render};
@@ -19,51 +21,71 @@ use crate::input::{Source, TableInput};
 use crate::text::{SAVE_AS_UTF8, count, garbled_line, shown};
 use crate::{Chip, Fixed, Reader, Report, Severity, ValidateOptions};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # The default table, on any chip
-  ranktable validate
-  # In CI
-  ranktable validate --chip A2 --strict tables/*.json
-  # Show what can be mended
-  ranktable validate --fix --dry-run";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "An error means that HCCL rejects the table. A warning means that HCCL accepts \
+                  the table, but the table probably has a mistake.",
+    details: &[
+        "Each error and warning shows the name of its rule. `ranktable explain RULE` says more \
+         about a rule.",
+    ],
+    common_flags: "chip fix dry-run strict allow format",
+    examples: "\
+# Check ./rank_table.json for the chip of an Atlas A2
+ranktable validate --chip A2
+# Show what can be fixed automatically, and change nothing
+ranktable validate --fix --dry-run
+# Check several tables in CI, and fail on warnings too
+ranktable validate --chip A2 --strict tables/*.json",
+    exit_codes: "\
+0  Every table is valid
+1  A table has an error, or with --strict a warning
+2  A table could not be read, or the command could not do its work",
+    manual: "tables.md",
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
+    /// For people to read
     Text,
+    /// For programs to read
     Json,
+    /// For code scanning tools
     Sarif,
+    /// Annotations for GitHub Actions
     Github,
 }
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The tables, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
+    /// The rank tables, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
-    /// A table, as FILE
+    /// A rank table. This is the same as FILE
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     table: Vec<PathBuf>,
-    /// Judge as HCCL does on this chip: 910, 910B (A2), 910_93 (A3), 310P or 950 [default: pass if
-    /// any takes it]
+    /// Check the table against this chip: 910, 910B (A2), 910_93 (A3), 310P or 950 [default: pass
+    /// if any chip accepts the table]
     #[arg(long)]
     chip: Option<Chip>,
-    /// Add this reader's demands
+    /// Also check the rules of this program [default: only HCCL's rules]
     #[arg(long = "for", value_name = "READER", value_parser = flags::reader())]
     reader: Option<Reader>,
-    /// Hold the table to this JSON Schema too
+    /// Also check the table against your own JSON Schema [default: none]
     #[arg(long, value_name = "SITE.json", value_hint = ValueHint::FilePath)]
     schema: Option<PathBuf>,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
-    /// Keep quiet about this rule
+    /// Skip this rule. Can be repeated
     #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = flags::rule_name)]
     allow: Vec<String>,
-    /// Mend what has one right answer, in place. A table from standard input is printed
+    /// Fix each mistake that has only one right answer, in the file itself
+    ///
+    /// ranktable never guesses an address or a rank. If the table comes from standard input, the
+    /// fixed table is printed.
     #[arg(long)]
     fix: bool,
-    /// Show the edit that --fix would make, and write nothing
+    /// With --fix, show the changes and write nothing
     #[arg(long, requires = "fix")]
     dry_run: bool,
     /// How to print the result
@@ -88,7 +110,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         && (sources.len() > 1 || args.format != Format::Text)
     {
         return Err(
-            "--fix prints a table from standard input, so it takes no other file and no --format"
+            "--fix prints the table that it reads from standard input; leave out the other files and --format"
                 .into(),
         );
     }
@@ -135,7 +157,6 @@ fn validate_file(
     source: &Source,
     args: &Args,
     options: &ValidateOptions,
-
     edits: &mut Option<BTreeMap<&'static str, usize>>,
 ) -> Result<Report, CliError> {
     let mut input = source.read_as_is()?;
@@ -148,7 +169,7 @@ fn validate_file(
         *edits = Some(fixed.as_ref().map(|fixed| fixed.edits.clone()).unwrap_or_default());
         let is_garbled = input.document.text().contains(char::REPLACEMENT_CHARACTER);
         match fixed {
-            Some(fixed) => input = mend(source, input, fixed, args)?,
+            Some(fixed) => input = apply_fixes(source, input, fixed, args)?,
             None if is_filter && (is_garbled || input.document.is_utf16()) => {
                 let report = crate::validate(&input.document, &options);
                 output::say_raw(&snippets(&input, &report, &[Severity::Error], Palette::stderr()));
@@ -180,7 +201,8 @@ fn validate_file(
             let fixable =
                 report.diagnostics().iter().filter(|diagnostic| diagnostic.fixable).count();
             if fixable > 0 && !args.fix {
-                text += &format!("`ranktable validate --fix` mends {fixable} of these\n");
+                let validate = validate_line(&source.path, args.chip, args.reader);
+                text += &format!("`{validate} --fix` fixes {fixable} of these\n");
             }
             if is_filter {
                 output::say_raw(&(text + &verdict))
@@ -194,8 +216,8 @@ fn validate_file(
     Ok(report)
 }
 
-/// Returns the table as it now stands: mended, unless this is a dry run.
-fn mend(
+/// Returns the table as it is now: fixed, unless this is a dry run.
+fn apply_fixes(
     source: &Source,
     input: TableInput,
     fixed: Fixed,
@@ -216,15 +238,15 @@ fn mend(
         } else {
             output::say_raw(&patch);
         }
-        output::say(format_args!("would mend {}: {edits}", input.label));
+        output::say(format_args!("would fix {}: {edits}", input.label));
         return Ok(input);
     }
     let stdout = is_stdio(&source.path).then_some(source.path.as_path());
     let target = input.resolved.as_deref().or(stdout).ok_or_else(|| {
-        format!("cannot mend {}, which is not a regular file; save it as one", input.label)
+        format!("cannot fix {}, which is not a regular file; save it as a file first", input.label)
     })?;
     output::save(target, text.as_bytes(), true, None)?;
-    output::say(format_args!("mended {}: {edits}", input.label));
+    output::say(format_args!("fixed {}: {edits}", input.label));
     Ok(TableInput { document: fixed.document, ..input })
 }
 

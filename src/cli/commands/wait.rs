@@ -3,22 +3,37 @@
 use crate::cli::Status;
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
+use crate::cli::help::Help;
 use crate::cli::render::jobs::Depth;
 use crate::cli::runs::{PlaceArgs, Reporter, print};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # Evaluate the model once the detached job has succeeded
-  ranktable wait 10087 && python3 evaluate.py
-
-It waits through restarts, and exits with the job's status, or with 125 if that cannot be known. \
-Ctrl-C ends only the waiting.";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "The command keeps waiting through restarts. Ctrl-C ends only the waiting, not \
+                  the job.",
+    details: &["On the launching machine, the command finds the servers of the job by itself. On \
+         another machine, pass --ssh or --hosts."],
+    common_flags: "hosts ssh format",
+    examples: "\
+# Wait for the running job
+ranktable wait
+# Evaluate the model only if the job succeeds
+ranktable wait && python3 evaluate.py
+# Wait for job 10087 from another machine
+ranktable wait --ssh 10087",
+    exit_codes: "\
+0      The job succeeded
+125    The result of the job is not known, or there is no such job
+other  The exit code of the job. See `ranktable launch --help`",
+    manual: "long-jobs.md",
+};
 
 const UNKNOWN: u8 = 125;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
-    /// The job, by its latest run [default: the only one that runs, else the last]
+    /// The job id [default: the only running job, else the job that started last]
+    ///
+    /// If the id was launched several times, the latest run is used.
     job_id: Option<String>,
     /// How to print the result
     #[arg(long, value_enum, default_value = "text")]

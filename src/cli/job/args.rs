@@ -8,50 +8,51 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint};
 
 use crate::cli::CliError;
 use crate::cli::flags::{self, Ids, Seconds};
+use crate::cli::help::{
+    CHECKS, DEVICES, ENDING, ENVIRONMENT, JOB, LOGS, NO_TABLE, RESTARTS, SERVERS, TABLE,
+};
 use crate::cli::remote::{HostArgs, SshArgs};
 use crate::cli::render::plan::is_variable_name;
 use crate::spec::Shown;
 use crate::text::shown;
 use crate::{Chip, DevicesPerProcess, JobId, JobSpec, Profile, RankId};
 
-const TABLE: &str = "The table and this server";
-const NO_TABLE: &str = "Without a table";
-const ENVIRONMENT: &str = "Environment";
-const DEVICES: &str = "Devices and CPUs";
-const LOGS: &str = "Logs";
-const CHECKS: &str = "Checks";
-const SERVERS: &str = "All servers";
-const RUNNING: &str = "Running and ending";
-
 #[derive(Args)]
 pub(in crate::cli) struct JobArgs {
-    /// The table, as with --table
+    /// The rank table. This is the same as --table
     #[arg(value_name = "TABLE", value_hint = ValueHint::FilePath, conflicts_with_all = ["table", "no_table"])]
     pub positional: Vec<PathBuf>,
-    /// What each rank runs. Placeholders such as @RANK_ID@ and @ASCEND_DEVICE_ID@ are filled in; no
-    /// shell is involved
+    /// The command that each rank runs. Write it after `--`
+    ///
+    /// ranktable fills in placeholders such as @RANK_ID@ and @ASCEND_DEVICE_ID@. No shell runs the
+    /// command, so $NAME is not expanded.
     #[arg(last = true)]
     pub command: Vec<OsString>,
-    /// The framework to set variables for. `wrapper` runs a command that starts its own workers
-    /// once on each server [default: ascend]
-    #[arg(long, value_parser = PossibleValuesParser::new(Profile::ALL.map(Profile::name)).try_map(|name| name.parse::<Profile>()))]
+    /// The framework to set variables for [default: ascend]
+    #[arg(long, value_parser = PossibleValuesParser::new(Profile::ALL.map(described)).try_map(|name| name.parse::<Profile>()), help_heading = JOB)]
     pub profile: Option<Profile>,
-    /// Only this role of the job file, or one instance of it
-    #[arg(long, value_name = "NAME[.N]", help_heading = TABLE)]
+    /// Use only this role of the job file, or only instance N of the role [default: all roles]
+    #[arg(long, value_name = "NAME[.N]", help_heading = JOB)]
     pub role: Option<String>,
-    /// This server's position in the table, from 0 [default: found by address, name or scheduler]
-    #[arg(long, aliases = ["server_index", "node_rank", "node-rank"], value_name = "N")]
+    /// The position of this server in the rank table, from 0 [default: found automatically]
+    ///
+    /// ranktable first looks in the table for the addresses and the name of this server. Then it
+    /// uses the index that MPI, Slurm or Kubernetes has set.
+    #[arg(long, aliases = ["server_index", "node_rank", "node-rank"], value_name = "N", help_heading = TABLE)]
     pub server_index: Option<usize>,
 
-    /// Devices on this server. Beside a table, it must match
-    #[arg(long, alias = "devices_num", value_name = "N")]
+    /// The number of devices to use on each server [default: all devices of the table or the
+    /// server]
+    ///
+    /// If a rank table is used too, the number must match the table.
+    #[arg(long, alias = "devices_num", value_name = "N", help_heading = DEVICES)]
     pub devices: Option<NonZeroUsize>,
-    /// As --devices, and makes torch the default profile
+    /// The same as --devices, and also makes torch the default profile
     #[arg(
         long,
         alias = "nproc_per_node",
@@ -60,16 +61,21 @@ pub(in crate::cli) struct JobArgs {
         hide = true
     )]
     pub nproc_per_node: Option<NonZeroUsize>,
-    /// Servers in the job. Beside a table, it must match
+    /// The number of servers in the job [default: as in the rank table or --hosts, else 1]
+    ///
+    /// If a rank table is used too, the number must match the table.
     #[arg(long, aliases = ["servers_num", "nnodes"], value_name = "N", help_heading = NO_TABLE)]
     pub servers: Option<NonZeroUsize>,
-    /// Ignore any table, and go by --devices and --servers
-    #[arg(long, conflicts_with = "table", help_heading = NO_TABLE)]
+    /// Ignore any rank table, and use only --devices and --servers
+    #[arg(long, conflicts_with = "table", help_heading = TABLE)]
     pub no_table: bool,
-    /// Where the ranks meet [default: the server of rank 0]
+    /// The master address, to which all ranks connect [default: the server of rank 0]
     #[arg(long, alias = "master_addr", value_name = "ADDRESS", help_heading = NO_TABLE)]
     pub master_addr: Option<String>,
-    /// The port at which they meet [default: the framework's usual one]
+    /// The master port [default: the usual port of the framework]
+    ///
+    /// The usual port is 29500 for torch and wrapper, 8118 for mindspore-dynamic, and 6000 for
+    /// tf-cm.
     #[arg(long, alias = "master_port", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..), help_heading = NO_TABLE)]
     pub master_port: Option<u16>,
 
@@ -80,149 +86,220 @@ pub(in crate::cli) struct JobArgs {
     pub common: CommonArgs,
 }
 
-// The flags that `torchrun` and `msrun` share with `launch`, since they have none of their own.
+// The flags of `launch` that `torchrun` and `msrun` also take, since the originals have no such flags.
 #[derive(Args)]
-#[command(next_help_heading = None)]
 pub(in crate::cli) struct CommonArgs {
-    /// A file with these flags as keys [default for `launch`, `env` and `exec`: ./ranktable.toml]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    /// Read flags from this job file [default for `launch`, `env` and `exec`: ./ranktable.toml]
+    ///
+    /// The file is in TOML, and its keys are the names of the flags of `launch`. A flag on the
+    /// command line overrides the file.
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = JOB)]
     pub job: Option<PathBuf>,
-    /// The job's label, the same on all servers [default: $JOB_ID, the scheduler's, or derived from
-    /// the table]
-    #[arg(long, alias = "job_id", value_name = "ID")]
+    /// The name of the job, for `status`, `logs` and `stop` [default: $JOB_ID, else chosen
+    /// automatically]
+    ///
+    /// The id must be the same on all servers. Without $JOB_ID, ranktable uses the job id of the
+    /// scheduler, or computes an id from the rank table or the master address.
+    #[arg(long, alias = "job_id", value_name = "ID", help_heading = JOB)]
     pub job_id: Option<JobId>,
 
-    /// The table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
+    /// The rank table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
+    ///
+    /// The default table is not used with --hosts, or by the commands that replace torchrun and
+    /// msrun.
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = TABLE)]
     pub table: Option<PathBuf>,
-    /// This server's server_id
+    /// Choose this server in the rank table by its server_id [default: found automatically]
     #[arg(long, alias = "server_id", value_name = "ID", conflicts_with = "server_index", help_heading = TABLE)]
     pub server_id: Option<String>,
-    /// This server's address
+    /// The address of this server [default: found automatically]
     #[arg(long, value_name = "ADDRESS", help_heading = TABLE)]
     pub host_ip: Option<IpAddr>,
-    /// Wait this long for a table that is missing, half written or still initializing, or with
-    /// --pick-free for devices
+    /// Wait up to this long for the rank table, or with --pick-free for free devices [default: do
+    /// not wait]
+    ///
+    /// ranktable waits for a table that is missing, half written or still initializing. Under
+    /// torchrun, this flag also limits the wait for the launchers of the other servers, which is
+    /// 15m by default.
     #[arg(long, value_name = "SECONDS", value_parser = flags::seconds, help_heading = TABLE)]
     pub wait: Option<Duration>,
-    /// Which devices, such as 0,1,4-7
-    #[arg(long, value_name = "LIST", value_parser = flags::ids, help_heading = NO_TABLE)]
+    /// The physical ids of the devices to use, such as 0,1,4-7 [default: chosen by --devices]
+    #[arg(long, value_name = "LIST", value_parser = flags::ids, help_heading = DEVICES)]
     pub device_ids: Option<Ids>,
 
-    /// Set a variable, over all others. Placeholders work in the value
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(assignment))]
+    /// Set an environment variable for the ranks. Can be repeated
+    ///
+    /// The value overrides inherited variables, --source and the profile. It can have placeholders
+    /// such as @RANK_ID@.
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(assignment), help_heading = ENVIRONMENT)]
     pub env: Vec<(String, OsString)>,
-    /// Take the variables that this script sets, such as CANN's set_env.sh. It may have arguments:
-    /// 'set_env.sh --cxx_abi=1'
-    #[arg(long, value_name = "SCRIPT", value_hint = ValueHint::FilePath)]
+    /// Load the variables that this script sets, such as CANN's set_env.sh
+    ///
+    /// The script runs on each server, and can have arguments: 'set_env.sh --cxx_abi=1'. The flag
+    /// can be repeated.
+    #[arg(long, value_name = "SCRIPT", value_hint = ValueHint::FilePath, help_heading = ENVIRONMENT)]
     pub source: Vec<PathBuf>,
-    /// Run each rank in this folder, such as device_@RANK_ID@. It is created, never emptied
+    /// Run each rank in this folder, such as device_@RANK_ID@ [default: the current folder]
+    ///
+    /// ranktable creates the folder if it is missing, and never empties it.
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = ENVIRONMENT)]
     pub chdir: Option<PathBuf>,
-    /// Set GLOBAL_BATCH_SIZE to this times the number of ranks
+    /// Set GLOBAL_BATCH_SIZE to B times the number of ranks [default: not set]
     #[arg(long, value_name = "B", help_heading = ENVIRONMENT)]
     pub batch_per_device: Option<NonZeroU64>,
-    /// Set NPU_LOOP_SIZE to this over the global batch size
+    /// Set NPU_LOOP_SIZE to S divided by the global batch size [default: not set]
     #[arg(long, value_name = "S", help_heading = ENVIRONMENT)]
     pub samples_per_epoch: Option<NonZeroU64>,
-    /// Put each server's ASCEND_WORK_PATH under this folder
+    /// Set ASCEND_WORK_PATH to DIR/JOB_ID/server_N on each server [default: not set]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = ENVIRONMENT)]
     pub work_path: Option<PathBuf>,
-    /// Put each server's ASCEND_CACHE_PATH under this folder
+    /// Set ASCEND_CACHE_PATH to DIR/server_N on each server [default: not set]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = ENVIRONMENT)]
     pub cache_path: Option<PathBuf>,
-    /// Dump each rank's graphs under this folder
+    /// Dump the graphs of each rank into its own folder in DIR [default: no dump]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, value_parser = flags::path(), help_heading = ENVIRONMENT)]
     pub dump_graph: Option<PathBuf>,
 
-    /// Give ranks the table's device ids, not the ids that the process sees
+    /// Pass the physical device ids of the table to the ranks unchanged
+    ///
+    /// Without this flag, each rank gets the id that its process sees. The two ids can differ in a
+    /// container, and when ASCEND_RT_VISIBLE_DEVICES is set.
     #[arg(long, help_heading = DEVICES)]
     pub physical_ids: bool,
-    /// Give each process several devices, or with 0 none; ranks then count processes
+    /// The number of devices for each process [default: 1]
+    ///
+    /// With 0, a process gets no device. Ranks count processes, not devices.
     #[arg(long, value_name = "N|all", default_value = "1", hide_default_value = true, help_heading = DEVICES)]
     pub devices_per_process: DevicesPerProcess,
-    /// Pin each rank to its own share of the CPUs near its device
+    /// Pin each rank to its own share of the CPU cores near its device
     #[arg(long, help_heading = DEVICES)]
     pub bind_cpus: bool,
-    /// Each rank's log. An earlier one of that name is kept [default: train_@RANK_ID@.log]
+    /// The file name of each rank's log [default: train_@RANK_ID@.log]
+    ///
+    /// Under msrun, --worker_log_name sets the default. An earlier log with the same name is
+    /// renamed, not overwritten.
     #[arg(long, value_name = "NAME", help_heading = LOGS)]
     pub log_name: Option<OsString>,
 
-    /// Hold the table to this chip: 910, 910B (A2), 910_93 (A3), 310P or 950
+    /// Check the rank table against this chip: 910, 910B (A2), 910_93 (A3), 310P or 950 [default:
+    /// found automatically]
     #[arg(long, help_heading = CHECKS)]
     pub chip: Option<Chip>,
-    /// Waive one rule or check
+    /// Skip this rule or check. Can be repeated
+    ///
+    /// An error shows the name of its rule or check in [brackets]. `ranktable explain` lists all
+    /// names.
     #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = flags::rule_or_check_name, help_heading = CHECKS)]
     pub allow: Vec<String>,
-    /// Waive all checks before starting
+    /// Skip all checks before the start
     #[arg(long, help_heading = CHECKS)]
     pub no_check: bool,
 }
 
 #[derive(Args)]
 pub(in crate::cli) struct RunArgs {
-    /// Whose output to print: all, none, or ranks such as 0,8 [default: all]
+    /// The ranks whose output is printed: all, none, or a list such as 0,8 [default: all]
+    ///
+    /// The logs always have the output of every rank.
     #[arg(long, value_name = "RANKS", value_parser = shown_ranks, help_heading = LOGS)]
     pub show: Option<Shown>,
-    /// Take --devices N that no job and no process uses
+    /// Choose devices that no job and no process uses. --devices says how many
     #[arg(long, help_heading = DEVICES)]
     pub pick_free: bool,
-    /// Write the job's events to this file, as lines of JSON; see `ranktable schema events`
+    /// Write the events of the job to this file, as lines of JSON [default: no file]
+    ///
+    /// `ranktable schema events` describes the lines.
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = LOGS)]
     pub events: Option<PathBuf>,
-    /// Print the plan and start nothing
-    #[arg(long)]
+    /// Print what would run, and start nothing
+    #[arg(long, help_heading = JOB)]
     pub dry_run: bool,
-    /// Return once the ranks have started; see `status`, `logs`, `wait` and `stop`
-    #[arg(long)]
+    /// Run the job in the background, and return when the ranks have started
+    ///
+    /// The job continues after you log out. Use `status`, `logs`, `wait` and `stop` to look after
+    /// it.
+    #[arg(long, help_heading = JOB)]
     pub detach: bool,
-    /// Leave these ranks out, to start them with `exec`
-    #[arg(long, value_name = "RANKS", value_parser = flags::ids, help_heading = RUNNING)]
+    /// Do not start these ranks, so that you can start them with `ranktable exec` [default: start
+    /// all ranks]
+    #[arg(long, value_name = "RANKS", value_parser = flags::ids, help_heading = JOB)]
     pub skip_rank: Vec<Ids>,
-    /// The time between SIGTERM and SIGKILL
-    #[arg(long, value_name = "SECONDS", default_value_t = Seconds(JobSpec::DEFAULT_GRACE), help_heading = RUNNING)]
+    /// The grace period: the time between SIGTERM and SIGKILL when ranks are stopped
+    #[arg(long, value_name = "SECONDS", default_value_t = Seconds(JobSpec::DEFAULT_GRACE), help_heading = ENDING)]
     pub grace: Seconds,
-    /// Wait with no limit for what the ranks leave running, as scripts that end in & do
-    #[arg(long, help_heading = RUNNING)]
+    /// Wait with no time limit for processes that the ranks leave running
+    ///
+    /// Use this flag for a script that ends in &. By default, ranktable waits up to 10 minutes for
+    /// a leftover process, and only while that process is working.
+    #[arg(long, help_heading = ENDING)]
     pub wait_children: bool,
-    /// Stop what the ranks leave running after the grace period, even if it is at work
-    #[arg(long, conflicts_with = "wait_children", help_heading = RUNNING)]
+    /// Stop processes that the ranks leave running after the grace period, even if they are still
+    /// working
+    #[arg(long, conflicts_with = "wait_children", help_heading = ENDING)]
     pub stop_children: bool,
-    /// Start the whole job again after a failure, up to N times
-    #[arg(long, alias = "max_restarts", value_name = "N", default_value = "0")]
+    /// Restart the whole job after a failure, up to N times
+    #[arg(long, alias = "max_restarts", value_name = "N", default_value = "0", help_heading = RESTARTS)]
     pub max_restarts: u32,
-    /// End the job with status 124 this long after its first start, such as 90 or 8h
-    #[arg(long, value_name = "TIME", value_parser = flags::time_limit, help_heading = RUNNING)]
+    /// Stop the job after this time, such as 90 or 8h [default: no limit]
+    ///
+    /// The time counts from the first start, through all restarts. The exit code is 124.
+    #[arg(long, value_name = "TIME", value_parser = flags::time_limit, help_heading = RESTARTS)]
     pub timeout: Option<Duration>,
-    /// Fail an attempt that makes no progress for this long, such as 15m, and name the line
-    #[arg(long, value_name = "TIME", value_parser = flags::time_limit, help_heading = RUNNING)]
+    /// Treat the job as failed if it makes no progress for this long, such as 15m [default: no
+    /// limit]
+    ///
+    /// Output from any rank counts as progress. ranktable shows the Python line at which the job
+    /// hangs. Then the job restarts, or ends with exit code 124.
+    #[arg(long, value_name = "TIME", value_parser = flags::time_limit, help_heading = RESTARTS)]
     pub hang_timeout: Option<Duration>,
-    /// Count only a change of this file as progress, and not output
-    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath, help_heading = RUNNING)]
+    /// Count a change of this file as progress, and do not count output [default: output counts]
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath, help_heading = RESTARTS)]
     pub progress_file: Option<PathBuf>,
-    /// Run this program at each restart, stall and swap, and at the end. It gets a summary as one
-    /// more argument, and the event's JSON on standard input
-    #[arg(long, value_name = "COMMAND", value_parser = command_words, help_heading = RUNNING)]
+    /// Run this program when the job restarts, stalls, replaces a server or ends [default: none]
+    ///
+    /// The program gets a summary as its last argument, and the event as JSON on standard input.
+    /// See docs/notify.md.
+    #[arg(long, value_name = "COMMAND", value_parser = command_words, help_heading = RESTARTS)]
     pub notify: Option<CommandWords>,
     #[command(flatten)]
     pub ssh: SshArgs,
     #[command(flatten)]
     pub hosts: HostArgs,
-    /// Machines that take the place of a server that is lost or faulty, at a restart
-    #[arg(long, value_name = "LIST", help_heading = SERVERS)]
+    /// Spare servers. At a restart, a spare replaces a server that is lost or faulty [default:
+    /// none]
+    ///
+    /// Write the list as for --hosts. This flag needs --max-restarts, or max-restarts in a role.
+    #[arg(long, value_name = "LIST", help_heading = RESTARTS)]
     pub spares: Vec<String>,
-    /// Also send these variables, which would stay behind, such as HF_TOKEN or 'WANDB_*'
+    /// Also forward these variables to the servers, such as HF_TOKEN or 'WANDB_*'
+    ///
+    /// By default, your variables are forwarded, except for secrets and for variables that describe
+    /// this machine or your login.
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = SERVERS)]
     pub forward_env: Vec<String>,
-    /// Start the ranks from each login's own environment, and send only -e and --forward-env
+    /// Do not forward your variables, except those of -e and --forward-env
+    ///
+    /// The ranks then start with the environment of the ssh login on each server.
     #[arg(long, help_heading = SERVERS)]
     pub clean_env: bool,
     #[arg(help = format!(
-        "How long a server may be silent before it is lost, such as 30 or 5m [default: {}]",
+        "Treat a server as lost if it does not answer for this long, such as 30 or 5m [default: {}]",
         Seconds(JobSpec::DEFAULT_LOST_AFTER)
     ))]
     #[arg(long, value_name = "TIME", value_parser = flags::silence, help_heading = SERVERS)]
     pub lost_after: Option<Duration>,
+}
+
+fn described(profile: Profile) -> PossibleValue {
+    PossibleValue::new(profile.name()).help(match profile {
+        Profile::Ascend => "TensorFlow or MindSpore with a rank table",
+        Profile::TfCm => "TensorFlow without a rank table",
+        Profile::MindsporeDynamic => "MindSpore without a rank table, as under msrun",
+        Profile::Torch => "PyTorch scripts that are written for torchrun",
+        Profile::MindIe => "The MindIE server, with one process on each server",
+        Profile::Wrapper => "A command that starts its own workers. It runs once on each server",
+        Profile::None => "Programs that take arguments, such as vLLM, SGLang and Ray",
+    })
 }
 
 /// A program and its arguments, from one value of a flag.
@@ -233,7 +310,7 @@ fn command_words(text: &str) -> Result<CommandWords, &'static str> {
     let words = shlex::split(text).filter(|words| !words.is_empty());
     words
         .map(CommandWords)
-        .ok_or("it is empty or has an open quote; write it as './notify.sh team'")
+        .ok_or("the command is empty or has an open quote; write it as './notify.sh team'")
 }
 
 fn shown_ranks(text: &str) -> Result<Shown, String> {
@@ -250,7 +327,8 @@ fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {
     let bytes = text.as_bytes();
     let split = bytes.iter().position(|byte| *byte == b'=').ok_or("write it as NAME=VALUE")?;
     let name = std::str::from_utf8(&bytes[..split]).ok().filter(|name| is_variable_name(name));
-    let name = name.ok_or("a name has letters, digits and `_`, and does not begin with a digit")?;
+    let name = name
+        .ok_or("a name can have only letters, digits and `_`, and must not begin with a digit")?;
     Ok((name.to_owned(), OsString::from_vec(bytes[split + 1..].to_vec())))
 }
 

@@ -25,19 +25,23 @@ const ROUND_LIMIT: Duration = Duration::from_secs(300);
 #[derive(clap::Args)]
 #[command(next_help_heading = "A real all-reduce")]
 pub(super) struct AllReduceArgs {
-    /// Also run an all-reduce in your own Python: on each server alone, then in pairs, then on all
+    /// Also run a real all-reduce in your own Python
+    ///
+    /// The all-reduce runs in rounds: on each server alone, then on pairs of servers, then on all
+    /// servers. The Python is $PYTHON_EXEC, else python3.
     #[arg(long)]
     pub all_reduce: bool,
-    /// Take the variables that this script sets, such as CANN's set_env.sh
+    /// For --all-reduce, load the variables that this script sets, such as CANN's set_env.sh
     #[arg(long, value_name = "SCRIPT", value_hint = ValueHint::FilePath, requires = "all_reduce")]
     source: Vec<PathBuf>,
-    /// Each server must have this many devices, and --all-reduce uses that many [default: all]
+    /// The number of devices that each server must have, and that --all-reduce uses [default: all]
     #[arg(long, value_name = "N")]
     pub devices: Option<NonZeroUsize>,
-    /// Use these devices on each server, such as 0,1,4-7
+    /// The physical ids of the devices to use on each server, such as 0,1,4-7 [default: chosen by
+    /// --devices]
     #[arg(long, value_name = "LIST", value_parser = flags::ids, requires = "all_reduce")]
     device_ids: Option<Ids>,
-    /// Take --devices N that no job and no process uses
+    /// Choose devices that no job and no process uses. --devices says how many
     #[arg(long, requires_all = ["all_reduce", "devices"], conflicts_with_all = ["file", "table"])]
     pick_free: bool,
     /// The time limit of each round, such as 90 or 10m [default: 5m]
@@ -75,7 +79,7 @@ pub(super) fn cluster<'a>(
         let id = first.and_then(|first| first.server_id.clone()).unwrap_or_else(host_name);
         servers.push(ServerName { index, id });
         spec.host_ip = options.host_ip;
-        // As for `launch`, a choice of devices outranks a table that the user has not named.
+        // As for `launch`, a choice of devices overrides a table that the user has not named.
         let picks_server = options.server_index.is_some() || options.server_id.is_some();
         let picks_devices = own.devices.is_some() || own.device_ids.is_some();
         if picks_devices && !is_table_named && !picks_server {

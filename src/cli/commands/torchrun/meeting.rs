@@ -1,4 +1,4 @@
-//! Where torchrun's flags say that the nodes meet.
+//! The master address and port, from torchrun's flags.
 
 use std::num::NonZeroUsize;
 
@@ -12,7 +12,7 @@ pub(super) const STATIC: &str = "static";
 const C10D_PORT: u16 = 29400;
 
 impl TorchrunFlags {
-    pub(super) fn set_meeting_point(&self, spec: &mut JobSpec) -> Result<(), CliError> {
+    pub(super) fn set_master(&self, spec: &mut JobSpec) -> Result<(), CliError> {
         let is_several = self.servers.map_or(spec.hosts.len(), NonZeroUsize::get) > 1;
         if let Some(own) = self.local_addr.as_deref() {
             spec.host_ip = resolve(own);
@@ -23,7 +23,7 @@ impl TorchrunFlags {
         }
         if self.standalone && is_several {
             return Err(CliError::new(
-                "--standalone is for one node",
+                "--standalone is for one server",
                 "leave it out, and pass --master-addr or --hosts",
             ));
         }
@@ -31,7 +31,7 @@ impl TorchrunFlags {
             let problem = format!("--rdzv-backend {} is not supported", quoted(&self.rdzv_backend));
             return Err(CliError::new(
                 problem,
-                "use static or c10d, with node 0 as --rdzv-endpoint",
+                "use static or c10d, with the address of server 0 as --rdzv-endpoint",
             ));
         }
         let endpoint = self.rdzv_endpoint.as_deref().filter(|text| !text.is_empty());
@@ -40,7 +40,7 @@ impl TorchrunFlags {
         {
             let winner = if self.standalone { "--standalone" } else { "--rdzv-endpoint" };
             output::note(format_args!(
-                "{winner} outranks --master-addr and --master-port, as in torchrun"
+                "{winner} overrides --master-addr and --master-port, as in torchrun"
             ));
         }
         let (address, port) = if self.standalone {
@@ -55,8 +55,8 @@ impl TorchrunFlags {
         spec.master_port = port.filter(|port| *port != 0);
         if is_several && port == Some(0) {
             return Err(CliError::new(
-                "port 0 is any free one, which other nodes cannot know",
-                "name a port",
+                "port 0 means any free port, and the other servers cannot know which port that is",
+                "pass a fixed port",
             ));
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! `ranktable torchrun`: torchrun's command line as a [`JobSpec`].
 
 mod meeting;
-pub(super) mod modules;
+pub(in crate::cli) mod modules;
 mod streams;
 
 use std::ffi::OsString;
@@ -17,27 +17,41 @@ use self::streams::{Streams, streams};
 use super::launch::start;
 use crate::cli::context::Context;
 use crate::cli::flags::{self, Format, Ids};
+use crate::cli::help::{Help, JOB};
 use crate::cli::job::{CommonArgs, RunArgs};
 use crate::cli::{CliError, Status, output};
 use crate::plan::{Original, WhichPython};
 use crate::{JobSpec, Profile};
 
-pub(super) const EXAMPLES: &str = "\
-Examples:
-  # As with torchrun
-  ranktable torchrun --nproc_per_node 8 train.py --lr 1e-4
-  # Four nodes from this terminal, with no --node_rank and no --master_addr
-  ranktable torchrun --hosts 'node[1-4]' --nproc_per_node 8 train.py
-
-The PET_* variables are read as torchrun reads them. The flags of `launch` work too.";
-
-const HEADING: &str = "torchrun's own";
+pub(in crate::cli) const HELP: Help = Help {
+    description: "Put `ranktable` before the torchrun command that you already have. The script \
+                  runs as under torchrun. ranktable also keeps a log for each rank, and shows \
+                  the cause of a failure.",
+    details: &[
+        "torchrun calls a server a node. ranktable reads the PET_* variables as torchrun does. \
+         Most flags of `ranktable launch` work too, and are listed below. Write all flags before \
+         the script: every word after the script is passed to the script.",
+        "The flags that tune torchrun's agent, such as --monitor-interval and --rdzv-conf, have \
+         no effect and print a warning. --numa-binding and --virtual-local-rank are refused.",
+    ],
+    common_flags: "nproc-per-node hosts nnodes node-rank master-addr master-port source detach \
+                   max-restarts dry-run",
+    examples: "\
+# Run 8 ranks on this server
+ranktable torchrun --nproc_per_node 8 train.py --lr 1e-4
+# Run on four servers from this terminal, with no --node_rank or --master_addr
+ranktable torchrun --hosts 'node[1-4]' --nproc_per_node 8 train.py
+# Run in the background, and restart after a failure
+ranktable torchrun --detach --max-restarts 3 --nproc_per_node 8 train.py",
+    exit_codes: super::launch::HELP.exit_codes,
+    manual: "migrating.md",
+};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true, infer_long_args = true)]
 #[command(mut_arg("max_restarts", |arg| arg.env("PET_MAX_RESTARTS").hide_env(true)))]
 pub(in crate::cli) struct Args {
-    /// The script, and its arguments
+    /// The script and its arguments
     #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     script: Vec<OsString>,
     #[command(flatten)]
@@ -48,71 +62,84 @@ pub(in crate::cli) struct Args {
     common: CommonArgs,
     #[command(flatten)]
     run: RunArgs,
-    /// How --dry-run prints the plan
-    #[arg(long, value_enum, default_value = "text", help_heading = "Running and ending")]
+    /// The format of --dry-run and of refusals
+    ///
+    /// With json, a refusal is also printed as one line of JSON on standard error.
+    #[arg(long, value_enum, default_value = "text", help_heading = JOB)]
     format: Format,
 }
 
 // Each flag has the id of `launch`'s flag with the same meaning, so that a job file's key finds it.
 #[derive(clap::Args)]
-#[command(next_help_heading = HEADING)]
+#[command(next_help_heading = "The flags of torchrun")]
 struct TorchrunFlags {
-    /// The number of nodes [default: 1, or as many as there are hosts]
+    /// The number of servers [default: 1, or the number of hosts]
     #[arg(long = "nnodes", alias = "servers", env = "PET_NNODES", value_name = "N", value_parser = node_count)]
     servers: Option<NonZeroUsize>,
-    /// Ranks on each node: a number, auto, npu or cpu [default: 1]
+    /// The number of ranks on each server, or auto, npu or cpu [default: 1]
+    ///
+    /// npu starts a rank for each NPU, and cpu a rank for each CPU core. auto means npu if the
+    /// server has NPUs, and else cpu.
     #[arg(long = "nproc-per-node", aliases = ["nproc_per_node", "devices"], env = "PET_NPROC_PER_NODE", value_name = "N", value_parser = rank_count)]
     devices: Option<RankCount>,
-    /// This node's index [default: from --hosts, or from the scheduler]
+    /// The index of this server, from 0 [default: found automatically]
     #[arg(long = "node-rank", aliases = ["node_rank", "server-index"], env = "PET_NODE_RANK", value_name = "N")]
     server_index: Option<usize>,
-    /// The address of node 0 [default: that of the first host, else 127.0.0.1]
+    /// The address of server 0 [default: the first host, else 127.0.0.1]
     #[arg(long, alias = "master_addr", env = "PET_MASTER_ADDR", value_name = "ADDRESS")]
     master_addr: Option<String>,
-    /// The port there [default: 29500, or on one node a free one]
+    /// The master port [default: 29500; on one server, a free port]
     #[arg(long, alias = "master_port", env = "PET_MASTER_PORT", value_name = "PORT")]
     master_port: Option<u16>,
-    /// This node's address
+    /// The address of this server [default: found automatically]
     #[arg(long, alias = "local_addr", env = "PET_LOCAL_ADDR", value_name = "ADDRESS")]
     local_addr: Option<String>,
-    /// One node, on a free port
+    /// Run on one server, with a free master port
     #[arg(long, env = "PET_STANDALONE", value_parser = BoolishValueParser::new())]
     standalone: bool,
-    /// static or c10d. Either way the number of nodes is fixed
+    /// The rendezvous backend: static or c10d. With both, the number of servers is fixed
     #[arg(long, alias = "rdzv_backend", env = "PET_RDZV_BACKEND", value_name = "NAME", default_value = STATIC)]
     rdzv_backend: String,
-    /// As --master-addr and --master-port
+    /// The master address and port [default: from --master-addr and --master-port]
+    ///
+    /// This flag overrides those two flags. If you write only HOST, the port is 29400.
     #[arg(long, alias = "rdzv_endpoint", env = "PET_RDZV_ENDPOINT", value_name = "HOST:PORT")]
     rdzv_endpoint: Option<String>,
-    /// Sets TORCHELASTIC_RUN_ID
+    /// The value of TORCHELASTIC_RUN_ID [default: as under torchrun]
     #[arg(long, alias = "rdzv_id", env = "PET_RDZV_ID", value_name = "ID")]
     rdzv_id: Option<String>,
-    /// Sets ROLE_NAME
+    /// The value of ROLE_NAME
     #[arg(long = "role", env = "PET_ROLE", value_name = "NAME", default_value = "default")]
     role_name: String,
-    /// The script is a module, as for `python -m`
+    /// Run the script as a module, as `python -m` does
     #[arg(short, long, env = "PET_MODULE", value_parser = BoolishValueParser::new())]
     module: bool,
-    /// Run the script itself, not Python
+    /// Run the script as a program, without Python
     #[arg(long, alias = "no_python", env = "PET_NO_PYTHON", value_parser = BoolishValueParser::new())]
     no_python: bool,
-    /// Run the script in Python, whatever --no-python and --module say
+    /// Run the script in Python, and ignore --no-python and --module
     #[arg(long, alias = "run_path", env = "PET_RUN_PATH", value_parser = BoolishValueParser::new())]
     run_path: bool,
-    /// Pass no --local-rank to the script, which reads $LOCAL_RANK
-    // torchrun always does so, and has no such flag. A line that still has the flag is taken.
+    /// Do not pass --local-rank to the script. The script reads $LOCAL_RANK
+    // torchrun never passes it, and has no such flag. A command line with the flag is accepted.
     #[arg(long, alias = "use_env", hide = true)]
     use_env: bool,
     /// The folder for logs [default: logs/<JOB_ID>]
     #[arg(long, alias = "log_dir", env = "PET_LOG_DIR", value_name = "DIR", value_hint = ValueHint::DirPath)]
     log_dir: Option<PathBuf>,
-    /// The streams that go only to the logs: 1 is output, 2 is errors, 3 is both. 0:3,1:2 is by local rank
+    /// The streams that go only to the logs [default: 0]
+    ///
+    /// 0 is no stream, 1 is standard output, 2 is standard error, and 3 is both. To choose for each
+    /// local rank, write a list such as 0:3,1:2.
     #[arg(short, long, env = "PET_REDIRECTS", value_name = "STREAMS", value_parser = streams)]
     redirects: Option<Streams>,
-    /// The streams that are shown with each rank's prefix, written as for --redirects
+    /// The streams that are shown with a prefix for each rank. Write them as for --redirects
+    /// [default: 0]
     #[arg(short, long, env = "PET_TEE", value_name = "STREAMS", value_parser = streams)]
     tee: Option<Streams>,
-    /// That prefix, with ${rank}, ${local_rank}, ${role_name} and ${hostname}
+    /// The prefix for --tee [default: `[${role_name}${local_rank}]:`]
+    ///
+    /// The prefix can have ${rank}, ${local_rank}, ${role_name} and ${hostname}.
     #[arg(
         long,
         alias = "log_line_prefix_template",
@@ -120,10 +147,10 @@ struct TorchrunFlags {
         value_name = "TEXT"
     )]
     log_line_prefix_template: Option<String>,
-    /// Show the output of these local ranks only
+    /// Show the output of only these local ranks [default: all]
     #[arg(long, alias = "local_ranks_filter", env = "PET_LOCAL_RANKS_FILTER", value_name = "RANKS", value_parser = flags::ids)]
     local_ranks_filter: Option<Ids>,
-    /// As --grace
+    /// The same as --grace [default: the value of --grace]
     #[arg(long, alias = "shutdown_timeout", env = "PET_SHUTDOWN_TIMEOUT", value_name = "SECONDS", value_parser = flags::seconds)]
     shutdown_timeout: Option<Duration>,
 }
@@ -197,7 +224,7 @@ fn launch(args: &Args, python: WhichPython, local_rank: LocalRank, context: &Con
     spec.log_dir = torchrun.log_dir.clone().or_else(|| context.spare_log_dir(&spec));
     spec.grace = torchrun.shutdown_timeout.unwrap_or(spec.grace);
     torchrun.set_ranks(&mut spec, context);
-    torchrun.set_meeting_point(&mut spec)?;
+    torchrun.set_master(&mut spec)?;
     torchrun.set_command(&mut spec, &args.script, python, local_rank)?;
     if args.run.show.is_none() {
         spec.show = torchrun.shown(spec.devices);
@@ -262,13 +289,13 @@ impl IgnoredFlags {
     fn check(&self) -> Result<(), CliError> {
         if self.numa_binding.is_some() {
             return Err(CliError::new(
-                "--numa-binding knows only GPUs",
+                "--numa-binding works only with GPUs",
                 "pass --bind-cpus, which pins each rank near its NPU",
             ));
         }
         if self.virtual_local_rank {
             return Err(CliError::new(
-                "--virtual-local-rank knows only GPUs",
+                "--virtual-local-rank works only with GPUs",
                 "pass -e LOCAL_RANK=0 -e ASCEND_RT_VISIBLE_DEVICES=@LOCAL_RANK@",
             ));
         }
@@ -285,7 +312,7 @@ impl IgnoredFlags {
         ];
         for (flag, _) in flags.into_iter().filter(|(_, value)| value.is_some()) {
             output::warning(format_args!(
-                "{flag} has no effect: it is for torchrun's agent, and there is none"
+                "{flag} has no effect: it is for torchrun's agent, which ranktable does not use"
             ));
         }
         Ok(())

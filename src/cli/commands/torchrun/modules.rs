@@ -4,25 +4,43 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{Args, LocalRank, launch};
-use crate::cli::command_traits::{self, MODULES};
+use super::{Args, HELP, LocalRank, launch};
 use crate::cli::context::Context;
-use crate::cli::{CliError, Status};
+use crate::cli::help::Help;
+use crate::cli::{CliError, Status, command_traits};
 use crate::plan::WhichPython;
 
-pub(in crate::cli) const LAUNCH_EXAMPLES: &str = "\
-Examples:
-  # The script's first argument is --local-rank=N
-  ranktable torch.distributed.launch --nproc_per_node 8 train.py --lr 1e-4
-  # The script reads $LOCAL_RANK
-  ranktable torch.distributed.launch --nproc_per_node 8 --use_env train.py
+pub(in crate::cli) const LAUNCH_HELP: Help = Help {
+    description: "This command takes the same flags as the original. The first argument of the \
+                  script is --local-rank=N, unless you pass --use_env.",
+    details: &[
+        "If the ranks use a PyTorch older than 2.0, the argument is spelled --local_rank=N.",
+        "The ranks run in $PYTHON_EXEC, else in the first Python on the PATH. Everything else \
+         works as in `ranktable torchrun`, including the PET_* variables and the flags of \
+         `ranktable launch`.",
+    ],
+    common_flags: "nproc-per-node use-env hosts nnodes node-rank master-addr master-port source \
+                   detach dry-run",
+    examples: "\
+# Run a script that takes --local-rank=N as its first argument
+ranktable torch.distributed.launch --nproc_per_node 8 train.py --lr 1e-4
+# Run a script that reads $LOCAL_RANK
+ranktable torch.distributed.launch --nproc_per_node 8 --use_env train.py",
+    ..HELP
+};
 
-For a PyTorch before 2.0 the argument is spelt --local_rank=N. The PET_* variables and the flags \
-of `launch` work too.";
-
-pub(in crate::cli) const RUN_EXAMPLES: &str = "\
-Example:
-  ranktable torch.distributed.run --nproc_per_node 8 train.py --lr 1e-4";
+pub(in crate::cli) const RUN_HELP: Help = Help {
+    description: "This command takes the same flags as the original, and works as `ranktable \
+                  torchrun` does.",
+    details: &["The ranks run in $PYTHON_EXEC, else in the first Python on the PATH. The PET_* \
+         variables and most flags of `ranktable launch` work too."],
+    examples: "\
+# Run 8 ranks on this server
+ranktable torch.distributed.run --nproc_per_node 8 train.py --lr 1e-4
+# Run on two servers from this terminal
+ranktable torch.distributed.run --hosts a,b --nproc_per_node 8 train.py",
+    ..HELP
+};
 
 #[derive(clap::Args)]
 #[command(mut_arg("use_env", |arg| arg.hide(false)))]
@@ -58,14 +76,14 @@ pub(in crate::cli) fn refuse_python_form(arguments: &[OsString]) -> Option<CliEr
     }
     let named = arguments.iter().skip_while(|word| *word != "-m").nth(1)?;
     let command = command_traits::find(named.to_str()?)?;
-    if command.heading != MODULES {
+    if !command.name.starts_with("torch.distributed.") {
         return None;
     }
     let module = command.name;
     Some(CliError::new(
         format!("{module} is a command of ranktable, and needs no `python -m`"),
         format!(
-            "start the line with `ranktable {module}`; $PYTHON_EXEC can name the ranks' Python"
+            "start the line with `ranktable {module}`; set $PYTHON_EXEC to choose the ranks' Python"
         ),
     ))
 }
