@@ -69,8 +69,8 @@ pub(crate) const DEVICE_ADDRESS: Check = Check {
     name: "device-address",
     demand: "Each device is at the address that the table gives it.",
     why: "A stale address, or another server's entry, ends in EJ0004 or a time-out. Addresses come \
-          from hccn_tool, else from /etc/hccn.conf, which is a saved copy and can itself be \
-          stale.",
+          from hccn_tool. If hccn_tool is missing, or this user has no permission to use it, they \
+          come from /etc/hccn.conf. That file is a saved copy, and can be stale.",
     cure: "pick the right --server-index, or make the table anew with `ranktable gen --force`",
 };
 

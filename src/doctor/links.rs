@@ -3,7 +3,7 @@
 use super::checks::{DEVICE_ADDRESS, EXAMPLE_ADDRESS, HOST_ADDRESS, LINK_UP, TLS_SWITCH};
 use super::finding::by_device;
 use super::{CheckResults, CheckTarget, Finding};
-use crate::host::{Addresses, HCCN_CONF, HCCN_TOOL, in_parallel};
+use crate::host::{Addresses, HCCN_CONF, in_parallel};
 use crate::table::{Chip, Device, Form, PhysicalDeviceId, is_example_address, parse_address};
 use crate::text::{list, numbered};
 
@@ -68,7 +68,7 @@ impl CheckTarget<'_> {
     /// Checks the addresses in `hccn.conf`. HCCL asks the device, but Mooncake and others read the file.
     pub(super) fn saved_addresses(&self) -> Vec<Finding> {
         by_device(self.present().into_iter().filter(has_address).filter_map(|device| {
-            let saved = *self.machine.saved_address(device.id).ok()?.list.first()?;
+            let saved = self.machine.saved_address(device.id).ok()?;
             let message = format!("{HCCN_CONF} has {saved} for it, which other programs may go by");
             let cure = "set the address again with `hccn_tool -i N -ip -s`, which saves it";
             let is_stale = device.addresses().all(|own| own != saved);
@@ -84,11 +84,10 @@ impl CheckTarget<'_> {
                 Ok(found) if !self.check_options.is_shape_only => {
                     self.match_address(device, &found)
                 }
-                Ok(found) if !found.list.is_empty() => {
-                    DEVICE_ADDRESS.passed(format!("an address is set, says {}", found.source))
-                }
+                Ok(found) if !found.list.is_empty() => DEVICE_ADDRESS
+                    .passed(format!("an address is set, according to {}", found.source())),
                 Ok(found) if needs_roce => DEVICE_ADDRESS
-                    .failed(format!("no address is set, says {}", found.source))
+                    .failed(format!("no address is set, according to {}", found.source()))
                     .with_help("set one with `hccn_tool -i N -ip -s address A netmask M`"),
                 Ok(_) => DEVICE_ADDRESS.passed("no address is set, and this job needs none"),
             };
@@ -100,22 +99,25 @@ impl CheckTarget<'_> {
         let is_listed = |address| device.addresses().any(|own| own == address);
         let is_alike = found.list.iter().all(|own| is_listed(*own))
             || device.addresses().all(|own| found.list.contains(&own));
+        let source = found.source();
         if !found.list.is_empty() && is_alike {
-            return DEVICE_ADDRESS.passed(format!("at the table's address, says {}", found.source));
-        }
-        if self.table.form == Form::V1_2
-            && self.machine.vnic_address(device.id).is_ok_and(is_listed)
-        {
-            return DEVICE_ADDRESS.passed("at the table's address inside the super pod");
-        }
-        if found.list.is_empty() && found.source != HCCN_TOOL {
             return DEVICE_ADDRESS
-                .unknown(format!("there is no {HCCN_TOOL}, and {HCCN_CONF} does not list it"));
+                .passed(format!("the address matches the table, according to {source}"));
         }
         let own = if found.list.is_empty() { "none".to_owned() } else { list(&found.list, 4) };
         let expected = list(device.addresses(), 4);
-        DEVICE_ADDRESS
-            .failed(format!("expected address {expected}, found {own} with {}", found.source))
+        let message = format!("expected address {expected}, found {own} with {source}");
+        // A 1.2 table may have the address inside the super pod, which `hccn.conf` does not store.
+        if self.table.form == Form::V1_2 {
+            if found.fallback_reason.is_some() {
+                return DEVICE_ADDRESS
+                    .unknown(format!("{message}, which has no addresses inside a super pod"));
+            }
+            if self.machine.vnic_address(device.id).is_ok_and(is_listed) {
+                return DEVICE_ADDRESS.passed("the address inside the super pod matches the table");
+            }
+        }
+        DEVICE_ADDRESS.failed(message)
     }
 
     /// Returns the devices whose links are down.

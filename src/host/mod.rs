@@ -29,7 +29,7 @@ pub(crate) use limits::{Limit, changed_limits};
 pub use machine::Machine;
 pub(crate) use machine::{host_name, resolve};
 pub(crate) use own_processes::OwnProcesses;
-pub(crate) use probe::{Addresses, HCCN_CONF, HCCN_TOOL, Probe};
+pub(crate) use probe::{Addresses, HCCN_CONF, Probe};
 pub(crate) use root_info::{ROOT_INFO_FILE, RootInfo, RootInfoError};
 use serde::{Deserialize, Serialize};
 pub(crate) use sockets::{client_count, is_bindable, taken_ports};

@@ -14,7 +14,7 @@ use crate::format::decode;
 use crate::table::{Chip, PhysicalDeviceId};
 use crate::text::{parse_ranges, quoted};
 
-pub(crate) const HCCN_TOOL: &str = "hccn_tool";
+pub(super) const HCCN_TOOL: &str = "hccn_tool";
 const NPU_SMI: &str = "npu-smi";
 pub(crate) const HCCN_CONF: &str = "/etc/hccn.conf";
 
@@ -23,7 +23,18 @@ pub(crate) type Probe<T> = Result<T, ToolError>;
 /// A device's addresses, one for each port, and where they come from.
 pub(crate) struct Addresses {
     pub list: Vec<IpAddr>,
-    pub source: &'static str,
+    /// Why `hccn_tool` gave no answer, if the addresses come from `hccn.conf`.
+    pub fallback_reason: Option<&'static str>,
+}
+
+impl Addresses {
+    /// The source, for a message.
+    pub fn source(&self) -> String {
+        match self.fallback_reason {
+            Some(why) => format!("{HCCN_CONF} ({why})"),
+            None => HCCN_TOOL.to_owned(),
+        }
+    }
 }
 
 /// The NPUs that `npu-smi` lists, by physical id.
@@ -110,29 +121,46 @@ impl Machine {
         self.ask(NPU_SMI, arguments, self.tool_timeout, parse)
     }
 
-    /// Asks `hccn_tool`. `hccn.conf` can be stale, so it is read only if the tool is missing.
+    /// Asks `hccn_tool`. `hccn.conf` can be stale, so it is read only if the tool is missing or
+    /// refuses this user.
     pub(crate) fn addresses(&self, device: PhysicalDeviceId) -> Probe<Addresses> {
         let list = match self.hccn(device, "-ip -g", hccn::addresses) {
-            Err(ToolError::Missing(_)) => return self.saved_address(device),
+            Err(ToolError::Missing(_)) => return self.fall_back(device, "hccn_tool was not found"),
+            Err(ToolError::Refused(_)) => {
+                return self.fall_back(device, "this user has no permission to use hccn_tool");
+            }
             Ok(list) if list.is_empty() => {
                 self.hccn(device, "-ip -inet6 -g", hccn::addresses).unwrap_or_default()
             }
             list => list?,
         };
-        Ok(Addresses { list, source: HCCN_TOOL })
+        Ok(Addresses { list, fallback_reason: None })
     }
 
-    pub(crate) fn saved_address(&self, device: PhysicalDeviceId) -> Probe<Addresses> {
+    fn fall_back(&self, device: PhysicalDeviceId, why: &'static str) -> Probe<Addresses> {
+        match self.saved_address(device) {
+            Ok(address) => Ok(Addresses { list: vec![address], fallback_reason: Some(why) }),
+            Err(ToolError::NoSource(lack)) => {
+                Err(ToolError::NoSource(format!("{why}, and {lack}")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The device's address in `hccn.conf`. A device that the file does not list may still have an
+    /// address.
+    pub(crate) fn saved_address(&self, device: PhysicalDeviceId) -> Probe<IpAddr> {
         let conf = fs::read(self.root.join(&HCCN_CONF[1..])).map_err(|error| {
-            let why = format!("{HCCN_CONF} cannot be read: {}", reason(&error));
-            ToolError::NoSource(format!("there is no {HCCN_TOOL}, and {why}"))
+            ToolError::NoSource(format!("{HCCN_CONF} cannot be read: {}", reason(&error)))
         })?;
-        let saved = hccn::saved_addresses(&decode(conf).0).remove(&device).transpose();
-        let saved = saved.map_err(|text| {
-            let text = quoted(&text);
-            ToolError::Failed(format!("{HCCN_CONF} gives it {text}, which is not an address"))
-        })?;
-        Ok(Addresses { list: saved.into_iter().collect(), source: HCCN_CONF })
+        match hccn::saved_addresses(&decode(conf).0).remove(&device) {
+            Some(Ok(address)) => Ok(address),
+            Some(Err(text)) => Err(ToolError::Failed(format!(
+                "{HCCN_CONF} has {} for the device, which is not an address",
+                quoted(&text)
+            ))),
+            None => Err(ToolError::NoSource(format!("{HCCN_CONF} does not list the device"))),
+        }
     }
 
     pub(crate) fn vnic_address(&self, device: PhysicalDeviceId) -> Probe<IpAddr> {

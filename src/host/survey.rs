@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use serde::{Deserialize, Serialize};
 
 use super::npu_smi::PodPlace;
-use super::probe::{Cards, HCCN_TOOL, Probe};
+use super::probe::{Addresses, Cards, HCCN_CONF, Probe};
 use super::tools::{ToolError, in_parallel};
 use super::{Host, Machine, RootInfo};
 use crate::table::{Chip, PhysicalDeviceId};
@@ -28,10 +28,8 @@ pub(crate) struct Survey {
     pub devices: Vec<DeviceFacts>,
     pub notes: Vec<String>,
     /// Why no address could be read, which does not mean that the devices have none.
-    #[serde(default)]
     pub no_source: Option<String>,
     /// The server's own entries for a 2.0 table, if it is a 950.
-    #[serde(default)]
     pub root_info: Option<RootInfo>,
 }
 
@@ -65,6 +63,9 @@ impl Machine {
             _ => vec![None; ids.len()],
         };
         let mut survey = Survey::of(host_ip, chip);
+        if chip.is_none() {
+            survey.notes.push(UNKNOWN_CHIP.to_owned());
+        }
         if !host.closed.is_empty() {
             let closed = numbered("device", host.closed.iter().copied());
             survey.notes.push(format!("this user has no permission to open {closed}"));
@@ -98,11 +99,14 @@ impl Machine {
             }
             _ => Vec::new().into_iter(),
         };
-        let is_asked = survey.chip != Some(Chip::Ascend950);
-        let addresses =
-            in_parallel(&host.devices, |id| is_asked.then(|| self.addresses(*id).ok()).flatten());
-        for (id, found) in host.devices.iter().zip(addresses) {
-            let addresses = found.map_or(Vec::new(), |found| found.list);
+        let mut answers = Vec::new();
+        if survey.chip != Some(Chip::Ascend950) {
+            answers = in_parallel(&host.devices, |id| self.addresses(*id));
+        }
+        survey.notes.extend(fallback_note(&host.devices, &answers));
+        let mut answers = answers.into_iter();
+        for id in &host.devices {
+            let addresses = answers.next().and_then(Result::ok).map_or(Vec::new(), |own| own.list);
             let pod = pods.next().and_then(|place| place.ok()?);
             survey.devices.push(DeviceFacts { id: *id, addresses, pod });
         }
@@ -132,12 +136,7 @@ impl Machine {
         survey: &mut Survey,
     ) -> Result<Vec<Vec<IpAddr>>, String> {
         let answers = in_parallel(ids, |id| self.addresses(*id));
-        if let Some(found) = answers.iter().flatten().find(|found| found.source != HCCN_TOOL) {
-            let source = found.source;
-            survey.notes.push(format!(
-                "there is no {HCCN_TOOL}, so addresses come from {source}, which can be stale"
-            ));
-        }
+        survey.notes.extend(fallback_note(ids, &answers));
         let answers = answers.into_iter().map(|answer| match answer {
             Err(ToolError::NoSource(why)) => {
                 survey.no_source = Some(why);
@@ -151,16 +150,29 @@ impl Machine {
     }
 }
 
+const UNKNOWN_CHIP: &str = "the chip is not known, because npu-smi does not show it; pass --chip \
+    to check the table against your chip";
 const ROOT_INFO_CURE: &str = "and a 950's table is made of that file; write it with mindcluster-tools \
     or mount the host's, or launch with --profile torch, which needs no table";
 
 impl Survey {
     fn of(host_ip: IpAddr, chip: Option<Chip>) -> Self {
-        let unknown =
-            "the chip is not known, since npu-smi does not name it; pass --chip to check for it";
-        let notes = if chip.is_none() { vec![unknown.to_owned()] } else { Vec::new() };
+        let notes = Vec::new();
         Self { host_ip, chip, devices: Vec::new(), notes, no_source: None, root_info: None }
     }
+}
+
+/// Says which devices have their address from `hccn.conf`, and why.
+fn fallback_note(ids: &[PhysicalDeviceId], answers: &[Probe<Addresses>]) -> Option<String> {
+    let why = answers.iter().flatten().find_map(|found| found.fallback_reason)?;
+    let mut saved = Vec::new();
+    for (id, answer) in ids.iter().zip(answers) {
+        if answer.as_ref().is_ok_and(|found| found.fallback_reason.is_some()) {
+            saved.push(*id);
+        }
+    }
+    let saved = numbered("device", saved);
+    Some(format!("{why}, so the address of {saved} comes from {HCCN_CONF}, which can be stale"))
 }
 
 fn chip_of(cards: Option<&Cards>, claimed: Option<Chip>) -> Result<Option<Chip>, String> {

@@ -14,6 +14,7 @@ use log::debug;
 use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
 use super::Machine;
+use super::probe::HCCN_TOOL;
 use crate::files::reason;
 use crate::text::printable;
 
@@ -22,6 +23,8 @@ const USUAL_FOLDERS: [&str; 4] =
 const BUSY_MESSAGES: [&str; 3] = ["is busy", "The device is occupied", "Get lock failed"];
 /// npu-smi prints a line with this word before any error. The line has no information.
 const HARMLESS_LINE: &str = "DrvMngGetConsoleLogLevel";
+/// `hccn_tool` starts a line with these words if the command is not for this user.
+const REFUSAL: &str = "permission denied";
 const NO_PIDS: &str = "the limit on processes is reached (see `ulimit -u`)";
 const LONGEST_QUOTE: usize = 400;
 const MEANINGS: [(&str, &str); 3] = [
@@ -30,7 +33,7 @@ const MEANINGS: [(&str, &str); 3] = [
         "-8005",
         "the driver's management nodes cannot be used, as in a container that lacks /dev/davinci_manager",
     ),
-    ("permission denied", "it needs root"),
+    (REFUSAL, "the command needs root"),
 ];
 
 static ARE_TOOLS_CANCELLED: AtomicBool = AtomicBool::new(false);
@@ -44,7 +47,10 @@ pub(crate) fn cancel_tools() {
 pub(crate) enum ToolError {
     #[error("{0} is neither on the PATH nor in the driver's folders")]
     Missing(&'static str),
-    /// Neither the tool nor its file exists, so the answer is not known.
+    /// This user may not run `hccn_tool`. The message names the command.
+    #[error("{0}")]
+    Refused(String),
+    /// `hccn_tool` cannot be asked, and `hccn.conf` does not have the answer.
     #[error("{0}")]
     NoSource(String),
     /// The message names the command, so that the user can run it.
@@ -52,14 +58,37 @@ pub(crate) enum ToolError {
     Failed(String),
 }
 
+/// Only `hccn_tool` has another source, so a refusal by any other tool is a failure.
+fn refusal(tool: &str, message: String) -> ToolError {
+    if tool == HCCN_TOOL { ToolError::Refused(message) } else { ToolError::Failed(message) }
+}
+
+/// Says why a tool did not run to its end.
+fn not_run(tool: &str, command: &str, error: &io::Error, seconds: f64) -> ToolError {
+    let message = match error.kind() {
+        io::ErrorKind::TimedOut => format!("`{command}` did not answer within {seconds} s"),
+        io::ErrorKind::WouldBlock => format!("`{command}` cannot be started: {NO_PIDS}"),
+        _ => format!("`{command}` cannot be started: {}", reason(error)),
+    };
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        return refusal(tool, message);
+    }
+    ToolError::Failed(message)
+}
+
 /// Says that a tool's output could not be parsed. `status` is `None` after a signal.
-fn not_understood(command: &str, status: Option<i32>, text: &str) -> ToolError {
+fn not_understood(tool: &str, command: &str, status: Option<i32>, text: &str) -> ToolError {
     let said = error_line(text);
-    ToolError::Failed(match status {
+    let message = match status {
         Some(0) => format!("`{command}` printed {said}, which is not understood"),
         Some(status) => format!("`{command}` failed with status {status}: {said}"),
         None => format!("`{command}` was killed by a signal"),
-    })
+    };
+    // In the middle of a line, the words are about some file, and the tool may have another fault.
+    if text.lines().any(|line| line.trim_start().to_lowercase().starts_with(REFUSAL)) {
+        return refusal(tool, message);
+    }
+    ToolError::Failed(message)
 }
 
 /// The quoted line that says why a tool failed, with its meaning where that is known.
@@ -105,21 +134,12 @@ impl Machine {
         let pause =
             Duration::from_millis(20 + u64::from(crc32fast::hash(command.as_bytes()) % 100));
         loop {
-            let (status, text) = run(&program, arguments, deadline).map_err(|error| {
-                ToolError::Failed(match error.kind() {
-                    io::ErrorKind::TimedOut => {
-                        format!("`{command}` did not answer within {seconds} s")
-                    }
-                    io::ErrorKind::WouldBlock => {
-                        format!("`{command}` cannot be started: {NO_PIDS}")
-                    }
-                    _ => format!("`{command}` cannot be started: {}", reason(&error)),
-                })
-            })?;
+            let (status, text) = run(&program, arguments, deadline)
+                .map_err(|error| not_run(tool, &command, &error, seconds))?;
             if !BUSY_MESSAGES.iter().any(|message| text.contains(message)) {
                 // The status says little: the tool exits 0 for a link that is down, and 13 for an
                 // address that is not set.
-                return parse(&text).ok_or_else(|| not_understood(&command, status, &text));
+                return parse(&text).ok_or_else(|| not_understood(tool, &command, status, &text));
             }
             if Instant::now() + 4 * pause > deadline {
                 return Err(ToolError::Failed(format!("`{command}` stayed busy for {seconds} s")));

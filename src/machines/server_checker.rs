@@ -152,17 +152,22 @@ impl ServerChecker {
         let entry = HostEntry { name: spare.to_owned(), slots: None };
         let mut survey = self.ask(spare, SketchHost { host: entry.host().to_owned() })?;
         let old = load_shared(table).map_err(|error| error.to_string())?;
+        let has_addresses =
+            old.servers()[index].devices().iter().any(|device| device.ip().is_some());
+        let mut warnings = Vec::new();
+        if has_addresses {
+            warnings
+                .extend(survey.notes.iter().map(|note| format!("on the spare {spare}, {note}")));
+        }
         if self.check_options.is_shape_only {
             // Nothing reads the addresses of a generated table.
-            let has_addresses =
-                old.servers()[index].devices().iter().any(|device| device.ip().is_some());
             survey.devices.retain(|device| !has_addresses || !device.addresses.is_empty());
         }
         let new = replace_server(&old, index, entry.host(), &survey)
             .map_err(|error| error.to_string())?;
         if !self.is_checking {
             let check_results = CheckResults::default();
-            return Ok(Candidate { table: new, check_results, warnings: Vec::new() });
+            return Ok(Candidate { table: new, check_results, warnings });
         }
         let text = new.to_json();
         if !self.check_options.is_shape_only {
@@ -182,8 +187,8 @@ impl ServerChecker {
             }
         }
         let unknown = self.unwaived(CheckStatus::Unknown, &found.findings).map(Finding::one_line);
-        let warnings =
-            unknown.map(|line| format!("the spare {spare} could not be checked: {line}")).collect();
+        warnings
+            .extend(unknown.map(|line| format!("the spare {spare} could not be checked: {line}")));
         Ok(Candidate { table: new, check_results: found, warnings })
     }
 
