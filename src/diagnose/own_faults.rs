@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::advice::Advice;
 use super::processes::{LoggedProcess, Processes};
-use super::scan::is_fatal;
+use super::scan::{is_fatal, signal_of};
 use super::verdict::Verdict;
-use crate::event::{Exit, Fact, FaultKind, PeerFault, Specificity, gist, signal_name};
+use crate::event::{Fact, FaultKind, PeerFault, Specificity, gist, signal_name};
 use crate::text::count;
 
 /// Blames the minority when ranks disagree, since both sides print the same error.
@@ -183,11 +183,7 @@ fn sort_by_time(processes: &Processes, suspects: &mut [usize]) {
 /// The signal that killed a launcher's first failure, if the process wrote no error. A signal with
 /// which launchers begin a stop, such as SIGTERM, does not count.
 fn fatal_signal(process: &LoggedProcess) -> Option<i32> {
-    let signal = match process.first_failure()?.0 {
-        Exit::Signal(signal) => signal,
-        // A shell wrapper passes signal N on as the code 128 + N.
-        Exit::Code(code) => i32::from(code) - 128,
-    };
+    let signal = signal_of(process.first_failure()?.0)?;
     (is_fatal(signal) && process.is_silent()).then_some(signal)
 }
 

@@ -1,6 +1,7 @@
 //! What a job's record says about how its ranks ended. The record outranks a guess from text.
 
 use super::processes::{ClueRef, LoggedProcess, Processes};
+use super::scan::signal_of;
 use super::verdict::Verdict;
 use crate::event::{Exit, Fact, FaultKind};
 
@@ -79,12 +80,6 @@ fn contradicts(process: &LoggedProcess, kind: FaultKind) -> bool {
 fn own_exit<'a>(process: &LoggedProcess<'a>) -> Option<(Exit, ClueRef<'a>)> {
     let exit = process.fact(|fact| if let Fact::Exited(own) = fact { Some(*own) } else { None })?;
     Some((exit, process.clue(&Fact::Exited(exit))?))
-}
-
-/// The signal that ended a process. A shell passes signal N on as the code 128 + N.
-fn signal_of(exit: Exit) -> Option<i32> {
-    let from_shell = i32::from(exit.status()) - 128;
-    exit.signal().or((1..32).contains(&from_shell).then_some(from_shell))
 }
 
 fn is_signal(exit: Exit) -> bool {

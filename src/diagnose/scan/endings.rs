@@ -7,7 +7,7 @@ use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGKILL, SIGSEGV, SI
 
 use super::line::leading_number;
 use crate::diagnose::signatures::searcher;
-use crate::event::{FaultKind, signal_name};
+use crate::event::{Exit, FaultKind, signal_name};
 
 const WORDS: &[&str] = &["ignal", "SIG", "xit", "code", "CANCELLED AT", "^C"];
 
@@ -117,14 +117,20 @@ pub(super) fn ending_in(message: &str) -> Option<Ending> {
     if FINISHED.iter().any(|words| message.contains(words)) {
         return Some(Ending::Finished);
     }
-    match status_in(message)? {
-        0 => Some(Ending::Finished),
-        // Python gives signal N as -N, and a shell as 128 + N.
-        status => match if status < 0 { -status } else { status - 128 } {
-            signal if is_request(signal) => None,
-            signal if is_fatal(signal) => Some(Ending::Signal(signal)),
-            _ => Some(Ending::Failed),
-        },
+    let exit = exit_in(message)?;
+    match signal_of(exit) {
+        Some(signal) if is_request(signal) => None,
+        Some(signal) if is_fatal(signal) => Some(Ending::Signal(signal)),
+        _ if exit == Exit::Code(0) => Some(Ending::Finished),
+        _ => Some(Ending::Failed),
+    }
+}
+
+/// The signal that ended a process. A shell passes signal N on as the exit code 128 + N.
+pub(in crate::diagnose) fn signal_of(exit: Exit) -> Option<i32> {
+    match exit {
+        Exit::Signal(signal) => Some(signal),
+        Exit::Code(code) => Some(i32::from(code) - 128).filter(|signal| (1..32).contains(signal)),
     }
 }
 
@@ -190,11 +196,13 @@ fn signal_at(text: &str) -> Option<i32> {
     (1..32).find(|signal| text.starts_with(&signal_name(*signal)))
 }
 
-fn status_in(message: &str) -> Option<i32> {
+/// Python prints signal N as the exit code -N.
+fn exit_in(message: &str) -> Option<Exit> {
     BEFORE_STATUS.iter().find_map(|words| {
         let rest = message.split_once(words)?.1.trim_start_matches([' ', ':', '=']);
         let (number, _) = leading_number(rest.trim_start_matches('-'))?;
-        let number = i32::from(u8::try_from(number).ok()?);
-        Some(if rest.starts_with('-') { -number } else { number })
+        let number = u8::try_from(number).ok()?;
+        let is_signal = rest.starts_with('-') && number > 0;
+        Some(if is_signal { Exit::Signal(number.into()) } else { Exit::Code(number) })
     })
 }

@@ -18,7 +18,7 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use memchr::memmem::Finder;
 
-pub(super) use self::endings::{is_fatal, is_request};
+pub(super) use self::endings::{is_fatal, is_request, signal_of};
 #[cfg(feature = "cli")]
 pub(crate) use self::line::is_exit_noise;
 pub(super) use self::line::stamp_of;
