@@ -175,11 +175,13 @@ pub(crate) const SAME_FILES: Check = Check {
     cure: "copy the file to all servers, with the rsync line that the message gives",
 };
 
+/// Nothing reports this check. Its name stays, so that `--allow` and `explain` still accept it.
 pub(crate) const SAME_RANKTABLE: Check = Check {
     name: "same-ranktable",
     demand: "With --ssh, all servers have one version of ranktable.",
-    why: "Another version may give its ranks other variables.",
-    cure: "install one version on every server",
+    why: "This check can no longer fail, and `doctor` does not list it. Each command runs its own \
+          build of ranktable on the servers. `--allow same-ranktable` is accepted, and has no effect.",
+    cure: "nothing needs to be done",
 };
 
 pub(crate) const REACHABLE: Check = Check {

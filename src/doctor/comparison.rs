@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::checks::{CANN, CHIP, DRIVER, SAME_RANKTABLE, SAME_TABLE, SUPER_POD, TLS_SWITCH};
+use super::checks::{CANN, CHIP, DRIVER, SAME_TABLE, SUPER_POD, TLS_SWITCH};
 use super::{CheckResults, Finding};
 use crate::format::Document;
 use crate::table::RankTable;
@@ -11,7 +11,7 @@ use crate::text::{brief, count, list};
 /// Checks that the named servers agree on each value that must be the same everywhere.
 pub(crate) fn compare(servers: &[(&str, &CheckResults)]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for check in [&SAME_TABLE, &CHIP, &TLS_SWITCH, &DRIVER, &CANN, &SAME_RANKTABLE] {
+    for check in [&SAME_TABLE, &CHIP, &TLS_SWITCH, &DRIVER, &CANN] {
         let mut holders = BTreeMap::<&str, Vec<&str>>::new();
         for (name, result) in servers {
             if let Some(value) = result.traits.get(check.name) {

@@ -34,7 +34,6 @@ pub(crate) struct Ping {
     pub to: PhysicalDeviceId,
     pub has_passed: bool,
     /// For a ping that failed: whether the sending device works, if that is known.
-    #[serde(rename = "is_own_end_sound")]
     pub is_own_end_healthy: Option<bool>,
 }
 
