@@ -46,7 +46,7 @@ fn a_user_whom_hccn_tool_refuses_gets_the_saved_addresses() {
     for command in [GEN, "gen --ssh --hosts 10.0.0.1 -o -"] {
         assert_eq!(listing(&sandbox.run(command).ok().says(FROM_CONF).json()), expected);
     }
-    sandbox.run("launch --hosts 10.0.0.1 --profile mindspore -- true").ok().says(FROM_CONF);
+    sandbox.run("launch --hosts 10.0.0.1 -- true").ok().says(FROM_CONF);
 
     // Not even root may run a file that has no execute bit.
     let sandbox = sandbox.without_tool("hccn_tool");
