@@ -47,7 +47,7 @@ pub(crate) struct ServerName {
     pub id: String,
 }
 
-/// What is told while the rounds run.
+/// What is reported while the rounds run.
 pub(crate) enum News {
     Remark(Remark),
     /// How many groups of the round have ended.
@@ -145,7 +145,7 @@ impl Cluster<'_> {
     }
 }
 
-/// Whether groups that run side by side could take each other's meeting port.
+/// Whether groups that run side by side could take each other's master port.
 #[derive(Clone, Copy)]
 enum Ports {
     Shared,
@@ -167,8 +167,8 @@ fn fail_servers_without_npus(trials: &mut [Trial]) {
     }
     for trial in trials {
         if trial.figures().iter().any(|figures| !figures.has_npu) {
-            let fault = Fault::new("it has no NPU, and other servers do");
-            *trial = Trial::Failed(fault.with_help("leave it out, or mount its devices"));
+            let fault = Fault::new("this server has no NPU, but other servers have NPUs");
+            *trial = Trial::Failed(fault.with_help("leave this server out, or mount its devices"));
         }
     }
 }
@@ -193,7 +193,7 @@ fn describe(Round { stage, groups }: &Round) -> String {
         Stage::Pairs if groups.len() > 1 => format!("{servers} in pairs"),
         Stage::Pairs | Stage::Together => format!("{servers} together"),
         Stage::BesideProven => {
-            format!("{}, each beside a server that has passed", count(groups.len(), "suspect"))
+            format!("{}, each with a server that has passed", count(groups.len(), "suspect"))
         }
         Stage::AmongSuspects => format!("{} in new pairs", count(2 * groups.len(), "suspect")),
     }

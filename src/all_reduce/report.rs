@@ -11,8 +11,9 @@ use crate::machines::ServerFinding;
 use crate::text::{brief, count, list};
 
 const SERVERS_SHOWN: usize = 8;
-const SLOW_DEVICE_CURE: &str = "check its temperature and power with `npu-smi info`";
-const SLOW_SERVER_CURE: &str = "test the links between its devices with `ascend-dmi --bw -t p2p`";
+const SLOW_DEVICE_CURE: &str = "check the device's temperature and power with `npu-smi info`";
+const SLOW_SERVER_CURE: &str =
+    "test the links between the server's devices with `ascend-dmi --bw -t p2p`";
 const SLOW_PAIR_CURE: &str = "check both servers' links and the switches between them; a pair that \
     spans two super pods is slower by design";
 const OWN_NETWORK_CURE: &str =
@@ -73,8 +74,7 @@ impl Reporter<'_> {
         }
         let Fault { cause, help, .. } = self.last_fault(&[server])?;
         let cause = self.without_partners(cause, server);
-        let message =
-            format!("works alone, but fails beside servers that work with each other: {cause}");
+        let message = format!("works alone, but fails together with healthy servers: {cause}");
         Some(ALL_REDUCE.failed(message).with_help(help.as_deref().unwrap_or(OWN_NETWORK_CURE)))
     }
 
@@ -151,8 +151,8 @@ impl Reporter<'_> {
         let names = self.names(undecided);
         if let Some(Fault { cause, help, .. }) = self.last_fault(undecided) {
             let message = format!(
-                "cannot tell which server is at fault; these work alone, but in no group: {names}: \
-                 {cause}"
+                "cannot tell which server is faulty; these servers work alone, but fail in every \
+                 group: {names}: {cause}"
             );
             return Some(
                 ALL_REDUCE.failed(message).with_help(help.as_deref().unwrap_or(NETWORK_CURE)),
@@ -180,8 +180,8 @@ impl Reporter<'_> {
             }
             Trial::Failed(Fault { cause, help, .. }) => {
                 let message = format!(
-                    "{servers} work in small groups but not all together, so the fault lies between \
-                     them and no server is blamed: {cause}"
+                    "{servers} work in small groups but not all together, so the fault is in the \
+                     network between them, and no server is blamed: {cause}"
                 );
                 ALL_REDUCE.failed(message).with_help(help.as_deref().unwrap_or(NETWORK_CURE))
             }

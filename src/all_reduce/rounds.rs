@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-/// A server is blamed once it has failed this often beside servers that work. One failure may lie
-/// with the path between two healthy servers.
+/// A server is blamed once it has failed this often beside servers that work. One failure may come
+/// from the path between two healthy servers.
 const FAILURES_TO_BLAME: usize = 2;
 /// A group that cannot start proves nothing, so a suspect is given up after this many partners.
 const MOST_PARTNERS: usize = 3;

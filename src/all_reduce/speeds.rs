@@ -16,7 +16,7 @@ pub(super) struct Medians {
     bandwidths: HashMap<(usize, usize), f64>,
 }
 
-/// A figure, and the median of its like if there are others.
+/// A figure, and the median of comparable figures if there are any.
 pub(super) struct Speed {
     value: f64,
     median: Option<f64>,

@@ -27,12 +27,12 @@ const NOT_INSTALLED: u8 = 3;
 const WRONG_SUM: u8 = 4;
 /// The probe has nothing to save when it is stopped.
 const GRACE: Duration = Duration::from_secs(3);
-/// If the meeting port is in use, the group tries this many ports, each this far from the last.
+/// If the master port is in use, the group tries this many ports, each this far from the last.
 const PORT_TRIES: u16 = 3;
 const PORT_STEP: u16 = 1009;
 pub(super) const SLOW_START_CURE: &str = "if Python only starts slowly, pass a longer --timeout";
-const PYTHON_CURE: &str = "activate the environment that your jobs use, name its Python in \
-    $PYTHON_EXEC, or pass its script and CANN's set_env.sh to --source";
+const PYTHON_CURE: &str = "activate the environment that your jobs use, or set $PYTHON_EXEC to \
+    its Python, or pass its activation script and CANN's set_env.sh to --source";
 
 /// The result of one group.
 pub(super) enum Trial {
@@ -101,7 +101,7 @@ impl Trial {
 }
 
 impl Cluster<'_> {
-    /// Tests `group`, whose ranks meet `port_offset` above the usual port. `warn` gets the
+    /// Tests `group`, whose master port is `port_offset` above the usual port. `warn` gets the
     /// launcher's warnings.
     pub(super) fn try_group(
         &self,
@@ -238,7 +238,7 @@ impl Fault {
     }
 
     fn of_failure(failure: &RankFailure, diagnosis: Option<Diagnosis>, lines: &[String]) -> Self {
-        // Every rank gets the same wrong sum, so the first rank to see it need not be at fault.
+        // Every rank gets the same wrong sum, so the first rank to see it need not be faulty.
         if failure.exit_status == WRONG_SUM {
             return Self::new("the sum is wrong").with_help("test the hardware with `ascend-dmi`");
         }

@@ -1,4 +1,4 @@
-//! Finds the device or server that is at fault, from the pings and connections that failed. A
+//! Finds the device or server that is faulty, from the pings and connections that failed. A
 //! device that passes any other ping is taken to be healthy.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +18,7 @@ pub(crate) struct PingBlame {
     /// The findings, each with its server's position, or with `None` if it is about the whole job.
     pub findings: Vec<(Option<usize>, Finding)>,
     pub at_fault: BTreeSet<End>,
-    /// The devices on a path that fails, where nothing shows which end is at fault.
+    /// The devices on a path that fails, where nothing shows which end is faulty.
     pub in_doubt: BTreeSet<End>,
     /// The devices that any ping was sent from or to.
     pub tested: BTreeSet<End>,
@@ -86,12 +86,12 @@ fn report_devices(
         let is_whole = all > 1 && devices.iter().filter(|(own, _)| own == fabric).count() == all;
         let finding = if is_whole {
             PING.failed(format!(
-                "this server is at fault: no ping passes to or from it over {fabric}"
+                "this server is faulty: every ping to or from it fails over {fabric}"
             ))
-            .with_help("check the switch that it hangs on, and its devices' netmask and gateway")
+            .with_help("check the server's switch, and the netmask and gateway of its devices")
         } else {
-            PING.failed(format!("at fault: no ping passes to or from it over {fabric}"))
-                .with_help("check its cable, its switch port, and its netmask and gateway")
+            PING.failed(format!("faulty: every ping to or from the device fails over {fabric}"))
+                .with_help("check the device's cable, switch port, netmask and gateway")
         };
         (*device, finding)
     });
@@ -131,8 +131,10 @@ pub(crate) fn blame_hosts(
     for (from, dial) in dials.clone() {
         let Some(fault) = &dial.fault else { continue };
         if reached.contains(&dial.address) {
-            let message =
-                format!("it cannot connect to {}, which others can: {fault}", dial.address);
+            let message = format!(
+                "this server cannot connect to {}, but other servers can: {fault}",
+                dial.address
+            );
             findings.push((Some(from), dial_finding(dial.address, optional_port, message)));
         } else {
             let entry = unreached.entry((dial.to_server, dial.address));
@@ -141,7 +143,8 @@ pub(crate) fn blame_hosts(
         }
     }
     for ((server, address), (callers, fault)) in unreached {
-        let message = format!("{} cannot connect to it at {address}: {fault}", list(callers, 4));
+        let message =
+            format!("{} cannot connect to this server at {address}: {fault}", list(callers, 4));
         findings.push((Some(server), dial_finding(address, optional_port, message)));
     }
     if findings.is_empty() && !reached.is_empty() {

@@ -28,7 +28,7 @@ pub(crate) fn compare(servers: &[(&str, &CheckResults)]) -> Vec<Finding> {
         } else if !groups.is_empty() {
             let help = match check.name {
                 "driver" | "cann" => "install one version on every server",
-                "chip" => "give a job only servers of one chip",
+                "chip" => "use only servers with the same chip in one job",
                 _ => check.cure,
             };
             let described = described.collect::<Vec<_>>().join("; ");
@@ -50,7 +50,7 @@ pub(crate) fn compare_pods(table: &RankTable, results: &[CheckResults]) -> Vec<F
     let findings = pods.into_iter().map(|(listed, real)| {
         let parts = real.iter().map(|(pod, servers)| format!("{pod} ({})", list(servers, 4)));
         SUPER_POD.failed(format!(
-            "the table's super pod {} joins servers of the real super pods {}",
+            "the table's super pod {} has servers from the real super pods {}",
             brief(listed),
             list(parts, 4)
         ))

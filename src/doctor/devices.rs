@@ -1,4 +1,4 @@
-//! Whether the devices are present, healthy, free, of a chip that takes the table, and in their
+//! Whether the devices are present, healthy, free, of a chip that fits the table, and in their
 //! place in the super pod.
 
 use itertools::Itertools;
@@ -19,7 +19,7 @@ const PERMISSION_CURE: &str = "join the group that owns /dev/davinciN (usually H
     the devices that your scheduler has given you";
 
 const LOST_DEVICE_CURE: &str =
-    "look for a lost card with `npu-smi info`, or pass the device to the container";
+    "look for a missing device with `npu-smi info`, or pass the device to the container";
 
 /// A failure, if a server has fewer devices than `claim`, such as `slots=8`, asks for.
 pub(crate) fn too_few_devices(
@@ -45,8 +45,8 @@ impl CheckTarget<'_> {
         };
         let mut findings = by_device(devices.iter().map(|id| {
             let finding = if self.host.closed.contains(&self.host.node_of(*id)) {
-                let finding =
-                    DEVICE_PRESENT.failed("here, but this user has no permission to open it");
+                let finding = DEVICE_PRESENT
+                    .failed("present, but this user has no permission to open the device");
                 finding.with_help(PERMISSION_CURE)
             } else if self.host.devices.contains(id) {
                 DEVICE_PRESENT.passed("present")
@@ -62,7 +62,7 @@ impl CheckTarget<'_> {
             let nodes = closed.iter().map(|name| format!("/dev/{name}")).join(", ");
             let message =
                 format!("this user has no permission to open {nodes}, which every rank needs");
-            let help = "join the group that owns the driver's nodes (usually HwHiAiUser)";
+            let help = "join the group that owns these files (usually HwHiAiUser)";
             findings.push(DEVICE_PRESENT.failed(message).with_help(help));
         }
         findings
@@ -97,7 +97,8 @@ impl CheckTarget<'_> {
 
     pub(super) fn health(&self, view: &DeviceView) -> Vec<Finding> {
         by_device(self.present_in(view).into_iter().filter_map(|device| {
-            let message = format!("npu-smi gives the health as {}", brief(device.health.as_ref()?));
+            let message =
+                format!("npu-smi reports the health as {}", brief(device.health.as_ref()?));
             let finding = match device.health_level()? {
                 Health::Good => DEVICE_HEALTH.passed("OK"),
                 Health::Doubtful => DEVICE_HEALTH.warning(message),
@@ -115,7 +116,7 @@ impl CheckTarget<'_> {
         }
         let own = numbered("device", allotted);
         let message = format!(
-            "meant for another container, since {ALLOTTED_DEVICES} gives this container {own}"
+            "meant for another container, because {ALLOTTED_DEVICES} gives this container {own}"
         );
         let help = format!("use {own}, or unset {ALLOTTED_DEVICES} if it is wrong");
         Some(DEVICE_FREE.failed(message).with_help(help))
@@ -136,7 +137,7 @@ impl CheckTarget<'_> {
             return None;
         }
         let message = format!("this server has mixed chips: {}", chips.iter().join(", "));
-        Some(CHIP.failed(message).with_help("give a job only devices of one chip"))
+        Some(CHIP.failed(message).with_help("use only devices with the same chip in one job"))
     }
 
     pub(super) fn fit_to_chip(&self, chip: Option<Chip>) -> Option<Finding> {
@@ -157,15 +158,17 @@ impl CheckTarget<'_> {
         let mut errors =
             report.diagnostics().iter().filter(|found| found.severity == Severity::Error);
         // With no table, only the rules about which devices take part apply. The rest of the table
-        // is made up.
+        // is a placeholder.
         let is_about_devices = |rule: &str| Rule::family("Devices").any(|known| known.name == rule);
         let error =
             errors.find(|error| !self.check_options.is_shape_only || is_about_devices(error.rule));
         let Some(Diagnostic { message, rule, help, .. }) = error else {
             return Some(CHIP.passed(chip));
         };
-        let message =
-            format!("this is a {chip}, on which HCCL refuses the job: {message} [{rule}]");
+        let message = format!(
+            "this machine has the chip {chip}, on which HCCL rejects the job: {message} \
+                 [{rule}]"
+        );
         Some(CHIP.failed(message).with_help(help))
     }
 
@@ -173,7 +176,7 @@ impl CheckTarget<'_> {
         let devices = self.present().into_iter();
         let claims = devices.filter_map(|device| Some((device.id, device.super_device_id?)));
         let (ids, claims): (Vec<_>, Vec<_>) = claims.unzip();
-        // On another chip, the table is at fault as a whole.
+        // On another chip, the whole table is wrong.
         if ids.is_empty() || chip.is_some_and(|chip| chip != Chip::Ascend910_93) {
             return CheckResults::default();
         }
@@ -183,15 +186,17 @@ impl CheckTarget<'_> {
         };
         let super_pod = places.iter().flatten().flatten().map(|place| place.super_pod_id).next();
         let findings = claims.into_iter().zip(places).map(|(claimed, place)| match place {
-            Ok(Some(place)) if place.sdid == claimed => SUPER_POD.passed("the SDID is the table's"),
+            Ok(Some(place)) if place.sdid == claimed => {
+                SUPER_POD.passed("the SDID matches the table")
+            }
             Ok(Some(place)) => {
                 SUPER_POD.failed(format!("expected SDID {claimed}, found {}", place.sdid))
             }
             Ok(None) if self.table.servers.len() == 1 => {
-                SUPER_POD.passed("in none, and alone in the job")
+                SUPER_POD.passed("not in a super pod, and a job on one server needs none")
             }
             Ok(None) => SUPER_POD
-                .failed("the table has a super_device_id, but the driver knows no super pod"),
+                .failed("the table has a super_device_id, but the driver reports no super pod"),
             Err(error) => SUPER_POD.unknown(error),
         });
         CheckResults { super_pod, ..CheckResults::of(by_device(ids.into_iter().zip(findings))) }
@@ -206,7 +211,7 @@ fn judge_usage(usage: &Usage, view: &DeviceView) -> Finding {
         }
         Usage::Memory(used) => DEVICE_FREE
             .failed(format!(
-                "{used} MB of its memory are in use by a process that is not listed here"
+                "{used} MB of device memory are in use by a process that is not listed here"
             ))
             .with_help("look for another container's job with `npu-smi info` on the host"),
         Usage::ProcessesUnknown => {
@@ -214,7 +219,7 @@ fn judge_usage(usage: &Usage, view: &DeviceView) -> Finding {
         }
         Usage::NotListed => match &view.tool_error {
             Some(error) => DEVICE_FREE.unknown(error),
-            None => DEVICE_FREE.unknown("`npu-smi info` does not list it"),
+            None => DEVICE_FREE.unknown("`npu-smi info` does not list the device"),
         },
     }
 }

@@ -19,7 +19,7 @@ pub enum CheckStatus {
     Failed,
     /// The check could not run, which is not a pass.
     Unknown,
-    /// The check did not pass, and `--allow` waived it.
+    /// The check did not pass, and `--allow` skips it.
     Waived,
 }
 
@@ -63,7 +63,7 @@ impl Check {
     }
 
     pub fn unknown(&self, reason: impl std::fmt::Display) -> Finding {
-        let help = format!("mend that, or pass --allow {}", self.name);
+        let help = format!("fix that, or pass --allow {}", self.name);
         self.finding(CheckStatus::Unknown, format!("could not check: {reason}"), Some(&help))
     }
 }

@@ -69,8 +69,11 @@ impl CheckTarget<'_> {
     pub(super) fn saved_addresses(&self) -> Vec<Finding> {
         by_device(self.present().into_iter().filter(has_address).filter_map(|device| {
             let saved = self.machine.saved_address(device.id).ok()?;
-            let message = format!("{HCCN_CONF} has {saved} for it, which other programs may go by");
-            let cure = "set the address again with `hccn_tool -i N -ip -s`, which saves it";
+            let message = format!(
+                "{HCCN_CONF} has {saved} for the device, and other programs may use that address"
+            );
+            let cure =
+                "set the address again with `hccn_tool -i N -ip -s`, which also updates the file";
             let is_stale = device.addresses().all(|own| own != saved);
             is_stale.then(|| (device.id, DEVICE_ADDRESS.warning(message).with_help(cure)))
         }))
@@ -88,7 +91,7 @@ impl CheckTarget<'_> {
                     .passed(format!("an address is set, according to {}", found.source())),
                 Ok(found) if needs_roce => DEVICE_ADDRESS
                     .failed(format!("no address is set, according to {}", found.source()))
-                    .with_help("set one with `hccn_tool -i N -ip -s address A netmask M`"),
+                    .with_help("set an address with `hccn_tool -i N -ip -s address A netmask M`"),
                 Ok(_) => DEVICE_ADDRESS.passed("no address is set, and this job needs none"),
             };
             (device.id, finding)
@@ -131,7 +134,8 @@ impl CheckTarget<'_> {
         // With no table, one machine may well be meant for a job with others.
         let may_join_others = self.check_options.is_shape_only && self.table.servers.len() == 1;
         if !self.needs_roce(chip) && !may_join_others {
-            let unused = LINK_UP.passed("not needed: HCCL starts no network port for this job");
+            let unused = LINK_UP
+                .passed("not needed: HCCL does not use the devices' network ports for this job");
             findings.extend(by_device(ids.iter().map(|id| (*id, unused.clone()))));
             return Vec::new();
         }
@@ -140,10 +144,9 @@ impl CheckTarget<'_> {
         findings.extend(by_device(ids.iter().zip(&states).map(|(id, state)| {
             let finding = match state {
                 Ok(true) => LINK_UP.passed("up"),
-                Ok(false) if is_uncabled => {
-                    LINK_UP.warning("the link is DOWN, which only a job on several servers minds")
-                }
-                Ok(false) => LINK_UP.failed("expected the link UP, found it DOWN"),
+                Ok(false) if is_uncabled => LINK_UP
+                    .warning("the link is DOWN, which matters only for a job on several servers"),
+                Ok(false) => LINK_UP.failed("the link is DOWN, and must be UP"),
                 Err(error) => LINK_UP.unknown(error),
             };
             (*id, finding)
@@ -163,7 +166,7 @@ impl CheckTarget<'_> {
         let on = devices_with(true, &ids, &answers);
         if !off.is_empty() && !on.is_empty() {
             let message = format!(
-                "expected one setting, found it off for {} and on for {}",
+                "the TLS switch is off for {} and on for {}",
                 numbered("device", off),
                 numbered("device", on)
             );

@@ -54,7 +54,7 @@ pub(crate) struct CheckOptions {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct CheckResults {
     pub findings: Vec<Finding>,
-    /// What must be alike on all servers, by the name of the check that compares it.
+    /// What must be the same on all servers, by the name of the check that compares it.
     pub traits: BTreeMap<String, String>,
     /// The server's super pod, as the driver numbers it.
     pub super_pod: Option<u32>,

@@ -86,7 +86,7 @@ impl CheckTarget<'_> {
             !is_a3 && ![0, devices.len()].contains(&upper) && 2 * upper != devices.len();
         let is_asked_for =
             self.variable("HCCL_INTRA_ROCE_ENABLE").is_some_and(|value| value == "1");
-        // The shape that a launch makes up knows nothing of super pods.
+        // The placeholder table of a launch has no super pods.
         let is_unknown = is_a3
             && self.check_options.is_shape_only
             && devices.iter().all(|device| device.ip.is_none() && device.super_device_id.is_none());
@@ -116,7 +116,7 @@ impl CheckTarget<'_> {
         if self.table.form == Form::V2_0 || matches!(chip, Some(Chip::Ascend950 | Chip::Ascend310P))
         {
             let finding = PING.warning("the paths between devices are not tested on this chip");
-            return CheckResults::of(vec![finding.with_help("run hccl_test for that")]);
+            return CheckResults::of(vec![finding.with_help("test the paths with hccl_test")]);
         }
         let mut results = CheckResults::default();
         for (fabric, server) in self.peers() {
@@ -147,13 +147,13 @@ impl CheckTarget<'_> {
             };
             if fabric == Fabric::Roce && down.contains(&device.id) {
                 ping.is_own_end_healthy = Some(false);
-                return (Some(ping), PING.failed("its link is down"));
+                return (Some(ping), PING.failed("the device's link is down"));
             }
             match self.send(fabric, device, peer) {
                 Err(why) => (None, PING.unknown(why)),
                 Ok((_, (sent, answered))) if sent == answered => {
                     ping.has_passed = true;
-                    (Some(ping), PING.passed(format!("reach server {name} over {fabric}")))
+                    (Some(ping), PING.passed(format!("can reach server {name} over {fabric}")))
                 }
                 Ok((target, (sent, answered))) => {
                     ping.is_own_end_healthy =
@@ -187,13 +187,13 @@ impl CheckTarget<'_> {
                 (Fabric::Roce, _, Some(address)) if !is_example_address(address) => {
                     (address.to_string(), self.machine.ping(device.id, address))
                 }
-                _ => return Err("the table has no real address for its peer".to_owned()),
+                _ => return Err("the table has no real address for the device to ping".to_owned()),
             };
         Ok((target, answer.map_err(|error| error.to_string())?))
     }
 
     /// Whether the device can ping another device of its own server. With two servers, nothing else
-    /// shows which end of a path is at fault. Separate planes may not reach each other, so only an
+    /// shows which end of a path is faulty. Separate planes may not reach each other, so only an
     /// answer proves anything.
     fn reaches_a_neighbour(&self, fabric: Fabric, device: &Device) -> bool {
         if fabric != Fabric::Roce || self.hccs_groups().len() != 2 {

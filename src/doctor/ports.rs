@@ -61,7 +61,7 @@ impl CheckTarget<'_> {
                 return vec![PORT_FREE.passed("the kernel picks HCCL's host port")];
             }
             HostPorts::Each(ports, setting) => {
-                let help = format!("end the holder, or change {setting}");
+                let help = format!("stop that process, or change {setting}");
                 (in_use(&ports, |message| PORT_FREE.failed(message).with_help(&help)), ports)
             }
             HostPorts::AnyOf(ports) => (none_free(&ports), ports),
@@ -69,8 +69,8 @@ impl CheckTarget<'_> {
                 let own = self.ports_from(USUAL_BASE);
                 let mut findings = none_free(&usual_ports());
                 if findings.is_empty() {
-                    let help =
-                        "recent CANN releases take the next; for older ones set HCCL_IF_BASE_PORT";
+                    let help = "recent CANN releases use the next free port; for older \
+                                releases, set HCCL_IF_BASE_PORT";
                     findings = in_use(&own, |message| PORT_FREE.warning(message).with_help(help));
                 }
                 (findings, own)
@@ -116,6 +116,7 @@ fn none_free(ports: &[u16]) -> Vec<Finding> {
     if ports.iter().any(|port| crate::host::is_bindable(*port)) {
         return Vec::new();
     }
-    let help = "HCCL has no other to pick; end the holder, or set HCCL_HOST_SOCKET_PORT_RANGE=auto";
+    let help =
+        "HCCL has no other port to use; stop that process, or set HCCL_HOST_SOCKET_PORT_RANGE=auto";
     in_use(&ports[..ports.len().min(1)], |message| PORT_FREE.failed(message).with_help(help))
 }

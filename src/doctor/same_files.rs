@@ -85,7 +85,7 @@ impl Copies<'_> {
             let what = match (checksum, position) {
                 (None, _) => "missing",
                 (Some(_), 0) => "one version",
-                (Some(_), _) => "another",
+                (Some(_), _) => "another version",
             };
             parts.push(format!("{what} on {}", list(hosts, HOSTS_SHOWN)));
         }
@@ -107,9 +107,9 @@ impl Copies<'_> {
         let others = self.versions.iter().filter(|(checksum, _)| *checksum != right);
         let hosts: Vec<&str> = others.flat_map(|(_, hosts)| hosts).copied().collect();
         if own.is_some() {
-            return format!("copy it from here with `{}`", self.rsync(&hosts, ssh_command));
+            return format!("copy the file from here with `{}`", self.rsync(&hosts, ssh_command));
         }
-        format!("copy it by running this on {}: `{}`", holders[0], self.rsync(&hosts, &[]))
+        format!("copy the file by running this on {}: `{}`", holders[0], self.rsync(&hosts, &[]))
     }
 
     fn rsync(&self, hosts: &[&str], ssh_command: &[String]) -> String {

@@ -1,4 +1,4 @@
-//! Inherited variables that HCCL refuses, or that take a framework away from the table.
+//! Inherited variables that HCCL rejects, or that make a framework ignore the table.
 
 use std::ops::RangeInclusive;
 
@@ -14,9 +14,9 @@ use crate::text::{brief, list, numbered, parse_ranges};
 /// ways of starting a job do not.
 const CONFLICTING_VARIABLES: [(&str, &str); 7] = [
     ("MS_ROLE", "puts MindSpore in a dynamic cluster"),
-    ("MINDSPORE_HCCL_CONFIG_PATH", "may name a second table"),
-    ("CM_CHIEF_IP", "makes TensorFlow refuse a table"),
-    ("CM_WORKER_SIZE", "makes TensorFlow refuse a table"),
+    ("MINDSPORE_HCCL_CONFIG_PATH", "may point to a second table"),
+    ("CM_CHIEF_IP", "makes TensorFlow reject a table"),
+    ("CM_WORKER_SIZE", "makes TensorFlow reject a table"),
     ("OMPI_COMM_WORLD_RANK", "makes MindSpore overwrite RANK_ID"),
     ("OMPI_COMMAND", "puts MindSpore in MPI mode"),
     ("TORCHELASTIC_USE_AGENT_STORE", "makes PyTorch's ranks hang"),
@@ -61,7 +61,7 @@ impl CheckTarget<'_> {
         findings.extend(self.refused_values());
         findings.extend(self.visibility());
         if findings.is_empty() {
-            findings.push(ENVIRONMENT.passed("no variable is in the job's way"));
+            findings.push(ENVIRONMENT.passed("no variable conflicts with the job"));
         }
         findings
     }
@@ -73,7 +73,8 @@ impl CheckTarget<'_> {
         }
         let is_on = |name: &str| self.variable(name).is_some_and(|value| value == "1");
         if is_on("HCCL_INTRA_PCIE_ENABLE") && is_on("HCCL_INTRA_ROCE_ENABLE") {
-            let message = "HCCL_INTRA_ROCE_ENABLE=1 cannot stand beside HCCL_INTRA_PCIE_ENABLE=1";
+            let message =
+                "HCCL_INTRA_ROCE_ENABLE=1 cannot be used together with HCCL_INTRA_PCIE_ENABLE=1";
             findings.push(ENVIRONMENT.failed(message));
         }
         findings.extend(self.check_variable("GLOO_SOCKET_IFNAME", |value| {
@@ -138,7 +139,7 @@ impl CheckTarget<'_> {
             ),
             Accepts::Word(words) => (
                 words.iter().any(|word| word.eq_ignore_ascii_case(value)),
-                format!("is none of {}", list(*words, 4)),
+                format!("is not one of {}", list(*words, 4)),
             ),
             Accepts::TrafficClass => (
                 number.is_some_and(|class| class < 256 && class % 4 == 0),
@@ -165,7 +166,7 @@ impl CheckTarget<'_> {
 
     fn no_such_interface(&self) -> String {
         let names = self.host.interfaces.iter().map(|own| &own.name).sorted().dedup();
-        format!("names no interface of this machine, which has {}", list(names, 8))
+        format!("matches no interface of this machine, which has {}", list(names, 8))
     }
 
     fn conflicts_with_table(&self) -> Vec<Finding> {
@@ -177,11 +178,12 @@ impl CheckTarget<'_> {
         }
         let ranks = self.table.rank_count();
         findings.extend(self.check_variable("RANK_SIZE", |value| {
-            (value != ranks.to_string()).then(|| format!("is not the table's {ranks}"))
+            (value != ranks.to_string())
+                .then(|| format!("does not match the table's rank count of {ranks}"))
         }));
         findings.extend(self.check_variable("RANK_ID", |value| {
             let is_own = self.server().ranks().any(|rank| rank.to_string() == value);
-            (!is_own).then(|| "is no rank of this server".to_owned())
+            (!is_own).then(|| "is not a rank of this server".to_owned())
         }));
         findings
     }
@@ -198,6 +200,6 @@ impl CheckTarget<'_> {
             let hidden = numbered("device", hidden);
             return Some(ENVIRONMENT.failed(format!("{VISIBLE_DEVICES} hides {hidden}")));
         }
-        self.host.visibility_warning(variable).map(|slip| ENVIRONMENT.warning(slip))
+        self.host.visibility_warning(variable).map(|mistake| ENVIRONMENT.warning(mistake))
     }
 }

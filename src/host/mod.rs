@@ -151,12 +151,14 @@ impl Host {
         match (interface, named.first(), &outward[..]) {
             (_, Some(own), _) | (None, _, [own]) => Ok(own.address),
             (Some(name), ..) => Err(format!(
-                "there is no interface {} with an address; there is: {choices}",
+                "there is no interface {} with an address; choose one of: {choices}",
                 quoted(name)
             )),
-            (None, _, []) => Err("the host has no address but loopback; pass --host-ip".to_owned()),
+            (None, _, []) => {
+                Err("this machine has only a loopback address; pass --host-ip".to_owned())
+            }
             (None, ..) => Err(format!(
-                "the host has several addresses: {choices}; pass --host-ip or --interface"
+                "this machine has several addresses: {choices}; pass --host-ip or --interface"
             )),
         }
     }

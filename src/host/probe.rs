@@ -263,7 +263,7 @@ impl Machine {
             let (card, chip) = listed.unwrap_or((device.0 / 2, device.0 % 2));
             match self.smi(&format!("info -t spod-info -i {card} -c {chip}"), npu_smi::pod_place)? {
                 Some(place) if listed.is_none() && place.sdid & 0xffff != device.0 => {
-                    Err(ToolError::Failed("`npu-smi info -m` does not list it".to_owned()))
+                    Err(ToolError::Failed("`npu-smi info -m` does not list the device".to_owned()))
                 }
                 place => Ok(place),
             }

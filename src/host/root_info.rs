@@ -33,7 +33,10 @@ pub(crate) enum RootInfoError {
     Garbled(String),
     #[error("{ROOT_INFO_FILE} is not of version 2.0, and may be an old rank table")]
     OtherVersion,
-    #[error("the rank_count of {ROOT_INFO_FILE} is not the number of its entries with a device_id")]
+    #[error(
+        "the rank_count of {ROOT_INFO_FILE} does not match the number of entries that have a \
+         device_id"
+    )]
     Miscounted,
 }
 

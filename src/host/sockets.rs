@@ -42,7 +42,8 @@ fn try_bind(address: SocketAddr) -> Result<(), Errno> {
     bind(&socket, &address)
 }
 
-/// The ports among `ports` that are in use, each with its holder as far as this user can see.
+/// The ports among `ports` that are in use, each with the process that uses it, if this user can
+/// see it.
 pub(crate) fn taken_ports(ports: impl IntoIterator<Item = u16>) -> Vec<(u16, String)> {
     let taken: Vec<u16> = ports.into_iter().filter(|port| !is_bindable(*port)).collect();
     let known: Vec<TcpNetEntry> = if taken.is_empty() { Vec::new() } else { sockets().collect() };

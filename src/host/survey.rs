@@ -46,10 +46,12 @@ impl Machine {
     pub(crate) fn survey(&self, options: &SurveyOptions) -> Result<Survey, String> {
         let mut host = self.host();
         if host.devices.is_empty() {
-            return Err("there is no NPU here (no /dev/davinciN); pass --servers 2 --devices 8 for an \
-                example cluster, --hosts and --device-subnet for a planned one, or --ssh --hosts to \
-                read other machines"
-                .to_owned());
+            return Err(
+                "there is no NPU here (no /dev/davinciN); pass --servers 2 --devices 8 for an \
+                 example cluster, or --hosts and --device-subnet for a planned cluster, or --ssh \
+                 --hosts to read other machines"
+                    .to_owned(),
+            );
         }
         let host_ip =
             options.host_ip.map_or_else(|| host.own_address(options.interface.as_deref()), Ok)?;
@@ -121,12 +123,12 @@ impl Machine {
                 Ok(Some(cards))
             }
             (Err(error), Some(Chip::Ascend910_93)) => {
-                Err(format!("cannot read the super pod: {error}; run it by hand"))
+                Err(format!("cannot read the super pod: {error}; run that command by hand"))
             }
             (Err(_), Some(_)) | (Err(ToolError::Missing(_)), None) => Ok(None),
-            (Err(error), None) => {
-                Err(format!("cannot tell the chip: {error}; run it by hand, or pass --chip"))
-            }
+            (Err(error), None) => Err(format!(
+                "cannot identify the chip: {error}; run that command by hand, or pass --chip"
+            )),
         }
     }
 
@@ -152,8 +154,9 @@ impl Machine {
 
 const UNKNOWN_CHIP: &str = "the chip is not known, because npu-smi does not show it; pass --chip \
     to check the table against your chip";
-const ROOT_INFO_CURE: &str = "and a 950's table is made of that file; write it with mindcluster-tools \
-    or mount the host's, or launch with --profile torch, which needs no table";
+const ROOT_INFO_CURE: &str = "and the table of a 950 is made from that file; write the file with \
+    mindcluster-tools, or mount it from the host, or launch with --profile torch, which needs no \
+    table";
 
 impl Survey {
     fn of(host_ip: IpAddr, chip: Option<Chip>) -> Self {
@@ -200,7 +203,7 @@ fn wanted_devices(host: &Host, options: &SurveyOptions) -> Result<Vec<PhysicalDe
     };
     let absent = numbered("device", absent);
     let present = numbered("device", host.devices.iter().copied());
-    Err(format!("--device-ids names {absent}, but {lack} only {present}; correct the list"))
+    Err(format!("--device-ids lists {absent}, but {lack} only {present}; correct the list"))
 }
 
 fn all_or_error<T>(
@@ -213,6 +216,8 @@ fn all_or_error<T>(
     let answers: Probe<Vec<T>> = answers.into_iter().collect();
     answers.map_err(|error| {
         let failed = numbered("device", failed);
-        format!("cannot read the {what} of {failed}: {error}; run it by hand, as root if need be")
+        format!(
+            "cannot read the {what} of {failed}: {error}; check that by hand, as root if necessary"
+        )
     })
 }

@@ -28,10 +28,11 @@ const REFUSAL: &str = "permission denied";
 const NO_PIDS: &str = "the limit on processes is reached (see `ulimit -u`)";
 const LONGEST_QUOTE: usize = 400;
 const MEANINGS: [(&str, &str); 3] = [
-    ("-8020", "another container has claimed the device"),
+    ("-8020", "the device is in use by another container"),
     (
         "-8005",
-        "the driver's management nodes cannot be used, as in a container that lacks /dev/davinci_manager",
+        "the driver's control files in /dev cannot be used, for example in a container without \
+         /dev/davinci_manager",
     ),
     (REFUSAL, "the command needs root"),
 ];
@@ -80,8 +81,8 @@ fn not_run(tool: &str, command: &str, error: &io::Error, seconds: f64) -> ToolEr
 fn not_understood(tool: &str, command: &str, status: Option<i32>, text: &str) -> ToolError {
     let said = error_line(text);
     let message = match status {
-        Some(0) => format!("`{command}` printed {said}, which is not understood"),
-        Some(status) => format!("`{command}` failed with status {status}: {said}"),
+        Some(0) => format!("`{command}` printed {said}, which ranktable does not understand"),
+        Some(status) => format!("`{command}` failed with exit code {status}: {said}"),
         None => format!("`{command}` was killed by a signal"),
     };
     // In the middle of a line, the words are about some file, and the tool may have another fault.
@@ -137,7 +138,8 @@ impl Machine {
             let (status, text) = run(&program, arguments, deadline)
                 .map_err(|error| not_run(tool, &command, &error, seconds))?;
             if !BUSY_MESSAGES.iter().any(|message| text.contains(message)) {
-                // The status says little: the tool exits 0 for a link that is down, and 13 for an
+                // The exit code says little: the tool exits 0 for a link that is down, and 13 for
+                // an
                 // address that is not set.
                 return parse(&text).ok_or_else(|| not_understood(tool, &command, status, &text));
             }

@@ -1,5 +1,5 @@
 //! The one view of a machine's devices: what each is, and who has it. `devices`, `doctor`,
-//! `--pick-free` and `status` all go by this view.
+//! `--pick-free` and `status` all use this view.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
@@ -186,16 +186,19 @@ impl DeviceStatus {
             (DeviceState::Busy, holder)
         } else if self.health_level() == Some(Health::Broken) {
             let health = brief(self.health.as_deref().unwrap_or_default());
-            (DeviceState::Broken, format!("npu-smi gives the health as {health}"))
+            (DeviceState::Broken, format!("npu-smi reports the health as {health}"))
         } else if self.logical_id.is_none() {
-            (DeviceState::Unavailable, "this user may not open the device".to_owned())
+            (DeviceState::Unavailable, "this user has no permission to open the device".to_owned())
         } else if self.is_withheld {
             let reason = "ASCEND_VISIBLE_DEVICES gives this container other devices";
             (DeviceState::Unavailable, reason.to_owned())
         } else if matches!(usage, Usage::Free) {
             return (DeviceState::Free, None);
         } else {
-            (DeviceState::Unknown, "no ranktable job, but other processes are not seen".to_owned())
+            (
+                DeviceState::Unknown,
+                "no ranktable job uses the device, but other processes cannot be seen".to_owned(),
+            )
         };
         (state, Some(reason))
     }

@@ -24,7 +24,7 @@ impl Host {
         allotted
     }
 
-    /// The devices that a process with this value of the variable can use, by user id.
+    /// The devices that a process with this value of the variable can use, by visible id.
     pub(crate) fn visible_devices(
         &self,
         variable: Option<&OsStr>,
@@ -35,9 +35,9 @@ impl Host {
         };
         let visible = self.read_list(&text);
         let fault = if visible.is_empty() {
-            format!("names no device; {}", self.logical_ids())
+            format!("selects no device; {}", self.logical_ids())
         } else if !visible.is_sorted_by(|a, b| a < b) {
-            "is not in rising order, which the runtime refuses".to_owned()
+            "is not in rising order, so CANN's runtime rejects it".to_owned()
         } else {
             return Ok(visible);
         };
@@ -53,7 +53,7 @@ impl Host {
             return None;
         }
         Some(format!(
-            "{VISIBLE_DEVICES}={} leaves only {} visible: {}, joined by commas alone",
+            "{VISIBLE_DEVICES}={} leaves only {} visible: {}, separated only by commas",
             quoted(&text),
             numbered("device", visible),
             self.logical_ids()
@@ -68,7 +68,7 @@ impl Host {
     }
 
     fn logical_ids(&self) -> String {
-        format!("it takes logical ids, here 0 to {}", self.devices.len() - 1)
+        format!("the variable must list logical ids, here 0 to {}", self.devices.len() - 1)
     }
 }
 

@@ -186,7 +186,7 @@ impl Doctor {
             .into_iter()
             .map(|answer| answer.unwrap_or_else(|error| unreached(&error)))
             .collect();
-        // Listen only after the checks, or a server would find HCCL's port held by its own listener.
+        // Listen only after the checks, or a server would find its own listener on HCCL's port.
         let should_dial = self.should_ping && table.servers().len() > 1;
         let addresses =
             if should_dial { self.dial_all(cluster, &mut all_results) } else { Vec::new() };
@@ -312,7 +312,7 @@ impl CheckedServers<'_> {
         self.logins.iter().map(String::as_str).zip((0..).map(question))
     }
 
-    /// The server of rank 0, where the ranks meet.
+    /// The server of rank 0, which has the master address.
     fn leader(&self) -> usize {
         self.table.server_of(RankId(0)).unwrap_or(0)
     }
@@ -324,7 +324,7 @@ impl Checkup {
         self.exit_status() == 0
     }
 
-    /// The exit status: 1 if a check failed, else 2 if a check could not run, else 0.
+    /// The exit code: 1 if a check failed, else 2 if a check could not run, else 0.
     pub(crate) fn exit_status(&self) -> u8 {
         let has = |status| self.findings.iter().any(|entry| entry.finding.status == status);
         if has(CheckStatus::Failed) {
@@ -378,13 +378,13 @@ fn validity(ValidatedTable { input, report, .. }: &ValidatedTable) -> Finding {
 fn no_npu() -> Finding {
     DEVICE_PRESENT
         .failed("there is no NPU here (no /dev/davinciN)")
-        .with_help("pass the devices to the container, or name other machines with --hosts")
+        .with_help("pass the devices to the container, or check other machines with --hosts")
 }
 
 fn cannot_listen() -> Finding {
     HOSTS_CONNECT
-        .warning("not tested: its address in the job is not on one of its own interfaces")
-        .with_help("set HCCL_IF_IP there")
+        .warning("not tested: no interface of this server has the address that the job uses for it")
+        .with_help("set HCCL_IF_IP on this server")
 }
 
 fn unreached(error: &LinkError) -> CheckResults {
@@ -399,7 +399,7 @@ fn address_clash(table: &str) -> Option<Finding> {
             && Rule::family("Addresses").any(|rule| rule.name == found.rule)
     })?;
     let finding = DEVICE_ADDRESS.failed(format!("{} [{}]", clash.message, clash.rule));
-    Some(finding.with_help("give each device an address of its own"))
+    Some(finding.with_help("set a different address on each device"))
 }
 
 /// Compares what must be the same on all servers. `own_copy` is the table's file on this machine.

@@ -51,7 +51,7 @@ pub enum DiscoverError {
         asked: usize,
     },
     /// A host has fewer devices than its entry says.
-    #[error("the hostfile gives {host} slots={slots}, but it has {}", count(*.present, "device"))]
+    #[error("the hostfile has slots={slots} for {host}, but that host has {}", count(*.present, "device"))]
     #[non_exhaustive]
     TooFewDevices {
         /// The host's name.

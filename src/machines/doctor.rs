@@ -31,7 +31,7 @@ pub struct DoctorOptions {
     pub hosts: Vec<HostEntry>,
     /// How the hosts are reached.
     pub ssh: Ssh,
-    /// Variables to send to the hosts that would stay behind. A name may have `*`.
+    /// Variables to forward to the hosts, which are not forwarded by default. A name may have `*`.
     pub forward_env: Vec<String>,
     /// Check each login's own environment, and send only what `forward_env` names.
     pub clean_env: bool,
@@ -49,9 +49,9 @@ pub struct DoctorOptions {
     pub devices: Option<usize>,
     /// Also test the paths between the servers.
     pub ping: bool,
-    /// The port at which the ranks will meet.
+    /// The job's master port.
     pub master_port: Option<u16>,
-    /// Checks and rules to waive.
+    /// Checks and rules to skip.
     pub allow: Vec<String>,
 }
 
@@ -69,7 +69,7 @@ pub enum DoctorError {
         source: io::Error,
     },
     /// The servers and ranks of the table cannot be read from the file.
-    #[error("the table's servers and ranks cannot be made out; see `ranktable validate`")]
+    #[error("cannot read the servers and ranks from the table; run `ranktable validate`")]
     #[non_exhaustive]
     NoTable {
         /// What is wrong with the file.

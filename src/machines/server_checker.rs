@@ -104,7 +104,7 @@ impl ServerChecker {
         ask(&self.ssh, host, question).map_err(|error| error.to_string())
     }
 
-    /// The findings with this status, except those that `--allow` waives.
+    /// The findings with this status, except those that `--allow` skips.
     fn unwaived<'f>(
         &self,
         status: CheckStatus,
@@ -193,7 +193,7 @@ impl ServerChecker {
     }
 
     /// Compares the spare's files with those that the other servers have now, since the user may
-    /// have mended the script. Returns the warnings, or as an error why the spare is unfit.
+    /// have fixed the script. Returns the warnings, or as an error why the spare is unfit.
     pub(crate) fn compare_files(
         &self,
         spare: &str,
@@ -233,7 +233,10 @@ impl ServerChecker {
         };
         let report = validate(&Document::parse(table), &options);
         let Some(error) = report.first_error() else { return Ok(()) };
-        Err(format!("HCCL would refuse the table with it: {} [{}]", error.message, error.rule))
+        Err(format!(
+            "HCCL would reject the table with this spare: {} [{}]",
+            error.message, error.rule
+        ))
     }
 
     /// Stops the job's processes on a replaced server. Returns the error, if that fails.
