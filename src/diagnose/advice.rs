@@ -9,7 +9,7 @@ pub(super) struct Advice {
     pub fix: Option<&'static str>,
 }
 
-const IN_CANNS_LOG: &str = "CANN's log of that process, in ~/ascend/log/debug/plog, says more";
+const IN_CANNS_LOG: &str = "read CANN's log of that process, in ~/ascend/log/debug/plog";
 
 const fn family(
     names: &'static [&'static str],
@@ -27,7 +27,7 @@ const fn fix(names: &'static [&'static str], fix: &'static str) -> Advice {
 const ADVICE: &[Advice] = &[
     family(
         &["EZ1001", "161"],
-        "an operator has refused its arguments",
+        "an operator has rejected its arguments",
         "check the shapes and data types that the operator gets; ASCEND_LAUNCH_BLOCKING=1 shows the call",
     ),
     family(&["EZ", "561", "361"], "the error comes from an operator", IN_CANNS_LOG),
@@ -45,7 +45,7 @@ const ADVICE: &[Advice] = &[
         IN_CANNS_LOG,
     ),
     family(&["207", "307"], "the device lacks a resource or a feature", IN_CANNS_LOG),
-    family(&["100", "107"], "the runtime has refused a call", IN_CANNS_LOG),
+    family(&["100", "107"], "the runtime has rejected a call", IN_CANNS_LOG),
     family(
         &["EE", "EH", "500", "507"],
         "the error comes from CANN's runtime or the device",
@@ -59,10 +59,14 @@ const ADVICE: &[Advice] = &[
         &["FileNotFoundError", "PermissionError"],
         "check that path on that server, as the user who runs the job",
     ),
-    fix(&["MemoryError"], "the host's memory is used up; `free -g` on that server shows it"),
+    fix(
+        &["MemoryError"],
+        "the server has no free host memory; check with `free -g` on that server",
+    ),
     fix(
         &["SIGBUS"],
-        "SIGBUS most often means that /dev/shm is full; give the container more shared memory, as with --shm-size",
+        "SIGBUS most often means that /dev/shm is full; give the container more shared memory, \
+         for example with --shm-size",
     ),
 ];
 

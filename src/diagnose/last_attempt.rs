@@ -87,7 +87,7 @@ impl LastAttempt {
             }
             if attempt.recap.ends.get(server).is_some_and(|end| end.is_disk_full) {
                 attempt.notes.push(format!(
-                    "the disk of the logs is full on {}, so they may lack the cause",
+                    "the disk of the logs is full on {}, so the logs may not show the cause",
                     roster.server_id
                 ));
             }
@@ -235,7 +235,7 @@ impl Suspect<'_> {
     fn clue(&self, name: &str, subject: Subject) -> Clue {
         let frame = self.group.own_frame().cloned();
         let place = frame.as_ref().map_or(String::new(), |own| format!(" in {own}"));
-        let text = format!("{name} stood{place}; {}", self.group.state);
+        let text = format!("{name} was stuck{place}; {}", self.group.state);
         let fact = Fact::HangSuspect { reason: self.reason.to_owned(), frame };
         Clue { text, ..Clue::bare(subject, fact) }
     }

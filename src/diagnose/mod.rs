@@ -89,13 +89,15 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
     let mut notes = attempt.notes.clone();
     let mut rank_map = evidence.table.as_ref().map(RankMap::from_table).unwrap_or_default();
     if evidence.table.is_some() && !rank_map.fits(&logs) {
-        notes.push("the table is not that of the job in these logs, so it was not used".to_owned());
+        notes.push(
+            "the table does not match the job in these logs, so the table was not used".to_owned(),
+        );
         rank_map = RankMap::default();
     }
     let processes = Processes::from_logs(&logs, &rank_map);
     if processes.superseded > 0 {
         let left_out = count(processes.superseded, "process");
-        notes.push(format!("{left_out} of earlier attempts or jobs left out"));
+        notes.push(format!("skipped {left_out} of earlier attempts or jobs"));
     }
     let mut verdict =
         by_cause(&processes, attempt.cause.as_ref()).unwrap_or_else(|| by_logs(&processes, &logs));
@@ -110,7 +112,7 @@ fn by_cause<'a>(processes: &Processes<'a>, cause: Option<&JobCause>) -> Option<V
         JobCause::Succeeded => Some(Verdict::bare(FaultKind::None).because("the job succeeded")),
         JobCause::NotStarted(refusal) => {
             let verdict = Verdict::bare(FaultKind::NeverStarted).because(&refusal.message);
-            Some(verdict.with_help("correct what the launcher refused"))
+            Some(verdict.with_help("fix the problem that the launcher reported"))
         }
         JobCause::Hung { silent_for, .. } => {
             let verdict = peer_faults::stack_suspects(processes)
@@ -124,7 +126,7 @@ fn by_cause<'a>(processes: &Processes<'a>, cause: Option<&JobCause>) -> Option<V
             verdict.other_culprits =
                 processes.select(|process| process.owner().is_some_and(|(own, _)| own == *server));
             Some(verdict.with_help(
-                "see whether that server is up and can be reached; its system log tells what happened",
+                "check whether that server is up and reachable; its system log shows what happened",
             ))
         }
         JobCause::Signal { signal } => {
@@ -178,7 +180,7 @@ fn by_logs<'a>(processes: &Processes<'a>, logs: &[&LogScan]) -> Verdict<'a> {
     let has_exit_noise = signs.any(|sign| sign.specificity == Specificity::ExitNoise);
     if has_exit_noise && !logs.iter().any(|log| log.shows_work) {
         return Verdict::bare(FaultKind::Undecided)
-            .because("helpers tell that their rank has ended, and nothing tells why");
+            .because("helper processes report that their rank has ended, but no log shows why");
     }
     Verdict::bare(FaultKind::None).because("no log shows a failure")
 }

@@ -16,9 +16,10 @@ use crate::text::count;
 pub(super) fn disagreement<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
     let odd_tls = processes.reports_of(PeerFault::OddTls);
     if let Some(verdict) = Verdict::from_reports(FaultKind::TlsMismatch, odd_tls) {
-        return Some(
-            verdict.because("HCCL lists the devices of each side, and this is the smaller"),
-        );
+        return Some(verdict.because(
+            "HCCL lists the devices with TLS on and with TLS off, and the culprit is in the \
+                 smaller group",
+        ));
     }
     mismatch(processes, FaultKind::TableMismatch)
         .or_else(|| mismatch(processes, FaultKind::ParameterMismatch))
@@ -31,11 +32,11 @@ fn mismatch<'a>(processes: &Processes<'a>, kind: FaultKind) -> Option<Verdict<'a
     let sides = values.into_group_map();
     let (fewest, most) = sides.values().map(Vec::len).minmax().into_option()?;
     let reason = if sides.len() == 1 {
-        "only one side of the disagreement has left a log".to_owned()
+        "the ranks disagree, and only one side has a log".to_owned()
     } else if fewest == most {
-        "the sides are equal in number, so both are named".to_owned()
+        "the ranks disagree, and the sides are equal in number, so all sides are listed".to_owned()
     } else {
-        format!("its value differs from that of {}", count(most, "other rank"))
+        format!("the culprit's value differs from that of {}", count(most, "other rank"))
     };
     let culprits = sides.into_values().filter(|side| side.len() == fewest).flatten();
     Some(Verdict::from_errors(processes, kind, culprits.collect()).because(reason))
@@ -79,15 +80,15 @@ pub(super) fn earliest_error<'a>(processes: &Processes<'a>) -> Option<Verdict<'a
     let reason = match suspects.len() - culprits.len() {
         0 => "no other process has an error of its own".to_owned(),
         later => format!(
-            "its error is the earliest; those of {} may be consequences",
-            count(later, "other")
+            "the culprit's error is the earliest; the errors of {} may be consequences",
+            count(later, "other process")
         ),
     };
     let mut verdict = Verdict::from_errors(processes, kind, culprits).because(reason);
     if !is_ordered {
         verdict.notes.push(
-            "the servers' clocks could not be aligned, so times were compared only within a server; \
-             CANN's run/plog would align them"
+            "the servers' clocks could not be aligned, so times were compared only within a \
+             server; add CANN's run/plog logs to align the clocks"
                 .to_owned(),
         );
     }
@@ -194,8 +195,10 @@ pub(super) fn killed_first<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>>
     let with_exit = |index: usize| Some((index, processes[index].first_failure()?.1));
     let name = signal_name(signal);
     let evidence = culprits.into_iter().filter_map(with_exit);
-    let verdict = Verdict::new(FaultKind::of_signal(signal), evidence)
-        .because(format!("it was its launcher's first failure, by {name}, and wrote no error"));
+    let verdict = Verdict::new(FaultKind::of_signal(signal), evidence).because(format!(
+        "the culprit was the first failure that its launcher saw; it ended by {name}, and \
+             wrote no error"
+    ));
     let help = Advice::of(&name).and_then(|advice| advice.fix);
     Some(Verdict { help, ..verdict })
 }

@@ -16,8 +16,7 @@ const LONG_QUIET: f64 = 8.0;
 /// The operators whose arguments differ between ranks by design.
 const UNEVEN_OPERATORS: [&str; 5] = ["Send", "Recv", "Receive", "AlltoAllV", "ALLTOALLV"];
 
-pub(super) const STACKS_HELP: &str =
-    "see what that line waits for; stacks_server_N.txt, beside the logs, has every rank's stack";
+pub(super) const STACKS_HELP: &str = "find out what that line waits for; stacks_server_N.txt in the log folder has every rank's stack";
 
 /// Blames the suspects in the stacks that our launcher saved when the job hung.
 pub(super) fn stack_suspects<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
@@ -39,7 +38,7 @@ pub(super) fn never_started<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>
         if verdict.culprits().iter().all(|index| processes[*index].is_set_up()) {
             verdict.kind = FaultKind::Hang;
         }
-        return Some(verdict.because("HCCL's root lists it as never connected"));
+        return Some(verdict.because("HCCL's root rank lists the culprit as never connected"));
     }
     // If there are few logs, a missing log was more likely not collected.
     let present = processes.ranks_with_logs().len();
@@ -57,8 +56,12 @@ pub(super) fn never_started<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>
     // If a culprit's server has no log at all, none of the server's ranks started.
     verdict.other_culprits =
         processes.select(|process| process.server.as_ref().is_some_and(|id| servers.contains(id)));
-    verdict.notes.push("if it has a log that is not among these, add that".to_owned());
-    Some(verdict.because("others could not connect to it, and it has no log"))
+    verdict.notes.push(
+        "if the culprit has a log, run `ranktable diagnose` again with that log too".to_owned(),
+    );
+    Some(
+        verdict.because("other ranks could not connect to the culprit, and the culprit has no log"),
+    )
 }
 
 /// Blames the ranks whose TLS switch differs from the majority's, if a connection timed out.
@@ -74,7 +77,7 @@ pub(super) fn odd_tls_switch<'a>(processes: &Processes<'a>) -> Option<Verdict<'a
     }
     let evidence = odd.into_iter().map(|odd| (switches[odd].index, switches[odd].source));
     let verdict = Verdict::new(FaultKind::TlsMismatch, evidence);
-    Some(verdict.because("links timed out, and its switch is the minority's"))
+    Some(verdict.because("links timed out, and the culprit's TLS switch is in the minority"))
 }
 
 /// Blames the ranks that HCCL's heartbeat first reported as lost or stuck.
@@ -94,10 +97,14 @@ pub(super) fn heartbeat<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
         earliest.into_iter().partition(|report| report.fault == PeerFault::Stuck);
     if stuck.len() > lost.len() {
         let verdict = Verdict::from_reports(FaultKind::Hang, stuck.into_iter())?;
-        Some(verdict.because("the others' heartbeat found it alive, and beginning no collective"))
+        Some(verdict.because(
+            "HCCL's heartbeat found the culprit alive, but the culprit began no collective",
+        ))
     } else {
         let verdict = Verdict::from_reports(FaultKind::Killed, lost.into_iter())?;
-        Some(verdict.because("the others lost its heartbeat, and it wrote no error"))
+        Some(verdict.because(
+            "the other ranks lost the culprit's heartbeat, and the culprit wrote no error",
+        ))
     }
 }
 
@@ -130,10 +137,14 @@ pub(super) fn broken_link<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> 
             Verdict::from_reports(kind, reports.iter().copied().filter(is_shared_end))
     {
         let links = count(links.len(), "link");
-        return Some(verdict.because(format!("it is one end of all {links} that failed")));
+        return Some(verdict.because(format!("the culprit is one end of all {links} that failed")));
     }
     let evidence = reports.iter().map(|report| (report.reporter, report.source));
-    Some(Verdict::new(kind, evidence).because("both ends lived, and each names the other"))
+    Some(
+        Verdict::new(kind, evidence).because(
+            "both ranks were still running, and each reports that it cannot reach the other",
+        ),
+    )
 }
 
 /// Judges a failed transfer that only one end reports. The other end does not merely hang, since
@@ -143,7 +154,9 @@ fn failed_transfer<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
     let has_died = |peer: &LoggedProcess| peer.is_silent() && !peer.was_stopped();
     let to_dead_peers = transfers().filter(|report| has_died(&processes[report.peer]));
     if let Some(verdict) = Verdict::from_reports(FaultKind::Killed, to_dead_peers) {
-        return Some(verdict.because("transfers to it failed, and its log ends with no error"));
+        return Some(
+            verdict.because("transfers to the culprit failed, and its log ends with no error"),
+        );
     }
     let reporters = processes.select(|process| {
         process.error.is_some_and(|error| error.sign.specificity == Specificity::LinkOrPeer)
@@ -155,7 +168,7 @@ fn failed_transfer<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
     verdict.other_culprits = transfers().map(|report| report.peer).collect();
     if verdict.other_culprits.iter().all(|peer| !processes[*peer].has_log()) {
         verdict.notes.push(
-            "the other end's log is not among these; if that process had died, the link is sound"
+            "the log of the other end is missing; if that process had died, the link is healthy"
                 .to_owned(),
         );
     }
@@ -173,7 +186,9 @@ pub(super) fn end_of_waits<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>>
     if let Some(verdict) = Verdict::from_reports(FaultKind::Hang, ends) {
         let servers = verdict.culprits().iter().map(|own| &processes[*own].server).collect_vec();
         let is_one = servers.len() == 1 || (servers[0].is_some() && servers.iter().all_equal());
-        return is_one.then(|| verdict.because("the waits end at it, and it reports nothing"));
+        return is_one.then(|| {
+            verdict.because("the other ranks wait for the culprit, and the culprit reports nothing")
+        });
     }
     let [only] = silent[..] else { return None };
     only_silent_rank(processes, only)
@@ -193,7 +208,10 @@ fn only_silent_rank<'a>(processes: &Processes<'a>, only: usize) -> Option<Verdic
     }
     let kind = if were_waiting { FaultKind::Hang } else { FaultKind::Killed };
     let source = processes[victims[0]].error?.source;
-    Some(Verdict::new(kind, [(only, source)]).because("it alone reports nothing"))
+    Some(
+        Verdict::new(kind, [(only, source)])
+            .because("every rank except the culprit reports an error"),
+    )
 }
 
 /// Blames the rank whose output stopped long before a time-out. Only our launcher records that.
@@ -204,8 +222,10 @@ pub(super) fn went_quiet<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
     let (index, quiet) = quietest(processes)?;
     let (_, source) = processes[index].quiet_seconds()?;
     let quiet = span(quiet);
-    let reason =
-        format!("it wrote nothing in the {quiet} before the failure, while all others wrote on");
+    let reason = format!(
+        "the culprit wrote nothing in the {quiet} before the failure, while all other ranks \
+             kept writing"
+    );
     Some(Verdict::new(FaultKind::Hang, [(index, source)]).because(reason))
 }
 
@@ -271,7 +291,7 @@ fn late_calls<'a>(processes: &Processes, calls: &[TimedOutCall<'a>]) -> Option<V
     }
     late.sort_by_key(|call| call.index);
     let verdict = Verdict::new(FaultKind::Hang, late.iter().map(|call| (call.index, call.source)));
-    Some(verdict.because("it came to the collective after the others had given up"))
+    Some(verdict.because("the culprit reached the collective after the other ranks had timed out"))
 }
 
 fn odd_calls<'a>(calls: &[TimedOutCall<'a>]) -> Option<Verdict<'a>> {
@@ -284,7 +304,9 @@ fn odd_calls<'a>(calls: &[TimedOutCall<'a>]) -> Option<Verdict<'a>> {
     }
     let evidence = odd.into_iter().map(|odd| (calls[odd].index, calls[odd].source));
     let verdict = Verdict::new(FaultKind::ParameterMismatch, evidence);
-    Some(verdict.because("it timed out in another operator, count or data type than the others"))
+    Some(verdict.because(
+        "the culprit timed out with a different operator, count or data type from the other ranks",
+    ))
 }
 
 /// Whether some log ends with the report of a stuck rank. That happens when a scheduler ends a job

@@ -8,7 +8,7 @@ use crate::event::{Exit, Fact, FaultKind};
 const LEFT_EARLY_HELP: &str = "make every rank run the same number of steps and collectives; look for \
                                data that is split unevenly, or a return or exit that only some ranks take";
 
-/// Blames the ranks that exited with 0, if another rank failed for want of a peer.
+/// Blames the ranks that exited with 0, if another rank failed because a peer was missing.
 pub(super) fn left_early<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> {
     let has_waited = |process: &LoggedProcess| {
         !process.is_silent() && process.kind().is_some_and(FaultKind::is_victim)
@@ -90,7 +90,7 @@ fn is_signal(exit: Exit) -> bool {
 /// server, so the kind must not be `killed` or `hang`.
 fn blame_for_leaving<'a>(processes: &Processes<'a>, ranks: &[usize]) -> Verdict<'a> {
     with_exits(processes, FaultKind::ParameterMismatch, ranks)
-        .because("it exited with code 0 while other ranks still waited for it")
+        .because("the culprit exited with code 0 while other ranks still waited for it")
         .with_help(LEFT_EARLY_HELP)
 }
 

@@ -143,14 +143,14 @@ pub(crate) fn group_stacks(samples: &[Sample]) -> Stacks {
 fn suspects_among(samples: &[&Sample]) -> (Vec<usize>, &'static str) {
     let frozen = samples.iter().positions(|sample| sample.is_frozen).collect_vec();
     if !frozen.is_empty() {
-        return (frozen, "it is stopped, or stuck in the kernel");
+        return (frozen, "the suspect is stopped, or stuck in the kernel");
     }
     let is_working = |sample: &&Sample| !sample.frames.is_empty() && !is_waiting(sample);
     let working = samples.iter().positions(is_working).collect_vec();
     let is_any_waiting = samples.iter().any(|sample| is_waiting(sample));
     let left = samples.iter().positions(|sample| sample.who.left_early).collect_vec();
     if !left.is_empty() && is_any_waiting && working.is_empty() {
-        return (left, "it exited with code 0, and the others wait for their peers");
+        return (left, "the suspect exited with code 0, and the other ranks wait for their peers");
     }
     let stacks_show_suspects = !working.is_empty() && is_any_waiting;
     let mut behind = behind(samples);
@@ -159,15 +159,21 @@ fn suspects_among(samples: &[&Sample]) -> (Vec<usize>, &'static str) {
         behind.retain(|position| working.contains(position));
     }
     if !behind.is_empty() {
-        return (behind, "torch_npu's status files show it behind the others");
+        return (
+            behind,
+            "torch_npu's status files show that the suspect is behind the other ranks",
+        );
     }
     if stacks_show_suspects {
-        return (working, "the others wait for their peers, and it does not");
+        return (working, "the other ranks wait for their peers, and the suspect does not wait");
     }
     // If most ranks have ended, the rest more likely hang in their last work, such as a save.
     let running = samples.len() - left.len();
     if !left.is_empty() && (left.len() < running || (left.len() == running && working.is_empty())) {
-        return (left, "it exited with code 0 while the others still run, which is only a hint");
+        return (
+            left,
+            "the suspect exited with code 0 while the other ranks still run; this is only a hint",
+        );
     }
     let innermost = samples
         .iter()
@@ -175,7 +181,10 @@ fn suspects_among(samples: &[&Sample]) -> (Vec<usize>, &'static str) {
         .filter_map(|(position, sample)| Some((&sample.frames.first()?.function, position)));
     let odd = minority(innermost);
     if !odd.is_empty() && 2 * odd.len() < running {
-        return (odd, "it is in another function than most, which is only a hint");
+        return (
+            odd,
+            "the suspect is in a different function from most ranks; this is only a hint",
+        );
     }
     (Vec::new(), NO_SUSPECT)
 }

@@ -122,15 +122,15 @@ fn the_minority_of_tls_switches_matters_only_after_a_time_out() {
 #[test]
 fn the_heartbeat_tells_a_dead_rank_from_a_stuck_rank() {
     let job = |status| Job::of(4).info(&[0, 1], &heartbeat(3, status)).error(&[0, 1], TIMED_OUT);
-    check(&job("LOST").diagnosis(), "killed [3]", "lost its heartbeat");
-    check(&job("STUCK").diagnosis(), "hang [3]", "found it alive");
+    check(&job("LOST").diagnosis(), "killed [3]", "lost the culprit's heartbeat");
+    check(&job("STUCK").diagnosis(), "hang [3]", "found the culprit alive");
     check(&job("LOST").error(&[2, 3], TIMED_OUT).diagnosis(), "undecided []", "");
 }
 
 #[test]
 fn a_link_is_broken_if_its_ends_name_each_other() {
     let job = Job::of(4).error(&[0], &transfer_fails_to(2)).error(&[2], &transfer_fails_to(0));
-    check(&job.diagnosis(), "link-error [0, 2]", "each names the other");
+    check(&job.diagnosis(), "link-error [0, 2]", "cannot reach the other");
     let job = job.error(&[1], &transfer_fails_to(2)).error(&[2], &transfer_fails_to(1));
     check(&job.diagnosis(), "link-error [2]", "one end of all 2 links");
 }
@@ -138,21 +138,21 @@ fn a_link_is_broken_if_its_ends_name_each_other() {
 #[test]
 fn a_failed_transfer_means_a_dead_peer_or_else_a_bad_link() {
     let job = Job::of(3).error(&[0], &transfer_fails_to(1));
-    check(&job.diagnosis(), "killed [1]", "transfers to it failed");
+    check(&job.diagnosis(), "killed [1]", "transfers to the culprit failed");
     check(&job.error(&[1], TIMED_OUT).diagnosis(), "link-error [0, 1]", "between the two ends");
 }
 
 #[test]
 fn the_waits_are_followed_to_their_end() {
     let diagnosis = Job::of(4).error(&[0], &waits_for(1)).error(&[1], &waits_for(3)).diagnosis();
-    check(&diagnosis, "hang [3]", "the waits end at it");
+    check(&diagnosis, "hang [3]", "wait for the culprit");
     assert_eq!(diagnosis.waits.len(), 3);
 }
 
 #[test]
 fn the_only_silent_rank_is_blamed() {
-    check(&Job::of(3).error(&[0, 1], TIMED_OUT).diagnosis(), "hang [2]", "it alone");
-    check(&Job::of(3).error(&[1, 2], CLOSED).diagnosis(), "killed [0]", "it alone");
+    check(&Job::of(3).error(&[0, 1], TIMED_OUT).diagnosis(), "hang [2]", "except the culprit");
+    check(&Job::of(3).error(&[1, 2], CLOSED).diagnosis(), "killed [0]", "except the culprit");
     check(&Job::of(3).error(&[0], TIMED_OUT).diagnosis(), "undecided []", "");
 }
 
@@ -161,7 +161,7 @@ fn a_rank_that_calls_after_the_others_gave_up_was_late() {
     let job = Job::of(3).info(&[0, 1, 2], "HcclCommInitRootInfoInner success");
     let job = job.error(&[0, 2], TIMED_OUT).error(&[0, 2], &call(2, 64));
     let job = job.line(1, "ERROR", 59, TIMED_OUT).line(1, "ERROR", 59, &call(31, 64));
-    check(&job.diagnosis(), "hang [1]", "had given up");
+    check(&job.diagnosis(), "hang [1]", "had timed out");
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn a_rank_that_timed_out_in_another_call_is_blamed() {
         let job = Job::of(3).error(&[0, 1, 2], TIMED_OUT);
         job.error(&[0, 1], &call(2, 64)).error(&[2], &call(2, count))
     };
-    check(&job(32).diagnosis(), "parameter-mismatch [2]", "another operator, count");
+    check(&job(32).diagnosis(), "parameter-mismatch [2]", "different operator, count");
     check(&job(64).diagnosis(), "undecided []", "");
 }
 
@@ -241,8 +241,8 @@ fn launched(error: &str, exits: &[(usize, u8)], quiet_ms: &Value) -> Diagnosis {
 #[test]
 fn a_rank_that_went_quiet_or_never_printed_is_blamed() {
     let with = |quiet_ms| launched(TIMED_OUT, &[], &quiet_ms);
-    check(&with(json!([0, 200, 50_000, 300])), "hang [2]", "all others wrote on");
-    check(&with(json!([0, 200, null, 300])), "hang [2]", "all others wrote on");
+    check(&with(json!([0, 200, 50_000, 300])), "hang [2]", "kept writing");
+    check(&with(json!([0, 200, null, 300])), "hang [2]", "kept writing");
     check(&with(json!([0, null, null, null])), "undecided []", "");
 }
 

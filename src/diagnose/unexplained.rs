@@ -62,7 +62,7 @@ pub(super) fn vague_error<'a>(processes: &Processes<'a>) -> Option<Verdict<'a>> 
             )
         })?;
     let verdict = Verdict::new(error.sign.kind, [(index, error.source)]);
-    Some(verdict.because("its log ends in errors, and nothing names a cause"))
+    Some(verdict.because("the log ends with errors, but no line shows a cause"))
 }
 
 /// Says what was seen, when the job failed and no step found a culprit.
@@ -76,27 +76,31 @@ pub(super) fn undecided<'a>(processes: &Processes<'a>) -> Verdict<'a> {
         verdict.reason = format!("{} {exit} first, and its log shows no known cause", name(index));
         verdict.help = Some("read the end of that log");
     } else if failed.is_empty() {
-        verdict.reason = "a launcher stopped its ranks, and nothing tells why".to_owned();
+        verdict.reason = "a launcher stopped its ranks, but no log shows why".to_owned();
     } else {
         let failed = count(failed.len(), "process");
-        verdict.reason = format!("{failed} failed because another did, and nothing says which");
+        verdict.reason = format!(
+            "{failed} failed because another process failed, but no log shows which process"
+        );
     }
     let waits = processes.waits();
     let awaited = waits.values().map(|report| report.peer);
     let ends: BTreeSet<usize> = awaited.filter(|peer| !waits.contains_key(peer)).collect();
     if !ends.is_empty() {
         let ends = list(ends.into_iter().map(name), 4);
-        verdict.notes.push(format!("the waits lead to {ends}, where the logs leave off"));
+        verdict.notes.push(format!("the ranks wait for {ends}, and the logs show nothing further"));
     }
     if let Some((index, quiet)) = peer_faults::quietest(processes) {
         let name = name(index);
         let quiet = span(quiet);
-        verdict.notes.push(format!("{name} wrote nothing in the last {quiet}, unlike the others"));
+        verdict
+            .notes
+            .push(format!("{name} wrote nothing in the last {quiet}, unlike the other ranks"));
     }
     let seen = processes.ranks_with_logs().len();
     let size = processes.job_size;
     if seen < size {
-        verdict.notes.push(format!("only {seen} of the job's {size} ranks have a log among these"));
+        verdict.notes.push(format!("only {seen} of the job's {size} ranks have a log here"));
     }
     verdict
 }

@@ -21,7 +21,7 @@ pub(super) struct Verdict<'a> {
     /// Whether every rank has the fault, so that no rank is named.
     pub is_job_wide: bool,
     pub reason: String,
-    /// Replaces the cure of the signature or of the kind.
+    /// Replaces the fix of the signature or of the kind.
     pub help: Option<&'static str>,
     pub notes: Vec<String>,
 }

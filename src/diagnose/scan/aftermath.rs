@@ -71,7 +71,7 @@ impl Aftermath {
         *self.lines_by_stream.entry(stream).or_default() += 1;
     }
 
-    /// Whether ordinary lines can still change a verdict. Most of a healthy log is passed over.
+    /// Whether ordinary lines can still change a verdict. Most of a healthy log is skipped.
     pub fn needs_lines(&self) -> bool {
         let is_undecided = self.work.steps < self.steps_wanted && self.lines < self.lines_wanted;
         !self.shows_work() || is_undecided

@@ -89,7 +89,7 @@ pub(super) enum Ending {
     /// Somebody asked the program to end, with this signal if the line says so.
     StopAsked(Option<i32>),
     Signal(i32),
-    /// Some process exited with a status other than 0.
+    /// Some process exited with a code other than 0.
     Failed,
 }
 

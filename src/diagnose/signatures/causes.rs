@@ -18,7 +18,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "EI0011",
         meaning: "There is no device memory left for a link.",
-        cure: Some("leave HCCL more device memory, or lower HCCL_BUFFSIZE"),
+        cure: Some("leave more device memory free for HCCL, or lower HCCL_BUFFSIZE"),
         example: "EI0011: Memory resources are exhausted.",
         ..Signature::of(OutOfMemory)
     },
@@ -62,8 +62,8 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "A serving engine finds too little device memory for its KV cache.",
         cure: Some(
-            "give the engine more of the memory (gpu_memory_utilization), a shorter context, or more \
-             devices; `npu-smi info` shows whether another process holds memory",
+            "give the engine more of the memory (gpu_memory_utilization), a shorter context, or \
+             more devices; `npu-smi info` shows whether another process uses the device's memory",
         ),
         example: "ValueError: No available memory for the cache blocks.",
         ..Signature::of(OutOfMemory)
@@ -96,7 +96,7 @@ pub(super) const CAUSES: &[Signature] = &[
     },
     Signature {
         name: "507054",
-        meaning: "The device's memory has an error of several bits.",
+        meaning: "The device's memory has a multi-bit error.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507054",
         ..Signature::of(DeviceLost)
     },
@@ -205,7 +205,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "107001",
         specificity: Specificity::Headline,
-        meaning: "The runtime has no device of that id.",
+        meaning: "The runtime has no device with that id.",
         example: "call rtSetDevice failed, ret[107001]",
         ..Signature::of(DeviceUnavailable)
     },
@@ -223,7 +223,8 @@ pub(super) const CAUSES: &[Signature] = &[
         phrases: &["Failed to obtain the SOC version", "get soc version failed"],
         meaning: "The runtime finds no chip that it can use.",
         why: Some(
-            "The process sees no device, or another container has it, or the driver is missing.",
+            "The process sees no device, or another container uses the device, or the driver is \
+             missing.",
         ),
         example: "NPU function error: aclInit, error code is 507008",
         ..Signature::of(DeviceUnavailable)
@@ -231,10 +232,10 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "EI0019",
         meaning: "A port on the host is in use.",
-        why: Some("Another job holds one of HCCL's host ports, by default 60000 to 60031."),
+        why: Some("Another job uses one of HCCL's host ports, by default 60000 to 60031."),
         cure: Some(
-            "end that job, or move the ports with HCCL_IF_BASE_PORT; `ranktable doctor` \
-                    names the holder",
+            "stop that job, or choose other ports with HCCL_IF_BASE_PORT; `ranktable doctor` \
+             shows the process that uses the port",
         ),
         example: "EI0019: Failed to enable listening for the host network adapter socket.",
         ..Signature::of(PortInUse)
@@ -242,10 +243,12 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "EI0020",
         meaning: "A port on the device is in use.",
-        why: Some("Two processes are on one device, and both want its port, by default 16666."),
+        why: Some(
+            "Two processes are on one device, and both need the device's port, by default 16666.",
+        ),
         cure: Some(
-            "see who holds the device with `ranktable doctor`; to share one, set \
-                    HCCL_NPU_SOCKET_PORT_RANGE=auto",
+            "run `ranktable doctor` to see which process uses the device; to share a device, set \
+             HCCL_NPU_SOCKET_PORT_RANGE=auto",
         ),
         example: "EI0020: Failed to enable listening for the NPU network adapter socket.",
         ..Signature::of(PortInUse)
@@ -253,7 +256,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "EJ0003",
         meaning: "A port cannot be bound.",
-        why: Some("Another job holds port 60000 on the host or 16666 on the device."),
+        why: Some("Another job uses port 60000 on the host or 16666 on the device."),
         example: "EJ0003: Failed to bind the IP port.",
         ..Signature::of(PortInUse)
     },
@@ -269,7 +272,8 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "address-in-use",
         phrases: &["Address already in use", "address already in use", "EADDRINUSE"],
         unless: &["[W"],
-        meaning: "The meeting point or a server cannot listen on its port.",
+        meaning: "A process cannot listen on its port, such as the master port or the port of a \
+                  service.",
         example: "RuntimeError: The server socket has failed to bind (errno: 98 - Address \
                   already in use).",
         ..Signature::of(PortInUse)
@@ -285,8 +289,8 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "EI0004",
         meaning: "The rank table cannot be parsed.",
         why: Some(
-            "Its path, its permissions or its JSON syntax. Older CANN gives this code for \
-                   any bad content.",
+            "The table's path, permissions or JSON syntax is wrong. Older CANN prints this code \
+             for any invalid content.",
         ),
         example: "EI0004: The ranktable is invalid",
         ..Signature::of(RankTable)
@@ -296,8 +300,8 @@ pub(super) const CAUSES: &[Signature] = &[
         phrases: &["in the ranktable is inconsistent with"],
         meaning: "A value in the rank table is invalid.",
         why: Some(
-            "The table breaks one of HCCL's rules, or a process is on another device than \
-                   its rank's.",
+            "The table breaks one of HCCL's rules, or a process does not use the device that the \
+             table lists for its rank.",
         ),
         example: "EI0014: Value 9 for ranktable variable rank_id is invalid.",
         ..Signature::of(RankTable)
@@ -306,8 +310,8 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "EI0017",
         meaning: "A key is missing from the rank table.",
         why: Some(
-            "It is absent or misspelt. A complaint about group_count means that \
-                   \"version\" is missing.",
+            "The key is absent or misspelled. An error about group_count means that \"version\" \
+             is missing.",
         ),
         example: "EI0017: The ranktable has no server_list.",
         ..Signature::of(RankTable)
@@ -315,16 +319,22 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "EI0010",
         meaning: "Peer-to-peer access failed.",
-        why: Some("On a 910B server of 16, the devices in use differ between its two modules."),
+        why: Some(
+            "On a 910B server with 16 devices, the devices in use differ between the server's two \
+             modules.",
+        ),
         cure: Some("see `ranktable explain module-symmetry-910b`"),
         example: "EI0010: P2P communication failed.",
         ..Signature::of(RankTable)
     },
     Signature {
         name: "EJ0004",
-        meaning: "The table's device_ip is not the device's.",
-        why: Some("It is a placeholder, or stale, or this machine took another server's entry."),
-        cure: Some("run `ranktable doctor`, and make the table anew with `ranktable gen --force`"),
+        meaning: "The table's device_ip does not match the device's address.",
+        why: Some(
+            "The address is a placeholder or is stale, or this machine used another server's \
+             entry.",
+        ),
+        cure: Some("run `ranktable doctor`, and make the table again with `ranktable gen --force`"),
         example: "EJ0004: The IP address is invalid.",
         ..Signature::of(RankTable)
     },
@@ -336,7 +346,7 @@ pub(super) const CAUSES: &[Signature] = &[
             "CANN versions are inconsistent",
         ],
         meaning: "Software versions differ between ranks.",
-        why: Some("One server has another CANN."),
+        why: Some("One server has a different CANN version."),
         example: "EI0008: The CANN versions are inconsistent",
         ..Signature::of(VersionMismatch)
     },
@@ -349,7 +359,7 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "undefined-symbol",
         phrases: &["undefined symbol", "version `GLIBC"],
-        meaning: "A library was built for another version of one that it needs.",
+        meaning: "A library was built for a different version of a library that it needs.",
         example: "ImportError: libatb.so: undefined symbol: _ZN3Mki2DlC1",
         ..Signature::of(VersionMismatch)
     },
@@ -357,7 +367,10 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "missing-operator",
         phrases: &["not in libopapi.so"],
         meaning: "The framework calls an operator that this CANN does not have.",
-        cure: Some("install the CANN and the kernels package that this framework's release names"),
+        cure: Some(
+            "install the versions of CANN and of the kernels package that this release of the \
+             framework needs",
+        ),
         example: "RuntimeError: aclnnFoo or aclnnFooGetWorkspaceSize not in libopapi.so",
         ..Signature::of(VersionMismatch)
     },
@@ -372,8 +385,8 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "EI0005",
         meaning: "Ranks disagree on a parameter.",
         why: Some(
-            "Their tables have different checksums, or they make different collective \
-                   calls.",
+            "The ranks' tables have different checksums, or the ranks make different collective \
+             calls.",
         ),
         example: "EI0005: The arguments are inconsistent between ranks: parameter [count], \
                   local [8], remote [4]",
@@ -390,10 +403,10 @@ pub(super) const CAUSES: &[Signature] = &[
     Signature {
         name: "EI0016",
         meaning: "A setting differs between ranks.",
-        why: Some("Usually the devices' TLS switch."),
+        why: Some("The setting is usually the devices' TLS switch."),
         cure: Some(
-            "set it alike everywhere, the TLS switch with `hccn_tool -i N -tls -s enable \
-                    0`; `ranktable doctor --ssh` compares that",
+            "use the same value on all ranks; set the TLS switch with `hccn_tool -i N -tls -s \
+             enable 0`; `ranktable doctor --ssh` compares the TLS switches",
         ),
         example: "EI0016: Value 1 for config \"deterministic\" is invalid.",
         ..Signature::of(ParameterMismatch)
@@ -402,12 +415,12 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "EI0001",
         meaning: "An environment variable has an invalid value.",
         why: Some(
-            "An HCCL_* setting is out of range: HCCL_CONNECT_TIMEOUT, say, takes 120 to \
-                   7200.",
+            "An HCCL_* setting is out of range. For example, HCCL_CONNECT_TIMEOUT must be from \
+             120 to 7200.",
         ),
         cure: Some(
-            "correct the variable that the log names; `ranktable doctor` checks the \
-                    common ones",
+            "correct the variable that the log shows; `ranktable doctor` checks the common \
+             variables",
         ),
         example: "EI0001: Environment variable [HCCL_CONNECT_TIMEOUT] is invalid.",
         ..Signature::of(BadEnvironment)
@@ -435,10 +448,10 @@ pub(super) const CAUSES: &[Signature] = &[
             "libregister",
             "liberror_manager",
         ],
-        meaning: "A library of CANN's or the driver's is not on the search path.",
+        meaning: "A library of CANN or of the driver is not on the search path.",
         cure: Some(
-            "pass CANN's set_env.sh to --source, and for ATB that of nnal too; in a \
-                    container, mount the driver",
+            "pass CANN's set_env.sh to --source, and for ATB also nnal's set_env.sh; in a \
+             container, mount the driver",
         ),
         example: "ImportError: libhccl.so: cannot open shared object file",
         ..Signature::of(BadEnvironment)
@@ -454,7 +467,9 @@ pub(super) const CAUSES: &[Signature] = &[
         ],
         meaning: "CANN finds no compiled operators for this chip.",
         why: Some("The kernels package is missing, or is for another chip or another CANN."),
-        cure: Some("install CANN's kernels package for this chip, in the version of the toolkit"),
+        cure: Some(
+            "install CANN's kernels package for this chip, in the same version as the toolkit",
+        ),
         example: "EZ9999: Op Add does not has any binary.",
         ..Signature::of(BadEnvironment)
     },
@@ -480,15 +495,17 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "EJ0002",
         phrases: &["The network port is down"],
         meaning: "A device's network port is down.",
-        why: Some("Its cable is out, or the port of the switch is off."),
-        cure: Some("see the link with `hccn_tool -i N -link -g`; `ranktable doctor` checks all"),
+        why: Some("The cable is unplugged, or the switch port is off."),
+        cure: Some(
+            "check the link with `hccn_tool -i N -link -g`; `ranktable doctor` checks all links",
+        ),
         example: "EJ0002: The network port is down.",
         ..Signature::of(LinkError)
     },
     Signature {
         name: "EI0009",
         meaning: "A device's transport cannot start.",
-        why: Some("Its network port is down or has no address."),
+        why: Some("The device's network port is down or has no address."),
         cure: Some("run `ranktable doctor` on that server"),
         example: "EI0009: Device 1 transport init error.",
         ..Signature::of(LinkError)
@@ -497,7 +514,7 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "EI0013",
         specificity: Specificity::LinkOrPeer,
         meaning: "A RoCE transfer ended in an error.",
-        why: Some("A link is flapping, or the peer has exited."),
+        why: Some("A link is flapping (going up and down), or the peer has exited."),
         example: "EI0013: An error CQE occurred during operator execution.",
         ..Signature::of(LinkError)
     },
@@ -505,7 +522,7 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "EI0018",
         specificity: Specificity::LinkOrPeer,
         meaning: "A UB transfer ended in an error.",
-        why: Some("A link is flapping, or the peer has exited."),
+        why: Some("A link is flapping (going up and down), or the peer has exited."),
         example: "EI0018: An error CQE occurred during operator execution.",
         ..Signature::of(LinkError)
     },
@@ -533,8 +550,8 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "disk-full",
         phrases: &["No space left on device", "Disk quota exceeded"],
         meaning: "A disk is full.",
-        why: Some("Logs, checkpoints or /dev/shm have filled it."),
-        cure: Some("free some space; `df -h` shows which disk it is"),
+        why: Some("Logs, checkpoints or /dev/shm have filled the disk."),
+        cure: Some("free some space; `df -h` shows which disk is full"),
         example: "OSError: [Errno 28] No space left on device",
         ..Signature::of(PythonException)
     },
@@ -550,7 +567,7 @@ pub(super) const CAUSES: &[Signature] = &[
             "norm': nan",
             "norm: nan",
         ],
-        meaning: "The loss or the gradient is not a number, and no later step has one.",
+        meaning: "The loss or the gradient is NaN, and no later step has a valid number.",
         why: Some("The training has diverged, or a value has overflowed."),
         cure: Some(
             "go back to a checkpoint before the first NaN; try a lower learning rate, or bf16",
@@ -562,7 +579,7 @@ pub(super) const CAUSES: &[Signature] = &[
         name: "static-tls",
         phrases: &["cannot allocate memory in static TLS block"],
         meaning: "A library cannot be loaded this late, which is common on aarch64.",
-        cure: Some("put the library that the error names in LD_PRELOAD"),
+        cure: Some("put the library that the error shows in LD_PRELOAD"),
         example: "ImportError: libgomp.so.1: cannot allocate memory in static TLS block",
         ..Signature::of(PythonException)
     },

@@ -1,4 +1,4 @@
-//! The log lines by which a fault is known. A signature has its patterns, meaning and cure.
+//! The log lines by which a fault is known. A signature has its patterns, meaning and fix.
 
 mod causes;
 mod others;

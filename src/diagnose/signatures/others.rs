@@ -9,12 +9,11 @@ pub(super) const VICTIMS: &[Signature] = &[
         name: "EI0006",
         meaning: "Getting a socket timed out.",
         why: Some(
-            "A wrong device_ip, a link that is down, TLS switches that differ, or a rank \
-                   that never started.",
+            "A device_ip is wrong, or a link is down, or the TLS switches differ, or a rank never \
+             started.",
         ),
         cure: Some(
-            "run `ranktable doctor --ping` on each server, and see that every rank has a \
-                    log",
+            "run `ranktable doctor --ping` on each server, and check that every rank has a log",
         ),
         example: "EI0006: Getting socket times out.",
         ..Signature::of(ConnectTimeout)
@@ -23,10 +22,10 @@ pub(super) const VICTIMS: &[Signature] = &[
         name: "EI0015",
         meaning: "Cluster detection failed.",
         why: Some(
-            "With no table in use, a rank cannot reach the root rank, often through the \
-                   wrong interface.",
+            "In a job with no table, a rank cannot reach the root rank. Often the rank uses the \
+             wrong network interface.",
         ),
-        cure: Some("name the interface, as with `-e HCCL_SOCKET_IFNAME=@HOST_IFNAME@`"),
+        cure: Some("set the interface, for example with `-e HCCL_SOCKET_IFNAME=@HOST_IFNAME@`"),
         example: "EI0015: Failed to collect cluster information of the communicator",
         ..Signature::of(ConnectTimeout)
     },
@@ -60,10 +59,10 @@ pub(super) const VICTIMS: &[Signature] = &[
             "Topology build timed out",
         ],
         unless: &["retry"],
-        meaning: "Not all ranks came to the meeting point.",
+        meaning: "Not all ranks connected to the master address and port.",
         cure: Some(
-            "see that every rank has started, and that --master-addr can be reached from \
-                    all; `ranktable doctor --ping` tries that",
+            "check that every rank has started, and that all servers can reach --master-addr; \
+             `ranktable doctor --ping` tests the connection",
         ),
         example: "DistStoreError: Timed out after 1801 seconds waiting for clients. 1/8 clients \
                   joined.",
@@ -79,7 +78,7 @@ pub(super) const VICTIMS: &[Signature] = &[
     Signature {
         name: "507048",
         phrases: &["fftsplus task timeout", "fftsplus timeout"],
-        meaning: "A task of HCCL's has timed out.",
+        meaning: "An HCCL task has timed out.",
         example: "NPU function error: aclrtSynchronizeStream, error code is 507048",
         ..Signature::of(WaitTimeout)
     },
@@ -101,7 +100,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         name: "task-timeout",
         phrases: &["Task run failed"],
         with: &["Notify Wait", "[Timeout]"],
-        meaning: "HCCL tells of the task that timed out.",
+        meaning: "HCCL reports the task that timed out.",
         example: "Task run failed, base information is taskType[Notify Wait]",
         ..Signature::of(WaitTimeout)
     },
@@ -114,7 +113,7 @@ pub(super) const VICTIMS: &[Signature] = &[
             "RPC call to execute_model timed out",
             "Watchdog timeout",
         ],
-        meaning: "The framework's own limit on a collective has passed.",
+        meaning: "A collective has reached the framework's own time limit.",
         example: "Watchdog caught collective operation timeout",
         ..Signature::of(WaitTimeout)
     },
@@ -145,7 +144,7 @@ pub(super) const VICTIMS: &[Signature] = &[
         name: "connection-reset",
         phrases: &["Connection reset by peer", "Broken pipe"],
         with: &["gloo", "c10d", "DistNetworkError", "TCPStore", "store->get"],
-        meaning: "A connection of the framework's to another rank has broken.",
+        meaning: "The framework's connection to another rank has broken.",
         example: "RuntimeError: [gloo/transport/tcp/pair.cc:545] Read error: Connection reset \
                   by peer",
         ..Signature::of(PeerLost)
@@ -183,7 +182,8 @@ pub(super) const VICTIMS: &[Signature] = &[
         name: "orphan",
         specificity: Specificity::ExitNoise,
         phrases: &["main process disappeared", "died unexpectedly, shutting down client"],
-        meaning: "A helper has outlived its rank. Healthy jobs print this too.",
+        meaning: "A helper process still ran after its rank had ended. Healthy jobs print this \
+                  too.",
         example: "[ERROR] TBE Subprocess[task_distribute] raise error[], main process \
                   disappeared!",
         ..Signature::of(PeerLost)
@@ -191,8 +191,8 @@ pub(super) const VICTIMS: &[Signature] = &[
 ];
 
 const VAGUE_DEFAULTS: Signature = Signature {
-    why: Some("The cause is in the lines that follow it, or in CANN's log of that process."),
-    cure: Some("read the lines under its TraceBack, or run `ranktable diagnose` on the logs"),
+    why: Some("The cause is in the lines after this code, or in CANN's log of that process."),
+    cure: Some("read the lines under TraceBack, or run `ranktable diagnose` on the logs"),
     ..DEFAULTS
 };
 
@@ -223,13 +223,13 @@ pub(super) const VAGUE: &[Signature] = &[
     },
     Signature {
         name: "EE1001",
-        meaning: "The runtime refuses an argument.",
+        meaning: "The runtime rejects an argument.",
         example: "EE1001: The argument is invalid.",
         ..VAGUE_DEFAULTS
     },
     Signature {
         name: "EL0003",
-        meaning: "The driver refuses an argument.",
+        meaning: "The driver rejects an argument.",
         example: "EL0003: The argument is invalid.",
         ..VAGUE_DEFAULTS
     },
