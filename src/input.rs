@@ -5,10 +5,12 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::check::Report;
+use crate::event::Refusal;
 use crate::files::{is_stdio, reason};
 use crate::format::Document;
 use crate::plan::Environment;
-use crate::text::{garbled_fault, quoted, shown};
+use crate::text::{garbled_fault, quoted, shell_word, shown};
 
 pub(crate) const DEFAULT_TABLE: &str = "rank_table.json";
 /// The names under which ModelArts and MindCluster write a table into a folder.
@@ -39,6 +41,23 @@ pub(crate) struct TableInput {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct UnreadableTable(String);
+
+impl TableInput {
+    /// Why the file cannot be used, in one line: its first error, or else that it has several jobs.
+    pub fn refusal(&self, report: &Report) -> Refusal {
+        let label = &self.label;
+        let Some(error) = report.first_error() else {
+            let cure = format!(
+                "extract one job's table with `ranktable convert {} --part NAME -o FILE`",
+                shell_word(label)
+            );
+            return Refusal::new(format!("{label} is not the table of one job")).with_cure(cure);
+        };
+        let place = format!("{label}:{}:{}", error.line, error.column);
+        let refusal = Refusal::new(format!("{place}: {} [{}]", error.message, error.rule));
+        Refusal { check: Some(error.rule.to_owned()), ..refusal.with_cure(&error.help) }
+    }
+}
 
 impl Source {
     pub fn named(path: &Path) -> Self {

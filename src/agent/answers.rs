@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use super::reply_writer::ReplyWriter;
-use crate::doctor::checks::{SAME_RANKTABLE, SAME_TABLE};
+use crate::doctor::checks::SAME_TABLE;
 use crate::doctor::{CheckResults, Dial, checksum_of};
 use crate::event::JobCause;
 use crate::history::{
@@ -217,8 +217,7 @@ fn check(
         *should_ping,
         own_job.as_deref(),
     );
-    // These must match on all servers, and only an agent knows them.
-    results.traits.insert(SAME_RANKTABLE.name.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+    // The table must match on all servers, and only an agent can read the server's copy.
     let path = process_env.variable("RANK_TABLE_FILE").or(path.as_ref());
     if !check_options.is_shape_only
         && let Some(path) = path

@@ -25,6 +25,10 @@ impl CliError {
         Self::of_job(PrepareError::new(problem, cure))
     }
 
+    pub fn already_printed(refusal: Refusal) -> Self {
+        Self { message: String::new(), status: Some(Box::new(refusal)) }
+    }
+
     /// Keeps a refusal's data, which `?` alone would drop. A table's errors are printed in place.
     pub fn of_job(error: impl Into<PrepareError>) -> Self {
         let error = error.into();
@@ -33,7 +37,7 @@ impl CliError {
             PrepareError::NoTable(file) if file.report.is_valid() => error.to_string(),
             PrepareError::NoTable(file) => file.input.has_no_job(&file.report).message,
             PrepareError::InvalidTable(file) => {
-                let remedy = "; mend it, or waive a rule with --allow RULE";
+                let remedy = "; fix the table, or skip a rule with --allow RULE";
                 file.input.refuse(&file.report, remedy).message
             }
         };
@@ -46,11 +50,7 @@ impl CliError {
         if !self.message.is_empty() {
             output::error(&self.message);
         }
-        let mut refusal = match self.status {
-            Some(refusal) => *refusal,
-            None if self.message.is_empty() => Refusal::new("the table cannot be read"),
-            None => Refusal::new(self.message),
-        };
+        let mut refusal = self.status.map_or_else(|| Refusal::new(self.message), |data| *data);
         if refusal.exit_status == REFUSED {
             refusal.exit_status = usual_status;
         }
@@ -58,8 +58,8 @@ impl CliError {
     }
 }
 
-/// The last line of standard error for a refusal under `--format json`. Standard output stays
-/// empty, so that no program takes a refusal for a result.
+/// The last line of standard error for a refusal under `--format json`. Standard output has
+/// only what the servers that answered have said, so that no program takes a refusal for a result.
 pub(super) fn json_line(refusal: &Refusal) -> String {
     format!("{}\n", serde_json::json!({ "refusal": refusal }))
 }

@@ -6,21 +6,20 @@ use clap::ValueHint;
 
 use super::context::Context;
 use super::output::{self, Palette};
-use super::render::plan::word;
 use super::{CliError, render};
 use crate::files::reason;
 use crate::input::{Source, TableInput, read_bounded};
-use crate::text::{count, shown};
+use crate::text::{count, shell_word, shown};
 use crate::{
     Document, Loaded, RankTable, Report, Severity, TransformError, ValidateOptions, extract,
 };
 
 #[derive(clap::Args)]
 pub(super) struct TableArg {
-    /// The table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
+    /// The rank table, or - for standard input [default: $RANK_TABLE_FILE, else ./rank_table.json]
     #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     file: Option<PathBuf>,
-    /// The table, as FILE
+    /// The rank table. This is the same as FILE
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "file")]
     table: Option<PathBuf>,
 }
@@ -54,7 +53,7 @@ impl Source {
 pub(super) fn read_file(path: &Path, what: &str) -> Result<Vec<u8>, CliError> {
     match read_bounded(path) {
         Ok(bytes) if bytes.len() > Document::MAX_BYTES => {
-            Err(format!("{what} {} is past the limit of 256 MiB", shown(path)).into())
+            Err(format!("{what} {} is larger than the limit of 256 MiB", shown(path)).into())
         }
         Ok(bytes) => Ok(bytes),
         Err(error) => {
@@ -88,14 +87,14 @@ impl TableInput {
             Some(dialect) if report.is_valid() => dialect,
             _ => return self.refuse(report, ""),
         };
-        let file = if self.resolved.is_some() { word(self.label.as_ref()) } else { "-".to_owned() };
+        let file = if self.resolved.is_some() { shell_word(&self.label) } else { "-".to_owned() };
         let part = match extract(&self.document, None) {
             Err(TransformError::NoPart { known, .. }) if !known.is_empty() => {
-                format!(" --part {}", word(known[0].as_ref()))
+                format!(" --part {}", shell_word(&known[0]))
             }
             _ => String::new(),
         };
-        let cure = format!("take one out with `ranktable convert {file}{part}`");
+        let cure = format!("extract one job with `ranktable convert {file}{part}`");
         format!("{} is a {dialect}, not one whole job; {cure}", self.label).into()
     }
 
@@ -106,10 +105,11 @@ impl TableInput {
         // A single fault that kept the file from being read needs no summary.
         if report.dialect().is_none() && report.count(Severity::Error) == 1 {
             output::say(errors.trim_end());
-            return CliError { message: String::new(), status: None };
+            return CliError::already_printed(self.refusal(report));
         }
         output::say_raw(&errors);
-        format!("{} has {}{remedy}", self.label, count(report.count(Severity::Error), "error"))
-            .into()
+        let error_count = count(report.count(Severity::Error), "error");
+        let message = format!("{} has {error_count}{remedy}", self.label);
+        CliError { message, status: Some(Box::new(self.refusal(report))) }
     }
 }

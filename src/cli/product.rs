@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::render::plan::word;
 use super::{CliError, flags, output};
 use crate::check::is_table_path;
 use crate::files::is_stdio;
 use crate::input::TableInput;
-use crate::text::{brief, count, list, shown};
+use crate::text::{brief, count, list, shell_word, shown};
 use crate::{Chip, Dialect, Form, NewTable, RankTable, Reader, Report, Target};
 
 const WARNINGS_SHOWN: usize = 5;
@@ -76,7 +75,7 @@ impl ProductArgs {
 
 /// The command line that checks this file for this chip and reader, for a user to paste.
 pub(super) fn validate_line(path: &Path, chip: Option<Chip>, reader: Option<Reader>) -> String {
-    let mut line = format!("ranktable validate {}", word(path.as_os_str()));
+    let mut line = format!("ranktable validate {}", shell_word(path));
     if let Some(chip) = chip {
         line += &format!(" --chip {chip}");
     }

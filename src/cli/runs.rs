@@ -7,7 +7,6 @@ use std::time::SystemTime;
 use clap::{Args, ValueHint};
 use serde_json::json;
 
-use super::CliError;
 use super::context::Context;
 use super::flags::Format;
 use super::help::SERVERS;
@@ -15,11 +14,12 @@ use super::output::{self, BOLD, Palette};
 use super::remote::{HostArgs, SshArgs};
 use super::render::jobs::{self, Depth};
 use super::render::meter::Meter;
+use super::{CliError, Status};
 use crate::history::{Entry, Fault, Jobs, Listener, last_attempt, latest_run};
 use crate::input::Source;
 use crate::remote::{LinkError, Progress, logins_of};
 use crate::text::{brief, list, numbered, printable, quoted};
-use crate::{RankTable, ValidateOptions};
+use crate::{RankTable, Refusal, ValidateOptions};
 
 // A job that was launched from this machine needs none of these flags.
 #[derive(Args)]
@@ -63,24 +63,32 @@ pub(super) fn read_table(path: Option<&Path>, context: &Context) -> Result<RankT
 /// Tells the user how the work goes, and remembers whether all of it was done.
 pub(super) struct Reporter {
     meter: Meter,
-    pub is_complete: bool,
     /// A command may meet one fault many times, and prints it once.
     printed: BTreeSet<String>,
+    /// The faults that have kept a part of the work from being done.
+    errors: Vec<String>,
 }
 
 impl Reporter {
     pub fn new() -> Self {
-        Self { meter: Meter::new("answered"), is_complete: true, printed: BTreeSet::new() }
+        Self { meter: Meter::new("answered"), printed: BTreeSet::new(), errors: Vec::new() }
     }
 
-    /// The exit code of a command that has no finding to report.
-    pub fn status(&self) -> u8 {
-        if self.is_complete { 0 } else { 2 }
+    pub fn is_complete(&self) -> bool {
+        self.errors.is_empty()
+    }
+
+    /// How a command ends that has no finding to report.
+    pub fn status(&self) -> Status {
+        if self.is_complete() {
+            return Ok(0);
+        }
+        Err(CliError::already_printed(Refusal::new(self.errors.join("\n"))))
     }
 
     /// The error for a job that no entry has.
     pub fn unknown_job(&self, job_id: &str, hint: &str) -> CliError {
-        let scope = if self.is_complete { "" } else { " on the servers that answered" };
+        let scope = if self.is_complete() { "" } else { " on the servers that answered" };
         format!("there is no job {}{scope}; {hint}", quoted(job_id)).into()
     }
 
@@ -107,7 +115,7 @@ impl Listener for Reporter {
         if let Fault::Unreadable(record) = fault {
             return output::warning(record);
         }
-        self.is_complete = false;
+        self.errors.push(fault.to_string());
         output::error(fault);
     }
 

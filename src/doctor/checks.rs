@@ -196,7 +196,7 @@ pub(crate) const SAME_FILES: Check = Check {
 };
 
 /// Nothing reports this check. Its name stays, so that `--allow` and `explain` still accept it.
-pub(crate) const SAME_RANKTABLE: Check = Check {
+const SAME_RANKTABLE: Check = Check {
     name: "same-ranktable",
     demand: "With --ssh, all servers have the same version of ranktable.",
     why: "This check can no longer fail, and `doctor` does not list it. Each command runs its own \

@@ -117,7 +117,7 @@ impl Copies<'_> {
         // -c, since a copy with the same size and time would be skipped; -s for odd names.
         let mut start = "rsync -pcs".to_owned();
         if !ssh_command.is_empty() && ssh_command != ["ssh"] {
-            let line = ssh_command.iter().map(|word| shell_word(word)).join(" ");
+            let line = ssh_command.iter().map(shell_word).join(" ");
             start += &format!(" -e {}", shell_word(&line));
         }
         match hosts {
@@ -132,7 +132,7 @@ impl Copies<'_> {
 
 /// rsync takes an IPv6 address only in brackets.
 fn rsync_host(login: &str) -> String {
-    shell_word(&match split_login(login) {
+    shell_word(match split_login(login) {
         (Some(user), host) if host.contains(':') => format!("{user}@[{host}]"),
         (None, host) if host.contains(':') => format!("[{host}]"),
         _ => login.to_owned(),

@@ -24,7 +24,7 @@ pub(crate) use instance::remember;
 pub use instance::{InstanceState, InstanceStatus};
 pub(crate) use process::signal_name;
 pub use process::{AttemptEnd, Exit, LogFile, Member, NamedFile, Roster, Stray};
-pub(crate) use recap::Recap;
+pub(crate) use recap::{Recap, ReplacedServer};
 pub(crate) use remark::Remark;
 pub(crate) use report::{InstanceNews, ServerReport};
 #[cfg(feature = "cli")]
@@ -246,6 +246,11 @@ pub enum EventKind {
 }
 
 impl EventKind {
+    /// Whether this is a restart after a lease ran out, which `--max-restarts` does not count.
+    pub(crate) fn is_free_restart(&self) -> bool {
+        matches!(self, Self::Restarting { cause: JobCause::CoordinatorLost, .. })
+    }
+
     pub(crate) fn warning(message: impl ToString) -> Self {
         Self::Warning { message: message.to_string(), check: None }
     }

@@ -19,6 +19,8 @@ use crate::table::RoleInstance;
 pub(crate) struct Recap {
     pub has_started: bool,
     pub attempt: u32,
+    /// How many of the restarts `--max-restarts` does not count.
+    pub free_restarts: u32,
     /// The first cause that was heard of, once the attempt is being stopped.
     pub cause: Option<JobCause>,
     pub refused: BTreeMap<usize, Refusal>,
@@ -70,6 +72,7 @@ pub(crate) struct ReplacedServer {
 
 impl Recap {
     pub fn note(&mut self, event: &JobEvent) {
+        self.free_restarts += u32::from(event.kind.is_free_restart());
         match &event.kind {
             EventKind::Starting => {
                 self.has_started = true;

@@ -103,7 +103,7 @@ impl GenerateError {
         Self::Request(format!(
             "{refusal}: the ports and layers of version 2.0 come from each server's \
              /etc/hccl_rootinfo.json; run `ranktable gen --ssh --hosts A,B`, or see an example \
-             with `ranktable gen --servers 2 --chip 950`"
+             with `ranktable gen --servers 2 --chip 950 -o -`"
         ))
     }
 }

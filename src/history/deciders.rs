@@ -96,7 +96,7 @@ pub(super) fn end_services(
         }
     }
     let orders = listing.servers.iter().map(|own| {
-        let former = listing.former_servers.iter().filter(|old| old.index == own.index);
+        let former = listing.former_servers.iter().filter(|old| old.server == own.index);
         let predecessors = former.count() as u32;
         let slot = ServerSlot { run: listing.run.clone(), server: own.index, predecessors };
         (own.host.as_str(), FinishPart { slot, cause: cause.clone() })

@@ -123,7 +123,7 @@ impl Jobs {
             if let Parts::Remote(mut remote) =
                 self.parts(run, Machines::OfAttempt(old.last_attempt))
             {
-                remote.parts.retain(|part| part.server == old.index);
+                remote.parts.retain(|part| part.server == old.server);
                 former.push(Parts::Remote(remote));
             }
         }

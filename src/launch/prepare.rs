@@ -106,7 +106,10 @@ pub(crate) fn check_logs(plan: &Plan) -> Result<(), StartError> {
 /// Checks that the plan's folders and those of the logs can be written to, without making them.
 pub(crate) fn check_folders(plan: &Plan) -> Result<(), StartError> {
     let log_folders = plan.processes.iter().filter_map(|process| process.log.parent());
-    for folder in plan.folders.iter().map(PathBuf::as_path).chain(log_folders) {
+    // A process may run in a read-only folder.
+    let is_cwd = |folder: &Path| plan.processes.iter().any(|process| process.cwd == folder);
+    let folders = plan.folders.iter().filter(|folder| !(is_cwd(folder) && folder.is_dir()));
+    for folder in folders.map(PathBuf::as_path).chain(log_folders) {
         let nearest = folder.ancestors().find(|path| path.exists());
         rustix::fs::access(nearest.unwrap_or(folder).join("."), Access::WRITE_OK)
             .map_err(|error| FileTask::UseFolder.failed(folder, error))?;

@@ -54,6 +54,10 @@ use crate::event::NamedFile;
 use crate::host::{Host, Limit};
 use crate::table::{PhysicalDeviceId, RankId, RankTable, RoleInstance, UserDeviceId};
 
+/// The variables that count the restarts. Only the launcher knows their values.
+pub(crate) const RESTART_VARIABLES: [&str; 2] =
+    [build::RESTART_COUNT, "TORCHELASTIC_RESTART_COUNT"];
+
 /// Environment variables by name.
 pub type Environment = BTreeMap<String, OsString>;
 
@@ -132,9 +136,6 @@ pub struct Plan {
     /// A folder that only its owner may enter, if the job has to make it.
     #[serde(skip)]
     pub(crate) private_folder: Option<PathBuf>,
-    /// Variables that count the restarts, which only the launcher knows.
-    #[serde(skip)]
-    pub(crate) restart_variables: Vec<&'static str>,
     /// The roles that have no process on another server.
     #[serde(skip)]
     pub(crate) whole_roles: Vec<String>,
@@ -226,7 +227,6 @@ impl Plan {
             store_helper: None,
             named_files: Vec::new(),
             private_folder: None,
-            restart_variables: vec![build::RESTART_COUNT, "TORCHELASTIC_RESTART_COUNT"],
             whole_roles: Vec::new(),
             decides_end: false,
         }

@@ -65,7 +65,9 @@ impl FailedSetup<'_> {
         let build = Build::own();
         let machine = self.machine;
         let file = if matches!(machine, "aarch64" | "x86_64") {
-            format!("ranktable-{machine}-linux.tar.gz of the same build")
+            format!(
+                "ranktable-{machine}-linux.tar.gz (`.ci/dist {machine} dist` builds it from the same source)"
+            )
         } else {
             "a ranktable that is built from the same source".to_owned()
         };

@@ -32,8 +32,8 @@ impl Run {
         }
         for old in &listing.former_servers {
             let host = old.replacement.host.clone();
-            if ends.contains_key(&(old.index, host.as_str())) {
-                self.append_now(Some(old.index), EventKind::Evicted { host });
+            if ends.contains_key(&(old.server, host.as_str())) {
+                self.append_now(Some(old.server), EventKind::Evicted { host });
             }
         }
         self.take_exit_statuses(&records);

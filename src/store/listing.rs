@@ -10,7 +10,7 @@ use super::logs::LogFinder;
 use super::record::{JobState, ProcessRecord, Record, stamp};
 use super::run::{LAST_OUTPUT, Run};
 use super::summary::{EndedAttempt, Summary};
-use crate::event::{Recap, Replacement};
+use crate::event::{Recap, ReplacedServer};
 use crate::sys::Mark;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub(crate) struct Listing {
     /// The servers of a whole cluster job, in the order of the record's processes.
     pub servers: Vec<ListedServer>,
     pub stall: Option<Stall>,
-    pub former_servers: Vec<FormerServer>,
+    pub former_servers: Vec<ReplacedServer>,
     /// The latest attempts that have ended.
     pub attempts: Vec<EndedAttempt>,
     /// In a server's part of a cluster job: how many servers the job has, if that was stored.
@@ -47,17 +47,6 @@ pub(crate) struct ListedServer {
     pub silence: Option<String>,
     /// Whether the server may still run ranks, with no coordinator to end them.
     pub is_orphaned: bool,
-}
-
-/// A machine that a spare has replaced.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct FormerServer {
-    pub index: usize,
-    /// The last attempt that the machine ran.
-    pub last_attempt: u32,
-    /// Whether the spare went on with that attempt.
-    pub is_within_attempt: bool,
-    pub replacement: Replacement,
 }
 
 /// A lack of progress that the user has been warned of, and that still lasts.
@@ -88,14 +77,14 @@ impl Listing {
         let current = self.servers.iter().filter(|server| server.is_orphaned);
         let current = current.map(|server| (server.index, server.host.as_str()));
         let former = self.former_servers.iter().filter(|old| old.replacement.may_run);
-        current.chain(former.map(|old| (old.index, old.replacement.host.as_str())))
+        current.chain(former.map(|old| (old.server, old.replacement.host.as_str())))
     }
 
     /// The machine that was `server` in that attempt, if a spare has replaced it since.
     pub fn former_host(&self, server: usize, attempt: u32) -> Option<&str> {
         let mut former = self.former_servers.iter();
         let old = former.find(|old| {
-            old.index == server && old.last_attempt >= attempt + u32::from(old.is_within_attempt)
+            old.server == server && old.last_attempt >= attempt + u32::from(old.is_within_attempt)
         })?;
         Some(&old.replacement.host)
     }
@@ -180,12 +169,6 @@ impl Run {
             let suspects = stacks.suspect_groups().map(ToString::to_string).collect();
             stall = Some(Stall { since: stamp(since), suspects });
         }
-        let former_servers = recap.replacements.into_iter().map(|old| FormerServer {
-            index: old.server,
-            last_attempt: old.last_attempt,
-            is_within_attempt: old.is_within_attempt,
-            replacement: old.replacement,
-        });
         let has_orphans = record.state == JobState::Lost
             && !Mark::of(&self.id(), record.server_index).orphans().is_empty();
         let mut listing = Listing {
@@ -198,7 +181,7 @@ impl Run {
             last_output_at: last_output.map(stamp),
             servers,
             stall,
-            former_servers: former_servers.collect(),
+            former_servers: recap.replacements,
             attempts: ended_attempts.into(),
             server_count: self.header.as_ref().and_then(|header| header.server_count),
             is_end_of_job,

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::record::stamp;
 use super::run::{EVENTS, EventReader, Run};
-use crate::event::{EventKind, JobCause, JobEvent, Recap};
+use crate::event::{Diagnosis, EventKind, FaultKind, Guilt, JobCause, JobEvent, Recap};
 use crate::files;
+use crate::text::list;
 
 pub(super) const SNAPSHOT: &str = "snapshot";
 
@@ -66,6 +67,20 @@ struct Snapshot<S> {
     summary: S,
 }
 
+/// The kind of fault, the culprits, and the culprit's error or else the reason for the verdict.
+fn in_one_line(diagnosis: &Diagnosis) -> String {
+    let mut heading = diagnosis.kind.to_string();
+    if !diagnosis.culprits.is_empty() {
+        heading += &format!(" on {}", list(&diagnosis.culprits, 3));
+    }
+    let error = diagnosis.findings.iter().find(|finding| finding.blame == Guilt::Cause);
+    match error {
+        // A rank that hangs has no error of its own.
+        Some(error) if diagnosis.kind != FaultKind::Hang => format!("{heading}: {}", error.text),
+        _ => format!("{heading}: {}", diagnosis.reason),
+    }
+}
+
 impl Summary {
     /// Adds an event whose line begins at `self.offset` and ends at `end`.
     pub(super) fn note(&mut self, event: &JobEvent, end: u64) {
@@ -102,7 +117,7 @@ impl Summary {
             cause: cause.map(ToString::to_string),
             server_index,
             host: roster.map(|roster| roster.server_id.clone()),
-            diagnosis: self.recap.diagnosis.as_ref().map(|diagnosis| diagnosis.reason.clone()),
+            diagnosis: self.recap.diagnosis.as_ref().map(in_one_line),
         };
         push_bounded(&mut self.ended_attempts, ended);
     }

@@ -2,7 +2,7 @@
 
 use crate::generate::GenerateError;
 use crate::table::PhysicalDeviceId;
-use crate::text::{brief, list, numbered, quoted};
+use crate::text::{brief, list, numbered, quoted, shell_word};
 
 /// Why tables could not be joined, cut or converted. Each message says what to do.
 #[derive(Debug, thiserror::Error)]
@@ -80,5 +80,8 @@ fn no_part(name: Option<&str>, known: &[String]) -> String {
         Some(name) => format!("the table has no part {}", quoted(name)),
         None => "the table describes several jobs, but HCCL accepts only one".to_owned(),
     };
-    format!("{lack}; pass --part with one of: {}", list(known.iter().map(|name| brief(name)), 16))
+    format!(
+        "{lack}; pass --part with one of: {}",
+        list(known.iter().map(|name| shell_word(&*brief(name))), 16)
+    )
 }

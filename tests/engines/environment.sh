@@ -16,7 +16,7 @@ export TASK_QUEUE_ENABLE=2 HF_TOKEN=hunter2 ASCEND_RT_VISIBLE_DEVICES=1
 ranktable torchrun "${hosts[@]}" --nproc_per_node auto "$JOBS/allreduce_torch.py" >torch.out 2>torch.err ||
     fail "$(cat torch.err)"
 expect_lines 2 '^rank=. size=2 sum=3$' torch.out
-expect_lines 1 'stay here: HF_TOKEN, HCCL_IF_IP, OWN_ADDRESS;' torch.err
+expect_lines 1 'not forwarded: HF_TOKEN, HCCL_IF_IP, OWN_ADDRESS;' torch.err
 expect_lines 0 'hunter2\|your Python' torch.err
 
 show=(python3 -c 'import os, sys; print(sys.prefix, *map(os.getenv, ["TASK_QUEUE_ENABLE", "HF_TOKEN", "HOME"]))')

@@ -17,7 +17,7 @@ expect_lines 1 'ok .*3 TCP connections made' doctor.out
 ip netns exec h1 nft 'add table inet wall; add chain inet wall in { type filter hook input priority 0; };
     add rule inet wall in tcp dport != 22 ct state new reject'
 if ranktable doctor --hosts '10.77.0.[1-2]' "${ssh[@]:1}" --ping >wall.out; then fail "a firewall passed"; fi
-expect_lines 2 'FAILED .*10.77.0.2 cannot connect to it at 10.77.0.1' wall.out
+expect_lines 2 'FAILED .*10.77.0.2 cannot connect to this server at 10.77.0.1' wall.out
 ip netns exec h1 nft flush ruleset
 ranktable launch "${ssh[@]}" --profile torch -- "$PYTHON" "$JOBS/allreduce_torch.py" >torch.out
 expect_lines 4 '^\[rank \(.\)\] rank=\1 size=4 sum=10$' torch.out

@@ -97,7 +97,7 @@ fn a_fault_that_cannot_be_placed_blames_nobody_and_starts_the_pings() {
     cluster("[ $GROUP_WORLD_SIZE = 2 ] && exit 1")
         .run("doctor --hosts 10.0.0.[1-2] --all-reduce --allow device-free")
         .exits(1)
-        .says("in no group: 10.0.0.1, 10.0.0.2")
+        .says("in every group: 10.0.0.1, 10.0.0.2")
         .says("pings");
 }
 

@@ -131,7 +131,7 @@ fn without_its_coordinator_a_job_runs_on_and_the_servers_are_asked() {
         let sandbox = detached("--max-restarts 3");
         signal(coordinator(&sandbox), libc::SIGKILL);
         eventually("the news", || sandbox.last_job()["state"] == "lost");
-        sandbox.run("status").ok().says("restarts no more");
+        sandbox.run("status").ok().says("will not restart");
         assert_eq!(sandbox.run("logs --rank 3").ok().out, "[rank 3] attempt 0\n");
         assert!(!sandbox.path("term0.0").exists());
         if ending == "wait" {
@@ -242,7 +242,7 @@ fn a_refusal_has_its_cure_as_data_whether_a_server_or_the_link_makes_it() {
         (
             "--remote-command missing -- true",
             125,
-            "install ranktable there, or pass --remote-command with its path",
+            "install ranktable on the server, or pass --remote-command with its path",
         ),
     ] {
         sandbox.run(&format!("launch --ssh --events events {arguments}")).exits(status).says(cure);

@@ -62,7 +62,10 @@ fn a_container_that_cannot_serve_is_refused() {
     }
     assert!(!sandbox.path("ran").exists());
     sandbox.run("launch --ssh --container box --allow container-network -- true").ok();
-    sandbox.run("launch --ssh --container=-t -- true").exits(125).says("no container's name");
+    sandbox
+        .run("launch --ssh --container=-t -- true")
+        .exits(125)
+        .says("not a valid container name");
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn status_of_other_hosts_names_the_jobs_of_other_users() {
     let text = sandbox.run("status --hosts 10.0.0.1");
     let listed = sandbox.run("status j --hosts 10.0.0.1 --format json");
     sandbox.shell(&format!("{THEIRS} stop j")).ok();
-    text.ok().says("holds device 1 on 10.0.0.1");
+    text.ok().says("uses device 1 on 10.0.0.1");
     assert_eq!(listed.ok().json()["other_jobs"][0]["host"], "10.0.0.1");
 }
 
@@ -171,7 +171,7 @@ fn loopback_fails_only_between_servers_that_are_not_all_on_it() {
         let fault = format!("{setting} is the loopback interface");
         installed(cluster().with_npus(0..2)).shell(&doctor).exits(1).says(&fault);
         let ran = installed(Sandbox::with_table(&local).with_npus(0..1)).shell(&doctor);
-        ran.says("no variable is in the job's way");
+        ran.says("no variable conflicts with the job");
     }
 }
 
@@ -195,7 +195,7 @@ fn a_choice_of_devices_that_nothing_reads_gets_a_warning() {
     assert!(!sandbox.run("launch --devices 1 -- true").ok().err.contains("warning"));
     for name in ["NPU_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICE"] {
         let ran = sandbox.shell(&format!("{name}=1 ranktable launch --devices 1 -- true"));
-        ran.ok().says(&format!("{name}=1 picks no NPU"));
+        ran.ok().says(&format!("{name}=1 does not select NPUs"));
     }
 }
 

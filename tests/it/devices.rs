@@ -53,7 +53,10 @@ fn with_several_devices_a_process_ranks_count_processes() {
     };
     assert_eq!(seen("4"), ["2 3", "4 4", "0,1,2,3 4,5,6,7"]);
     assert_eq!(seen("all"), ["1", "2", "0,1,2,3,4,5,6,7"]);
-    sandbox.run("env --server-index 1 --devices-per-process 3").exits(2).says("does not divide");
+    sandbox
+        .run("env --server-index 1 --devices-per-process 3")
+        .exits(2)
+        .says("is not a multiple of --devices-per-process 3");
 }
 
 #[test]

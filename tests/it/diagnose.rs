@@ -125,7 +125,7 @@ fn hostile_files_change_nothing() {
     assert_eq!(verdict(&sandbox, "logs logs/pipe.log"), json!(["out-of-memory", [1], []]));
     let shown = sandbox.run("diagnose logs").out;
     assert!(shown.len() < 1000 && !shown.contains(['\x1b', '\x07', '\u{202e}']), "{shown}");
-    sandbox.run("diagnose /dev/zero").exits(2).says("not a file");
+    sandbox.run("diagnose /dev/zero").exits(2).says("not a regular file");
     let piped = format!("echo '{OUT_OF_MEMORY}' | iconv -t UTF-16 | ranktable diagnose -");
     sandbox.shell(&piped).exits(1).says("out-of-memory");
 }

@@ -77,8 +77,8 @@ fn a_check_that_could_not_run_is_no_pass() {
     sandbox
         .run(&format!("{DOCTOR} --allow link-up,tls-switch"))
         .ok()
-        .says("says /etc/hccn.conf")
-        .says("2 waived");
+        .says("according to /etc/hccn.conf")
+        .says("2 skipped");
 }
 
 #[test]

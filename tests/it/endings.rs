@@ -46,7 +46,11 @@ fn when_a_rank_fails() {
 #[test]
 fn when_all_succeed_what_is_left_is_stopped_and_named() {
     let (sandbox, front) = family("--grace 0.3", "");
-    sandbox.finish(front).ok().says("stopped what the ranks left running: ").says("sleep (pid ");
+    sandbox
+        .finish(front)
+        .ok()
+        .says("stopped leftover processes of the ranks: ")
+        .says("sleep (pid ");
     assert_gone(&sandbox);
 }
 
@@ -60,7 +64,7 @@ fn a_leftover_that_works_is_waited_for_unless_the_user_says_stop() {
     sandbox
         .run("launch --devices 1 --grace 1 --stop-children -- sh -c 'sh copy.sh 6000 &'")
         .ok()
-        .says("stopped what the ranks left running: sh (pid ");
+        .says("stopped leftover processes of the ranks: sh (pid ");
     assert_gone(&sandbox);
     sandbox
         .run("launch --devices 1 --grace 2 -- sh -c 'sh copy.sh 40 &'")

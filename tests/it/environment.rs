@@ -61,7 +61,7 @@ fn all_travels_but_the_logins_the_machines_and_secrets() {
     ran.says(
         "HF_TOKEN, INDEX, wandb_api_key, ME, NODE_RANK, ASCEND_HOME_PATH, SLURM_CLUSTER_NAME;",
     )
-    .says("the variable that names it: TP_SOCKET_IFNAME");
+    .says("without that interface: TP_SOCKET_IFNAME");
 
     let named = "--forward-env 'HF_*,NODE_*,SSH_AUTH_SOCK'";
     let echo = "-- sh -c 'echo $QUEUE $HF_TOKEN $SSH_AUTH_SOCK $NODE_RANK'";
@@ -74,12 +74,12 @@ fn all_travels_but_the_logins_the_machines_and_secrets() {
 #[test]
 fn a_dry_run_names_what_travels_and_shows_no_value() {
     let sandbox = with_logins(Sandbox::new(), "").set("A", "hidden").set("A_KEY", "hidden");
-    let text = sandbox.run(&format!("{ONE} --dry-run")).ok().says("variables that travel: A PATH");
+    let text = sandbox.run(&format!("{ONE} --dry-run")).ok().says("forwarded variables: A PATH");
     let json = sandbox.run(&format!("{ONE} --dry-run --format json")).ok();
     assert_eq!(json.json()["forwarded_env"][0], "A");
     assert!(![text.out, text.err, json.out].concat().contains("hidden"));
     sandbox.write("ranktable.toml", "clean-env = true");
-    sandbox.run(&format!("{ONE} --dry-run")).ok().says("variables that travel: none");
+    sandbox.run(&format!("{ONE} --dry-run")).ok().says("forwarded variables: none");
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn the_visible_devices_and_what_doctor_checks_are_those_of_this_shell() {
     assert_eq!(ran.ok().sorted_lines(), ["[rank 0] 2", "[rank 1] 3"]);
     let sandbox = sandbox.set("HCCL_CONNECT_TIMEOUT", "5");
     sandbox.run("doctor --hosts 10.0.0.1").exits(1).says("HCCL_CONNECT_TIMEOUT=5");
-    sandbox.run("doctor --hosts 10.0.0.1 --clean-env").says("no variable is in the job's way");
+    sandbox.run("doctor --hosts 10.0.0.1 --clean-env").says("no variable conflicts with the job");
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn an_event_file_that_cannot_be_made_starts_nothing_and_a_full_one_is_told() {
     let sandbox = two_ranks();
     sandbox.run("launch --events rank_table.json/e -- touch ran").exits(125);
     assert!(!sandbox.path("ran").exists());
-    sandbox.run("launch --events /dev/full -- true").ok().says("it gets no more events");
+    sandbox.run("launch --events /dev/full -- true").ok().says("the file gets no more events");
 }
 
 #[test]

@@ -23,8 +23,8 @@ fn a_file_that_cannot_be_read_is_named_and_gives_no_all_clear() {
     let noise: Vec<u8> = (0..2000).map(|_| random.u8(..)).collect();
     let wide: Vec<u8> = FAILED.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (bytes, why) in [
-        ([b"\x1f\x8b", &noise[..]].concat(), "packed"),
-        ([b"BZh91AY&SY", &noise[..]].concat(), "packed"),
+        ([b"\x1f\x8b", &noise[..]].concat(), "compressed"),
+        ([b"BZh91AY&SY", &noise[..]].concat(), "compressed"),
         (noise, "binary"),
         (vec![0; 50_000], "binary"),
         (wide, "UTF-16"),

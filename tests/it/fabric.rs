@@ -32,12 +32,12 @@ fn from_many_lost_pings_one_device_or_server_is_named() {
 fn a_ping_that_sent_no_packet_proves_nothing() {
     let sandbox = servers().set("DEAD", "10.1.1.3");
     let doctor = "doctor --hosts '10.0.0.[1-2]' --ping";
-    sandbox.run(doctor).exits(1).says("at fault: no ping passes");
+    sandbox.run(doctor).exits(1).says("faulty: every ping");
     // Only its ping to a neighbour shows that device 2 of the first server is healthy.
     let nothing_sent = "echo '0 packets transmitted, 0 received, 0.00% packet loss'";
     sandbox.answer("hccn_tool -i 2 -ping -g address 10.1.0.1", nothing_sent);
     let out = sandbox.run(doctor).exits(1).says("pings are lost").out;
-    assert!(!out.contains("at fault: no ping passes"), "{out}");
+    assert!(!out.contains("faulty: every ping"), "{out}");
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn inside_a_super_pod_hccs_is_tested_and_roce_only_between_pods() {
     assert!(sandbox.read("../host/pings").lines().all(|call| call.contains("-hccs_ping -g sdid")));
     sandbox.write("../10.0.0.2.sh", "export POD=8");
     sandbox.run("doctor --ssh").exits(1).says("real super pods 7 (10.0.0.1), 8 (10.0.0.2)");
-    sandbox.run("doctor --hosts '10.0.0.[1-2]'").exits(1).says("found it DOWN");
+    sandbox.run("doctor --hosts '10.0.0.[1-2]'").exits(1).says("DOWN, and must be UP");
 }
 
 #[test]

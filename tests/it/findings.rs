@@ -12,11 +12,11 @@ fn lone() -> Sandbox {
 fn doctor_and_launch_name_the_same_faults() {
     let faults = [
         ("HEALTH", "Critical", "health as Critical"),
-        ("MEMORY", "61234", "61234 MB of its memory"),
+        ("MEMORY", "61234", "61234 MB of device memory"),
         ("PROCESSES", "| 1 0 | 1 | python3 |", "in use by python3 (pid 1)"),
         ("HCCL_RDMA_SL", "40", "HCCL_RDMA_SL=40 is not a whole number from 0 to 7"),
         ("HCCL_RDMA_TC", "130", "not a multiple of 4"),
-        ("HCCL_SOCKET_IFNAME", "=l", "names no interface"),
+        ("HCCL_SOCKET_IFNAME", "=l", "matches no interface"),
         ("HCCL_IF_IP", "203.0.113.9", "is not an address of this machine"),
     ];
     for (name, value, words) in faults {
@@ -48,10 +48,10 @@ fn links_that_hccl_never_starts_fail_nothing() {
     uncabled.run("doctor").ok().says("the link is DOWN");
     uncabled.run("gen --host-ip 10.0.0.1").ok();
     uncabled.run("doctor --ping").ok().says("not needed");
-    uncabled.set("HCCL_INTRA_ROCE_ENABLE", "1").run("doctor").exits(1).says("found it DOWN");
+    uncabled.set("HCCL_INTRA_ROCE_ENABLE", "1").run("doctor").exits(1).says("DOWN, and must be UP");
     let one_down = lone();
     one_down.answer("hccn_tool -i 1 -link -g", "echo 'link status: DOWN'");
-    one_down.run("doctor").exits(1).says("device 1: expected the link UP");
+    one_down.run("doctor").exits(1).says("device 1: the link is DOWN, and must be UP");
     one_down.run("doctor missing.json").exits(2).says("cannot read missing.json");
 }
 
@@ -141,7 +141,7 @@ fn mindie_gets_addresses_as_ids_and_devices_that_it_can_use() {
         sandbox.run(launch).ok().says("container_ip 10.0.0.1 is not an address").out,
         "[rank 0] 2\n"
     );
-    sandbox.with_npus(1..2).run(launch).exits(125).says("device 1 would have another id");
+    sandbox.with_npus(1..2).run(launch).exits(125).says("device 1 would have another visible id");
 }
 
 #[test]
@@ -161,5 +161,5 @@ fn only_the_nodes_that_a_user_may_open_are_numbered() {
     sandbox.shell("chmod 600 ../host/dev/davinci_manager").ok();
     as_user("./rt doctor").exits(1).says("no permission to open /dev/davinci_manager");
     sandbox.shell("chmod 600 ../host/dev/davinci[23]").ok();
-    as_user("./rt doctor").exits(1).says("devices 0-3: here, but this user has no permission");
+    as_user("./rt doctor").exits(1).says("devices 0-3: present, but this user has no permission");
 }

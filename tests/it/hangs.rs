@@ -124,7 +124,7 @@ fn a_launcher_that_sees_one_server_only_reports_and_stacks_shows_the_ranks() {
         [&stacks["groups"][1]["ranks"], &stacks["groups"][1]["frames"]],
         [&json!([0]), &json!([])]
     );
-    sandbox.run("stacks").ok().says("no line: it is not a Python program");
+    sandbox.run("stacks").ok().says("no Python stack: the process is not a Python program");
     sandbox.run("stop").ok();
     sandbox.run("stacks").exits(2).says("not running");
 }
@@ -151,7 +151,7 @@ fn a_server_that_is_blamed_twice_is_replaced_by_the_first_sound_spare() {
     let ran = sandbox
         .run(&format!("{LAUNCH} --max-restarts 2 --spares 10.0.0.3,10.0.0.4 -- sh rank.sh"))
         .ok();
-    ran.says("the spare 10.0.0.3 is passed over").says("10.0.0.4 replaced 10.0.0.1 as server 0");
+    ran.says("the spare 10.0.0.3 is skipped").says("10.0.0.4 replaced 10.0.0.1 as server 0");
     assert_eq!(sandbox.read("rank_table.json"), table);
     for line in ["2 0 3 10.0.0.4", "2 3 1 10.0.0.4"] {
         assert!(sandbox.read("ran").contains(line), "{}", sandbox.read("ran"));
@@ -159,7 +159,7 @@ fn a_server_that_is_blamed_twice_is_replaced_by_the_first_sound_spare() {
     let new_table = of_kind(&sandbox, "replaced")[0]["table"].as_str().unwrap().to_owned();
     sandbox.run(&format!("diff {new_table} seen_3.json")).ok();
     assert!(sandbox.read("seen_3.json").contains("10.1.3.2"));
-    sandbox.run("status").ok().says("blamed twice running");
+    sandbox.run("status").ok().says("blamed in two attempts in a row");
     sandbox.run("logs --attempt 1 --rank 1").ok().says("lost heartbeat");
     sandbox.wait_for_no_survivors();
 }
@@ -182,7 +182,7 @@ fn a_spare_takes_over_a_wrapper_and_its_meeting_point() {
 fn a_fault_of_the_code_swaps_nothing() {
     let sandbox = with_spares("[ $RANK_ID = 1 ] && echo 'KeyError: x' && exit 3; sleep 100");
     let ran = sandbox.run(&format!("{LAUNCH} --max-restarts 2 --spares 10.0.0.3 -- sh rank.sh"));
-    ran.exits(3).says("gives up: --max-restarts is used up");
+    ran.exits(3).says("gives up: it has used all restarts");
     assert!(of_kind(&sandbox, "replaced").is_empty());
 }
 

@@ -43,11 +43,11 @@ fn a_server_without_a_record_is_no_evidence_of_success() {
     sandbox.run("wait --ssh j").ok();
     fs::remove_dir_all(sandbox.path("../state-2")).unwrap();
     sandbox.run("wait --ssh j").exits(125).says("a record from 1 of 2 servers");
-    sandbox.run("status --ssh j").exits(2).says("it is not known");
+    sandbox.run("status --ssh j").exits(2).says("is not known");
     let elsewhere = r#"ssh="env XDG_STATE_HOME=$XDG_STATE_HOME ssh"
         XDG_STATE_HOME=$PWD/elsewhere ranktable stop j --ssh --ssh-command "$ssh""#;
     sandbox.shell(elsewhere).exits(2).says("a record from 1 of 2 servers");
-    sandbox.run("wait j").exits(125).says("server 1 (10.0.0.2) has no record");
+    sandbox.run("wait j").exits(125).says("server 1 (10.0.0.2) did not record an end");
     let job = sandbox.last_job();
     assert_eq!((&job["state"], &job["exit_status"]), (&json!("failed"), &json!(125)));
 }
@@ -100,7 +100,7 @@ fn the_events_stand_in_for_the_record_and_without_them_the_job_has_failed() {
     sandbox.write(&record, &early[0]);
     sandbox.run("wait").ok().says("succeeded");
     sandbox.write(&events, &early[1]);
-    sandbox.run("wait").exits(125).says("its launcher was killed");
+    sandbox.run("wait").exits(125).says("the launcher was killed");
     assert_eq!(sandbox.last_job()["state"], "failed");
 }
 

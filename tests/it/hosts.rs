@@ -30,7 +30,7 @@ fn each_server_is_asked_for_its_devices_and_they_may_differ() {
     sandbox
         .run(&format!("{launch} --hostfile hosts --devices 3 -- true"))
         .exits(125)
-        .says("10.0.0.2: 3 devices are asked for");
+        .says("10.0.0.2: the job needs 3 devices");
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn gen_keeps_to_the_hostfiles_slots() {
     sandbox.write("hosts", "10.0.0.1 slots=2");
     sandbox.run("gen --ssh --hostfile hosts").ok().says("2 ranks");
     sandbox.write("hosts", "10.0.0.1 slots=5");
-    sandbox.run("gen --ssh --hostfile hosts").exits(2).says("slots=5, but it has 4 devices");
+    sandbox.run("gen --ssh --hostfile hosts").exits(2).says("but that host has 4 devices");
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn forwarded_variables_travel_as_they_are_and_the_rest_are_named() {
     let script = "sh -c 'echo $HCCL_A $HCCL_IF_IP $ASCEND_B'";
     let launch = "launch --hosts 10.0.0.1 --devices 1 --forward-env 'HCCL_*,NONE'";
     let ran = sandbox.run(&format!("{launch} -- {script}")).ok();
-    let ran = ran.says("stay here: HCCL_IF_IP;").says("\"NONE\" matches no");
+    let ran = ran.says("not forwarded: HCCL_IF_IP;").says("\"NONE\" matches no");
     assert_eq!(ran.out, "[rank 0] @X@ $B b\n");
 }
 
@@ -108,7 +108,8 @@ fn a_meeting_address_that_cannot_be_right_is_told() {
     let env = |flags: &str| {
         Sandbox::new().run(&format!("env --nnodes 2 --nproc_per_node 1 {flags}")).ok()
     };
-    env("--node_rank 0 --master_addr 203.0.113.7").says("203.0.113.7; this is server 0, where");
+    env("--node_rank 0 --master_addr 203.0.113.7")
+        .says("203.0.113.7; this machine is server 0, which");
     env("--node_rank 1 --master_addr localhost").says("only if server 0 runs here too");
     assert_eq!(env("--node_rank 0 --master_addr localhost").err, "");
 }

@@ -119,7 +119,7 @@ fn every_row_becomes_a_device_or_is_named() {
 #[test]
 fn one_machine_in_two_spellings_is_one_server() {
     let ran =
-        generate("server,device\nNode2,0\nnode2,1\n").ok().says("taken for \"Node2\" of row 2");
+        generate("server,device\nNode2,0\nnode2,1\n").ok().says("treated as \"Node2\" of row 2");
     assert_eq!(ran.json()["server_count"], "1");
     assert_eq!(
         generate("server,device\n10。0。0。1,0\n10.0.0.1,1\n").ok().json()["server_count"],

@@ -140,6 +140,9 @@ fn other_servers_run_in_the_files_folder_and_their_scripts_are_compared() {
     assert_eq!(launch().ok().sorted_lines(), ["[rank 0] /sandbox/sub", "[rank 1] /sandbox/sub"]);
     sandbox.write("../disk.2/train.sh", "true");
     launch().exits(125).says("/sandbox/sub/train.sh").says("[same-files]");
+    sandbox.shell("mkdir ../work2; cp -a sub ../work2").ok();
+    let outside = sandbox.shell("ranktable launch --job ../work2/sub/job.toml 7<../disk.0");
+    outside.exits(125).says("[same-files]");
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn later_sources_of_a_variable_win() {
 fn a_set_up_script_that_fails_or_is_misread_starts_nothing() {
     let sandbox = two_ranks();
     for (script, cause) in [
-        ("return 3", "failed with status 3"),
+        ("return 3", "failed with exit code 3"),
         ("exit 0", "calls `exit`"),
         ("export A=1\r\n", "CRLF"),
     ] {

@@ -111,7 +111,7 @@ fn a_restart_keeps_each_attempts_logs_and_tells_the_ranks() {
     Sandbox::with_example()
         .run("launch --server-index 0 --max-restarts 1 -- true")
         .exits(125)
-        .says("could not agree");
+        .says("cannot restart a job together");
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn the_table_is_the_argument_else_the_variable_else_the_default() {
     sandbox.run("validate").ok().says("one.json, named by $RANK_TABLE_FILE").says("1 server");
     sandbox.run("validate rank_table.json").ok().says("2 servers");
     sandbox.shell("ranktable gen --servers 3 -o - | ranktable validate -").ok().says("3 servers");
-    Sandbox::new().run("validate").exits(2).says("make one with `ranktable gen`");
+    Sandbox::new().run("validate").exits(2).says("make a table with `ranktable gen`");
 }
 
 #[test]

@@ -225,4 +225,3 @@ fn real_shells_and_man_take_what_is_written_for_them() {
         .ok()
         .says("--server-index");
 }
-

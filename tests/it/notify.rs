@@ -28,7 +28,7 @@ fn a_restart_and_the_end_are_told_once_here_and_on_a_cluster() {
         assert!(
             summaries.starts_with("job j restarts (1 of 2): rank 1 exited with code 7 on server 0")
         );
-        assert!(summaries.contains("\njob j ended with status 0 after "), "{summaries}");
+        assert!(summaries.contains("\njob j ended with exit code 0 after "), "{summaries}");
     }
 }
 
@@ -93,7 +93,7 @@ fn the_manuals_webhook_keeps_text_as_text() {
     sandbox.write("notify.sh", script);
     sandbox.write("webhook.conf", format!("url = \"http://{}\"", listener.local_addr().unwrap()));
     let launcher = sandbox.start("launch --notify 'sh notify.sh' -- true");
-    assert!(posted_text(&listener).starts_with("job demo ended with status 0"));
+    assert!(posted_text(&listener).starts_with("job demo ended with exit code 0"));
     sandbox.finish(launcher).ok();
 
     let text = r#"@file "a" \n it's $(touch ran) <!channel> &quot;"#;

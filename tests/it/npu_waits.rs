@@ -66,7 +66,7 @@ ready()
     sandbox.write("system.c", "#include <unistd.h>\nvoid system_wait(void) { for (;;) pause(); }");
     sandbox.shell("cc -shared -fPIC system.c -o libc-wait.so").ok();
     sandbox.shell("cc -shared -fPIC device.c ./libc-wait.so -o libascendcl.so").ok();
-    expect_suspects(&sandbox, &json!([1]), "the others wait");
+    expect_suspects(&sandbox, &json!([1]), "the other ranks wait");
 }
 
 #[test]
@@ -80,7 +80,7 @@ time.sleep(60) if rank == 3 else pipeline.exchange()",
     sandbox.shell("mkdir -p torch_npu/distributed").ok();
     sandbox
         .write("torch_npu/distributed/pipeline.py", "import time\ndef exchange(): time.sleep(60)");
-    expect_suspects(&sandbox, &json!([3]), "the others wait");
+    expect_suspects(&sandbox, &json!([3]), "the other ranks wait");
 }
 
 #[test]
@@ -93,7 +93,7 @@ write_status([['stages', 'ALLREDUCE', [31, 62, 60, 31][rank], 'end']])
 ready()
 time.sleep(60) if rank == 1 else step()",
     );
-    expect_suspects(&sandbox, &json!([1]), "the others wait");
+    expect_suspects(&sandbox, &json!([1]), "the other ranks wait");
 }
 
 #[test]

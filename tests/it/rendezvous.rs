@@ -44,7 +44,10 @@ fn a_helper_that_cannot_import_torch_fails_no_job() {
     sandbox.run(&line).ok().says("python3 cannot import torch");
     let node = "torchrun --nnodes 2 --no-python";
     let rank = "printenv RANK TORCHELASTIC_USE_AGENT_STORE";
-    let ran = sandbox.run(&format!("{node} --node-rank 1 {rank}")).ok().says("do not meet");
+    let ran = sandbox
+        .run(&format!("{node} --node-rank 1 {rank}"))
+        .ok()
+        .says("cannot connect to each other");
     assert_eq!(ran.out, "1\nFalse\n");
     sandbox.run(&format!("{node} {rank}")).exits(125).says("pass --node-rank");
 }
@@ -56,7 +59,7 @@ fn a_launcher_that_waits_in_vain_names_the_missing_nodes() {
     let helper = format!("echo '@ranktable {{\"Claim\":{claim}}}'; read line");
     add_environment(&sandbox, "../bin", &helper);
     let ran = sandbox.run("torchrun --nnodes 3 --node-rank 1 --wait 3 x.py").exits(125);
-    ran.says("only 1 of 3 nodes came").says("nodes 1-2 did not come");
+    ran.says("only 1 of 3 servers connected").says("servers 1-2 did not connect");
     sandbox.wait_for_no_survivors();
 }
 

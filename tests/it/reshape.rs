@@ -156,7 +156,7 @@ fn every_sound_real_table_converts_to_one_that_hccl_takes() {
                 sandbox.run(&format!("convert {path} --part {part} -o new.json --force"))
             })
             .ok();
-            sandbox.run("validate new.json").ok().says("HCCL takes it");
+            sandbox.run("validate new.json").ok().says("HCCL accepts it");
             converted += 1;
         }
     }

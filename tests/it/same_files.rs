@@ -28,7 +28,7 @@ fn a_script_that_differs_is_refused_with_the_line_that_copies_it() {
     sandbox.write("../disk.2/train.sh", "touch old");
     launch("-- sh own/train.sh")
         .exits(125)
-        .says("train.sh differs among the servers (one version on 10.0.0.1, 10.0.0.3; another on 10.0.0.2) [same-files]")
+        .says("train.sh differs among the servers (one version on 10.0.0.1, 10.0.0.3; another version on 10.0.0.2) [same-files]")
         .says("`rsync -pcs /sandbox/own/train.sh 10.0.0.2:/sandbox/own/train.sh`");
     sandbox.shell("rm ../disk.3/train.sh").ok();
     launch("-- sh -c 'cd . && sh ./own/train.sh; true'")
@@ -64,7 +64,7 @@ fn a_spare_must_have_the_script_that_the_other_servers_have_by_then() {
     }
     let flags = "--hosts 10.0.0.1,10.0.0.2 --spares 10.0.0.3,10.0.0.4 --max-restarts 3 --grace 1";
     let launch = format!("launch {flags} --allow device-free,port-free -- sh own/train.sh");
-    let ran = sandbox.run(&launch).ok().says("the spare 10.0.0.3 is passed over");
+    let ran = sandbox.run(&launch).ok().says("the spare 10.0.0.3 is skipped");
     ran.says("[same-files]").says("10.0.0.4 replaced 10.0.0.1");
 }
 

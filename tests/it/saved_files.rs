@@ -90,7 +90,7 @@ fn each_gives_the_clean_result_or_names_its_cause_and_is_mended() {
             "{fixed}"
         );
         assert!(fixed.lines().map(str::trim).eq(CLEAN.lines().map(str::trim)), "{fixed}");
-        assert!(!sandbox.run("validate --fix").ok().err.contains("mended"));
+        assert!(!sandbox.run("validate --fix").ok().err.contains("fixed"));
     }
 }
 

@@ -51,12 +51,12 @@ fn the_binary_is_sent_once_and_a_broken_copy_is_replaced() {
 fn a_failed_transfer_leaves_no_copy() {
     let sandbox = bare();
     for (head, message) in [
-        ("/usr/bin/head -c 100000", "only a part of ranktable has arrived"),
+        ("/usr/bin/head -c 100000", "only a part of the ranktable binary"),
         ("echo 'No space left on device' >&2; exit 1", "No space left on device; make room"),
         (
             r#"/usr/bin/head "$@" >/dev/null; printf '#!/bin/sh\necho GLIBC_9 not found >&2\nexit\n'
             truncate -s "$2" /dev/stdout"#,
-            "ours does not run there: GLIBC_9 not found; install ranktable-",
+            "the copy that was sent does not run: GLIBC_9 not found; install ranktable-",
         ),
     ] {
         add_tool(&sandbox, "head", head);

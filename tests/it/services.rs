@@ -189,6 +189,6 @@ fn without_restarts_an_unhealthy_instance_fails_the_job() {
     let sandbox = Sandbox::new();
     write_job(&sandbox, job);
     let ran = sandbox.run("launch --devices 2 --hang-timeout 5").exits(124);
-    ran.says("a.0 passed no health check").says("give its role a `health`");
+    ran.says("a.0 has not passed its health check").says("add a `health` command to its role");
     sandbox.wait_for_no_survivors();
 }

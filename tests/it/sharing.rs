@@ -31,7 +31,7 @@ fn launches_that_race_get_devices_and_ports_of_their_own() {
         let ports: BTreeSet<_> = (0..8).map(|device| variable(&sandbox, device, name)).collect();
         assert_eq!(ports.len(), 4, "{ports:?}");
     }
-    sandbox.run(&launch).exits(125).says("there is none").says("has devices 6-7");
+    sandbox.run(&launch).exits(125).says("no device is free").says("uses devices 6-7");
     let waiter = sandbox.start("launch --devices 8 --pick-free --wait 60 -- true");
     sandbox.write("done", "");
     for job in jobs.into_iter().chain([waiter]) {
@@ -49,7 +49,7 @@ fn a_pick_avoids_other_processes_and_sets_that_hccl_refuses() {
         .ok()
         .says("on devices 1-2, 5-6;");
     let ran = first_generation.run("launch --devices 6 --pick-free --wait 0.1 -- true");
-    ran.exits(125).says("which HCCL cannot use so").says("python3 (pid 77) has device 0");
+    ran.exits(125).says("which HCCL cannot use together").says("python3 (pid 77) uses device 0");
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn another_users_job_is_named_by_a_refusal_and_by_status() {
     sandbox.wait_for("e1");
     let user = sandbox.shell("id -un || true").out.trim().to_owned();
     sandbox.run("launch --devices 2 -- true").exits(125).says("job theirs").says(&user);
-    sandbox.run("status").ok().says("holds device 1, and is not among your jobs");
+    sandbox.run("status").ok().says("uses device 1, and is not among your jobs");
     let status = sandbox.run("status --format json").ok().json();
     let other = &status["other_jobs"][0];
     assert_eq!((&other["job_id"], &other["physical_device_ids"]), (&json!("theirs"), &json!([1])));
@@ -100,9 +100,9 @@ fn habits_get_a_word() {
     let physical = "ASCEND_RT_VISIBLE_DEVICES=0,1,3,4";
     says(physical, "--no-table -- true").ok().says("leaves only devices 0-1, 4 visible");
     says(physical, "--devices 4 -- true").exits(125).says("since ASCEND_RT_VISIBLE_DEVICES");
-    says("CUDA_VISIBLE_DEVICES=1", "--devices 1 -- true").ok().says("picks no NPU");
-    says("", "--devices 1 -e 'A=/x:$A' -- true").ok().says("A gets the text $A");
-    says("", "--devices 1 -- true '--rank=${RANK_ID}'").ok().says("gets the text $RANK_ID");
+    says("CUDA_VISIBLE_DEVICES=1", "--devices 1 -- true").ok().says("does not select NPUs");
+    says("", "--devices 1 -e 'A=/x:$A' -- true").ok().says("A gets the literal text $A");
+    says("", "--devices 1 -- true '--rank=${RANK_ID}'").ok().says("gets the literal text $RANK_ID");
     let sound = says(
         "ASCEND_RT_VISIBLE_DEVICES='2,3 '",
         "--devices 2 -e 'A=$ORIGIN' -- sh -ec ': $RANK_ID'",

@@ -45,7 +45,7 @@ fn gen_reads_all_hosts_and_doctor_compares_them() {
     sandbox.shell("ranktable convert --keep 10.0.0.1 -o old.json").ok();
     sandbox.write("../10.0.0.1.sh", "export TLS=1 RANK_TABLE_FILE=$PWD/old.json");
     let ran = sandbox.run("doctor --ssh").exits(1);
-    snapshot!(ran.out.split("the job as a whole").nth(1).unwrap());
+    snapshot!(ran.out.split("the whole job").nth(1).unwrap());
     sandbox.answer("hccn_tool -i 1 -ip -g", "echo 'no ip was preset there!'");
     sandbox
         .set("SLURM_JOB_NODELIST", "10.0.0.[1-2]")
@@ -96,7 +96,7 @@ fn no_server_starts_unless_all_can() {
             "sed s/10.0.0.2/-oProxyCommand=x/ rank_table.json | ranktable launch - --ssh -- true",
         )
         .exits(125)
-        .says("no address or host name");
+        .says("neither an IP address nor a host name");
 }
 
 #[test]

@@ -46,7 +46,7 @@ fn a_shell_that_reads_a_dotenv_file_runs_nothing() {
     let value = "it's $(touch ran) `touch ran` ${HOME}";
     let mut command = sandbox.command("env --devices 1 --format dotenv -o x.env -e");
     let output = crate::support::output(command.arg(format!("NOTE={value}")));
-    sandbox.ran("env", output).ok().says("differ on the value of NOTE");
+    sandbox.ran("env", output).ok().says("may read the value of NOTE differently");
     assert_eq!(sandbox.shell(". ./x.env; printf %s \"$NOTE\"").ok().out, value);
 }
 

@@ -236,7 +236,7 @@ fn a_site_schemas_formats_count_in_every_draft() {
             }
             sandbox.write("site.json", schema.to_string());
             let ran = sandbox.run("validate t.json --schema site.json").exits(errors.min(1));
-            let help = "to meet /definitions/ip/format of the schema";
+            let help = "to match /definitions/ip/format of the schema";
             assert_eq!(ran.out.matches(help).count(), errors as usize, "{draft:?}: {ran:?}");
         }
     }

@@ -61,7 +61,7 @@ fn a_wrapper_sees_only_its_devices_and_no_variable_of_another_job() {
     sandbox
         .run("env --profile wrapper --devices 4 --devices-per-process 2")
         .exits(2)
-        .says("take out");
+        .says("remove --devices-per-process");
 }
 
 #[test]

@@ -35,7 +35,7 @@ const SPANS_CLUSTERS: Rule = Rule {
     demand: "A table that only HCCL reads should describe one cluster.",
     why: "HCCL reads a cross-cluster table as version 1.0 and ignores cluster_list. But HCCL \
           cannot connect across clusters. ranktable reports this only with --chip.",
-    cure: "make a table for each cluster with `ranktable convert --part`",
+    cure: "make a table for each cluster with `ranktable convert FILE --part NAME`",
     example: Example::at(
         V1_0,
         r#""server_count": "2","#,

@@ -40,7 +40,7 @@ const NOT_FOR_HCCL: Rule = Rule {
     why: "Some tables are for other programs, whatever version they state: vllm-ascend's \
           prefill/decode lists, global tables, HIXL's local descriptions and GE's cluster \
           configuration. Without --chip, ranktable checks these tables against their own rules.",
-    cure: "make a table that HCCL accepts with `ranktable convert`",
+    cure: "make a table that HCCL accepts with `ranktable convert FILE`",
     example: Example::at("TABLE", "TABLE", VLLM_PD, V1_0).on(Chip::Ascend910B),
 };
 

@@ -119,7 +119,7 @@ pub(in crate::check) fn check(
         }
         _ => findings.at(&MINDIE_SHAPE, start).say(|| {
             words(format!("MindIE cannot read a {dialect}"))
-                .help("make a table for MindIE with `ranktable convert --to mindie`")
+                .help("make a table for MindIE with `ranktable convert FILE --to mindie`")
         }),
     }
 }

@@ -82,7 +82,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         .into());
     }
     let mut diagnosis = scanned_logs.into_diagnosis(table);
-    if !reporter.is_complete {
+    if !reporter.is_complete() {
         diagnosis.notes.push(
             "not all servers have answered, and the cause may be on a server that did not answer"
                 .to_owned(),
@@ -92,7 +92,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         Format::Text => output::print(diagnosis::report(&diagnosis, Palette::stdout()))?,
         Format::Json => output::print_json(&diagnosis)?,
     }
-    Ok(if diagnosis.kind == FaultKind::None { reporter.status() } else { 1 })
+    if diagnosis.kind == FaultKind::None { reporter.status() } else { Ok(1) }
 }
 
 impl Args {

@@ -203,7 +203,7 @@ fn dry_run(preparer: &mut Preparer, format: Format) -> Result<(), CliError> {
     let forwarded = planned.spec.forwarded.clone();
     let plans = planned.preview().map_err(CliError::of_job)?;
     output::note(
-        "each server makes its own plan, so this preview does not show what the server's devices and --source would change",
+        "each server makes its own plan, so its device ids and variables can differ from this preview, and --source has not run",
     );
     match format {
         Format::Text => {

@@ -85,14 +85,14 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let entries = jobs.entries(&mut reporter);
     let run = reporter.choose_run(entries, args.job_id.as_deref())?;
     let selection = args.selection();
-    if reporter.is_complete {
+    if reporter.is_complete() {
         check(&selection, &run)?;
     }
     if let Some(folder) = &args.collect {
         let overwrite = if args.force { Overwrite::Allow } else { Overwrite::Refuse };
         let copies = jobs.copy_logs(&run, &selection, folder, overwrite, &mut reporter)?;
         report(&copies, folder, args.format)?;
-        return Ok(reporter.status());
+        return reporter.status();
     }
     let palette = Palette::stdout();
     let mut merger = line_merger(Stream::Out);
@@ -122,7 +122,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     printed?;
     merger.end_all();
     output::print(merger.take_output())?;
-    Ok(reporter.status())
+    reporter.status()
 }
 
 impl Args {
@@ -160,7 +160,7 @@ fn check(selection: &LogSelection, run: &[Entry]) -> Result<(), CliError> {
         return Ok(());
     }
     Err(format!(
-        "there is no {}; this run has {}",
+        "this run has no {}; it has {}",
         numbered("rank", unknown),
         numbered("rank", known)
     )

@@ -82,7 +82,7 @@ fn describe(error: &TransformError, inputs: &[TableInput]) -> String {
         TransformError::MixedVersions { tables } => {
             let [new, old] = tables.map(|position| &inputs[position].label);
             format!(
-                "{new} is version 2.0 and {old} is not, so no chip could read both; merge tables of one chip"
+                "{new} is version 2.0 and {old} is not, so no chip could read both; merge only tables for the same chip"
             )
         }
         other => other.to_string(),

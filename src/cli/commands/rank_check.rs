@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use crate::cli::context::Context;
-use crate::cli::render::plan::word;
 use crate::cli::{CliError, Status, output};
-use crate::text::shown;
+use crate::text::{shell_word, shown};
 
 const BINDING: &[&str] = &[
     "RANK_ID",
@@ -34,7 +33,7 @@ pub(super) fn run(context: &Context) -> Status {
     }
     let binding = BINDING
         .iter()
-        .filter_map(|name| Some(format!(" {name}={}", word(context.variable(name)?))));
+        .filter_map(|name| Some(format!(" {name}={}", shell_word(context.variable(name)?))));
     output::print(format!("built-in check ok:{}\n", binding.collect::<String>()))?;
     Ok(0)
 }

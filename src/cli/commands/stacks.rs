@@ -59,10 +59,10 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let found = jobs.stacks_of(&run, &mut reporter);
     match args.format {
         Format::Json => output::print_json(&found)?,
-        Format::Text if found.groups.is_empty() && reporter.is_complete => {
+        Format::Text if found.groups.is_empty() && reporter.is_complete() => {
             output::note(format_args!("no rank of job {job} is running at this moment"));
         }
         Format::Text => output::print(stacks::text(&found, Palette::stdout()))?,
     }
-    Ok(reporter.status())
+    reporter.status()
 }

@@ -80,10 +80,10 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         let others: Vec<_> =
             others.iter().map(|(host, other)| jobs::other_json(*host, other)).collect();
         output::print_json(&json!({"jobs": jobs, "other_jobs": others}))?;
-        return Ok(reporter.status());
+        return reporter.status();
     }
     if entries.is_empty() && others.is_empty() {
-        output::print(if reporter.is_complete {
+        output::print(if reporter.is_complete() {
             "no jobs\n"
         } else {
             "no jobs on the servers that answered\n"
@@ -95,5 +95,5 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         let place = host.map_or(String::new(), |host| format!(" on {}", printable(host)));
         output::print(format!("{job} uses {devices}{place}, and is not among your jobs\n"))?;
     }
-    Ok(reporter.status())
+    reporter.status()
 }

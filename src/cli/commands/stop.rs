@@ -44,7 +44,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let runs = choose(jobs.entries(&mut reporter), args.job_id.as_deref(), &reporter)?;
     let stopped = jobs.stop_runs(&runs, &mut reporter);
     if stopped.is_empty() && !runs.iter().any(|entry| entry.listing.may_run()) {
-        output::note(match (&args.job_id, reporter.is_complete) {
+        output::note(match (&args.job_id, reporter.is_complete()) {
             (Some(_), true) => "that job has ended already",
             (Some(_), false) => {
                 "that job is not running on the servers that answered, but may be running on the other servers"
@@ -54,7 +54,7 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
         });
     }
     print(&stopped, Depth::Lines, args.format)?;
-    Ok(reporter.status())
+    reporter.status()
 }
 
 /// The runs to stop: every run of the named job, or else the running or last run.

@@ -1,11 +1,15 @@
 //! `ranktable wait`
 
-use crate::cli::Status;
+use std::time::Duration;
+
 use crate::cli::context::Context;
 use crate::cli::flags::Format;
 use crate::cli::help::Help;
 use crate::cli::render::jobs::Depth;
 use crate::cli::runs::{PlaceArgs, Reporter, print};
+use crate::cli::{CliError, Status, output};
+use crate::event::EventKind;
+use crate::store::Run;
 
 pub(in crate::cli) const HELP: Help = Help {
     description: "The command keeps waiting through restarts. Ctrl-C ends only the waiting, not \
@@ -28,6 +32,7 @@ other  The exit code of the job. See `ranktable launch --help`",
 };
 
 const UNKNOWN: u8 = 125;
+const EVENTS_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -38,6 +43,9 @@ pub(in crate::cli) struct Args {
     /// How to print the result
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
+    /// For the Python package: print the job's events as they come, in place of the result
+    #[arg(long, hide = true)]
+    print_events: bool,
     #[command(flatten)]
     place: PlaceArgs,
 }
@@ -47,7 +55,31 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let jobs = args.place.jobs(context)?;
     let entries = jobs.entries(&mut reporter);
     let run = reporter.choose_run(entries, args.job_id.as_deref())?;
-    let ended = jobs.wait_for(&run, &mut reporter);
-    print(&ended, Depth::Lines, args.format)?;
+    let ended = std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| jobs.wait_for(&run, &mut reporter));
+        if args.print_events
+            && let Some(stored) = jobs.open(&run).pop()
+        {
+            print_events(&stored, || waiter.is_finished())?;
+        }
+        waiter.join().map_err(|_| CliError::from("the wait for the job has failed"))
+    })?;
+    if !args.print_events {
+        print(&ended, Depth::Lines, args.format)?;
+    }
     Ok(jobs.verdict(&ended).ok().and_then(|record| record.exit_status).unwrap_or(UNKNOWN))
+}
+
+fn print_events(run: &Run, has_ended: impl Fn() -> bool) -> Result<(), CliError> {
+    let mut events = run.events();
+    loop {
+        let is_last_reading = has_ended();
+        for event in events.by_ref().filter(|event| !matches!(event.kind, EventKind::Report(_))) {
+            output::print(event.to_line())?;
+        }
+        if is_last_reading {
+            return Ok(());
+        }
+        std::thread::sleep(EVENTS_PAUSE);
+    }
 }

@@ -82,7 +82,7 @@ pub(in crate::cli) fn json(listing: &Listing) -> Value {
     let mut replaced = Vec::new();
     for old in &listing.former_servers {
         let mut replacement = json!(old.replacement);
-        replacement["server_index"] = json!(old.index);
+        replacement["server_index"] = json!(old.server);
         replaced.push(replacement);
     }
     job["replaced"] = replaced.into();
@@ -154,7 +154,7 @@ fn headline(listing: &Listing, now: SystemTime, palette: Palette) -> String {
         text += &troubled_instances(record, palette);
     }
     for old in &listing.former_servers {
-        text += &format!("  {}\n", replacement(old.index, &old.replacement));
+        text += &format!("  {}\n", replacement(old.server, &old.replacement));
     }
     text
 }

@@ -42,8 +42,6 @@ pub(in crate::cli) struct Narrator {
     /// The warnings and the leftovers' names that have been shown, since every server often
     /// sends the same ones.
     warnings: HashSet<String>,
-    /// The restarts after a lease ran out, which `--max-restarts` does not count.
-    free_restarts: u32,
 }
 
 impl Narrator {
@@ -57,7 +55,6 @@ impl Narrator {
             recap: Recap::default(),
             meter,
             warnings: HashSet::new(),
-            free_restarts: 0,
         }
     }
 
@@ -72,9 +69,6 @@ impl Narrator {
             && let Some(server) = event.server
         {
             self.setting.hosts.insert(server, swap.spare.clone());
-        }
-        if let EventKind::Restarting { cause: JobCause::CoordinatorLost, .. } = event.kind {
-            self.free_restarts += 1;
         }
         let text = self.sentence(&event);
         // A script that detaches a job reads this line as the command's result.
@@ -299,7 +293,7 @@ impl Narrator {
         let restart = if *cause == JobCause::CoordinatorLost {
             "restarting, not counted against --max-restarts".to_owned()
         } else {
-            format!("restart {} of {}", attempt - self.free_restarts, setting.max_restarts)
+            format!("restart {} of {}", attempt - self.recap.free_restarts, setting.max_restarts)
         };
         let note = format!("{restart}{when}; the earlier logs are kept");
         setting.other_processes(&self.recap)

@@ -12,10 +12,6 @@ use crate::launch::roster;
 use crate::text::{brief, list, numbered, printable, ranges, shell_word, shown};
 use crate::{Plan, Process};
 
-pub(in crate::cli) fn word(text: &OsStr) -> String {
-    shell_word(text)
-}
-
 pub(in crate::cli) fn command_line(argv: &[impl AsRef<OsStr>]) -> String {
     argv.iter().map(shell_word).join(" ")
 }

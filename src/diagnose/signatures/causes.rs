@@ -474,6 +474,18 @@ pub(super) const CAUSES: &[Signature] = &[
         ..Signature::of(BadEnvironment)
     },
     Signature {
+        name: "script-missing",
+        phrases: &[": can't open file '"],
+        with: &["[Errno 2]"],
+        meaning: "Python did not find the script.",
+        why: Some("The script is not at that path on this server."),
+        cure: Some(
+            "check the script's name and the job's folder, and copy the script to every server",
+        ),
+        example: "python3: can't open file '/work/trian.py': [Errno 2] No such file or directory",
+        ..Signature::of(BadEnvironment)
+    },
+    Signature {
         name: "compiler-unusable",
         phrases: &[
             "' file not found",

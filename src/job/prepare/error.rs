@@ -9,7 +9,6 @@ use crate::input::{TableInput, UnreadableTable};
 use crate::launch::StartError;
 use crate::plan::PlanFault;
 use crate::remote::{NoHosts, SharedTableUnread};
-use crate::text::shell_word;
 
 /// A refusal. Where the fault is in the table, the file comes with it, so that the command line
 /// can show each error in its place.
@@ -18,9 +17,9 @@ pub(crate) enum PrepareError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// The file holds no table, or not one whole job.
-    #[error("{}", .0.refusal())]
+    #[error("{}", .0.input.refusal(&.0.report))]
     NoTable(Box<ValidatedFile>),
-    #[error("{}", .0.refusal())]
+    #[error("{}", .0.input.refusal(&.0.report))]
     InvalidTable(Box<ValidatedFile>),
 }
 
@@ -54,28 +53,8 @@ impl PrepareError {
     pub fn refusal(&self) -> Refusal {
         match self {
             Self::Refused(refusal) => refusal.clone(),
-            Self::NoTable(file) => file.refusal(),
-            Self::InvalidTable(file) => {
-                let check = file.report.first_error().map(|error| error.rule.to_owned());
-                Refusal { check, ..file.refusal() }
-            }
+            Self::NoTable(file) | Self::InvalidTable(file) => file.input.refusal(&file.report),
         }
-    }
-}
-
-impl ValidatedFile {
-    /// The first error, in one line.
-    fn refusal(&self) -> Refusal {
-        let label = &self.input.label;
-        let Some(error) = self.report.first_error() else {
-            let cure = format!(
-                "extract one job's table with `ranktable convert {} --part NAME -o FILE`",
-                shell_word(label)
-            );
-            return Refusal::new(format!("{label} is not the table of one job")).with_cure(cure);
-        };
-        let place = format!("{label}:{}:{}", error.line, error.column);
-        Refusal::new(format!("{place}: {} [{}]", error.message, error.rule)).with_cure(&error.help)
     }
 }
 

@@ -42,7 +42,8 @@ fn paths_named_by(process: &Process, job_folder: &Path) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for name in names {
         let path = without_dots(&process.cwd.join(&name));
-        let is_inside = path.starts_with(job_folder) || path.starts_with(&process.cwd);
+        let is_inside =
+            path.starts_with(job_folder) || path.starts_with(without_dots(&process.cwd));
         if is_inside && (path.is_file() || looks_like_file(&name)) {
             paths.push(path);
         }

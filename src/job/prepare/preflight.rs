@@ -133,7 +133,7 @@ impl Preparer<'_> {
             command += " --ssh --hosts A,B";
         }
         if !is_stdio(&source.path) && source.label() != DEFAULT_TABLE {
-            command += &format!(" -o {}", shell_word(&source.label()));
+            command += &format!(" -o {}", shell_word(source.label()));
         }
         if self.spec.is_cluster() {
             return format!("`{command}`");

@@ -115,6 +115,13 @@ impl Preparer<'_> {
         log::debug!("the table is {} ({:?})", source.label(), source.origin);
         let input = match self.spec.wait {
             Some(timeout) if !is_stdio(&source.path) => self.wait_for_table(&source, timeout)?,
+            _ if source.origin == Origin::Default && !source.path.exists() => {
+                return Err(PrepareError::new(
+                    format!("there is no ./{}, and $RANK_TABLE_FILE is not set", source.label()),
+                    "pass --devices N or --hosts LIST to run without a table, pass --table FILE, \
+                     or make a table with `ranktable gen`",
+                ));
+            }
             _ => source.read()?,
         };
         if let Some(reason) = source.reason() {

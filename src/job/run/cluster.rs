@@ -105,6 +105,7 @@ pub(super) fn coordinate(
     let connections = Connections::new(ssh_of(&layout), layout.spec.silence_limit());
     let job_id = layout.spec.job_id.clone().expect("a cluster's plan has a job id");
     let mut notifier = Notifier::new(&layout.spec, &job_id);
+    notifier.free_restarts = sinks.journal.recap().free_restarts;
     let (warning_sender, warnings) = mpsc::channel();
     notifier.on_warning(move |warning| drop(warning_sender.send(warning)));
     let patience = layout.spec.patience();

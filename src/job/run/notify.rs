@@ -44,6 +44,8 @@ pub(crate) struct Notifier {
     program: NotifyProgram,
     job_id: JobId,
     max_restarts: u32,
+    /// As in `Recap`. A coordinator that takes over sets this from the earlier events.
+    pub free_restarts: u32,
     worker: Option<(Sender<Notice>, JoinHandle<()>)>,
     on_warning: Option<WarningSink>,
     /// The warning about the first program that failed.
@@ -89,6 +91,7 @@ impl Notifier {
             program: NotifyProgram { words: spec.notify.clone(), cwd: spec.cwd.clone() },
             job_id: job_id.clone(),
             max_restarts: spec.max_restarts,
+            free_restarts: 0,
             worker: None,
             on_warning: None,
             warning: Arc::default(),
@@ -124,6 +127,7 @@ impl Notifier {
             return;
         }
         self.has_warned |= self.warning.get() == Some(&event.kind);
+        self.free_restarts += u32::from(event.kind.is_free_restart());
         let Some(news) = self.news(event) else { return };
         let summary = format!("job {} {news}", self.job_id);
         let notice = Notice {
@@ -170,8 +174,12 @@ impl Notifier {
     /// the summary becomes a part of a command line.
     fn news(&self, event: &JobEvent) -> Option<String> {
         Some(match &event.kind {
+            EventKind::Restarting { cause, .. } if event.kind.is_free_restart() => {
+                format!("restarts: {cause}")
+            }
             EventKind::Restarting { cause, .. } => {
-                format!("restarts ({} of {}): {}", event.attempt, self.max_restarts, placed(cause))
+                let counted = event.attempt.saturating_sub(self.free_restarts);
+                format!("restarts ({counted} of {}): {}", self.max_restarts, placed(cause))
             }
             EventKind::InstanceRestarting { cause, restart, max_restarts, .. } => {
                 let instance = event.instance.as_ref()?;

@@ -18,7 +18,7 @@ use super::prepare::restore_files;
 use super::watch::Watched;
 use super::{logs, spawn};
 use crate::event::{EventKind, Exit, InstanceNews, JobCause, LogFile};
-use crate::plan::{Plan, Process};
+use crate::plan::{Plan, Process, RESTART_VARIABLES};
 use crate::sys::children::number;
 use crate::sys::open_null;
 use crate::table::RoleInstance;
@@ -268,7 +268,7 @@ impl<'a> ProcessSet<'a> {
     fn counters(&self, index: usize) -> Vec<(&'static str, String)> {
         let restarts = self.attempt + self.run_of(index).map_or(0, |run| run.restarts);
         let planned = &self.slots[index].process.env;
-        let names = self.plan.restart_variables.iter();
+        let names = RESTART_VARIABLES.iter();
         let names = names.filter(|name| restarts > 0 && planned.contains_key(**name));
         names.map(|name| (*name, restarts.to_string())).collect()
     }
