@@ -180,7 +180,10 @@ fn source_takes_a_file_whole_and_splits_any_other_value() {
     sandbox.write("my job/job.toml", "source = ['env.sh /a/b/']");
     let ran = sandbox.run("launch --job 'my job/job.toml' --devices 1 -- printenv A").ok();
     assert_eq!(ran.out, "[rank 0] 1(/a/b/)\n");
-    sandbox.run(r#"launch --devices 1 --source 'env.sh "x'"#).exits(125).says("an open quote");
+    sandbox
+        .run(r#"launch --devices 1 --source 'env.sh "x'"#)
+        .exits(125)
+        .says("a quote that is not closed");
 }
 
 proptest! {

@@ -192,7 +192,7 @@ fn a_server_that_now_fails_a_check_is_replaced_at_once() {
         "[ $SERVER$RANK_ID = 12 ] && echo 'export LINK=DOWN' >../10.0.0.2.sh && exit 1; sleep 0.3";
     let sandbox = with_spares(breaks);
     let ran = sandbox.run(&format!("{LAUNCH} --max-restarts 1 --spares 10.0.0.3 -- sh rank.sh"));
-    ran.ok().says("10.0.0.3 replaced 10.0.0.2 as server 1, since it now fails a check");
+    ran.ok().says("10.0.0.3 replaced 10.0.0.2 as server 1, because it now fails a check");
 }
 
 #[test]

@@ -77,7 +77,7 @@ fn a_server_out_of_reach_is_shown_and_asked_again_only_by_name() {
     signal(sandbox.pid_in("../10.0.0.2.agent"), libc::SIGKILL);
     eventually("the silence", || sandbox.last_job()["servers"][1]["no_answer"].is_string());
     kill_coordinator(&sandbox);
-    sandbox.run("stop old").exits(2).says("No route to host").says("status 125");
+    sandbox.run("stop old").exits(2).says("No route to host").says("exit code 125");
 
     sandbox.run("launch --server-index 0 --job-id new -- echo new").ok();
     sandbox.run("wait").ok().says("job new");
@@ -157,4 +157,26 @@ fn a_long_history_is_read_once_and_a_snapshot_of_other_events_is_ignored() {
     assert_eq!(sandbox.last_job()["attempts"], listed);
     sandbox.write(&name, &short);
     assert_eq!(sandbox.last_job()["attempts"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn status_has_the_culprit_and_the_error_of_each_attempt() {
+    let sandbox = two_ranks();
+    let script =
+        "[ $RANK_ID = 1 ] || exec sleep 600; echo 'RuntimeError: NPU out of memory.'; exit 1";
+    sandbox.write("train.sh", script);
+    sandbox.run("launch --max-restarts 1 -- sh train.sh").exits(1);
+    let expected = "out-of-memory on rank 1: RuntimeError: NPU out of memory.";
+    assert_eq!(sandbox.run("status demo").ok().out.matches(expected).count(), 2);
+    assert_eq!(sandbox.last_job()["attempts"][0]["diagnosis"], expected);
+}
+
+#[test]
+fn a_server_that_does_not_answer_is_named_in_json_after_the_result() {
+    let sandbox = with_ssh(cluster());
+    sandbox.write("../10.0.0.2.sh", "echo 'No route to host' >&2; exit 255");
+    let ran = sandbox.run("status --ssh --format json").exits(2);
+    assert_eq!(ran.json()["jobs"], json!([]));
+    let last: serde_json::Value = serde_json::from_str(ran.err.lines().last().unwrap()).unwrap();
+    assert!(last["refusal"]["message"].as_str().unwrap().starts_with("10.0.0.2: No route"));
 }

@@ -34,7 +34,7 @@ fn any_attempt_of_the_latest_run_is_read_from_any_folder() {
         let line: Value = logs("--rank 0 --tail 1 --format json").ok().json();
         assert_eq!((&line["rank"], &line["text"]), (&json!(0), &json!("last 1")));
         logs("--attempt 2").exits(2).says("this run has attempts 0-1");
-        logs("--rank 9").exits(2).says("there is no rank 9");
+        logs("--rank 9").exits(2).says("has no rank 9");
         logs("other").exits(2).says("there is no job");
     }
 }

@@ -113,7 +113,7 @@ fn with_format_json_a_refusal_ends_standard_error_as_data() {
     let refusals = [
         ("launch --spares a", 125, "pass --ssh or --hosts, or leave --spares out", None),
         ("env --server-index 2", 2, "pass a --server-index from 0 to 1", None),
-        ("launch --devices 9", 125, "ask for fewer", Some("device-present")),
+        ("launch --devices 9", 125, "ask for fewer devices", Some("device-present")),
         ("launch --table none.json", 125, "check the path and its permissions", None),
         ("launch --job bad.toml", 125, "did you mean log-dir?", None),
         ("env --devics 2", 2, "did you mean --devices?", None),

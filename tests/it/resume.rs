@@ -84,7 +84,9 @@ fn the_job_of_another_build_is_not_resumed_and_stop_deletes_its_variables() {
 
 #[test]
 fn with_spares_the_ranks_stop_without_their_coordinator_and_that_uses_no_restart() {
-    let sandbox = detached("--no-check --max-restarts 1 --spares 10.0.0.3 --lost-after 5");
+    let flags = "--no-check --max-restarts 1 --spares 10.0.0.3 --lost-after 5 \
+        --notify \"sh -c 'echo $0 >>told'\"";
+    let sandbox = detached(flags);
     lose_coordinator(&sandbox, libc::SIGKILL);
     sandbox.wait_for("term0.0");
     sandbox.wait_for("term0.3");
@@ -95,6 +97,7 @@ fn with_spares_the_ranks_stop_without_their_coordinator_and_that_uses_no_restart
     sandbox.write("done", "");
     sandbox.run("wait long").ok();
     assert_eq!(count(&sandbox, "replaced"), 0);
+    eventually("the notification", || sandbox.read("told").contains("restarts (1 of 1): rank"));
 }
 
 #[test]

@@ -135,7 +135,7 @@ fn without_a_coordinator_a_server_restarts_its_instance_and_ends_when_that_stays
     wait_for_starts(&sandbox, [1, 2]);
     signal(pid(&sandbox, 1), libc::SIGKILL);
     eventually("the server's end", || {
-        sandbox.run("status --hosts 10.0.0.2").out.contains("status 137")
+        sandbox.run("status --hosts 10.0.0.2").out.contains("exit code 137")
     });
 
     sandbox.run("resume j").ok();

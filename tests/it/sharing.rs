@@ -99,7 +99,7 @@ fn habits_get_a_word() {
         |prefix: &str, flags: &str| sandbox.shell(&format!("{prefix} ranktable launch {flags}"));
     let physical = "ASCEND_RT_VISIBLE_DEVICES=0,1,3,4";
     says(physical, "--no-table -- true").ok().says("leaves only devices 0-1, 4 visible");
-    says(physical, "--devices 4 -- true").exits(125).says("since ASCEND_RT_VISIBLE_DEVICES");
+    says(physical, "--devices 4 -- true").exits(125).says("because ASCEND_RT_VISIBLE_DEVICES");
     says("CUDA_VISIBLE_DEVICES=1", "--devices 1 -- true").ok().says("does not select NPUs");
     says("", "--devices 1 -e 'A=/x:$A' -- true").ok().says("A gets the literal text $A");
     says("", "--devices 1 -- true '--rank=${RANK_ID}'").ok().says("gets the literal text $RANK_ID");
