@@ -69,10 +69,14 @@ def launch(
 
 
 def wait_for_start(watcher: Watcher) -> Job:
+    is_starting = False
     for event in watcher.events():
         if event.kind == "launched":
             launched = event.details
         elif event.kind == "starting":
+            is_starting = True
+        # The record that `status` and `logs` need is written just after the event `starting`.
+        elif is_starting and event.kind in ("started", "awaiting", "finished"):
             break
     else:
         raise watcher.launcher.error()

@@ -24,6 +24,7 @@ pub(crate) use devices::too_few_devices;
 use finding::by_device;
 pub use finding::{CheckStatus, Finding};
 pub(crate) use paths::{Dial, Fabric, Ping};
+pub(crate) use ports::{PORTS_FROM_BASE, USUAL_BASE};
 use serde::{Deserialize, Serialize};
 
 use crate::host::{

@@ -7,8 +7,9 @@ use super::{CheckTarget, Finding};
 use crate::host::taken_ports;
 use crate::text::{numbered, parse_ranges};
 
-const USUAL_BASE: u16 = 60000;
-const PORTS_FROM_BASE: u16 = 32;
+/// The first of HCCL's ports on the host, unless `HCCL_IF_BASE_PORT` is set.
+pub(crate) const USUAL_BASE: u16 = 60000;
+pub(crate) const PORTS_FROM_BASE: u16 = 32;
 
 enum HostPorts {
     /// HCCL needs all of these ports. The text names the setting that gives them.

@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use procfs_core::process::Stat;
 use procfs_core::{FromRead, LoadAverage};
+
+use crate::sys::children::stat_of;
 
 pub(crate) struct OwnProcesses {
     /// The last pid that the kernel has given out.
@@ -45,7 +46,7 @@ impl OwnProcesses {
 
 /// Whether `pid` descends from this process, or `None` if there is no such process.
 fn is_descendant(pid: i32) -> Option<bool> {
-    let parent_of = |pid: &i32| Some(Stat::from_file(format!("/proc/{pid}/stat")).ok()?.ppid);
+    let parent_of = |pid: &i32| Some(stat_of(*pid as u32)?.ppid);
     let mut ancestors = std::iter::successors(Some(parent_of(&pid)?), parent_of);
     Some(ancestors.any(|ancestor| ancestor as u32 == std::process::id()))
 }

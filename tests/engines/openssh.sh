@@ -77,5 +77,5 @@ ip link set port2 down
 cut=$SECONDS
 await 60 sleepers_are 0 0
 if wait $!; then fail "a job with a lost server succeeded"; fi
-expect_lines 1 'error: 10.77.0.2: it has not answered for 5' cut.err
+expect_lines 1 'error: 10.77.0.2: the server has not answered for 5' cut.err
 echo "a cut network stopped both servers within $((SECONDS - cut)) s"

@@ -188,7 +188,7 @@ fn a_frozen_server_holds_up_neither_the_end_nor_status() {
     sandbox.wait_for_event("events", "finished");
     sandbox.wait_for("term0.3");
     signal(agent, libc::SIGKILL);
-    sandbox.finish(launcher).exits(125).says("10.0.0.2: it has not answered for 2");
+    sandbox.finish(launcher).exits(125).says("10.0.0.2: the server has not answered for 2");
     sandbox.wait_for_no_survivors();
 }
 

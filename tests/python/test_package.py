@@ -137,7 +137,7 @@ class Package(unittest.TestCase):
             ranktable.launch(devices=1, spares="a")
         self.assertEqual(raised.exception.cure, "pass --ssh or --hosts, or leave --spares out")
         with self.assertRaises(ranktable.Error) as raised:
-            ranktable.generate(servers=3, output="t.json")
+            ranktable.generate(servers="many")
         self.assertEqual(raised.exception.cure, raised.exception.message)
 
     def test_a_failed_job_has_events_a_status_and_a_culprit(self):
@@ -235,7 +235,7 @@ class Package(unittest.TestCase):
     def test_logs_are_followed_and_stacks_have_the_line_of_each_rank(self):
         Path("a.py").write_text("import time\nprint('up')\ntime.sleep(100)\n")
         with ranktable.launch([sys.executable, "a.py"], devices=1) as job:
-            eventually(lambda: ranktable.status() and job.status().processes[0].pid)
+            eventually(lambda: job.status().processes[0].pid)
             self.assertEqual(next(job.follow_logs()).text, "up")
             eventually(lambda: job.stacks().groups[0].frames[0].line == 3)
             self.assertEqual(job.status().state, "running")
@@ -252,7 +252,7 @@ class Package(unittest.TestCase):
     def test_an_instance_is_restarted_and_a_running_job_is_not_resumed(self):
         Path("roles.toml").write_text(ROLES.replace("['true']", "['sleep', '100']", 1))
         with ranktable.launch(job="roles.toml", devices=1) as job:
-            eventually(lambda: ranktable.status() and job.status().processes[0].pid)
+            eventually(lambda: job.status().processes[0].pid)
             job.restart("a.0")
             eventually(lambda: job.status().processes[0].restarts == 1)
             self.assertRaises(ranktable.Error, job.restart, "b")

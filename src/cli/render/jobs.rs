@@ -256,7 +256,7 @@ fn loss(listing: &Listing) -> String {
         }
         text
     } else {
-        format!("after {since}: its launcher was killed, or the machine restarted")
+        format!("after {since}: the launcher was killed, or the machine restarted")
     }
 }
 

@@ -54,7 +54,7 @@ impl Coordinator {
         }
         for index in self.servers_where(|server| self.listened_for(server.last_heard) > lost_after)
         {
-            let detail = format!("it has not answered for {}", span(lost_after));
+            let detail = format!("the server has not answered for {}", span(lost_after));
             let server = &self.servers[&index];
             if matches!(self.phase, Phase::Preparing) && server.is_connected() {
                 self.disconnect(index);
@@ -166,7 +166,7 @@ impl Coordinator {
         let last_heard = self.server(index).last_heard;
         self.note_connected(index);
         let work = std::mem::replace(&mut self.server(index).work, Work::Absent);
-        let detail = "its launcher was killed, or the machine restarted";
+        let detail = "the launcher was killed, or the machine restarted";
         self.instances.forget_reports(index);
         if self.servers[&index].absence.is_some() {
             self.begin_absence(index, &self.loss_of(index, detail.to_owned()));

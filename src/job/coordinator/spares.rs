@@ -260,8 +260,10 @@ impl Coordinator {
             {
                 self.spare_pool.mark_unfit(index, format!("it refuses the job: {refusal}"));
             } else if self.listened_for(server.last_heard).min(waited) > lost_after {
-                self.spare_pool
-                    .mark_unfit(index, format!("it has not answered for {}", span(lost_after)));
+                self.spare_pool.mark_unfit(
+                    index,
+                    format!("the server has not answered for {}", span(lost_after)),
+                );
             }
         }
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::{PrepareError, Preparer, ServerPlan};
 use crate::doctor::checks::{DEVICE_FREE, PORT_FREE};
+use crate::doctor::{PORTS_FROM_BASE, USUAL_BASE};
 use crate::host::{is_bindable, taken_ports};
 use crate::plan::{Plan, build_plan};
 use crate::store::{Holder, Locks, holder_of};
@@ -12,8 +13,6 @@ use crate::store::{Holder, Locks, holder_of};
 const BASE_VARIABLE: &str = "HCCL_IF_BASE_PORT";
 const HOST_RANGE_VARIABLE: &str = "HCCL_HOST_SOCKET_PORT_RANGE";
 const DEVICE_RANGE_VARIABLE: &str = "HCCL_NPU_SOCKET_PORT_RANGE";
-const USUAL_BASE: u16 = 60000;
-const PORTS_FROM_BASE: u16 = 32;
 /// With several roots, CANN 9.3 also uses the next 32 ports.
 const BASE_STEP: usize = 64;
 const AUTO_LIMIT: &str = "HCCL does not use that variable with a table, or on the 910 or the 310P";

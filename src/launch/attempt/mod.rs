@@ -30,7 +30,7 @@ use crate::sys::{Mark, children, clock};
 use crate::table::RoleInstance;
 
 /// A grandchild is adopted without a SIGCHLD, so while stopping we look for new ones this often.
-const RESCAN: Duration = Duration::from_millis(50);
+pub(super) const RESCAN: Duration = Duration::from_millis(50);
 /// Most of what ranks leave running, such as Python's resource tracker, is gone before this is up.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// Leftovers have had their grace period by the time that they get SIGTERM.

@@ -7,6 +7,7 @@ use rustix::process::Pid;
 
 use super::{ProcessSet, SlotState};
 use crate::event::{Exit, InstanceNews, JobCause};
+use crate::launch::attempt::RESCAN;
 use crate::launch::error::StartError;
 use crate::launch::halt::{Halt, HaltStatus};
 use crate::launch::health::{Health, HealthWatch};
@@ -14,7 +15,6 @@ use crate::launch::logs;
 use crate::launch::prepare::restore_files;
 use crate::table::RoleInstance;
 
-const RESCAN: Duration = Duration::from_millis(50);
 /// A process that has survived SIGKILL may stay for days.
 const SLOW_RESCAN: Duration = Duration::from_secs(2);
 
