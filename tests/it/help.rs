@@ -8,7 +8,7 @@ const MOST_LINES: usize = 45;
 const MOST_COLUMNS: usize = 100;
 /// The flags that `--help` does not list: those of the Python package, and those of the original
 /// launchers that are ignored or refused.
-const UNLISTED: &str = "--callers-events --nproc-per-node --use-env --rdzv-conf --monitor-interval \
+const UNLISTED: &str = "--callers-events --print-events --nproc-per-node --use-env --rdzv-conf --monitor-interval \
     --start-method --event-log-handler --exit-barrier-timeout --signals-to-handle --logs-specs \
     --duplicate-stdout-filters --duplicate-stderr-filters --numa-binding --virtual-local-rank \
     --bind_numa --sim_level --sim_rank_id";
