@@ -68,9 +68,19 @@ impl Drop for Seed {
 
 #[test]
 fn whatever_happens_no_rank_runs_twice_and_the_job_ends_with_a_true_cause() {
-    let mut endings = BTreeMap::<u8, usize>::new();
+    run_jobs_with_random_faults(600);
+}
+
+#[test]
+#[ignore = "needs 20 s of CPU"]
+fn the_same_holds_for_3000_seeds_with_up_to_a_thousand_servers() {
+    run_jobs_with_random_faults(3000);
+}
+
+fn run_jobs_with_random_faults(seeds: u64) {
+    let mut endings = BTreeMap::<u8, u64>::new();
     let mut swaps_and_takeovers = 0;
-    for seed in 0..3000 {
+    for seed in 0..seeds {
         let _seed = Seed(seed);
         let servers = if seed % 750 == 749 { 1000 } else { [1, 2, 2, 3, 8, 20][seed as usize % 6] };
         let max_restarts = (seed / 12 % 4) as u32;
@@ -86,11 +96,11 @@ fn whatever_happens_no_rank_runs_twice_and_the_job_ends_with_a_true_cause() {
             assert!(!runs_on || outcome.unreached.contains(&server), "{server} runs on unnamed");
         }
         *endings.entry(outcome.exit_status).or_default() += 1;
-        swaps_and_takeovers += usize::from(world.swaps > 0 && world.takeovers > 0);
+        swaps_and_takeovers += u64::from(world.swaps > 0 && world.takeovers > 0);
     }
     assert_eq!(endings.keys().copied().collect::<Vec<_>>(), [0, 7, 124, 125, 130, 143]);
-    assert!(endings.values().all(|count| *count > 10), "{endings:?}");
-    assert!(swaps_and_takeovers > 50, "{swaps_and_takeovers}");
+    assert!(endings.values().all(|count| *count > seeds / 300), "{endings:?}");
+    assert!(swaps_and_takeovers > seeds / 60, "{swaps_and_takeovers}");
 }
 
 #[test]

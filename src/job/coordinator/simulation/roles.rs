@@ -201,8 +201,18 @@ impl World {
 
 #[test]
 fn a_fault_stops_no_instance_that_it_did_not_touch_and_the_others_come_back() {
+    run_services_with_random_faults(72);
+}
+
+#[test]
+#[ignore = "needs 10 s of CPU"]
+fn the_same_holds_for_288_seeds() {
+    run_services_with_random_faults(288);
+}
+
+fn run_services_with_random_faults(seeds: u64) {
     let mut swaps = 0;
-    for seed in 0..288 {
+    for seed in 0..seeds {
         let _seed = Seed(seed);
         let servers = [2, 3, 5][seed as usize % 3];
         let spares = [0, 9][seed as usize / 3 % 2];
@@ -213,5 +223,5 @@ fn a_fault_stops_no_instance_that_it_did_not_touch_and_the_others_come_back() {
         assert!(world.service.is_ending && world.attempt == 0);
         swaps += world.swaps;
     }
-    assert!(swaps > 20, "{swaps}");
+    assert!(swaps as u64 > seeds / 14, "{swaps}");
 }
