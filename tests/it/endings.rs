@@ -280,12 +280,14 @@ fn a_closed_or_stalled_terminal_does_not_hang_it() {
 #[test]
 fn binary_output_progress_bars_and_a_full_disk_do_no_harm() {
     let sandbox = two_ranks();
-    let ran = sandbox
-        .run("launch -- sh -c 'head -c 3000000 /dev/zero; head -c 300000 /dev/urandom; exit 2'")
-        .exits(2);
-    assert!(
-        ran.out.lines().all(|line| line.starts_with("[rank ")) && !ran.err.contains(['\0', '\x1b'])
-    );
+    let mut noise = vec![0; 300_000];
+    fastrand::Rng::with_seed(7).fill(&mut noise);
+    sandbox.write("noise", noise);
+    let ran =
+        sandbox.run("launch -- sh -c 'head -c 3000000 /dev/zero; cat noise; exit 2'").exits(2);
+    // A rank's own carriage returns may come before the prefix.
+    assert!(ran.out.lines().all(|line| line.trim_start_matches('\r').starts_with("[rank ")));
+    assert!(!ran.err.contains(['\0', '\x1b']));
     assert_eq!(
         sandbox.run(r"launch --show 0 -- printf '10%%\r20%%\r\nend\n'").ok().out,
         "[rank 0] 10%\r[rank 0] 20%\r\n[rank 0] end\n"
