@@ -9,6 +9,7 @@ use crate::cli::render::jobs::Depth;
 use crate::cli::runs::{PlaceArgs, Reporter, print};
 use crate::cli::{CliError, Status, output};
 use crate::event::EventKind;
+use crate::history::{Entry, Jobs};
 use crate::store::Run;
 
 pub(in crate::cli) const HELP: Help = Help {
@@ -55,19 +56,28 @@ pub(super) fn run(args: &Args, context: &Context) -> Status {
     let jobs = args.place.jobs(context)?;
     let entries = jobs.entries(&mut reporter);
     let run = reporter.choose_run(entries, args.job_id.as_deref())?;
-    let ended = std::thread::scope(|scope| {
-        let waiter = scope.spawn(|| jobs.wait_for(&run, &mut reporter));
-        if args.print_events
-            && let Some(stored) = jobs.open(&run).pop()
-        {
+    let ended = if args.print_events {
+        wait_and_print_events(&jobs, &run, &mut reporter)?
+    } else {
+        let ended = jobs.wait_for(&run, &mut reporter);
+        print(&ended, Depth::Lines, args.format)?;
+        ended
+    };
+    Ok(jobs.verdict(&ended).ok().and_then(|record| record.exit_status).unwrap_or(UNKNOWN))
+}
+
+fn wait_and_print_events(
+    jobs: &Jobs,
+    run: &[Entry],
+    reporter: &mut Reporter,
+) -> Result<Vec<Entry>, CliError> {
+    std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| jobs.wait_for(run, reporter));
+        if let Some(stored) = jobs.open(run).pop() {
             print_events(&stored, || waiter.is_finished())?;
         }
         waiter.join().map_err(|_| CliError::from("the wait for the job has failed"))
-    })?;
-    if !args.print_events {
-        print(&ended, Depth::Lines, args.format)?;
-    }
-    Ok(jobs.verdict(&ended).ok().and_then(|record| record.exit_status).unwrap_or(UNKNOWN))
+    })
 }
 
 fn print_events(run: &Run, has_ended: impl Fn() -> bool) -> Result<(), CliError> {
