@@ -67,8 +67,8 @@ class Package(unittest.TestCase):
             if isinstance(value, list) and value and dataclasses.is_dataclass(value[0]):
                 for item, entry in zip(value, data[name]):
                     self.assert_mirrors(item, entry)
-            elif value == [] and name not in data:
-                pass
+            elif name == "members" and name not in data:
+                self.assertEqual(value, [])
             elif name != "details":
                 self.assertEqual(value, data.get(name))
 
