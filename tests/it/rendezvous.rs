@@ -39,7 +39,8 @@ fn the_stores_helper_lives_as_long_as_the_ranks_and_starts_again_with_them() {
 fn a_helper_that_cannot_import_torch_fails_no_job() {
     let sandbox = Sandbox::new();
     add_environment(&sandbox, "../bin", "exit 3");
-    let rank = "sh -c 'until grep -q warning events; do sleep 0.02; done'";
+    // The events have the rank's command too. With the brackets, the pattern does not match itself.
+    let rank = "sh -c 'until grep -q [w]arning events; do sleep 0.02; done'";
     let line = format!("torchrun --events events --no-python {rank}");
     sandbox.run(&line).ok().says("python3 cannot import torch");
     let node = "torchrun --nnodes 2 --no-python";
